@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Sourced by the commands behind ./dev, which run in the root of the checkout.
+set -euo pipefail
+shopt -s nullglob globstar
+
+# The folder of a build: release, checked or fuzz.
+build_folder() {
+    if [[ $1 == release ]]; then echo build; else echo "build/$1"; fi
+}
+
+# configure BUILD
+configure() {
+    local folder options=()
+    folder=$(build_folder "$1")
+    [[ ! -e $folder/build.ninja ]] || return 0
+    [[ $1 != fuzz ]] || options=(-DCMAKE_C_COMPILER=clang)
+    cmake -S . -B "$folder" -G Ninja "-DMOONTAIL_BUILD=$1" "${options[@]}" >/dev/null
+}
+
+# build BUILD [TARGET...]: silent but for a progress line on a terminal, and errors.
+build() {
+    local options=(-k 20 -j "$(nproc)")
+    [[ -t 2 ]] || options+=(--quiet)
+    vendor/install debian build
+    configure "$1"
+    ninja -C "$(build_folder "$1")" "${options[@]}" "${@:2}" >&2
+}
+
+# Makes $scratch, a temporary folder that goes when the command ends. Others may enter it, since
+# Postgres runs as another user when we are root.
+make_scratch() {
+    scratch=$(mktemp -d -t moontail.XXXX)
+    chmod 711 "$scratch"
+    trap 'rm -rf "$scratch"' EXIT
+}
