@@ -1,0 +1,34 @@
+-- Pinned third-party tools, installed on first use by vendor/install.
+--
+--   vendor.debian("browser")   installs the packages of vendor/debian/browser.txt
+--   vendor.python("name")      the path of a program from vendor/requirements.txt, or of "python"
+--   vendor.node(script, ...)   argv that runs a CommonJS script, which can require() the packages
+--                              of vendor/package.json
+--   vendor.install(...)        what `vendor/install ...` prints
+local files = require("spec.support.files")
+local process = require("spec.support.process")
+
+local vendor = {}
+
+local known = {}
+
+function vendor.install(...)
+    local argv = process.argv(files.root .. "/vendor/install", ...)
+    local key = table.concat(argv, " ")
+    known[key] = known[key] or process.output(argv, { timeout = 1800 }):gsub("\n$", "")
+    return known[key]
+end
+
+function vendor.debian(group)
+    vendor.install("debian", group)
+end
+
+function vendor.python(program)
+    return vendor.install("python") .. "/" .. program
+end
+
+function vendor.node(...)
+    return process.argv("env", "NODE_PATH=" .. vendor.install("node"), "node", ...)
+end
+
+return vendor
