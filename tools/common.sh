@@ -19,11 +19,14 @@ configure() {
 
 # build BUILD [TARGET...]: silent but for a progress line on a terminal, and errors.
 build() {
-    local options=(-k 20 -j "$(nproc)")
-    [[ -t 2 ]] || options+=(--quiet)
+    local ninja=(ninja -C "$(build_folder "$1")" -k 20 -j "$(nproc)" "${@:2}")
     vendor/install debian build
     configure "$1"
-    ninja -C "$(build_folder "$1")" "${options[@]}" "${@:2}" >&2
+    if [[ -t 2 ]]; then
+        "${ninja[@]}" >&2
+    else
+        "${ninja[@]}" --quiet 2>&1 | sed -E '/^(-- |ninja: (no work|Entering))/d' >&2
+    fi
 }
 
 # Makes $scratch, a temporary folder that goes when the command ends. Others may enter it, since
