@@ -1,0 +1,23 @@
+/* A change as users see it: the same fields as JSON, here, and as a Lua table, in change_lua.h. Only
+ * the ops up to OP_SNAPSHOT are changes. */
+#pragma once
+
+#include "modules/cdc/event/cursor.h"
+
+/* Where changes come from. */
+struct origin {
+    const char *source_id;
+    uint64_t generation;
+    uint32_t journal;
+    bool has_lsn; /* positions are Postgres LSNs */
+};
+
+enum { POSITION_TEXT_SIZE = 24 };
+
+/* "0/16B3748". Writes the text and a NUL to `text`, and returns the text. */
+struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn);
+/* A change's `transaction`: text that no other transaction of the source has. */
+struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event);
+
+void change_write_json(struct json_writer *json, const struct origin *origin,
+                       const struct event *event);

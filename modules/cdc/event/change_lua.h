@@ -1,0 +1,14 @@
+/* Changes as Lua tables. This is the hottest path in the host: what changes share is made once, and
+ * kept in a maker. */
+#pragma once
+
+#include <lua.h>
+
+#include "modules/cdc/event/change.h"
+
+/* Pushes a maker: a userdata that turns the events of one origin into tables. */
+void change_push_maker(lua_State *L, const struct origin *origin);
+/* Pushes a change. `maker` is the absolute stack index of a maker. */
+void change_push(lua_State *L, int maker, const struct event *event);
+/* Pushes `{schema, table, relation, primary_key, columns}`. */
+void change_push_table(lua_State *L, const struct relation *relation);

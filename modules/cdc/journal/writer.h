@@ -1,0 +1,61 @@
+/* The writing end of a journal. Only the source's capture thread uses it, and any call may block.
+ *
+ * A driver appends whole transactions, and flushes when it has nothing more to read at once; the
+ * writer also flushes by itself as data mounts up. A flush stores the events, the position and the
+ * note in one synced commit, and only then shows the committed transactions to readers. A
+ * transaction of any size takes bounded memory. After any failure the driver returns from its
+ * capture: what was not durable is dropped, and the next attempt starts from the durable position.
+ */
+#pragma once
+
+#include "modules/cdc/event/event.h"
+
+struct journal_writer;
+
+/* Where the source resumes after all that is synced; 0 in a new or reset journal. It is the most
+ * that a driver may acknowledge or prune. */
+uint64_t journal_durable_position(const struct journal_writer *writer);
+/* The driver's own record, such as the identity of its database; NULL in a new or reset journal. */
+const char *journal_note(const struct journal_writer *writer);
+void journal_set_note(struct journal_writer *writer, const char *note);
+
+/* The version of a table that the journal last recorded, or NULL. It stays valid until the table is
+ * defined again. */
+struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
+                                  const char *table);
+/* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
+ * reference, for use in events. Inside a transaction, a new table or a change of columns is also an
+ * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A change
+ * to a masked table, but for added columns, fails with the code MASK_CHANGED until it is accepted.
+ */
+MUST_CHECK struct error *journal_define(struct journal_writer *writer, struct relation *draft,
+                                        struct relation **relation);
+/* Inside a transaction: the table was dropped. */
+MUST_CHECK struct error *journal_undefine(struct journal_writer *writer, const char *schema,
+                                          const char *table);
+
+/* A transaction that gets no event leaves nothing but its position. */
+void journal_begin(struct journal_writer *writer, const struct transaction *transaction);
+/* Sets the context for the rest of the transaction. One over 4 KiB is logged and ignored. */
+void journal_context(struct journal_writer *writer, struct slice context);
+/* Masks and copies a change. */
+MUST_CHECK struct error *journal_append(struct journal_writer *writer, const struct event *event);
+/* `position` is where the source resumes after this transaction. */
+MUST_CHECK struct error *journal_commit(struct journal_writer *writer, uint64_t position);
+
+/* Between transactions: the source has nothing more before `position`. */
+void journal_advance(struct journal_writer *writer, uint64_t position);
+/* Between transactions: changes may be missing here, but capture can go on. For a gap that needs
+ * `source reset`, return capture_gap instead. */
+MUST_CHECK struct error *journal_gap(struct journal_writer *writer, const char *reason);
+
+/* Whether committed events wait for a flush. */
+bool journal_has_unflushed(const struct journal_writer *writer);
+/* Legal inside a transaction too. It costs nothing when there is nothing to store. */
+MUST_CHECK struct error *journal_flush(struct journal_writer *writer);
+
+/* For a transaction that the source sends again, from before the durable position: sets `*differs`
+ * if the journal covers that position but holds no commit there with that time. Only transactions
+ * that had events are held. */
+MUST_CHECK struct error *journal_verify(struct journal_writer *writer,
+                                        const struct transaction *transaction, bool *differs);

@@ -1,0 +1,73 @@
+/* A slice borrows bytes; a buffer owns them and grows. A zeroed buffer is empty and ready. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "runtime/base/memory.h"
+
+struct slice {
+    const char *data;
+    size_t size;
+};
+
+struct buffer {
+    char *data;
+    size_t size;
+    size_t capacity;
+};
+
+static inline struct slice slice_of(const char *text) {
+    return (struct slice){text, strlen(text)};
+}
+
+static inline bool slice_equal(struct slice a, struct slice b) {
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline struct slice buffer_slice(const struct buffer *buffer) {
+    return (struct slice){buffer->data, buffer->size};
+}
+
+void buffer_grow(struct buffer *buffer, size_t extra);
+
+/* Room for `extra` more bytes. The caller writes there and adds what it wrote to `size`. */
+static inline char *buffer_reserve(struct buffer *buffer, size_t extra) {
+    if (buffer->capacity - buffer->size <= extra)
+        buffer_grow(buffer, extra);
+    return buffer->data + buffer->size;
+}
+
+static inline void buffer_put(struct buffer *buffer, const void *data, size_t size) {
+    if (size == 0)
+        return;
+    memcpy(buffer_reserve(buffer, size), data, size);
+    buffer->size += size;
+}
+
+static inline void buffer_put_byte(struct buffer *buffer, int byte) {
+    *buffer_reserve(buffer, 1) = (char)byte;
+    buffer->size++;
+}
+
+static inline void buffer_put_text(struct buffer *buffer, const char *text) {
+    buffer_put(buffer, text, strlen(text));
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
+void buffer_put_integer(struct buffer *buffer, int64_t value);
+/* The fewest digits that read back as the same finite double. */
+void buffer_put_double(struct buffer *buffer, double value);
+void buffer_put_base64(struct buffer *buffer, struct slice bytes);
+/* The bytes that base64 `text` stands for; false, with nothing added, when it is malformed. */
+bool buffer_put_unbase64(struct buffer *buffer, struct slice text);
+void buffer_put_hex(struct buffer *buffer, struct slice bytes);
+
+/* The contents as a C string, valid until the next change. */
+const char *buffer_text(struct buffer *buffer);
+/* Hands the contents over as a C string and leaves the buffer empty. */
+char *buffer_take(struct buffer *buffer);
+/* Empties the buffer for reuse; room that one huge value needed goes back to the system. */
+void buffer_clear(struct buffer *buffer);
+void buffer_free(struct buffer *buffer);

@@ -1,0 +1,14 @@
+/* What modules may ask of the host that they run in. */
+#pragma once
+
+#include "runtime/host/entry.h"
+
+/* An entry by its full id, or NULL. While a reload replaces one, this finds the old entry until the
+ * new one is created, so an id never seems to vanish. */
+struct entry *host_entry(const char *id);
+/* The entries in manifest order; NULL past the last. */
+struct entry *host_entry_at(size_t index);
+
+/* Absolute paths that hold for the life of the host. Any thread may read them. */
+const char *host_state_dir(void);
+const char *host_manifest_dir(void);

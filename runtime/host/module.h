@@ -1,0 +1,24 @@
+/* What a module adds to the host. The runtime knows modules only through the table `modules`. */
+#pragma once
+
+#include <stddef.h>
+
+struct command;
+struct control_handler;
+struct kind;
+struct lua_State;
+
+/* Only `name` is required. */
+struct module {
+    const char *name;
+    int (*open)(struct lua_State *L);       /* returns the value of require(name) */
+    const struct kind *const *kinds;        /* ends with NULL */
+    const struct command *commands;         /* ends with a NULL name */
+    const struct control_handler *handlers; /* ends with a NULL name */
+    const char *migrations; /* the embedded folder of its state store migrations */
+    void (*init)(void);     /* before any entry is created */
+    void (*shutdown)(void); /* after every entry is destroyed; closes what entries shared */
+};
+
+/* Ends with NULL. */
+extern const struct module *const modules[];

@@ -1,0 +1,79 @@
+#include "runtime/loop/loop.h"
+
+#include <pthread.h>
+
+#include "runtime/log/log.h"
+
+static uv_loop_t loop;
+static uv_async_t doorbell;
+static pthread_mutex_t posts_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list posts;
+static size_t holds;
+
+/* Runs the posts that wait now. Those that they make wait for the next turn, so I/O gets its own.
+ */
+static void run_posts(uv_async_t *handle) {
+    (void)handle;
+    static struct list due;
+    pthread_mutex_lock(&posts_lock);
+    list_move(&due, &posts);
+    for (struct list *link; (link = list_pop(&due));) {
+        pthread_mutex_unlock(&posts_lock);
+        struct post *post = CONTAINER_OF(link, struct post, link);
+        post->run(post);
+        pthread_mutex_lock(&posts_lock);
+    }
+    pthread_mutex_unlock(&posts_lock);
+}
+
+void loop_init(void) {
+    if (uv_loop_init(&loop) != 0 || uv_async_init(&loop, &doorbell, run_posts) != 0) {
+        log_error(NULL, "cannot create the event loop");
+        exit(1);
+    }
+    uv_unref((uv_handle_t *)&doorbell);
+}
+
+uv_loop_t *loop_get(void) {
+    return &loop;
+}
+
+static void report_leak(uv_handle_t *handle, void *data) {
+    (void)data;
+    log_error(NULL, "leaked a %s handle", uv_handle_type_name(uv_handle_get_type(handle)));
+}
+
+bool loop_run(void) {
+    do {
+        run_posts(&doorbell);
+        uv_run(&loop, UV_RUN_DEFAULT);
+    } while (!list_empty(&posts));
+    uv_close((uv_handle_t *)&doorbell, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_walk(&loop, report_leak, NULL);
+    return uv_loop_close(&loop) == 0;
+}
+
+void loop_post(struct post *post) {
+    pthread_mutex_lock(&posts_lock);
+    if (list_empty(&post->link))
+        list_append(&posts, &post->link);
+    pthread_mutex_unlock(&posts_lock);
+    uv_async_send(&doorbell);
+}
+
+void loop_unpost(struct post *post) {
+    pthread_mutex_lock(&posts_lock);
+    list_remove(&post->link);
+    pthread_mutex_unlock(&posts_lock);
+}
+
+void loop_hold(void) {
+    if (holds++ == 0)
+        uv_ref((uv_handle_t *)&doorbell);
+}
+
+void loop_release(void) {
+    if (--holds == 0)
+        uv_unref((uv_handle_t *)&doorbell);
+}

@@ -1,0 +1,25 @@
+/* The one permission check, for policies, sink capabilities and API keys. A rule allows or denies
+ * an action on a resource. Whatever no rule allows is denied, and a deny wins. */
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/manifest/config.h"
+
+struct permissions;
+
+/* A set that allows nothing. */
+struct permissions *permissions_create(void);
+void permissions_destroy(struct permissions *permissions);
+
+/* `*` in either pattern matches any text. */
+void permissions_add(struct permissions *permissions, bool allow, const char *action,
+                     const char *resource);
+/* Adds the `security.policy` entries that an entry's `security` setting names. They are looked up
+ * at each check, so a reload takes effect at once. */
+void permissions_add_policies(struct permissions *permissions, const cJSON *security);
+
+bool permissions_allow(const struct permissions *permissions, const char *action,
+                       const char *resource);
+/* NULL, or ERROR_PERMISSION_DENIED naming the action and the resource. */
+MUST_CHECK struct error *permissions_check(const struct permissions *permissions,
+                                           const char *action, const char *resource);

@@ -1,0 +1,31 @@
+/* What plain Lua values cannot say by themselves, shared by `json`, `sql` and changes. */
+#pragma once
+
+#include <lua.h>
+#include <stdbool.h>
+
+/* json.null and sql.NULL. */
+static inline void data_push_null(lua_State *L) {
+    lua_pushlightuserdata(L, NULL);
+}
+
+static inline bool data_is_null(lua_State *L, int index) {
+    return lua_islightuserdata(L, index) && !lua_touserdata(L, index);
+}
+
+/* Marks the table on top of the stack as an array, so that it encodes as [] when empty. */
+void data_mark_array(lua_State *L);
+bool data_is_marked_array(lua_State *L, int index);
+
+/* A row's metatable says how it becomes JSON. DATA_ROW_COLUMNS is the list of column names, in
+ * order, and DATA_ROW_FORMS a string with one `enum data_form` for each. In an array column, the
+ * form is that of the elements. A nil column is null unless its form is DATA_UNSENT. */
+#define DATA_ROW_COLUMNS "__columns"
+#define DATA_ROW_FORMS "__forms"
+
+enum data_form {
+    DATA_PLAIN = '.',
+    DATA_UNSENT = '-',
+    DATA_BINARY = 'b', /* a string of bytes, written as base64 */
+    DATA_JSON = 'j',   /* a string of JSON text, embedded */
+};

@@ -1,0 +1,17 @@
+/* Errors as Lua values: the global `errors`, and the way in and out for C. */
+#pragma once
+
+#include <lua.h>
+
+#include "runtime/base/error.h"
+
+/* Each of these three takes `error`, also if Lua runs out of memory. */
+
+/* Pushes an error value. It is a table, so a caller may add fields. */
+void errors_push(lua_State *L, struct error *error);
+/* For `return errors_fail(L, error)`: gives `nil, err`. */
+int errors_fail(lua_State *L, struct error *error);
+int errors_raise(lua_State *L, struct error *error);
+
+/* The error that any Lua value stands for, such as one that was raised. Never raises. */
+struct error *errors_from_value(lua_State *L, int index);

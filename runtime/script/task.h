@@ -1,0 +1,43 @@
+/* Tasks, and the one way to wait. A blocking call in C has this shape:
+ *
+ *     struct task *task = task_may_wait(L);    raises where no yield is legal, before anything is armed
+ *     ... arm a timer, a job or a socket, whose callback calls task_wake(task) ...
+ *     return task_wait(L, cancel, operation, finish);
+ *
+ * Only the scheduler resumes. Callbacks never touch Lua: `finish` runs inside the task, with the
+ * stack as it was left, and pushes the results. The operation lives in a userdata on that stack. */
+#pragma once
+
+#include <lua.h>
+
+#include "runtime/base/error.h"
+#include "runtime/base/list.h"
+
+struct task;
+
+/* The task that is running, or NULL where there is none, as while a state closes. */
+struct task *task_current(lua_State *L);
+/* Whether the running code can yield to the scheduler. */
+bool task_can_wait(lua_State *L);
+struct task *task_may_wait(lua_State *L);
+
+/* Suspends until task_wake, then calls `finish` with `operation` as its context. If the task is
+ * canceled first, `cancel` (unless NULL) is called in its place, outside Lua: it disarms the
+ * operation, or disowns it, so that task_wake is never called. That can also happen between the
+ * wake and the resume. */
+int task_wait(lua_State *L, void (*cancel)(void *operation), void *operation, lua_KFunction finish);
+/* Makes a waiting task ready; it runs on a later turn. Harmless when it is ready already. */
+void task_wake(struct task *task);
+
+/* Ends a task that is not the running one, wherever it is. Its `done` gets `reason`, which this
+ * takes. */
+void task_cancel(struct task *task, struct error *reason);
+
+/* Something to release when a task ends, however it ends: an open stream, a transaction. */
+struct task_cleanup {
+    void (*run)(struct task_cleanup *cleanup); /* outside Lua */
+    struct list link;
+};
+
+/* Withdraw it with list_remove(&cleanup->link). */
+void task_on_end(struct task *task, struct task_cleanup *cleanup);
