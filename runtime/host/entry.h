@@ -15,6 +15,7 @@
 
 struct check;
 struct entry;
+struct permissions;
 
 enum entry_state { ENTRY_UNKNOWN, ENTRY_STARTING, ENTRY_RUNNING, ENTRY_FAULTED, ENTRY_STOPPED };
 
@@ -27,6 +28,8 @@ struct kind {
     const char *schema; /* the embedded Lua file that describes its fields */
     enum tier tier;
     const void *data; /* the kind's own */
+    /* Nothing keeps a pointer to such an entry, so a reload replaces it alone. */
+    bool looked_up;
 
     /* Each function may be NULL. */
 
@@ -42,6 +45,8 @@ struct kind {
     /* For `moontail check`, on an entry that is created but not started. It may block, and changes
      * nothing. */
     void (*check)(struct entry *entry, struct check *check);
+    /* For `exec --as`: adds what the entry's script may do. Without it, that is its `security`. */
+    struct error *(*grant)(struct entry *entry, struct permissions *permissions);
 };
 
 struct entry {
@@ -49,7 +54,7 @@ struct entry {
     const char *name;
     const struct kind *kind;
     const cJSON *config;
-    uint64_t generation; /* rises each time that a reload replaces the entry */
+    uint64_t generation; /* rises with each replacement, and from one host to the next */
     enum entry_state state;
     struct error *error; /* the last failure, until the entry runs again */
     void *instance;
@@ -63,6 +68,7 @@ void entry_failed(struct entry *entry, struct error *error);
 void entry_halted(struct entry *entry, struct error *error);
 /* Starts an entry that has failed, or was never started, now. */
 void entry_restart(struct entry *entry);
+/* Also for an entry whose work is done. It may be called from inside `stop`. */
 void entry_stopped(struct entry *entry);
 
 /* "running" for ENTRY_RUNNING. */

@@ -6,6 +6,8 @@
 /* An entry by its full id, or NULL. While a reload replaces one, this finds the old entry until the
  * new one is created, so an id never seems to vanish. */
 struct entry *host_entry(const char *id);
+/* The same for what a user typed: an id or a bare name. ERROR_NOT_FOUND names the nearest id. */
+MUST_CHECK struct error *host_find_entry(const char *name, struct entry **entry);
 /* The entries in manifest order; NULL past the last. */
 struct entry *host_entry_at(size_t index);
 

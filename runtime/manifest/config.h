@@ -1,7 +1,7 @@
 /* An entry's settings, as the manifest loader leaves them: checked against the kind's schema, with
  * defaults filled in, secrets read, paths absolute, references as full ids, durations in
  * milliseconds and sizes in bytes. They never change, so any thread may read them. A setting that
- * is absent reads as NULL, 0 or false. */
+ * is absent reads as NULL, 0 or false. A free-form `config` is a string of JSON text. */
 #pragma once
 
 #include <cjson/cJSON.h>
