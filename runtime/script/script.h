@@ -15,6 +15,7 @@ struct script_options {
     struct permissions *permissions; /* the script takes them */
     const cJSON *modules;            /* the names that `require` may load; NULL for all */
     size_t memory_limit;             /* 0 for the default */
+    uint64_t busy_limit_ms; /* CPU time that a task may use without a blocking call; 0 for 30 s */
 };
 
 MUST_CHECK struct error *script_create(const struct script_options *options,
