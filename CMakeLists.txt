@@ -47,7 +47,7 @@ if(main)
 endif()
 
 # Each test program is a target named after its file, built on request into programs/.
-file(GLOB programs CONFIGURE_DEPENDS spec/unit/*_test.c spec/fuzz/*_fuzz.c)
+file(GLOB programs CONFIGURE_DEPENDS spec/unit/*_test.c spec/fuzz/*_fuzz.c spec/peers/*_peer.c)
 foreach(program ${programs})
     get_filename_component(name ${program} NAME_WE)
     add_executable(${name} EXCLUDE_FROM_ALL ${program})

@@ -9,8 +9,8 @@
 -- open for :write); timeout (seconds for :wait); user; stop_signal (what ends it at clean-up);
 -- on_exit(process) (may raise, to fail the test); name.
 --
--- A Process has .pid, .stdout and .stderr (so far), and .code once it has ended (128 + N for
--- signal N, so 137 after kill -9).
+-- A Process has .pid, .started (see wait.now), .stdout and .stderr (so far), and .code once it has
+-- ended (128 + N for signal N, so 137 after kill -9).
 --
 --   :wait([seconds])                    until it ends; returns itself, as do the next three
 --   :succeed([seconds])                 the same, and raises unless the code is 0
@@ -110,6 +110,7 @@ local function spawn(argv, options)
         { __index = index }
     )
     local user = options.user and { "--reuid", options.user, "--regid", "nogroup", "--clear-groups" }
+    local started = wait.now()
     local handle, pid
     handle, pid = uv.spawn("setpriv", {
         args = process.argv(user or {}, "--pdeathsig", "KILL", "--", argv),
@@ -123,7 +124,7 @@ local function spawn(argv, options)
         close(pipes.stdin)
         handle:close()
     end)
-    self.pid = assert(handle and pid, pid)
+    self.pid, self.started = assert(handle and pid, pid), started
     collect(self, "stdout")
     collect(self, "stderr")
     if options.input ~= true then

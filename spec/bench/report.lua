@@ -1,0 +1,119 @@
+-- Shows results: on the terminal, in build/bench/, and from there in docs/performance.md.
+local uv = require("luv")
+local chart = require("spec.bench.chart")
+local files = require("spec.support.files")
+local json = require("spec.support.json")
+
+local report = {}
+
+local PAGE = "docs/performance.md"
+local CHART = "docs/performance.svg"
+local BEGIN, END = "<!-- ./dev bench --report writes from here -->", "<!-- to here -->"
+
+-- Three significant digits, with thousands separated.
+local function number(value)
+    local rounded = tonumber(("%.3g"):format(value))
+    if math.abs(rounded) < 1000 then
+        return ("%g"):format(rounded)
+    end
+    return (("%.0f"):format(rounded):reverse():gsub("(%d%d%d)", "%1,"):reverse()
+        :gsub("^,", ""))
+end
+
+-- The figures that a contender may return: key, text, and what to divide by.
+local FIGURES = {
+    { "rate", "%s/s" },
+    { "seconds", "%s s" },
+    { "cpu", "CPU %s s" },
+    { "p50", "median %s ms" },
+    { "p99", "p99 %s ms" },
+    { "startup", "running in %s ms" },
+    { "idle", "%s%% of a core" },
+    { "memory", "%s MB", 1e6 },
+}
+
+local function describe(figures)
+    local parts = {}
+    for _, figure in ipairs(FIGURES) do
+        local value = figures[figure[1]]
+        parts[#parts + 1] = value and figure[2]:format(number(value / (figure[3] or 1)))
+    end
+    return table.concat(parts, ", ")
+end
+
+function report.line(name, figures)
+    return ("%-26s %s"):format(name, describe(figures))
+end
+
+local function verdict(ratio)
+    return ratio.target and ratio.target .. (ratio.met and ": met" or ": MISSED") or ""
+end
+
+function report.print(results)
+    for _, race in ipairs(results.races) do
+        print(("  Medians, %s:"):format(race.label))
+        for _, entry in ipairs(race.entries) do
+            print("         " .. report.line(entry.name, entry.figures))
+        end
+    end
+    for _, ratio in ipairs(results.ratios) do
+        print(("  %s = %s   %s"):format(ratio.what, number(ratio.value), verdict(ratio)))
+    end
+end
+
+local function saved_path(name)
+    return "build/bench/" .. name .. ".json"
+end
+
+function report.save(results)
+    files.write(saved_path(results.name), json.encode(results))
+end
+
+local function ratio_table(all, lines)
+    table.insert(lines, "| Benchmark | Measure | Result | Target |\n|---|---|--:|---|")
+    for _, results in ipairs(all) do
+        for index, ratio in ipairs(results.ratios) do
+            local title = index == 1 and ("`%s`: %s"):format(results.name, results.about) or ""
+            local outcome = verdict(ratio):gsub("MISSED", "**missed**")
+            table.insert(lines, ("| %s | %s | %s | %s |"):format(title, ratio.what, number(ratio.value), outcome))
+        end
+    end
+end
+
+local function figure_table(all, lines)
+    table.insert(lines, "| Benchmark | Work | Runs | Contender | Medians |\n|---|---|--:|---|---|")
+    for _, results in ipairs(all) do
+        for _, race in ipairs(results.races) do
+            for index, entry in ipairs(race.entries) do
+                local work = index == 1 and ("`%s` | %s | %d"):format(results.name, race.label, results.rounds)
+                table.insert(lines, ("| %s | %s | %s |"):format(work or "| |", entry.name, describe(entry.figures)))
+            end
+        end
+    end
+end
+
+local function machine()
+    local cpus = uv.cpu_info()
+    return ("Measured on %d cores (%s) with %.0f GiB of memory, which the database and every reader shared."):format(
+        #cpus, cpus[1].model, uv.get_total_memory() / (1 << 30))
+end
+
+function report.publish(names)
+    local all = {}
+    for _, name in ipairs(names) do
+        local text = files.read(saved_path(name))
+        all[#all + 1] = text and json.decode(text)
+    end
+    assert(#all > 0, "no benchmark has run yet")
+    files.write(CHART, chart.draw(all, number))
+
+    local lines = { BEGIN, "", machine(), "", "![Events per second, beside the peers](performance.svg)", "" }
+    ratio_table(all, lines)
+    table.insert(lines, "\n### Figures\n")
+    figure_table(all, lines)
+    local page = files.read(PAGE)
+    local before, after = page:sub(1, page:find(BEGIN, 1, true) - 1), page:sub((page:find(END, 1, true)))
+    files.write(PAGE, before .. table.concat(lines, "\n") .. "\n\n" .. after)
+end
+
+return report
