@@ -1,0 +1,53 @@
+/* What people and programs do to an open subscription. `actor` goes to the audit log. Each `done` is
+ * called on a later turn, also for a refusal, and always before the subscription has closed. */
+#pragma once
+
+#include "modules/subscription/subscription.h"
+
+/* Pauses or resumes. ERROR_CONFLICT, with the code INVALID_TRANSITION, when it is dead or stale, or
+ * is resumed while disabled. */
+void subscription_set_paused(struct subscription *subscription, bool paused, const char *actor,
+                             subscription_done_fn *done, void *data);
+
+/* Stores new settings, and reads again from the checkpoint: call it when the filter of the view or
+ * the consumer has changed. */
+void subscription_update(struct subscription *subscription, const char *settings, const char *actor,
+                         subscription_done_fn *done, void *data);
+
+/* Moves the checkpoint of a consumer that pulls. ERROR_INVALID for a bad cursor; ERROR_CONFLICT with
+ * the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION when it is stale. */
+void subscription_ack(struct subscription *subscription, const char *cursor,
+                      subscription_done_fn *done, void *data);
+
+/* Makes it active, from after `cursor` or, if that is NULL, from the events committed at or after
+ * `time_us`. ERROR_INVALID, with the code REPLAY_OUT_OF_RETENTION if those are gone. */
+void subscription_replay(struct subscription *subscription, const char *cursor, int64_t time_us,
+                         const char *actor, subscription_done_fn *done, void *data);
+
+/* Makes it active and backfills: a truncate for each table, its rows, then live changes. `tables` is
+ * a JSON list of names, or NULL for all. `done` is called when the request is stored. */
+void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
+                           const char *actor, subscription_done_fn *done, void *data);
+
+/* Sets aside the one event that blocks it; the audit log keeps the event. */
+void subscription_skip(struct subscription *subscription, const char *actor,
+                       subscription_done_fn *done, void *data);
+
+/* Tries now, without waiting out a backoff. */
+void subscription_dispatch(struct subscription *subscription);
+
+/* Counts the items that it has yet to handle, and the age of the oldest, by reading the journal
+ * through its filter; so it shows nothing of what the view hides. It counts at most
+ * SUBSCRIPTION_LAG_LIMIT. It also notices at once a gap or expiry that makes it stale. */
+enum { SUBSCRIPTION_LAG_LIMIT = 100000 };
+typedef void subscription_lag_fn(void *data, uint64_t items, int64_t behind_ms);
+void subscription_measure(struct subscription *subscription, subscription_lag_fn *measured,
+                          void *data);
+
+/* `records` is a JSON list, newest first, valid during the call. Owns `error`. */
+typedef void subscription_page_fn(void *data, struct error *error, struct slice records,
+                                  uint64_t total);
+/* A page of the delivery log: `id`, `eventIdFrom`, `eventIdTo`, `eventCount`, `attempt`, `status`,
+ * `httpStatus`, `errorMessage`, `durationMs`, `createdAt`. */
+void subscription_deliveries(struct subscription *subscription, uint64_t limit, uint64_t offset,
+                             subscription_page_fn *read, void *data);
