@@ -1,0 +1,76 @@
+/* A blocking connection to Postgres, for one worker thread at a time. Every wait obeys the
+ * connection's interrupt. The session is pinned to the output formats that decode.h reads, and
+ * speaks the server's own encoding, so that the server never fails to convert a value. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "modules/postgres/encoding.h"
+#include "runtime/loop/interrupt.h"
+#include "runtime/manifest/config.h"
+
+enum pg_purpose {
+    PG_FOR_SCRIPTS,     /* keeps the role's timeouts, search path and currency */
+    PG_FOR_CAPTURE,     /* pins those too, and turns row security off */
+    PG_FOR_REPLICATION, /* the same, on a walsender; its queries take no parameters */
+};
+
+struct pg_connection {
+    PGconn *raw;
+    /* The owner may change these two between calls. */
+    const struct interrupt *interrupt;
+    int silence_limit_ms; /* a server that is silent for so long is given up; 0 for no limit */
+
+    struct pg_encoding encoding;
+    int money_scale;  /* the decimals of the database's currency */
+    char money_point; /* what this session reads as the point in a `money` */
+    struct pg_type *types;
+    const cJSON *config;
+    enum pg_purpose purpose;
+    bool broken;
+};
+
+/* `config` has the fields of fields.lua, and outlives the connection. */
+MUST_CHECK struct error *pg_connect(const cJSON *config, enum pg_purpose purpose,
+                                    const struct interrupt *interrupt,
+                                    struct pg_connection **connection);
+/* Starts a new session, and keeps the types that were looked up. */
+MUST_CHECK struct error *pg_reconnect(struct pg_connection *connection);
+/* Accepts NULL. */
+void pg_close(struct pg_connection *connection);
+/* Whether the session is still there, as far as can be told without waiting. */
+bool pg_alive(struct pg_connection *connection);
+/* Pins the output formats again, if a statement has changed one that the server reports. */
+MUST_CHECK struct error *pg_repin(struct pg_connection *connection);
+
+/* Checks the settings without connecting. Sets `*database`, unless NULL, to a new copy of the
+ * database's name, or to NULL if they leave it to libpq. */
+MUST_CHECK struct error *pg_check_config(const cJSON *config, char **database);
+
+/* Runs `sql`, with text parameters from a list that ends with NULL; without any, it may be several
+ * statements. All text, in and out, is UTF-8. The caller clears `*result`, which may be NULL. */
+MUST_CHECK struct error *pg_query(struct pg_connection *connection, PGresult **result,
+                                  const char *sql, const char *const *parameters);
+#define PG_PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* For callers that use a PQsend function on `raw`. Their text is in the server's encoding. An
+ * interrupt cancels the statement and gives ERROR_CANCELED; pg_alive then says whether the session
+ * survived. */
+
+/* The next result, or NULL after the last. A failed one becomes the error, after which the
+ * connection is ready for another statement. */
+MUST_CHECK struct error *pg_next_result(struct pg_connection *connection, PGresult **result);
+/* The last result, or the one that starts a COPY. `result` may be NULL. */
+MUST_CHECK struct error *pg_last_result(struct pg_connection *connection, PGresult **result);
+/* Sends what is queued, then waits for more input and hands it to libpq. */
+MUST_CHECK struct error *pg_receive(struct pg_connection *connection);
+
+/* The error of a failed result, or with NULL, of the connection. It has the details `sqlstate`,
+ * `constraint`, `table` and `column` where the server gave them. */
+struct error *pg_error(struct pg_connection *connection, const PGresult *result)
+    __attribute__((returns_nonnull));
+bool pg_error_is(const struct error *error, const char *sqlstate);
+
+/* Quoted for SQL, whatever the session's settings. */
+void pg_put_identifier(struct buffer *out, const char *name);
+void pg_put_literal(struct buffer *out, const char *text);

@@ -1,0 +1,37 @@
+/* What a connection knows of its database's types: how the text of each becomes a value. Types are
+ * looked up on first use, and belong to the connection. */
+#pragma once
+
+#include "modules/postgres/connection.h"
+
+enum pg_form {
+    PG_TEXT,
+    PG_BOOLEAN,
+    PG_INTEGER,
+    PG_FLOAT,
+    PG_MONEY,
+    PG_TIMESTAMP, /* with or without a zone */
+    PG_JSON,
+    PG_BYTES,
+    PG_ARRAY,
+};
+
+/* A domain has the form of its base type. */
+struct pg_type {
+    Oid oid;
+    enum pg_form form;
+    const struct pg_type *element; /* of an array */
+    char delimiter;                /* between values of this type in an array */
+    Oid base;                      /* the type under any domains and array */
+    int32_t modifier;              /* what a domain gives `base`, or -1 */
+    struct pg_type *next;
+};
+
+/* This may run a query, so the connection must be idle; the common built-in types need none. A type
+ * that the catalog lacks is text, unless pg_type_recall has described it. */
+MUST_CHECK struct error *pg_type_find(struct pg_connection *connection, Oid oid,
+                                      const struct pg_type **type);
+/* Describes a type that may have been dropped since, from the name that its base type had. */
+MUST_CHECK struct error *pg_type_recall(struct pg_connection *connection, Oid oid,
+                                        const char *schema, const char *name);
+void pg_types_free(struct pg_type *types);
