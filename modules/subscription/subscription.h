@@ -97,5 +97,3 @@ struct subscription_info {
 struct subscription_info subscription_info(const struct subscription *subscription);
 /* One JSON object, as `status` and `subscription list` show it. */
 void subscription_write_status(const struct subscription *subscription, struct json_writer *json);
-/* For a kind's `status`: the field `subscriptions`, with each open one that the entry owns. */
-void subscription_write_owned(const struct entry *owner, struct json_writer *json);

@@ -4,7 +4,6 @@
 
 #include "modules/cdc/source/source.h"
 
-struct lua_State;
 struct subscription;
 
 /* A view makes zero or more items of each event, in place of the change: a feed's envelopes. Embed
@@ -20,11 +19,8 @@ struct view {
     /* Appends an item's `id`, for the delivery log. */
     void (*write_id)(const struct view *view, struct buffer *out, const struct origin *origin,
                      const struct event *event, uint64_t part);
-    /* An item as JSON, and as a Lua table. */
     void (*write_json)(const struct view *view, struct json_writer *json,
                        const struct origin *origin, const struct event *event, uint64_t part);
-    void (*push)(const struct view *view, struct lua_State *L, const struct origin *origin,
-                 const struct event *event, uint64_t part);
 };
 
 /* An input yields events in place of a journal, and keeps the checkpoint itself: one member of a
