@@ -33,5 +33,6 @@ embedded_files:
 @entries@.dc.a 0, 0, 0
 ]])
     list(TRANSFORM paths PREPEND ${PROJECT_SOURCE_DIR}/)
-    set_source_files_properties(${output} PROPERTIES OBJECT_DEPENDS "${paths}")
+    set_source_files_properties(${output} PROPERTIES OBJECT_DEPENDS "${paths}"
+                                COMPILE_OPTIONS -Wno-unused-command-line-argument)
 endfunction()
