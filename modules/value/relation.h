@@ -48,6 +48,8 @@ const struct column *relation_column(const struct relation *relation, const char
 const struct column *relation_key(const struct relation *relation, unsigned place);
 /* Whether `name` is its `schema.table` or its bare name, without regard to case. */
 bool relation_matches(const struct relation *relation, const char *name);
+/* Whether it starts with the columns of `earlier`, by name and type. */
+bool relation_extends(const struct relation *relation, const struct relation *earlier);
 
 /* A growing set of references. A zeroed one is empty. */
 struct relations {
@@ -57,6 +59,7 @@ struct relations {
 
 /* Takes a reference of its own. */
 void relations_add(struct relations *relations, struct relation *relation);
+void relations_add_all(struct relations *relations, const struct relations *more);
 /* By exact names, or NULL. */
 struct relation *relations_find(const struct relations *relations, const char *schema,
                                 const char *table);

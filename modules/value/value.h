@@ -119,3 +119,4 @@ static inline enum value_tag value_tag_of(struct slice encoded) {
 
 /* One column of a row, as it is encoded. */
 struct slice row_column(struct slice row, size_t column);
+bool row_has_unchanged(struct slice row);

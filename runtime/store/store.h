@@ -34,6 +34,17 @@ MUST_CHECK struct error *store_each(struct store *store, store_row_fn *row, void
 /* A store_row_fn that reads every column into the int64_t array at `data`. */
 struct error *store_read_integers(sqlite3_stmt *row, void *data);
 
+/* Runs statements that have no parameters and are not worth keeping prepared. */
+MUST_CHECK struct error *store_script(struct store *store, const char *sql);
+
+/* Runs `body` in a write transaction, which commits unless it fails. */
+MUST_CHECK struct error *store_transact(struct store *store,
+                                        struct error *(*body)(struct store *store, void *data),
+                                        void *data);
+
+/* The error for contents that make no sense; its code is DAMAGED. */
+struct error *store_damaged(const struct store *store, const char *cause);
+
 /* Undoes the open transaction, if there is one. */
 void store_rollback(struct store *store);
 

@@ -5,6 +5,9 @@
 
 #include "modules/cdc/event/event.h"
 
+/* A chunk is closed once its records are this large. */
+enum { CHUNK_BYTES = 256 * 1024 };
+
 struct chunk {
     atomic_size_t references;
     uint64_t first_sequence;
@@ -27,6 +30,7 @@ static inline uint64_t chunk_last_sequence(const struct chunk *chunk) {
 struct chunk_builder {
     struct chunk chunk;
     const struct relation *last_relation;
+    uint64_t position; /* of the last transaction put */
 };
 
 /* The events that follow belong to `transaction`, from its event number `ordinal`. Every chunk
@@ -34,6 +38,8 @@ struct chunk_builder {
 void chunk_put_transaction(struct chunk_builder *builder, const struct transaction *transaction,
                            uint64_t ordinal);
 void chunk_put_event(struct chunk_builder *builder, const struct event *event);
+/* Lists a relation, for records that are copied in as they are. */
+void chunk_use_relation(struct chunk_builder *builder, struct relation *relation);
 /* Moves everything in `from` to the end of `to`. */
 void chunk_builder_move(struct chunk_builder *to, struct chunk_builder *from);
 /* Hands over what was put, and leaves the builder empty. */

@@ -1,0 +1,115 @@
+#include "modules/cdc/event/change.h"
+
+#include "modules/value/value_json.h"
+#include "runtime/base/clock.h"
+
+static char *put_hex(char *at, uint64_t value) {
+    int count = value ? (67 - __builtin_clzll(value)) / 4 : 1;
+    for (int i = count - 1; i >= 0; i--, value >>= 4)
+        at[i] = "0123456789ABCDEF"[value & 15];
+    at[count] = '\0';
+    return at + count;
+}
+
+struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn) {
+    char *at = put_hex(text, lsn >> 32);
+    *at++ = '/';
+    return (struct slice){text, (size_t)(put_hex(at, lsn & UINT32_MAX) - text)};
+}
+
+/* A transaction is named for the sequence of its first event, and a snapshot for its time. */
+struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event) {
+    bool in_snapshot = event->op == OP_SNAPSHOT;
+    text[0] = in_snapshot ? 's' : 't';
+    char *end = put_hex(text + 1, in_snapshot ? (uint64_t)event->transaction.time_us
+                                              : event->sequence - event->ordinal);
+    return (struct slice){text, (size_t)(end - text)};
+}
+
+static void write_table(struct json_writer *json, const struct relation *relation) {
+    JSON_KEY(json, "primary_key");
+    json_open(json, '[');
+    const struct column *key;
+    for (unsigned place = 1; (key = relation_key(relation, place)); place++)
+        json_text(json, key->name);
+    json_close(json, ']');
+    JSON_KEY(json, "columns");
+    json_open(json, '[');
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *column = &relation->columns[i];
+        json_open(json, '{');
+        JSON_KEY(json, "name");
+        json_raw(json, (struct slice){column->json_key.data, column->json_key.size - 1});
+        JSON_KEY(json, "type");
+        json_text(json, column->type);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+void change_write_unchanged(struct json_writer *json, const struct event *event) {
+    if (event->op != OP_UPDATE || !row_has_unchanged(event->after))
+        return;
+    JSON_KEY(json, "unchanged");
+    json_open(json, '[');
+    struct bytes in = bytes_of(event->after);
+    for (size_t i = 0; i < event->relation->column_count; i++)
+        if (value_read(&in).tag == VALUE_UNCHANGED)
+            json_text(json, event->relation->columns[i].name);
+    json_close(json, ']');
+}
+
+static void write_positions(struct json_writer *json, const struct origin *origin,
+                            const struct event *event) {
+    char text[CURSOR_TEXT_SIZE];
+    JSON_KEY(json, "cursor");
+    json_string(json, cursor_format(text, cursor_of_event(origin->journal, event)));
+    JSON_KEY(json, "transaction");
+    json_string(json, transaction_format(text, event));
+    JSON_KEY(json, "commit_time");
+    json_string(json, clock_format(text, event->transaction.time_us, CLOCK_TRIMMED));
+    if (origin->has_lsn) {
+        JSON_KEY(json, "lsn");
+        json_string(json, lsn_format(text, change_lsn(event)));
+        JSON_KEY(json, "commit_lsn");
+        json_string(json, lsn_format(text, event->transaction.position));
+    }
+    if (event->transaction.xid) {
+        JSON_KEY(json, "xid");
+        json_integer(json, (int64_t)event->transaction.xid);
+    }
+}
+
+void change_write_json(struct json_writer *json, const struct origin *origin,
+                       const struct event *event) {
+    const struct relation *relation = event->relation;
+    json_open(json, '{');
+    JSON_KEY(json, "op");
+    json_text(json, op_name(event->op));
+    JSON_KEY(json, "schema");
+    json_text(json, relation->schema);
+    JSON_KEY(json, "table");
+    json_text(json, relation->table);
+    JSON_KEY(json, "relation");
+    json_text(json, relation->name);
+    if (event->before.data) {
+        JSON_KEY(json, "before");
+        row_write_json(json, relation, event->before);
+    }
+    if (event->after.data) {
+        JSON_KEY(json, "after");
+        row_write_json(json, relation, event->after);
+    }
+    change_write_unchanged(json, event);
+    JSON_KEY(json, "source");
+    json_text(json, origin->source_id);
+    JSON_KEY(json, "source_id");
+    json_text(json, origin->source_id);
+    JSON_KEY(json, "generation");
+    buffer_put_byte(json_value(json), '"');
+    buffer_put_integer(json->out, (int64_t)origin->generation);
+    buffer_put_byte(json->out, '"');
+    write_positions(json, origin, event);
+    write_table(json, relation);
+    json_close(json, '}');
+}

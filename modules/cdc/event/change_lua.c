@@ -1,0 +1,264 @@
+#include "modules/cdc/event/change_lua.h"
+
+#include <lauxlib.h>
+
+#include "modules/value/value_lua.h"
+#include "runtime/base/clock.h"
+#include "runtime/script/data.h"
+
+/* The fields of a change. A maker's user values are each field's name, then the value that the
+ * last change had there, then the names of the ops, then the last relation's layout. */
+enum field {
+    /* the same for a whole table */
+    FIELD_SCHEMA,
+    FIELD_TABLE,
+    FIELD_RELATION,
+    FIELD_PRIMARY_KEY,
+    FIELD_COLUMNS,
+    /* for a whole source */
+    FIELD_SOURCE,
+    FIELD_SOURCE_ID,
+    FIELD_GENERATION,
+    /* for a whole transaction */
+    FIELD_TRANSACTION,
+    FIELD_COMMIT_TIME,
+    FIELD_COMMIT_LSN,
+    FIELD_XID,
+    /* for one change */
+    FIELD_OP,
+    FIELD_CURSOR,
+    FIELD_LSN,
+    FIELD_BEFORE,
+    FIELD_AFTER,
+    FIELD_UNCHANGED,
+    FIELD_COUNT,
+};
+
+static const char *const field_names[FIELD_COUNT] = {
+    "schema",    "table",      "relation",    "primary_key", "columns",    "source",
+    "source_id", "generation", "transaction", "commit_time", "commit_lsn", "xid",
+    "op",        "cursor",     "lsn",         "before",      "after",      "unchanged",
+};
+
+enum {
+    SLOT_NAMES = 1,
+    SLOT_VALUES = SLOT_NAMES + FIELD_COUNT,
+    SLOT_OPS = SLOT_VALUES + FIELD_OP,
+    SLOT_LAYOUT = SLOT_OPS + OP_SNAPSHOT + 1,
+    /* Relations that a script keeps ready. Past this it starts over, so that memory stays flat. */
+    CACHED_RELATIONS = 4096,
+};
+
+struct maker {
+    uint32_t journal;
+    bool has_lsn;
+    uint64_t relation; /* the serial of the last change's */
+    bool has_transaction;
+    struct transaction transaction;
+    uint64_t first_sequence;
+};
+
+static void keep(lua_State *L, int maker, enum field field) {
+    lua_setiuservalue(L, maker, SLOT_VALUES + (int)field);
+}
+
+static void push_slice(lua_State *L, struct slice text) {
+    lua_pushlstring(L, text.data, text.size);
+}
+
+void change_push_maker(lua_State *L, const struct origin *origin) {
+    struct maker *state = lua_newuserdatauv(L, sizeof *state, SLOT_LAYOUT);
+    *state = (struct maker){.journal = origin->journal, .has_lsn = origin->has_lsn};
+    int maker = lua_gettop(L);
+    for (int field = 0; field < FIELD_COUNT; field++) {
+        lua_pushstring(L, field_names[field]);
+        lua_setiuservalue(L, maker, SLOT_NAMES + field);
+    }
+    for (int op = 0; op <= OP_SNAPSHOT; op++) {
+        lua_pushstring(L, op_name(op));
+        lua_setiuservalue(L, maker, SLOT_OPS + op);
+    }
+    lua_pushstring(L, origin->source_id);
+    keep(L, maker, FIELD_SOURCE);
+    lua_pushstring(L, origin->source_id);
+    keep(L, maker, FIELD_SOURCE_ID);
+    lua_pushfstring(L, "%I", (lua_Integer)origin->generation);
+    keep(L, maker, FIELD_GENERATION);
+}
+
+static void set_text(lua_State *L, const char *name, const char *text) {
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, name);
+}
+
+void change_push_table(lua_State *L, const struct relation *relation) {
+    luaL_checkstack(L, 6, NULL);
+    lua_createtable(L, 0, FIELD_COLUMNS + 1);
+    set_text(L, field_names[FIELD_SCHEMA], relation->schema);
+    set_text(L, field_names[FIELD_TABLE], relation->table);
+    set_text(L, field_names[FIELD_RELATION], relation->name);
+
+    lua_newtable(L);
+    data_mark_array(L);
+    const struct column *key;
+    for (unsigned place = 1; (key = relation_key(relation, place)); place++) {
+        lua_pushstring(L, key->name);
+        lua_rawseti(L, -2, place);
+    }
+    lua_setfield(L, -2, field_names[FIELD_PRIMARY_KEY]);
+
+    lua_createtable(L, (int)relation->column_count, 0);
+    data_mark_array(L);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        lua_createtable(L, 0, 2);
+        set_text(L, "name", relation->columns[i].name);
+        set_text(L, "type", relation->columns[i].type);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_setfield(L, -2, field_names[FIELD_COLUMNS]);
+}
+
+/* Pushes what change_push_table gives, with the layout at index 1, from the script's cache. The
+ * cache keeps its own count at index 0. */
+static void push_cached_table(lua_State *L, const struct relation *relation) {
+    static const char cache_key = 0;
+    lua_Integer count = 0;
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &cache_key) == LUA_TTABLE) {
+        if (lua_rawgeti(L, -1, (lua_Integer)relation->serial) == LUA_TTABLE) {
+            lua_remove(L, -2);
+            return;
+        }
+        lua_rawgeti(L, -2, 0);
+        count = lua_tointeger(L, -1) % CACHED_RELATIONS;
+        lua_pop(L, 2);
+    }
+    if (count == 0) {
+        lua_newtable(L);
+        lua_replace(L, -2);
+        lua_pushvalue(L, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &cache_key);
+    }
+    lua_pushinteger(L, count + 1);
+    lua_rawseti(L, -2, 0);
+    change_push_table(L, relation);
+    row_push_layout(L, relation);
+    lua_rawseti(L, -2, 1);
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, -3, (lua_Integer)relation->serial);
+    lua_remove(L, -2);
+}
+
+static void keep_relation(lua_State *L, int maker, const struct relation *relation) {
+    push_cached_table(L, relation);
+    for (int field = FIELD_SCHEMA; field <= FIELD_COLUMNS; field++) {
+        lua_getiuservalue(L, maker, SLOT_NAMES + field);
+        lua_rawget(L, -2);
+        keep(L, maker, field);
+    }
+    lua_rawgeti(L, -1, 1);
+    lua_setiuservalue(L, maker, SLOT_LAYOUT);
+    lua_pop(L, 1);
+}
+
+static void keep_transaction(lua_State *L, int maker, struct maker *state,
+                             const struct event *event) {
+    const struct transaction *transaction = &event->transaction;
+    uint64_t first_sequence = event->op == OP_SNAPSHOT ? 0 : event->sequence - event->ordinal;
+    if (state->has_transaction && state->first_sequence == first_sequence &&
+        state->transaction.position == transaction->position &&
+        state->transaction.time_us == transaction->time_us)
+        return;
+    state->has_transaction = false;
+    char text[CLOCK_TEXT_SIZE];
+    push_slice(L, transaction_format(text, event));
+    keep(L, maker, FIELD_TRANSACTION);
+    push_slice(L, clock_format(text, transaction->time_us, CLOCK_TRIMMED));
+    keep(L, maker, FIELD_COMMIT_TIME);
+    push_slice(L, lsn_format(text, transaction->position));
+    keep(L, maker, FIELD_COMMIT_LSN);
+    lua_pushinteger(L, (lua_Integer)transaction->xid);
+    keep(L, maker, FIELD_XID);
+    state->transaction = *transaction;
+    state->first_sequence = first_sequence;
+    state->has_transaction = true;
+}
+
+static inline void push_name(lua_State *L, int maker, enum field field) {
+    lua_getiuservalue(L, maker, SLOT_NAMES + (int)field);
+}
+
+/* Sets a field of the change on top of the stack to one of the maker's user values. */
+static inline void set_from(lua_State *L, int maker, enum field field, int slot) {
+    push_name(L, maker, field);
+    lua_getiuservalue(L, maker, slot);
+    lua_rawset(L, -3);
+}
+
+static inline void set_slice(lua_State *L, int maker, enum field field, struct slice text) {
+    push_name(L, maker, field);
+    push_slice(L, text);
+    lua_rawset(L, -3);
+}
+
+static void set_unchanged(lua_State *L, int maker, const struct event *event) {
+    push_name(L, maker, FIELD_UNCHANGED);
+    lua_newtable(L);
+    struct bytes in = bytes_of(event->after);
+    lua_Integer count = 0;
+    for (size_t i = 0; i < event->relation->column_count; i++) {
+        if (value_read(&in).tag == VALUE_UNCHANGED) {
+            lua_pushstring(L, event->relation->columns[i].name);
+            lua_rawseti(L, -2, ++count);
+        }
+    }
+    lua_rawset(L, -3);
+}
+
+static void set_rows(lua_State *L, int maker, const struct event *event) {
+    lua_getiuservalue(L, maker, SLOT_LAYOUT);
+    int layout = lua_gettop(L);
+    bool unchanged = false;
+    if (event->before.data) {
+        push_name(L, maker, FIELD_BEFORE);
+        row_push(L, layout, event->relation, event->before);
+        lua_rawset(L, layout - 1);
+    }
+    if (event->after.data) {
+        push_name(L, maker, FIELD_AFTER);
+        unchanged = row_push(L, layout, event->relation, event->after);
+        lua_rawset(L, layout - 1);
+    }
+    lua_pop(L, 1);
+    if (unchanged)
+        set_unchanged(L, maker, event);
+}
+
+void change_push(lua_State *L, int maker, const struct event *event) {
+    struct maker *state = lua_touserdata(L, maker);
+    luaL_checkstack(L, 8, NULL);
+    if (state->relation != event->relation->serial) {
+        keep_relation(L, maker, event->relation);
+        state->relation = event->relation->serial;
+    }
+    keep_transaction(L, maker, state, event);
+
+    bool has_xid = event->transaction.xid != 0;
+    lua_createtable(L, 0,
+                    FIELD_COMMIT_TIME + 3 + 2 * state->has_lsn + has_xid +
+                        (event->before.data != NULL) + (event->after.data != NULL));
+    for (int field = 0; field <= FIELD_COMMIT_TIME; field++)
+        set_from(L, maker, field, SLOT_VALUES + field);
+    set_from(L, maker, FIELD_OP, SLOT_OPS + (int)event->op);
+    char text[CURSOR_TEXT_SIZE];
+    set_slice(L, maker, FIELD_CURSOR, cursor_format(text, cursor_of_event(state->journal, event)));
+    if (state->has_lsn) {
+        set_from(L, maker, FIELD_COMMIT_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
+        if (event->lsn)
+            set_slice(L, maker, FIELD_LSN, lsn_format(text, event->lsn));
+        else
+            set_from(L, maker, FIELD_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
+    }
+    if (has_xid)
+        set_from(L, maker, FIELD_XID, SLOT_VALUES + FIELD_XID);
+    set_rows(L, maker, event);
+}
