@@ -6,8 +6,9 @@
 #include <libpq-fe.h>
 
 #include "modules/postgres/encoding.h"
+#include "modules/postgres/errors.h"
+#include "modules/postgres/settings.h"
 #include "runtime/loop/interrupt.h"
-#include "runtime/manifest/config.h"
 
 enum pg_purpose {
     PG_FOR_SCRIPTS,     /* keeps the role's timeouts, search path and currency */
@@ -43,10 +44,6 @@ bool pg_alive(struct pg_connection *connection);
 /* Pins the output formats again, if a statement has changed one that the server reports. */
 MUST_CHECK struct error *pg_repin(struct pg_connection *connection);
 
-/* Checks the settings without connecting. Sets `*database`, unless NULL, to a new copy of the
- * database's name, or to NULL if they leave it to libpq. */
-MUST_CHECK struct error *pg_check_config(const cJSON *config, char **database);
-
 /* Runs `sql`, with text parameters from a list that ends with NULL; without any, it may be several
  * statements. All text, in and out, is UTF-8. The caller clears `*result`, which may be NULL. */
 MUST_CHECK struct error *pg_query(struct pg_connection *connection, PGresult **result,
@@ -65,11 +62,10 @@ MUST_CHECK struct error *pg_last_result(struct pg_connection *connection, PGresu
 /* Sends what is queued, then waits for more input and hands it to libpq. */
 MUST_CHECK struct error *pg_receive(struct pg_connection *connection);
 
-/* The error of a failed result, or with NULL, of the connection. It has the details `sqlstate`,
- * `constraint`, `table` and `column` where the server gave them. */
-struct error *pg_error(struct pg_connection *connection, const PGresult *result)
-    __attribute__((returns_nonnull));
-bool pg_error_is(const struct error *error, const char *sqlstate);
+/* A field of a result, as text, a boolean or a number; NULL, false or 0 for NULL. */
+const char *pg_text(const PGresult *result, int row, int column);
+bool pg_flag(const PGresult *result, int row, int column);
+int64_t pg_integer(const PGresult *result, int row, int column);
 
 /* Quoted for SQL, whatever the session's settings. */
 void pg_put_identifier(struct buffer *out, const char *name);

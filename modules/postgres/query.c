@@ -1,0 +1,197 @@
+/* Statements on a connection: waiting, results and cancelling. */
+#include <pthread.h>
+#include <time.h>
+
+#include "modules/postgres/connection.h"
+
+enum { CANCEL_WAIT_S = 2 };
+
+static struct error *lost(struct pg_connection *connection) {
+    connection->broken = true;
+    return pg_error(connection, NULL);
+}
+
+struct error *pg_receive(struct pg_connection *connection) {
+    int unsent = PQflush(connection->raw);
+    if (unsent < 0)
+        return lost(connection);
+    int limit_ms = connection->silence_limit_ms;
+    bool ready;
+    TRY(interrupt_wait(connection->interrupt, PQsocket(connection->raw),
+                       unsent ? POLLIN | POLLOUT : POLLIN, limit_ms ? limit_ms : -1, &ready));
+    if (!ready && limit_ms) {
+        connection->broken = true;
+        return error_new(ERROR_UNAVAILABLE, "Postgres has not answered for %d s", limit_ms / 1000);
+    }
+    return PQconsumeInput(connection->raw) ? NULL : lost(connection);
+}
+
+static bool starts_copy(const PGresult *result) {
+    ExecStatusType status = PQresultStatus(result);
+    return status == PGRES_COPY_IN || status == PGRES_COPY_OUT || status == PGRES_COPY_BOTH;
+}
+
+static struct error *await_result(struct pg_connection *connection, PGresult **result) {
+    *result = NULL;
+    while (PQisBusy(connection->raw))
+        TRY(pg_receive(connection));
+    *result = PQgetResult(connection->raw);
+    return NULL;
+}
+
+/* Drops the statement's remaining results; if they do not end, the session is given up. */
+static void drain(struct pg_connection *connection) {
+    for (bool more = true; more && !connection->broken;) {
+        PGresult *result;
+        struct error *error = await_result(connection, &result);
+        more = result != NULL;
+        connection->broken |= error || starts_copy(result);
+        error_free(error);
+        PQclear(result);
+    }
+}
+
+static void *send_cancel(void *request) {
+    char ignored[256];
+    PQcancel(request, ignored, sizeof ignored);
+    PQfreeCancel(request);
+    return NULL;
+}
+
+/* PQcancel blocks for as long as the network does, so it gets a thread that can be left behind. */
+static bool request_cancel(struct pg_connection *connection) {
+    PGcancel *request = PQgetCancel(connection->raw);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, send_cancel, request) != 0) {
+        PQfreeCancel(request);
+        return false;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += CANCEL_WAIT_S;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
+        return true;
+    pthread_detach(thread);
+    return false;
+}
+
+static void cancel(struct pg_connection *connection) {
+    const struct interrupt *interrupt = connection->interrupt;
+    int limit_ms = connection->silence_limit_ms;
+    connection->broken |= !request_cancel(connection);
+    connection->interrupt = NULL;
+    connection->silence_limit_ms = CANCEL_WAIT_S * 1000;
+    drain(connection);
+    connection->interrupt = interrupt;
+    connection->silence_limit_ms = limit_ms;
+}
+
+struct error *pg_next_result(struct pg_connection *connection, PGresult **result) {
+    struct error *error = await_result(connection, result);
+    if (error && error->kind == ERROR_CANCELED)
+        cancel(connection);
+    if (!*result || PQresultStatus(*result) != PGRES_FATAL_ERROR)
+        return error;
+    error = pg_error(connection, *result);
+    PQclear(*result);
+    *result = NULL;
+    drain(connection);
+    return error;
+}
+
+struct error *pg_last_result(struct pg_connection *connection, PGresult **result) {
+    PGresult *last = NULL, *next = NULL;
+    struct error *error = NULL;
+    while (!starts_copy(last) && !(error = pg_next_result(connection, &next)) && next) {
+        PQclear(last);
+        last = next;
+    }
+    if (!error && !last)
+        error = lost(connection);
+    if (result)
+        *result = error ? NULL : last;
+    if (error || !result)
+        PQclear(last);
+    return error;
+}
+
+/* `texts` is the statement and then each of `count` parameters, each with its NUL. */
+static struct error *send_texts(struct pg_connection *connection, const char *texts, int count) {
+    const char **values = memory_alloc(((size_t)count + 1) * sizeof *values);
+    const char *at = texts;
+    for (int i = 0; i < count; i++)
+        values[i] = at += strlen(at) + 1;
+    int sent = count ? PQsendQueryParams(connection->raw, texts, count, NULL, values, NULL, NULL, 0)
+                     : PQsendQuery(connection->raw, texts);
+    free(values);
+    return sent ? NULL : lost(connection);
+}
+
+static struct error *put_text(struct pg_connection *connection, const char *text,
+                              struct buffer *out) {
+    return pg_from_utf8(&connection->encoding, (struct slice){text, strlen(text) + 1}, out);
+}
+
+static void convert_result(struct pg_connection *connection, PGresult *result) {
+    for (int row = 0; row < PQntuples(result); row++) {
+        for (int column = 0; column < PQnfields(result); column++) {
+            const char *raw = PQgetvalue(result, row, column);
+            struct slice text = pg_to_utf8(&connection->encoding, slice_of(raw));
+            if (text.data != raw)
+                PQsetvalue(result, row, column, (char *)text.data, (int)text.size);
+        }
+    }
+}
+
+struct error *pg_query(struct pg_connection *connection, PGresult **result, const char *sql,
+                       const char *const *parameters) {
+    if (result)
+        *result = NULL;
+    struct buffer texts = {0};
+    int count = 0;
+    struct error *error = put_text(connection, sql, &texts);
+    while (!error && parameters && parameters[count])
+        error = put_text(connection, parameters[count++], &texts);
+    if (!error)
+        error = send_texts(connection, texts.data, count);
+    buffer_free(&texts);
+    TRY(error);
+    TRY(pg_last_result(connection, result));
+    if (result && connection->encoding.converts)
+        convert_result(connection, *result);
+    return NULL;
+}
+
+const char *pg_text(const PGresult *result, int row, int column) {
+    return PQgetisnull(result, row, column) ? NULL : PQgetvalue(result, row, column);
+}
+
+bool pg_flag(const PGresult *result, int row, int column) {
+    const char *text = pg_text(result, row, column);
+    return text && *text == 't';
+}
+
+int64_t pg_integer(const PGresult *result, int row, int column) {
+    const char *text = pg_text(result, row, column);
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
+static void put_quoted(struct buffer *out, const char *text, const char *doubled) {
+    buffer_put_byte(out, doubled[0]);
+    for (; *text; text++) {
+        if (strchr(doubled, *text))
+            buffer_put_byte(out, *text);
+        buffer_put_byte(out, *text);
+    }
+    buffer_put_byte(out, doubled[0]);
+}
+
+void pg_put_identifier(struct buffer *out, const char *name) {
+    put_quoted(out, name, "\"");
+}
+
+void pg_put_literal(struct buffer *out, const char *text) {
+    if (strchr(text, '\\'))
+        buffer_put_text(out, " E");
+    put_quoted(out, text, "'\\");
+}
