@@ -18,9 +18,11 @@ bool log_enabled(enum log_level level) {
     return level >= least_level;
 }
 
-/* Control characters are spelled out, so that users' text cannot forge a line or drive a terminal.
- */
-static void put_printable(struct buffer *line, struct slice text) {
+bool log_is_json(void) {
+    return json_format;
+}
+
+void log_put_printable(struct buffer *line, struct slice text) {
     for (size_t i = 0; i < text.size; i++) {
         unsigned char byte = (unsigned char)text.data[i];
         if (byte == '\n')
@@ -56,10 +58,10 @@ void log_record(enum log_level level, const char *entry, struct slice message,
     } else {
         buffer_printf(&line, "%s %-5s %s%s", time, level_names[level], entry ? entry : "",
                       entry ? ": " : "");
-        put_printable(&line, message);
+        log_put_printable(&line, message);
         if (fields.size)
             buffer_put_byte(&line, ' ');
-        put_printable(&line, fields);
+        log_put_printable(&line, fields);
     }
     buffer_put_byte(&line, '\n');
     (void)fwrite(line.data, 1, line.size, stderr);

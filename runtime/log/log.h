@@ -9,6 +9,10 @@ enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR };
 /* Called before any other thread starts. */
 void log_configure(enum log_level least, bool as_json);
 bool log_enabled(enum log_level level);
+bool log_is_json(void);
+
+/* Spells out control characters, so that users' text cannot forge a line or drive a terminal. */
+void log_put_printable(struct buffer *line, struct slice text);
 
 /* `fields` is a JSON object, or empty. */
 void log_record(enum log_level level, const char *entry, struct slice message, struct slice fields);
