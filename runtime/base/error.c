@@ -6,8 +6,7 @@
 static struct error *error_create(enum error_kind kind, char *message) {
     struct error *error = memory_alloc(sizeof *error);
     error->kind = kind;
-    error->retryable =
-        kind == ERROR_UNAVAILABLE || kind == ERROR_TIMEOUT || kind == ERROR_RATE_LIMITED;
+    error->retryable = error_kind_is_retryable(kind);
     error->message = message;
     return error;
 }
@@ -132,4 +131,8 @@ const char *error_kind_name(enum error_kind kind) {
         "TIMEOUT", "CONFLICT", "CANCELED",  "ALREADY_EXISTS", "RATE_LIMITED",
     };
     return names[kind];
+}
+
+bool error_kind_is_retryable(enum error_kind kind) {
+    return kind == ERROR_UNAVAILABLE || kind == ERROR_TIMEOUT || kind == ERROR_RATE_LIMITED;
 }

@@ -65,3 +65,4 @@ void error_free(struct error *error);
 
 /* "NOT_FOUND" for ERROR_NOT_FOUND. */
 const char *error_kind_name(enum error_kind kind);
+bool error_kind_is_retryable(enum error_kind kind);

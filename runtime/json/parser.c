@@ -72,7 +72,7 @@ struct error *json_parse(struct slice text, cJSON **tree) {
     if (text.size > JSON_MAX_SIZE)
         return error_new(ERROR_INVALID, "JSON text is larger than %d MiB", JSON_MAX_SIZE >> 20);
     struct json_reader reader;
-    json_reader_init(&reader, text);
+    json_reader_init(&reader, slice_without_bom(text));
     cJSON *holder = create_item(cJSON_Array, NULL);
     struct error *error = read_members(&reader, holder);
     if (!error)

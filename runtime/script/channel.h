@@ -1,7 +1,8 @@
-/* Channels whose values come from C, such as a timer's ticks or a stream's changes. They are pulled:
- * a value is made only when a receiver takes it. */
+/* Channels whose values come from C, such as a timer's ticks or a stream's changes. They are
+ * pulled: a value is made only when a receiver takes it. */
 #pragma once
 
+#include <lauxlib.h>
 #include <lua.h>
 
 enum channel_pull { CHANNEL_VALUE, CHANNEL_EMPTY, CHANNEL_CLOSED };
@@ -22,3 +23,6 @@ void channel_push_supplied(lua_State *L, struct channel_supplier *supplier, int 
 
 /* Makes waiting receivers pull again. It runs no Lua, so any callback may call it. */
 void channel_notify(struct channel_supplier *supplier);
+
+/* The methods of every channel, for one that is given a metatable with more. */
+extern const luaL_Reg channel_methods[];

@@ -15,3 +15,6 @@ int errors_raise(lua_State *L, struct error *error);
 
 /* The error that any Lua value stands for, such as one that was raised. Never raises. */
 struct error *errors_from_value(lua_State *L, int index);
+
+/* Whether a value is an error value. */
+bool errors_is_error(lua_State *L, int index);

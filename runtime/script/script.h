@@ -38,6 +38,8 @@ void script_on_failure(struct script *script, task_done_fn *failed, void *data);
 /* For code that runs inside a script. */
 struct script *script_of(lua_State *L);
 const char *script_name(const struct script *script);
+/* Also the bound on whatever C builds for the script outside its state. */
+size_t script_memory_limit(const struct script *script);
 MUST_CHECK struct error *script_check_permission(lua_State *L, const char *action,
                                                  const char *resource);
 /* Pushes the function that a Lua source file compiles to, or raises. A path that is not absolute

@@ -1,6 +1,7 @@
 /* Tasks, and the one way to wait. A blocking call in C has this shape:
  *
- *     struct task *task = task_may_wait(L);    raises where no yield is legal, before anything is armed
+ *     struct task *task = task_may_wait(L);    raises where no yield is legal, before anything is
+ * armed
  *     ... arm a timer, a job or a socket, whose callback calls task_wake(task) ...
  *     return task_wait(L, cancel, operation, finish);
  *
@@ -29,8 +30,17 @@ int task_wait(lua_State *L, void (*cancel)(void *operation), void *operation, lu
 /* Makes a waiting task ready; it runs on a later turn. Harmless when it is ready already. */
 void task_wake(struct task *task);
 
-/* Ends a task that is not the running one, wherever it is. Its `done` gets `reason`, which this
- * takes. */
+/* For a blocking call that has its result at once, and so could starve the script's other tasks:
+ *
+ *     if (task_should_give_way(L))
+ *         return task_give_way(L, context, try_again);
+ *
+ * Giving way counts as a wait, so such a loop never runs into the busy limit. */
+bool task_should_give_way(lua_State *L);
+int task_give_way(lua_State *L, lua_KContext context, lua_KFunction resume);
+
+/* Ends a task that is not the running one, wherever it is. Its wait is canceled at once. On a later
+ * turn its <close> variables are closed and its `done` gets `reason`, which this takes. */
 void task_cancel(struct task *task, struct error *reason);
 
 /* Something to release when a task ends, however it ends: an open stream, a transaction. */

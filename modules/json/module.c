@@ -1,0 +1,44 @@
+/* require("json") */
+#include "runtime/host/module.h"
+
+#include "modules/json/json_lua.h"
+#include "runtime/script/binding.h"
+#include "runtime/script/data.h"
+#include "runtime/script/errors.h"
+
+static int encode(lua_State *L) {
+    luaL_checkany(L, 1);
+    struct slice text;
+    struct error *error = json_encode_value(L, 1, &text);
+    if (error)
+        return errors_fail(L, error);
+    binding_push_bytes(L, text);
+    return 1;
+}
+
+static int decode(lua_State *L) {
+    struct error *error = json_push(L, binding_check_bytes(L, 1));
+    return error ? errors_fail(L, error) : 1;
+}
+
+static int array(lua_State *L) {
+    if (lua_isnoneornil(L, 1)) {
+        lua_newtable(L);
+    } else {
+        luaL_checktype(L, 1, LUA_TTABLE);
+        lua_settop(L, 1);
+    }
+    data_mark_array(L);
+    return 1;
+}
+
+static int open_json(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"encode", encode}, {"decode", decode}, {"array", array}, {NULL, NULL}};
+    luaL_newlib(L, functions);
+    data_push_null(L);
+    lua_setfield(L, -2, "null");
+    return 1;
+}
+
+const struct module json_module = {.name = "json", .open = open_json};

@@ -1,0 +1,69 @@
+#include "runtime/script/internal.h"
+
+enum { DEFAULT_MEMORY_LIMIT = 256 << 20, DEFAULT_BUSY_LIMIT_MS = 30000 };
+
+static struct error *open_state(struct script *script) {
+    lua_State *L = script->main = lua_newstate(heap_allocate, &script->heap);
+    if (!L)
+        return error_new(ERROR_INVALID, "memory_limit is too small for any script");
+    *resumer_of(L) = NULL; /* each new thread starts with a copy */
+    lua_pushcfunction(L, sandbox_open);
+    int status = lua_pcall(L, 0, 0, 0);
+    return status == LUA_OK ? NULL : errors_from_status(L, status);
+}
+
+struct error *script_create(const struct script_options *options, struct script **created) {
+    struct script *script = memory_alloc(sizeof *script);
+    script->name = text_copy(options->name);
+    script->permissions = options->permissions;
+    script->modules = cJSON_Duplicate(options->modules, true);
+    script->heap.limit = options->memory_limit ? options->memory_limit : DEFAULT_MEMORY_LIMIT;
+    script->busy_limit_ms = options->busy_limit_ms ? options->busy_limit_ms : DEFAULT_BUSY_LIMIT_MS;
+    script->turn.run = tasks_run;
+    struct error *error = open_state(script);
+    if (error)
+        script_destroy(script);
+    *created = error ? NULL : script;
+    return error;
+}
+
+void script_destroy(struct script *script) {
+    if (!script)
+        return;
+    tasks_abandon(script);
+    if (script->main)
+        lua_close(script->main);
+    script->main = NULL;
+    heap_trim();
+    loop_unpost(&script->turn);
+    if (script->permissions)
+        permissions_destroy(script->permissions);
+    cJSON_Delete(script->modules);
+    error_free(script->in_transit);
+    free(script->name);
+    if (!script->in_turn) /* else the turn frees it, as it ends */
+        free(script);
+}
+
+void script_on_failure(struct script *script, task_done_fn *failed, void *data) {
+    script->failed = failed;
+    script->failed_data = data;
+}
+
+struct script *script_of(lua_State *L) {
+    void *heap;
+    lua_getallocf(L, &heap);
+    return CONTAINER_OF(heap, struct script, heap);
+}
+
+const char *script_name(const struct script *script) {
+    return script->name;
+}
+
+size_t script_memory_limit(const struct script *script) {
+    return script->heap.limit;
+}
+
+struct error *script_check_permission(lua_State *L, const char *action, const char *resource) {
+    return permissions_check(script_of(L)->permissions, action, resource);
+}
