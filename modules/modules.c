@@ -1,6 +1,19 @@
 /* The one table through which the runtime knows the modules. */
 #include "runtime/host/module.h"
 
+extern const struct module crypto_module;
+extern const struct module env_module;
+extern const struct module json_module;
+extern const struct module logger_module;
+extern const struct module time_module;
+
+// clang-format off
 const struct module *const modules[] = {
+    &crypto_module,
+    &env_module,
+    &json_module,
+    &logger_module,
+    &time_module,
     NULL,
 };
+// clang-format on
