@@ -1,6 +1,7 @@
 /* The one table through which the runtime knows the modules. */
 #include "runtime/host/module.h"
 
+extern const struct module builtin_module;
 extern const struct module crypto_module;
 extern const struct module env_module;
 extern const struct module json_module;
@@ -9,6 +10,7 @@ extern const struct module time_module;
 
 // clang-format off
 const struct module *const modules[] = {
+    &builtin_module,
     &crypto_module,
     &env_module,
     &json_module,

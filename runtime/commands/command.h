@@ -3,6 +3,7 @@
  * `main` is one call of runtime/control/client.h. */
 #pragma once
 
+#include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
 #include "runtime/manifest/config.h"
 
@@ -41,6 +42,9 @@ struct command {
 /* Prints and frees `error`, and returns the exit code for it: EXIT_SUCCESS for NULL, EXIT_USAGE if
  * it has the code USAGE or BAD_MANIFEST. */
 int command_exit(struct error *error);
+
+/* Writes to stdout, and returns the exit code. A closed pipe is no failure. */
+int command_print(struct slice text);
 
 /* An ERROR_INVALID with the code USAGE. */
 #define usage_error(...) error_with_code(error_new(ERROR_INVALID, __VA_ARGS__), "USAGE")

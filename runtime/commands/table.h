@@ -15,3 +15,7 @@ struct table_column {
 /* `columns` ends with a NULL heading. A column that no row has a value for is left out, and control
  * characters are spelled out. */
 void table_write(struct buffer *out, const struct table_column *columns, const cJSON *rows);
+
+/* "1.5 MiB", and "3m 20s". */
+void table_put_bytes(struct buffer *out, double bytes);
+void table_put_duration(struct buffer *out, double ms);

@@ -16,7 +16,9 @@
 MUST_CHECK struct error *control_ask(const char *manifest, const char *name, const cJSON *params,
                                      struct buffer *captured);
 
-/* Runs a host in this process for as long as the handler takes. */
+bool control_host_runs(const char *manifest);
+
+/* Runs a host in this process for as long as the handler takes. The plan has no callbacks. */
 MUST_CHECK struct error *control_host(const struct host_plan *plan, const char *name,
                                       const cJSON *params);
 

@@ -21,6 +21,7 @@ struct host_plan {
     /* Waits until all that start are running, and ends the host with the error of one that fails
      * first. Otherwise it is enough that each has been tried. */
     bool must_run;
+    bool check_scripts; /* refuses a manifest with a script that does not compile */
 
     /* These may be NULL. The second is called before entries stop, also if the first never was. */
     void (*ready)(void *data);

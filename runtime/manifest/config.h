@@ -27,5 +27,5 @@ static inline bool config_flag(const cJSON *config, const char *name) {
 
 /* Each item of a list or map, which may be NULL. A map item's key is `item->string`. */
 #define CONFIG_EACH(item, container)                                                               \
-    for (const cJSON * (item) = (container) ? (container)->child : NULL; (item);                   \
+    for (const cJSON *(item) = (container) ? (container)->child : NULL; (item);                    \
          (item) = (item)->next)

@@ -11,10 +11,11 @@ local schema = {}
 ---@field required? boolean
 ---@field default? any As a user writes it: "7d", "64MiB", {"a"}. `{}` fills in a record's own defaults.
 ---@field literal? boolean Refuses ${env:} and ${file:}, here and below
----@field min? integer|string The least value, as a user writes it; for a list or map, the fewest items
+---@field min? integer|string The least value, as a user writes it; the fewest items or characters
 ---@field max? integer|string
 ---@field pattern? string For a string: a Lua pattern that it must match...
 ---@field expects? string ...and what to call such a string: "lower-case letters, digits and _"
+---@field watch? boolean For a path: a reload replaces the entry when the file has changed
 ---@field values? string[] For an enum
 ---@field of? Type The items of a list, or the values of a map
 ---@field single? boolean For a list: one item alone stands for a list of it

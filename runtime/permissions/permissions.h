@@ -7,6 +7,8 @@
 
 struct permissions;
 
+extern const struct kind policy_kind;
+
 /* A set that allows nothing. */
 struct permissions *permissions_create(void);
 void permissions_destroy(struct permissions *permissions);

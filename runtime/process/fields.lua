@@ -15,4 +15,9 @@ return {
     }),
     modules = schema.list({ doc = "The only modules that `require` may load.", of = schema.string() }),
     memory_limit = schema.size({ doc = "The most memory that the script may use.", default = "256MiB", min = "1MiB" }),
+    busy_limit = schema.duration({
+        doc = "The most CPU time that a task may use without a blocking call.",
+        default = "30s",
+        min = "1ms",
+    }),
 }

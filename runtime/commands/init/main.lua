@@ -1,0 +1,25 @@
+-- Writes to a table, and prints each change that comes back. Ctrl-C stops the host.
+local cdc = require("cdc")
+local json = require("json")
+local sql = require("sql")
+
+local db = assert(sql.get("app:db"))
+assert(db:execute("CREATE TABLE IF NOT EXISTS notes (id INTEGER PRIMARY KEY, text TEXT)"))
+
+-- The channel gets every change that is committed from here on.
+local stream = assert(cdc.stream("app:changes", { tables = { "notes" } }))
+local changes = assert(stream:channel())
+
+local id = assert(db:execute("INSERT INTO notes (text) VALUES (?)", { "hello" })).last_insert_id
+assert(db:execute("UPDATE notes SET text = ? WHERE id = ?", { "hello, world", id }))
+assert(db:execute("DELETE FROM notes WHERE id = ?", { id }))
+
+while true do
+    local change, open = changes:receive()
+    if not open then
+        break
+    elseif change.op == "error" then
+        error(change) -- the host starts the script again
+    end
+    print(change.op, change.relation, json.encode(change.after or change.before))
+end

@@ -1,0 +1,77 @@
+#include "runtime/commands/progress.h"
+
+#include "runtime/commands/table.h"
+
+enum { BEHIND_BYTES = 4 << 20 };
+
+static double number(const cJSON *object, const char *name) {
+    return (double)config_integer(object, name);
+}
+
+static bool is_behind(const cJSON *entry) {
+    return config_integer(entry, "lag_bytes") >= BEHIND_BYTES && !config_text(entry, "error");
+}
+
+bool progress_is_behind(const cJSON *status) {
+    CONFIG_EACH(entry, config_get(status, "entries")) {
+        if (is_behind(entry))
+            return true;
+    }
+    return false;
+}
+
+static void put_time_left(struct buffer *line, double left, double per_second) {
+    if (left > 0 && per_second > 0) {
+        buffer_put_text(line, ", about ");
+        table_put_duration(line, 1000 * (1 + left / per_second));
+        buffer_put_text(line, " left");
+    }
+}
+
+static void describe_snapshot(struct buffer *line, const cJSON *snapshot) {
+    double rows = number(snapshot, "rows");
+    double estimate = number(snapshot, "estimated_rows");
+    buffer_printf(line, "snapshot: %.0f rows", rows);
+    if (estimate > rows)
+        buffer_printf(line, " of about %.0f (%d%%)", estimate, (int)(100 * rows / estimate));
+    if (config_text(snapshot, "waiting")) {
+        buffer_printf(line, "; %s", config_text(snapshot, "waiting"));
+        return;
+    }
+    buffer_printf(line, ", %.0f rows/s", number(snapshot, "rate"));
+    put_time_left(line, estimate - rows, number(snapshot, "rate"));
+}
+
+static void describe_catch_up(struct buffer *line, const cJSON *entry, const cJSON *earlier,
+                              double seconds) {
+    double lag = number(entry, "lag_bytes");
+    buffer_put_text(line, "catching up: ");
+    table_put_bytes(line, lag);
+    buffer_put_text(line, " behind");
+    CONFIG_EACH(before, config_get(earlier, "entries")) {
+        double events = number(entry, "events") - number(before, "events");
+        if (strcmp(config_text(before, "id"), config_text(entry, "id")) == 0 && seconds > 0) {
+            buffer_printf(line, ", %.0f events/s", events > 0 ? events / seconds : 0);
+            put_time_left(line, lag, (number(before, "lag_bytes") - lag) / seconds);
+        }
+    }
+}
+
+void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_fn *say,
+                       void *data) {
+    double seconds = (number(status, "uptime_ms") - number(earlier, "uptime_ms")) / 1000;
+    struct buffer line = {0};
+    CONFIG_EACH(entry, config_get(status, "entries")) {
+        CONFIG_EACH(snapshot, config_get(entry, "snapshots")) {
+            describe_snapshot(&line, snapshot);
+            say(data, config_text(entry, "id"), buffer_text(&line));
+            buffer_clear(&line);
+        }
+        if (is_behind(entry)) {
+            describe_catch_up(&line, entry, earlier, seconds);
+            say(data, config_text(entry, "id"), buffer_text(&line));
+            buffer_clear(&line);
+        }
+    }
+    buffer_free(&line);
+}

@@ -1,0 +1,13 @@
+/* How far a source's snapshots and catching up have come, in words, from its status. */
+#pragma once
+
+#include "runtime/base/buffer.h"
+#include "runtime/manifest/config.h"
+
+/* Whether a source is so far behind its database that a second sample is worth the wait. */
+bool progress_is_behind(const cJSON *status);
+
+/* Calls `say` with each line about each source. `earlier` is a previous status, for the rate of
+ * catching up, or NULL. */
+typedef void progress_say_fn(void *data, const char *id, const char *line);
+void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_fn *say, void *data);

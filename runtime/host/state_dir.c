@@ -1,0 +1,93 @@
+#include "runtime/host/state_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/host/host.h"
+
+static char *state_dir;
+static bool is_temporary;
+static int lock_fd = -1;
+
+const char *host_state_dir(void) {
+    return state_dir;
+}
+
+/* What is stored in a new folder is durable only once the folder's own name is. */
+static void sync_parent(const char *path) {
+    char *parent = text_format("%s/..", path);
+    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    free(parent);
+}
+
+static struct error *make_folders(char *path) {
+    for (char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        char cut = *end;
+        *end = '\0';
+        bool made = mkdir(path, 0700) == 0;
+        if (made)
+            sync_parent(path);
+        *end = cut;
+        if (!made && errno != EEXIST)
+            return error_from_errno("cannot create the state directory %s", path);
+    }
+    return NULL;
+}
+
+static struct error *lock(void) {
+    char *path = text_format("%s/lock", state_dir);
+    lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    free(path);
+    if (lock_fd < 0)
+        return error_from_errno("cannot use the state directory %s", state_dir);
+    if (flock(lock_fd, LOCK_EX | LOCK_NB) == 0) {
+        if (ftruncate(lock_fd, 0) == 0) /* The process id is only for the message below. */
+            dprintf(lock_fd, "%d", getpid());
+        return NULL;
+    }
+    if (errno != EWOULDBLOCK)
+        return error_from_errno("cannot lock the state directory %s", state_dir);
+    char owner[16] = "";
+    ssize_t size = read(lock_fd, owner, sizeof owner - 1);
+    return error_new(ERROR_CONFLICT,
+                     "the state directory %s is in use by another moontail (process %s); stop that "
+                     "one, or set another state_dir",
+                     state_dir, size > 0 ? owner : "unknown");
+}
+
+struct error *state_dir_claim(const char *path) {
+    if (path) {
+        state_dir = text_copy(path);
+        TRY(make_folders(state_dir));
+        return lock();
+    }
+    const char *parent = getenv("TMPDIR");
+    state_dir = text_format("%s/moontail-XXXXXX", parent && *parent == '/' ? parent : "/var/tmp");
+    is_temporary = mkdtemp(state_dir) != NULL;
+    return is_temporary ? NULL : error_from_errno("cannot create the directory %s", state_dir);
+}
+
+static int remove_one(const char *path, const struct stat *info, int type, struct FTW *walk) {
+    (void)info, (void)type, (void)walk;
+    remove(path);
+    return 0;
+}
+
+void state_dir_release(void) {
+    if (is_temporary)
+        nftw(state_dir, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    if (lock_fd >= 0)
+        close(lock_fd);
+    free(state_dir);
+    state_dir = NULL;
+}

@@ -1,0 +1,22 @@
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "runtime/commands/command_line.h"
+
+static void raise_open_files_limit(void) {
+    enum { ENOUGH = 65536 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < ENOUGH) {
+        limit.rlim_cur = limit.rlim_max < ENOUGH ? limit.rlim_max : ENOUGH;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int main(int count, char **words) {
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A file at its size limit fails a write, as a full disk does. */
+    mallopt(M_ARENA_MAX, 2);  /* An arena for each thread would keep that thread's peak. */
+    raise_open_files_limit();
+    return command_line_run(count > 0 ? words + 1 : words);
+}

@@ -1,0 +1,25 @@
+/* Reads a manifest. The work is done by the Lua files of this folder, in a state that lasts for one
+ * call. A manifest's problems come back together as one error with the code BAD_MANIFEST, a line
+ * for each. */
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/manifest/config.h"
+
+struct manifest_request {
+    const char *path;
+    const char *text;   /* in place of the file */
+    bool check_scripts; /* whether each script must be there and compile */
+};
+
+/* Gives an object that the caller deletes: `folder`, `state_dir` and `entries`. Each of those has
+ * `config` (see config.h; with `id`, `name`, `kind` and `lifecycle`), `place` ("file:line"),
+ * `references` (ids), and `files`, the contents of the files whose change is a change of the entry.
+ */
+MUST_CHECK struct error *manifest_load(const struct manifest_request *request, cJSON **manifest);
+
+/* Reads only as much as names the state directory, so it needs none of the entries' secrets. */
+MUST_CHECK struct error *manifest_state_dir(const char *path, char **state_dir);
+
+/* The JSON Schema of manifests, as text that the caller frees. */
+MUST_CHECK struct error *manifest_json_schema(char **text);

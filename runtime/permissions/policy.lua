@@ -1,0 +1,42 @@
+local schema = require("runtime.manifest.schema")
+
+local DEFAULT_PORTS = { http = ":80", https = ":443" }
+
+---@param doc string
+---@return Type
+local function patterns(doc)
+    return schema.list({ doc = doc, of = schema.string({ min = 1 }), single = true, required = true, min = 1 })
+end
+
+--- Requests are checked as scheme://host:port, so a URL is brought to that form. Otherwise a deny
+--- that was written another way would match nothing.
+---@param entry Entry
+---@param context CheckContext
+local function normalize_urls(entry, context)
+    local resources = entry.policy.resources
+    for i, resource in ipairs(resources) do
+        local scheme, host, path = resource:lower():match("^([%a*]+)://([^/]*)(.*)$")
+        if scheme and not path:find("^/?%*?$") then
+            context.problem({ "policy", "resources", i }, "a URL is matched on its scheme, host and port; remove the path")
+        elseif scheme then
+            local port = host:find(":%d+$") or host:find("%*$")
+            resources[i] = scheme .. "://" .. host .. (port and "" or DEFAULT_PORTS[scheme] or ":*")
+        end
+    end
+end
+
+return schema.entry({
+    check = normalize_urls,
+    doc = "A rule for the scripts that name it. What no rule allows is denied, and a deny wins.",
+    fields = {
+        policy = schema.record({
+            doc = "The rule.",
+            required = true,
+            fields = {
+                effect = schema.enum({ doc = "What the rule does.", values = { "allow", "deny" }, required = true }),
+                actions = patterns("Actions such as cdc.subscribe; * matches any text."),
+                resources = patterns("Entry ids, URLs or variable names; * matches any text."),
+            },
+        }),
+    },
+})

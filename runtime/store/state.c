@@ -1,0 +1,112 @@
+#include "runtime/store/state.h"
+
+#include "runtime/host/module.h"
+#include "runtime/loop/worker.h"
+
+static struct {
+    struct store *store;
+    struct worker *worker;
+    struct job job;
+    struct list waiting;
+    struct list batch; /* the worker's, while `busy` */
+    bool busy;
+    bool closing;
+} state;
+
+static struct error *migrate(struct store *store) {
+    size_t count = 0;
+    while (modules[count])
+        count++;
+    const char **folders = memory_alloc((count + 1) * sizeof *folders);
+    for (size_t i = 0, found = 0; i < count; i++)
+        if (modules[i]->migrations)
+            folders[found++] = modules[i]->migrations;
+    struct error *error = store_migrate(store, folders);
+    free(folders);
+    return error;
+}
+
+struct error *state_open(const char *path) {
+    struct store *store;
+    TRY(store_open(path, &store));
+    struct error *error = migrate(store);
+    if (error) {
+        store_close(store);
+        return error;
+    }
+    state.store = store;
+    state.worker = worker_create("state");
+    return NULL;
+}
+
+/* Fails only if the whole transaction is lost, as SQLite may decide when the disk is full. */
+static struct error *run_request(struct state_request *request) {
+    TRY(store_run(state.store, "SAVEPOINT request", ""));
+    request->error = request->run(request, state.store);
+    if (request->error && sqlite3_get_autocommit(store_handle(state.store)))
+        return error_copy(request->error);
+    if (request->error)
+        TRY(store_run(state.store, "ROLLBACK TO request", ""));
+    return store_run(state.store, "RELEASE request", "");
+}
+
+static struct error *run_transaction(void) {
+    TRY(store_run(state.store, "BEGIN", ""));
+    LIST_EACH(link, &state.batch) {
+        TRY(run_request(CONTAINER_OF(link, struct state_request, link)));
+    }
+    return store_run(state.store, "COMMIT", "");
+}
+
+static void run_batch(struct job *job) {
+    (void)job;
+    struct error *error = run_transaction();
+    if (!error)
+        return;
+    store_rollback(state.store);
+    LIST_EACH(link, &state.batch) {
+        struct state_request *request = CONTAINER_OF(link, struct state_request, link);
+        error_free(request->error);
+        request->error = error_copy(error);
+    }
+    error_free(error);
+}
+
+static void finish_batch(struct job *job);
+
+static void proceed(void) {
+    if (state.busy)
+        return;
+    if (!list_empty(&state.waiting)) {
+        list_move(&state.batch, &state.waiting);
+        state.busy = true;
+        state.job = (struct job){.work = run_batch, .done = finish_batch};
+        worker_submit(state.worker, &state.job);
+    } else if (state.closing) {
+        worker_destroy(state.worker);
+        store_close(state.store);
+        state.worker = NULL;
+        state.store = NULL;
+    }
+}
+
+static void finish_batch(struct job *job) {
+    (void)job;
+    for (struct list *link; (link = list_pop(&state.batch));) {
+        struct state_request *request = CONTAINER_OF(link, struct state_request, link);
+        request->done(request, request->error);
+    }
+    state.busy = false;
+    proceed();
+}
+
+void state_submit(struct state_request *request) {
+    request->error = NULL;
+    list_append(&state.waiting, &request->link);
+    proceed();
+}
+
+void state_close(void) {
+    state.closing = true;
+    proceed();
+}
