@@ -40,11 +40,9 @@ add_library(moontail_core STATIC ${sources} ${PROJECT_BINARY_DIR}/embedded_files
 target_include_directories(moontail_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(moontail_core PUBLIC vendor_libraries)
 
-file(GLOB main CONFIGURE_DEPENDS runtime/main.c)
-if(main)
-    add_executable(moontail ${main})
-    target_link_libraries(moontail PRIVATE moontail_core)
-endif()
+add_executable(moontail runtime/main.c)
+target_link_libraries(moontail PRIVATE moontail_core)
+include(packaging/install.cmake)
 
 # Each test program is a target named after its file, built on request into programs/.
 file(GLOB programs CONFIGURE_DEPENDS spec/unit/*_test.c spec/fuzz/*_fuzz.c spec/peers/*_peer.c)
