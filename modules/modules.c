@@ -6,6 +6,7 @@ extern const struct module crypto_module;
 extern const struct module env_module;
 extern const struct module json_module;
 extern const struct module logger_module;
+extern const struct module sql_module;
 extern const struct module time_module;
 
 // clang-format off
@@ -15,6 +16,7 @@ const struct module *const modules[] = {
     &env_module,
     &json_module,
     &logger_module,
+    &sql_module,
     &time_module,
     NULL,
 };

@@ -14,9 +14,9 @@ enum { SQLITE_LOCK_WAIT_MS = 5000 };
  * that this creates uses WAL; any other keeps its journal mode. Close it with sqlite3_close_v2. */
 MUST_CHECK struct error *sqlite_open(const char *path, int access, sqlite3 **handle);
 
-/* Makes running statements, and waits for another connection's lock, end once `interrupt` is raised.
- * It must outlive the handle, or be replaced; NULL is never raised. A lock is waited for at most
- * SQLITE_LOCK_WAIT_MS either way. */
+/* Makes running statements, and waits for another connection's lock, end once `interrupt` is
+ * raised. It must outlive the handle, or be replaced; NULL is never raised. A lock is waited for at
+ * most SQLITE_LOCK_WAIT_MS either way. */
 void sqlite_obey(sqlite3 *handle, const struct interrupt *interrupt);
 
 /* The handle's last failure. Its `code` is the primary result code's name, such as SQLITE_BUSY, and

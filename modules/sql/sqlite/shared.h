@@ -9,31 +9,41 @@
 
 struct sqlite_database;
 
-/* Told of every statement that a script runs, on the thread that holds the connection. */
+/* Told of every statement that a script runs, on the thread that holds the connection. The database
+ * owns it, so it outlives a source that a reload replaces. */
 struct sqlite_observer {
     /* Before the statement is prepared or run. A failure refuses the statement. */
     struct error *(*before)(struct sqlite_observer *observer, sqlite3 *handle);
     /* After it is reset, whatever its result. Takes the statement's error, or NULL, and returns the
      * one that the script gets. */
     struct error *(*after)(struct sqlite_observer *observer, sqlite3 *handle, struct error *error);
-    struct sqlite_observer *next;
+    /* Just before the connection closes. */
+    void (*closing)(struct sqlite_observer *observer, sqlite3 *handle);
+    /* On the loop, when the database is freed. */
+    void (*release)(struct sqlite_observer *observer);
 };
 
 /* On the loop. The pointer holds for an entry that refers to this one. */
 struct sqlite_database *sqlite_database_of(const struct entry *entry);
+/* On the loop, at most once. It takes effect from the next statement. */
+void sqlite_database_observe(struct sqlite_database *database, struct sqlite_observer *observer);
 
-/* Any thread may call the rest. */
+/* Any thread may call the rest, but the loop's may not borrow or pause. */
 
 /* NULL for `:memory:`. */
 const char *sqlite_database_path(const struct sqlite_database *database);
+/* NULL if there is none. */
+struct sqlite_observer *sqlite_database_observer(struct sqlite_database *database);
 
-/* Adding does not block, and takes effect from the next statement. Remove while borrowing. */
-void sqlite_database_observe(struct sqlite_database *database, struct sqlite_observer *observer);
-void sqlite_database_unobserve(struct sqlite_database *database, struct sqlite_observer *observer);
-
-/* Blocks until no script's statement or transaction holds the connection, and lends it to the calling
- * thread, which is not the loop's. */
+/* Blocks until no script's statement or transaction holds the connection, and lends it to the
+ * calling thread. ERROR_TIMEOUT after `timeout_ms`, unless that is -1; ERROR_UNAVAILABLE if it is
+ * not open. */
 MUST_CHECK struct error *sqlite_database_borrow(struct sqlite_database *database,
-                                                const struct interrupt *interrupt,
+                                                const struct interrupt *interrupt, int timeout_ms,
                                                 sqlite3 **handle);
 void sqlite_database_return(struct sqlite_database *database);
+
+/* Waits only for the running statement or a borrower, so a script's transaction may be open. Gives
+ * the handle, or NULL if it is closed; resume either way. */
+sqlite3 *sqlite_database_pause(struct sqlite_database *database);
+void sqlite_database_resume(struct sqlite_database *database);

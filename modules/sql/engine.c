@@ -1,0 +1,36 @@
+#include "modules/sql/engine.h"
+
+enum { ROW_SIZE_WIDTH = 4 };
+
+size_t sql_row_begin(struct sql_result *result) {
+    bytes_put_fixed(&result->rows, 0, ROW_SIZE_WIDTH);
+    return result->rows.size;
+}
+
+struct error *sql_row_end(const struct sql_request *request, struct sql_result *result,
+                          size_t begun) {
+    size_t end = result->rows.size;
+    if (end > request->result_limit || end - begun > UINT32_MAX)
+        return error_with_code(error_new(ERROR_INVALID,
+                                         "the result is larger than the script's memory limit; "
+                                         "read it in pages, or raise memory_limit"),
+                               "RESULT_TOO_LARGE");
+    result->rows.size = begun - ROW_SIZE_WIDTH;
+    bytes_put_fixed(&result->rows, end - begun, ROW_SIZE_WIDTH);
+    result->rows.size = end;
+    result->row_count++;
+    return NULL;
+}
+
+void sql_result_free(struct sql_result *result) {
+    relation_release(result->relation);
+    buffer_free(&result->rows);
+    *result = (struct sql_result){0};
+}
+
+struct error *sql_check_param_count(const struct sql_request *request, size_t used) {
+    if (request->param_count <= used)
+        return NULL;
+    return error_new(ERROR_INVALID, "the statement takes %zu parameters, but got %zu", used,
+                     request->param_count);
+}

@@ -1,0 +1,117 @@
+#include "modules/sql/params_lua.h"
+
+#include <lauxlib.h>
+
+#include "runtime/script/data.h"
+
+#define BINARY_TYPE "sql.binary"
+
+enum { MOST_PARAMS = 1 << 18, MOST_PARAM_BYTES = 1 << 30 };
+
+static struct error *encode(lua_State *L, struct buffer *out, int depth);
+
+int params_as_binary(lua_State *L) {
+    if (lua_isnoneornil(L, 1) || data_is_null(L, 1)) {
+        data_push_null(L);
+        return 1;
+    }
+    luaL_checktype(L, 1, LUA_TSTRING);
+    lua_newuserdatauv(L, 0, 1);
+    lua_pushvalue(L, 1);
+    lua_setiuservalue(L, -2, 1);
+    luaL_newmetatable(L, BINARY_TYPE);
+    lua_setmetatable(L, -2);
+    return 1;
+}
+
+static void put_string(lua_State *L, enum value_tag tag, struct buffer *out) {
+    struct slice bytes;
+    bytes.data = lua_tolstring(L, -1, &bytes.size);
+    value_put_bytes(out, tag, bytes);
+}
+
+static size_t count_keys(lua_State *L) {
+    size_t count = 0;
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+        count++;
+    return count;
+}
+
+static struct error *encode_array(lua_State *L, struct buffer *out, int depth) {
+    if (depth == VALUE_MAX_DEPTH)
+        return error_new(ERROR_INVALID, "arrays nest at most %d deep", VALUE_MAX_DEPTH);
+    luaL_checkstack(L, 4, NULL);
+    size_t count = count_keys(L);
+    value_put_tag(out, VALUE_ARRAY);
+    for (size_t i = 1; i <= count; i++) {
+        if (lua_rawgeti(L, -1, (lua_Integer)i) == LUA_TNIL)
+            return error_new(ERROR_INVALID, "a table must be a list, with sql.NULL for its holes; "
+                                            "pass any other through json.encode");
+        TRY(encode(L, out, depth + 1));
+    }
+    value_put_tag(out, VALUE_END);
+    return NULL;
+}
+
+/* Encodes the value on top of the stack, and pops it unless that fails. */
+static struct error *encode(lua_State *L, struct buffer *out, int depth) {
+    int type = lua_type(L, -1);
+    if (type == LUA_TSTRING) {
+        put_string(L, VALUE_TEXT, out);
+    } else if (type == LUA_TNUMBER) {
+        if (lua_isinteger(L, -1))
+            value_put_integer(out, lua_tointeger(L, -1));
+        else
+            value_put_float(out, lua_tonumber(L, -1));
+    } else if (type == LUA_TBOOLEAN) {
+        value_put_tag(out, lua_toboolean(L, -1) ? VALUE_TRUE : VALUE_FALSE);
+    } else if (type == LUA_TNIL || data_is_null(L, -1)) {
+        value_put_tag(out, VALUE_NULL);
+    } else if (type == LUA_TTABLE) {
+        TRY(encode_array(L, out, depth));
+    } else if (luaL_testudata(L, -1, BINARY_TYPE)) {
+        lua_getiuservalue(L, -1, 1);
+        put_string(L, VALUE_BYTES, out);
+        lua_pop(L, 1);
+    } else {
+        return error_new(ERROR_INVALID, "a %s is not a database value", lua_typename(L, type));
+    }
+    lua_pop(L, 1);
+    if (out->size > MOST_PARAM_BYTES)
+        return error_new(ERROR_INVALID, "the parameters are larger than 1 GiB");
+    return NULL;
+}
+
+/* The highest index in the list. The `n` of table.pack is passed over. */
+static struct error *count_params(lua_State *L, int index, size_t *count) {
+    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        lua_Integer place = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+        if (lua_type(L, -2) == LUA_TSTRING && strcmp(lua_tostring(L, -2), "n") == 0)
+            continue;
+        if (place < 1 || place > MOST_PARAMS)
+            return error_new(ERROR_INVALID,
+                             "parameters must be a list of at most %d values, "
+                             "in the order of their placeholders",
+                             MOST_PARAMS);
+        if ((size_t)place > *count)
+            *count = (size_t)place;
+    }
+    return NULL;
+}
+
+struct error *params_encode(lua_State *L, int index, struct sql_request *request) {
+    if (lua_isnoneornil(L, index))
+        return NULL;
+    if (!lua_istable(L, index))
+        return error_new(ERROR_INVALID, "parameters must be a list, such as {id}, not a %s",
+                         luaL_typename(L, index));
+    request->has_params = true;
+    TRY(count_params(L, index, &request->param_count));
+    for (size_t i = 1; i <= request->param_count; i++) {
+        lua_rawgeti(L, index, (lua_Integer)i);
+        struct error *error = encode(L, &request->params, 0);
+        if (error)
+            return error_wrap(error, "parameter %zu", i);
+    }
+    return NULL;
+}

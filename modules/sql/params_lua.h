@@ -1,0 +1,12 @@
+/* Lua values as the parameters of a statement. */
+#pragma once
+
+#include <lua.h>
+
+#include "modules/sql/engine.h"
+
+/* Encodes the list at absolute stack index `index`, which may have holes, or be nil or absent. */
+MUST_CHECK struct error *params_encode(lua_State *L, int index, struct sql_request *request);
+
+/* sql.as.binary */
+int params_as_binary(lua_State *L);

@@ -1,0 +1,391 @@
+#include "modules/sql/pool.h"
+
+#include "runtime/loop/worker.h"
+#include "runtime/script/task.h"
+
+enum chore { CHORE_NONE, CHORE_CALL, CHORE_ROLLBACK, CHORE_DISCONNECT };
+
+struct connection {
+    struct pool *pool;
+    struct worker *worker; /* NULL until it is first used */
+    struct interrupt interrupt;
+    void *session;
+    int64_t session_id;
+    struct lease *lease;
+    bool connected;
+    bool in_transaction;
+
+    struct job job;
+    enum chore chore; /* what the thread is doing */
+    struct sql_call *call;
+    bool left_transaction_open; /* the thread's answer */
+};
+
+struct lease {
+    struct pool *pool;
+    struct task *task;
+    struct task_cleanup cleanup;
+    struct connection *connection;
+    struct list link;  /* in the queue, until it has a connection */
+    struct list calls; /* those not yet started */
+    bool is_explicit;  /* made by pool_begin */
+    bool has_holder;   /* until lease_release */
+    bool has_ended;
+    struct error *reason; /* why it ended, unless it simply finished */
+};
+
+struct pool {
+    const struct sql_engine *engine;
+    void *self;
+    struct pool_limits limits;
+    struct list queue;
+    bool closing;
+    void (*closed)(void *data);
+    void *closed_data;
+    struct connection connections[];
+};
+
+#define EACH_CONNECTION(each, pool)                                                                \
+    for (struct connection * (each) = (struct connection *)(pool)->connections;                    \
+         (each) < (pool)->connections + (pool)->limits.open; (each)++)
+
+static void advance(struct connection *connection);
+
+static struct error *ended_error(const struct lease *lease) {
+    if (lease->reason)
+        return error_copy(lease->reason);
+    return error_with_code(error_new(ERROR_INVALID, "the transaction has ended"),
+                           "TRANSACTION_ENDED");
+}
+
+static void call_finish(struct sql_call *call) {
+    call->lease = NULL;
+    if (call->done)
+        call->done(call);
+    else
+        sql_call_free(call);
+}
+
+static void lease_collect(struct lease *lease) {
+    if (lease->has_holder || lease->connection)
+        return;
+    error_free(lease->reason);
+    free(lease);
+}
+
+/* Takes `reason`. The lease may be gone when this returns. */
+static void lease_end(struct lease *lease, struct error *reason) {
+    if (lease->has_ended)
+        error_free(reason);
+    else
+        lease->reason = reason;
+    lease->has_ended = true;
+    lease->task = NULL;
+    list_remove(&lease->cleanup.link);
+    list_remove(&lease->link);
+    for (struct list *link; (link = list_pop(&lease->calls));) {
+        struct sql_call *call = CONTAINER_OF(link, struct sql_call, link);
+        call->error = ended_error(lease);
+        call_finish(call);
+    }
+    struct connection *connection = lease->connection;
+    if (!connection)
+        lease_collect(lease);
+    else if (connection->chore == CHORE_CALL)
+        interrupt_raise(&connection->interrupt);
+    else
+        advance(connection);
+}
+
+static void on_task_end(struct task_cleanup *cleanup) {
+    lease_end(CONTAINER_OF(cleanup, struct lease, cleanup),
+              error_new(ERROR_CANCELED, "the transaction was rolled back when its task ended"));
+}
+
+static void do_chore(struct job *job) {
+    struct connection *connection = CONTAINER_OF(job, struct connection, job);
+    const struct sql_engine *engine = connection->pool->engine;
+    struct sql_call *call = connection->call;
+    if (connection->chore == CHORE_DISCONNECT)
+        engine->disconnect(connection->session);
+    if (call)
+        call->error = engine->run(connection->session, &call->request, &call->result);
+    if (connection->chore == CHORE_ROLLBACK || (call && call->is_last))
+        engine->rollback(connection->session);
+    connection->left_transaction_open = engine->in_transaction(connection->session);
+}
+
+/* Whether the lease cannot go on after this call. */
+static bool call_ends_lease(const struct connection *connection) {
+    return connection->lease->is_explicit && !connection->in_transaction;
+}
+
+static void on_chore_done(struct job *job) {
+    struct connection *connection = CONTAINER_OF(job, struct connection, job);
+    struct sql_call *call = connection->call;
+    connection->in_transaction = connection->left_transaction_open;
+    connection->connected = connection->chore != CHORE_DISCONNECT;
+    connection->chore = CHORE_NONE;
+    connection->call = NULL;
+    if (!call) {
+        advance(connection);
+        return;
+    }
+    struct lease *lease = connection->lease;
+    connection->session_id = call->result.session_id;
+    if (call->error && lease->reason) {
+        error_free(call->error);
+        call->error = error_copy(lease->reason);
+    }
+    if (call_ends_lease(connection))
+        lease_end(lease, error_wrap(error_copy(call->error), "the transaction was rolled back"));
+    else
+        advance(connection);
+    call_finish(call);
+}
+
+static void start_chore(struct connection *connection, enum chore chore) {
+    if (interrupt_raised(&connection->interrupt))
+        interrupt_clear(&connection->interrupt);
+    connection->chore = chore;
+    worker_submit(connection->worker, &connection->job);
+}
+
+static void start_call(struct connection *connection, struct sql_call *call) {
+    struct sql_request *request = &call->request;
+    const struct task *task = connection->lease->task;
+    EACH_CONNECTION(other, connection->pool) {
+        if (other == connection || !task || !other->lease || other->lease->task != task)
+            continue;
+        request->stalled_sessions =
+            memory_resize(request->stalled_sessions, request->stalled_count + 1, sizeof(int64_t));
+        request->stalled_sessions[request->stalled_count++] = other->session_id;
+    }
+    connection->call = call;
+    start_chore(connection, CHORE_CALL);
+}
+
+static void give_back(struct connection *connection) {
+    struct lease *lease = connection->lease;
+    connection->lease = NULL;
+    lease->connection = NULL;
+    lease->has_ended = true;
+    list_remove(&lease->cleanup.link);
+    lease_collect(lease);
+}
+
+static void grant(struct connection *connection, struct lease *lease) {
+    connection->lease = lease;
+    lease->connection = connection;
+}
+
+static void report_if_closed(struct pool *pool) {
+    EACH_CONNECTION(connection, pool) {
+        if (connection->connected || connection->chore != CHORE_NONE || connection->lease)
+            return;
+    }
+    void (*closed)(void *data) = pool->closed;
+    pool->closed = NULL;
+    if (closed)
+        closed(pool->closed_data);
+}
+
+/* Gives the connection's thread its next chore, if it is free and there is one. */
+static void advance(struct connection *connection) {
+    struct pool *pool = connection->pool;
+    while (connection->chore == CHORE_NONE) {
+        struct lease *lease = connection->lease;
+        if (lease && !list_empty(&lease->calls)) {
+            start_call(connection, CONTAINER_OF(list_pop(&lease->calls), struct sql_call, link));
+        } else if (lease && !connection->in_transaction) {
+            give_back(connection);
+        } else if (lease && lease->has_ended) {
+            start_chore(connection, pool->closing ? CHORE_DISCONNECT : CHORE_ROLLBACK);
+        } else if (!lease && !list_empty(&pool->queue)) {
+            grant(connection, CONTAINER_OF(list_pop(&pool->queue), struct lease, link));
+        } else if (!lease && connection->connected &&
+                   (pool->closing || connection >= pool->connections + pool->limits.idle)) {
+            start_chore(connection, CHORE_DISCONNECT);
+        } else {
+            if (pool->closing)
+                report_if_closed(pool);
+            return;
+        }
+    }
+}
+
+static struct error *connection_prepare(struct connection *connection) {
+    if (connection->worker)
+        return NULL;
+    struct pool *pool = connection->pool;
+    TRY(interrupt_init(&connection->interrupt));
+    connection->worker = worker_create("sql");
+    connection->session = pool->engine->session_create(pool->self, &connection->interrupt);
+    connection->job = (struct job){.work = do_chore, .done = on_chore_done};
+    return NULL;
+}
+
+static bool is_queued(struct pool *pool, const struct task *task) {
+    LIST_EACH(link, &pool->queue) {
+        if (CONTAINER_OF(link, struct lease, link)->task == task)
+            return true;
+    }
+    return false;
+}
+
+/* With every connection taken: whether each is held by a task that would be waiting for another. */
+static bool would_deadlock(struct pool *pool, const struct task *task) {
+    EACH_CONNECTION(connection, pool) {
+        const struct task *holder = connection->lease->task;
+        if (!holder || connection->chore != CHORE_NONE)
+            return false;
+        if (holder != task && !is_queued(pool, holder))
+            return false;
+    }
+    return true;
+}
+
+/* Sets `*found` to a connection that nobody holds, or to NULL if the task has to queue. */
+static struct error *find_free(struct pool *pool, struct task *task, struct connection **found) {
+    EACH_CONNECTION(connection, pool) {
+        if (!connection->lease) {
+            *found = connection;
+            return connection_prepare(connection);
+        }
+    }
+    *found = NULL;
+    if (!would_deadlock(pool, task))
+        return NULL;
+    return error_with_code(
+        error_new(ERROR_CONFLICT, "this would wait for ever for a connection, which the task's own "
+                                  "open transaction holds; run it on that transaction, or end it"),
+        "DEADLOCK");
+}
+
+static struct error *lease_create(struct pool *pool, struct task *task, struct lease **created) {
+    struct connection *connection;
+    TRY(find_free(pool, task, &connection));
+    struct lease *lease = *created = memory_alloc(sizeof *lease);
+    lease->pool = pool;
+    lease->task = task;
+    lease->cleanup.run = on_task_end;
+    if (task)
+        task_on_end(task, &lease->cleanup);
+    if (connection)
+        grant(connection, lease);
+    else
+        list_append(&pool->queue, &lease->link);
+    return NULL;
+}
+
+struct error *lease_submit(struct lease *lease, struct sql_call *call) {
+    if (lease->has_ended)
+        return ended_error(lease);
+    call->lease = lease;
+    list_append(&lease->calls, &call->link);
+    if (lease->connection)
+        advance(lease->connection);
+    return NULL;
+}
+
+struct error *pool_submit(struct pool *pool, struct task *task, struct sql_call *call) {
+    struct lease *lease;
+    EACH_CONNECTION(connection, pool) {
+        lease = connection->lease;
+        if (task && lease && lease->task == task && !lease->is_explicit)
+            return lease_submit(lease, call);
+    }
+    TRY(lease_create(pool, task, &lease));
+    return lease_submit(lease, call);
+}
+
+struct error *pool_begin(struct pool *pool, struct task *task, struct sql_call *call,
+                         struct lease **lease) {
+    TRY(lease_create(pool, task, lease));
+    (*lease)->is_explicit = (*lease)->has_holder = true;
+    return lease_submit(*lease, call);
+}
+
+bool lease_has_ended(const struct lease *lease) {
+    return lease->has_ended;
+}
+
+void lease_release(struct lease *lease) {
+    if (!lease)
+        return;
+    lease->has_holder = false;
+    lease_end(lease, NULL);
+}
+
+void sql_call_free(struct sql_call *call) {
+    if (!call)
+        return;
+    if (call->lease) {
+        call->done = NULL;
+        lease_end(call->lease, error_new(ERROR_CANCELED, "the transaction was rolled back when one "
+                                                         "of its statements was canceled"));
+        return;
+    }
+    free(call->request.text);
+    free(call->request.stalled_sessions);
+    buffer_free(&call->request.params);
+    sql_result_free(&call->result);
+    error_free(call->error);
+    free(call);
+}
+
+struct pool *pool_create(const struct sql_engine *engine, void *self, struct pool_limits limits) {
+    struct pool *pool = memory_alloc(sizeof *pool + limits.open * sizeof(struct connection));
+    pool->engine = engine;
+    pool->self = self;
+    pool->limits = limits;
+    EACH_CONNECTION(connection, pool) {
+        connection->pool = pool;
+    }
+    return pool;
+}
+
+void pool_close(struct pool *pool, const struct error *reason, void (*closed)(void *data),
+                void *data) {
+    pool->closing = true;
+    LIST_EACH(link, &pool->queue) {
+        lease_end(CONTAINER_OF(link, struct lease, link), error_copy(reason));
+    }
+    EACH_CONNECTION(connection, pool) {
+        if (connection->lease)
+            lease_end(connection->lease, error_copy(reason));
+        else
+            advance(connection);
+    }
+    pool->closed = closed;
+    pool->closed_data = data;
+    report_if_closed(pool);
+}
+
+void pool_destroy(struct pool *pool) {
+    EACH_CONNECTION(connection, pool) {
+        if (!connection->worker)
+            continue;
+        worker_destroy(connection->worker);
+        pool->engine->session_destroy(connection->session);
+        interrupt_free(&connection->interrupt);
+    }
+    free(pool);
+}
+
+void pool_write_status(const struct pool *pool, struct json_writer *json) {
+    int64_t in_use = 0;
+    int64_t waiting = 0;
+    EACH_CONNECTION(connection, pool) {
+        in_use += connection->lease != NULL;
+    }
+    LIST_EACH(link, &pool->queue) {
+        waiting++;
+    }
+    JSON_KEY(json, "connections");
+    json_open(json, '{');
+    json_integer_field(json, "max", (int64_t)pool->limits.open);
+    json_integer_field(json, "in_use", in_use);
+    json_integer_field(json, "waiting", waiting);
+    json_close(json, '}');
+}

@@ -1,0 +1,32 @@
+/* The statements that one Postgres session has prepared, with the types of their parameters and
+ * columns. The server does not say when a change of schema outdates those, so a statement is kept
+ * only for a few seconds, and the engine drops them all when it sees such a change. */
+#pragma once
+
+#include "modules/postgres/types.h"
+#include "modules/sql/cache.h"
+#include "modules/value/relation.h"
+
+struct pg_statement {
+    struct cached_statement cached;
+    char name[32];
+    int64_t prepared_ms;
+    uint64_t runs;
+    size_t param_count;
+    struct relation *relation;     /* its columns */
+    const struct pg_type *types[]; /* of the parameters, then of the columns */
+};
+
+struct pg_statements {
+    struct statement_cache cache;
+    uint64_t last_number;
+    struct buffer garbage; /* DEALLOCATE commands that are yet to be sent */
+};
+
+void pg_statements_init(struct pg_statements *statements);
+/* Finds or prepares a statement, which stays valid until the next call. */
+MUST_CHECK struct error *pg_statements_get(struct pg_statements *statements,
+                                           struct pg_connection *connection, const char *text,
+                                           struct pg_statement **statement);
+/* For when the server has none of them any more. */
+void pg_statements_forget(struct pg_statements *statements);

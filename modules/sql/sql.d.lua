@@ -1,0 +1,121 @@
+---@meta sql
+
+--- SQL on the manifest's `db.sql.postgres` and `db.sql.sqlite` entries.
+local sql = {}
+
+--- A parameter. A list is an array; `nil` and `sql.NULL` are NULL.
+---@alias sql.Value nil|boolean|number|string|userdata|lightuserdata|table
+
+--- Values by column name. NULL columns are absent.
+---@alias sql.Row table<string, any>
+
+---@class sql.Summary
+---@field rows_affected integer
+---@field last_insert_id? integer SQLite: the last rowid. Postgres: the first column of `RETURNING`, if it is an integer.
+
+--- What databases and transactions have in common.
+---@class sql.Runner
+local Runner = {}
+
+--- Runs one statement and returns its rows.
+---@param text string
+---@param params? sql.Value[]
+---@return sql.Row[]? rows
+---@return Error? err
+function Runner:query(text, params) end
+
+--- Runs a statement, or several, and drops any rows.
+---@param text string
+---@param params? sql.Value[]
+---@return sql.Summary? summary
+---@return Error? err
+function Runner:execute(text, params) end
+
+--- Checks a statement and keeps it for use here.
+---@param text string
+---@return sql.Statement? statement
+---@return Error? err
+function Runner:prepare(text) end
+
+---@class sql.Database: sql.Runner
+local Database = {}
+
+--- Starts a transaction, which holds a connection until it ends.
+---@param options? {read_only?: boolean, isolation?: "read_committed"|"repeatable_read"|"serializable"}
+---@return sql.Transaction? transaction
+---@return Error? err
+function Database:begin(options) end
+
+---@return "postgres"|"sqlite"|nil engine
+---@return Error? err
+function Database:type() end
+
+--- It is rolled back if it is still open when its task ends, or its `<close>` variable goes out of scope.
+---@class sql.Transaction: sql.Runner
+local Transaction = {}
+
+--- Ends the transaction, also when it fails.
+---@return true? committed
+---@return Error? err
+function Transaction:commit() end
+
+---@return true? rolled_back
+---@return Error? err
+function Transaction:rollback() end
+
+---@param name string
+---@return true? done
+---@return Error? err
+function Transaction:savepoint(name) end
+
+--- Undoes what followed a savepoint, and keeps the savepoint.
+---@param name string
+---@return true? done
+---@return Error? err
+function Transaction:rollback_to(name) end
+
+--- Forgets a savepoint, and keeps what followed it.
+---@param name string
+---@return true? done
+---@return Error? err
+function Transaction:release(name) end
+
+---@class sql.Statement
+local Statement = {}
+
+---@param params? sql.Value[]
+---@return sql.Row[]? rows
+---@return Error? err
+function Statement:query(params) end
+
+---@param params? sql.Value[]
+---@return sql.Summary? summary
+---@return Error? err
+function Statement:execute(params) end
+
+---@return true
+function Statement:close() end
+
+--- Needs `db.get` on the id.
+---@param id string
+---@return sql.Database? database
+---@return Error? err
+function sql.get(id) end
+
+--- A name as a quoted identifier, for either engine.
+---@param name string
+---@return string
+function sql.quote_ident(name) end
+
+--- NULL, where `nil` cannot stand. The same value as `json.null`.
+---@type lightuserdata
+sql.NULL = nil
+
+sql.as = {}
+
+--- Marks a string as bytes, so that SQLite stores a BLOB. `nil` stays NULL.
+---@param bytes string?
+---@return userdata
+function sql.as.binary(bytes) end
+
+return sql
