@@ -19,9 +19,8 @@ struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn) {
 
 /* A transaction is named for the sequence of its first event, and a snapshot for its time. */
 struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event) {
-    bool in_snapshot = event->op == OP_SNAPSHOT;
-    text[0] = in_snapshot ? 's' : 't';
-    char *end = put_hex(text + 1, in_snapshot ? (uint64_t)event->transaction.time_us
+    text[0] = event->in_snapshot ? 's' : 't';
+    char *end = put_hex(text + 1, event->in_snapshot ? (uint64_t)event->transaction.time_us
                                               : event->sequence - event->ordinal);
     return (struct slice){text, (size_t)(end - text)};
 }

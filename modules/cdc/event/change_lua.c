@@ -163,7 +163,7 @@ static void keep_relation(lua_State *L, int maker, const struct relation *relati
 static void keep_transaction(lua_State *L, int maker, struct maker *state,
                              const struct event *event) {
     const struct transaction *transaction = &event->transaction;
-    uint64_t first_sequence = event->op == OP_SNAPSHOT ? 0 : event->sequence - event->ordinal;
+    uint64_t first_sequence = event->in_snapshot ? 0 : event->sequence - event->ordinal;
     if (state->has_transaction && state->first_sequence == first_sequence &&
         state->transaction.position == transaction->position &&
         state->transaction.time_us == transaction->time_us)

@@ -19,6 +19,7 @@ enum {
     HAS_LSN = 0x40,
     HAS_PREVIOUS = HAS_BEFORE,
     WAS_DROPPED = HAS_AFTER,
+    CHUNK_SPARE_BYTES = 64, /* for the trailer that the journal adds */
 };
 
 struct chunk *chunk_retain(struct chunk *chunk) {
@@ -123,6 +124,8 @@ void chunk_builder_move(struct chunk_builder *to, struct chunk_builder *from) {
 struct chunk *chunk_finish(struct chunk_builder *builder, uint64_t first_sequence) {
     struct chunk *chunk = memory_alloc(sizeof *chunk);
     *chunk = builder->chunk;
+    chunk->records.capacity = chunk->records.size + CHUNK_SPARE_BYTES;
+    chunk->records.data = memory_resize(chunk->records.data, chunk->records.capacity, 1);
     chunk->references = 1;
     chunk->first_sequence = first_sequence;
     *builder = (struct chunk_builder){0};
@@ -179,7 +182,8 @@ bool chunk_next(struct chunk_cursor *cursor) {
         return false;
     }
     bool is_schema = event->op == OP_SCHEMA;
-    event->sequence = event->op == OP_SNAPSHOT ? event->chunk->first_sequence : event->sequence + 1;
+    event->in_snapshot = event->op == OP_SNAPSHOT;
+    event->sequence = event->in_snapshot ? event->chunk->first_sequence : event->sequence + 1;
     event->relation = event->op == OP_GAP ? NULL : take_relation(cursor, event->relation);
     event->previous = is_schema && head & HAS_PREVIOUS ? take_relation(cursor, NULL) : NULL;
     event->dropped = is_schema && head & WAS_DROPPED;

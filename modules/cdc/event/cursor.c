@@ -8,7 +8,7 @@ enum { JOURNAL_DIGITS = 8, SEQUENCE_DIGITS = 16, PART_DIGITS = 12 };
 static const char digits[16] = "0123456789abcdef";
 
 struct cursor cursor_of_event(uint32_t journal, const struct event *event) {
-    if (event->op == OP_SNAPSHOT)
+    if (event->in_snapshot)
         return (struct cursor){journal, (uint64_t)event->transaction.time_us, event->ordinal + 1,
                                true};
     return (struct cursor){.journal = journal, .sequence = event->sequence};

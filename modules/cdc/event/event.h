@@ -45,6 +45,7 @@ struct event {
     struct transaction transaction;
     uint64_t ordinal;  /* its place in its transaction or snapshot, from 0 */
     uint64_t sequence; /* its place in the journal; for a snapshot, where the journal takes over */
+    bool in_snapshot;  /* a snapshot's row, or a truncate that clears the way for one */
     struct relation *previous;
     bool dropped;
     struct chunk *chunk; /* retain it to keep a copy of the event valid */

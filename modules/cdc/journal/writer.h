@@ -23,6 +23,8 @@ void journal_set_note(struct journal_writer *writer, const char *note);
  * defined again. */
 struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
                                   const char *table);
+/* That version of each table. */
+const struct relations *journal_relations(const struct journal_writer *writer);
 /* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
  * reference, for use in events. Inside a transaction, a new table or a change of columns is also an
  * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A change

@@ -18,6 +18,8 @@ struct reader_options {
     /* Called on a later turn, once, after reader_next has found nothing: try again. */
     void (*wake)(void *data);
     void *data;
+    /* For an owner that does not watch reader_place: no wake for events that it does not want. */
+    bool sleeps_through_filtered;
     size_t read_ahead_bytes; /* 0 for the default */
 };
 
@@ -27,6 +29,9 @@ MUST_CHECK struct error *reader_open(struct source *source, const struct reader_
                                      struct reader **reader);
 /* Legal at any time, also after the source has gone, and inside `wake`. Accepts NULL. */
 void reader_close(struct reader *reader);
+
+/* Its source, or NULL once that has stopped. */
+struct source *reader_source(const struct reader *reader);
 
 /* The next wanted event, valid until the next call. NULL when there is none for now, or when the
  * reader has failed. Reading goes on past an OP_GAP. */

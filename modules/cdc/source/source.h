@@ -12,7 +12,11 @@ struct store;
 struct source *source_of(const struct entry *entry);
 struct entry *source_entry(const struct source *source);
 const struct source_traits *source_traits(const struct source *source);
+/* "postgres" or "sqlite". */
+const char *source_engine(const struct source *source);
 
+/* NULL while it captures, else ERROR_UNAVAILABLE with the reason. */
+MUST_CHECK struct error *source_check_running(const struct source *source);
 /* NULL once the journal is open, which is before the source first runs or fails, unless the journal
  * itself is at fault. Everything below needs that. */
 MUST_CHECK struct error *source_check_open(const struct source *source);
@@ -24,8 +28,18 @@ const struct relations *source_tables(const struct source *source);
 /* The sequence of the newest event, and the one just before the oldest that is retained. */
 uint64_t source_head(const struct source *source);
 uint64_t source_tail(const struct source *source);
+/* Every transaction whose position is below this one is visible to readers. */
+uint64_t source_position(const struct source *source);
 /* The commit time of the newest event, or 0. */
 int64_t source_head_time(const struct source *source);
+
+struct source_backlog {
+    uint64_t held_bytes;   /* of log that the database keeps for the source */
+    uint64_t unread_bytes; /* of those, not yet captured */
+    uint64_t journal_bytes;
+};
+
+struct source_backlog source_backlog(struct source *source);
 
 /* Reads a user's cursor. ERROR_INVALID if it is malformed, foreign or ahead of the journal. If
  * retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED and the detail

@@ -1,0 +1,72 @@
+#include "modules/cdc/journal/journal.h"
+
+#include <unistd.h>
+
+enum { CACHE_BYTES = 4 << 20, CACHE_CHUNKS = 256 };
+
+struct cached {
+    struct list link;
+    uint64_t after;
+    struct chunk *chunk;
+};
+
+void journal_init(struct journal *journal, char *path, struct post *grew) {
+    journal->path = path;
+    journal->grew = grew;
+    pthread_mutex_init(&journal->lock, NULL);
+}
+
+static void evict_oldest(struct journal *journal) {
+    struct cached *cached = CONTAINER_OF(list_pop(&journal->cached), struct cached, link);
+    journal->cached_bytes -= cached->chunk->records.size;
+    journal->cached_count--;
+    chunk_release(cached->chunk);
+    free(cached);
+}
+
+void journal_free(struct journal *journal) {
+    while (journal->cached_count)
+        evict_oldest(journal);
+    pthread_mutex_destroy(&journal->lock);
+    free(journal->path);
+}
+
+void journal_erase(const struct journal *journal) {
+    static const char *const suffixes[] = {"-wal", "-shm", ""};
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        char *path = text_format("%s%s", journal->path, suffixes[i]);
+        unlink(path);
+        free(path);
+    }
+}
+
+void journal_cache(struct journal *journal, uint64_t after, struct chunk *chunk) {
+    if (chunk->records.size > CACHE_BYTES)
+        return;
+    struct cached *cached = memory_alloc(sizeof *cached);
+    *cached = (struct cached){.after = after, .chunk = chunk_retain(chunk)};
+    pthread_mutex_lock(&journal->lock);
+    list_append(&journal->cached, &cached->link);
+    journal->cached_bytes += chunk->records.size;
+    journal->cached_count++;
+    while (journal->cached_bytes > CACHE_BYTES || journal->cached_count > CACHE_CHUNKS)
+        evict_oldest(journal);
+    pthread_mutex_unlock(&journal->lock);
+}
+
+struct chunk *journal_cached(struct journal *journal, uint64_t after) {
+    struct chunk *found = NULL;
+    pthread_mutex_lock(&journal->lock);
+    struct list *link = journal->cached.previous;
+    for (size_t left = journal->cached_count; left && !found; left--) {
+        struct cached *cached = CONTAINER_OF(link, struct cached, link);
+        link = link->previous;
+        if (cached->after <= after && after < chunk_last_sequence(cached->chunk)) {
+            found = chunk_retain(cached->chunk);
+            list_remove(&cached->link);
+            list_append(&journal->cached, &cached->link);
+        }
+    }
+    pthread_mutex_unlock(&journal->lock);
+    return found;
+}

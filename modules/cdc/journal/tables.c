@@ -1,0 +1,159 @@
+/* The versions of tables in a journal, and the guard that keeps a mask over its values when columns
+ * move. */
+#include "modules/cdc/event/mask.h"
+#include "modules/cdc/journal/keeper.h"
+
+const struct relations *journal_relations(const struct journal_writer *writer) {
+    return &writer->tables;
+}
+
+struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
+                                  const char *table) {
+    return relations_find(&writer->tables, schema, table);
+}
+
+static struct error *take_table(sqlite3_stmt *row, void *data) {
+    struct journal_writer *writer = data;
+    writer->last_relation_id = (uint32_t)sqlite3_column_int64(row, 0);
+    if (sqlite3_column_type(row, 1) == SQLITE_NULL)
+        return NULL;
+    struct relation *relation = relation_unpack(&writer->file.codec, store_bytes(row, 1));
+    if (!relation)
+        return store_damaged(writer->file.store, "a table's definition fails its checks");
+    relations_add(&writer->tables, relation);
+    relation_release(relation);
+    return NULL;
+}
+
+struct error *journal_load_tables(struct journal_writer *writer) {
+    return store_each(writer->file.store, take_table, writer,
+                      "SELECT max(id), data FROM relations GROUP BY name ORDER BY 1", "");
+}
+
+static void describe(struct buffer *out, const struct relation *relation) {
+    buffer_printf(out, "%s(", relation->name);
+    for (size_t i = 0; i < relation->column_count; i++)
+        buffer_printf(out, "%s%s %s", i ? ", " : "", relation->columns[i].name,
+                      relation->columns[i].type);
+    buffer_put_byte(out, ')');
+}
+
+/* The masked table that `relation` may be a changed form of: its own last version, if the columns
+ * did more than grow, or one with its columns under another name. */
+static const struct relation *suspect_origin(const struct journal_writer *writer,
+                                             const struct relation *relation) {
+    const struct relation *previous = journal_relation(writer, relation->schema, relation->table);
+    bool is_masked = mask_names_table(writer->mask, relation);
+    if (previous)
+        return is_masked && !relation_extends(relation, previous) ? previous : NULL;
+    for (size_t i = 0; !is_masked && i < writer->tables.count; i++) {
+        const struct relation *other = writer->tables.items[i];
+        if (mask_names_table(writer->mask, other) && relation_extends(relation, other))
+            return other;
+    }
+    return NULL;
+}
+
+static struct error *guard_change(const struct journal_writer *writer,
+                                  const struct relation *origin, const struct relation *relation) {
+    struct buffer change = {0};
+    describe(&change, origin);
+    buffer_put_text(&change, " became ");
+    describe(&change, relation);
+    const char *text = buffer_text(&change);
+    struct error *error = NULL;
+    if (!writer->state.accepted || !strstr(writer->state.accepted, text)) {
+        error = error_new(ERROR_CONFLICT,
+                          "the masked table %s; make sure that `mask` still names what must be "
+                          "hidden, then run `moontail source accept %s`",
+                          text, writer->source_id);
+        error_with(error_with_code(error, "MASK_CHANGED"), "change", text);
+    }
+    buffer_free(&change);
+    return error;
+}
+
+struct error *journal_guard_mask(const struct journal_writer *writer,
+                                 const struct relation *relation) {
+    const struct relation *origin = suspect_origin(writer, relation);
+    /* A look-alike counts as a renamed table only where it appears among the changes. */
+    if (!origin || (!writer->in_transaction && strcmp(origin->name, relation->name) != 0))
+        return NULL;
+    return guard_change(writer, origin, relation);
+}
+
+/* The mask is written for the table as it is now. A backlog may hold rows from before a masked
+ * column was renamed, and those keep the masks that they had. */
+static void mark_masks(const struct journal_writer *writer, struct relation *draft,
+                       const struct relation *previous) {
+    if (!mask_mark_present(writer->mask, draft) || !previous)
+        return;
+    for (size_t i = 0; i < draft->column_count; i++) {
+        const struct column *earlier = relation_column(previous, draft->columns[i].name);
+        draft->columns[i].masked |= earlier && earlier->masked;
+    }
+}
+
+static bool same_definition(const struct relation *a, const struct relation *b) {
+    struct buffer first = {0};
+    struct buffer second = {0};
+    relation_encode(a, &first);
+    relation_encode(b, &second);
+    bool same = slice_equal(buffer_slice(&first), buffer_slice(&second));
+    buffer_free(&first);
+    buffer_free(&second);
+    return same;
+}
+
+static void forget(struct journal_writer *writer, struct relation *relation) {
+    struct relations *tables = &writer->tables;
+    for (size_t i = 0; i < tables->count; i++) {
+        if (tables->items[i] == relation) {
+            memmove(tables->items + i, tables->items + i + 1,
+                    (--tables->count - i) * sizeof(struct relation *));
+            relation_release(relation);
+            return;
+        }
+    }
+}
+
+static struct error *add_version(struct journal_writer *writer, struct relation *relation,
+                                 struct relation *previous) {
+    TRY(journal_guard_mask(writer, relation));
+    relation->id = ++writer->last_relation_id;
+    journal_queue_relation(writer, relation, false);
+    bool same_columns = previous && previous->column_count == relation->column_count &&
+                        relation_extends(relation, previous);
+    if (writer->in_transaction && !same_columns)
+        TRY(journal_append(
+            writer, &(struct event){.op = OP_SCHEMA, .relation = relation, .previous = previous}));
+    forget(writer, previous);
+    relations_add(&writer->tables, relation);
+    return NULL;
+}
+
+struct error *journal_define(struct journal_writer *writer, struct relation *draft,
+                             struct relation **relation) {
+    struct relation *previous = journal_relation(writer, draft->schema, draft->table);
+    mark_masks(writer, draft, previous);
+    bool known = previous && same_definition(draft, previous);
+    struct error *error = known ? NULL : add_version(writer, draft, previous);
+    *relation = error ? NULL : relation_retain(known ? previous : draft);
+    relation_release(draft);
+    return error;
+}
+
+struct error *journal_undefine(struct journal_writer *writer, const char *schema,
+                               const char *table) {
+    struct relation *last = journal_relation(writer, schema, table);
+    if (!last)
+        return NULL;
+    struct relation *tombstone = relation_create(schema, table);
+    tombstone->id = ++writer->last_relation_id;
+    journal_queue_relation(writer, tombstone, true);
+    relation_release(tombstone);
+    TRY(journal_append(writer,
+                       &(struct event){.op = OP_SCHEMA, .relation = last, .dropped = true}));
+    forget(writer, last);
+    return NULL;
+}

@@ -1,0 +1,329 @@
+/* Events pass through three stages: the open transaction, committed events, and packed rows that
+ * wait for a flush. A transaction that outgrows a chunk is packed and stored as it comes, past the
+ * head, where no reader looks and the next rewind removes it. */
+#include <openssl/rand.h>
+
+#include "modules/cdc/event/cursor.h"
+#include "modules/cdc/event/mask.h"
+#include "modules/cdc/journal/keeper.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/fault.h"
+#include "runtime/log/log.h"
+
+enum { FLUSH_BYTES = 2 << 20, CONTEXT_BYTES = 4096 };
+
+/* A row of `chunks` or of `relations`. */
+struct row {
+    struct list link;
+    struct buffer data;
+    uint64_t sequence;
+
+    struct chunk *chunk;
+    uint64_t after; /* the last sequence of the chunk before */
+    uint64_t position;
+    int64_t time_us;
+
+    struct relation *relation;
+};
+
+static struct row *queue_row(struct journal_writer *writer, uint64_t sequence) {
+    struct row *row = memory_alloc(sizeof *row);
+    row->sequence = sequence;
+    list_append(&writer->rows, &row->link);
+    writer->state_changed = true;
+    return row;
+}
+
+static void free_rows(struct journal_writer *writer) {
+    for (struct list *link; (link = list_pop(&writer->rows));) {
+        struct row *row = CONTAINER_OF(link, struct row, link);
+        buffer_free(&row->data);
+        chunk_release(row->chunk);
+        relation_release(row->relation);
+        free(row);
+    }
+    writer->row_bytes = 0;
+}
+
+static int64_t later(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* Packs the events of `builder`, the last of which has `last_sequence` and is of `transaction`. */
+static void pack(struct journal_writer *writer, struct chunk_builder *builder,
+                 uint64_t last_sequence, uint64_t position, int64_t time_us) {
+    if (!builder->chunk.count)
+        return;
+    struct row *row = queue_row(writer, last_sequence);
+    row->chunk = chunk_finish(builder, last_sequence - builder->chunk.count + 1);
+    row->after = writer->packed_through;
+    row->position = position;
+    row->time_us = time_us;
+    chunk_pack(&writer->file.codec, row->chunk, &row->data);
+    writer->packed_through = last_sequence;
+    writer->row_bytes += row->chunk->records.size;
+}
+
+static void pack_committed(struct journal_writer *writer) {
+    pack(writer, &writer->committed, writer->state.head, writer->committed_position,
+         writer->state.head_time);
+}
+
+void journal_queue_relation(struct journal_writer *writer, struct relation *relation,
+                            bool dropped) {
+    uint64_t uncommitted = writer->in_transaction ? writer->ordinal + 1 : 0;
+    struct row *row = queue_row(writer, writer->state.head + uncommitted);
+    row->relation = relation_retain(relation);
+    if (!dropped)
+        relation_pack(&writer->file.codec, relation, &row->data);
+}
+
+static struct error *insert_row(struct store *store, const struct row *row) {
+    if (row->chunk)
+        return store_run(store, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", "iiiib",
+                         (int64_t)row->sequence, (int64_t)row->position, row->time_us,
+                         clock_wall_us(), buffer_slice(&row->data));
+    return store_run(store, "INSERT INTO relations VALUES (?, ?, json_array(?, ?), nullif(?, x''))",
+                     "iittb", (int64_t)row->relation->id, (int64_t)row->sequence,
+                     row->relation->schema, row->relation->table, buffer_slice(&row->data));
+}
+
+static struct error *store_rows(struct store *store, void *data) {
+    struct journal_writer *writer = data;
+    if (FAULT(journal_before_insert))
+        return error_new(ERROR_UNAVAILABLE, "fault point journal_before_insert");
+    LIST_EACH (link, &writer->rows)
+        TRY(insert_row(store, CONTAINER_OF(link, struct row, link)));
+    buffer_clear(&writer->scratch);
+    state_pack(&writer->file.codec, &writer->state, &writer->scratch);
+    TRY(store_run(store, "REPLACE INTO state VALUES (1, ?)", "b", buffer_slice(&writer->scratch)));
+    if (FAULT(journal_before_commit))
+        return error_new(ERROR_UNAVAILABLE, "fault point journal_before_commit");
+    return NULL;
+}
+
+/* Shows readers what is now durable. The head rises before the position that vouches for it. */
+static void publish(struct journal_writer *writer) {
+    struct journal *journal = writer->file.journal;
+    LIST_EACH (link, &writer->rows) {
+        const struct row *row = CONTAINER_OF(link, struct row, link);
+        journal->bytes += row->data.size;
+        if (row->chunk && row->sequence <= writer->state.head)
+            journal_cache(journal, row->after, row->chunk);
+    }
+    journal->identity = writer->state.identity;
+    journal->head_time = writer->state.head_time;
+    journal->head = writer->state.head;
+    journal->position = writer->state.position;
+    loop_post(journal->grew);
+}
+
+struct error *journal_flush(struct journal_writer *writer) {
+    pack_committed(writer);
+    if (!writer->state_changed)
+        return NULL;
+    TRY(error_wrap(store_transact(writer->file.store, store_rows, writer),
+                   "cannot write the journal"));
+    if (FAULT(journal_after_commit))
+        return error_new(ERROR_UNAVAILABLE, "fault point journal_after_commit");
+    publish(writer);
+    free_rows(writer);
+    writer->state_changed = false;
+    return NULL;
+}
+
+static struct error *flush_if_full(struct journal_writer *writer) {
+    return writer->row_bytes >= FLUSH_BYTES ? journal_flush(writer) : NULL;
+}
+
+bool journal_has_unflushed(const struct journal_writer *writer) {
+    return writer->state.head != writer->file.journal->head;
+}
+
+uint64_t journal_durable_position(const struct journal_writer *writer) {
+    return writer->file.journal->position;
+}
+
+static void set_text(struct journal_writer *writer, char **field, const char *text) {
+    char *copy = text_copy(text);
+    free(*field);
+    *field = copy;
+    writer->state_changed = true;
+}
+
+const char *journal_note(const struct journal_writer *writer) {
+    return writer->state.note;
+}
+
+void journal_set_note(struct journal_writer *writer, const char *note) {
+    if (!writer->state.note || strcmp(writer->state.note, note) != 0)
+        set_text(writer, &writer->state.note, note);
+}
+
+void journal_begin(struct journal_writer *writer, const struct transaction *transaction) {
+    writer->in_transaction = true;
+    writer->transaction = *transaction;
+    writer->ordinal = 0;
+    journal_context(writer, transaction->context);
+}
+
+void journal_context(struct journal_writer *writer, struct slice context) {
+    if (context.size > CONTEXT_BYTES) {
+        log_warn(writer->source_id, "ignored a context of %zu bytes; the limit is %d", context.size,
+                 CONTEXT_BYTES);
+    } else {
+        buffer_clear(&writer->context);
+        buffer_put(&writer->context, context.data, context.size);
+    }
+    writer->transaction.context = buffer_slice(&writer->context);
+    writer->needs_header = true;
+}
+
+struct error *journal_append(struct journal_writer *writer, const struct event *event) {
+    const struct transaction *transaction = &writer->transaction;
+    if (writer->needs_header)
+        chunk_put_transaction(&writer->open, transaction, writer->ordinal);
+    struct event masked = *event;
+    mask_event(&masked, &writer->scratch);
+    chunk_put_event(&writer->open, &masked);
+    writer->ordinal++;
+    writer->needs_header = writer->open.chunk.records.size >= CHUNK_BYTES;
+    if (!writer->needs_header)
+        return NULL;
+    pack_committed(writer);
+    pack(writer, &writer->open, writer->state.head + writer->ordinal, transaction->position,
+         later(writer->state.head_time, transaction->time_us));
+    return flush_if_full(writer);
+}
+
+void journal_advance(struct journal_writer *writer, uint64_t position) {
+    if (position > writer->state.position) {
+        writer->state.position = position;
+        writer->state_changed = true;
+    }
+}
+
+struct error *journal_commit(struct journal_writer *writer, uint64_t position) {
+    writer->in_transaction = false;
+    journal_advance(writer, position);
+    if (!writer->ordinal)
+        return NULL;
+    writer->state.head += writer->ordinal;
+    writer->state.head_time = later(writer->state.head_time, writer->transaction.time_us);
+    writer->state_changed = true;
+    writer->committed_position = writer->transaction.position;
+    chunk_builder_move(&writer->committed, &writer->open);
+    if (writer->committed.chunk.records.size >= CHUNK_BYTES)
+        pack_committed(writer);
+    return flush_if_full(writer);
+}
+
+static void put_gap(struct journal_writer *writer, const char *reason) {
+    pack_committed(writer);
+    struct transaction now = {.time_us = later(writer->state.head_time, clock_wall_us())};
+    chunk_put_transaction(&writer->committed, &now, 0);
+    chunk_put_event(&writer->committed, &(struct event){.op = OP_GAP, .after = slice_of(reason)});
+    writer->state.head += ((uint64_t)1 << SEQUENCE_GAP_SHIFT) + 1;
+    writer->state.head_time = now.time_us;
+    writer->committed_position = 0;
+    pack_committed(writer);
+}
+
+struct error *journal_gap(struct journal_writer *writer, const char *reason) {
+    log_error(writer->source_id, "changes may be missing: %s", reason);
+    put_gap(writer, reason);
+    return flush_if_full(writer);
+}
+
+struct error *journal_halt(struct journal_writer *writer, const char *reason) {
+    put_gap(writer, reason);
+    set_text(writer, &writer->state.gap, reason);
+    return journal_flush(writer);
+}
+
+struct error *journal_reset(struct journal_writer *writer) {
+    set_text(writer, &writer->state.gap, NULL);
+    set_text(writer, &writer->state.note, NULL);
+    writer->state.position = 0;
+    return journal_flush(writer);
+}
+
+struct error *journal_refuse(struct journal_writer *writer, const char *change) {
+    set_text(writer, &writer->state.refused, change);
+    return journal_flush(writer);
+}
+
+struct error *journal_accept(struct journal_writer *writer) {
+    struct journal_state *state = &writer->state;
+    if (!state->refused)
+        return error_new(ERROR_CONFLICT, "no change to a masked table waits to be accepted");
+    char *accepted = text_format("%s%s\n", state->accepted ? state->accepted : "", state->refused);
+    set_text(writer, &state->accepted, accepted);
+    free(accepted);
+    return journal_refuse(writer, NULL);
+}
+
+struct error *journal_verify(struct journal_writer *writer, const struct transaction *transaction,
+                             bool *differs) {
+    return archive_verify(&writer->file, transaction, differs);
+}
+
+void journal_writer_init(struct journal_writer *writer, struct journal *journal,
+                         const char *source_id, const cJSON *mask) {
+    *writer =
+        (struct journal_writer){.source_id = source_id, .mask = mask, .file.journal = journal};
+}
+
+void journal_writer_close(struct journal_writer *writer) {
+    free_rows(writer);
+    chunk_builder_free(&writer->open);
+    chunk_builder_free(&writer->committed);
+    journal_state_free(&writer->state);
+    relations_free(&writer->tables);
+    buffer_free(&writer->context);
+    buffer_free(&writer->scratch);
+    archive_close(&writer->file);
+    journal_writer_init(writer, writer->file.journal, writer->source_id, writer->mask);
+}
+
+static struct error *take_state(sqlite3_stmt *row, void *data) {
+    struct journal_writer *writer = data;
+    if (state_unpack(&writer->file.codec, store_bytes(row, 0), &writer->state))
+        return NULL;
+    return store_damaged(writer->file.store, "its position fails its checks");
+}
+
+static struct error *start_journal(struct journal_writer *writer) {
+    int64_t used = 0;
+    TRY(store_each(writer->file.store, store_read_integers, &used,
+                   "SELECT EXISTS (SELECT 1 FROM chunks) OR EXISTS (SELECT 1 FROM relations)", ""));
+    if (used)
+        return store_damaged(writer->file.store, "its position is missing");
+    while (!writer->state.identity)
+        RAND_bytes((unsigned char *)&writer->state.identity, sizeof writer->state.identity);
+    writer->state_changed = true;
+    return journal_flush(writer);
+}
+
+static struct error *drop_uncommitted(struct store *store, void *data) {
+    int64_t head = (int64_t)((struct journal_writer *)data)->state.head;
+    TRY(store_run(store, "DELETE FROM chunks WHERE last_sequence > ?", "i", head));
+    return store_run(store, "DELETE FROM relations WHERE sequence > ?", "i", head);
+}
+
+struct error *journal_rewind(struct journal_writer *writer) {
+    static const char *const migrations[] = {"modules/cdc/journal/migrations/", NULL};
+    journal_writer_close(writer);
+    TRY(archive_connect(&writer->file));
+    struct store *store = writer->file.store;
+    TRY(store_migrate(store, migrations));
+    TRY(store_each(store, take_state, writer, "SELECT data FROM state", ""));
+    if (!writer->state.identity)
+        TRY(start_journal(writer));
+    TRY(store_transact(store, drop_uncommitted, writer));
+    TRY(journal_load_tables(writer));
+    TRY(archive_measure(&writer->file));
+    writer->packed_through = writer->state.head;
+    publish(writer);
+    return NULL;
+}

@@ -1,0 +1,244 @@
+/* Attempts at capturing: runs the driver on the capture thread, carries its reports to the loop, and
+ * decides what each way of ending means. */
+#include <errno.h>
+#include <libgen.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "modules/cdc/event/mask.h"
+#include "modules/cdc/source/private.h"
+#include "runtime/log/log.h"
+
+static struct source *source_of_capture(struct capture *capture) {
+    return CONTAINER_OF(capture, struct source, capture);
+}
+
+static struct report *begin_report(struct source *source) {
+    pthread_mutex_lock(&source->report.lock);
+    return &source->report;
+}
+
+static void send_report(struct report *report) {
+    pthread_mutex_unlock(&report->lock);
+    loop_post(&report->changed);
+}
+
+static void report_tables(struct source *source, const struct relations *tables) {
+    struct report *report = begin_report(source);
+    relations_free(&report->tables);
+    relations_add_all(&report->tables, tables);
+    report->has_tables = report->open = true;
+    send_report(report);
+}
+
+static void on_report(struct post *post) {
+    struct source *source = CONTAINER_OF(post, struct source, report.changed);
+    struct report *report = begin_report(source);
+    bool opened = report->open && !source->open;
+    bool running = report->running;
+    if (report->has_tables) {
+        relations_free(&source->tables);
+        source->tables = report->tables;
+        report->tables = (struct relations){0};
+    }
+    report->has_tables = report->running = false;
+    pthread_mutex_unlock(&report->lock);
+
+    if (opened) {
+        source->open = true;
+        source->origin.journal = source->journal.identity;
+        source->pruner = source->stopping ? NULL : pruner_create(source);
+    }
+    if (running && !source->stopping && source->entry->state != ENTRY_RUNNING) {
+        entry_running(source->entry);
+        operation_settle(source, NULL);
+    }
+}
+
+static bool is_listed(const cJSON *names, const char *name) {
+    CONFIG_EACH (listed, names)
+        if (strcasecmp(listed->valuestring, name) == 0)
+            return true;
+    return false;
+}
+
+struct error *source_mask_tables(const struct entry *entry, const struct relations *tables) {
+    const cJSON *mask = config_get(entry->config, "mask");
+    for (size_t i = 0; i < tables->count; i++)
+        TRY(mask_mark(mask, tables->items[i]));
+    /* A misspelt table would leak. One that `tables` lists too is just not created yet. */
+    CONFIG_EACH (masked, mask) {
+        bool found = is_listed(config_get(entry->config, "tables"), masked->string);
+        for (size_t i = 0; i < tables->count && !found; i++)
+            found = relation_matches(tables->items[i], masked->string);
+        if (!found)
+            return error_new(ERROR_INVALID,
+                             "mask names the table %s, which is not captured; correct the mask",
+                             masked->string);
+    }
+    return NULL;
+}
+
+struct error *capture_tables(struct capture *capture, struct relations *tables) {
+    struct source *source = source_of_capture(capture);
+    struct error *error = NULL;
+    for (size_t i = 0; i < tables->count && !error; i++)
+        error = journal_guard_mask(capture->journal, tables->items[i]);
+    if (!error)
+        error = source_mask_tables(source->entry, tables);
+    if (!error)
+        report_tables(source, tables);
+    relations_free(tables);
+    return error;
+}
+
+void capture_running(struct capture *capture) {
+    struct report *report = begin_report(source_of_capture(capture));
+    report->running = true;
+    send_report(report);
+}
+
+void capture_waiting(struct capture *capture, const char *reason) {
+    struct report *report = begin_report(source_of_capture(capture));
+    free(report->waiting);
+    report->waiting = text_copy(reason);
+    pthread_mutex_unlock(&report->lock);
+}
+
+void capture_backlog(struct capture *capture, uint64_t held_bytes, uint64_t unread_bytes) {
+    struct report *report = begin_report(source_of_capture(capture));
+    report->held_bytes = held_bytes;
+    report->unread_bytes = unread_bytes;
+    pthread_mutex_unlock(&report->lock);
+}
+
+void capture_warn(struct capture *capture, const char *format, ...) {
+    struct source *source = source_of_capture(capture);
+    va_list arguments;
+    va_start(arguments, format);
+    char *warning = text_vformat(format, arguments);
+    va_end(arguments);
+    log_warn(source->entry->id, "%s", warning);
+
+    struct report *report = begin_report(source);
+    size_t replaced = 0;
+    while (replaced < KEPT_WARNINGS - 1 && report->warnings[replaced] &&
+           strcmp(report->warnings[replaced], warning) != 0)
+        replaced++;
+    free(report->warnings[replaced]);
+    memmove(report->warnings + 1, report->warnings, replaced * sizeof(char *));
+    report->warnings[0] = warning;
+    pthread_mutex_unlock(&report->lock);
+}
+
+struct error *capture_gap(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *reason = text_vformat(format, arguments);
+    va_end(arguments);
+    struct error *error = error_with_code(error_new(ERROR_CONFLICT, "%s", reason), "GAP");
+    free(reason);
+    return error;
+}
+
+static struct error *stored_gap(const struct source *source) {
+    return capture_gap("there is a gap, and changes may be missing: %s; run `moontail source reset "
+                       "%s` to capture again, then give each subscription a snapshot",
+                       source->writer.state.gap, source->entry->id);
+}
+
+static struct error *make_folder_for(const char *path) {
+    char *copy = text_copy(path);
+    const char *folder = dirname(copy);
+    bool made = mkdir(folder, 0700) == 0 || errno == EEXIST;
+    struct error *error = made ? NULL : error_from_errno("cannot create %s", folder);
+    free(copy);
+    return error;
+}
+
+struct error *capture_rewind(struct source *source) {
+    if (source->report.open)
+        return journal_rewind(&source->writer);
+    TRY(make_folder_for(source->journal.path));
+    if (!source->traits.resumable)
+        journal_erase(&source->journal);
+    TRY(journal_rewind(&source->writer));
+    report_tables(source, journal_relations(&source->writer));
+    return NULL;
+}
+
+/* Stores why capture cannot go on by itself, so that a later command or host knows. */
+static struct error *store_ending(struct source *source, const struct error *ending) {
+    TRY(journal_rewind(&source->writer));
+    if (!error_has_code(ending, "GAP"))
+        return journal_refuse(&source->writer, error_detail(ending, "change"));
+    TRY(journal_halt(&source->writer, ending->message));
+    return stored_gap(source);
+}
+
+static struct error *attempt(struct source_job *job) {
+    struct source *source = job->source;
+    TRY(capture_rewind(source));
+    if (source->writer.state.gap)
+        return stored_gap(source);
+    struct error *ending = source->driver->capture(source->self, &source->capture);
+    capture_waiting(&source->capture, NULL);
+    if (!error_has_code(ending, "GAP") && !error_has_code(ending, "MASK_CHANGED"))
+        return ending;
+    struct error *stored = store_ending(source, ending);
+    if (!stored)
+        return ending;
+    error_free(ending);
+    return stored;
+}
+
+static bool needs_operator(const struct error *error) {
+    return error_has_code(error, "GAP") || error_has_code(error, "MASK_CHANGED") ||
+           error_has_code(error, "DAMAGED") || error_has_code(error, "UNKNOWN_MIGRATION");
+}
+
+static void on_attempt_ended(struct source_job *job, struct error *error) {
+    struct source *source = job->source;
+    source->capturing = false;
+    if (!error)
+        error = error_new(ERROR_INTERNAL, "capture ended");
+    if (source->stopping || operation_awaits_capture(source->operation)) {
+        if (error->kind != ERROR_CANCELED)
+            log_warn(source->entry->id, "%s", error->message);
+        error_free(error);
+        operation_proceed(source);
+        return;
+    }
+    operation_settle(source, error);
+    if (needs_operator(error))
+        entry_halted(source->entry, error);
+    else
+        entry_failed(source->entry, error);
+}
+
+void capture_start(struct source *source) {
+    if (source->capturing)
+        return;
+    source->capturing = true;
+    source_submit(source, source->capture_worker, &source->capture_job);
+}
+
+void capture_init(struct source *source) {
+    const struct entry *entry = source->entry;
+    journal_writer_init(&source->writer, &source->journal, entry->id,
+                        config_get(entry->config, "mask"));
+    source->capture = (struct capture){&source->writer, &source->capture_interrupt};
+    source->capture_job = (struct source_job){.work = attempt, .done = on_attempt_ended};
+    source->report.changed.run = on_report;
+    pthread_mutex_init(&source->report.lock, NULL);
+}
+
+void capture_free(struct source *source) {
+    struct report *report = &source->report;
+    loop_unpost(&report->changed);
+    relations_free(&report->tables);
+    free(report->waiting);
+    for (size_t i = 0; i < KEPT_WARNINGS; i++)
+        free(report->warnings[i]);
+    pthread_mutex_destroy(&report->lock);
+}

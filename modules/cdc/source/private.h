@@ -1,0 +1,105 @@
+/* A source's insides, for the files of this folder.
+ *
+ * It has three workers, and one more for each snapshot. `capture` runs the driver and owns the
+ * writer. `disk` owns the archive. `query` asks the database for consumers. Each job is counted by
+ * source_submit, and the source stops only once none is left. */
+#pragma once
+
+#include "modules/cdc/journal/keeper.h"
+#include "modules/cdc/source/admission.h"
+#include "modules/cdc/source/operation.h"
+#include "modules/cdc/source/source.h"
+#include "runtime/loop/timer.h"
+#include "runtime/loop/worker.h"
+
+/* Embed it. `work` runs on a worker; `done` on the loop, and owns the error. */
+struct source_job {
+    struct error *(*work)(struct source_job *job);
+    void (*done)(struct source_job *job, struct error *error);
+    struct source *source;
+    struct error *error;
+    struct job job;
+};
+
+enum { KEPT_WARNINGS = 8 };
+
+/* What the capture thread tells the loop. */
+struct report {
+    pthread_mutex_t lock;
+    struct post changed;
+    bool open;
+    bool running;
+    bool has_tables;
+    struct relations tables;
+    char *waiting;
+    char *warnings[KEPT_WARNINGS]; /* the newest first */
+    uint64_t held_bytes;
+    uint64_t unread_bytes;
+};
+
+struct source {
+    struct entry *entry;
+    const struct driver *driver;
+    void *self;
+    struct source_traits traits;
+    struct origin origin;
+    struct admission admission;
+    struct relations tables;
+    bool open;
+    bool stopping;
+    size_t jobs;
+    struct job close_job;
+
+    struct journal journal;
+    struct post grew;
+    struct list readers;
+    struct list waiting_readers;
+    struct list snapshots;
+
+    struct worker *capture_worker;
+    struct interrupt capture_interrupt;
+    struct journal_writer writer;
+    struct capture capture;
+    struct source_job capture_job;
+    bool capturing;
+    struct report report;
+    struct operation *operation;
+
+    struct worker *disk_worker;
+    struct archive archive;
+    struct pruner *pruner;
+
+    struct worker *query_worker;
+    struct interrupt query_interrupt;
+};
+
+/* source.c */
+void source_submit(struct source *source, struct worker *worker, struct source_job *job);
+/* Keeps the source from stopping, for work that is not one of its jobs. */
+void source_hold(struct source *source);
+void source_release(struct source *source);
+struct error *source_gone(const struct source *source);
+
+/* capture.c */
+void capture_init(struct source *source);
+void capture_start(struct source *source);
+/* On the capture thread: opens and rewinds the journal. */
+MUST_CHECK struct error *capture_rewind(struct source *source);
+void capture_free(struct source *source);
+
+/* operation.c. All four are harmless when no operation is under way. */
+bool operation_awaits_capture(const struct operation *operation);
+bool operation_awaits_start(const struct operation *operation);
+/* The capture that it waited for has ended. */
+void operation_proceed(struct source *source);
+/* The capture that it started runs, or has failed. */
+void operation_settle(struct source *source, const struct error *error);
+
+/* reader.c */
+void readers_wake(struct source *source);
+void readers_detach(struct source *source);
+
+/* retention.c */
+struct pruner *pruner_create(struct source *source);
+void pruner_notice_growth(struct pruner *pruner);
+void pruner_destroy(struct pruner *pruner);
