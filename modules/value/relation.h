@@ -63,8 +63,8 @@ void relations_add_all(struct relations *relations, const struct relations *more
 /* By exact names, or NULL. */
 struct relation *relations_find(const struct relations *relations, const char *schema,
                                 const char *table);
-/* The one relation that a user's `name` means: an exact `schema.table` or bare name, or else a match
- * without regard to case. ERROR_NOT_FOUND when none fits, ERROR_INVALID when two do. */
+/* The one relation that a user's `name` means: an exact `schema.table` or bare name, or else a
+ * match without regard to case. ERROR_NOT_FOUND when none fits, ERROR_INVALID when two do. */
 MUST_CHECK struct error *relations_resolve(const struct relations *relations, const char *name,
                                            struct relation **relation);
 void relations_free(struct relations *relations);

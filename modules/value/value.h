@@ -1,5 +1,6 @@
-/* The value model. Drivers and `sql` turn what a database sends into this encoding once; the journal
- * stores it, and Lua and JSON are made from it. A row is one value for each column of its relation.
+/* The value model. Drivers and `sql` turn what a database sends into this encoding once; the
+ * journal stores it, and Lua and JSON are made from it. A row is one value for each column of its
+ * relation.
  *
  *   value = tag, then   INTEGER            zigzag varint
  *                       FLOAT              8 bytes, big-endian IEEE 754

@@ -22,8 +22,8 @@ static bool word_needs_care(const unsigned char *at) {
     const uint64_t ones = UINT64_MAX / 255;
     uint64_t word;
     memcpy(&word, at, sizeof word);
-    uint64_t suspects = (word - ones * ' ') | ((word ^ ones * '"') - ones) |
-                        ((word ^ ones * '\\') - ones) | word;
+    uint64_t suspects =
+        (word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones) | word;
     return suspects & ones * 0x80;
 }
 

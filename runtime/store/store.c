@@ -107,8 +107,8 @@ static int bind_all(sqlite3_stmt *statement, const char *types, va_list values) 
             status = sqlite3_bind_text(statement, i, va_arg(values, const char *), -1, NULL);
         } else {
             struct slice bytes = va_arg(values, struct slice);
-            status = sqlite3_bind_blob64(statement, i, bytes.size ? bytes.data : "", bytes.size,
-                                         NULL);
+            status =
+                sqlite3_bind_blob64(statement, i, bytes.size ? bytes.data : "", bytes.size, NULL);
         }
     }
     return status;

@@ -21,7 +21,7 @@ struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn) {
 struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event) {
     text[0] = event->in_snapshot ? 's' : 't';
     char *end = put_hex(text + 1, event->in_snapshot ? (uint64_t)event->transaction.time_us
-                                              : event->sequence - event->ordinal);
+                                                     : event->sequence - event->ordinal);
     return (struct slice){text, (size_t)(end - text)};
 }
 

@@ -5,8 +5,8 @@
 #include "modules/cdc/event/event.h"
 #include "runtime/manifest/config.h"
 
-/* Sets `masked` on the columns that the `mask` setting, which may be NULL, names for a relation that
- * is not shared yet. Refuses a missing column and a key column. */
+/* Sets `masked` on the columns that the `mask` setting, which may be NULL, names for a relation
+ * that is not shared yet. Refuses a missing column and a key column. */
 MUST_CHECK struct error *mask_mark(const cJSON *mask, struct relation *relation);
 /* The same for a table as it was at some earlier time, which refuses nothing. Returns a name that
  * the relation lacks, or NULL. */

@@ -26,8 +26,8 @@ static void compress(struct codec *codec, struct slice plain, struct buffer *out
         ZSTD_CCtx_setParameter(codec->compressor, ZSTD_c_checksumFlag, 1);
     }
     size_t bound = ZSTD_compressBound(plain.size);
-    size_t size =
-        ZSTD_compress2(codec->compressor, buffer_reserve(out, bound), bound, plain.data, plain.size);
+    size_t size = ZSTD_compress2(codec->compressor, buffer_reserve(out, bound), bound, plain.data,
+                                 plain.size);
     if (ZSTD_isError(size))
         abort(); /* with room for the bound, only a lack of memory is left */
     out->size += size;

@@ -1,5 +1,6 @@
-/* What the threads of one journal share: how far it reaches, and the chunks that were used last. Its
- * writer (writer.h) raises the head; an archive (archive.h) reads the file and raises the tail. */
+/* What the threads of one journal share: how far it reaches, and the chunks that were used last.
+ * Its writer (writer.h) raises the head; an archive (archive.h) reads the file and raises the tail.
+ */
 #pragma once
 
 #include <pthread.h>

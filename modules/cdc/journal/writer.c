@@ -92,8 +92,8 @@ static struct error *store_rows(struct store *store, void *data) {
     struct journal_writer *writer = data;
     if (FAULT(journal_before_insert))
         return error_new(ERROR_UNAVAILABLE, "fault point journal_before_insert");
-    LIST_EACH (link, &writer->rows)
-        TRY(insert_row(store, CONTAINER_OF(link, struct row, link)));
+    LIST_EACH(link, &writer->rows)
+    TRY(insert_row(store, CONTAINER_OF(link, struct row, link)));
     buffer_clear(&writer->scratch);
     state_pack(&writer->file.codec, &writer->state, &writer->scratch);
     TRY(store_run(store, "REPLACE INTO state VALUES (1, ?)", "b", buffer_slice(&writer->scratch)));
@@ -105,7 +105,7 @@ static struct error *store_rows(struct store *store, void *data) {
 /* Shows readers what is now durable. The head rises before the position that vouches for it. */
 static void publish(struct journal_writer *writer) {
     struct journal *journal = writer->file.journal;
-    LIST_EACH (link, &writer->rows) {
+    LIST_EACH(link, &writer->rows) {
         const struct row *row = CONTAINER_OF(link, struct row, link);
         journal->bytes += row->data.size;
         if (row->chunk && row->sequence <= writer->state.head)

@@ -27,8 +27,9 @@ struct relation *journal_relation(const struct journal_writer *writer, const cha
 const struct relations *journal_relations(const struct journal_writer *writer);
 /* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
  * reference, for use in events. Inside a transaction, a new table or a change of columns is also an
- * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A change
- * to a masked table, but for added columns, fails with the code MASK_CHANGED until it is accepted.
+ * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A
+ * change to a masked table, but for added columns, fails with the code MASK_CHANGED until it is
+ * accepted.
  */
 MUST_CHECK struct error *journal_define(struct journal_writer *writer, struct relation *draft,
                                         struct relation **relation);

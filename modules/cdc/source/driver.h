@@ -1,6 +1,6 @@
 /* What a database engine implements to be a source. A driver only appends to its journal and serves
- * snapshots: it knows nothing of Lua or subscribers. Its code is plain blocking code on the source's
- * threads, and waits only through the interrupt that it is given. */
+ * snapshots: it knows nothing of Lua or subscribers. Its code is plain blocking code on the
+ * source's threads, and waits only through the interrupt that it is given. */
 #pragma once
 
 #include "modules/cdc/journal/writer.h"

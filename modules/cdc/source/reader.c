@@ -274,7 +274,7 @@ static void detach(struct reader *reader) {
 }
 
 void readers_detach(struct source *source) {
-    LIST_EACH (link, &source->readers) {
+    LIST_EACH(link, &source->readers) {
         struct reader *reader = CONTAINER_OF(link, struct reader, link);
         if (!reader->error)
             reader->error = source_gone(source);
@@ -337,11 +337,11 @@ const struct relations *reader_snapshot_tables(const struct reader *reader) {
 struct error *reader_gap_error(const struct origin *origin, const struct event *gap) {
     char text[CURSOR_TEXT_SIZE];
     cursor_format(text, cursor_of_event(origin->journal, gap));
-    struct error *error =
-        error_new(ERROR_CONFLICT,
-                  "%s has a gap here, and changes may be missing: %.*s; once it runs again (after "
-                  "`moontail source reset %s`, if it is faulted), take a new snapshot, or go on "
-                  "from the cursor %s",
-                  origin->source_id, (int)gap->after.size, gap->after.data, origin->source_id, text);
+    struct error *error = error_new(
+        ERROR_CONFLICT,
+        "%s has a gap here, and changes may be missing: %.*s; once it runs again (after "
+        "`moontail source reset %s`, if it is faulted), take a new snapshot, or go on "
+        "from the cursor %s",
+        origin->source_id, (int)gap->after.size, gap->after.data, origin->source_id, text);
     return error_with(error_with_code(error, "GAP"), "cursor", text);
 }

@@ -42,8 +42,8 @@ struct source_backlog {
 struct source_backlog source_backlog(struct source *source);
 
 /* Reads a user's cursor. ERROR_INVALID if it is malformed, foreign or ahead of the journal. If
- * retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED and the detail
- * `earliest_cursor`; `*cursor` is still set. */
+ * retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED and the
+ * detail `earliest_cursor`; `*cursor` is still set. */
 MUST_CHECK struct error *source_parse_cursor(const struct source *source, struct slice text,
                                              struct cursor *cursor);
 
