@@ -4,6 +4,7 @@
 
 #include "modules/cdc/event/chunk.h"
 #include "modules/cdc/source/reader.h"
+#include "runtime/loop/loop.h"
 
 /* `progress` is posted whenever there may be something new to take. */
 MUST_CHECK struct error *snapshot_open(struct source *source, const struct reader_options *options,
