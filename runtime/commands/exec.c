@@ -12,8 +12,11 @@ struct exec {
 
 static void on_ended(struct program *program, struct error *error) {
     (void)program;
-    /* Whatever code a script gives its error, raising it is a plain failure. */
-    host_stop(error ? error_new(error->kind, "%s", error->message) : NULL);
+    const char *trace = error_detail(error, "traceback");
+    /* A new error, because whatever code the script gave its own, this is a plain failure. */
+    host_stop(error ? error_new(error->kind, "%s%s%s", error->message, trace ? "\n" : "",
+                                trace ? trace : "")
+                    : NULL);
     error_free(error);
 }
 

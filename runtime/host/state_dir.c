@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/host/host.h"
+
+#define TEMPORARY_PREFIX "moontail-temporary-"
 
 static char *state_dir;
 static bool is_temporary;
@@ -65,27 +68,62 @@ static struct error *lock(void) {
                      state_dir, size > 0 ? owner : "unknown");
 }
 
-struct error *state_dir_claim(const char *path) {
-    if (path) {
-        state_dir = text_copy(path);
-        TRY(make_folders(state_dir));
-        return lock();
-    }
-    const char *parent = getenv("TMPDIR");
-    state_dir = text_format("%s/moontail-XXXXXX", parent && *parent == '/' ? parent : "/var/tmp");
-    is_temporary = mkdtemp(state_dir) != NULL;
-    return is_temporary ? NULL : error_from_errno("cannot create the directory %s", state_dir);
-}
-
 static int remove_one(const char *path, const struct stat *info, int type, struct FTW *walk) {
     (void)info, (void)type, (void)walk;
     remove(path);
     return 0;
 }
 
+static void remove_tree(const char *path) {
+    nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+/* A host writes to its lock file only once it holds the lock. */
+static bool is_abandoned(const char *folder) {
+    struct stat info;
+    if (lstat(folder, &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid())
+        return false;
+    char *path = text_format("%s/lock", folder);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    free(path);
+    if (fd < 0)
+        return false;
+    bool abandoned = fstat(fd, &info) == 0 && info.st_size > 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
+    close(fd);
+    return abandoned;
+}
+
+/* A host that was killed leaves its temporary journal behind, with rows in it. */
+static void remove_abandoned(const char *parent) {
+    char *pattern = text_format("%s/" TEMPORARY_PREFIX "*", parent);
+    glob_t found = {0};
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (is_abandoned(found.gl_pathv[i]))
+            remove_tree(found.gl_pathv[i]);
+    globfree(&found);
+    free(pattern);
+}
+
+static struct error *make_temporary(void) {
+    const char *parent = getenv("TMPDIR");
+    if (!parent || *parent != '/')
+        parent = "/var/tmp"; /* /tmp is often memory, and a journal can be large. */
+    remove_abandoned(parent);
+    state_dir = text_format("%s/" TEMPORARY_PREFIX "XXXXXX", parent);
+    is_temporary = mkdtemp(state_dir) != NULL;
+    return is_temporary ? NULL : error_from_errno("cannot create a folder in %s (TMPDIR)", parent);
+}
+
+struct error *state_dir_claim(const char *path) {
+    state_dir = text_copy(path);
+    TRY(path ? make_folders(state_dir) : make_temporary());
+    return lock();
+}
+
 void state_dir_release(void) {
     if (is_temporary)
-        nftw(state_dir, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+        remove_tree(state_dir);
     if (lock_fd >= 0)
         close(lock_fd);
     free(state_dir);

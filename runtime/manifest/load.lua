@@ -118,7 +118,7 @@ function Load:check_reference(reader, reference)
     end
     local fitting = {}
     for _, entry in ipairs(self.entries) do
-        fitting[#fitting + 1] = is_of(entry, reference.kinds) and entry.config.id or nil
+        fitting[#fitting + 1] = entry.described and is_of(entry, reference.kinds) and entry.config.id or nil
     end
     local wanted = table.concat(reference.kinds or {}, " or ")
     local message = target and ("%s is a %s, not a %s"):format(reference.id, target.config.kind, wanted)
@@ -134,7 +134,7 @@ function Load:check_cycles(entry, visits)
     visits[entry] = "open"
     for _, reference in ipairs(entry.reader.references) do
         local target = self.by_id[reference.id]
-        if visits[target] == "open" then
+        if visits[target] == "open" and is_of(target, reference.kinds) then
             entry.reader:problem(reference.node, reference.label, reference.id .. " depends on this entry in turn")
         elseif target and not visits[target] then
             self:check_cycles(target, visits)
