@@ -4,6 +4,8 @@
 extern const struct module builtin_module;
 extern const struct module crypto_module;
 extern const struct module env_module;
+extern const struct module fs_module;
+extern const struct module http_client_module;
 extern const struct module json_module;
 extern const struct module logger_module;
 extern const struct module sql_module;
@@ -14,6 +16,8 @@ const struct module *const modules[] = {
     &builtin_module,
     &crypto_module,
     &env_module,
+    &fs_module,
+    &http_client_module,
     &json_module,
     &logger_module,
     &sql_module,

@@ -167,7 +167,7 @@ static bool write_table(struct encoder *encoder, int table, enum data_form form)
 static bool write_string(struct encoder *encoder, struct slice text, enum data_form form) {
     if (form == DATA_BINARY)
         json_base64(&encoder->json, text);
-    else if (form == DATA_JSON && json_well_formed(text))
+    else if ((form == DATA_JSON || form == DATA_JSON_ARRAY) && json_well_formed(text))
         json_embed(&encoder->json, text);
     else
         json_string(&encoder->json, text);
@@ -192,7 +192,8 @@ static bool write_value(struct encoder *encoder, int index, enum data_form form)
         json_boolean(&encoder->json, lua_toboolean(L, index));
         return true;
     case LUA_TTABLE:
-        return write_table(encoder, index, form);
+        /* A table in a json column is a document that the script has decoded. */
+        return write_table(encoder, index, form == DATA_JSON ? DATA_PLAIN : form);
     case LUA_TUSERDATA: /* a time */
         if (!luaL_callmeta(L, index, "__tostring"))
             return refuse(encoder, "an object of the host, such as a channel");

@@ -44,7 +44,7 @@ static inline bool push_present(lua_State *L, struct value value, enum data_form
     case VALUE_ARRAY: {
         enum data_form inner = push_array(L, value.bytes);
         if (inner != DATA_PLAIN)
-            *form = inner;
+            *form = inner == DATA_JSON ? DATA_JSON_ARRAY : inner;
         return true;
     }
     case VALUE_UNSENT:

@@ -1,8 +1,12 @@
-/* Small files, read whole. Any thread may use this. */
+/* Small files and folders. Any thread may use these. */
 #pragma once
+
+#include <sys/types.h>
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
 
 /* Appends the file's bytes to `out`. One larger than `max_size` is refused with ERROR_INVALID. */
 MUST_CHECK struct error *file_read(const char *path, size_t max_size, struct buffer *out);
+/* Creates whichever folders of `path` are missing, durably. */
+MUST_CHECK struct error *file_make_folders(const char *path, mode_t mode);

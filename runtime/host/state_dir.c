@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/file.h"
 #include "runtime/host/host.h"
 
 #define TEMPORARY_PREFIX "moontail-temporary-"
@@ -19,32 +20,6 @@ static int lock_fd = -1;
 
 const char *host_state_dir(void) {
     return state_dir;
-}
-
-/* What is stored in a new folder is durable only once the folder's own name is. */
-static void sync_parent(const char *path) {
-    char *parent = text_format("%s/..", path);
-    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
-    free(parent);
-}
-
-static struct error *make_folders(char *path) {
-    for (char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
-        char cut = *end;
-        *end = '\0';
-        bool made = mkdir(path, 0700) == 0;
-        if (made)
-            sync_parent(path);
-        *end = cut;
-        if (!made && errno != EEXIST)
-            return error_from_errno("cannot create the state directory %s", path);
-    }
-    return NULL;
 }
 
 static struct error *lock(void) {
@@ -117,7 +92,8 @@ static struct error *make_temporary(void) {
 
 struct error *state_dir_claim(const char *path) {
     state_dir = text_copy(path);
-    TRY(path ? make_folders(state_dir) : make_temporary());
+    TRY(path ? error_wrap(file_make_folders(state_dir, 0700), "the state directory")
+             : make_temporary());
     return lock();
 }
 

@@ -18,14 +18,15 @@ void data_mark_array(lua_State *L);
 bool data_is_marked_array(lua_State *L, int index);
 
 /* A row's metatable says how it becomes JSON. DATA_ROW_COLUMNS is the list of column names, in
- * order, and DATA_ROW_FORMS a string with one `enum data_form` for each. In an array column, the
- * form is that of the elements. A nil column is null unless its form is DATA_UNSENT. */
+ * order, and DATA_ROW_FORMS a string with one `enum data_form` for each. In an array column,
+ * DATA_BINARY is the form of the elements. A nil column is null unless its form is DATA_UNSENT. */
 #define DATA_ROW_COLUMNS "__columns"
 #define DATA_ROW_FORMS "__forms"
 
 enum data_form {
     DATA_PLAIN = '.',
     DATA_UNSENT = '-',
-    DATA_BINARY = 'b', /* a string of bytes, written as base64 */
-    DATA_JSON = 'j',   /* a string of JSON text, embedded */
+    DATA_BINARY = 'b',     /* a string of bytes, written as base64 */
+    DATA_JSON = 'j',       /* a string of JSON text, embedded */
+    DATA_JSON_ARRAY = 'J', /* an array, of any depth, of such strings */
 };

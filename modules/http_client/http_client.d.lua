@@ -1,0 +1,64 @@
+---@meta http_client
+
+--- Each request, and each redirect, needs `http_client.request` on its scheme, host and port.
+local http_client = {}
+
+---@alias HttpValue string|number|boolean
+
+---@class HttpOptions
+---@field headers? table<string, HttpValue|HttpValue[]>
+---@field body? string
+---@field query? string|table<string, HttpValue|HttpValue[]> Added to the URL; a table is escaped
+---@field timeout? Duration For everything, redirects included; 30 s unless given
+---@field max_redirects? integer 10 unless given; with 0, a redirect is the response
+
+---@class HttpResponse
+---@field status_code integer
+---@field headers table<string, string> Found by name in any case
+---@field body string
+
+--- Any status is a response, and no error.
+---@param method string
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.request(method, url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.get(url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.head(url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.post(url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.put(url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.patch(url, options) end
+
+---@param url string
+---@param options? HttpOptions
+---@return HttpResponse? response
+---@return Error? err
+function http_client.delete(url, options) end
+
+return http_client
