@@ -105,7 +105,7 @@ static struct error *set_option(struct parse *parse, const struct command_option
 
 /* After the first operand of a command such as `exec`, options that it lacks are operands. */
 static bool passes_options_on(const struct parse *parse) {
-    return parse->operands->child && parse->command->operands &&
+    return parse->command && parse->operands->child && parse->command->operands &&
            strstr(parse->command->operands, "...");
 }
 

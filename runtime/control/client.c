@@ -100,7 +100,7 @@ static void take_frames(struct exchange *exchange, struct buffer *received) {
         else
             take_end(exchange, frame_read_end(payload));
     }
-    if (rest.size < received->size)
+    if (received->data && rest.data != received->data)
         memmove(received->data, rest.data, rest.size);
     received->size = rest.size;
 }

@@ -27,7 +27,8 @@ local STRING_TAG = "tag:yaml.org,2002:str"
 --- Advice by what a line that does not parse holds.
 local HINTS = {
     { "^ *\t", "indent with spaces, not tabs" },
-    { "\u{A0}", "the line has a no-break space; use ordinary spaces" },
+    { "^```", "remove the ``` lines" },
+    { "\u{A0}", "there is a no-break space here or just above; use ordinary spaces" },
     { "[%[{].*[%s%[,]%${", 'inside {} or [], quote it: "${env:NAME}"' },
     { "[%s%[,]%*", 'quote a value that begins with *: "*"' },
     { '".*\\', "between double quotes \\ starts an escape; use single quotes" },
@@ -66,6 +67,22 @@ local function refuse(line, message)
 end
 
 ---@param text string
+---@param number integer
+---@return string?
+local function hint(text, number)
+    local start = 1
+    for _ = 2, number do
+        start = (text:find("\n", start, true) or #text) + 1
+    end
+    local line = text:sub(start, start + 300):match("^[^\n]*")
+    for _, advice in ipairs(HINTS) do
+        if line:find(advice[1]) then
+            return "; " .. advice[2]
+        end
+    end
+end
+
+---@param text string
 ---@param event Node
 local function refuse_syntax(text, event)
     if event.offset then
@@ -76,17 +93,7 @@ local function refuse_syntax(text, event)
     if event.from_line and event.from_line ~= event.line then
         message = ("%s, in what begins on line %d"):format(message, event.from_line)
     end
-    local start = 1
-    for _ = 2, event.line do
-        start = (text:find("\n", start, true) or #text) + 1
-    end
-    local line = text:sub(start, start + 300):match("^[^\n]*")
-    for _, hint in ipairs(HINTS) do
-        if line:find(hint[1]) then
-            refuse(event.line, message .. "; " .. hint[2])
-        end
-    end
-    refuse(event.line, message)
+    refuse(event.line, message .. (hint(text, event.line) or hint(text, event.line - 1) or ""))
 end
 
 --- Gives a map the keys that it lacks from the map, or list of maps, after its `<<`.

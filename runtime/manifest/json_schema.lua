@@ -40,7 +40,7 @@ function by_type.size()
 end
 
 function by_type.enum(described)
-    local values = { table.unpack(described.values) }
+    local values = { table.unpack(described.values) } ---@type (string|number)[]
     for _, value in ipairs(described.values) do
         values[#values + 1] = value:find("^%d+$") and tonumber(value) or nil
     end
@@ -96,13 +96,14 @@ return function()
         local is_kind = { properties = { kind = { const = kind } }, required = { "kind" } }
         cases[i] = { ["if"] = is_kind, ["then"] = convert(common.entry(kind)) }
     end
+    local entry = { type = "object", required = { "kind" }, properties = { kind = { enum = kinds } }, allOf = cases }
     local root = convert(common.top)
     root["$schema"] = "http://json-schema.org/draft-07/schema#"
     root.title = "moontail manifest"
     root.properties.entries = {
         type = "array",
         description = "The databases, sources, policies, scripts and consumers.",
-        items = { type = "object", required = { "name", "kind" }, properties = { kind = { enum = kinds } }, allOf = cases },
+        items = entry,
     }
     return encode.json(root)
 end

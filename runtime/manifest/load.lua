@@ -91,7 +91,7 @@ function Load:add_entry(node)
     entry.config.id = id
     table.insert(self.entries, entry)
     if self.by_id[id] then
-        entry.reader:problem(node.values.name, "", ("duplicate name, first on line %d"):format(self.by_id[id].node.line))
+        entry.reader:problem(node.values.name, "", "duplicate name, first on line " .. self.by_id[id].node.line)
     elseif id then
         self.by_id[id] = entry
     end
@@ -247,7 +247,8 @@ end
 ---@return fun(request: Request): string?, string?
 local function loader(step)
     return function(request)
-        local self = setmetatable({ request = request, namespace = "app", problems = {}, entries = {}, by_id = {} }, Load)
+        local self = setmetatable({ request = request, problems = {}, entries = {}, by_id = {} }, Load)
+        self.namespace = common.top.fields.namespace.default
         self.file = request.text and "settings" or assert(request.path)
         self.folder = files.absolute(request.working_dir or "/", self.file:match("^.*/") or ".")
         function self.report(line, text)

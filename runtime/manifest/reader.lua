@@ -71,11 +71,11 @@ function Reader:text(node, label, strict)
     return text or self:problem(node, label, assert(problem))
 end
 
----@type table<string, fun(self: Reader, node: Node, described: Type, label: string): any>
+---@type table<string, fun(reader: Reader, node: Node, described: Type, label: string): any>
 local read = {}
 
-function read.scalar(self, node, described, label)
-    local text = self:text(node, label, true)
+function read.scalar(reader, node, described, label)
+    local text = reader:text(node, label, true)
     if not text then
         return nil
     end
@@ -83,47 +83,48 @@ function read.scalar(self, node, described, label)
     if value == nil then
         local hidden = text ~= node.text or described.type == "secret" or #text > 80 or text:find("[@=]")
         local nearest = not hidden and described.values and native.nearest(text, described.values)
-        self:problem(node, label, "expected " .. expected .. (hidden and "" or (', not "%s"'):format(text))
+        reader:problem(node, label, "expected " .. expected .. (hidden and "" or (', not "%s"'):format(text))
             .. (nearest and ('; did you mean "%s"?'):format(nearest) or ""))
     end
     return value
 end
 
-function read.path(self, node, described, label)
-    local text = self:text(node, label, true)
+function read.path(reader, node, described, label)
+    local text = reader:text(node, label, true)
     if text == "" then
-        return self:problem(node, label, "expected a path, not empty text")
+        return reader:problem(node, label, "expected a path, not empty text")
     elseif not text or text == ":memory:" then
         return text
     end
-    local path = files.absolute(self.folder, (text:gsub("^file://", "")))
+    local path = files.absolute(reader.folder, (text:gsub("^file://", "")))
     if described.watch then
-        self.files[path] = (files.read(path) or ""):gsub("\0", "\\0")
+        reader.files[path] = (files.read(path) or ""):gsub("\0", "\\0")
     end
     return path
 end
 
-function read.script(self, node, described, label)
-    local path = read.path(self, node, described, label)
-    if path and self.check_scripts then
-        path = files.absolute(self.folder, path)
-        files.gather_script(self.folder, path, self.files)
-        for _, each in ipairs(self.files[path] and encode.sorted_keys(self.files) or { path }) do
+function read.script(reader, node, described, label)
+    local path = read.path(reader, node, described, label)
+    if path and reader.check_scripts then
+        path = files.absolute(reader.folder, path)
+        files.gather_script(reader.folder, path, reader.files)
+        for _, each in ipairs(reader.files[path] and encode.sorted_keys(reader.files) or { path }) do
             local problem = (each == path or each:find("%.lua$")) and native.compile_problem(each)
             if problem then
-                self:problem(node, label, problem)
+                reader:problem(node, label, problem)
             end
         end
     end
     return path
 end
 
-function read.reference(self, node, described, label)
-    local text = self:text(node, label, true)
-    local id = text and (text:find(":", 1, true) and text or self.namespace .. ":" .. text)
+function read.reference(reader, node, described, label)
+    local text = reader:text(node, label, true)
+    local id = text and (text:find(":", 1, true) and text or reader.namespace .. ":" .. text)
     if id then
         local hidden = text ~= node.text or not id:find("^[%w_.:-]*$")
-        table.insert(self.references, { id = id, kinds = described.kinds, node = node, label = label, hidden = hidden })
+        local reference = { id = id, kinds = described.kinds, node = node, label = label, hidden = hidden }
+        table.insert(reader.references, reference)
     end
     return id
 end
@@ -165,8 +166,8 @@ function Reader:free_form(node, label)
     return map
 end
 
-function read.config(self, node, _, label)
-    return encode.json(self:free_form(node, label))
+function read.config(reader, node, _, label)
+    return encode.json(reader:free_form(node, label))
 end
 
 ---@param node Node
@@ -181,30 +182,30 @@ function Reader:check_count(node, described, label, count)
     end
 end
 
-function read.list(self, node, described, label)
+function read.list(reader, node, described, label)
     local list, seen = encode.list({}), {}
     local items = node.items or (node.shape == "scalar" and { node } or {})
     for i, item in ipairs(items) do
         local item_label = item == node and label or ("%s[%d]"):format(label, i)
-        local value = self:value(item, described.of, item_label)
+        local value = reader:value(item, described.of, item_label)
         if described.unique and seen[value] then
-            self:problem(item, item_label, ("duplicate of item %d"):format(seen[value]))
+            reader:problem(item, item_label, ("duplicate of item %d"):format(seen[value]))
         elseif value ~= nil then
             seen[value] = i
             list[#list + 1] = value
         end
     end
-    self:check_count(node, described, label, #items)
+    reader:check_count(node, described, label, #items)
     return list
 end
 
-function read.map(self, node, described, label)
+function read.map(reader, node, described, label)
     local map, keys = {}, {}
     for i, key in ipairs(node.keys or {}) do
-        keys[i] = self.literal and self:text(key, label, true) or key.text
-        map[key.text] = self:value(node.values[key.text], described.of, label .. "." .. key.text)
+        keys[i] = reader.literal and reader:text(key, label, true) or key.text
+        map[key.text] = reader:value(node.values[key.text], described.of, label .. "." .. key.text)
     end
-    self:check_count(node, described, label, #keys)
+    reader:check_count(node, described, label, #keys)
     return encode.ordered(map, keys)
 end
 
@@ -223,11 +224,11 @@ function Reader:unknown_key(key, names, label)
     end
 end
 
-function read.record(self, node, described, label)
+function read.record(reader, node, described, label)
     local record, names, meant = {}, encode.sorted_keys(described.fields), {}
     for _, key in ipairs(node.keys or {}) do
         if not described.fields[key.text] then
-            self:unknown_key(key, names, label)
+            reader:unknown_key(key, names, label)
             meant[native.nearest(key.text, names) or ""] = true
         end
     end
@@ -235,11 +236,11 @@ function read.record(self, node, described, label)
         local field, given = described.fields[name], (node.values or {})[name]
         local field_label = label == "" and name or label .. "." .. name
         if not document.is_null(given) then
-            record[name] = self:value(given, field, field_label)
+            record[name] = reader:value(given, field, field_label)
         elseif field.default ~= nil then
-            record[name] = self:value(document.node_of(field.default, node.line), field, field_label)
+            record[name] = reader:value(document.node_of(field.default, node.line), field, field_label)
         elseif field.required and not meant[name] then
-            self:problem(node, label, ('"%s" is required'):format(name))
+            reader:problem(node, label, ('"%s" is required'):format(name))
         end
     end
     return record
@@ -257,15 +258,16 @@ local function has_shape(node, described)
         or (empty and shape ~= "scalar") or (node.shape == "scalar" and described.single) or false
 end
 
-function read.one_of(self, node, described, label)
+function read.one_of(reader, node, described, label)
     local expected = {}
     for i, choice in ipairs(described.choices) do
         if has_shape(node, choice) then
-            return self:value(node, choice, label)
+            return reader:value(node, choice, label)
         end
         expected[i] = SHAPE_NAMES[SHAPES[choice.type] or "scalar"]
     end
-    self:problem(node, label, ("expected %s, not %s"):format(table.concat(expected, " or "), SHAPE_NAMES[node.shape]))
+    local wanted = table.concat(expected, " or ")
+    reader:problem(node, label, ("expected %s, not %s"):format(wanted, SHAPE_NAMES[node.shape]))
 end
 
 --- The value, or nil after reporting why there is none.

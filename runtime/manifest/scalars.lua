@@ -32,7 +32,7 @@ local scalars = {}
 
 function scalars.string(text, described)
     if described.pattern and not text:find(described.pattern) then
-        return nil, described.expects or "text that matches " .. described.pattern
+        return nil, described.expects or ("text that matches " .. described.pattern)
     elseif text == "" and (described.required or described.min) then
         return nil, "text that is not empty"
     elseif #text < (described.min or 0) then

@@ -17,7 +17,7 @@ local function normalize_urls(entry, context)
     for i, resource in ipairs(resources) do
         local scheme, host, path = resource:lower():match("^([%a*]+)://([^/]*)(.*)$")
         if scheme and not path:find("^/?%*?$") then
-            context.problem({ "policy", "resources", i }, "a URL is matched on its scheme, host and port; remove the path")
+            context.problem({ "policy", "resources", i }, "only scheme, host and port are matched; remove the path")
         elseif scheme then
             local port = host:find(":%d+$") or host:find("%*$")
             resources[i] = scheme .. "://" .. host .. (port and "" or DEFAULT_PORTS[scheme] or ":*")

@@ -85,8 +85,8 @@ describe("the command line", function()
         local verdicts, paths = {}, {}
         app:write("s.lua", "")
         for i, fields in ipairs({
-            { memory_limit = "64MiB", config = { 1 }, lifecycle = { restart = { max_delay = "1m30s", max_attempts = "2" } } },
-            { memory_limit = "${env:LIMIT}" },
+            { config = { 1 }, lifecycle = { restart = { max_delay = "1m30s", max_attempts = "2" } } },
+            { memory_limit = "64MiB", busy_limit = "${env:LIMIT}" },
             { sorce = "s.lua" },
             { kind = "process" },
             { kind = "security.policy" },
@@ -97,7 +97,7 @@ describe("the command line", function()
             app:manifest({ process.merged(base, fields) })
             paths[i] = i .. ".json"
             app:write(paths[i], app:read("moontail.yaml"))
-            verdicts[i] = app:run({ "check" }, { env = { LIMIT = "2MiB" } }).code == 0
+            verdicts[i] = app:run({ "check" }, { env = { LIMIT = "2s" } }).code == 0
         end
         assert.same({ true, true, false, false, false, false, false, false }, verdicts)
         assert.same(verdicts, json.decode(process.output(process.argv("/usr/bin/python3", "-c", [[

@@ -80,10 +80,11 @@ entries:
         end)
     end
 
-    it("is refused when it is empty, missing, two documents or indented with tabs", function()
+    it("is refused when it is empty, missing, two documents or has odd spaces", function()
         holds(refusal(""), "the manifest is empty")
         holds(refusal("entries: []\n---\nentries: []\n"), ":3: a manifest is one YAML document")
         holds(refusal("entries:\n\t- name: a\n"), "indent with spaces")
+        holds(refusal("version:\u{A0}1.0\nentries: []\n"), "no-break space")
         local run = project.new():run({ "run", "-c", "nope.yaml" })
         assert.equal(2, run.code)
         holds(run.stderr, "nope.yaml: cannot read the manifest: No such file")
@@ -179,7 +180,8 @@ entries:
 
     it("has paths relative to itself, spaces and accents included", function()
         local app = project.new("", {
-            ["café au lait/m.yaml"] = "state_dir: état/a b\nentries: [{name: s, kind: process.lua, source: 'file://é 1.lua'}]",
+            ["café au lait/m.yaml"] = "state_dir: état/a b\n"
+                .. "entries: [{name: s, kind: process.lua, source: 'file://é 1.lua'}]",
             ["café au lait/é 1.lua"] = 'print("ran")',
         })
         app:start_host({ args = { "-c", "café au lait/m.yaml" } }):wait_for("ran")

@@ -14,8 +14,8 @@ local function policy(resource)
 end
 
 local function watcher(name, label)
-    local security = { policies = { "app:p" } }
-    return { name = name, kind = "process.lua", source = name .. ".lua", config = { name = label or name }, security = security }
+    local security, config = { policies = { "app:p" } }, { name = label or name }
+    return { name = name, kind = "process.lua", source = name .. ".lua", config = config, security = security }
 end
 
 local function reload(app)
