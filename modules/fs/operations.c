@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "runtime/base/file.h"
+
 /* Two errno values stand for this file's own refusals. */
 enum { NOT_A_FILE = ENXIO, PAST_LIMIT = EOVERFLOW };
 
@@ -78,16 +80,6 @@ bool fs_read(int root, struct fs_request *request) {
     return true;
 }
 
-static bool write_all(int fd, const struct buffer *data) {
-    for (size_t sent = 0; sent < data->size;) {
-        ssize_t count = write(fd, data->data + sent, data->size - sent);
-        if (count < 0)
-            return false;
-        sent += (size_t)count;
-    }
-    return true;
-}
-
 static bool write_and_replace(int parent, const char *draft, const char *name,
                               const struct buffer *data) {
     struct stat old;
@@ -95,8 +87,9 @@ static bool write_and_replace(int parent, const char *draft, const char *name,
     if (fd < 0)
         return false;
     bool replaces = fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
-    return (!replaces || fchmod(fd, old.st_mode & 0777) == 0) && write_all(fd, data) &&
-           fsync(fd) == 0 && renameat(parent, draft, parent, name) == 0 && fsync(parent) == 0;
+    return (!replaces || fchmod(fd, old.st_mode & 0777) == 0) &&
+           file_write_all(fd, buffer_slice(data)) && fsync(fd) == 0 &&
+           renameat(parent, draft, parent, name) == 0 && fsync(parent) == 0;
 }
 
 bool fs_write(int root, struct fs_request *request) {
@@ -122,7 +115,7 @@ bool fs_append(int root, struct fs_request *request) {
     if (fd < 0)
         return false;
     request->size = status.st_size + (int64_t)request->data.size;
-    if (write_all(fd, &request->data))
+    if (file_write_all(fd, buffer_slice(&request->data)))
         return true;
     int number = errno;
     return refuse(ftruncate(fd, status.st_size) == 0 ? number : errno);

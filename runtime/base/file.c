@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -53,4 +54,17 @@ struct error *file_make_folders(const char *path, mode_t mode) {
     struct error *error = make_each_folder(copy, mode);
     free(copy);
     return error;
+}
+
+bool file_write_all(int fd, struct slice bytes) {
+    while (bytes.size > 0) {
+        ssize_t written = write(fd, bytes.data, bytes.size);
+        if (written >= 0)
+            bytes = (struct slice){bytes.data + written, bytes.size - (size_t)written};
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
 }

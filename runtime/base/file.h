@@ -10,3 +10,5 @@
 MUST_CHECK struct error *file_read(const char *path, size_t max_size, struct buffer *out);
 /* Creates whichever folders of `path` are missing, durably. */
 MUST_CHECK struct error *file_make_folders(const char *path, mode_t mode);
+/* Writes every byte to a descriptor, also a non-blocking one. False sets errno. */
+bool file_write_all(int fd, struct slice bytes);

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "runtime/base/file.h"
 #include "runtime/control/frame.h"
 #include "runtime/control/server.h"
 #include "runtime/json/parser.h"
@@ -25,20 +26,6 @@ struct exchange {
     struct job job;
 };
 
-/* Sets errno if it fails. */
-static bool write_all(int fd, struct slice bytes) {
-    while (bytes.size > 0) {
-        ssize_t written = write(fd, bytes.data, bytes.size);
-        if (written >= 0)
-            bytes = (struct slice){bytes.data + written, bytes.size - (size_t)written};
-        else if (errno == EAGAIN)
-            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
-        else if (errno != EINTR)
-            return false;
-    }
-    return true;
-}
-
 /* A failure to send shows as an answer that never ends. */
 static void send_request(const struct exchange *exchange) {
     struct buffer request = {0};
@@ -50,7 +37,7 @@ static void send_request(const struct exchange *exchange) {
     json_close(&json, '}');
     struct buffer frame = {0};
     frame_put(&frame, FRAME_REQUEST, buffer_slice(&request));
-    write_all(exchange->fd, buffer_slice(&frame));
+    file_write_all(exchange->fd, buffer_slice(&frame));
     buffer_free(&frame);
     buffer_free(&request);
 }
@@ -63,7 +50,7 @@ static void lose_stdout(struct exchange *exchange) {
 static void print_output(struct exchange *exchange, struct slice bytes) {
     if (exchange->captured) {
         buffer_put(exchange->captured, bytes.data, bytes.size);
-    } else if (!exchange->stdout_closed && !write_all(STDOUT_FILENO, bytes)) {
+    } else if (!exchange->stdout_closed && !file_write_all(STDOUT_FILENO, bytes)) {
         if (errno != EPIPE)
             exchange->error = error_from_errno("cannot write the output");
         lose_stdout(exchange);
@@ -77,7 +64,7 @@ static void print_note(struct slice note) {
     if (log_is_json())
         log_record(LOG_INFO, NULL, note, (struct slice){0});
     else
-        write_all(STDERR_FILENO, buffer_slice(&line));
+        file_write_all(STDERR_FILENO, buffer_slice(&line));
     buffer_free(&line);
 }
 
