@@ -32,33 +32,36 @@ static char *lower_case(char *text) {
 
 /* URLs */
 
-static struct error *read_origin(CURLU *url, struct http_origin *origin) {
-    char *scheme = NULL, *host = NULL, *port = NULL;
-    bool whole = curl_url_get(url, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-                 (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0) &&
-                 curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-                 strlen(host) < sizeof origin->host &&
-                 curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK;
-    if (whole) {
-        *origin = (struct http_origin){.secure = strcmp(scheme, "https") == 0, .port = atoi(port)};
+static CURLUcode read_address(CURLU *url, struct http_origin *origin) {
+    char *host = NULL, *port = NULL;
+    CURLUcode code = curl_url_get(url, CURLUPART_HOST, &host, 0);
+    if (code == CURLUE_OK)
+        code = strlen(host) < sizeof origin->host
+                   ? curl_url_get(url, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT)
+                   : CURLUE_BAD_HOSTNAME;
+    if (port) {
         size_t size = strlen(host);
-        memcpy(origin->host, lower_case(host), size - (size > 1 && host[size - 1] == '.'));
+        size -= size > 1 && host[size - 1] == '.'; /* "example.com." is the same host */
+        memcpy(origin->host, lower_case(host), size);
+        origin->port = atoi(port);
     }
-    curl_free(scheme);
     curl_free(host);
     curl_free(port);
-    return whole ? NULL : error_new(ERROR_INVALID, "the URL must start with http:// or https://");
+    return code;
 }
 
 struct error *http_origin_parse(const char *text, struct http_origin *origin) {
+    *origin = (struct http_origin){.secure = strncasecmp(text, "https://", 8) == 0};
+    if (!origin->secure && strncasecmp(text, "http://", 7) != 0)
+        return error_new(ERROR_INVALID, "the URL must start with http:// or https://");
     CURLU *url = curl_url();
-    CURLUcode code = curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME);
-    struct error *error =
-        code == CURLUE_OK || code == CURLUE_BAD_SCHEME
-            ? read_origin(url, origin)
-            : error_new(ERROR_INVALID, "the URL is malformed: %s", curl_url_strerror(code));
+    CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
+    if (code == CURLUE_OK)
+        code = read_address(url, origin);
     curl_url_cleanup(url);
-    return error;
+    if (code != CURLUE_OK)
+        return error_new(ERROR_INVALID, "the URL is malformed: %s", curl_url_strerror(code));
+    return NULL;
 }
 
 /* The request */

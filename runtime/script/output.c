@@ -37,7 +37,7 @@ struct error *output_settle(void) {
         return NULL;
     errno = failure;
     struct error *error = error_from_errno("cannot write to stdout");
-    if (failure == EPIPE) {
+    if (failure == EPIPE || failure == ECONNRESET) {
         if (!shutting_down)
             (void)raise(SIGTERM);
         shutting_down = true;

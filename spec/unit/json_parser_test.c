@@ -1,0 +1,64 @@
+/* JSON trees keep every digit and byte. */
+#undef NDEBUG
+#include <assert.h>
+
+#include "runtime/json/parser.h"
+
+static cJSON *parse(const char *text) {
+    cJSON *tree;
+    struct error *error = json_parse(slice_of(text), &tree);
+    assert(!error == (tree != NULL));
+    error_free(error);
+    return tree;
+}
+
+static void integers_are_exact(void) {
+    cJSON *tree = parse("[9007199254740993, -9223372036854775808, 1e3, 9223372036854775808, 1.5]");
+    int64_t value;
+    assert(json_as_integer(cJSON_GetArrayItem(tree, 0), &value) && value == 9007199254740993);
+    assert(json_as_integer(cJSON_GetArrayItem(tree, 1), &value) && value == INT64_MIN);
+    assert(json_as_integer(cJSON_GetArrayItem(tree, 2), &value) && value == 1000);
+    assert(!json_as_integer(cJSON_GetArrayItem(tree, 3), &value));
+    assert(!json_as_integer(cJSON_GetArrayItem(tree, 4), &value));
+    assert(strcmp(json_as_numeral(cJSON_GetArrayItem(tree, 3)), "9223372036854775808") == 0);
+    cJSON_Delete(tree);
+}
+
+static void a_nul_never_cuts_a_string(void) {
+    cJSON *tree = parse("\"admin\\u0000guest\"");
+    struct buffer bytes = {0};
+    assert(!cJSON_GetStringValue(tree));
+    assert(json_as_string(tree, &bytes));
+    assert(slice_equal(buffer_slice(&bytes), (struct slice){"admin\0guest", 11}));
+    assert(!parse("{\"admin\\u0000guest\": 1}"));
+    buffer_free(&bytes);
+    cJSON_Delete(tree);
+}
+
+static void a_copy_is_written_as_it_was_read(void) {
+    const char *text = "{\"a\":[1.10,12345678901234567890123,\"\\u0000\",null,true],\"\":{}}";
+    cJSON *tree = parse(text), *copy = cJSON_Duplicate(tree, true);
+    struct buffer out = {0};
+    json_tree(&(struct json_writer){.out = &out}, copy);
+    assert(strcmp(buffer_text(&out), text) == 0);
+    buffer_free(&out);
+    cJSON_Delete(tree);
+    cJSON_Delete(copy);
+}
+
+static void limits_are_refused(void) {
+    char *text = memset(memory_alloc(JSON_MAX_SIZE + 2), '[', 2000);
+    assert(!parse(text));
+    memset(text, '1', JSON_MAX_SIZE + 1);
+    assert(!parse(text));
+    free(text);
+    assert(!parse("{\"a\":") && !parse("[1] x") && !parse(""));
+}
+
+int main(void) {
+    integers_are_exact();
+    a_nul_never_cuts_a_string();
+    a_copy_is_written_as_it_was_read();
+    limits_are_refused();
+    return 0;
+}
