@@ -2,6 +2,7 @@
 #include "runtime/host/module.h"
 
 extern const struct module builtin_module;
+extern const struct module cdc_module;
 extern const struct module crypto_module;
 extern const struct module env_module;
 extern const struct module fs_module;
@@ -14,6 +15,7 @@ extern const struct module time_module;
 // clang-format off
 const struct module *const modules[] = {
     &builtin_module,
+    &cdc_module,
     &crypto_module,
     &env_module,
     &fs_module,

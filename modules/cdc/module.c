@@ -1,0 +1,78 @@
+/* What change capture adds to the host. A driver is one line of `kinds`. */
+#include "runtime/host/module.h"
+
+#include "modules/cdc/commands/commands.h"
+#include "modules/cdc/stream/cdc_lua.h"
+
+static const struct kind *const kinds[] = {
+    NULL,
+};
+
+static const struct command_option tail_options[] = {
+    {"tables", "A,B", "Only these tables"},
+    {"snapshot", NULL, "Print the existing rows first"},
+    {"after", "CURSOR", "Start after the change that has this cursor"},
+    {"since", "TIME", "Start at a time (2024-02-03T10:00:00Z) or an age (15m)"},
+    {"json", NULL, "Print JSON on a terminal too"},
+    COMMAND_OPTION_YES,
+    {0},
+};
+
+static const struct command_option source_options[] = {COMMAND_OPTION_YES, {0}};
+
+static const struct command commands[] = {
+    {
+        .name = "tail",
+        .operands = "TARGET",
+        .summary = "Print the changes of a database as they commit",
+        .details = "TARGET is a postgres:// URL, the path of a SQLite file, or a source of the "
+                   "manifest. The first two need no manifest, and what they add to the database is "
+                   "removed on exit. A pipe gets one JSON change to a line.",
+        .options = tail_options,
+        .examples = "moontail tail postgres://localhost/shop --tables users,orders\n"
+                    "moontail tail ./app.db --snapshot\n"
+                    "moontail tail app:changes --since 15m",
+        .main = tail_main,
+    },
+    {
+        .name = "source reset",
+        .operands = "ID",
+        .summary = "Capture again after a gap",
+        .details = "The source starts from the present. Its journal is kept, with the gap in it.",
+        .options = source_options,
+        .examples = "moontail source reset app:changes",
+        .main = source_reset_main,
+    },
+    {
+        .name = "source accept",
+        .operands = "ID",
+        .summary = "Confirm the new columns of a masked table",
+        .details = "First make sure that the source's mask names what must be hidden.",
+        .options = source_options,
+        .examples = "moontail source accept app:changes",
+        .main = source_accept_main,
+    },
+    {
+        .name = "source drop",
+        .operands = "ID",
+        .summary = "Remove what a source created in its database",
+        .options = source_options,
+        .examples = "moontail source drop app:changes --yes",
+        .main = source_drop_main,
+    },
+    {0},
+};
+
+static const struct control_handler handlers[] = {
+    {"tail", tail_handle},
+    {"source", source_handle},
+    {0},
+};
+
+const struct module cdc_module = {
+    .name = "cdc",
+    .open = cdc_open,
+    .kinds = kinds,
+    .commands = commands,
+    .handlers = handlers,
+};

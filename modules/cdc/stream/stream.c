@@ -1,0 +1,168 @@
+#include "modules/cdc/stream/stream.h"
+
+#include "modules/cdc/source/admission.h"
+
+/* A search for the start. It outlives a stream that detaches first, and always ends before its
+ * source does. */
+struct stream_search {
+    struct stream *stream;
+    struct source *source;
+};
+
+void stream_add_table(struct stream *stream, const char *name) {
+    stream->tables = memory_resize(stream->tables, stream->table_count + 1, sizeof(char *));
+    stream->tables[stream->table_count++] = text_copy(name);
+}
+
+static bool wants_table(void *data, const struct relation *relation) {
+    const struct stream *stream = data;
+    for (size_t i = 0; i < stream->table_count; i++)
+        if (relation_matches(relation, stream->tables[i]))
+            return true;
+    return false;
+}
+
+static void release(struct stream *stream) {
+    struct source *source = stream->reader ? reader_source(stream->reader) : NULL;
+    if (stream->search) {
+        source = stream->search->source;
+        stream->search->stream = NULL;
+    }
+    if (source)
+        admission_leave(source_admission(source), stream->max_bytes);
+    reader_close(stream->reader);
+    stream->reader = NULL;
+    stream->search = NULL;
+}
+
+const struct event *stream_next(struct stream *stream) {
+    const struct event *event = NULL;
+    while (stream->reader && (event = reader_next(stream->reader)) && event->op == OP_SNAPSHOT_END)
+        continue;
+    if (event && event->op != OP_GAP)
+        return event;
+    if (event)
+        stream->error = reader_gap_error(&stream->origin, event);
+    else if (stream->reader)
+        stream->error = error_copy(reader_error(stream->reader));
+    if (stream->error)
+        release(stream);
+    return NULL;
+}
+
+/* A snapshot is attached once its moment is fixed, which its first event says. */
+static void await_snapshot(struct stream *stream) {
+    if (reader_next(stream->reader))
+        stream->stage = STREAM_ATTACHED;
+    else if ((stream->error = error_copy(reader_error(stream->reader))))
+        release(stream);
+}
+
+static void on_wake(void *data) {
+    struct stream *stream = data;
+    if (stream->stage == STREAM_ATTACHING)
+        await_snapshot(stream);
+    if (stream->stage == STREAM_ATTACHED || stream->error)
+        stream->wake(stream);
+}
+
+/* The stream is admitted, and stays so only if this succeeds. */
+static struct error *open_reader(struct stream *stream, struct source *source, struct place start,
+                                 bool snapshot) {
+    struct reader_options options = {
+        .start = start,
+        .snapshot = snapshot,
+        .ops = stream->ops,
+        .wants = stream->table_count ? wants_table : NULL,
+        .wake = on_wake,
+        .data = stream,
+        .sleeps_through_filtered = true,
+        .read_ahead_bytes = (size_t)stream->max_bytes,
+    };
+    struct error *error = reader_open(source, &options, &stream->reader);
+    if (error) {
+        admission_leave(source_admission(source), stream->max_bytes);
+        return error;
+    }
+    stream->stage = snapshot ? STREAM_ATTACHING : STREAM_ATTACHED;
+    if (snapshot)
+        await_snapshot(stream);
+    return NULL;
+}
+
+static void on_found(void *data, struct error *error, struct place start) {
+    struct stream_search *search = data;
+    struct stream *stream = search->stream;
+    if (!stream) {
+        error_free(error);
+    } else if (error) {
+        stream->error = error;
+        release(stream);
+    } else {
+        stream->search = NULL;
+        stream->error = open_reader(stream, search->source, start, false);
+    }
+    free(search);
+    if (stream)
+        stream->wake(stream);
+}
+
+static struct error *read_cursor(const struct stream *stream, struct source *source,
+                                 struct cursor *cursor) {
+    if (!source_traits(source)->resumable)
+        return error_new(ERROR_INVALID, "%s is temporary, so a stream cannot resume on it",
+                         source_entry(source)->id);
+    if (!cursor_parse(slice_of(stream->after), cursor))
+        return error_new(ERROR_INVALID, "the cursor is malformed");
+    TRY(source_check_open(source));
+    return source_parse_cursor(source, slice_of(stream->after), cursor);
+}
+
+struct error *stream_check_cursor(const struct stream *stream, struct source *source) {
+    struct error *error = stream->after ? read_cursor(stream, source, &(struct cursor){0}) : NULL;
+    if (!error || error->kind != ERROR_UNAVAILABLE)
+        return error;
+    error_free(error);
+    return NULL;
+}
+
+struct error *stream_attach(struct stream *stream, struct source *source) {
+    TRY(source_check_open(source));
+    struct cursor cursor = {.in_snapshot = stream->snapshot && !stream->has_since};
+    if (stream->after)
+        TRY(read_cursor(stream, source, &cursor));
+    else if (!stream->has_since)
+        TRY(source_check_running(source));
+    TRY(admission_enter(source_admission(source), stream->max_bytes));
+    stream->origin = *source_origin(source);
+    stream->origin.source_id = stream->source_id;
+    if (stream->after || cursor.in_snapshot)
+        return open_reader(stream, source, (struct place){cursor.sequence - (cursor.part != 0), 0},
+                           cursor.in_snapshot);
+
+    stream->stage = STREAM_ATTACHING;
+    stream->search = memory_alloc(sizeof *stream->search);
+    *stream->search = (struct stream_search){stream, source};
+    if (stream->has_since)
+        source_find_time(source, stream->since_us, on_found, stream->search);
+    else
+        source_find_now(source, on_found, stream->search);
+    return NULL;
+}
+
+void stream_detach(struct stream *stream) {
+    release(stream);
+    error_free(stream->error);
+    stream->error = NULL;
+    stream->stage = STREAM_IDLE;
+}
+
+void stream_free(struct stream *stream) {
+    stream_detach(stream);
+    for (size_t i = 0; i < stream->table_count; i++)
+        free(stream->tables[i]);
+    free(stream->tables);
+    free(stream->after);
+    free(stream->source_id);
+    *stream = (struct stream){0};
+}
