@@ -1,0 +1,141 @@
+/* The kind `db.cdc.sqlite`: what both methods of capture share, and the choice between them. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/source.h"
+#include "modules/cdc/sqlite/triggers/command.h"
+#include "runtime/host/check.h"
+#include "runtime/host/host.h"
+#include "runtime/host/module.h"
+#include "runtime/log/log.h"
+
+struct error *sqlite_source_open(const struct sqlite_source *source, int access,
+                                 const struct interrupt *interrupt, sqlite3 **handle) {
+    TRY(sqlite_open(source->path, access, handle));
+    sqlite_obey(*handle, interrupt);
+    return NULL;
+}
+
+/* A temporary source's tag holds its process, so that a later run can tell that it is left over. */
+static void choose_tag(struct sqlite_source *source) {
+    unsigned hash = outbox_hash(slice_of(source->id));
+    if (source->temporary)
+        snprintf(source->tag, sizeof source->tag, TEMPORARY_TAG "%d_%08x", (int)getpid(), hash);
+    else
+        snprintf(source->tag, sizeof source->tag, "%08x", hash);
+}
+
+static struct error *create(const struct entry *entry, struct source_traits *traits, void **self) {
+    struct sqlite_source *source = memory_alloc(sizeof *source);
+    bool by_triggers = strcmp(config_text(entry->config, "capture"), "triggers") == 0;
+    source->id = entry->id;
+    source->method = by_triggers ? &triggers_method : &hook_method;
+    source->database = sqlite_database_of(host_entry(config_text(entry->config, "db_resource")));
+    source->path = sqlite_database_path(source->database);
+    source->config = entry->config;
+    source->tables = config_get(entry->config, "tables");
+    source->temporary = config_flag(entry->config, "temporary");
+    choose_tag(source);
+    struct error *error = source->method->create(source);
+    if (error) {
+        free(source);
+        return error;
+    }
+    *traits = (struct source_traits){
+        .resumable = source->path && !source->temporary,
+        .external_writes = by_triggers,
+        .before_images = true,
+        .streams_while_running = true,
+        .database = "main",
+    };
+    *self = source;
+    return NULL;
+}
+
+static void destroy(void *self) {
+    struct sqlite_source *source = self;
+    if (source->method->destroy)
+        source->method->destroy(source);
+    free(source);
+}
+
+static struct error *check_tables(const struct sqlite_source *source, sqlite3 *handle,
+                                  struct check *findings) {
+    struct catalog catalog = {0};
+    TRY(catalog_load(&catalog, handle, source->tables));
+    struct buffer missing = {0};
+    check_problem(findings, catalog_check_selection(&catalog, handle, source->tables, &missing));
+    if (missing.size)
+        check_warning(findings, "no such table yet: %s", buffer_text(&missing));
+    for (size_t i = 0; i < catalog.count; i++)
+        check_problem(findings, source->method->admit(handle, catalog.tables[i]));
+    buffer_free(&missing);
+    catalog_free(&catalog);
+    return NULL;
+}
+
+static void check(void *self, struct check *findings) {
+    const struct sqlite_source *source = self;
+    if (!source->path || access(source->path, F_OK) != 0)
+        return;
+    if (access(source->path, W_OK) != 0)
+        check_problem(findings,
+                      error_from_errno("capture keeps an outbox in %s, so this user needs "
+                                       "to write to it",
+                                       source->path));
+    sqlite3 *handle;
+    struct error *error = sqlite_source_open(source, SQLITE_OPEN_READWRITE, NULL, &handle);
+    check_problem(findings, error ? error : check_tables(source, handle, findings));
+    sqlite3_close_v2(handle);
+}
+
+static struct error *capture(void *self, struct capture *attempt) {
+    struct sqlite_source *source = self;
+    return source->method->capture(source, attempt);
+}
+
+static struct error *reset(void *self, const struct interrupt *interrupt) {
+    struct sqlite_source *source = self;
+    return source->method->reset(source, interrupt);
+}
+
+static struct error *drop(void *self, const struct interrupt *interrupt) {
+    struct sqlite_source *source = self;
+    return source->method->drop(source, interrupt);
+}
+
+static void close_source(void *self) {
+    struct sqlite_source *source = self;
+    struct error *error = source->temporary ? drop(source, NULL) : NULL;
+    if (error)
+        log_warn(source->id, "its triggers stay until the next run: %s", error->message);
+    error_free(error);
+}
+
+static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *floor) {
+    struct sqlite_source *source = self;
+    return source->method->now(source, interrupt, floor);
+}
+
+static const struct driver driver = {
+    .engine = "sqlite",
+    .create = create,
+    .destroy = destroy,
+    .check = check,
+    .capture = capture,
+    .reset = reset,
+    .drop = drop,
+    .close = close_source,
+    .now = now,
+    .snapshot = sqlite_source_snapshot,
+};
+
+static const struct kind kind =
+    SOURCE_KIND("db.cdc.sqlite", "modules/cdc/sqlite/schema.lua", &driver);
+
+const struct module cdc_sqlite_module = {
+    .name = "cdc.sqlite",
+    .kinds = (const struct kind *const[]){&kind, NULL},
+    .commands = sqlite_commands,
+};

@@ -1,0 +1,71 @@
+/* A recorder collects one source's changes during a transaction, and writes them to its outbox as
+ * the transaction commits. It belongs to the database, not to the source, so it goes on recording
+ * while the source is faulted or being replaced. Its functions are for the thread that holds the
+ * connection. */
+#pragma once
+
+#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/spool.h"
+
+struct recorder {
+    struct recorder *next;
+    char *tag;
+    unsigned sources; /* how many use it; for the loop */
+
+    /* For any thread. */
+    _Atomic(cJSON *) next_config; /* a copy of a new source's settings, for the recorder to take */
+    _Atomic int64_t until_ms;     /* when it stops; 0 if it is not wanted */
+    _Atomic int64_t end;          /* of the outbox, after the last commit */
+    struct interrupt committed;   /* raised at each commit */
+
+    cJSON *config;
+    sqlite3_stmt *insert; /* NULL unless it records */
+    int64_t data_version; /* as last seen: it moves when another connection commits */
+    struct catalog catalog;
+    int64_t schema_version; /* of the catalog; -1 to read it again */
+    bool announced;         /* whether the outbox or the log has the catalog */
+
+    /* The open transaction. */
+    struct spool log;
+    uint64_t *marks; /* the size of the log at each savepoint */
+    int mark_count;
+    uint64_t catalog_end; /* of the last one in the log; 0 if there is none */
+    bool opens_with_catalog;
+    struct table *table; /* the one that the log named last */
+    bool has_context;
+    enum outbox_kind unread_kind; /* the change of `table` whose new row is yet to be read, or 0 */
+    int64_t first_row;            /* that it has written to the outbox, or 0 */
+    int64_t last_row;
+    struct buffer row;
+    struct buffer piece;
+};
+
+/* What the pre-update hook is told. */
+struct row_change {
+    int op;
+    int64_t old_rowid;
+    int64_t new_rowid;
+    struct slice context;
+};
+
+/* Outside a transaction: creates the outbox if it is missing, and starts to record. */
+MUST_CHECK struct error *recorder_start(struct recorder *recorder, sqlite3 *handle);
+/* Harmless when it is stopped. */
+void recorder_stop(struct recorder *recorder);
+
+/* Reads the catalog again, unless it is that of `schema_version`. */
+MUST_CHECK struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle,
+                                          int64_t schema_version);
+/* Completes the log: adds the row that was left to read, and the catalog if it has changed. */
+MUST_CHECK struct error *recorder_settle(struct recorder *recorder);
+MUST_CHECK struct error *recorder_add(struct recorder *recorder, sqlite3 *handle,
+                                      struct table *table, const struct row_change *change);
+
+void recorder_savepoint(struct recorder *recorder, int level);
+void recorder_rollback_to(struct recorder *recorder, int level);
+/* Just before the commit, and again if that is retried. */
+MUST_CHECK struct error *recorder_write(struct recorder *recorder, sqlite3 *handle);
+void recorder_commit(struct recorder *recorder);
+void recorder_rollback(struct recorder *recorder);
+
+void recorder_free(struct recorder *recorder);

@@ -1,0 +1,180 @@
+#include "modules/cdc/sqlite/outbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/fault.h"
+
+void record_put_catalog(struct buffer *out, const struct catalog *catalog) {
+    struct buffer payload = {0};
+    struct buffer relation = {0};
+    for (size_t i = 0; i < catalog->count; i++) {
+        buffer_clear(&relation);
+        relation_encode(catalog->tables[i]->relation, &relation);
+        buffer_put_byte(&payload, catalog->tables[i]->had_rows);
+        bytes_put_sized(&payload, buffer_slice(&relation));
+    }
+    record_put(out, OUTBOX_CATALOG, buffer_slice(&payload));
+    buffer_free(&relation);
+    buffer_free(&payload);
+}
+
+struct error *records_consume(struct buffer *records, record_fn *each, void *data) {
+    struct bytes in = bytes_of(buffer_slice(records));
+    size_t left = records->size;
+    while (left) {
+        enum outbox_kind kind = bytes_u8(&in);
+        struct slice payload = bytes_sized(&in);
+        if (in.failed)
+            break;
+        TRY(each(data, kind, payload));
+        left = bytes_left(&in);
+    }
+    if (left == 0) {
+        buffer_clear(records);
+    } else if (left < records->size) {
+        memmove(records->data, records->data + records->size - left, left);
+        records->size = left;
+    }
+    return NULL;
+}
+
+/* FNV-1a. */
+uint32_t outbox_hash(struct slice bytes) {
+    uint32_t hash = 2166136261U;
+    for (size_t i = 0; i < bytes.size; i++)
+        hash = (hash ^ (uint8_t)bytes.data[i]) * 16777619U;
+    return hash;
+}
+
+struct error *outbox_create(sqlite3 *handle, const char *tag) {
+    return query_run(handle,
+                     "CREATE TABLE IF NOT EXISTS main." OUTBOX_PREFIX
+                     "%s (seq INTEGER PRIMARY KEY, kind, time, name, c1)",
+                     tag);
+}
+
+struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists) {
+    int64_t found;
+    TRY(query_integer(handle, &found,
+                      "SELECT 1 FROM main.sqlite_schema WHERE name = '" OUTBOX_PREFIX "%s'", tag));
+    *exists = found;
+    return NULL;
+}
+
+struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end) {
+    return query_integer(handle, end,
+                         "SELECT coalesce(max(seq), 0) + 1 FROM main." OUTBOX_PREFIX "%s", tag);
+}
+
+struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag, sqlite3_stmt **insert) {
+    return query_prepare(handle, insert,
+                         "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1) VALUES (?, ?, ?)",
+                         tag);
+}
+
+struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece) {
+    sqlite3_bind_int(insert, 1, kind);
+    sqlite3_bind_int64(insert, 2, clock_wall_us());
+    sqlite3_bind_blob64(insert, 3, piece.data, piece.size, SQLITE_STATIC);
+    return query_step(insert);
+}
+
+struct error *outbox_put_catalog(sqlite3 *handle, const char *tag, const struct catalog *catalog) {
+    sqlite3_stmt *insert;
+    TRY(outbox_prepare_piece(handle, tag, &insert));
+    struct buffer record = {0};
+    record_put_catalog(&record, catalog);
+    struct error *error =
+        outbox_put_piece(insert, OUTBOX_OPENING | OUTBOX_LAST, buffer_slice(&record));
+    sqlite3_finalize(insert);
+    buffer_free(&record);
+    return error;
+}
+
+struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason) {
+    return query_run(
+        handle, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name) VALUES (%d, %lld, %Q)",
+        tag, OUTBOX_GAP, (long long)clock_wall_us(), reason);
+}
+
+struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {
+    if (FAULT(sqlite_before_prune))
+        return error_new(ERROR_UNAVAILABLE, "fault before pruning the outbox");
+    TRY(query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld", tag,
+                  (long long)end));
+    if (FAULT(sqlite_after_prune))
+        return error_new(ERROR_UNAVAILABLE, "fault after pruning the outbox");
+    return NULL;
+}
+
+static struct error *put_drop(sqlite3_stmt *row, void *script) {
+    buffer_put_text(script, "DROP TRIGGER main.");
+    sqlite_put_identifier(script, store_text(row, 0));
+    buffer_put_byte(script, ';');
+    return NULL;
+}
+
+struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table) {
+    struct buffer script = {0};
+    struct error *error = query_each(
+        handle, put_drop, &script,
+        "SELECT name FROM main.sqlite_schema WHERE type = 'trigger'"
+        "  AND name GLOB 'moontail_%s_*' AND tbl_name = coalesce(%Q, tbl_name) COLLATE NOCASE",
+        tag, table);
+    if (!error)
+        error = sqlite_exec(handle, buffer_text(&script));
+    buffer_free(&script);
+    return error;
+}
+
+struct error *outbox_drop(sqlite3 *handle, const char *tag) {
+    TRY(outbox_drop_triggers(handle, tag, NULL));
+    TRY(query_run(handle, "DROP TABLE IF EXISTS main." SAVED_PREFIX "%s", tag));
+    return query_run(handle, "DROP TABLE IF EXISTS main." OUTBOX_PREFIX "%s", tag);
+}
+
+bool outbox_in_wal(sqlite3 *handle) {
+    sqlite3_filename name = sqlite3_db_filename(handle, "main");
+    return *name && access(sqlite3_filename_wal(name), F_OK) == 0;
+}
+
+sqlite3_file *outbox_file(sqlite3 *handle) {
+    sqlite3_file *file;
+    sqlite3_file_control(handle, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file);
+    return file;
+}
+
+/* Never for the database or its -shm file: closing those would drop this process's locks. */
+static struct error *sync_path(const char *path, bool *exists) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    *exists = fd >= 0;
+    if (fd < 0)
+        return errno == ENOENT ? NULL : error_from_errno("cannot open %s", path);
+    struct error *error = fdatasync(fd) == 0 ? NULL : error_from_errno("cannot sync %s", path);
+    close(fd);
+    return error;
+}
+
+/* With a rollback journal, a commit is the emptying or the deletion of that journal. */
+static struct error *sync_rollback_journal(const char *journal) {
+    bool exists;
+    TRY(sync_path(journal, &exists));
+    char *copy = text_copy(journal);
+    struct error *error = sync_path(dirname(copy), &exists);
+    free(copy);
+    return error;
+}
+
+struct error *outbox_sync(sqlite3 *handle) {
+    sqlite3_filename name = sqlite3_db_filename(handle, "main");
+    bool has_wal;
+    TRY(sync_path(sqlite3_filename_wal(name), &has_wal));
+    sqlite3_file *file = outbox_file(handle);
+    if (file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY) != SQLITE_OK)
+        return error_new(ERROR_UNAVAILABLE, "cannot sync %s", name);
+    return has_wal ? NULL : sync_rollback_journal(sqlite3_filename_journal(name));
+}

@@ -1,0 +1,81 @@
+/* The outbox: a table in the user's database, one for each source, that gets every change in the
+ * transaction that makes it. Its rows are numbered without holes. Pruning always leaves the newest,
+ * so no number is used twice, and that row's time tells this file from an older copy or another
+ * one.
+ *
+ *   seq | kind                        | time                 | name  | c1, c2...
+ *       | PART..., then LAST          | microseconds         |       | a piece of a run of records
+ *       | INSERT, DELETE, OLD, UPDATE | Julian day           | table | the row's values
+ *       | GAP                         | microseconds         | why   |
+ *
+ * The hook writes each transaction as a run of records, and triggers write a row for each image.
+ *
+ *   record  = kind, varint size, payload
+ *   payload = a row, a name or a context; for CATALOG, for each table: had_rows, sized relation
+ *
+ * Functions take the source's `tag`, which ends the names of its tables. */
+#pragma once
+
+#include "modules/cdc/sqlite/catalog.h"
+
+#define OUTBOX_PREFIX "moontail_outbox_"
+#define SAVED_PREFIX "moontail_saved_"
+#define TEMPORARY_TAG "tmp"
+
+/* Stored in users' databases: never renumber. */
+enum outbox_kind {
+    OUTBOX_PART = 0,
+    OUTBOX_LAST = 1,
+    /* Added to the first row of a run that starts with a CATALOG: a new journal can start there. */
+    OUTBOX_OPENING = 2,
+    OUTBOX_INSERT = 4,
+    OUTBOX_DELETE = 5,
+    OUTBOX_OLD = 6, /* the row before the UPDATE that follows */
+    OUTBOX_UPDATE = 7,
+    OUTBOX_GAP = 8,
+    OUTBOX_TABLE = 9, /* names the table of the records that follow */
+    OUTBOX_CONTEXT = 10,
+    OUTBOX_CATALOG = 11,
+};
+
+static inline void record_put(struct buffer *out, enum outbox_kind kind, struct slice payload) {
+    buffer_put_byte(out, kind);
+    bytes_put_sized(out, payload);
+}
+
+void record_put_catalog(struct buffer *out, const struct catalog *catalog);
+
+/* Calls `each` for the whole records in `records`, and leaves there what remains of a cut one. */
+typedef struct error *record_fn(void *data, enum outbox_kind kind, struct slice payload);
+MUST_CHECK struct error *records_consume(struct buffer *records, record_fn *each, void *data);
+
+/* A hash that stays the same from run to run, for names. */
+uint32_t outbox_hash(struct slice bytes);
+
+MUST_CHECK struct error *outbox_create(sqlite3 *handle, const char *tag);
+MUST_CHECK struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists);
+/* The number that the next row will get. */
+MUST_CHECK struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end);
+
+/* A statement for outbox_put_piece. */
+MUST_CHECK struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag,
+                                              sqlite3_stmt **insert);
+MUST_CHECK struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece);
+MUST_CHECK struct error *outbox_put_catalog(sqlite3 *handle, const char *tag,
+                                            const struct catalog *catalog);
+MUST_CHECK struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason);
+
+/* Deletes the rows below `end`. */
+MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
+/* Drops the source's triggers on one table, or on all for NULL. */
+MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);
+/* Drops the source's triggers and tables. */
+MUST_CHECK struct error *outbox_drop(sqlite3 *handle, const char *tag);
+
+/* For a handle that has read its database. It takes no lock. */
+bool outbox_in_wal(sqlite3 *handle);
+/* The handle's main file. */
+sqlite3_file *outbox_file(sqlite3 *handle);
+/* Puts on disk whatever has been committed to the handle's file, also by a writer that does not
+ * sync. Nothing that a power loss could take back may reach the journal. */
+MUST_CHECK struct error *outbox_sync(sqlite3 *handle);

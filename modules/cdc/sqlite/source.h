@@ -1,0 +1,41 @@
+/* A SQLite source, and what its two methods of capture each implement. Both fill an outbox
+ * (outbox.h), which the relay (relay.h) copies to the journal. */
+#pragma once
+
+#include "modules/cdc/source/driver.h"
+#include "modules/sql/sqlite/shared.h"
+
+struct table;
+
+struct sqlite_source {
+    const char *id;
+    const struct method *method;
+    struct sqlite_database *database;
+    const char *path;    /* NULL for `:memory:` */
+    const cJSON *config; /* the entry's */
+    const cJSON *tables; /* NULL for all */
+    bool temporary;
+    char tag[32];              /* in the names of all that it creates */
+    struct recorder *recorder; /* with hook capture */
+};
+
+/* As in `struct driver`, but for `admit`. */
+struct method {
+    struct error *(*create)(struct sqlite_source *source);
+    void (*destroy)(struct sqlite_source *source); /* may be NULL */
+    /* Refuses a table that this method cannot capture exactly. */
+    struct error *(*admit)(sqlite3 *handle, const struct table *table);
+    struct error *(*capture)(struct sqlite_source *source, struct capture *capture);
+    struct error *(*reset)(struct sqlite_source *source, const struct interrupt *interrupt);
+    struct error *(*drop)(struct sqlite_source *source, const struct interrupt *interrupt);
+    struct error *(*now)(struct sqlite_source *source, const struct interrupt *interrupt,
+                         uint64_t *floor);
+};
+
+extern const struct method hook_method;
+extern const struct method triggers_method;
+
+/* A connection of the caller's own to the source's file, which obeys `interrupt`. */
+MUST_CHECK struct error *sqlite_source_open(const struct sqlite_source *source, int access,
+                                            const struct interrupt *interrupt, sqlite3 **handle);
+MUST_CHECK struct error *sqlite_source_snapshot(void *self, struct snapshot *snapshot);

@@ -1,0 +1,7 @@
+/* `moontail drop-column`. SQLite refuses to drop a column that a trigger mentions, so this does it
+ * in one transaction with replacing the triggers, and no change is missed. It needs no host. */
+#pragma once
+
+#include "runtime/commands/command.h"
+
+extern const struct command sqlite_commands[];

@@ -1,0 +1,88 @@
+#include "modules/cdc/sqlite/triggers/index_sql.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+static const char *past(const char *at, const char *closing) {
+    const char *found = strstr(at, closing);
+    return found ? found + strlen(closing) : at + strlen(at);
+}
+
+static const char *skip_blanks(const char *at) {
+    for (;;) {
+        if (isspace((unsigned char)*at))
+            at++;
+        else if (strncmp(at, "--", 2) == 0)
+            at = past(at, "\n");
+        else if (strncmp(at, "/*", 2) == 0)
+            at = past(at + 2, "*/");
+        else
+            return at;
+    }
+}
+
+static bool is_word(char c) {
+    return isalnum((unsigned char)c) || c == '_' || c == '$' || (c & 0x80);
+}
+
+/* A word, a quoted text or one character; empty at the end. A doubled quote reads as two texts. */
+static struct slice next_token(const char **at) {
+    const char *start = skip_blanks(*at);
+    const char *end = start;
+    if (is_word(*start)) {
+        while (is_word(*end))
+            end++;
+    } else if (*start && strchr("'\"`[", *start)) {
+        end = past(start + 1, (char[]){*start == '[' ? ']' : *start, '\0'});
+    } else if (*start) {
+        end++;
+    }
+    *at = end;
+    return (struct slice){start, (size_t)(end - start)};
+}
+
+static bool is_token(struct slice token, const char *text) {
+    return token.size == strlen(text) && strncasecmp(token.data, text, token.size) == 0;
+}
+
+/* Takes an expression and what ends it. Sets `*more` if that is a comma. */
+static struct slice next_term(const char **at, bool *more) {
+    const char *start = skip_blanks(*at);
+    const char *end = start;
+    int depth = 0;
+    struct slice token;
+    while ((token = next_token(at)).size) {
+        depth += is_token(token, "(") - is_token(token, ")");
+        if (depth < 0 || (depth == 0 && is_token(token, ",")))
+            break;
+        if (!is_token(token, "ASC") && !is_token(token, "DESC"))
+            end = *at;
+    }
+    *more = is_token(token, ",");
+    return (struct slice){start, (size_t)(end - start)};
+}
+
+static const char *first_term(const char *sql) {
+    struct slice token;
+    do
+        token = next_token(&sql);
+    while (token.size && !is_token(token, "("));
+    return sql;
+}
+
+struct slice index_sql_term(const char *sql, int place) {
+    const char *at = first_term(sql);
+    bool more;
+    while (place-- > 0)
+        next_term(&at, &more);
+    return next_term(&at, &more);
+}
+
+struct slice index_sql_predicate(const char *sql) {
+    const char *at = first_term(sql);
+    bool more = true;
+    while (more)
+        next_term(&at, &more);
+    next_token(&at);
+    return next_term(&at, &more);
+}

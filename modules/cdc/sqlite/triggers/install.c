@@ -1,0 +1,113 @@
+#include "modules/cdc/sqlite/triggers/install.h"
+
+#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/triggers/generate.h"
+
+struct error *survey_add_name(sqlite3_stmt *row, void *list) {
+    cJSON_AddItemToArray(list, cJSON_CreateString(store_text(row, 0)));
+    return NULL;
+}
+
+struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
+    return query_each(handle, survey_add_name, tags,
+                      "SELECT substr(name, length('" OUTBOX_PREFIX
+                      "') + 1) FROM main.sqlite_schema "
+                      "WHERE type = 'table' AND name GLOB '" OUTBOX_PREFIX "%s*'"
+                      "  AND name NOT GLOB '*[^a-z0-9_]*'",
+                      prefix);
+}
+
+/* A row has a table's name, the source's triggers on it, and whether those are its newest. */
+static struct error *compare(sqlite3_stmt *row, void *data) {
+    struct survey *survey = data;
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) == 0) {
+            bool is_same =
+                slice_equal(slice_of(store_text(row, 1)), buffer_slice(&survey->scripts[i]));
+            survey->states[i] =
+                is_same && sqlite3_column_int(row, 2) ? TRIGGERS_CURRENT : TRIGGERS_STALE;
+            return NULL;
+        }
+    }
+    return survey_add_name(row, survey->strays);
+}
+
+struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
+                          const cJSON *selection) {
+    *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
+    TRY(catalog_load(&survey->catalog, handle, selection));
+    size_t count = survey->catalog.count;
+    survey->scripts = memory_alloc((count + 1) * sizeof *survey->scripts);
+    survey->states = memory_alloc((count + 1) * sizeof *survey->states);
+    for (size_t i = 0; i < count; i++)
+        TRY(triggers_generate(handle, tag, survey->catalog.tables[i], &survey->scripts[i]));
+    return query_each(
+        handle, compare, survey,
+        "SELECT max(tbl_name) FILTER (WHERE ours), group_concat(sql || ';', '') FILTER (WHERE "
+        "ours),"
+        "       min(place) FILTER (WHERE ours) > coalesce(max(place) FILTER (WHERE theirs), 0) "
+        "FROM (SELECT rowid AS place, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
+        "             name NOT GLOB 'moontail_*' AS theirs"
+        "      FROM main.sqlite_schema WHERE type = 'trigger' ORDER BY rowid) "
+        "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
+        tag);
+}
+
+bool survey_is_current(const struct survey *survey) {
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (survey->states[i] != TRIGGERS_CURRENT)
+            return false;
+    }
+    return !survey->strays->child;
+}
+
+static struct error *widen(sqlite3 *handle, const char *prefix, const char *tag, size_t width) {
+    int64_t count;
+    TRY(query_integer(handle, &count, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')",
+                      prefix, tag));
+    for (int slot = (int)count - TRIGGER_EXTRA_COLUMNS + 1; slot <= (int)width; slot++)
+        TRY(query_run(handle, "ALTER TABLE main.%s%s ADD COLUMN c%d", prefix, tag, slot));
+    return NULL;
+}
+
+static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
+    size_t width = 1;
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (survey->catalog.tables[i]->relation->column_count > width)
+            width = survey->catalog.tables[i]->relation->column_count;
+    }
+    TRY(outbox_create(handle, survey->tag));
+    TRY(query_run(handle,
+                  "CREATE TABLE IF NOT EXISTS main." SAVED_PREFIX "%s (for_update, time, name, id)",
+                  survey->tag));
+    TRY(widen(handle, OUTBOX_PREFIX, survey->tag, width));
+    return widen(handle, SAVED_PREFIX, survey->tag, width);
+}
+
+struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
+    const struct catalog *catalog = &survey->catalog;
+    /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
+    CONFIG_EACH(stray, survey->strays) {
+        TRY(outbox_drop_triggers(handle, survey->tag, stray->valuestring));
+    }
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (survey->states[i] == TRIGGERS_STALE)
+            TRY(outbox_drop_triggers(handle, survey->tag, catalog->tables[i]->relation->table));
+    }
+    TRY(create_tables(survey, handle));
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (survey->states[i] != TRIGGERS_CURRENT)
+            TRY(sqlite_exec(handle, buffer_text(&survey->scripts[i])));
+    }
+    return outbox_put_catalog(handle, survey->tag, catalog);
+}
+
+void survey_free(struct survey *survey) {
+    for (size_t i = 0; i < survey->catalog.count; i++)
+        buffer_free(&survey->scripts[i]);
+    catalog_free(&survey->catalog);
+    cJSON_Delete(survey->strays);
+    free(survey->scripts);
+    free(survey->states);
+    *survey = (struct survey){0};
+}

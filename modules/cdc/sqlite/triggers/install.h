@@ -1,0 +1,28 @@
+/* Compares the triggers in a database with those that its tables need, and puts them right. Call
+ * all of these inside one transaction. */
+#pragma once
+
+#include "modules/cdc/sqlite/catalog.h"
+
+enum trigger_state { TRIGGERS_MISSING, TRIGGERS_STALE, TRIGGERS_CURRENT };
+
+struct survey {
+    const char *tag;
+    struct catalog catalog;
+    struct buffer *scripts; /* for each table: the triggers that it needs */
+    enum trigger_state *states;
+    cJSON *strays; /* the names of other tables that have the source's triggers */
+};
+
+/* Free it either way. */
+MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
+                                     const cJSON *selection);
+bool survey_is_current(const struct survey *survey);
+/* Creates what is missing, replaces what is stale, and puts the catalog in the outbox. */
+MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
+void survey_free(struct survey *survey);
+
+/* A store_row_fn that adds the first column to a cJSON list. */
+struct error *survey_add_name(sqlite3_stmt *row, void *list);
+/* Adds to `tags` the tag of each outbox whose tag starts with `prefix`. */
+MUST_CHECK struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags);

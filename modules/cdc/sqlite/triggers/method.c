@@ -1,0 +1,205 @@
+/* `capture: triggers`, as the source's threads see it. Each uses a connection of its own. */
+#include <errno.h>
+#include <signal.h>
+
+#include "modules/cdc/sqlite/hook/hook.h"
+#include "modules/cdc/sqlite/triggers/follow.h"
+#include "modules/cdc/sqlite/triggers/gate.h"
+#include "modules/cdc/sqlite/triggers/generate.h"
+#include "modules/cdc/sqlite/triggers/install.h"
+#include "modules/cdc/sqlite/triggers/watch.h"
+#include "runtime/base/clock.h"
+
+enum {
+    IDLE_MS = 1000, /* without a write for this long, the application is idle */
+    LULL_MS = 3,    /* and for this long, between two transactions */
+    PATIENCE_MS = 1000,
+
+    PRUNE_PATIENCE_MS = 10,
+    PRUNE_SLICE_ROWS = 10000,
+    /* How many rows are worth pruning while the application is idle, while it is busy, and even if
+     * it never leaves a free moment. */
+    PRUNE_IDLE_ROWS = 1000,
+    PRUNE_BUSY_ROWS = 100000,
+    PRUNE_INSIST_ROWS = 2000000,
+};
+
+struct watching {
+    struct relay relay;
+    struct watch watch;
+    bool is_wal;
+    int64_t written_ms; /* when the files were last written */
+};
+
+static struct error *prune_slice(sqlite3 *handle, void *data) {
+    const struct relay *relay = data;
+    int64_t end = relay->pruned + PRUNE_SLICE_ROWS;
+    return outbox_prune(handle, relay->source->tag, end < relay->mark.seq ? end : relay->mark.seq);
+}
+
+/* Under a rollback journal each write of ours can hit a client that has no busy timeout, so a few
+ * rows are not worth one. */
+static struct error *prune(struct watching *watching) {
+    struct relay *relay = &watching->relay;
+    const struct interrupt *interrupt = relay->capture->interrupt;
+    bool is_idle = clock_monotonic_ms() - watching->written_ms >= IDLE_MS;
+    int64_t worth = !is_idle ? PRUNE_BUSY_ROWS : watching->is_wal ? 1 : PRUNE_IDLE_ROWS;
+    while (relay_prunable(relay) >= worth) {
+        bool insist = (is_idle && watching->is_wal && relay_prunable(relay) >= PRUNE_IDLE_ROWS) ||
+                      relay_prunable(relay) >= PRUNE_INSIST_ROWS;
+        TRY(gate_write(relay->handle, interrupt, PRUNE_PATIENCE_MS, insist, prune_slice, relay));
+        relay->pruned +=
+            relay_prunable(relay) < PRUNE_SLICE_ROWS ? relay_prunable(relay) : PRUNE_SLICE_ROWS;
+        if (watching->is_wal)
+            sqlite3_wal_checkpoint(relay->handle, "main");
+        TRY(interrupt_wait(interrupt, -1, 0, LULL_MS, NULL));
+        int64_t end;
+        TRY(outbox_end(relay->handle, relay->source->tag, &end));
+        if (end > relay->position && relay_prunable(relay) < PRUNE_INSIST_ROWS / 2)
+            return NULL;
+    }
+    return NULL;
+}
+
+/* Looks again at growing intervals after each write, until its commit must have become visible. */
+static struct error *wait_in_wal(struct watching *watching) {
+    const struct interrupt *interrupt = watching->relay.capture->interrupt;
+    int64_t wait_ms = (clock_monotonic_ms() - watching->written_ms) / 2 + 1;
+    bool written;
+    TRY(relay_pace(&watching->relay));
+    TRY(watch_wait(&watching->watch, interrupt, wait_ms < IDLE_MS ? (int)wait_ms : IDLE_MS,
+                   &written));
+    if (!written)
+        return NULL;
+    watching->written_ms = clock_monotonic_ms();
+    /* The rest of the transaction is on its way; waking for each page of it would be wasted. */
+    return interrupt_wait(interrupt, -1, 0, 1, NULL);
+}
+
+static bool has_writer(sqlite3 *handle) {
+    sqlite3_file *file = outbox_file(handle);
+    int reserved = false;
+    file->pMethods->xCheckReservedLock(file, &reserved);
+    return reserved;
+}
+
+/* Here a reader can make a commit fail, so it reads only after a write, and in a lull if one comes.
+ */
+static struct error *wait_in_rollback(struct watching *watching) {
+    const struct interrupt *interrupt = watching->relay.capture->interrupt;
+    bool written = false;
+    while (!written) {
+        TRY(watch_wait(&watching->watch, interrupt, IDLE_MS, &written));
+        if (!written && relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS)
+            return NULL;
+    }
+    for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS; written;) {
+        watching->written_ms = clock_monotonic_ms();
+        if (watching->written_ms > deadline_ms)
+            break;
+        TRY(interrupt_wait(interrupt, -1, 0, LULL_MS, NULL));
+        TRY(watch_wait(&watching->watch, interrupt, 0, &written));
+        written = written || has_writer(watching->relay.handle);
+    }
+    return NULL;
+}
+
+static struct error *catch_up(struct watching *watching, bool *in_step) {
+    struct relay *relay = &watching->relay;
+    do {
+        if (!*in_step)
+            TRY(follow_schema(relay));
+        TRY(relay_round(relay));
+        *in_step = !relay->schema_moved;
+    } while (!*in_step);
+    watching->is_wal = outbox_in_wal(relay->handle);
+    return prune(watching);
+}
+
+static struct error *drop_tagged(sqlite3 *handle, void *tag) {
+    return outbox_drop(handle, tag);
+}
+
+static struct error *drop_leftovers(sqlite3 *handle, const struct interrupt *interrupt) {
+    cJSON *tags = cJSON_CreateArray();
+    struct error *error = survey_tags(handle, TEMPORARY_TAG, tags);
+    CONFIG_EACH(tag, tags) {
+        pid_t owner = (pid_t)strtol(tag->valuestring + strlen(TEMPORARY_TAG), NULL, 10);
+        if (!error && kill(owner, 0) != 0 && errno == ESRCH)
+            error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, tag->valuestring);
+    }
+    cJSON_Delete(tags);
+    return error;
+}
+
+/* The application may hold its locks for any length of time: that is no fault. */
+static struct error *watch_file(struct watching *watching) {
+    struct relay *relay = &watching->relay;
+    TRY(watch_open(&watching->watch, sqlite3_db_filename(relay->handle, "main")));
+    TRY(drop_leftovers(relay->handle, relay->capture->interrupt));
+    for (bool in_step = false;;) {
+        struct error *error = catch_up(watching, &in_step);
+        if (error && !error_has_code(error, "SQLITE_BUSY"))
+            return error;
+        error_free(error);
+        if (!in_step)
+            TRY(interrupt_wait(relay->capture->interrupt, -1, 0, LULL_MS, NULL));
+        else
+            TRY(watching->is_wal ? wait_in_wal(watching) : wait_in_rollback(watching));
+    }
+}
+
+static struct error *capture(struct sqlite_source *source, struct capture *attempt) {
+    struct watching watching = {.written_ms = clock_monotonic_ms()};
+    struct error *error = relay_open(&watching.relay, source, attempt, SQLITE_OPEN_READWRITE);
+    if (!error)
+        error = watch_file(&watching);
+    watch_close(&watching.watch);
+    relay_close(&watching.relay);
+    return error;
+}
+
+/* This is also the reset: the next capture installs everything anew. */
+static struct error *drop(struct sqlite_source *source, const struct interrupt *interrupt) {
+    sqlite3 *handle;
+    TRY(sqlite_source_open(source, SQLITE_OPEN_READWRITE, interrupt, &handle));
+    struct error *error =
+        gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, source->tag);
+    sqlite3_close_v2(handle);
+    return error;
+}
+
+static struct error *now(struct sqlite_source *source, const struct interrupt *interrupt,
+                         uint64_t *floor) {
+    sqlite3 *handle;
+    int64_t end = 0;
+    TRY(sqlite_source_open(source, SQLITE_OPEN_READONLY, interrupt, &handle));
+    struct error *error = outbox_end(handle, source->tag, &end);
+    if (!error)
+        error = outbox_sync(handle);
+    sqlite3_close_v2(handle);
+    *floor = end;
+    return error;
+}
+
+static struct error *admit(sqlite3 *handle, const struct table *table) {
+    struct buffer script = {0};
+    struct error *error = triggers_generate(handle, "", table, &script);
+    buffer_free(&script);
+    return error;
+}
+
+/* A reload may have changed the method. */
+static struct error *create(struct sqlite_source *source) {
+    hook_forget(source->database, source->tag);
+    return NULL;
+}
+
+const struct method triggers_method = {
+    .create = create,
+    .admit = admit,
+    .capture = capture,
+    .reset = drop,
+    .drop = drop,
+    .now = now,
+};
