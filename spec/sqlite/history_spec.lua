@@ -1,0 +1,75 @@
+-- A database that does not continue what the journal holds.
+local fixture = require("spec.sqlite.fixture")
+local wait = require("spec.support.wait")
+
+local TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY)"
+
+local function assert_gap_then_reset(app, cursor)
+    local refused = app:try_exec("print(1)")
+    assert.equal(1, refused.code)
+    assert.matches("older copy or another database.*source reset", refused.stderr)
+    app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
+    local lines = fixture.run(app, [[
+        drain(open({ after = arg[1] }))
+        local changes = open()
+        run("INSERT INTO t VALUES (99)")
+        drain(changes)
+    ]], { args = { cursor } })
+    assert.matches("^error: .*older copy", lines[1])
+    assert.same({ "insert t (id=99)" }, { table.unpack(lines, 2) })
+end
+
+for _, capture in ipairs({ "hook", "triggers" }) do
+    describe("with capture by " .. capture, function()
+        local app, db
+
+        before_each(function()
+            app, db = fixture.new(TABLE, { capture = capture })
+            fixture.cursor(app)
+        end)
+
+        it("an older copy of the file is a gap, even once it has grown past the journal", function()
+            local copy = app:read("app.db")
+            local cursor = fixture.cursor(app)
+            app:write("app.db", copy)
+            db:sql(("INSERT INTO t VALUES (NULL);"):rep(10))
+            assert_gap_then_reset(app, cursor)
+        end)
+
+        it("another database is a gap", function()
+            local cursor = fixture.cursor(app)
+            app:write("app.db", fixture.new(TABLE):read("app.db"))
+            assert_gap_then_reset(app, cursor)
+        end)
+
+        it("a backup that is restored under the running host is a gap", function()
+            db:sql(".backup " .. app:path("backup.db"))
+            fixture.cursor(app)
+            app:start_host()
+            db:sql(".restore " .. app:path("backup.db"))
+            wait.eventually(function() assert.matches("older copy", fixture.status(app).error) end)
+        end)
+
+        it("a file that is moved over the open one is a gap", function()
+            app:start_host()
+            app:write("other.db", app:read("app.db"))
+            assert(os.rename(app:path("other.db"), app:path("app.db")))
+            wait.eventually(function() assert.matches("replaced while it was open", fixture.status(app).error) end)
+        end)
+
+        it("a new journal starts on an outbox that an earlier one left", function()
+            app:manifest({ state_dir = "second", entries = fixture.manifest({ capture = capture }) })
+            assert.same({ "insert t (id=1)" },
+                fixture.run(app, [[local changes = open() run("INSERT INTO t VALUES (1)") drain(changes)]]))
+        end)
+
+        it("a change of method is never silent about what it missed", function()
+            local cursor = fixture.cursor(app)
+            app:manifest(fixture.manifest({ capture = capture == "hook" and "triggers" or "hook" }))
+            db:sql("INSERT INTO t VALUES (1)")
+            local lines = fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
+            assert.equal(1, #lines)
+            assert.matches(capture == "hook" and "^error: .*table t" or "^insert t", lines[1])
+        end)
+    end)
+end

@@ -1,0 +1,164 @@
+local fixture = require("spec.sqlite.fixture")
+local json = require("spec.support.json")
+local wait = require("spec.support.wait")
+
+local TABLE = "PRAGMA journal_mode = WAL; CREATE TABLE t (id INTEGER PRIMARY KEY, v UNIQUE)"
+
+local function changes_of(schema, body)
+    return fixture.run(fixture.new(schema), "local changes = open()\n" .. body .. "\ndrain(changes)")
+end
+
+describe("hook capture", function()
+    it("reports the row that REPLACE displaces, then the insert", function()
+        assert.same({ "delete t (id=1 v='a')", "insert t (id=2 v='a')" },
+            changes_of(TABLE .. "; INSERT INTO t VALUES (1, 'a')", [[run("REPLACE INTO t VALUES (2, 'a')")]]))
+    end)
+
+    it("leaves out what a savepoint or a failed statement undid, also past the memory buffer", function()
+        assert.same({ "insert t (id=1)", "insert t (id=5)" }, changes_of(TABLE, [[
+            local tx = assert(db:begin())
+            assert(tx:execute([=[INSERT INTO t (id) VALUES (1); SAVEPOINT s;
+                INSERT INTO t VALUES (2, randomblob(900000)), (3, randomblob(900000)); ROLLBACK TO s]=]))
+            assert(not tx:execute("INSERT INTO t (id) VALUES (4), (1)"))
+            assert(tx:execute("INSERT INTO t (id) VALUES (5)"))
+            assert(tx:commit())
+        ]]))
+    end)
+
+    it("follows a savepoint that is itself the transaction", function()
+        assert.same({ "insert t (id=2)" }, changes_of(TABLE, [[
+            run("SAVEPOINT s; INSERT INTO t (id) VALUES (1); ROLLBACK TO s; INSERT INTO t (id) VALUES (2); RELEASE s")
+        ]]))
+    end)
+
+    it("gives the changes of one transaction one name", function()
+        assert.same({ "true\tfalse" }, changes_of(TABLE, [[
+            run("BEGIN; INSERT INTO t (id) VALUES (1); INSERT INTO t (id) VALUES (2); COMMIT; DELETE FROM t WHERE id = 1")
+            local a, b, c = changes:receive(), changes:receive(), changes:receive()
+            print(a.transaction == b.transaction, b.transaction == c.transaction)
+        ]]))
+    end)
+
+    it("keeps its own writes out of the last rowid and the change counts", function()
+        assert.same({ "2\t41", "(changed=2 last=41 total=2)", "(changed=0 last=41 total=2)" },
+            fixture.run(fixture.new(TABLE), [[
+                local counts = "SELECT last_insert_rowid() AS last, changes() AS changed, total_changes() AS total"
+                local tx = assert(db:begin())
+                local summary = assert(tx:execute("INSERT INTO t (id) VALUES (40), (41)"))
+                assert(tx:commit())
+                print(summary.rows_affected, summary.last_insert_id)
+                print(prelude.show_row(db:query(counts)[1]))
+                run("DELETE FROM t WHERE id = 0")
+                print(prelude.show_row(db:query(counts)[1]))
+            ]]))
+    end)
+
+    it("gives each change the columns of its own time, also when relayed after a restart #faults", function()
+        local app = fixture.new("PRAGMA journal_mode = WAL; CREATE TABLE t (a)")
+        local cursor = fixture.cursor(app)
+        fixture.run(app, [[run([=[
+            INSERT INTO t VALUES (1); ALTER TABLE t ADD b; INSERT INTO t VALUES (2, 2);
+            BEGIN; ALTER TABLE t RENAME a TO c; INSERT INTO t VALUES (3, 3); ALTER TABLE t DROP b;
+            INSERT INTO t VALUES (4); SAVEPOINT s; ALTER TABLE t ADD undone; INSERT INTO t VALUES (0, 0);
+            ROLLBACK TO s; INSERT INTO t VALUES (5); COMMIT;
+            BEGIN; ALTER TABLE t ADD undone; ROLLBACK; ALTER TABLE t ADD d; INSERT INTO t VALUES (6, 6);
+            CREATE TABLE later (x); INSERT INTO later VALUES (7); DROP TABLE later
+        ]=])]], { fault = "journal_before_insert:fail:2+" })
+        assert.same({
+            "insert t (a=1)", "insert t (a=2 b=2)", "insert t (b=3 c=3)", "insert t (c=4)", "insert t (c=5)",
+            "insert t (c=6 d=6)", "insert later (x=7)",
+        }, fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } }))
+    end)
+
+    it("says that a table made by CREATE TABLE AS has rows that no change carried", function()
+        local script = fixture.new(TABLE):exec(fixture.script([[
+            local changes = open()
+            run("CREATE TABLE copy AS SELECT 1 AS x; DELETE FROM copy")
+            drain(changes)
+        ]]))
+        assert.same({ "delete copy (x=1)" }, script:lines())
+        assert.matches("the table copy appeared with rows", script.stderr, 1, true)
+    end)
+
+    it("refuses a write that it cannot report exactly, and goes on", function()
+        local lines = changes_of(TABLE .. [[; CREATE TABLE late (r REAL, k INT PRIMARY KEY) WITHOUT ROWID;
+            INSERT INTO late VALUES (1, 9007199254740993)]], [[
+            print(select(2, db:execute("DELETE FROM late")))
+            print(#db:query("SELECT * FROM late"))
+            run("INSERT INTO t (id) VALUES (1)")
+        ]])
+        assert.matches("declare its key columns first", lines[1], 1, true)
+        assert.same({ "1", "insert t (id=1)" }, { lines[2], lines[3] })
+    end)
+
+    for _, point in ipairs({ "sqlite_before_outbox_write", "sqlite_after_outbox_write" }) do
+        it("rolls back a transaction that fails at " .. point .. " #faults", function()
+            assert.same({ "nil\t0", "insert t (id=2)" }, fixture.run(fixture.new(TABLE), [[
+                local changes = open()
+                print((db:execute("INSERT INTO t (id) VALUES (1)")), #db:query("SELECT * FROM t"))
+                run("INSERT INTO t (id) VALUES (2)")
+                drain(changes)
+            ]], { fault = point .. ":fail:2" }))
+        end)
+    end
+
+    it("says in the log and in status that another process wrote", function()
+        local app, db = fixture.new(TABLE)
+        local host = app:start_host()
+        db:sql("INSERT INTO t VALUES (1, 'a')")
+        host:wait_for("capture: triggers")
+        assert.matches("went unseen", json.encode(fixture.status(app)), 1, true)
+    end)
+
+    it("prunes the outbox, and takes that for no other process", function()
+        local app, db = fixture.new(TABLE)
+        local script = app:start_exec(fixture.script([[
+            for id = 1, 20 do
+                run("INSERT INTO t (id) VALUES (?)", { id })
+            end
+            print("written")
+            require("time").sleep("1h")
+        ]])):wait_for("written")
+        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'")
+        wait.eventually(function() return db:value("SELECT count(*) FROM " .. outbox) == 1 end)
+        assert.not_matches("unseen", script:stop().stderr)
+    end)
+
+    describe("under a script that never stops writing", function()
+        local WRITER = {
+            { name = "all", kind = "security.policy", policy = { effect = "allow", actions = "*", resources = "*" } },
+            { name = "writer", kind = "process.lua", source = "writer.lua", security = { policies = { "app:all" } } },
+        }
+
+        local function start(app, source, with_source)
+            local entries = fixture.manifest(source)
+            entries = { entries[1], WRITER[1], WRITER[2], with_source ~= false and entries[2] or nil }
+            app:write("writer.lua", fixture.script([[
+                run("PRAGMA synchronous = OFF")
+                while true do
+                    print(run("INSERT INTO t (id) VALUES (NULL)").last_insert_id)
+                    require("time").sleep("1ms")
+                end
+            ]]))
+            app:manifest(entries)
+        end
+
+        it("misses nothing while reloads replace the source, or remove it for a moment", function()
+            local app, db = fixture.new(TABLE)
+            local cursor = fixture.cursor(app)
+            start(app)
+            local host = app:start_host()
+            for round = 1, 4 do
+                start(app, { retention = round .. "d" }, round ~= 2)
+                host:wait_lines(#host:lines() + 10)
+                app:run({ "reload" }):succeed()
+            end
+            host:stop():succeed()
+            assert.same({ tostring(db:value("SELECT count(*) FROM t")) }, fixture.run(app, [[
+                local model = require("model")
+                model.verify(open({ after = arg[1] }))
+                print(model.applied)
+            ]], { args = { cursor } }))
+        end)
+    end)
+end)

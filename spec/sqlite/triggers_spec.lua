@@ -1,0 +1,180 @@
+-- The writer is always another process: the stock sqlite3 shell.
+local fixture = require("spec.sqlite.fixture")
+local process = require("spec.support.process")
+local wait = require("spec.support.wait")
+
+local TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, v UNIQUE);"
+
+local function new_app(schema, mode)
+    return fixture.new(("PRAGMA journal_mode = %s; %s"):format(mode or "wal", schema), { capture = "triggers" })
+end
+
+local function wait_for_triggers(db, text)
+    wait.eventually(function()
+        return db:value(("SELECT 1 FROM sqlite_schema WHERE name GLOB 'moontail_*_insert_*' AND instr(sql, '%s')")
+            :format(text))
+    end, "triggers with " .. text)
+end
+
+local function changes_since(app, cursor)
+    return fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
+end
+
+local function leftovers(db)
+    return db:sql("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_*' ORDER BY 1")
+end
+
+describe("trigger capture", function()
+    for _, mode in ipairs({ "wal", "delete" }) do
+        it("delivers exact values from a client that distrusts the schema, host up or down, in mode " .. mode, function()
+            local app, db = new_app("CREATE TABLE t (b, i, f)", mode)
+            local write = "PRAGMA trusted_schema = OFF; INSERT INTO t VALUES (x'00ff', 9007199254740993, 0.1 + 0.2)"
+            local expected = [[insert t (b='\00\ff' f=0.30000000000000004 i=9007199254740993)]]
+            local cursor = fixture.cursor(app)
+            db:sql(write)
+            local watcher = fixture.watch(app, { after = cursor })
+            watcher:wait_lines(1)
+            db:sql(write)
+            assert.same({ expected, expected }, watcher:wait_lines(2))
+            assert.equal(mode, db:value("PRAGMA journal_mode"))
+        end)
+    end
+
+    for recursive = 0, 1 do
+        it("reports each row that REPLACE displaces once, with recursive_triggers = " .. recursive, function()
+            local app, db = new_app(TABLE .. "INSERT INTO t VALUES (1, 'a'), (3, 'c')")
+            local watcher = fixture.watch(app)
+            db:sql(("PRAGMA recursive_triggers = %d;"):format(recursive) .. [[
+                INSERT OR IGNORE INTO t VALUES (9, 'c'); INSERT OR REPLACE INTO t VALUES (2, 'a');
+                UPDATE OR REPLACE t SET v = 'c' WHERE id = 2; REPLACE INTO t VALUES (2, 'd')]])
+            assert.same({
+                "delete t (id=1 v='a')", "insert t (id=2 v='a')",
+                "delete t (id=3 v='c')", "update t (id=2 v='a') (id=2 v='c')",
+                "delete t (id=2 v='c')", "insert t (id=2 v='d')",
+            }, watcher:wait_lines(6))
+        end)
+    end
+
+    it("leaves out what a savepoint or a failed statement undid", function()
+        local app, db = new_app(TABLE)
+        local cursor = fixture.cursor(app)
+        db:try([[.bail off
+            BEGIN; INSERT INTO t (id) VALUES (1); SAVEPOINT s; INSERT INTO t (id) VALUES (2); ROLLBACK TO s;
+            INSERT INTO t (id) VALUES (3), (1);
+            COMMIT;]])
+        assert.same({ "insert t (id=1)" }, changes_since(app, cursor))
+    end)
+
+    it("follows new and renamed columns, new tables and new triggers of the application's, with no gap", function()
+        local app, db = new_app(TABLE)
+        local watcher = fixture.watch(app)
+        db:sql([[BEGIN; ALTER TABLE t ADD w; ALTER TABLE t RENAME v TO u; CREATE TABLE later (x);
+            CREATE TRIGGER stamp AFTER INSERT ON t BEGIN UPDATE t SET w = 'stamped'; END; COMMIT]])
+        wait_for_triggers(db, "later")
+        db:sql("INSERT INTO t VALUES (1, 2, 3); INSERT INTO later VALUES (4)")
+        assert.same({ "insert t (id=1 u=2 w=3)", "update t (id=1 u=2 w=3) (id=1 u=2 w='stamped')", "insert later (x=4)" },
+            watcher:wait_lines(3))
+    end)
+
+    for what, migration in pairs({
+        ["an added column"] = "ALTER TABLE t ADD w; INSERT INTO t VALUES (1, 2, 3)",
+        ["a new table"] = "CREATE TABLE later (x); INSERT INTO later VALUES (1)",
+        ["a rebuilt table"] = [[CREATE TABLE new_t (id INTEGER PRIMARY KEY, v, w); INSERT INTO new_t SELECT *, 0 FROM t;
+            DROP TABLE t; ALTER TABLE new_t RENAME TO t]],
+    }) do
+        it("reports a gap for what it may have missed of " .. what .. ", and goes on", function()
+            local app, db = new_app(TABLE)
+            local watcher = fixture.watch(app)
+            db:sql("BEGIN;" .. migration .. "; COMMIT")
+            assert.matches("error: .*the table ", watcher:succeed().stdout)
+            watcher = fixture.watch(app)
+            db:sql("INSERT INTO t (id, v) VALUES (8, 9)")
+            assert.same({ "insert t (id=8 v=9)" }, watcher:wait_lines(1))
+        end)
+    end
+
+    it("drops a column with no gap, host up or down", function()
+        local app, db = new_app("CREATE TABLE t (a, b, c)")
+        local cursor = fixture.cursor(app)
+        assert.matches("moontail_", db:try("ALTER TABLE t DROP COLUMN a").stderr)
+        db:sql("INSERT INTO t VALUES (1, 2, 3)")
+        app:run({ "drop-column", "app.db", "t", "a", "--yes" }):succeed()
+        db:sql("INSERT INTO t VALUES (4, 5)")
+        local watcher = fixture.watch(app, { after = cursor })
+        app:run({ "drop-column", "app.db", "T", "b", "--yes" }):succeed()
+        assert.matches("no such column", app:run({ "drop-column", "app.db", "t", "b", "--yes" }).stderr)
+        db:sql("INSERT INTO t VALUES (6)")
+        assert.same({ "insert t (a=1 b=2 c=3)", "insert t (b=4 c=5)", "insert t (c=6)" }, watcher:wait_lines(3))
+    end)
+
+    it("refuses a table that it cannot capture exactly, by name, and installs nothing", function()
+        local app, db = new_app("CREATE TABLE t (v); CREATE UNIQUE INDEX natural_order ON t (v COLLATE uint)")
+        local result = app:try_exec("print(1)")
+        assert.equal(1, result.code)
+        assert.matches("cannot capture the table t: .*natural_order", result.stderr)
+        assert.equal("", leftovers(db))
+    end)
+
+    it("prunes without failing a writer that reads first and has no busy timeout #release", function()
+        local app, db = new_app("CREATE TABLE t (v)")
+        app:start_host()
+        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'")
+        local writer = db:session()
+        writer:sql(".timeout 0\nPRAGMA synchronous = OFF")
+        wait.eventually(function()
+            writer:sql(([[BEGIN; SELECT 1 FROM t LIMIT 0; SELECT max(rowid) FROM t;
+                INSERT INTO t SELECT value FROM generate_series(1, 200); COMMIT;]]):rep(100))
+            return tonumber(writer:sql("SELECT min(seq) FROM " .. outbox)) > 30000
+        end, "pruning")
+        wait.eventually(function() return db:value("SELECT count(*) FROM " .. outbox) == 1 end)
+    end)
+
+    it("never fails a shell without a busy timeout that writes to a rollback journal in bursts #release", function()
+        local app, db = new_app("CREATE TABLE t (v)", "delete")
+        local watcher = fixture.watch(app)
+        for round = 1, 10 do
+            process.output({ "sqlite3", "-bail", db.path, ("INSERT INTO t VALUES (1);"):rep(5) })
+            watcher:wait_lines(round * 5)
+        end
+        assert.equal(50, #watcher:lines())
+    end)
+end)
+
+describe("tail of a SQLite file", function()
+    local function start_tail(app)
+        local tail = app:start({ "tail", "app.db", "--yes", "--snapshot" })
+        tail:wait_lines(1)
+        return tail
+    end
+
+    it("says what it will install, and does nothing unless it may", function()
+        local app, db = new_app(TABLE)
+        local result = app:run({ "tail", "app.db" })
+        assert.not_equal(0, result.code)
+        assert.matches("triggers", result.stderr)
+        assert.matches("--yes", result.stderr, 1, true)
+        assert.equal("", leftovers(db))
+    end)
+
+    it("prints changes beside a permanent source, and removes only its own triggers", function()
+        local app, db = new_app(TABLE .. "INSERT INTO t VALUES (1, 'a')")
+        local watcher = fixture.watch(app)
+        local permanent = leftovers(db)
+        local tail = start_tail(app)
+        db:sql("REPLACE INTO t VALUES (2, 'a')")
+        local changes = tail:wait_json(3)
+        assert.same({ "snapshot", "delete", "insert" }, { changes[1].op, changes[2].op, changes[3].op })
+        tail:stop("sigint"):succeed()
+        assert.equal(permanent, leftovers(db))
+        db:sql("DELETE FROM t")
+        assert.same({ "delete t (id=1 v='a')", "insert t (id=2 v='a')", "delete t (id=2 v='a')" }, watcher:wait_lines(3))
+    end)
+
+    it("removes what a killed run left", function()
+        local app, db = new_app(TABLE .. "INSERT INTO t VALUES (1, 'a')")
+        start_tail(app):kill()
+        assert.not_equal("", leftovers(db))
+        start_tail(app):stop():succeed()
+        assert.equal("", leftovers(db))
+    end)
+end)
