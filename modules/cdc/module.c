@@ -2,9 +2,13 @@
 #include "runtime/host/module.h"
 
 #include "modules/cdc/commands/commands.h"
+#include "modules/cdc/sqlite/triggers/command.h"
 #include "modules/cdc/stream/cdc_lua.h"
 
+extern const struct kind sqlite_source_kind;
+
 static const struct kind *const kinds[] = {
+    &sqlite_source_kind,
     NULL,
 };
 
@@ -59,6 +63,17 @@ static const struct command commands[] = {
         .options = source_options,
         .examples = "moontail source drop app:changes --yes",
         .main = source_drop_main,
+    },
+    {
+        .name = "drop-column",
+        .operands = "FILE TABLE COLUMN",
+        .summary = "Drop a column of a SQLite table that has capture triggers",
+        .details = "SQLite refuses DROP COLUMN while a trigger mentions the column. This replaces "
+                   "the triggers in the same transaction, so no change is missed. The host and the "
+                   "application may be running.",
+        .options = source_options,
+        .examples = "moontail drop-column app.db users nickname",
+        .main = drop_column_main,
     },
     {0},
 };

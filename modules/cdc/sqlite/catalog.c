@@ -156,6 +156,13 @@ struct table *catalog_find(const struct catalog *catalog, const char *name) {
     return found ? *found : NULL;
 }
 
+struct relations catalog_relations(const struct catalog *catalog) {
+    struct relations relations = {0};
+    for (size_t i = 0; i < catalog->count; i++)
+        relations_add(&relations, catalog->tables[i]->relation);
+    return relations;
+}
+
 void catalog_free(struct catalog *catalog) {
     free_unshared(catalog, &(struct catalog){0});
     *catalog = (struct catalog){0};

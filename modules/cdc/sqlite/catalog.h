@@ -39,6 +39,8 @@ MUST_CHECK struct error *catalog_load(struct catalog *catalog, sqlite3 *handle,
                                       const cJSON *selection);
 /* By its exact name, or NULL. */
 struct table *catalog_find(const struct catalog *catalog, const char *name);
+/* New references, for the caller to free. */
+struct relations catalog_relations(const struct catalog *catalog);
 void catalog_free(struct catalog *catalog);
 
 /* Refuses a name in `selection` that is a view, a virtual table or a part of one. A name that is

@@ -4,10 +4,8 @@
 
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/source.h"
-#include "modules/cdc/sqlite/triggers/command.h"
 #include "runtime/host/check.h"
 #include "runtime/host/host.h"
-#include "runtime/host/module.h"
 #include "runtime/log/log.h"
 
 struct error *sqlite_source_open(const struct sqlite_source *source, int access,
@@ -19,7 +17,7 @@ struct error *sqlite_source_open(const struct sqlite_source *source, int access,
 
 /* A temporary source's tag holds its process, so that a later run can tell that it is left over. */
 static void choose_tag(struct sqlite_source *source) {
-    unsigned hash = outbox_hash(slice_of(source->id));
+    unsigned hash = outbox_hash(slice_of(source->entry->id));
     if (source->temporary)
         snprintf(source->tag, sizeof source->tag, TEMPORARY_TAG "%d_%08x", (int)getpid(), hash);
     else
@@ -29,11 +27,10 @@ static void choose_tag(struct sqlite_source *source) {
 static struct error *create(const struct entry *entry, struct source_traits *traits, void **self) {
     struct sqlite_source *source = memory_alloc(sizeof *source);
     bool by_triggers = strcmp(config_text(entry->config, "capture"), "triggers") == 0;
-    source->id = entry->id;
+    source->entry = entry;
     source->method = by_triggers ? &triggers_method : &hook_method;
     source->database = sqlite_database_of(host_entry(config_text(entry->config, "db_resource")));
     source->path = sqlite_database_path(source->database);
-    source->config = entry->config;
     source->tables = config_get(entry->config, "tables");
     source->temporary = config_flag(entry->config, "temporary");
     choose_tag(source);
@@ -70,6 +67,9 @@ static struct error *check_tables(const struct sqlite_source *source, sqlite3 *h
         check_warning(findings, "no such table yet: %s", buffer_text(&missing));
     for (size_t i = 0; i < catalog.count; i++)
         check_problem(findings, source->method->admit(handle, catalog.tables[i]));
+    struct relations tables = catalog_relations(&catalog);
+    check_problem(findings, source_mask_tables(source->entry, &tables));
+    relations_free(&tables);
     buffer_free(&missing);
     catalog_free(&catalog);
     return NULL;
@@ -109,7 +109,7 @@ static void close_source(void *self) {
     struct sqlite_source *source = self;
     struct error *error = source->temporary ? drop(source, NULL) : NULL;
     if (error)
-        log_warn(source->id, "its triggers stay until the next run: %s", error->message);
+        log_warn(source->entry->id, "its triggers stay until the next run: %s", error->message);
     error_free(error);
 }
 
@@ -131,11 +131,5 @@ static const struct driver driver = {
     .snapshot = sqlite_source_snapshot,
 };
 
-static const struct kind kind =
+const struct kind sqlite_source_kind =
     SOURCE_KIND("db.cdc.sqlite", "modules/cdc/sqlite/schema.lua", &driver);
-
-const struct module cdc_sqlite_module = {
-    .name = "cdc.sqlite",
-    .kinds = (const struct kind *const[]){&kind, NULL},
-    .commands = sqlite_commands,
-};

@@ -196,15 +196,11 @@ static struct error *report_catalog(struct relay *relay, sqlite3 *handle,
     struct buffer missing = {0};
     struct error *error = catalog_check_selection(catalog, handle, relay->source->tables, &missing);
     if (missing.size && !relay->running)
-        log_warn(relay->source->id, "no such table yet: %s", buffer_text(&missing));
+        log_warn(relay->source->entry->id, "no such table yet: %s", buffer_text(&missing));
     buffer_free(&missing);
     TRY(error);
-    struct relations tables = {0};
-    for (size_t i = 0; i < catalog->count; i++)
-        relations_add(&tables, catalog->tables[i]->relation);
-    error = capture_tables(relay->capture, &tables);
-    relations_free(&tables);
-    return error;
+    struct relations tables = catalog_relations(catalog);
+    return capture_tables(relay->capture, &tables);
 }
 
 static struct error *report_tables(struct relay *relay, sqlite3 *handle) {

@@ -8,11 +8,10 @@
 struct table;
 
 struct sqlite_source {
-    const char *id;
+    const struct entry *entry;
     const struct method *method;
     struct sqlite_database *database;
     const char *path;    /* NULL for `:memory:` */
-    const cJSON *config; /* the entry's */
     const cJSON *tables; /* NULL for all */
     bool temporary;
     char tag[32];              /* in the names of all that it creates */

@@ -136,7 +136,7 @@ static struct error *now(struct sqlite_source *source, const struct interrupt *i
 }
 
 static struct error *create(struct sqlite_source *source) {
-    return hook_acquire(source->database, source->tag, source->config, &source->recorder);
+    return hook_acquire(source->database, source->tag, source->entry->config, &source->recorder);
 }
 
 static void destroy(struct sqlite_source *source) {

@@ -70,21 +70,6 @@ static struct error *drop_column(const struct invocation *call) {
     return error;
 }
 
-static int run(const struct invocation *call) {
+int drop_column_main(const struct invocation *call) {
     return command_exit(drop_column(call));
 }
-
-const struct command sqlite_commands[] = {
-    {
-        .name = "drop-column",
-        .operands = "FILE TABLE COLUMN",
-        .summary = "Drop a column of a SQLite table that has capture triggers",
-        .details = "SQLite refuses DROP COLUMN while a trigger mentions the column. This replaces "
-                   "the triggers in the same transaction, so no change is missed. The host and the "
-                   "application may be running.",
-        .options = (const struct command_option[]){COMMAND_OPTION_YES, {0}},
-        .examples = "moontail drop-column app.db users nickname",
-        .main = run,
-    },
-    {0},
-};

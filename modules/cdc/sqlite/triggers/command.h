@@ -4,4 +4,4 @@
 
 #include "runtime/commands/command.h"
 
-extern const struct command sqlite_commands[];
+int drop_column_main(const struct invocation *call);
