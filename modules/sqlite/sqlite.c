@@ -30,7 +30,7 @@ static const struct result_code result_codes[] = {
     RESULT(SQLITE_PROTOCOL, ERROR_UNAVAILABLE),
     RESULT(SQLITE_SCHEMA, ERROR_CONFLICT),
     RESULT(SQLITE_TOOBIG, ERROR_INVALID),
-    RESULT(SQLITE_CONSTRAINT, ERROR_INVALID),
+    RESULT(SQLITE_CONSTRAINT, ERROR_CONFLICT),
     RESULT(SQLITE_MISMATCH, ERROR_INVALID),
     RESULT(SQLITE_AUTH, ERROR_PERMISSION_DENIED),
     RESULT(SQLITE_RANGE, ERROR_INVALID),
@@ -43,9 +43,6 @@ struct error *sqlite_error(sqlite3 *handle) {
     struct result_code code = {"SQLITE_INTERNAL", ERROR_INTERNAL};
     if (primary < COUNT_OF(result_codes) && result_codes[primary].name)
         code = result_codes[primary];
-    if (extended == SQLITE_CONSTRAINT_UNIQUE || extended == SQLITE_CONSTRAINT_PRIMARYKEY ||
-        extended == SQLITE_CONSTRAINT_ROWID)
-        code.kind = ERROR_ALREADY_EXISTS;
     char number[16];
     snprintf(number, sizeof number, "%d", extended);
     struct error *error = error_new(code.kind, "%s", sqlite3_errmsg(handle));

@@ -58,7 +58,7 @@ for _, engine in ipairs(harness.engines) do
                 local err = fails("INVALID", db:prepare("SELEC 1"))
                 assert(err:details().sqlstate == "42601" or err:details().code == "SQLITE_ERROR")
                 assert(db:execute("INSERT INTO t VALUES (1, 'a')"))
-                assert(not fails("ALREADY_EXISTS", db:execute("INSERT INTO t VALUES (1, 'a')")):retryable())
+                assert(not fails("CONFLICT", db:execute("INSERT INTO t VALUES (1, 'a')")):retryable())
                 fails("INVALID", db:query("SELECT 1; SELECT 2"))
                 fails("INVALID", db:execute("DELETE FROM t WHERE id = $1", { 1, 2 }))
                 local cycle = {}
@@ -76,7 +76,7 @@ for _, engine in ipairs(harness.engines) do
                 assert(tx:execute("INSERT INTO t VALUES (1, 'kept')"))
                 assert(tx:savepoint('a "point"'))
                 assert(tx:execute("INSERT INTO t VALUES (2, 'undone')"))
-                fails("ALREADY_EXISTS", tx:execute("INSERT INTO t VALUES (2, 'again')"))
+                fails("CONFLICT", tx:execute("INSERT INTO t VALUES (2, 'again')"))
                 assert(tx:rollback_to('a "point"') and tx:release('a "point"') and tx:commit())
                 fails("INVALID", tx:execute("INSERT INTO t VALUES (3, 'late')"))
                 fails("INVALID", tx:commit())

@@ -61,7 +61,7 @@ describe("sql on a SQLite file", function()
         harness.run(harness.new("sqlite"), [[
             local tx = assert(db:begin())
             assert(tx:execute("INSERT INTO t VALUES (1, 'a')"))
-            fails("ALREADY_EXISTS", tx:execute("INSERT OR ROLLBACK INTO t VALUES (1, 'a')"))
+            fails("CONFLICT", tx:execute("INSERT OR ROLLBACK INTO t VALUES (1, 'a')"))
             assert(not tx:execute("INSERT INTO t VALUES (2, 'b')") and not tx:commit() and count() == 0)
         ]])
     end)
