@@ -50,11 +50,41 @@ uint32_t outbox_hash(struct slice bytes) {
     return hash;
 }
 
-struct error *outbox_create(sqlite3 *handle, const char *tag) {
-    return query_run(handle,
-                     "CREATE TABLE IF NOT EXISTS main." OUTBOX_PREFIX
-                     "%s (seq INTEGER PRIMARY KEY, kind, time, name, c1)",
-                     tag);
+/* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying. */
+static struct error *create_wide(sqlite3 *handle, const char *prefix, const char *tag,
+                                 const char *fixed, size_t width) {
+    int64_t had;
+    TRY(query_integer(handle, &had, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')", prefix,
+                      tag));
+    if ((size_t)had >= width + OUTBOX_FIXED_COLUMNS)
+        return NULL;
+    struct buffer sql = {0};
+    if (had)
+        buffer_printf(&sql,
+                      "CREATE TABLE main.moontail_copy AS SELECT * FROM main.%s%s;"
+                      "DROP TABLE main.%s%s;",
+                      prefix, tag, prefix, tag);
+    buffer_printf(&sql, "CREATE TABLE main.%s%s (%s", prefix, tag, fixed);
+    for (size_t slot = 1; slot <= width; slot++)
+        buffer_printf(&sql, ", c%zu", slot);
+    buffer_put_text(&sql, ");");
+    if (had) {
+        buffer_printf(&sql, "INSERT INTO main.%s%s SELECT *", prefix, tag);
+        for (size_t column = had; column < width + OUTBOX_FIXED_COLUMNS; column++)
+            buffer_put_text(&sql, ", NULL");
+        buffer_put_text(&sql, " FROM main.moontail_copy; DROP TABLE main.moontail_copy");
+    }
+    struct error *error = sqlite_exec(handle, buffer_text(&sql));
+    buffer_free(&sql);
+    return error;
+}
+
+struct error *outbox_create(sqlite3 *handle, const char *tag, size_t width) {
+    return create_wide(handle, OUTBOX_PREFIX, tag, "seq INTEGER PRIMARY KEY, kind, time, name", width);
+}
+
+struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width) {
+    return create_wide(handle, SAVED_PREFIX, tag, "for_update, time, name, id", width);
 }
 
 struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists) {

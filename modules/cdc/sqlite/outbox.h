@@ -52,7 +52,13 @@ MUST_CHECK struct error *records_consume(struct buffer *records, record_fn *each
 /* A hash that stays the same from run to run, for names. */
 uint32_t outbox_hash(struct slice bytes);
 
-MUST_CHECK struct error *outbox_create(sqlite3 *handle, const char *tag);
+/* The outbox, and the table of the rows that triggers save, have this many columns before `c1`. */
+enum { OUTBOX_FIXED_COLUMNS = 4 };
+
+/* These create a table with room for `width` values, or widen it, which needs a transaction. */
+MUST_CHECK struct error *outbox_create(sqlite3 *handle, const char *tag, size_t width);
+MUST_CHECK struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width);
+
 MUST_CHECK struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists);
 /* The number that the next row will get. */
 MUST_CHECK struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end);

@@ -34,7 +34,7 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
     struct recorder *recorder = source->recorder;
     recorder->until_ms = INT64_MAX;
     TRY(hook_update(hook, handle));
-    TRY(outbox_create(handle, source->tag));
+    TRY(outbox_create(handle, source->tag, 1));
     TRY(hook_refresh(hook));
     for (size_t i = 0; i < recorder->catalog.count; i++)
         TRY(images_admit(handle, recorder->catalog.tables[i]));

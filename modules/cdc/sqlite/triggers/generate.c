@@ -227,7 +227,7 @@ struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct t
                                 struct buffer *script) {
     struct generator g = {.tag = tag, .table = table, .name = table->relation->table};
     size_t limit = sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1);
-    if (table->relation->column_count + TRIGGER_EXTRA_COLUMNS > limit)
+    if (table->relation->column_count + OUTBOX_FIXED_COLUMNS > limit)
         return catalog_refuse(g.name, "it has more columns than an outbox row can hold");
     struct error *error = uniques_load(&g.uniques, handle, table);
     if (!error) {

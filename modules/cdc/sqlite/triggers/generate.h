@@ -11,9 +11,6 @@
 
 #include "modules/cdc/sqlite/catalog.h"
 
-/* Both tables have this many columns besides a row's values. */
-enum { TRIGGER_EXTRA_COLUMNS = 4 };
-
 /* Appends the statements, each ended by a semicolon, in the order in which to run them. Refuses a
  * table that cannot be captured exactly. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,

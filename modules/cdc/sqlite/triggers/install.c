@@ -61,27 +61,14 @@ bool survey_is_current(const struct survey *survey) {
     return !survey->strays->child;
 }
 
-static struct error *widen(sqlite3 *handle, const char *prefix, const char *tag, size_t width) {
-    int64_t count;
-    TRY(query_integer(handle, &count, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')",
-                      prefix, tag));
-    for (int slot = (int)count - TRIGGER_EXTRA_COLUMNS + 1; slot <= (int)width; slot++)
-        TRY(query_run(handle, "ALTER TABLE main.%s%s ADD COLUMN c%d", prefix, tag, slot));
-    return NULL;
-}
-
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
     size_t width = 1;
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (survey->catalog.tables[i]->relation->column_count > width)
             width = survey->catalog.tables[i]->relation->column_count;
     }
-    TRY(outbox_create(handle, survey->tag));
-    TRY(query_run(handle,
-                  "CREATE TABLE IF NOT EXISTS main." SAVED_PREFIX "%s (for_update, time, name, id)",
-                  survey->tag));
-    TRY(widen(handle, OUTBOX_PREFIX, survey->tag, width));
-    return widen(handle, SAVED_PREFIX, survey->tag, width);
+    TRY(outbox_create(handle, survey->tag, width));
+    return outbox_create_saved(handle, survey->tag, width);
 }
 
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
