@@ -25,6 +25,14 @@ describe("hook capture", function()
         ]]))
     end)
 
+    it("reports no delete for a REPLACE that a STRICT table refuses", function()
+        assert.same({}, changes_of("CREATE TABLE t (id INTEGER PRIMARY KEY, n INT) STRICT; INSERT INTO t VALUES (1, 1)", [[
+            local tx = assert(db:begin())
+            assert(not tx:execute("REPLACE INTO t VALUES (1, 'text')"))
+            assert(tx:commit())
+        ]]))
+    end)
+
     it("follows a savepoint that is itself the transaction", function()
         assert.same({ "insert t (id=2)" }, changes_of(TABLE, [[
             run("SAVEPOINT s; INSERT INTO t (id) VALUES (1); ROLLBACK TO s; INSERT INTO t (id) VALUES (2); RELEASE s")

@@ -211,6 +211,9 @@ static struct error *after_statement(struct sqlite_observer *observer, sqlite3 *
     struct hook *hook = CONTAINER_OF(observer, struct hook, observer);
     if (!hook->handle)
         return error;
+    EACH_RECORDING(recorder, hook) {
+        hook_fail(hook, recorder_end_statement(recorder, handle, error != NULL));
+    }
     if (!hook->failure && sqlite3_txn_state(handle, "main") == SQLITE_TXN_WRITE)
         hook_fail(hook, hook_announce(hook));
     if (!sqlite3_get_autocommit(handle))

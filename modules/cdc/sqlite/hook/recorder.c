@@ -65,6 +65,8 @@ struct error *recorder_add(struct recorder *recorder, sqlite3 *handle, struct ta
     if (table != recorder->table)
         record_put(log, OUTBOX_TABLE, slice_of(table->relation->table));
     recorder->table = table;
+    recorder->delete_at = change->op == SQLITE_DELETE ? spool_size(&recorder->log) : 0;
+    recorder->deleted_rowid = change->old_rowid;
 
     if (change->op != SQLITE_INSERT) {
         TRY(image_old(handle, table, change->old_rowid, &recorder->row));
@@ -80,6 +82,22 @@ struct error *recorder_add(struct recorder *recorder, sqlite3 *handle, struct ta
         else
             record_put(log, kind, buffer_slice(&recorder->row));
     }
+    return NULL;
+}
+
+/* REPLACE reports the delete of a row that it means to overwrite. If a STRICT table then refuses the
+ * new row, SQLite undoes nothing, since nothing was written. */
+struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle, bool failed) {
+    const struct table *table = recorder->table;
+    uint64_t delete_at = recorder->delete_at;
+    recorder->delete_at = 0;
+    if (!failed || !delete_at || !table || !table->rowid)
+        return NULL;
+    int64_t remains;
+    TRY(query_integer(handle, &remains, "SELECT 1 FROM main.\"%w\" WHERE %s = %lld",
+                      table->relation->table, table->rowid, (long long)recorder->deleted_rowid));
+    if (remains)
+        spool_cut(&recorder->log, delete_at);
     return NULL;
 }
 
