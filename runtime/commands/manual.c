@@ -122,9 +122,11 @@ static void man_options(struct buffer *out, const struct command_option *options
 }
 
 static void man_command(struct buffer *out, const struct command *command) {
+    struct buffer synopsis = {0};
+    put_synopsis(&synopsis, command);
     buffer_put_text(out, ".SS ");
-    put_synopsis(out, command);
-    buffer_put_byte(out, '\n');
+    man_text(out, buffer_text(&synopsis));
+    buffer_free(&synopsis);
     char *about =
         text_format("%s.\n%s", command->summary, command->details ? command->details : "");
     man_text(out, about);

@@ -2,6 +2,7 @@
 local files = {}
 
 local MAX_BYTES = 4 << 20
+local secret_bytes = 0 -- read for this manifest so far
 
 ---@param folder string
 ---@param path string
@@ -52,7 +53,10 @@ end
 ---@return string? problem
 local function read_secret(folder, name)
     local text, reason = files.read(files.absolute(folder, name))
-    if not text then
+    secret_bytes = secret_bytes + #(text or "")
+    if secret_bytes > MAX_BYTES then
+        return nil, ("secret files come to more than the limit of %d MiB"):format(MAX_BYTES >> 20)
+    elseif not text then
         return nil, ("cannot read the file %s: %s"):format(name, reason)
     elseif text:find("\0", 1, true) then
         return nil, ("the file %s holds a NUL character; save it as UTF-8 text"):format(name)
@@ -69,10 +73,10 @@ end
 function files.substitute(text, folder, strict)
     local problem
     local result = text:gsub("(%$?)%${([^${}]*)(}?)", function(escape, inside, closing)
-        if escape ~= "" then
+        if escape ~= "" or problem then
             return "${" .. inside .. closing
         end
-        local origin, name = inside:match("^ *(%a+) *: *(.*[^ ])")
+        local origin, name = inside:sub(1, 4096):match("^ *(%a+) *: *([^ ].*)")
         local value, failure
         if origin == "env" and closing ~= "" then
             value, failure = os.getenv(name), ("the environment variable %s is not set"):format(name:match("^[^:]*"))

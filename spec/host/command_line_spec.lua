@@ -7,7 +7,7 @@ local vendor = require("spec.support.vendor")
 local function command_names(app)
     local names = {}
     for line in app:run({ "--help" }):succeed().stdout:match("Commands:(.-)\n\n"):gmatch("\n  (%l[^\n]*)") do
-        names[#names + 1] = line:match("^%l+ %l+") or line:match("^%l+")
+        names[#names + 1] = line:match("^%l+ %l+") or line:match("^[%l-]+")
     end
     assert.is_true(#names > 5)
     return names
@@ -28,11 +28,12 @@ describe("the command line", function()
         assert.equal("", man.stderr)
         local manual = files.read(files.root .. "/docs/commands.md")
         for _, name in ipairs(command_names(app)) do
-            local first, second = name:match("^(%l+) ?(%l*)$")
+            local first, second = name:match("^(%S+) ?(%l*)$")
             local help = app:run(process.argv(first, second ~= "" and second or {}, "--help")):succeed().stdout
-            assert.matches("^Usage: moontail " .. name .. ".*\nExamples:\n.*moontail " .. name, help)
-            assert.matches("\n   " .. name, man.stdout)
-            assert.matches("`" .. name, manual)
+            local pattern = name:gsub("%-", "%%-")
+            assert.matches("^Usage: moontail " .. pattern .. ".*\nExamples:\n.*moontail " .. pattern, help)
+            assert.truthy(man.stdout:find("\n   " .. pattern), name .. " is not in the man page")
+            assert.truthy(manual:find("`" .. pattern), name .. " is not in docs/commands.md")
         end
     end)
 

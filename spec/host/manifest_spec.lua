@@ -123,6 +123,8 @@ entries:
         end
         holds(refusal(table.concat(wide, "\n")), "too large with its aliases expanded")
         holds(refusal(table.concat(deep, "\n")), "nested more than 64 levels")
+        local repeated = project.new(script_with("method: " .. ("${file:big}"):rep(9)), { big = ("x"):rep(1 << 20) })
+        holds(repeated:run({ "run" }).stderr, "secret files come to more than the limit")
         holds(refusal("a: &a [*a]"), "an alias has no anchor")
         holds(refusal("entries: [" .. ("1,"):rep(1000) .. "]"), "stopped at 50 problems")
     end)
