@@ -17,9 +17,9 @@ static bool is_postgres_url(const char *target) {
     return has_prefix(target, "postgres://") || has_prefix(target, "postgresql://");
 }
 
-/* An entry's name has neither a slash nor a dot. */
+/* An entry whose bare name has a dot is reached by its full id. */
 static bool is_path(const char *target) {
-    return strpbrk(target, "/.") && !strchr(target, ':');
+    return strchr(target, '/') || (strchr(target, '.') && !strchr(target, ':'));
 }
 
 /* Turns `--tables a,b` into a list. */

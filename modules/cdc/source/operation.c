@@ -54,6 +54,7 @@ static void on_performed(struct source_job *job, struct error *error) {
     if (error)
         finish(source, error);
     entry_restart(source->entry);
+    capture_start(source); /* for an entry whose backoff ended meanwhile, and is starting already */
 }
 
 void operation_proceed(struct source *source) {
