@@ -15,6 +15,7 @@ static void raise_open_files_limit(void) {
 
 int main(int count, char **words) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit is then a full disk, which capture outlasts */
     signal(SIGXFSZ, SIG_IGN); /* A file at its size limit fails a write, as a full disk does. */
     mallopt(M_ARENA_MAX, 2);  /* An arena for each thread would keep that thread's peak. */
     raise_open_files_limit();
