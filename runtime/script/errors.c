@@ -175,6 +175,17 @@ static void add_position(lua_State *L, struct error *error) {
         error_wrap(error, "%s:%d", best.short_src, best.currentline);
 }
 
+/* Without the host's own frames at the bottom. */
+static void add_traceback(lua_State *L, struct error *error) {
+    static const char unnamed[] = "\n\t[C]: in ?";
+    luaL_traceback(L, L, NULL, 1);
+    char *text = text_copy(lua_tostring(L, -1));
+    for (char *last; (last = strrchr(text, '\n')) && strcmp(last, unnamed) == 0;)
+        *last = '\0';
+    error_with(error, "traceback", text);
+    free(text);
+}
+
 int errors_record(lua_State *L) {
     if (!errors_is_error(L, 1))
         luaL_callmeta(L, 1, "__tostring");
@@ -183,8 +194,7 @@ int errors_record(lua_State *L) {
     task->raised = errors_from_value(L, -1);
     if (!has_position(task->raised->message))
         add_position(L, task->raised);
-    luaL_traceback(L, L, NULL, 1);
-    error_with(task->raised, "traceback", lua_tostring(L, -1));
+    add_traceback(L, task->raised);
     lua_settop(L, 1);
     return 1;
 }

@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <lauxlib.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "runtime/base/buffer.h"
+#include "runtime/base/file.h"
 
 enum { FLUSH_SIZE = 64 << 10 };
 
@@ -18,15 +17,8 @@ void output_flush(void) {
     if (lines.size == 0)
         return;
     (void)fflush(stdout);
-    for (size_t sent = 0; sent < lines.size && !failure;) {
-        ssize_t count = write(STDOUT_FILENO, lines.data + sent, lines.size - sent);
-        if (count >= 0)
-            sent += (size_t)count;
-        else if (errno == EAGAIN)
-            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
-        else if (errno != EINTR)
-            failure = errno;
-    }
+    if (!failure && !file_write_all(STDOUT_FILENO, buffer_slice(&lines)))
+        failure = errno;
     buffer_clear(&lines);
 }
 

@@ -243,7 +243,7 @@ static int resume(struct task *task) {
     lua_State *thread = task->thread;
     int count = lua_status(thread) == LUA_OK ? lua_gettop(thread) - 1 : 0;
     task->cancel = NULL;
-    task->suspending = false;
+    task->suspending = task->woken = false;
     running = task;
     preempt_lap_ms();
     preempt_watch(thread);

@@ -1,3 +1,4 @@
+local files = require("spec.support.files")
 local inside = require("spec.script.inside")
 local json = require("spec.support.json")
 
@@ -119,5 +120,15 @@ describe("crypto", function()
             local compare = crypto.constant_time_compare
             expect.same({ true, false, false }, { compare("a\0b", "a\0b"), compare("a\0b", "a\0c"), compare("a", "ab") })
         ]])
+    end)
+end)
+
+describe("docs/lua.md", function()
+    it("has examples that run", function()
+        local outputs = {}
+        for example in files.read(files.root .. "/docs/lua.md"):gmatch("```lua\n(.-)```") do
+            outputs[#outputs + 1] = #inside.run(example):json()
+        end
+        assert.same({ 3, 0, 0 }, outputs)
     end)
 end)
