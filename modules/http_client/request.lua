@@ -1,7 +1,11 @@
 -- The `http_client` API: options and redirects, over the single exchange of module.c.
 
+--- Takes the headers' names and values in turn. Its third result is the URL that a redirect names.
+---@alias HttpExchange
+---| fun(method: string, url: string, body: string, ms: integer, ...: string): HttpResponse?, Error?, string?
+
 ---@class HttpPrimitives
----@field exchange fun(method: string, url: string, body: string, ms: integer, ...: string): HttpResponse?,Error?,string?
+---@field exchange HttpExchange
 ---@field origin_of fun(url: string): string?, Error?
 ---@field to_seconds fun(duration: any): number?
 ---@field monotonic_seconds fun(): number

@@ -2,8 +2,17 @@
 -- The globals that every script has, beyond Lua's own.
 
 ---@alias ErrorKind
----| "UNKNOWN" | "INVALID" | "NOT_FOUND" | "UNAVAILABLE" | "PERMISSION_DENIED" | "INTERNAL"
----| "TIMEOUT" | "CONFLICT" | "CANCELED" | "ALREADY_EXISTS" | "RATE_LIMITED"
+---| "UNKNOWN"
+---| "INVALID"
+---| "NOT_FOUND"
+---| "UNAVAILABLE"
+---| "PERMISSION_DENIED"
+---| "INTERNAL"
+---| "TIMEOUT"
+---| "CONFLICT"
+---| "CANCELED"
+---| "ALREADY_EXISTS"
+---| "RATE_LIMITED"
 
 --- A failure. `tostring` and `..` give its message.
 ---@class Error

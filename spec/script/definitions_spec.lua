@@ -29,7 +29,8 @@ local SURVEY = [[
     local modules = {}
     for _, name in ipairs(input.words) do
         local ok, module = pcall(require, name)
-        if ok and name ~= "expect" and name ~= "idle" and name ~= "input" then modules[name] = members(module, "", {}) end
+        local is_ours = name == "expect" or name == "idle" or name == "input"
+        if ok and not is_ours then modules[name] = members(module, "", {}) end
     end
 
     local db = assert(require("sql").get("app:db"))

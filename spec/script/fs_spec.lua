@@ -86,7 +86,10 @@ describe("fs", function()
 
     it("finishes, in order, the calls that a script leaves behind", function()
         local app = inside.project(ENTRIES)
-        inside.run(OPEN .. "for i = 1, 9 do coroutine.spawn(dir.append, dir, 'log', i) end time.sleep(0)", { app = app })
+        inside.run(OPEN .. [[
+            for i = 1, 9 do coroutine.spawn(dir.append, dir, "log", i) end
+            time.sleep(0)
+        ]], { app = app })
         assert.equal("123456789", app:read("data/out/log"))
     end)
 end)

@@ -26,7 +26,8 @@ describe("http_client", function()
             for _, method in ipairs({ "get", "post", "put", "patch", "delete" }) do
                 local response = assert(http[method](url, { body = "a\0b" }))
                 expect.same({ 418, "a\0b" }, { response.status_code, response.body })
-                expect.same({ method:upper(), method:upper() }, { response.headers["x-seen"], response.headers["X-Seen"] })
+                expect.same(method:upper(), response.headers["x-seen"])
+                expect.same(method:upper(), response.headers["X-Seen"])
             end
             expect.same("OPTIONS", http.request("options", url).headers["x-seen"])
             expect.same("", http.head(url).body)
@@ -123,8 +124,8 @@ describe("http_client", function()
             expect.fails(errors.INVALID, "more than 10 redirects", http.get(url .. ("/302?"):rep(11) .. "/x"))
         ]])
         local function summary(request)
-            local headers = request.headers
-            return { request.method, request.body, headers.authorization, headers["x-api-key"], headers["content-type"] }
+            local sent = request.headers
+            return { request.method, request.body, sent.authorization, sent["x-api-key"], sent["content-type"] }
         end
         assert.same({ "POST", "data", "secret", "secret", "text/plain" }, summary(first.requests[2]))
         assert.same({ "POST", "data", nil, nil, "text/plain" }, summary(second.requests[1]))

@@ -9,8 +9,10 @@ describe("json.decode", function()
                 json.decode("[9007199254740993,-9223372036854775808,9223372036854775807,9223372036854775808,"
                     .. "1.0,1e2,-5E-1,0.1]"))
             expect.same({ ["k\0"] = "a\0b" }, json.decode([[{"k\u0000":"a\u0000b"}]]))
-            expect.same('"\\/\b\f\n\r\té€😀\u{fffd}x', json.decode([["\"\\\/\b\f\n\r\t\u00e9\u20AC\ud83d\ude00\ud83dx"]]))
-            expect.same({ json.null, { a = json.null }, false }, json.decode('\u{feff} [null,\r\n\t{"a" : null}, false] '))
+            expect.same('"\\/\b\f\n\r\té€😀\u{fffd}x',
+                json.decode([["\"\\\/\b\f\n\r\t\u00e9\u20AC\ud83d\ude00\ud83dx"]]))
+            expect.same({ json.null, { a = json.null }, false },
+                json.decode('\u{feff} [null,\r\n\t{"a" : null}, false] '))
             expect.same({ json.null }, { json.decode("null") })
         ]==])
     end)
@@ -18,9 +20,9 @@ describe("json.decode", function()
     it("refuses what is not JSON, and says where", function()
         inside.run([==[
             for _, text in ipairs({
-                "", " ", "{", "[1,]", "[,1]", "[1 2]", "[}", '{"a":1,}', '{"a"}', '{"a":}', "{a:1}", "{1:1}", "'x'", "01",
-                "1.", ".5", "+1", "-", "1e", "0x10", "NaN", "Infinity", "tru", "nulll", '"x', '"\n"', '"\0"', [["\x"]],
-                [["\u12"]], '"\\', "1 2", "[]]", "[]\0", "/**/1",
+                "", " ", "{", "[1,]", "[,1]", "[1 2]", "[}", '{"a":1,}', '{"a"}', '{"a":}', "{a:1}", "{1:1}", "'x'",
+                "01", "1.", ".5", "+1", "-", "1e", "0x10", "NaN", "Infinity", "tru", "nulll", '"x', '"\n"', '"\0"',
+                [["\x"]], [["\u12"]], '"\\', "1 2", "[]]", "[]\0", "/**/1",
             }) do
                 expect.fails(errors.INVALID, "invalid JSON", json.decode(text))
             end

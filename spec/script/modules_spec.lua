@@ -10,7 +10,9 @@ describe("time", function()
                 time.sleep(duration)
                 assert(time.now() - start >= seconds)
             end
-            for _, wrong in ipairs({ "soon", "5", true, 0 / 0 }) do expect.raises('such as "250ms"', time.sleep, wrong) end
+            for _, wrong in ipairs({ "soon", "5", true, 0 / 0 }) do
+                expect.raises('such as "250ms"', time.sleep, wrong)
+            end
         ]])
     end)
 
@@ -118,7 +120,8 @@ describe("crypto", function()
             assert(crypto.random_bytes(16) ~= crypto.random_bytes(16))
             expect.fails(errors.INVALID, "not base64", crypto.base64.decode("a!=="))
             local compare = crypto.constant_time_compare
-            expect.same({ true, false, false }, { compare("a\0b", "a\0b"), compare("a\0b", "a\0c"), compare("a", "ab") })
+            expect.same({ true, false, false },
+                { compare("a\0b", "a\0b"), compare("a\0b", "a\0c"), compare("a", "ab") })
         ]])
     end)
 end)

@@ -66,7 +66,8 @@ describe("require", function()
     end)
 
     it("loads a file with a byte-order mark, CRLF or a #! line as a clean one", function()
-        local clean = "\nlocal text = [[a\nb]]\nreturn { text, select(2, pcall(function() error('here') end)):match(':%d+') }"
+        local clean = "\nlocal text = [[a\nb]]\n"
+            .. "return { text, select(2, pcall(function() error('here') end)):match(':%d+') }"
         inside.run([[
             for _, name in ipairs({ "clean", "bom", "crlf", "shebang", "é all" }) do
                 expect.same({ "a\nb", ":4" }, require(name))

@@ -33,7 +33,7 @@ describe("the sandbox", function()
     for name, source in pairs({
         ["a plain loop"] = "while true do end",
         ["a loop in pcall"] = "while true do pcall(function() while true do end end) end",
-        ["a loop in a coroutine"] = "while true do coroutine.resume(coroutine.create(function() repeat until false end)) end",
+        ["a loop in a coroutine"] = "while true do pcall(coroutine.wrap(function() repeat until false end)) end",
         ["a loop of yields"] = "for _ in coroutine.wrap(function() while true do coroutine.yield(1) end end) do end",
         ["endless tail calls"] = "local function again() return again() end again()",
         ["a loop in a C callback"] = "while true do pcall(table.sort, { 1, 2 }, function() while true do end end) end",
@@ -58,7 +58,8 @@ describe("the sandbox", function()
         inside.has(inside.fail([[
             local function guard(name) return setmetatable({}, { __close = function() log[#log + 1] = name end }) end
             log = {}
-            local _ <close> = setmetatable({}, { __close = function() require("logger"):info(table.concat(log, " ")) end })
+            local function report() require("logger"):info(table.concat(log, " ")) end
+            local _ <close> = setmetatable({}, { __close = report })
             local _ <close> = guard("outer")
             coroutine.wrap(function() local _ <close> = guard("inner") while true do end end)()
         ]], { entry = { busy_limit = "30ms" } }), "inner outer")

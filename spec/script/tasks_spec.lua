@@ -72,12 +72,17 @@ describe("tasks", function()
     it("leave errors and closing in coroutines as Lua has them", function()
         inside.run([[
             local closed = {}
-            local function guard() return setmetatable({}, { __close = function(_, e) closed[#closed + 1] = e or 0 end }) end
+            local function guard()
+                return setmetatable({}, { __close = function(_, e) closed[#closed + 1] = e or 0 end })
+            end
             local failure = errors.new("boom")
             local wrapped = coroutine.wrap(function() local _ <close> = guard() time.sleep(0) error(failure) end)
             assert(expect.raises("boom", wrapped) == failure and closed[1] == failure)
             expect.raises("cannot resume dead coroutine", wrapped)
-            local co = coroutine.create(function() local _ <close> = guard() coroutine.yield(coroutine.isyieldable()) end)
+            local co = coroutine.create(function()
+                local _ <close> = guard()
+                coroutine.yield(coroutine.isyieldable())
+            end)
             expect.same({ true, true }, { coroutine.resume(co) })
             expect.same({ true, 0, "dead" }, { coroutine.close(co), closed[2], coroutine.status(co) })
             expect.same({ false, true }, { coroutine.isyieldable(), (select(2, coroutine.running())) })
