@@ -5,6 +5,7 @@ local json = require("spec.support.json")
 
 local ENTRIES = {
     { name = "db", kind = "db.sql.sqlite", file = "app.db" },
+    { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db" },
     { name = "out", kind = "fs.directory", directory = "out" },
 }
 
@@ -36,6 +37,7 @@ local SURVEY = [[
     local db = assert(require("sql").get("app:db"))
     local objects = {
         errors.new("x"), channel.new(), time.now(), time.ticker(1), require("logger"),
+        assert(require("cdc").stream("app:changes")),
         assert(require("fs").get("app:out")), db, assert(db:prepare("SELECT 1")), assert(db:begin()),
     }
     for i, object in ipairs(objects) do objects[i] = table.concat(members(object, "", {}), " ") end
