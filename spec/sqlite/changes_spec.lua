@@ -59,6 +59,14 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             ]=])]]))
         end)
 
+        it("gives UTF-8 from a UTF-16 database, and text with a NUL in it", function()
+            for _, encoding in ipairs({ "UTF-16le", "UTF-8" }) do
+                assert.same({ [[insert t (id=1 v='\c3\a9\00b')]] }, changes_of(
+                    ("PRAGMA encoding = '%s';"):format(encoding) .. TABLE,
+                    [[run("INSERT INTO t VALUES (1, ?)", { "é\0b" })]]))
+            end
+        end)
+
         it("leaves out full-text, statistics, temporary, attached and moontail_ tables", function()
             assert.same({ "insert t (id=1)" }, changes_of(TABLE .. [[;
                 CREATE VIRTUAL TABLE search USING fts5 (body); CREATE TABLE moontail_own (x)

@@ -39,6 +39,28 @@ describe("hook capture", function()
         ]]))
     end)
 
+    it("records a commit that was busy, changed and retried once #release", function()
+        local app, db = fixture.new("CREATE TABLE t (id)")
+        local script = app:start_exec(fixture.script([[
+            local changes, tx = open(), assert(db:begin())
+            assert(tx:execute("INSERT INTO t VALUES (1); SAVEPOINT s; INSERT INTO t VALUES (2)"))
+            require("logger"):info("written")
+            while not pcall(require, "locked") do
+                require("time").sleep("5ms")
+            end
+            require("logger"):info(tostring(select(2, tx:execute("COMMIT"))))
+            assert(tx:execute("INSERT INTO t VALUES (3); ROLLBACK TO s; INSERT INTO t VALUES (4)"))
+            assert(tx:commit())
+            drain(changes)
+        ]])):wait_for("written")
+        local reader = db:session()
+        reader:sql("BEGIN; SELECT * FROM t")
+        app:write("locked.lua", "")
+        script:wait_for("database is locked")
+        reader:close()
+        assert.same({ "insert t (id=1)", "insert t (id=4)" }, script:succeed():lines())
+    end)
+
     it("gives the changes of one transaction one name", function()
         assert.same({ "true\tfalse" }, changes_of(TABLE, [[
             run("BEGIN; INSERT INTO t (id) VALUES (1); INSERT INTO t (id) VALUES (2); COMMIT; DELETE FROM t WHERE id = 1")

@@ -93,6 +93,26 @@ describe("trigger capture", function()
         end)
     end
 
+    it("reports a gap when a migration drops the triggers and puts them back, but none for VACUUM", function()
+        local app, db = new_app(TABLE)
+        local cursor = fixture.cursor(app)
+        db:sql("VACUUM; CREATE INDEX plain ON t (v); INSERT INTO t (id) VALUES (1)")
+        assert.same({ "insert t (id=1)" }, changes_since(app, cursor))
+        local triggers = " FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = 't'"
+        db:sql(db:sql("SELECT 'DROP TRIGGER ' || name || ';'" .. triggers) .. "DELETE FROM t;"
+            .. db:sql("SELECT sql || ';'" .. triggers))
+        assert.matches("^error: .*the table t was rebuilt", changes_since(app, cursor)[2])
+    end)
+
+    it("keeps unread changes when a wider table comes", function()
+        local app, db = new_app("CREATE TABLE t (a)")
+        local cursor = fixture.cursor(app)
+        db:sql("INSERT INTO t VALUES (1); CREATE TABLE wide (a, b, c)")
+        local watcher = fixture.watch(app, { after = cursor })
+        db:sql("INSERT INTO wide VALUES (1, 2, 3)")
+        assert.same({ "insert t (a=1)", "insert wide (a=1 b=2 c=3)" }, watcher:wait_lines(2))
+    end)
+
     it("drops a column with no gap, host up or down", function()
         local app, db = new_app("CREATE TABLE t (a, b, c)")
         local cursor = fixture.cursor(app)

@@ -49,6 +49,7 @@ static struct error *add_column(sqlite3_stmt *row, void *data) {
 
     size_t count = table->relation->column_count;
     int hidden = sqlite3_column_int(row, 6);
+    table->has_virtual |= hidden == HIDDEN_VIRTUAL;
     table->fields = memory_resize(table->fields, count, sizeof *table->fields);
     table->fields[count - 1] = (struct field){
         .is_real = has_real_affinity(column->type),

@@ -18,6 +18,7 @@ struct table {
     struct field *fields;
     char *sql;
     bool without_rowid;
+    bool has_virtual;
     const char *rowid; /* a name for it that no column hides; NULL if there is none */
     bool had_rows;     /* when this shape was first read */
     /* For the catalog's owner to fill: reads a row by its key. It is finalized with the table. */

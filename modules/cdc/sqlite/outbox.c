@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/base/fault.h"
 
 void record_put_catalog(struct buffer *out, const struct catalog *catalog) {
     struct buffer payload = {0};
@@ -50,12 +49,13 @@ uint32_t outbox_hash(struct slice bytes) {
     return hash;
 }
 
-/* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying. */
+/* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying.
+ */
 static struct error *create_wide(sqlite3 *handle, const char *prefix, const char *tag,
                                  const char *fixed, size_t width) {
     int64_t had;
-    TRY(query_integer(handle, &had, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')", prefix,
-                      tag));
+    TRY(query_integer(handle, &had, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')",
+                      prefix, tag));
     if ((size_t)had >= width + OUTBOX_FIXED_COLUMNS)
         return NULL;
     struct buffer sql = {0};
@@ -80,7 +80,8 @@ static struct error *create_wide(sqlite3 *handle, const char *prefix, const char
 }
 
 struct error *outbox_create(sqlite3 *handle, const char *tag, size_t width) {
-    return create_wide(handle, OUTBOX_PREFIX, tag, "seq INTEGER PRIMARY KEY, kind, time, name", width);
+    return create_wide(handle, OUTBOX_PREFIX, tag, "seq INTEGER PRIMARY KEY, kind, time, name",
+                       width);
 }
 
 struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width) {
@@ -129,16 +130,6 @@ struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reaso
     return query_run(
         handle, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name) VALUES (%d, %lld, %Q)",
         tag, OUTBOX_GAP, (long long)clock_wall_us(), reason);
-}
-
-struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {
-    if (FAULT(sqlite_before_prune))
-        return error_new(ERROR_UNAVAILABLE, "fault before pruning the outbox");
-    TRY(query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld", tag,
-                  (long long)end));
-    if (FAULT(sqlite_after_prune))
-        return error_new(ERROR_UNAVAILABLE, "fault after pruning the outbox");
-    return NULL;
 }
 
 static struct error *put_drop(sqlite3_stmt *row, void *script) {

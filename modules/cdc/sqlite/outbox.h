@@ -71,8 +71,6 @@ MUST_CHECK struct error *outbox_put_catalog(sqlite3 *handle, const char *tag,
                                             const struct catalog *catalog);
 MUST_CHECK struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason);
 
-/* Deletes the rows below `end`. */
-MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
 /* Drops the source's triggers on one table, or on all for NULL. */
 MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);
 /* Drops the source's triggers and tables. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "runtime/base/fault.h"
 #include "runtime/log/log.h"
 
 enum { BATCH_BYTES = 512 * 1024, PACE_MS = 5 };
@@ -238,6 +239,31 @@ struct error *relay_round(struct relay *relay) {
         capture_running(relay->capture);
     relay->running = true;
     return NULL;
+}
+
+static struct error *delete_rows(struct relay *relay, sqlite3 *handle, int64_t limit) {
+    int64_t end = relay_prunable(relay) < limit ? relay->mark.seq : relay->pruned + limit;
+    if (FAULT(sqlite_before_prune))
+        return error_new(ERROR_UNAVAILABLE, "fault before pruning the outbox");
+    TRY(query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld",
+                  relay->source->tag, (long long)end));
+    if (FAULT(sqlite_after_prune))
+        return error_new(ERROR_UNAVAILABLE, "fault after pruning the outbox");
+    relay->pruned = end;
+    return NULL;
+}
+
+/* Wiping the freed pages would write every change once more. It is worth that only under a mask:
+ * otherwise the journal keeps the same values. */
+struct error *relay_prune(struct relay *relay, sqlite3 *handle, int64_t limit) {
+    int64_t wipes;
+    TRY(query_integer(handle, &wipes, "PRAGMA main.secure_delete"));
+    if (wipes != 1 || config_get(relay->source->entry->config, "mask"))
+        return delete_rows(relay, handle, limit);
+    TRY(sqlite_exec(handle, "PRAGMA main.secure_delete = FAST"));
+    struct error *error = delete_rows(relay, handle, limit);
+    error_free(sqlite_exec(handle, "PRAGMA main.secure_delete = ON"));
+    return error;
 }
 
 struct error *relay_pace(const struct relay *relay) {

@@ -43,6 +43,9 @@ MUST_CHECK struct error *relay_round(struct relay *relay);
 /* Pauses if the last round found writers busy, so that they share the next one's syncs. */
 MUST_CHECK struct error *relay_pace(const struct relay *relay);
 
+/* Deletes at most `limit` of the rows that the journal has, through a connection that may write. */
+MUST_CHECK struct error *relay_prune(struct relay *relay, sqlite3 *handle, int64_t limit);
+
 static inline int64_t relay_prunable(const struct relay *relay) {
     return relay->mark.seq > relay->pruned ? relay->mark.seq - relay->pruned : 0;
 }

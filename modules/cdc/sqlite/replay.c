@@ -75,18 +75,9 @@ static struct error *use_table(struct replay *replay, struct slice name) {
     return replay->relation ? NULL : damaged(replay);
 }
 
-/* Takes as many values as the table has columns: a trigger's row is as wide as the outbox. */
-static struct error *apply_image(struct replay *replay, enum outbox_kind kind,
-                                 struct slice values) {
+static struct error *apply_image(struct replay *replay, enum outbox_kind kind, struct slice row) {
     if (!replay->relation)
         return damaged(replay);
-    struct bytes in = bytes_of(values);
-    for (size_t i = 0; i < replay->relation->column_count; i++)
-        value_read(&in);
-    if (in.failed)
-        return damaged(replay);
-    struct slice row = {values.data, values.size - bytes_left(&in)};
-
     struct event event = {.relation = replay->relation};
     if (kind == OUTBOX_OLD) {
         buffer_clear(&replay->old);
@@ -135,6 +126,18 @@ static struct error *apply_piece(struct replay *replay, struct slice values) {
     return records_consume(&replay->records, apply_record, replay);
 }
 
+/* Takes as many values as the table has columns: the outbox is as wide as the widest table. */
+static struct error *apply_trigger_row(struct replay *replay, const struct outbox_row *row) {
+    TRY(use_table(replay, row->name));
+    struct bytes in = bytes_of(row->values);
+    for (size_t i = 0; i < replay->relation->column_count; i++)
+        value_read(&in);
+    if (in.failed || row->kind > OUTBOX_UPDATE)
+        return damaged(replay);
+    return apply_image(replay, row->kind,
+                       (struct slice){row->values.data, row->values.size - bytes_left(&in)});
+}
+
 static struct error *apply_gap(struct replay *replay, const struct outbox_row *row) {
     char *reason = text_copy_n(row->name.data, row->name.size);
     struct error *error = journal_gap(replay->capture->journal, reason);
@@ -159,8 +162,7 @@ struct error *replay_row(struct replay *replay, const struct outbox_row *row) {
         if (replay->records.size)
             return damaged(replay);
     } else {
-        TRY(use_table(replay, row->name));
-        TRY(apply_record(replay, row->kind, row->values));
+        TRY(apply_trigger_row(replay, row));
         if (row->kind == OUTBOX_OLD)
             return NULL;
     }

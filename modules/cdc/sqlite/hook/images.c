@@ -4,14 +4,6 @@
 
 typedef int value_fn(sqlite3 *handle, int column, sqlite3_value **value);
 
-static bool has_virtual(const struct table *table) {
-    for (size_t i = 0; i < table->relation->column_count; i++) {
-        if (table->fields[i].is_virtual)
-            return true;
-    }
-    return false;
-}
-
 /* For an old row, SQLite applies the affinity of the column that is declared where this one is
  * stored, and WITHOUT ROWID stores the key first. */
 static bool misplaces_real(const struct table *table) {
@@ -45,6 +37,18 @@ struct error *images_admit(sqlite3 *handle, const struct table *table) {
     return NULL;
 }
 
+/* Asking for text as text would have SQLite copy it, to end it with a NUL. */
+static void put_value(struct buffer *row, sqlite3_value *value, int type, bool is_real) {
+    if (type == SQLITE_INTEGER && is_real) {
+        value_put_float(row, sqlite3_value_double(value));
+    } else if (type == SQLITE_TEXT && sqlite3_value_encoding(value) == SQLITE_UTF8) {
+        size_t size = sqlite3_value_bytes(value);
+        value_put_bytes(row, VALUE_TEXT, (struct slice){sqlite3_value_blob(value), size});
+    } else {
+        sqlite_put_value(row, value);
+    }
+}
+
 /* Sets `*suspect` if a column with a default is NULL, and so is each one after it: the stored row
  * may end before it. */
 static struct error *put_values(sqlite3 *handle, const struct table *table, value_fn *get,
@@ -52,12 +56,10 @@ static struct error *put_values(sqlite3 *handle, const struct table *table, valu
     buffer_clear(row);
     for (size_t i = 0; i < table->relation->column_count; i++) {
         sqlite3_value *value;
-        TRY(sqlite_check(handle, get(handle, (int)i, &value)));
+        if (get(handle, (int)i, &value) != SQLITE_OK)
+            return sqlite_error(handle);
         int type = sqlite3_value_type(value);
-        if (type == SQLITE_INTEGER && table->fields[i].is_real)
-            value_put_float(row, sqlite3_value_double(value));
-        else
-            sqlite_put_value(row, value);
+        put_value(row, value, type, table->fields[i].is_real);
         *suspect = type == SQLITE_NULL && (*suspect || table->fields[i].default_sql);
     }
     return NULL;
@@ -130,7 +132,7 @@ struct error *image_read(struct table *table, struct buffer *row) {
 }
 
 struct error *image_old(sqlite3 *handle, struct table *table, int64_t rowid, struct buffer *row) {
-    bool suspect = has_virtual(table) || misplaces_real(table);
+    bool suspect = table->has_virtual || misplaces_real(table);
     if (!suspect)
         TRY(put_values(handle, table, sqlite3_preupdate_old, row, &suspect));
     if (!suspect)
@@ -141,7 +143,7 @@ struct error *image_old(sqlite3 *handle, struct table *table, int64_t rowid, str
 
 struct error *image_new(sqlite3 *handle, struct table *table, int64_t rowid, struct buffer *row,
                         bool *later) {
-    *later = has_virtual(table);
+    *later = table->has_virtual;
     if (!*later)
         TRY(put_values(handle, table, sqlite3_preupdate_new, row, later));
     return *later ? bind_key(handle, table, sqlite3_preupdate_new, rowid) : NULL;

@@ -60,11 +60,7 @@ static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, v
         tidying->warned = true;
     }
     source->recorder->data_version = version;
-    if (relay_prunable(relay)) {
-        TRY(outbox_prune(handle, source->tag, relay->mark.seq));
-        relay->pruned = relay->mark.seq;
-    }
-    return NULL;
+    return relay_prunable(relay) ? relay_prune(relay, handle, INT64_MAX) : NULL;
 }
 
 /* A script may hold its transaction open until it receives an earlier change, so the relay goes on

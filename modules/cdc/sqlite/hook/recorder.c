@@ -85,8 +85,8 @@ struct error *recorder_add(struct recorder *recorder, sqlite3 *handle, struct ta
     return NULL;
 }
 
-/* REPLACE reports the delete of a row that it means to overwrite. If a STRICT table then refuses the
- * new row, SQLite undoes nothing, since nothing was written. */
+/* REPLACE reports the delete of a row that it means to overwrite. If a STRICT table then refuses
+ * the new row, SQLite undoes nothing, since nothing was written. */
 struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle, bool failed) {
     const struct table *table = recorder->table;
     uint64_t delete_at = recorder->delete_at;

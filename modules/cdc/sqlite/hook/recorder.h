@@ -36,7 +36,7 @@ struct recorder {
     enum outbox_kind unread_kind; /* the change of `table` whose new row is yet to be read, or 0 */
     uint64_t delete_at; /* where the statement's last change starts, if that is a delete; else 0 */
     int64_t deleted_rowid;
-    int64_t first_row;            /* that it has written to the outbox, or 0 */
+    int64_t first_row; /* that it has written to the outbox, or 0 */
     int64_t last_row;
     struct buffer row;
     struct buffer piece;
@@ -63,7 +63,8 @@ MUST_CHECK struct error *recorder_settle(struct recorder *recorder);
 MUST_CHECK struct error *recorder_add(struct recorder *recorder, sqlite3 *handle,
                                       struct table *table, const struct row_change *change);
 
-MUST_CHECK struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle, bool failed);
+MUST_CHECK struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle,
+                                                bool failed);
 
 void recorder_savepoint(struct recorder *recorder, int level);
 void recorder_rollback_to(struct recorder *recorder, int level);

@@ -40,7 +40,7 @@ static struct error *find_miss(const struct following *following, size_t index, 
     TRY(query_integer(relay->handle, &has_rows, "SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT 1",
                       name));
     bool is_known = journal_relation(relay->capture->journal, "main", name);
-    if (state == TRIGGERS_MISSING && (is_known || written))
+    if (state != TRIGGERS_STALE && (is_known || written))
         *why = "was rebuilt or lost its triggers";
     else if (!is_known && has_rows && !(state == TRIGGERS_STALE && written))
         *why = "got rows before it had triggers";

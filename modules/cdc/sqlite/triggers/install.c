@@ -17,15 +17,21 @@ struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
                       prefix);
 }
 
-/* A row has a table's name, the source's triggers on it, and whether those are its newest. */
+/* Triggers that come after the seal were made again by a migration, from their saved text. */
+static enum trigger_state state_of(sqlite3_stmt *row, const struct buffer *script) {
+    if (!sqlite3_column_int(row, 3))
+        return TRIGGERS_REMADE;
+    bool is_same = slice_equal(slice_of(store_text(row, 1)), buffer_slice(script));
+    return is_same && sqlite3_column_int(row, 2) ? TRIGGERS_CURRENT : TRIGGERS_STALE;
+}
+
+/* A row has a table's name, the source's triggers on it, whether those are its newest, and whether
+ * they are sealed. */
 static struct error *compare(sqlite3_stmt *row, void *data) {
     struct survey *survey = data;
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) == 0) {
-            bool is_same =
-                slice_equal(slice_of(store_text(row, 1)), buffer_slice(&survey->scripts[i]));
-            survey->states[i] =
-                is_same && sqlite3_column_int(row, 2) ? TRIGGERS_CURRENT : TRIGGERS_STALE;
+            survey->states[i] = state_of(row, &survey->scripts[i]);
             return NULL;
         }
     }
@@ -45,12 +51,14 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
         handle, compare, survey,
         "SELECT max(tbl_name) FILTER (WHERE ours), group_concat(sql || ';', '') FILTER (WHERE "
         "ours),"
-        "       min(place) FILTER (WHERE ours) > coalesce(max(place) FILTER (WHERE theirs), 0) "
+        "  min(place) FILTER (WHERE ours) > coalesce(max(place) FILTER (WHERE theirs), 0),"
+        "  max(place) FILTER (WHERE ours) <"
+        "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal') "
         "FROM (SELECT rowid AS place, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
-        "             name NOT GLOB 'moontail_*' AS theirs"
-        "      FROM main.sqlite_schema WHERE type = 'trigger' ORDER BY rowid) "
+        "             name NOT GLOB 'moontail_*' AS theirs FROM main.sqlite_schema"
+        "      WHERE type = 'trigger' AND tbl_name NOT GLOB 'moontail_*' ORDER BY rowid) "
         "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
-        tag);
+        tag, tag);
 }
 
 bool survey_is_current(const struct survey *survey) {
@@ -71,6 +79,15 @@ static struct error *create_tables(const struct survey *survey, sqlite3 *handle)
     return outbox_create_saved(handle, survey->tag, width);
 }
 
+/* The seal is a trigger that never fires, and is made last. */
+static struct error *seal(sqlite3 *handle, const char *tag) {
+    TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
+    return query_run(handle,
+                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF for_update ON " SAVED_PREFIX
+                     "%s BEGIN SELECT 0; END",
+                     tag, tag);
+}
+
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
@@ -78,7 +95,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
         TRY(outbox_drop_triggers(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {
-        if (survey->states[i] == TRIGGERS_STALE)
+        if (survey->states[i] == TRIGGERS_STALE || survey->states[i] == TRIGGERS_REMADE)
             TRY(outbox_drop_triggers(handle, survey->tag, catalog->tables[i]->relation->table));
     }
     TRY(create_tables(survey, handle));
@@ -86,6 +103,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
         if (survey->states[i] != TRIGGERS_CURRENT)
             TRY(sqlite_exec(handle, buffer_text(&survey->scripts[i])));
     }
+    TRY(seal(handle, survey->tag));
     return outbox_put_catalog(handle, survey->tag, catalog);
 }
 

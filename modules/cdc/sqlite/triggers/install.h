@@ -4,7 +4,7 @@
 
 #include "modules/cdc/sqlite/catalog.h"
 
-enum trigger_state { TRIGGERS_MISSING, TRIGGERS_STALE, TRIGGERS_CURRENT };
+enum trigger_state { TRIGGERS_MISSING, TRIGGERS_REMADE, TRIGGERS_STALE, TRIGGERS_CURRENT };
 
 struct survey {
     const char *tag;

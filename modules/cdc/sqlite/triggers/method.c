@@ -31,10 +31,8 @@ struct watching {
     int64_t written_ms; /* when the files were last written */
 };
 
-static struct error *prune_slice(sqlite3 *handle, void *data) {
-    const struct relay *relay = data;
-    int64_t end = relay->pruned + PRUNE_SLICE_ROWS;
-    return outbox_prune(handle, relay->source->tag, end < relay->mark.seq ? end : relay->mark.seq);
+static struct error *prune_slice(sqlite3 *handle, void *relay) {
+    return relay_prune(relay, handle, PRUNE_SLICE_ROWS);
 }
 
 /* Under a rollback journal each write of ours can hit a client that has no busy timeout, so a few
@@ -48,8 +46,6 @@ static struct error *prune(struct watching *watching) {
         bool insist = (is_idle && watching->is_wal && relay_prunable(relay) >= PRUNE_IDLE_ROWS) ||
                       relay_prunable(relay) >= PRUNE_INSIST_ROWS;
         TRY(gate_write(relay->handle, interrupt, PRUNE_PATIENCE_MS, insist, prune_slice, relay));
-        relay->pruned +=
-            relay_prunable(relay) < PRUNE_SLICE_ROWS ? relay_prunable(relay) : PRUNE_SLICE_ROWS;
         if (watching->is_wal)
             sqlite3_wal_checkpoint(relay->handle, "main");
         TRY(interrupt_wait(interrupt, -1, 0, LULL_MS, NULL));
