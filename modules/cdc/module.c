@@ -5,9 +5,11 @@
 #include "modules/cdc/sqlite/triggers/command.h"
 #include "modules/cdc/stream/cdc_lua.h"
 
+extern const struct kind postgres_source_kind;
 extern const struct kind sqlite_source_kind;
 
 static const struct kind *const kinds[] = {
+    &postgres_source_kind,
     &sqlite_source_kind,
     NULL,
 };

@@ -101,9 +101,9 @@ static struct error *from_libpq(const char *message) {
     char sqlstate[SQLSTATE_SIZE + 1] = "";
     struct buffer line = {0};
     const char *text = flatten(message, &line, sqlstate);
-    struct error *error = *sqlstate ? from_server(sqlstate, text)
-                                    : error_new(ERROR_UNAVAILABLE, "%s",
-                                                *text ? text : "the connection was closed");
+    struct error *error =
+        *sqlstate ? from_server(sqlstate, text)
+                  : error_new(ERROR_UNAVAILABLE, "%s", *text ? text : "the connection was closed");
     buffer_free(&line);
     return error;
 }

@@ -93,11 +93,11 @@ static struct error *gather(const cJSON *config, struct parameters *parameters) 
     return NULL;
 }
 
-struct error *pg_check_config(const cJSON *config, char **database) {
+struct error *pg_read_config(const cJSON *config, const char *name, char **value) {
     struct parameters parameters = {0};
     struct error *error = gather(config, &parameters);
-    if (!error && database)
-        *database = text_copy(get(&parameters, "dbname"));
+    if (name)
+        *value = error ? NULL : text_copy(get(&parameters, name));
     PQconninfoFree(parameters.parsed);
     return error;
 }

@@ -7,9 +7,9 @@
 #include "runtime/base/error.h"
 #include "runtime/manifest/config.h"
 
-/* Checks the settings without connecting. Sets `*database`, unless NULL, to a new copy of the
- * database's name, or to NULL if they leave it to libpq. */
-MUST_CHECK struct error *pg_check_config(const cJSON *config, char **database);
+/* Checks the settings without connecting. Unless `name` is NULL, sets `*value` to a new copy of
+ * that parameter of libpq's, or to NULL if the settings leave it open. */
+MUST_CHECK struct error *pg_read_config(const cJSON *config, const char *name, char **value);
 
 /* Starts to connect. `*timeout_ms` is the time allowed for each address, or -1 for no limit. */
 MUST_CHECK struct error *pg_start_connecting(const cJSON *config, bool replication, PGconn **raw,

@@ -180,3 +180,11 @@ struct relation *relation_decode(struct slice encoded) {
     relation_release(relation);
     return NULL;
 }
+
+struct relation *relation_copy(const struct relation *relation) {
+    struct buffer encoded = {0};
+    relation_encode(relation, &encoded);
+    struct relation *copy = relation_decode(buffer_slice(&encoded));
+    buffer_free(&encoded);
+    return copy;
+}

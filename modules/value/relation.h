@@ -38,6 +38,8 @@ struct relation {
 struct relation *relation_create(const char *schema, const char *table);
 /* The pointer holds until the next column is added. */
 struct column *relation_add_column(struct relation *relation, const char *name, const char *type);
+/* An equal relation that nothing shares yet. */
+struct relation *relation_copy(const struct relation *relation);
 struct relation *relation_retain(struct relation *relation);
 /* Accepts NULL. */
 void relation_release(struct relation *relation);

@@ -244,7 +244,7 @@ static void engine_rollback(void *self) {
 }
 
 static struct error *validate(const cJSON *config) {
-    return pg_check_config(config, NULL);
+    return pg_read_config(config, NULL, NULL);
 }
 
 static void *engine_create(const struct entry *entry) {

@@ -1,0 +1,73 @@
+/* Tables as Postgres's catalog describes them. */
+#pragma once
+
+#include "modules/cdc/postgres/source.h"
+#include "modules/postgres/types.h"
+
+struct pg_column {
+    Oid type_oid;
+    int32_t modifier;
+    const struct pg_type *type; /* the connection's */
+};
+
+struct pg_table {
+    Oid oid;
+    struct relation *relation;
+    struct pg_column *columns; /* one for each of the relation's */
+    bool partitioned;
+    bool has_generated;
+    char *filter; /* the publication's row filter, or NULL */
+    uint64_t estimated_rows;
+};
+
+/* A zeroed catalog is empty. */
+struct pg_catalog {
+    struct pg_table *tables; /* in order of OID */
+    size_t count;
+    struct relations relations; /* the same, for look-ups by name */
+    int64_t read_at_us;         /* by the server's clock; it shows all that committed before */
+};
+
+/* The tables that the source captures, with the columns that its publication sends. */
+MUST_CHECK struct error *pg_catalog_read(const struct pg_source *source,
+                                         struct pg_connection *connection,
+                                         struct pg_catalog *catalog);
+/* Some tables, listed as below, with all their columns. */
+MUST_CHECK struct error *pg_catalog_read_tables(struct pg_connection *connection,
+                                                const struct relations *tables,
+                                                struct pg_catalog *catalog);
+const struct pg_table *pg_catalog_find(const struct pg_catalog *catalog, Oid oid);
+void pg_catalog_free(struct pg_catalog *catalog);
+
+/* Adds a column to a table whose relation is not shared yet. `type_name` is format_type's. */
+MUST_CHECK struct error *pg_table_add_column(struct pg_table *table,
+                                             struct pg_connection *connection, const char *name,
+                                             Oid type, int32_t modifier, const char *type_name);
+void pg_table_free(struct pg_table *table);
+
+/* Below, tables are relations without columns whose `id` is their OID. */
+
+/* The tables of a query that gives OID, schema and name. */
+MUST_CHECK struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
+                                        const char *parameter, struct relations *tables);
+/* Every table and view of the database's users. */
+MUST_CHECK struct error *pg_list_all_tables(struct pg_connection *connection,
+                                            struct relations *tables);
+/* What the source's publication sends. */
+MUST_CHECK struct error *pg_list_published(const struct pg_source *source,
+                                           struct pg_connection *connection,
+                                           struct relations *tables);
+bool pg_lists_oid(const struct relations *tables, Oid oid);
+/* As relations_resolve, for a name that may also be quoted as in SQL. */
+MUST_CHECK struct error *pg_resolve(const struct relations *tables, const char *name,
+                                    struct relation **table);
+void pg_put_table_name(struct buffer *out, const struct relation *table);
+
+/* Runs queries/NAME.sql on the tables, with `second` as $2 unless it is NULL. */
+MUST_CHECK struct error *pg_query_tables(struct pg_connection *connection, PGresult **result,
+                                         const char *name, const struct relations *tables,
+                                         const char *second);
+
+/* A commit can be decoded before other sessions see it. This waits for that, but only for some
+ * seconds: a commit that waits for a synchronous standby may be waiting for this source. */
+MUST_CHECK struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid);

@@ -1,0 +1,200 @@
+#include "modules/cdc/postgres/changes.h"
+
+#include "modules/cdc/event/change.h"
+#include "modules/postgres/decode.h"
+
+static struct error *diverged(uint64_t position) {
+    char text[POSITION_TEXT_SIZE];
+    return capture_gap("the server's history differs from the journal's at %s: it was restored "
+                       "from a backup",
+                       lsn_format(text, position).data);
+}
+
+static struct error *pass(const struct pg_changes *changes, uint64_t position) {
+    return changes->awaited && position > changes->awaited ? diverged(changes->awaited) : NULL;
+}
+
+struct error *pg_changes_advance(struct pg_changes *changes, uint64_t position) {
+    struct pg_session *session = changes->session;
+    if (changes->in_transaction || position <= session->received)
+        return NULL;
+    TRY(pass(changes, position));
+    session->received = position;
+    if (position > session->resumed)
+        journal_advance(session->capture->journal, position);
+    return NULL;
+}
+
+static struct error *begin(struct pg_changes *changes, const struct pgoutput_message *message) {
+    TRY(pass(changes, message->commit_lsn));
+    if (message->commit_lsn == changes->awaited)
+        changes->awaited = 0;
+    changes->transaction = (struct transaction){
+        .position = message->commit_lsn, .xid = message->xid, .time_us = message->time_us};
+    changes->in_transaction = true;
+    changes->is_repeat = message->commit_lsn < changes->session->resumed;
+    changes->has_events = false;
+    if (!changes->is_repeat)
+        journal_begin(changes->session->capture->journal, &changes->transaction);
+    return NULL;
+}
+
+static struct error *commit(struct pg_changes *changes, const struct pgoutput_message *message) {
+    struct pg_session *session = changes->session;
+    const struct transaction *transaction = &changes->transaction;
+    if (message->commit_lsn != transaction->position)
+        return pg_malformed();
+    if (!changes->is_repeat) {
+        session->source->newest_xid = (uint32_t)transaction->xid;
+        TRY(journal_commit(session->capture->journal, message->end_lsn));
+        if (changes->has_events)
+            session->history.commit = transaction->position;
+    } else if (changes->has_events && transaction->position >= session->history.comparable_from) {
+        bool differs;
+        TRY(journal_verify(session->capture->journal, transaction, &differs));
+        if (differs)
+            return diverged(transaction->position);
+    }
+    changes->in_transaction = false;
+    session->received = message->end_lsn;
+    return NULL;
+}
+
+/* Sets `*table` to NULL if the change is not for the journal. */
+static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row,
+                                const struct pg_table **table) {
+    struct pg_shape *shape = pg_shapes_find(&changes->shapes, oid, of_row);
+    *table = NULL;
+    if (!shape)
+        return pg_malformed();
+    changes->has_events |= shape->named;
+    if (!shape->captured || changes->is_repeat)
+        return NULL;
+    if (!shape->table.relation)
+        TRY(pg_shape_define(&changes->shapes, shape, changes->session, &changes->transaction));
+    *table = &shape->table;
+    return NULL;
+}
+
+/* Postgres fills the columns outside the replica identity with NULLs that mean nothing. */
+static bool put_old_row(struct pg_changes *changes, const struct pg_table *table,
+                        struct slice row) {
+    struct bytes in = bytes_of(row);
+    size_t count = table->relation->column_count;
+    if (bytes_u16(&in) != count)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        struct pgoutput_cell cell = pgoutput_cell(&in);
+        if (cell.kind == PGOUTPUT_TEXT)
+            pg_decode(changes->session->link, table->columns[i].type, cell.text, &changes->rows);
+        else if (cell.kind == PGOUTPUT_NULL && table->relation->columns[i].identity)
+            value_put_tag(&changes->rows, VALUE_NULL);
+        else
+            value_put_tag(&changes->rows, VALUE_UNSENT);
+    }
+    return true;
+}
+
+static bool put_new_row(struct pg_changes *changes, const struct pg_table *table,
+                        const struct pgoutput_message *message) {
+    struct bytes in = bytes_of(message->new_row), old_in = bytes_of(message->old_row);
+    size_t count = table->relation->column_count;
+    if (bytes_u16(&in) != count)
+        return false;
+    bytes_u16(&old_in);
+    for (size_t i = 0; i < count; i++) {
+        struct pgoutput_cell cell = pgoutput_cell(&in);
+        if (message->old_row.data) {
+            struct pgoutput_cell old = pgoutput_cell(&old_in);
+            if (cell.kind == PGOUTPUT_UNCHANGED && old.kind == PGOUTPUT_TEXT)
+                cell = old;
+        }
+        if (cell.kind == PGOUTPUT_TEXT)
+            pg_decode(changes->session->link, table->columns[i].type, cell.text, &changes->rows);
+        else
+            value_put_tag(&changes->rows,
+                          cell.kind == PGOUTPUT_NULL ? VALUE_NULL : VALUE_UNCHANGED);
+    }
+    return !in.failed && bytes_left(&in) == 0;
+}
+
+static struct error *change_row(struct pg_changes *changes, const struct pgoutput_message *message,
+                                enum op op, uint64_t lsn) {
+    const struct pg_table *table;
+    TRY(find_table(changes, message->oid, true, &table));
+    if (!table)
+        return NULL;
+    struct buffer *rows = &changes->rows;
+    buffer_reserve(rows, 1); /* a row of no columns is still a row */
+    if (message->old_row.data && !put_old_row(changes, table, message->old_row))
+        return pg_malformed();
+    size_t split = rows->size;
+    if (message->new_row.data && !put_new_row(changes, table, message))
+        return pg_malformed();
+    struct event event = {.op = op, .relation = table->relation, .lsn = lsn};
+    if (message->old_row.data)
+        event.before = (struct slice){rows->data, split};
+    if (message->new_row.data)
+        event.after = (struct slice){rows->data + split, rows->size - split};
+    struct error *error = journal_append(changes->session->capture->journal, &event);
+    buffer_clear(rows);
+    return error;
+}
+
+static struct error *truncate_tables(struct pg_changes *changes,
+                                     const struct pgoutput_message *message, uint64_t lsn) {
+    struct bytes in = bytes_of(message->items);
+    for (uint32_t i = 0; i < message->count; i++) {
+        const struct pg_table *table;
+        TRY(find_table(changes, bytes_u32(&in), false, &table));
+        if (!table)
+            continue;
+        struct event event = {.op = OP_TRUNCATE, .relation = table->relation, .lsn = lsn};
+        TRY(journal_append(changes->session->capture->journal, &event));
+    }
+    return NULL;
+}
+
+static void set_context(struct pg_changes *changes, const struct pgoutput_message *message) {
+    struct pg_session *session = changes->session;
+    if (message->transactional && !changes->is_repeat && strcmp(message->name, "moontail") == 0)
+        journal_context(session->capture->journal,
+                        pg_to_utf8(&session->link->encoding, message->items));
+}
+
+struct error *pg_changes_apply(struct pg_changes *changes, const struct pgoutput_message *message,
+                               uint64_t lsn) {
+    if (!changes->in_transaction) {
+        if (message->kind == PGOUTPUT_BEGIN)
+            return begin(changes, message);
+        return message->kind == PGOUTPUT_MESSAGE ? NULL : pg_malformed();
+    }
+    switch (message->kind) {
+    case PGOUTPUT_INSERT:
+        return change_row(changes, message, OP_INSERT, lsn);
+    case PGOUTPUT_UPDATE:
+        return change_row(changes, message, OP_UPDATE, lsn);
+    case PGOUTPUT_DELETE:
+        return change_row(changes, message, OP_DELETE, lsn);
+    case PGOUTPUT_TRUNCATE:
+        return truncate_tables(changes, message, lsn);
+    case PGOUTPUT_COMMIT:
+        return commit(changes, message);
+    case PGOUTPUT_RELATION:
+    case PGOUTPUT_TYPE:
+        pg_shapes_learn(&changes->shapes, changes->session, message);
+        return NULL;
+    case PGOUTPUT_MESSAGE:
+        set_context(changes, message);
+        return NULL;
+    case PGOUTPUT_ORIGIN:
+        return NULL;
+    default:
+        return pg_malformed();
+    }
+}
+
+void pg_changes_free(struct pg_changes *changes) {
+    pg_shapes_free(&changes->shapes);
+    buffer_free(&changes->rows);
+}

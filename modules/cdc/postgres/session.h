@@ -1,0 +1,31 @@
+/* One attempt at capturing: what its parts share. capture.c owns all of it. */
+#pragma once
+
+#include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/history.h"
+
+struct pg_session {
+    struct pg_source *source;
+    struct capture *capture;
+    struct pg_connection *link; /* the walsender */
+    struct pg_connection *sql;  /* for the catalog; it owns the types */
+    struct pg_server server;
+    struct pg_history history;
+    struct pg_catalog catalog;
+    bool streaming;
+
+    uint64_t resumed;  /* the journal's position at the start: earlier commits are sent again */
+    uint64_t received; /* the server has sent every commit before this */
+};
+
+/* Makes `sql` usable, also after the server has closed it for being idle. */
+static inline struct error *pg_session_sql(struct pg_session *session) {
+    return pg_alive(session->sql) ? NULL : pg_reconnect(session->sql);
+}
+
+/* The code of the error that asks for a new attempt without `streaming`. */
+#define PG_CANNOT_SPOOL "CANNOT_SPOOL"
+
+static inline struct error *pg_malformed(void) {
+    return error_new(ERROR_INTERNAL, "Postgres sent a malformed or unexpected pgoutput message");
+}

@@ -1,0 +1,145 @@
+#include "modules/cdc/postgres/slot.h"
+
+#include "runtime/base/clock.h"
+#include "runtime/base/fault.h"
+
+enum { RELEASE_WAIT_MS = 3000, RELEASE_POLL_MS = 10 };
+
+struct error *pg_slot_read(const struct pg_source *source, struct pg_connection *connection,
+                           struct pg_slot *slot) {
+    /* Through JSON, for the columns that only some versions have. */
+    PGresult *row;
+    TRY(pg_query(
+        connection, &row,
+        "SELECT slot_name IS NOT NULL, (database, plugin) IS DISTINCT FROM (current_database(),"
+        " 'pgoutput'), wal_status = 'lost' OR to_jsonb(s) ->> 'conflicting' = 'true' OR to_jsonb(s)"
+        " ->> 'invalidation_reason' <> '', to_jsonb(s) ->> 'failover', active_pid,"
+        " confirmed_flush_lsn, restart_lsn, CASE WHEN pg_is_in_recovery() THEN"
+        " pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,"
+        " current_setting('max_replication_slots')::int - (SELECT count(*) FROM"
+        " pg_replication_slots) FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = "
+        "$1",
+        PG_PARAMETERS(source->slot)));
+    *slot = (struct pg_slot){
+        .exists = pg_flag(row, 0, 0),
+        .is_foreign = pg_flag(row, 0, 0) && pg_flag(row, 0, 1),
+        .is_lost = pg_flag(row, 0, 2),
+        .failover = pg_flag(row, 0, 3),
+        .holder = (int)pg_integer(row, 0, 4),
+        .confirmed = pg_lsn(pg_text(row, 0, 5)),
+        .restart = pg_lsn(pg_text(row, 0, 6)),
+        .server_end = pg_lsn(pg_text(row, 0, 7)),
+        .free_slots = (int)pg_integer(row, 0, 8),
+    };
+    PQclear(row);
+    return NULL;
+}
+
+struct error *pg_slot_problem(const struct pg_source *source, const struct pg_slot *slot) {
+    if (slot->is_foreign)
+        return error_new(ERROR_INVALID,
+                         "the slot %s belongs to another database, or does not use pgoutput. "
+                         "Choose another `slot_name`",
+                         source->slot);
+    if (slot->holder)
+        return error_new(ERROR_UNAVAILABLE,
+                         "the slot %s is in use by Postgres process %d. Stop its other reader, or "
+                         "choose another `slot_name`",
+                         source->slot, slot->holder);
+    if (slot->exists && source->temporary)
+        return error_new(ERROR_INVALID,
+                         "a lasting slot named %s exists, so `temporary` cannot make it. Choose "
+                         "another `slot_name`, or run `moontail source drop %s`",
+                         source->slot, source->id);
+    if (!slot->exists && slot->free_slots <= 0)
+        return error_new(ERROR_UNAVAILABLE,
+                         "Postgres has no free replication slot. Drop an unused one with "
+                         "pg_drop_replication_slot, or raise max_replication_slots and restart it");
+    return NULL;
+}
+
+static struct error *end_walsender(struct pg_connection *connection, int pid) {
+    struct buffer sql = {0};
+    buffer_printf(&sql, "SELECT pg_terminate_backend(%d)", pid);
+    return pg_run(connection, NULL, &sql);
+}
+
+struct error *pg_slot_await(const struct pg_source *source, struct pg_connection *connection,
+                            struct pg_slot *slot) {
+    int64_t deadline = clock_monotonic_ms() + RELEASE_WAIT_MS;
+    for (;;) {
+        TRY(pg_slot_read(source, connection, slot));
+        if (!slot->holder || slot->is_foreign || clock_monotonic_ms() > deadline)
+            return NULL;
+        if (slot->holder == source->last_walsender)
+            TRY(end_walsender(connection, slot->holder));
+        TRY(interrupt_wait(connection->interrupt, -1, 0, RELEASE_POLL_MS, NULL));
+    }
+}
+
+struct error *pg_slot_prepare(const struct pg_source *source, struct pg_connection *link,
+                              struct pg_slot *slot) {
+    struct buffer sql = {0};
+    if (slot->exists) {
+        if (slot->failover == source->failover)
+            return NULL;
+        buffer_printf(&sql, "ALTER_REPLICATION_SLOT \"%s\" (FAILOVER %s)", source->slot,
+                      source->failover ? "true" : "false");
+        return pg_run(link, NULL, &sql);
+    }
+    buffer_printf(&sql, "CREATE_REPLICATION_SLOT \"%s\" %sLOGICAL pgoutput %s", source->slot,
+                  source->temporary ? "TEMPORARY " : "",
+                  source->failover ? "(SNAPSHOT 'nothing', FAILOVER)" : "NOEXPORT_SNAPSHOT");
+    PGresult *made;
+    TRY(error_wrap(pg_run(link, &made, &sql), "cannot create the slot %s", source->slot));
+    slot->exists = true;
+    slot->confirmed = pg_lsn(pg_text(made, 0, 1));
+    PQclear(made);
+    if (FAULT(postgres_after_slot_created))
+        return error_new(ERROR_UNAVAILABLE, "fault after the slot was created");
+    return NULL;
+}
+
+struct error *pg_slot_drop(const struct pg_source *source, struct pg_connection *connection) {
+    struct pg_slot slot;
+    TRY(pg_slot_await(source, connection, &slot));
+    if (!slot.exists || slot.is_foreign)
+        return NULL;
+    if (slot.holder)
+        return pg_slot_problem(source, &slot);
+    return pg_query(connection, NULL, "SELECT pg_drop_replication_slot($1)",
+                    PG_PARAMETERS(source->slot));
+}
+
+struct error *pg_server_read(const struct pg_source *source, struct pg_connection *connection,
+                             struct pg_server *server) {
+    PGresult *row;
+    TRY(pg_query(connection, &row,
+                 "SELECT current_setting('wal_level') = 'logical', (SELECT setting FROM pg_settings"
+                 " WHERE name = 'wal_sender_timeout'), names ~* '[*]|\\mmoontail\\M',"
+                 " current_setting('synchronized_standby_slots', true) <> '',"
+                 " current_setting('is_superuser') = 'on'"
+                 " FROM current_setting('synchronous_standby_names') names",
+                 NULL));
+    bool is_logical = pg_flag(row, 0, 0);
+    *server = (struct pg_server){
+        .sender_timeout_ms = (int)pg_integer(row, 0, 1),
+        .any_standby_counts = pg_flag(row, 0, 2),
+        .holds_for_failover = pg_flag(row, 0, 3),
+        .is_superuser = pg_flag(row, 0, 4),
+    };
+    PQclear(row);
+    int major = PQserverVersion(connection->raw) / 10000;
+    if (major < 14)
+        return error_new(ERROR_INVALID, "this is Postgres %d; capture needs 14 or later", major);
+    if (source->failover && major < 17)
+        return error_new(ERROR_INVALID,
+                         "`failover` needs Postgres 17 or later, and this is %d. Remove it", major);
+    if (!is_logical)
+        return error_with_code(
+            error_new(ERROR_INVALID,
+                      "wal_level is not logical. Run ALTER SYSTEM SET wal_level = logical, and "
+                      "restart Postgres"),
+            "WAL_LEVEL");
+    return NULL;
+}

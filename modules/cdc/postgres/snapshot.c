@@ -1,0 +1,208 @@
+/* A snapshot: the rows as a temporary slot's exported snapshot shows them, read with COPY. */
+#include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/slot.h"
+#include "modules/postgres/decode.h"
+#include "runtime/base/fault.h"
+
+enum { MAX_ATTEMPTS = 5 };
+
+#define TABLE_MOVED "TABLE_MOVED"
+
+struct reading {
+    const struct pg_source *source;
+    struct snapshot *snapshot;
+    struct pg_connection *connection;
+    uint64_t floor;
+    struct pg_catalog catalog;
+    struct relations wanted;
+    struct buffer row;
+};
+
+/* The slot goes with `link`, as soon as the snapshot has been taken over. */
+static struct error *import_snapshot(struct reading *reading, struct pg_connection *link) {
+    struct buffer sql = {0};
+    buffer_printf(&sql,
+                  "CREATE_REPLICATION_SLOT " PG_OWN_PREFIX
+                  "snapshot_%u TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
+                  (unsigned)PQbackendPID(link->raw));
+    PGresult *slot;
+    snapshot_waiting(reading->snapshot, PG_SLOT_WAITING);
+    struct error *error = pg_run(link, &slot, &sql);
+    snapshot_waiting(reading->snapshot, NULL);
+    TRY(error_wrap(error, "cannot create the snapshot's temporary slot"));
+    reading->floor = pg_lsn(pg_text(slot, 0, 1));
+    buffer_put_text(&sql, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+                          "SET TRANSACTION SNAPSHOT ");
+    pg_put_literal(&sql, pg_text(slot, 0, 2));
+    PQclear(slot);
+    return pg_run(reading->connection, NULL, &sql);
+}
+
+static void put_columns(struct buffer *sql, const struct relation *relation) {
+    for (size_t i = 0; i < relation->column_count; i++) {
+        buffer_put_text(sql, i ? ", " : "");
+        pg_put_identifier(sql, relation->columns[i].name);
+    }
+}
+
+static void put_select(struct buffer *sql, const struct pg_table *table) {
+    buffer_put_text(sql, "SELECT ");
+    put_columns(sql, table->relation);
+    buffer_put_text(sql, table->partitioned ? " FROM " : " FROM ONLY ");
+    pg_put_table_name(sql, table->relation);
+    if (table->filter)
+        buffer_printf(sql, " WHERE %s", table->filter);
+}
+
+static struct error *moved(const char *name) {
+    return error_with_code(
+        error_new(ERROR_UNAVAILABLE, "%s was rewritten or altered as the snapshot began", name),
+        TABLE_MOVED);
+}
+
+/* Unlike LOCK, an empty SELECT needs no more rights than the reading will. */
+static struct error *lock_tables(struct reading *reading) {
+    struct buffer sql = {0};
+    for (size_t i = 0; i < reading->catalog.count; i++) {
+        const struct pg_table *table = &reading->catalog.tables[i];
+        if (!snapshot_wants(reading->snapshot, table->relation))
+            continue;
+        relations_add(&reading->wanted, table->relation);
+        put_select(&sql, table);
+        buffer_put_text(&sql, " LIMIT 0;");
+    }
+    snapshot_waiting(reading->snapshot, "a lock on the tables");
+    struct error *error = pg_run(reading->connection, NULL, &sql);
+    snapshot_waiting(reading->snapshot, NULL);
+    if (pg_error_is(error, "42P01") || pg_error_is(error, "42703"))
+        return error_with_code(error, TABLE_MOVED);
+    if (pg_error_is(error, "42501"))
+        pg_error_fix(error, "A snapshot needs SELECT on the table, and BYPASSRLS if it has "
+                            "row-level security");
+    TRY(error);
+
+    /* To an older snapshot, a rewritten table looks empty. */
+    PGresult *result;
+    TRY(pg_query_tables(reading->connection, &result, "moved", &reading->wanted, NULL));
+    error = PQntuples(result) ? moved(pg_text(result, 0, 0)) : NULL;
+    PQclear(result);
+    return error;
+}
+
+static struct error *open_snapshot(struct reading *reading) {
+    const struct interrupt *interrupt = snapshot_interrupt(reading->snapshot);
+    TRY(pg_connect(reading->source->config, PG_FOR_CAPTURE, interrupt, &reading->connection));
+    struct pg_connection *link;
+    TRY(pg_connect(reading->source->config, PG_FOR_REPLICATION, interrupt, &link));
+    struct error *error = import_snapshot(reading, link);
+    pg_close(link);
+    TRY(error);
+    TRY(pg_catalog_read(reading->source, reading->connection, &reading->catalog));
+    if (FAULT(postgres_snapshot_before_lock))
+        return moved("a table");
+    return lock_tables(reading);
+}
+
+/* Undoes COPY's escapes, in place. */
+static struct slice unescape(char *field, size_t size) {
+    static const char letters[] = "bfnrtv", bytes[] = "\b\f\n\r\t\v";
+    char *out = field;
+    for (const char *at = field, *end = field + size; at < end; at++) {
+        const char *letter = *at == '\\' && at + 1 < end ? strchr(letters, *++at) : NULL;
+        *out++ = letter ? bytes[letter - letters] : *at;
+    }
+    return (struct slice){field, (size_t)(out - field)};
+}
+
+/* `line` ends with a newline; a tab inside a value is escaped. */
+static bool decode_line(struct reading *reading, const struct pg_table *table, char *line,
+                        size_t size) {
+    char *end = line + size - 1;
+    const char *escape = memchr(line, '\\', size);
+    for (size_t i = 0, count = table->relation->column_count; i < count; i++) {
+        char *stop = i + 1 < count ? memchr(line, '\t', (size_t)(end - line)) : end;
+        if (!stop)
+            return false;
+        struct slice text = {line, (size_t)(stop - line)};
+        bool is_null = false;
+        if (escape && escape < stop) {
+            is_null = slice_equal(text, slice_of("\\N"));
+            text = is_null ? text : unescape(line, text.size);
+            escape = memchr(stop, '\\', (size_t)(end - stop));
+        }
+        if (is_null)
+            value_put_tag(&reading->row, VALUE_NULL);
+        else
+            pg_decode(reading->connection, table->columns[i].type, text, &reading->row);
+        line = stop + 1;
+    }
+    return true;
+}
+
+static struct error *start_copy(struct reading *reading, const struct pg_table *table) {
+    struct buffer sql = {0};
+    buffer_put_text(&sql, "COPY ");
+    if (table->partitioned || table->filter || table->has_generated ||
+        table->relation->column_count == 0) {
+        buffer_put_byte(&sql, '(');
+        put_select(&sql, table);
+    } else {
+        pg_put_table_name(&sql, table->relation);
+        buffer_put_text(&sql, " (");
+        put_columns(&sql, table->relation);
+    }
+    buffer_put_text(&sql, ") TO STDOUT");
+    return pg_run(reading->connection, NULL, &sql);
+}
+
+static struct error *copy_table(struct reading *reading, const struct pg_table *table) {
+    struct pg_connection *connection = reading->connection;
+    TRY(start_copy(reading, table));
+    char *line;
+    for (int size; (size = PQgetCopyData(connection->raw, &line, 1)) != -1;) {
+        if (size <= 0) {
+            TRY(size ? pg_error(connection, NULL) : pg_receive(connection));
+            continue;
+        }
+        buffer_clear(&reading->row);
+        buffer_reserve(&reading->row, 1); /* a row of no columns is still a row */
+        bool is_whole = decode_line(reading, table, line, (size_t)size);
+        PQfreemem(line);
+        if (!is_whole)
+            return error_new(ERROR_INTERNAL, "Postgres sent a row with too few columns");
+        TRY(snapshot_row(reading->snapshot, table->relation, buffer_slice(&reading->row)));
+    }
+    return pg_last_result(connection, NULL);
+}
+
+static struct error *read_snapshot(struct reading *reading) {
+    TRY(open_snapshot(reading));
+    /* The source numbers the relations its own way, so their tables are picked out first. */
+    size_t count = reading->wanted.count;
+    const struct pg_table **tables = memory_alloc((count + 1) * sizeof *tables);
+    uint64_t estimate = 0;
+    for (size_t i = 0; i < count; i++) {
+        tables[i] = pg_catalog_find(&reading->catalog, reading->wanted.items[i]->id);
+        estimate += tables[i]->estimated_rows;
+    }
+    struct error *error =
+        snapshot_begin(reading->snapshot, reading->floor, &reading->wanted, estimate);
+    for (size_t i = 0; !error && i < count; i++)
+        error = copy_table(reading, tables[i]);
+    free(tables);
+    return error;
+}
+
+struct error *pg_snapshot(void *self, struct snapshot *snapshot) {
+    for (int attempt = 1;; attempt++) {
+        struct reading reading = {.source = self, .snapshot = snapshot};
+        struct error *error = read_snapshot(&reading);
+        relations_free(&reading.wanted);
+        pg_catalog_free(&reading.catalog);
+        buffer_free(&reading.row);
+        pg_close(reading.connection);
+        if (attempt == MAX_ATTEMPTS || !error_has_code(error, TABLE_MOVED))
+            return error;
+        error_free(error);
+    }
+}

@@ -1,0 +1,161 @@
+#include "modules/cdc/postgres/source.h"
+
+#include <ctype.h>
+#include <openssl/sha.h>
+
+#include "modules/cdc/postgres/publication.h"
+#include "modules/cdc/postgres/slot.h"
+#include "runtime/log/log.h"
+
+enum { MAX_NAME = 63, DIGEST_DIGITS = 8, QUERY_SILENCE_MS = 30000, CLOSE_SILENCE_MS = 5000 };
+enum { PAGE_HEADER_BYTES = 24, SEGMENT_HEADER_BYTES = 40 };
+
+uint32_t pg_digest(const char *text) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)text, strlen(text), digest);
+    struct bytes in = bytes_of((struct slice){(const char *)digest, sizeof digest});
+    return bytes_u32(&in);
+}
+
+uint64_t pg_lsn(const char *text) {
+    char *slash;
+    uint64_t high = strtoul(text ? text : "", &slash, 16);
+    return *slash == '/' ? high << 32 | strtoul(slash + 1, NULL, 16) : 0;
+}
+
+struct error *pg_run(struct pg_connection *connection, PGresult **result, struct buffer *sql) {
+    struct error *error = pg_query(connection, result, buffer_text(sql), NULL);
+    buffer_free(sql);
+    return error;
+}
+
+/* A name that Postgres takes whole, and that differs for different texts of any length. */
+static char *make_name(const char *prefix, const char *text) {
+    char *name = text_format("%s%s", prefix, text);
+    for (char *at = name; *at; at++)
+        *at = isalnum((unsigned char)*at) ? (char)tolower(*at) : '_';
+    if (strlen(name) <= MAX_NAME)
+        return name;
+    char *cut = text_format("%.*s_%08x", MAX_NAME - DIGEST_DIGITS - 1, name, pg_digest(text));
+    free(name);
+    return cut;
+}
+
+static struct error *create(const struct entry *entry, struct source_traits *traits, void **self) {
+    const cJSON *config = entry->config;
+    char *database;
+    TRY(pg_read_config(config, "dbname", &database));
+    const char *slot = config_text(config, "slot_name");
+    const char *publication = config_text(config, "publication");
+    struct pg_source *source = *self = memory_alloc(sizeof *source);
+    *source = (struct pg_source){
+        .entry = entry,
+        .id = entry->id,
+        .config = config,
+        .tables = config_get(config, "tables"),
+        .mask = config_get(config, "mask"),
+        .slot = make_name("", slot ? slot : entry->id),
+        .database = database,
+        .owns_publication = !publication,
+        .temporary = config_flag(config, "temporary"),
+        .failover = config_flag(config, "failover"),
+    };
+    const char *prefix = pg_has_prefix(source->slot, PG_TAIL_PREFIX) ? "" : PG_OWN_PREFIX;
+    source->publication = publication ? text_copy(publication) : make_name(prefix, source->slot);
+    *traits = (struct source_traits){
+        .has_lsn = true,
+        .resumable = !source->temporary,
+        .external_writes = true,
+        .slot = source->slot,
+        .publication = source->publication,
+        .database = source->database,
+    };
+    return NULL;
+}
+
+static void destroy(void *self) {
+    struct pg_source *source = self;
+    free(source->slot);
+    free(source->publication);
+    free(source->database);
+    free(source);
+}
+
+static struct error *remove_objects(struct pg_source *source, const struct interrupt *interrupt,
+                                    bool slot, bool publication) {
+    struct pg_connection *connection;
+    TRY(pg_connect(source->config, PG_FOR_CAPTURE, interrupt, &connection));
+    connection->silence_limit_ms = interrupt ? 0 : CLOSE_SILENCE_MS;
+    struct error *error = slot ? pg_slot_drop(source, connection) : NULL;
+    if (!error && publication)
+        error = pg_publication_drop(connection, source->publication);
+    pg_close(connection);
+    return error;
+}
+
+static struct error *reset(void *self, const struct interrupt *interrupt) {
+    return remove_objects(self, interrupt, true, false);
+}
+
+static struct error *drop(void *self, const struct interrupt *interrupt) {
+    struct pg_source *source = self;
+    return remove_objects(source, interrupt, true, source->owns_publication);
+}
+
+static void close_source(void *self) {
+    struct pg_source *source = self;
+    pg_close(source->queries);
+    source->queries = NULL;
+    if (!source->temporary || !source->has_published)
+        return;
+    struct error *error = remove_objects(source, NULL, false, true);
+    if (error)
+        log_warn(source->id, "the publication %s stays until the next run: %s", source->publication,
+                 error->message);
+    error_free(error);
+}
+
+struct error *pg_source_queries(struct pg_source *source, const struct interrupt *interrupt) {
+    if (!source->queries)
+        TRY(pg_connect(source->config, PG_FOR_CAPTURE, interrupt, &source->queries));
+    source->queries->interrupt = interrupt;
+    source->queries->silence_limit_ms = QUERY_SILENCE_MS;
+    return pg_alive(source->queries) ? NULL : pg_reconnect(source->queries);
+}
+
+/* The flush and write positions would let earlier commits through under synchronous_commit=off. */
+static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *floor) {
+    struct pg_source *source = self;
+    TRY(pg_source_queries(source, interrupt));
+    PGresult *result;
+    TRY(pg_query(source->queries, &result,
+                 "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
+                 " ELSE pg_current_wal_insert_lsn() END, current_setting('wal_block_size'),"
+                 " pg_size_bytes(current_setting('wal_segment_size'))",
+                 NULL));
+    *floor = pg_lsn(pg_text(result, 0, 0));
+    /* At the start of a page, that position is past a header that the stream never reports. */
+    if (*floor % (uint64_t)pg_integer(result, 0, 2) == SEGMENT_HEADER_BYTES)
+        *floor -= SEGMENT_HEADER_BYTES;
+    else if (*floor % (uint64_t)pg_integer(result, 0, 1) == PAGE_HEADER_BYTES)
+        *floor -= PAGE_HEADER_BYTES;
+    PQclear(result);
+    return NULL;
+}
+
+static const struct driver driver = {
+    .engine = "postgres",
+    .create = create,
+    .destroy = destroy,
+    .check = pg_check,
+    .capture = pg_capture,
+    .reset = reset,
+    .drop = drop,
+    .close = close_source,
+    .now = now,
+    .fetch = pg_fetch,
+    .snapshot = pg_snapshot,
+};
+
+const struct kind postgres_source_kind =
+    SOURCE_KIND("db.cdc.postgres", "modules/cdc/postgres/schema.lua", &driver);

@@ -1,0 +1,61 @@
+/* The Postgres driver, kind db.cdc.postgres.
+ *
+ *   capture.c   sets an attempt up: slot, publication, history
+ *   stream.c    reads the link and acknowledges    pacing.c  when it reads
+ *   changes.c   messages into journal events       shapes.c  the tables that they describe
+ *   spool.c     transactions in progress           watch.c   what the stream does not tell
+ *   snapshot.c, fetch.c and check.c are the driver's other calls.
+ */
+#pragma once
+
+#include "modules/cdc/source/driver.h"
+#include "modules/postgres/connection.h"
+
+#define PG_OWN_PREFIX "moontail_"
+#define PG_TAIL_PREFIX PG_OWN_PREFIX "tail_"
+
+struct pg_source {
+    /* These never change. */
+    const struct entry *entry;
+    const char *id;
+    const cJSON *config;
+    const cJSON *tables; /* NULL for all */
+    const cJSON *mask;
+    char *slot;
+    char *publication;
+    char *database;
+    bool owns_publication;
+    bool temporary;
+    bool failover;
+
+    /* The capture thread's. */
+    int last_walsender; /* its process id, in case it outlives a dead link */
+    bool has_published;
+    /* The query thread's. */
+    struct pg_connection *queries;
+    uint32_t visible_xid;
+    /* Of the newest transaction given to the journal, or 0. */
+    _Atomic uint32_t newest_xid;
+};
+
+static inline bool pg_has_prefix(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+/* A short fingerprint. */
+uint32_t pg_digest(const char *text);
+/* Reads "0/16B3748"; NULL is 0. */
+uint64_t pg_lsn(const char *text);
+/* Runs the statement, as pg_query does, and frees it. */
+MUST_CHECK struct error *pg_run(struct pg_connection *connection, PGresult **result,
+                                struct buffer *sql);
+/* The query thread's connection, made or remade as needed. */
+MUST_CHECK struct error *pg_source_queries(struct pg_source *source,
+                                           const struct interrupt *interrupt);
+
+MUST_CHECK struct error *pg_capture(void *self, struct capture *capture);
+MUST_CHECK struct error *pg_snapshot(void *self, struct snapshot *snapshot);
+MUST_CHECK struct error *pg_fetch(void *self, const struct interrupt *interrupt,
+                                  const struct relation *relation, struct slice row,
+                                  struct buffer *out);
+void pg_check(void *self, struct check *check);

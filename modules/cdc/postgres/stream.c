@@ -1,0 +1,359 @@
+#include "modules/cdc/postgres/stream.h"
+
+#include "modules/cdc/postgres/changes.h"
+#include "modules/cdc/postgres/pacing.h"
+#include "modules/cdc/postgres/spool.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/fault.h"
+#include "runtime/log/log.h"
+
+enum {
+    ACKNOWLEDGE_MS = 100, /* the least time between acknowledgements of new positions */
+    POSITION_MS = 250,    /* the same for syncs that store nothing but a position or the history */
+    BACKLOG_MS = 2000,    /* between measurements of the backlog, while the stream moves */
+    BUSY_FLUSH_MS = 5,    /* how long a commit waits if the socket never runs dry */
+    LEAST_SILENCE_MS = 3000,
+    MOST_SILENCE_MS = 30000,
+    REPLAY_BATCH = 1024,
+};
+
+/* Times are monotonic milliseconds. */
+struct stream {
+    struct pg_session *session;
+    struct pg_watch *watch;
+    struct journal_writer *journal;
+    struct pg_changes changes;
+    struct pg_pacing pacing;
+    struct list spools;
+    struct pg_spool *spool; /* between a stream's start and stop */
+    uint64_t replayed;
+
+    int64_t status_ms; /* these three are periods */
+    int64_t look_ms;
+    int64_t silence_ms;
+
+    uint64_t acknowledged;
+    uint64_t measured; /* the acknowledged position when the backlog was last measured */
+    uint64_t noted;    /* the history's commit, as last given to the journal */
+    bool reply_wanted;
+    int64_t now, heard_at, flushed_at, noted_at, status_at, measured_at, looked_at;
+    int64_t unflushed_since; /* 0 while no committed event waits */
+    int64_t wake_at;         /* when the next chore is due */
+};
+
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* While commits are being sent again, the slot stays behind those that are yet to be compared. */
+static uint64_t safe_position(const struct stream *stream) {
+    uint64_t durable = journal_durable_position(stream->journal);
+    return durable < stream->session->received ? durable : stream->session->received;
+}
+
+static struct error *send_status(struct stream *stream, uint64_t position, bool wants_reply) {
+    struct pg_connection *link = stream->session->link;
+    if (FAULT(postgres_before_ack))
+        return error_new(ERROR_UNAVAILABLE, "fault before an acknowledgement");
+    struct buffer status = {0};
+    pgoutput_put_status(&status, stream->session->received, position, clock_wall_us(), wants_reply);
+    bool sent =
+        PQputCopyData(link->raw, status.data, (int)status.size) >= 0 && PQflush(link->raw) >= 0;
+    buffer_free(&status);
+    if (!sent)
+        return pg_error(link, NULL);
+    stream->acknowledged = position;
+    stream->status_at = stream->now;
+    stream->reply_wanted = false;
+    return FAULT(postgres_after_ack)
+               ? error_new(ERROR_UNAVAILABLE, "fault after an acknowledgement")
+               : NULL;
+}
+
+static struct error *flush(struct stream *stream, bool with_history) {
+    struct pg_session *session = stream->session;
+    if (FAULT(postgres_ack_before_sync))
+        TRY(send_status(stream, session->received, false));
+    if (with_history && stream->noted != session->history.commit) {
+        pg_history_store(&session->history, stream->journal);
+        stream->noted = session->history.commit;
+        stream->noted_at = stream->now;
+    }
+    stream->flushed_at = stream->now;
+    stream->unflushed_since = 0;
+    return journal_flush(stream->journal);
+}
+
+/* Whether the time has come; if not, the stream wakes up for it. */
+static bool is_due(struct stream *stream, int64_t time) {
+    if (time > stream->now)
+        stream->wake_at = least(stream->wake_at, time);
+    return time <= stream->now;
+}
+
+static bool flush_is_due(struct stream *stream, bool dry) {
+    const struct pg_session *session = stream->session;
+    if (journal_has_unflushed(stream->journal)) {
+        if (!stream->unflushed_since)
+            stream->unflushed_since = stream->now;
+        int group_ms = pg_pacing_group_ms(&stream->pacing);
+        return is_due(stream,
+                      stream->unflushed_since + (group_ms || dry ? group_ms : BUSY_FLUSH_MS));
+    }
+    stream->unflushed_since = 0;
+    if (session->received <= journal_durable_position(stream->journal) &&
+        stream->noted == session->history.commit)
+        return false;
+    /* As a synchronous standby, the source holds up every commit until it has stored its end. */
+    int64_t period = session->server.any_standby_counts ? 0 : least(POSITION_MS, stream->status_ms);
+    return is_due(stream, stream->flushed_at + period);
+}
+
+static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
+    if (stream->reply_wanted || flush_is_due(stream, dry)) {
+        TRY(flush(stream, stream->now >= stream->noted_at + POSITION_MS ||
+                              !journal_has_unflushed(stream->journal)));
+        flush_is_due(stream, dry);
+    }
+    uint64_t position = safe_position(stream);
+    int64_t period = stream->status_ms;
+    if (position > stream->acknowledged)
+        period = stream->session->server.any_standby_counts ? 0 : least(period, ACKNOWLEDGE_MS);
+    if (stream->reply_wanted || is_due(stream, stream->status_at + period))
+        TRY(send_status(stream, position, stream->now >= stream->heard_at + stream->status_ms));
+    is_due(stream, stream->status_at + stream->status_ms);
+    return NULL;
+}
+
+/* A walsender can be silent because it is busy. One that has lost its client gives up the slot. */
+static struct error *probe_silent_link(struct stream *stream) {
+    struct pg_session *session = stream->session;
+    int limit_ms = session->sql->silence_limit_ms;
+    session->sql->silence_limit_ms = (int)stream->silence_ms;
+    struct pg_slot slot;
+    struct error *error = pg_watch_slot(stream->watch, &slot);
+    session->sql->silence_limit_ms = limit_ms;
+    if (!error && slot.holder != session->source->last_walsender)
+        error = error_new(ERROR_UNAVAILABLE, "Postgres has given it up");
+    stream->heard_at = stream->now;
+    return error_wrap(error, "the replication connection is silent");
+}
+
+/* The stream goes on even if the catalog cannot be read for now. */
+static struct error *unless_passing(const struct stream *stream, struct error *error) {
+    if (!error || !(error->retryable || error_detail(error, "sqlstate")))
+        return error;
+    log_warn(stream->session->source->id, "cannot check the catalog for now: %s", error->message);
+    error_free(error);
+    return NULL;
+}
+
+static struct error *watch_server(struct stream *stream) {
+    if (!stream->changes.in_transaction) {
+        if (is_due(stream, stream->looked_at + stream->look_ms)) {
+            TRY(unless_passing(stream, pg_watch_look(stream->watch, true)));
+            stream->looked_at = clock_monotonic_ms();
+            is_due(stream, stream->looked_at + stream->look_ms);
+        }
+        TRY(pg_watch_settle(stream->watch));
+    }
+    if (stream->measured == stream->acknowledged ||
+        !is_due(stream, stream->measured_at + BACKLOG_MS))
+        return NULL;
+    struct pg_slot slot;
+    stream->measured = stream->acknowledged;
+    stream->measured_at = stream->now;
+    return unless_passing(stream, pg_watch_slot(stream->watch, &slot));
+}
+
+/* Everything that is done by the clock. */
+static struct error *do_chores(struct stream *stream, bool dry) {
+    if (interrupt_raised(stream->session->capture->interrupt))
+        return error_new(ERROR_CANCELED, "canceled");
+    stream->now = clock_monotonic_ms();
+    stream->wake_at = INT64_MAX;
+    if (!dry)
+        stream->heard_at = stream->now;
+    else if (is_due(stream, stream->heard_at + stream->silence_ms))
+        TRY(probe_silent_link(stream));
+    TRY(store_and_acknowledge(stream, dry));
+    return watch_server(stream);
+}
+
+static struct error *replay_message(void *data, const struct pgoutput_message *message,
+                                    uint64_t lsn) {
+    struct stream *stream = data;
+    if (++stream->replayed % REPLAY_BATCH == 0)
+        TRY(do_chores(stream, false));
+    return pg_changes_apply(&stream->changes, message, lsn);
+}
+
+static struct error *commit_spool(struct stream *stream, struct pg_spool *spool,
+                                  struct pgoutput_message commit) {
+    commit.kind = PGOUTPUT_BEGIN;
+    TRY(pg_changes_apply(&stream->changes, &commit, 0));
+    TRY(pg_spool_replay(spool, replay_message, stream));
+    pg_spool_destroy(spool);
+    commit.kind = PGOUTPUT_COMMIT;
+    return pg_changes_apply(&stream->changes, &commit, 0);
+}
+
+static struct error *take_message(struct stream *stream, const struct pgoutput_message *message,
+                                  uint64_t lsn) {
+    if (stream->spool && message->kind != PGOUTPUT_STREAM_STOP)
+        return pg_spool_write(stream->spool, stream->session, message, lsn);
+    struct pg_spool *spool = message->xid ? pg_spool_find(&stream->spools, message->xid) : NULL;
+    switch (message->kind) {
+    case PGOUTPUT_STREAM_START:
+        stream->spool = spool;
+        return spool ? NULL : pg_spool_create(&stream->spools, message->xid, &stream->spool);
+    case PGOUTPUT_STREAM_STOP:
+        stream->spool = NULL;
+        return NULL;
+    case PGOUTPUT_STREAM_COMMIT:
+        return spool ? commit_spool(stream, spool, *message) : pg_malformed();
+    case PGOUTPUT_STREAM_ABORT:
+        if (spool && message->aborted_xid != message->xid)
+            return pg_spool_roll_back(spool, message->aborted_xid);
+        if (spool)
+            pg_spool_destroy(spool);
+        return NULL;
+    default:
+        return pg_changes_apply(&stream->changes, message, lsn);
+    }
+}
+
+static struct error *take_frame(struct stream *stream, struct slice bytes) {
+    struct pgoutput_frame frame;
+    struct pgoutput_message message;
+    if (!pgoutput_parse_frame(bytes, &frame))
+        return pg_malformed();
+    if (frame.kind == PGOUTPUT_KEEPALIVE) {
+        pg_pacing_observe(&stream->pacing, 0);
+        stream->reply_wanted |= frame.wants_reply;
+        return pg_changes_advance(&stream->changes, frame.lsn);
+    }
+    if (!pgoutput_parse(frame.data, stream->spool != NULL, &message))
+        return pg_malformed();
+    TRY(take_message(stream, &message, frame.lsn));
+    /* A transaction in progress has no commit time, and is large. */
+    pg_pacing_observe(&stream->pacing, stream->spool
+                                           ? INT64_MAX
+                                           : frame.sent_us - stream->changes.transaction.time_us);
+    return NULL;
+}
+
+static struct error *explain_end(struct stream *stream) {
+    struct pg_session *session = stream->session;
+    session->link->silence_limit_ms = LEAST_SILENCE_MS;
+    PGresult *result;
+    struct error *error = pg_next_result(session->link, &result);
+    PQclear(result);
+    if (pg_error_is(error, "42704")) {
+        error_free(error);
+        return capture_gap("the publication %s did not exist when the next change was made, so "
+                           "Postgres cannot send it",
+                           session->source->publication);
+    }
+    return error ? error : error_new(ERROR_UNAVAILABLE, "Postgres is shutting down");
+}
+
+/* Takes what has arrived. `*dry` says that no whole message had. */
+static struct error *read_link(struct stream *stream, bool *dry) {
+    struct pg_connection *link = stream->session->link;
+    bool is_open = PQconsumeInput(link->raw);
+    char *bytes;
+    int size;
+    for (*dry = true; (size = PQgetCopyData(link->raw, &bytes, 1)) > 0; *dry = false) {
+        struct error *error = take_frame(stream, (struct slice){bytes, (size_t)size});
+        PQfreemem(bytes);
+        TRY(error);
+    }
+    if (size == -1)
+        return explain_end(stream);
+    return is_open && size == 0 ? NULL : pg_error(link, NULL);
+}
+
+static struct error *run(struct stream *stream) {
+    const struct interrupt *interrupt = stream->session->capture->interrupt;
+    int socket = PQsocket(stream->session->link->raw);
+    for (bool may_pause = false;;) {
+        bool dry, ready;
+        TRY(read_link(stream, &dry));
+        TRY(do_chores(stream, dry));
+        if (!dry) {
+            may_pause = true;
+            continue;
+        }
+        /* With part of a long message in hand, the socket need not be dry at all. */
+        int pause_ms = may_pause ? pg_pacing_pause_ms(&stream->pacing) : 0;
+        int64_t wait_ms = pause_ms ? 0 : stream->wake_at - clock_monotonic_ms();
+        TRY(interrupt_wait(interrupt, socket, POLLIN, wait_ms > 0 ? (int)wait_ms : 0, &ready));
+        if (ready) {
+            stream->heard_at = clock_monotonic_ms();
+        } else if (pause_ms) {
+            may_pause = false;
+            TRY(interrupt_wait(interrupt, -1, 0, pause_ms, NULL));
+        }
+    }
+}
+
+/* It starts where the slot is, so that commits which the journal has are sent again and compared.
+ * The slot is checked once more now that no one else can move it. */
+static struct error *start(struct stream *stream) {
+    struct pg_session *session = stream->session;
+    struct pg_source *source = session->source;
+    pg_pacing_init(&stream->pacing, PQsocket(session->link->raw));
+    struct buffer name = {0}, sql = {0};
+    pg_put_identifier(&name, source->publication);
+    buffer_printf(&sql,
+                  "START_REPLICATION SLOT \"%s\" LOGICAL 0/0 (messages 'on', proto_version %s",
+                  source->slot, session->streaming ? "'2', streaming 'on'" : "'1'");
+    buffer_put_text(&sql, ", publication_names '");
+    for (const char *at = buffer_text(&name); *at; at++)
+        buffer_put(&sql, *at == '\'' ? "''" : at, *at == '\'' ? 2 : 1);
+    buffer_put_text(&sql, "')");
+    buffer_free(&name);
+    TRY(pg_run(session->link, NULL, &sql));
+
+    struct pg_slot slot;
+    TRY(pg_watch_slot(stream->watch, &slot));
+    TRY(pg_history_check_slot(source, &slot, session->resumed));
+    source->last_walsender = slot.holder;
+    stream->acknowledged = stream->measured = session->received = slot.confirmed;
+    if (session->history.commit >= slot.confirmed)
+        stream->changes.awaited = session->history.commit;
+    capture_running(session->capture);
+    return NULL;
+}
+
+/* A failure here loses nothing: the next start resumes from what is durable. */
+static void finish(struct stream *stream) {
+    struct error *error = flush(stream, true);
+    error_free(error ? error : send_status(stream, safe_position(stream), false));
+}
+
+struct error *pg_stream(struct pg_session *session, struct pg_watch *watch) {
+    const cJSON *config = session->source->config;
+    int64_t now = clock_monotonic_ms(), timeout_ms = session->server.sender_timeout_ms;
+    if (timeout_ms == 0 || timeout_ms > MOST_SILENCE_MS)
+        timeout_ms = MOST_SILENCE_MS;
+    struct stream stream = {
+        .session = session,
+        .watch = watch,
+        .journal = session->capture->journal,
+        .changes = {.session = session},
+        .status_ms = least(config_integer(config, "standby_interval"), timeout_ms / 3 + 1),
+        .look_ms = config_integer(config, "status_interval"),
+        .silence_ms = timeout_ms > LEAST_SILENCE_MS ? timeout_ms : LEAST_SILENCE_MS,
+        .noted = session->history.commit,
+        .heard_at = now,
+        .looked_at = now,
+    };
+    struct error *error = start(&stream);
+    if (!error && (error = run(&stream))->kind == ERROR_CANCELED)
+        finish(&stream);
+    pg_spools_destroy(&stream.spools);
+    pg_changes_free(&stream.changes);
+    return error;
+}
