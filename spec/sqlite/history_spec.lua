@@ -48,6 +48,8 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             app:start_host()
             db:sql(".restore " .. app:path("backup.db"))
             wait.eventually(function() assert.matches("older copy", fixture.status(app).error) end)
+            app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
+            wait.eventually(function() return fixture.status(app).state == "running" end)
         end)
 
         it("a file that is moved over the open one is a gap", function()
@@ -55,6 +57,15 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             app:write("other.db", app:read("app.db"))
             assert(os.rename(app:path("other.db"), app:path("app.db")))
             wait.eventually(function() assert.matches("replaced while it was open", fixture.status(app).error) end)
+        end)
+
+        it("a source that is dropped and reset on the running host captures again", function()
+            app:start_host()
+            app:run({ "source", "drop", "app:changes", "--yes" }):succeed()
+            assert.equal("", db:sql("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_*'"))
+            db:sql("ALTER TABLE t ADD extra; ALTER TABLE t DROP COLUMN extra")
+            app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
+            assert.equal("running", fixture.status(app).state)
         end)
 
         it("a new journal starts on an outbox that an earlier one left", function()

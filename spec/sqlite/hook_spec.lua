@@ -26,7 +26,8 @@ describe("hook capture", function()
     end)
 
     it("reports no delete for a REPLACE that a STRICT table refuses", function()
-        assert.same({}, changes_of("CREATE TABLE t (id INTEGER PRIMARY KEY, n INT) STRICT; INSERT INTO t VALUES (1, 1)", [[
+        local schema = "CREATE TABLE t (id INTEGER PRIMARY KEY, n INT) STRICT; INSERT INTO t VALUES (1, 1)"
+        assert.same({}, changes_of(schema, [[
             local tx = assert(db:begin())
             assert(not tx:execute("REPLACE INTO t VALUES (1, 'text')"))
             assert(tx:commit())
@@ -63,9 +64,10 @@ describe("hook capture", function()
 
     it("gives the changes of one transaction one name", function()
         assert.same({ "true\tfalse" }, changes_of(TABLE, [[
-            run("BEGIN; INSERT INTO t (id) VALUES (1); INSERT INTO t (id) VALUES (2); COMMIT; DELETE FROM t WHERE id = 1")
+            run("BEGIN; INSERT INTO t (id) VALUES (1); INSERT INTO t (id) VALUES (2); COMMIT; DELETE FROM t")
             local a, b, c = changes:receive(), changes:receive(), changes:receive()
             print(a.transaction == b.transaction, b.transaction == c.transaction)
+            changes:receive()
         ]]))
     end)
 
@@ -154,41 +156,39 @@ describe("hook capture", function()
         assert.not_matches("unseen", script:stop().stderr)
     end)
 
-    describe("under a script that never stops writing", function()
-        local WRITER = {
-            { name = "all", kind = "security.policy", policy = { effect = "allow", actions = "*", resources = "*" } },
-            { name = "writer", kind = "process.lua", source = "writer.lua", security = { policies = { "app:all" } } },
-        }
-
-        local function start(app, source, with_source)
-            local entries = fixture.manifest(source)
-            entries = { entries[1], WRITER[1], WRITER[2], with_source ~= false and entries[2] or nil }
-            app:write("writer.lua", fixture.script([[
-                run("PRAGMA synchronous = OFF")
-                while true do
-                    print(run("INSERT INTO t (id) VALUES (NULL)").last_insert_id)
-                    require("time").sleep("1ms")
-                end
-            ]]))
-            app:manifest(entries)
-        end
-
-        it("misses nothing while reloads replace the source, or remove it for a moment", function()
-            local app, db = fixture.new(TABLE)
-            local cursor = fixture.cursor(app)
-            start(app)
-            local host = app:start_host()
-            for round = 1, 4 do
-                start(app, { retention = round .. "d" }, round ~= 2)
-                host:wait_lines(#host:lines() + 10)
-                app:run({ "reload" }):succeed()
+    it("misses no write of a running script while reloads replace the source, or remove it for a moment", function()
+        local app, db = fixture.new(TABLE)
+        local cursor = fixture.cursor(app)
+        app:write("writer.lua", fixture.script([[
+            run("PRAGMA synchronous = OFF")
+            while true do
+                print(run("INSERT INTO t (id) VALUES (NULL)").last_insert_id)
+                require("time").sleep("1ms")
             end
-            host:stop():succeed()
-            assert.same({ tostring(db:value("SELECT count(*) FROM t")) }, fixture.run(app, [[
-                local model = require("model")
-                model.verify(open({ after = arg[1] }))
-                print(model.applied)
-            ]], { args = { cursor } }))
-        end)
+        ]]))
+        local function configure(source)
+            local entries = fixture.manifest(source)
+            app:manifest({
+                entries[1],
+                { name = "db_only", kind = "security.policy",
+                    policy = { effect = "allow", actions = "db.get", resources = "*" } },
+                { name = "writer", kind = "process.lua", source = "writer.lua",
+                    security = { policies = { "app:db_only" } } },
+                source and entries[2] or nil,
+            })
+        end
+        configure({})
+        local host = app:start_host()
+        for _, source in ipairs({ { retention = "1d" }, false, { retention = "2d" }, { retention = "3d" } }) do
+            configure(source or nil)
+            host:wait_lines(#host:lines() + 10)
+            app:run({ "reload" }):succeed()
+        end
+        host:stop():succeed()
+        assert.same({ tostring(db:value("SELECT count(*) FROM t")) }, fixture.run(app, [[
+            local model = require("model")
+            model.verify(open({ after = arg[1] }))
+            print(model.applied)
+        ]], { args = { cursor } }))
     end)
 end)

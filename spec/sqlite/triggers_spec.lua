@@ -26,7 +26,7 @@ end
 
 describe("trigger capture", function()
     for _, mode in ipairs({ "wal", "delete" }) do
-        it("delivers exact values from a client that distrusts the schema, host up or down, in mode " .. mode, function()
+        it("delivers exact values with trusted_schema off, host up or down, in mode " .. mode, function()
             local app, db = new_app("CREATE TABLE t (b, i, f)", mode)
             local write = "PRAGMA trusted_schema = OFF; INSERT INTO t VALUES (x'00ff', 9007199254740993, 0.1 + 0.2)"
             local expected = [[insert t (b='\00\ff' f=0.30000000000000004 i=9007199254740993)]]
@@ -72,8 +72,9 @@ describe("trigger capture", function()
             CREATE TRIGGER stamp AFTER INSERT ON t BEGIN UPDATE t SET w = 'stamped'; END; COMMIT]])
         wait_for_triggers(db, "later")
         db:sql("INSERT INTO t VALUES (1, 2, 3); INSERT INTO later VALUES (4)")
-        assert.same({ "insert t (id=1 u=2 w=3)", "update t (id=1 u=2 w=3) (id=1 u=2 w='stamped')", "insert later (x=4)" },
-            watcher:wait_lines(3))
+        assert.same({
+            "insert t (id=1 u=2 w=3)", "update t (id=1 u=2 w=3) (id=1 u=2 w='stamped')", "insert later (x=4)",
+        }, watcher:wait_lines(3))
     end)
 
     for what, migration in pairs({
@@ -187,7 +188,8 @@ describe("tail of a SQLite file", function()
         tail:stop("sigint"):succeed()
         assert.equal(permanent, leftovers(db))
         db:sql("DELETE FROM t")
-        assert.same({ "delete t (id=1 v='a')", "insert t (id=2 v='a')", "delete t (id=2 v='a')" }, watcher:wait_lines(3))
+        assert.same({ "delete t (id=1 v='a')", "insert t (id=2 v='a')", "delete t (id=2 v='a')" },
+            watcher:wait_lines(3))
     end)
 
     it("removes what a killed run left", function()

@@ -57,6 +57,8 @@ struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int
     /* Neither a sync nor a checkpoint should keep the application waiting. */
     if (is_wal)
         TRY(sqlite_exec(handle, "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0"));
+    /* Each CREATE or DROP TRIGGER scans the whole schema, which had better stay in memory. */
+    TRY(sqlite_exec(handle, "PRAGMA cache_size = -16384"));
     struct gate gate = {0};
     struct error *error = begin_alone(&gate, handle, is_wal, interrupt);
     for (int waited = 0; waited < patience_ms && error_has_code(error, "SQLITE_BUSY"); waited++) {
@@ -71,5 +73,6 @@ struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int
     if (!error)
         error = query_finish(handle, work(handle, data));
     open_gate(&gate);
+    error_free(sqlite_exec(handle, "PRAGMA cache_size = -2000"));
     return error;
 }
