@@ -10,23 +10,90 @@ enum { MOST_PARAMS = 1 << 18, MOST_PARAM_BYTES = 1 << 30 };
 
 static struct error *encode(lua_State *L, struct buffer *out, int depth);
 
+/* Wraps the string on top of the stack. */
+static void mark_binary(lua_State *L) {
+    lua_createtable(L, 0, 1);
+    lua_insert(L, -2);
+    lua_setfield(L, -2, "bytes");
+    luaL_newmetatable(L, BINARY_TYPE);
+    lua_setmetatable(L, -2);
+}
+
+/* Of the table on top of the stack. */
+static bool is_binary(lua_State *L) {
+    if (!lua_getmetatable(L, -1))
+        return false;
+    luaL_getmetatable(L, BINARY_TYPE);
+    bool is_marked = lua_rawequal(L, -1, -2);
+    lua_pop(L, 2);
+    return is_marked;
+}
+
 int params_as_binary(lua_State *L) {
     if (lua_isnoneornil(L, 1) || data_is_null(L, 1)) {
         data_push_null(L);
         return 1;
     }
     luaL_checktype(L, 1, LUA_TSTRING);
-    lua_newuserdatauv(L, 0, 1);
-    lua_pushvalue(L, 1);
-    lua_setiuservalue(L, -2, 1);
-    luaL_newmetatable(L, BINARY_TYPE);
-    lua_setmetatable(L, -2);
+    lua_settop(L, 1);
+    mark_binary(L);
+    return 1;
+}
+
+/* Pushes a set of the names of the row's columns that hold bytes, or nil if there are none. */
+static void push_binary_columns(lua_State *L, int row) {
+    int top = lua_gettop(L);
+    const char *forms =
+        luaL_getmetafield(L, row, DATA_ROW_FORMS) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+    if (strchr(forms, DATA_BINARY) && luaL_getmetafield(L, row, DATA_ROW_COLUMNS) == LUA_TTABLE) {
+        lua_newtable(L);
+        for (const char *form = forms; (form = strchr(form, DATA_BINARY)); form++) {
+            lua_rawgeti(L, -2, form - forms + 1);
+            lua_pushboolean(L, true);
+            lua_rawset(L, -3);
+        }
+        lua_replace(L, top + 1);
+        lua_settop(L, top + 1);
+        return;
+    }
+    lua_settop(L, top);
+    lua_pushnil(L);
+}
+
+int params_pick(lua_State *L) {
+    enum { ROW = 1, COLUMNS, LIST, BINARY_COLUMNS };
+    luaL_checktype(L, ROW, LUA_TTABLE);
+    luaL_checktype(L, COLUMNS, LUA_TTABLE);
+    lua_settop(L, LIST);
+    if (lua_isnil(L, LIST)) {
+        lua_newtable(L);
+        lua_replace(L, LIST);
+    }
+    luaL_checktype(L, LIST, LUA_TTABLE);
+    push_binary_columns(L, ROW);
+    bool has_binary = !lua_isnil(L, BINARY_COLUMNS);
+    lua_Integer size = (lua_Integer)lua_rawlen(L, LIST);
+    for (lua_Integer i = 1; lua_rawgeti(L, COLUMNS, i) != LUA_TNIL; i++) {
+        int type = lua_rawget(L, ROW);
+        if (type == LUA_TNIL) {
+            lua_pop(L, 1);
+            data_push_null(L);
+        } else if (type == LUA_TSTRING && has_binary) {
+            lua_rawgeti(L, COLUMNS, i);
+            bool holds_bytes = lua_rawget(L, BINARY_COLUMNS) != LUA_TNIL;
+            lua_pop(L, 1);
+            if (holds_bytes)
+                mark_binary(L);
+        }
+        lua_rawseti(L, LIST, ++size);
+    }
+    lua_settop(L, LIST);
     return 1;
 }
 
 static void put_string(lua_State *L, enum value_tag tag, struct buffer *out) {
     struct slice bytes;
-    bytes.data = lua_tolstring(L, -1, &bytes.size);
+    bytes.data = luaL_checklstring(L, -1, &bytes.size);
     value_put_bytes(out, tag, bytes);
 }
 
@@ -67,12 +134,12 @@ static struct error *encode(lua_State *L, struct buffer *out, int depth) {
         value_put_tag(out, lua_toboolean(L, -1) ? VALUE_TRUE : VALUE_FALSE);
     } else if (type == LUA_TNIL || data_is_null(L, -1)) {
         value_put_tag(out, VALUE_NULL);
-    } else if (type == LUA_TTABLE) {
-        TRY(encode_array(L, out, depth));
-    } else if (luaL_testudata(L, -1, BINARY_TYPE)) {
-        lua_getiuservalue(L, -1, 1);
+    } else if (type == LUA_TTABLE && is_binary(L)) {
+        lua_getfield(L, -1, "bytes");
         put_string(L, VALUE_BYTES, out);
         lua_pop(L, 1);
+    } else if (type == LUA_TTABLE) {
+        TRY(encode_array(L, out, depth));
     } else {
         return error_new(ERROR_INVALID, "a %s is not a database value", lua_typename(L, type));
     }

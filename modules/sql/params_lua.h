@@ -10,3 +10,5 @@ MUST_CHECK struct error *params_encode(lua_State *L, int index, struct sql_reque
 
 /* sql.as.binary */
 int params_as_binary(lua_State *L);
+/* sql.pick */
+int params_pick(lua_State *L);

@@ -4,7 +4,7 @@
 local sql = {}
 
 --- A parameter. A list is an array; `nil` and `sql.NULL` are NULL.
----@alias sql.Value nil|boolean|number|string|userdata|lightuserdata|table
+---@alias sql.Value nil|boolean|number|string|lightuserdata|table
 
 --- Values by column name. NULL columns are absent.
 ---@alias sql.Row table<string, any>
@@ -102,6 +102,14 @@ function Statement:close() end
 ---@return Error? err
 function sql.get(id) end
 
+--- Appends columns of a row to a list of parameters, so that they write the same values back: NULL becomes
+--- `sql.NULL`, and a BLOB stays one.
+---@param row sql.Row From a change or a query
+---@param columns string[]
+---@param params? sql.Value[] A new list by default
+---@return sql.Value[] params
+function sql.pick(row, columns, params) end
+
 --- A name as a quoted identifier, for either engine.
 ---@param name string
 ---@return string
@@ -115,7 +123,7 @@ sql.as = {}
 
 --- Marks a string as bytes, so that SQLite stores a BLOB. `nil` stays NULL.
 ---@param bytes string?
----@return userdata
+---@return {bytes: string}|lightuserdata
 function sql.as.binary(bytes) end
 
 return sql

@@ -304,6 +304,12 @@ static int database_type(lua_State *L) {
     return 1;
 }
 
+int sql_set_read_only(lua_State *L) {
+    struct transaction_handle *transaction = luaL_checkudata(L, 1, TRANSACTION_TYPE);
+    transaction->read_only = lua_toboolean(L, 2);
+    return 0;
+}
+
 void sql_push_database(lua_State *L, const char *id) {
     size_t size = strlen(id) + 1;
     memcpy(binding_push_object(L, DATABASE_TYPE, size, 0), id, size);
@@ -346,6 +352,13 @@ static const luaL_Reg statement_methods[] = {
     {NULL, NULL},
 };
 
+static const luaL_Reg functions[] = {
+    {"get", sql_get},
+    {"pick", params_pick},
+    {"quote_ident", sql_quote_ident},
+    {NULL, NULL},
+};
+
 int sql_open(lua_State *L) {
     binding_define(L, DATABASE_TYPE, database_methods, NULL);
     binding_define(L, TRANSACTION_TYPE, transaction_methods,
@@ -354,8 +367,7 @@ int sql_open(lua_State *L) {
                    (luaL_Reg[]){{"__close", statement_close}, {0}});
     binding_define(L, OPERATION_TYPE, NULL, (luaL_Reg[]){{"__gc", operation_gc}, {0}});
 
-    lua_newtable(L);
-    luaL_setfuncs(L, (luaL_Reg[]){{"get", sql_get}, {"quote_ident", sql_quote_ident}, {0}}, 0);
+    luaL_newlib(L, functions);
     data_push_null(L);
     lua_setfield(L, -2, "NULL");
     lua_newtable(L);
