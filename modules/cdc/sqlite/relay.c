@@ -24,10 +24,13 @@ static struct error *look(struct relay *relay, read_fn *read) {
         sqlite_database_resume(relay->source->database);
         return error;
     }
-    for (;;) {
+    for (bool waited = false;; waited = true) {
         TRY(sqlite_exec(relay->handle, "BEGIN"));
         error = query_finish(relay->handle, read(relay, relay->handle));
-        if (!error_has_code(error, "SQLITE_BUSY"))
+        bool locked = error_has_code(error, "SQLITE_BUSY");
+        if (locked || waited)
+            capture_waiting(relay->capture, locked ? "another connection's lock" : NULL);
+        if (!locked)
             return error;
         error_free(error);
         TRY(interrupt_wait(relay->capture->interrupt, -1, 0, 0, NULL));

@@ -82,7 +82,7 @@ static struct error *tidy_when_due(struct tidying *tidying, int64_t *due_ms) {
 static struct error *follow(struct tidying *tidying) {
     struct relay *relay = &tidying->relay;
     struct interrupt *committed = &relay->source->recorder->committed;
-    int64_t due_ms = clock_monotonic_ms() + TIDY_MS;
+    int64_t due_ms = 0;
     relay->mark.schema_version = 0;
     for (;;) {
         interrupt_clear(committed);

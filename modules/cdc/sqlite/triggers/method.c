@@ -28,6 +28,7 @@ struct watching {
     struct relay relay;
     struct watch watch;
     bool is_wal;
+    bool has_started;
     int64_t written_ms; /* when the files were last written */
 };
 
@@ -41,7 +42,10 @@ static struct error *prune(struct watching *watching) {
     struct relay *relay = &watching->relay;
     const struct interrupt *interrupt = relay->capture->interrupt;
     bool is_idle = clock_monotonic_ms() - watching->written_ms >= IDLE_MS;
-    int64_t worth = !is_idle ? PRUNE_BUSY_ROWS : watching->is_wal ? 1 : PRUNE_IDLE_ROWS;
+    int64_t worth = watching->is_wal ? 1 : PRUNE_IDLE_ROWS;
+    if (!is_idle && watching->has_started)
+        worth = PRUNE_BUSY_ROWS;
+    watching->has_started = true;
     while (relay_prunable(relay) >= worth) {
         bool insist = (is_idle && watching->is_wal && relay_prunable(relay) >= PRUNE_IDLE_ROWS) ||
                       relay_prunable(relay) >= PRUNE_INSIST_ROWS;
