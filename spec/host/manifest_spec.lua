@@ -1,5 +1,6 @@
-local project = require("spec.support.project")
+local files = require("spec.support.files")
 local json = require("spec.support.json")
+local project = require("spec.support.project")
 
 local SHOW_CONFIG = 'print(require("json").encode(...))'
 
@@ -57,6 +58,12 @@ entries:
     kind: security.policy
   - {name: b, kind: process.lua, source: s.lua}
 ]]))
+    end)
+
+    it("is reported as the manual shows", function()
+        local example, report = files.read(files.root .. "/docs/manifest.md"):match("```yaml\n(.-)```.-```\n(.-)```")
+        example = example:gsub("slot_name", "slotname"):gsub("app:reader", "app:raeder"):gsub("audit.lua", "s.lua")
+        assert.equal(report, refusal(example, { env = { DATABASE_URL = "postgres:///shop" } }))
     end)
 
     for what, case in pairs({

@@ -19,6 +19,14 @@ local function source_that_is_down()
     return postgres_source(("postgres://u:hunter2@127.0.0.1:%d/d"):format(tcp.free_port()))
 end
 
+local function on_terminal(app, command)
+    return process.start({ "script", "-qefc", 'exec "$MOONTAIL" ' .. command, "/dev/null" }, {
+        cwd = app.dir,
+        env = { MOONTAIL = project.binary, SHELL = "/bin/sh" },
+        input = true,
+    })
+end
+
 describe("init", function()
     it("writes a project that passes check and runs as it is", function()
         local app = project.new()
@@ -85,14 +93,26 @@ describe("a source", function()
         ]] })
         app:sqlite("app.db"):sql([[CREATE TABLE t (id INTEGER PRIMARY KEY, body);
             INSERT INTO t SELECT value, zeroblob(500) FROM generate_series(1, 20000)]])
-        local terminal = process.start({ "script", "-qefc", 'exec "$MOONTAIL" run', "/dev/null" }, {
-            cwd = app.dir,
-            env = { MOONTAIL = project.binary, SHELL = "/bin/sh" },
-            input = true,
-        }):wait_for("app:changes: snapshot: ")
+        local terminal = on_terminal(app, "run"):wait_for("app:changes: snapshot: ")
         assert.matches("app:changes: snapshot: %d+ rows", app:run({ "status" }):succeed().stdout)
         terminal:write("\3")
         terminal:succeed()
+    end)
+end)
+
+describe("a command that confirms first", function()
+    it("goes on only after a yes from a terminal", function()
+        local app = project.new({ DATABASE, SOURCE })
+        local function answer(text)
+            local terminal = on_terminal(app, "source drop changes"):wait_for("Go on? [y/N]")
+            terminal:write(text)
+            return terminal:wait().code
+        end
+        local unasked = app:run({ "source", "drop", "changes" })
+        assert.matches("add --yes", unasked.stderr, 1, true)
+        assert.same({ 2, 1 }, { unasked.code, answer("\n") })
+        assert.is_nil(app:read("app.db"))
+        assert.equal(0, answer("y\n"))
     end)
 end)
 

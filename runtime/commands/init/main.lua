@@ -15,8 +15,8 @@ assert(db:execute("UPDATE notes SET text = ? WHERE id = ?", { "hello, world", id
 assert(db:execute("DELETE FROM notes WHERE id = ?", { id }))
 
 while true do
-    local change, open = changes:receive()
-    if not open then
+    local change = changes:receive()
+    if not change then
         break
     elseif change.op == "error" then
         error(change) -- the host starts the script again
