@@ -9,7 +9,9 @@ extern const struct module fs_module;
 extern const struct module http_client_module;
 extern const struct module json_module;
 extern const struct module logger_module;
+extern const struct module sink_module;
 extern const struct module sql_module;
+extern const struct module subscription_module;
 extern const struct module time_module;
 
 // clang-format off
@@ -22,7 +24,9 @@ const struct module *const modules[] = {
     &http_client_module,
     &json_module,
     &logger_module,
+    &sink_module,
     &sql_module,
+    &subscription_module,
     &time_module,
     NULL,
 };

@@ -1,5 +1,5 @@
-/* What a kind of consumer implements. The engine hands it one batch at a time, in order and at least
- * once, and owns everything else: the checkpoint, retries, states and logs. */
+/* What a kind of consumer implements. The engine hands it one batch at a time, in order and at
+ * least once, and owns everything else: the checkpoint, retries, states and logs. */
 #pragma once
 
 #include "modules/cdc/event/change.h"
@@ -13,8 +13,8 @@ enum batch_kind {
      * end: the changes since its start follow, and then it begins again. */
     BATCH_SNAPSHOT_BEGIN,
     BATCH_SNAPSHOT_END,
-    /* One message that an input could not read: `events[0].after` says which and why, as plain text,
-     * and `events[0].before` is the message. */
+    /* One message that an input could not read: `events[0].after` says which and why, as plain
+     * text, and `events[0].before` is the message. */
     BATCH_MALFORMED,
 };
 

@@ -1,5 +1,5 @@
-/* What people and programs do to an open subscription. `actor` goes to the audit log. Each `done` is
- * called on a later turn, also for a refusal, and always before the subscription has closed. */
+/* What people and programs do to an open subscription. `actor` goes to the audit log. Each `done`
+ * is called on a later turn, also for a refusal, and always before the subscription has closed. */
 #pragma once
 
 #include "modules/subscription/subscription.h"
@@ -14,8 +14,9 @@ void subscription_set_paused(struct subscription *subscription, bool paused, con
 void subscription_update(struct subscription *subscription, const char *settings, const char *actor,
                          subscription_done_fn *done, void *data);
 
-/* Moves the checkpoint of a consumer that pulls. ERROR_INVALID for a bad cursor; ERROR_CONFLICT with
- * the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION when it is stale. */
+/* Moves the checkpoint of a consumer that pulls. ERROR_INVALID for a bad cursor; ERROR_CONFLICT
+ * with the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION when it is stale.
+ */
 void subscription_ack(struct subscription *subscription, const char *cursor,
                       subscription_done_fn *done, void *data);
 
@@ -24,8 +25,12 @@ void subscription_ack(struct subscription *subscription, const char *cursor,
 void subscription_replay(struct subscription *subscription, const char *cursor, int64_t time_us,
                          const char *actor, subscription_done_fn *done, void *data);
 
-/* Makes it active and backfills: a truncate for each table, its rows, then live changes. `tables` is
- * a JSON list of names, or NULL for all. `done` is called when the request is stored. */
+/* Makes it active, from its own checkpoint. ERROR_CONFLICT when it is stale. */
+void subscription_revive(struct subscription *subscription, const char *actor,
+                         subscription_done_fn *done, void *data);
+
+/* Makes it active and backfills: a truncate for each table, its rows, then live changes. `tables`
+ * is a JSON list of names, or NULL for all. `done` is called when the request is stored. */
 void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
                            const char *actor, subscription_done_fn *done, void *data);
 

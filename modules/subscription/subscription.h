@@ -38,8 +38,9 @@ struct subscription_options {
  * to deliver. After an error there, close it. If it is closed first, `opened` is not called. */
 struct subscription *subscription_open(const struct subscription_options *options,
                                        subscription_done_fn *opened);
-/* Waits for the batch that is out, stores the checkpoint, frees the subscription and calls `closed`.
- * Every callback that is owed comes before that. To hurry it, end the batch with ERROR_CANCELED. */
+/* Waits for the batch that is out, stores the checkpoint, frees the subscription and calls
+ * `closed`. Every callback that is owed comes before that. To hurry it, end the batch with
+ * ERROR_CANCELED. */
 void subscription_close(struct subscription *subscription, subscription_done_fn *closed,
                         void *data);
 /* The same, and removes it and its deliveries from the store. */
@@ -61,6 +62,7 @@ void subscription_list_stored(const char *owner,
 struct subscription *subscription_next(struct subscription *previous);
 struct subscription *subscription_find(const char *id);
 
+/* Stored: never renumber. */
 enum subscription_state {
     SUBSCRIPTION_ACTIVE,
     SUBSCRIPTION_PAUSED,

@@ -7,9 +7,9 @@
 struct subscription;
 
 /* A view makes zero or more items of each event, in place of the change: a feed's envelopes. Embed
- * it. An event's parts are numbered from 1, whatever the filter, so that a cursor's `part` means the
- * same to everyone. The functions also get snapshot rows, and the truncates before a backfill; the
- * `part` of those events' cursors is not the view's. */
+ * it. An event's parts are numbered from 1, whatever the filter, so that a cursor's `part` means
+ * the same to everyone. The functions also get snapshot rows, and the truncates before a backfill;
+ * the `part` of those events' cursors is not the view's. */
 struct view {
     unsigned ops; /* an OP_BIT for each op that can give an item */
     /* What the view calls a table, or NULL if it shows nothing of it. Any thread. */
@@ -37,8 +37,8 @@ struct input {
     uint64_t (*lag)(struct input *input);
     /* What keeps it from reading just now, for status, or NULL. It retries by itself. */
     const struct error *(*trouble)(struct input *input);
-    /* Commits what was handled, leaves, frees the input, and calls `closed`, now or later. `wake` is
-     * not called after this. */
+    /* Commits what was handled, leaves, frees the input, and calls `closed`, now or later. `wake`
+     * is not called after this. */
     void (*close)(struct input *input, void (*closed)(void *data), void *data);
 };
 

@@ -1,0 +1,396 @@
+/* `moontail subscription ...`, and the module's place in the host. */
+#include "modules/subscription/engine.h"
+#include "runtime/base/clock.h"
+#include "runtime/commands/command.h"
+#include "runtime/commands/table.h"
+#include "runtime/control/client.h"
+#include "runtime/control/control.h"
+#include "runtime/host/module.h"
+#include "runtime/json/parser.h"
+#include "runtime/log/log.h"
+
+#define ACTOR "command line"
+enum { DEFAULT_PAGE = 50 };
+
+static const struct table_column subscription_columns[] = {
+    {"SUBSCRIPTION", "id", TABLE_PLAIN},
+    {"KIND", "kind", TABLE_PLAIN},
+    {"STATE", "state", TABLE_PLAIN},
+    {"SNAPSHOT", "snapshot", TABLE_PLAIN},
+    {"LAG", "lag.events", TABLE_PLAIN},
+    {"BEHIND", "lag.behind_ms", TABLE_MILLISECONDS},
+    {"DELIVERED", "delivered", TABLE_PLAIN},
+    {"FAILURES", "failures", TABLE_PLAIN},
+    {0},
+};
+
+static const struct table_column list_columns[] = {
+    {"SUBSCRIPTION", "id", TABLE_PLAIN}, {"KIND", "kind", TABLE_PLAIN},
+    {"OWNER", "owner", TABLE_PLAIN},     {"STATE", "state", TABLE_PLAIN},
+    {"LAG", "lag.events", TABLE_PLAIN},  {"CURSOR", "cursor", TABLE_PLAIN},
+    {"ERROR", "error", TABLE_PLAIN},     {0},
+};
+
+static const struct table_column delivery_columns[] = {
+    {"TIME", "createdAt", TABLE_PLAIN},
+    {"STATUS", "status", TABLE_PLAIN},
+    {"EVENTS", "eventCount", TABLE_PLAIN},
+    {"ATTEMPT", "attempt", TABLE_PLAIN},
+    {"TOOK", "durationMs", TABLE_MILLISECONDS},
+    {"HTTP", "httpStatus", TABLE_PLAIN},
+    {"FIRST EVENT", "eventIdFrom", TABLE_PLAIN},
+    {"ERROR", "errorMessage", TABLE_PLAIN},
+    {0},
+};
+
+static const struct table_column audit_columns[] = {
+    {"TIME", "createdAt", TABLE_PLAIN}, {"SUBSCRIPTION", "subscription", TABLE_PLAIN},
+    {"ACTION", "action", TABLE_PLAIN},  {"BY", "actor", TABLE_PLAIN},
+    {"DETAIL", "detail", TABLE_PLAIN},  {0},
+};
+
+/* Finishes a call with a JSON list: as it is, or as a table. Takes `error`. */
+static void finish_with_list(struct control_call *call, struct error *error,
+                             const struct table_column *columns, struct slice list) {
+    struct buffer out = {0};
+    cJSON *rows = NULL;
+    if (!error && config_flag(call->params, "json")) {
+        buffer_put(&out, list.data, list.size);
+        buffer_put_byte(&out, '\n');
+    } else if (!error && !(error = json_parse(list, &rows))) {
+        if (rows->child)
+            table_write(&out, columns, rows);
+        else
+            control_note(call, "there are none");
+    }
+    control_write(call, buffer_slice(&out));
+    cJSON_Delete(rows);
+    buffer_free(&out);
+    control_finish(call, error);
+}
+
+static void finish(void *call, struct error *error) {
+    control_finish(call, error);
+}
+
+/* The end of an id after a colon stands for it, and so does its owner's. */
+static bool fits(const char *name, const char *id) {
+    const char *colon = strchr(id, ':');
+    return strcmp(name, id) == 0 || (colon && strcmp(name, colon + 1) == 0);
+}
+
+struct search {
+    const char *name;
+    const char *id;
+    size_t matches;
+};
+
+static void consider(struct search *search, const struct record *record) {
+    if (fits(search->name, record->id) || fits(search->name, record->owner)) {
+        search->id = record->id;
+        search->matches++;
+    }
+}
+
+static struct error *find_id(const char *name, const char **id) {
+    *id = name;
+    if (subscription_find(name) || dormant_find(name))
+        return NULL;
+    struct search search = {.name = name};
+    for (struct subscription *each = NULL; (each = subscription_next(each));)
+        consider(&search, &each->record);
+    for (size_t i = 0; i < dormant_records()->count; i++)
+        consider(&search, &dormant_records()->items[i]);
+    if (search.matches != 1)
+        return error_new(search.matches ? ERROR_INVALID : ERROR_NOT_FOUND,
+                         "%s subscription is called %s; `moontail subscription list` has their ids",
+                         search.matches ? "more than one" : "no", name);
+    *id = search.id;
+    return NULL;
+}
+
+/* The open subscription that a call names. Otherwise it finishes the call. */
+static struct subscription *subject_of(struct control_call *call) {
+    const char *id;
+    struct error *error = find_id(config_text(call->params, "id"), &id);
+    struct subscription *subscription = error ? NULL : subscription_find(id);
+    if (!subscription)
+        control_finish(call, error ? error
+                                   : error_new(ERROR_UNAVAILABLE,
+                                               "%s is not open, because %s is not running it", id,
+                                               dormant_find(id)->owner));
+    return subscription;
+}
+
+static void on_listed(void *call, struct error *error) {
+    struct buffer list = {0};
+    struct json_writer json = {.out = &list};
+    json_open(&json, '[');
+    status_write_all(&json);
+    json_close(&json, ']');
+    finish_with_list(call, error, list_columns, buffer_slice(&list));
+    buffer_free(&list);
+}
+
+static void handle_list(struct control_call *call) {
+    dormant_load(on_listed, call);
+}
+
+static void set_paused(struct control_call *call, bool paused) {
+    struct subscription *subscription = subject_of(call);
+    if (subscription)
+        subscription_set_paused(subscription, paused, ACTOR, finish, call);
+}
+
+static void handle_pause(struct control_call *call) {
+    set_paused(call, true);
+}
+
+static void handle_resume(struct control_call *call) {
+    set_paused(call, false);
+}
+
+static void handle_replay(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    const char *after = config_text(call->params, "after");
+    const char *since = config_text(call->params, "since");
+    int64_t time_us = 0;
+    if (after && since)
+        control_finish(call, usage_error("give --after or --since, and not both"));
+    else if (since && !clock_parse(since, &time_us))
+        control_finish(call, usage_error("--since takes a time such as 2024-02-03T10:00:00Z"));
+    else if (after || since)
+        subscription_replay(subscription, after, time_us, ACTOR, finish, call);
+    else
+        subscription_revive(subscription, ACTOR, finish, call);
+}
+
+static void handle_snapshot(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    char *list = text_copy(config_text(call->params, "tables")), *rest;
+    cJSON *tables = list ? cJSON_CreateArray() : NULL;
+    for (char *name = list ? strtok_r(list, ",", &rest) : NULL; name;
+         name = strtok_r(NULL, ",", &rest))
+        cJSON_AddItemToArray(tables, cJSON_CreateString(name + strspn(name, " ")));
+    if (tables && !tables->child)
+        control_finish(call, usage_error("--tables names no table"));
+    else
+        subscription_snapshot(subscription, tables, ACTOR, finish, call);
+    cJSON_Delete(tables);
+    free(list);
+}
+
+static void handle_skip(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (subscription)
+        subscription_skip(subscription, ACTOR, finish, call);
+}
+
+static struct error *read_limit(const struct control_call *call, uint64_t *limit) {
+    const char *text = config_text(call->params, "limit");
+    char *end = "";
+    long long value = text ? strtoll(text, &end, 10) : DEFAULT_PAGE;
+    *limit = (uint64_t)value;
+    return *end || value < 1 ? usage_error("--limit takes a whole number from 1") : NULL;
+}
+
+static void on_deliveries(void *call, struct error *error, struct slice records, uint64_t total) {
+    (void)total;
+    finish_with_list(call, error, delivery_columns, records);
+}
+
+static void handle_deliveries(struct control_call *call) {
+    uint64_t limit;
+    const char *id = NULL;
+    struct error *error = read_limit(call, &limit);
+    if (error || (error = find_id(config_text(call->params, "id"), &id)))
+        control_finish(call, error);
+    else if (subscription_find(id))
+        subscription_deliveries(subscription_find(id), limit, 0, on_deliveries, call);
+    else
+        history_read(HISTORY_DELIVERY_LOG, id, limit, 0, on_deliveries, call);
+}
+
+static void on_audits(void *call, struct error *error, struct slice records, uint64_t total) {
+    (void)total;
+    finish_with_list(call, error, audit_columns, records);
+}
+
+static void handle_audit(struct control_call *call) {
+    uint64_t limit;
+    const char *id = config_text(call->params, "id");
+    struct error *error = read_limit(call, &limit);
+    /* A deleted subscription's trail is found by its exact id. */
+    if (id)
+        error_free(find_id(id, &id));
+    if (error)
+        control_finish(call, error);
+    else
+        history_read(HISTORY_AUDIT_LOG, id, limit, 0, on_audits, call);
+}
+
+static void handle_delete(struct control_call *call) {
+    const char *id;
+    struct error *error = find_id(config_text(call->params, "id"), &id);
+    if (!error && subscription_find(id))
+        error = error_new(ERROR_CONFLICT,
+                          "%s is in use by %s; remove that entry from the manifest and reload, or "
+                          "for a feed's subscription use its API",
+                          id, subscription_find(id)->record.owner);
+    if (error)
+        control_finish(call, error);
+    else
+        dormant_delete(id, ACTOR, finish, call);
+}
+
+static int ask(const struct invocation *call, const char *name) {
+    return command_exit(control_ask(call->manifest, name, call->params, NULL));
+}
+
+static int list_main(const struct invocation *call) {
+    return ask(call, "subscription list");
+}
+
+static int pause_main(const struct invocation *call) {
+    return ask(call, "subscription pause");
+}
+
+static int resume_main(const struct invocation *call) {
+    return ask(call, "subscription resume");
+}
+
+static int replay_main(const struct invocation *call) {
+    return ask(call, "subscription replay");
+}
+
+static int snapshot_main(const struct invocation *call) {
+    return ask(call, "subscription snapshot");
+}
+
+static int skip_main(const struct invocation *call) {
+    return ask(call, "subscription skip");
+}
+
+static int deliveries_main(const struct invocation *call) {
+    return ask(call, "subscription deliveries");
+}
+
+static int audit_main(const struct invocation *call) {
+    return ask(call, "subscription audit");
+}
+
+static int delete_main(const struct invocation *call) {
+    struct error *error = command_confirm(call, "This forgets the checkpoint of %s.",
+                                          config_text(call->params, "id"));
+    return error ? command_exit(error) : ask(call, "subscription delete");
+}
+
+#define JSON_OPTION                                                                                \
+    { "json", NULL, "Print JSON" }
+
+static const struct command_option log_options[] = {
+    {"limit", "N", "Print this many records (50)"}, JSON_OPTION, {0}};
+
+static const struct command commands[] = {
+    {.name = "subscription list",
+     .summary = "List the subscriptions, with their state and lag",
+     .options = (const struct command_option[]){JSON_OPTION, {0}},
+     .examples = "moontail subscription list",
+     .main = list_main},
+    {.name = "subscription pause",
+     .operands = "ID",
+     .summary = "Stop delivering, and keep the checkpoint",
+     .details = "ID is a subscription's id, or the name of the entry that owns it. It stays paused "
+                "across restarts.",
+     .examples = "moontail subscription pause search",
+     .main = pause_main},
+    {.name = "subscription resume",
+     .operands = "ID",
+     .summary = "Deliver again, from the checkpoint",
+     .examples = "moontail subscription resume search",
+     .main = resume_main},
+    {.name = "subscription replay",
+     .operands = "ID",
+     .summary = "Move the checkpoint, and make the subscription active",
+     .details = "With no option it tries again now from where it is, which revives a dead one.",
+     .options =
+         (const struct command_option[]){
+             {"after", "CURSOR", "Go on after this event"},
+             {"since", "TIME", "Go on from the first event committed at or after this time"},
+             {0}},
+     .examples = "moontail subscription replay search --since 2024-02-03T10:00:00Z",
+     .main = replay_main},
+    {.name = "subscription snapshot",
+     .operands = "ID",
+     .summary = "Backfill: a truncate for each table, its rows, then live changes",
+     .details = "It returns once the request is stored; `moontail status` shows the progress.",
+     .options = (const struct command_option[]){{"tables", "A,B", "Only these tables"}, {0}},
+     .examples = "moontail subscription snapshot search --tables public.posts",
+     .main = snapshot_main},
+    {.name = "subscription skip",
+     .operands = "ID",
+     .summary = "Set aside the one event that blocks a subscription",
+     .details = "The audit log keeps the event.",
+     .examples = "moontail subscription skip search",
+     .main = skip_main},
+    {.name = "subscription deliveries",
+     .operands = "ID",
+     .summary = "Show the latest attempts to deliver, newest first",
+     .options = log_options,
+     .examples = "moontail subscription deliveries search --limit 10",
+     .main = deliveries_main},
+    {.name = "subscription audit",
+     .operands = "[ID]",
+     .summary = "Show what was done to subscriptions, newest first",
+     .details = "With --json, the record of a skip holds the event.",
+     .options = log_options,
+     .examples = "moontail subscription audit search --json",
+     .main = audit_main},
+    {.name = "subscription delete",
+     .operands = "ID",
+     .summary = "Forget the checkpoint of an entry that was removed",
+     .options = (const struct command_option[]){COMMAND_OPTION_YES, {0}},
+     .examples = "moontail subscription delete ext:search --yes",
+     .main = delete_main},
+    {0},
+};
+
+static const struct control_handler handlers[] = {
+    {"subscription list", handle_list},
+    {"subscription pause", handle_pause},
+    {"subscription resume", handle_resume},
+    {"subscription replay", handle_replay},
+    {"subscription snapshot", handle_snapshot},
+    {"subscription skip", handle_skip},
+    {"subscription deliveries", handle_deliveries},
+    {"subscription audit", handle_audit},
+    {"subscription delete", handle_delete},
+    {0},
+};
+
+static void on_first_load(void *data, struct error *error) {
+    (void)data;
+    if (error)
+        log_error(NULL, "cannot list the stored subscriptions: %s", error->message);
+    error_free(error);
+}
+
+static void init(void) {
+    source_set_retention_guard(records_guard);
+    dormant_load(on_first_load, NULL);
+}
+
+const struct module subscription_module = {
+    .name = "subscription",
+    .commands = commands,
+    .handlers = handlers,
+    .status =
+        &(const struct status_section){"subscriptions", status_write_all, subscription_columns},
+    .migrations = "modules/subscription/migrations/",
+    .init = init,
+    .shutdown = dormant_free,
+};

@@ -1,0 +1,167 @@
+/* From subscription_open to `opened`: finds the record or makes one, and squares it with the
+ * journal as that is now. */
+#include "modules/subscription/engine.h"
+#include "runtime/base/clock.h"
+#include "runtime/store/state.h"
+
+struct opening {
+    struct state_request request;
+    struct subscription *subscription;
+    char *actor;
+    struct records found;
+};
+
+static void on_ready(void *data, struct error *error) {
+    struct subscription *subscription = data;
+    if (subscription->closed) {
+        error_free(error);
+        return;
+    }
+    subscription->ready = !error;
+    subscription->opened(subscription->options.data, error);
+}
+
+static void finish(struct opening *opening, struct error *error) {
+    struct subscription *subscription = opening->subscription;
+    if (error) {
+        engine_answer(subscription, error, on_ready, subscription);
+    } else {
+        subscription->stored = true;
+        dormant_forget(subscription->record.id);
+        saving_now(subscription, on_ready, subscription);
+    }
+    engine_release(subscription);
+    records_free(&opening->found);
+    free(opening->actor);
+    free(opening);
+}
+
+static void on_now(void *data, struct error *error, struct place place) {
+    struct opening *opening = data;
+    if (!error)
+        engine_place(opening->subscription, position_of(place));
+    finish(opening, error);
+}
+
+static void start_afresh(struct opening *opening, enum snapshot_need snapshot) {
+    struct subscription *subscription = opening->subscription;
+    if (subscription->options.start == START_NOW) {
+        source_find_now(subscription->source, on_now, opening);
+        return;
+    }
+    if (subscription->options.start == START_SNAPSHOT)
+        subscription->record.snapshot = snapshot;
+    else
+        engine_place(subscription,
+                     (struct position){.sequence = source_tail(subscription->source)});
+    finish(opening, NULL);
+}
+
+/* Who runs it, and on what, may have changed since it was stored. */
+static void adopt(struct subscription *subscription, struct record *stored) {
+    struct record *record = &subscription->record, given = *record;
+    *record = *stored;
+    record->id = given.id;
+    record->owner = given.owner;
+    record->kind = given.kind;
+    record->source = given.source;
+    *stored = (struct record){.id = stored->id,
+                              .owner = stored->owner,
+                              .kind = stored->kind,
+                              .source = stored->source,
+                              .settings = given.settings};
+    subscription->options.settings = record->settings;
+    if (record->state == SUBSCRIPTION_ACTIVE && !record->failures)
+        engine_set_error(subscription, NULL);
+}
+
+static bool fits_journal(const struct subscription *subscription) {
+    const struct record *record = &subscription->record;
+    return record->journal == source_origin(subscription->source)->journal &&
+           record->position.sequence <= source_head(subscription->source);
+}
+
+static void resume(struct opening *opening) {
+    struct subscription *subscription = opening->subscription;
+    struct record *record = &subscription->record;
+    bool due = record->snapshot || record->state == SUBSCRIPTION_STALE;
+    if (record->placed ? fits_journal(subscription) : due) {
+        finish(opening, NULL);
+        return;
+    }
+    bool was_placed = record->placed;
+    record->placed = false;
+    if (!was_placed || !source_traits(subscription->source)->resumable) {
+        start_afresh(opening, SNAPSHOT_BACKFILL);
+        return;
+    }
+    subscription->stored = true;
+    char oldest[CURSOR_TEXT_SIZE];
+    cursor_format(oldest, (struct cursor){.journal = source_origin(subscription->source)->journal,
+                                          .sequence = source_tail(subscription->source)});
+    struct error *cause = error_new(
+        ERROR_NOT_FOUND, "its checkpoint is not in the journal that %s has now", record->source);
+    engine_lost(subscription, error_with(cause, "cursor", oldest));
+    finish(opening, NULL);
+}
+
+static struct error *open_input(struct subscription *subscription) {
+    const struct subscription_options *options = &subscription->options;
+    const struct upstream *upstream = upstream_of(options->from);
+    if (!upstream->open_input)
+        return error_new(ERROR_INVALID, "%s has no events to subscribe to", options->from->id);
+    subscription->record.placed = false;
+    subscription->record.snapshot = SNAPSHOT_NONE;
+    if (subscription->closed || options->disabled)
+        return NULL;
+    struct input_options wanted = {
+        .group_id = options->group_id,
+        .exact = options->consumer->exact,
+        .wants = reading_wants,
+        .wake = engine_schedule,
+        .data = subscription,
+    };
+    return upstream->open_input(options->from, &wanted, &subscription->reading.input);
+}
+
+static struct error *load(struct state_request *request, struct store *store) {
+    struct opening *opening = CONTAINER_OF(request, struct opening, request);
+    return records_load(store, opening->subscription->options.id, NULL, &opening->found);
+}
+
+static void on_loaded(struct state_request *request, struct error *error) {
+    struct opening *opening = CONTAINER_OF(request, struct opening, request);
+    struct subscription *subscription = opening->subscription;
+    if (!error && subscription_find(subscription->record.id))
+        error = error_new(ERROR_ALREADY_EXISTS, "the subscription %s is open already",
+                          subscription->record.id);
+    if (!error && subscription->source)
+        error = source_check_open(subscription->source);
+    if (error) {
+        finish(opening, error);
+        return;
+    }
+    if (opening->found.count) {
+        adopt(subscription, &opening->found.items[0]);
+    } else {
+        engine_audit(subscription, (struct audit){.action = "create", .actor = opening->actor});
+        subscription->record.created_us = subscription->record.updated_us;
+    }
+    if (!subscription->source)
+        finish(opening, open_input(subscription));
+    else if (opening->found.count)
+        resume(opening);
+    else
+        start_afresh(opening, SNAPSHOT_FIRST);
+}
+
+void opening_start(struct subscription *subscription, const char *actor) {
+    struct opening *opening = memory_alloc(sizeof *opening);
+    *opening = (struct opening){
+        .request = {.run = load, .done = on_loaded},
+        .subscription = subscription,
+        .actor = text_copy(actor),
+    };
+    subscription->holds++;
+    state_submit(&opening->request);
+}

@@ -1,0 +1,247 @@
+/* The life of a subscription: its steps, its states and its end. */
+#include "modules/subscription/engine.h"
+#include "runtime/base/clock.h"
+#include "runtime/log/log.h"
+
+enum { DEFAULT_BATCH_SIZE = 500, DEFAULT_BATCH_BYTES = 1 << 20, SWEEP_MS = 30000 };
+
+static struct list subscriptions;
+
+struct subscription *subscription_next(struct subscription *previous) {
+    struct list *link = previous ? previous->link.next : subscriptions.next;
+    for (; link && link != &subscriptions; link = link->next) {
+        struct subscription *subscription = CONTAINER_OF(link, struct subscription, link);
+        if (subscription->ready && !subscription->closed)
+            return subscription;
+    }
+    return NULL;
+}
+
+struct subscription *subscription_find(const char *id) {
+    struct subscription *subscription = subscription_next(NULL);
+    while (subscription && strcmp(subscription->record.id, id) != 0)
+        subscription = subscription_next(subscription);
+    return subscription;
+}
+
+void engine_schedule(void *data) {
+    struct subscription *subscription = data;
+    loop_post(&subscription->step);
+}
+
+void engine_release(struct subscription *subscription) {
+    subscription->holds--;
+    engine_schedule(subscription);
+}
+
+void engine_answer(struct subscription *subscription, struct error *error,
+                   subscription_done_fn *done, void *data) {
+    struct waiter *waiter = memory_alloc(sizeof *waiter);
+    *waiter = (struct waiter){.done = done, .data = data, .error = error};
+    list_append(&subscription->answers, &waiter->link);
+    engine_schedule(subscription);
+}
+
+enum subscription_state engine_state(const struct subscription *subscription) {
+    enum subscription_state state = subscription->record.state;
+    return state == SUBSCRIPTION_ACTIVE && subscription->options.disabled ? SUBSCRIPTION_PAUSED
+                                                                          : state;
+}
+
+void engine_set_error(struct subscription *subscription, const char *message) {
+    free(subscription->record.error);
+    subscription->record.error = text_copy(message);
+}
+
+void engine_audit(struct subscription *subscription, struct audit audit) {
+    audit.subscription = subscription->record.id;
+    history_add_audit(&subscription->saving.history, &audit, subscription->retention_us);
+    subscription->record.updated_us = clock_wall_us();
+}
+
+void engine_place(struct subscription *subscription, struct position position) {
+    struct record *record = &subscription->record;
+    record->placed = true;
+    record->journal = source_origin(subscription->source)->journal;
+    record->position = record->acked = position;
+}
+
+static void notify(void *data, struct error *error) {
+    struct subscription *subscription = data;
+    const struct upstream *upstream = upstream_of(subscription->options.from);
+    error_free(error);
+    if (upstream->notify && subscription->record.state >= SUBSCRIPTION_DEAD)
+        upstream->notify(subscription->options.from, subscription);
+}
+
+void engine_halt(struct subscription *subscription, enum subscription_state state,
+                 struct error *cause) {
+    const char *id = subscription->record.id, *name = subscription_state_name(state);
+    subscription->record.state = state;
+    subscription->reading.restart = true;
+    engine_set_error(subscription, cause->message);
+    engine_audit(subscription, (struct audit){.action = name, .detail = cause->message});
+    log_error(subscription->record.owner, "subscription %s is %s: %s", id, name, cause->message);
+    error_free(cause);
+    saving_now(subscription, notify, subscription);
+    engine_schedule(subscription);
+}
+
+/* What makes up for lost events, in the words of whoever operates it. */
+static char *remedy(const struct subscription *subscription, const struct error *cause) {
+    const char *id = subscription->record.id, *cursor = error_detail(cause, "cursor");
+    struct buffer text = {0};
+    if (subscription->options.consumer->deliver)
+        buffer_printf(&text, "`moontail subscription snapshot %s` copies the tables again, and ",
+                      id);
+    buffer_printf(&text, "`moontail subscription replay %s --after %s` goes on without the events",
+                  id, cursor ? cursor : "CURSOR");
+    return buffer_take(&text);
+}
+
+void engine_lost(struct subscription *subscription, struct error *cause) {
+    struct record *record = &subscription->record;
+    subscription->delivery.superseded = true;
+    if (record->snapshot && !record->snapshot_tables) {
+        log_warn(record->owner, "%s; the snapshot of %s starts afresh", cause->message, record->id);
+        record->snapshot = SNAPSHOT_BACKFILL;
+        record->placed = false;
+        subscription->reading.restart = true;
+        saving_soon(subscription);
+        engine_schedule(subscription);
+    } else {
+        char *advice = remedy(subscription, cause);
+        engine_halt(subscription, SUBSCRIPTION_STALE,
+                    error_new(cause->kind, "%s; %s", cause->message, advice));
+        free(advice);
+    }
+    error_free(cause);
+}
+
+/* The backstop: whatever no event prompts is noticed here. */
+static void sweep(void *data) {
+    struct subscription *subscription = data;
+    if (!subscription->ready || subscription->closed)
+        return;
+    bool reads = subscription->options.consumer->deliver &&
+                 engine_state(subscription) == SUBSCRIPTION_ACTIVE && !subscription->record.error;
+    if (reads)
+        engine_schedule(subscription);
+    else
+        subscription_measure(subscription, NULL, NULL);
+}
+
+static void destroy(struct subscription *subscription) {
+    if (subscription->stored && !subscription->deleting)
+        dormant_add(&subscription->record);
+    list_remove(&subscription->link);
+    loop_unpost(&subscription->step);
+    timer_destroy(subscription->backoff);
+    timer_destroy(subscription->sweep);
+    timer_destroy(subscription->saving.timer);
+    history_free(&subscription->saving.history);
+    queue_free(&subscription->queue);
+    record_free(&subscription->record);
+    free((char *)subscription->options.group_id);
+    free(subscription);
+}
+
+static void on_input_closed(void *data) {
+    engine_release(data);
+}
+
+static void on_last_save(void *data, struct error *error) {
+    struct subscription *subscription = data;
+    subscription->close_error = error;
+}
+
+/* Each call does what it can, and whatever it waits for schedules the next. */
+static void close_step(struct subscription *subscription) {
+    if (subscription->delivery.out)
+        return;
+    reading_stop(subscription);
+    struct input *input = subscription->reading.input;
+    if (input) {
+        subscription->reading.input = NULL;
+        subscription->holds++;
+        input->close(input, on_input_closed, subscription);
+    }
+    if (subscription->holds || !list_empty(&subscription->answers))
+        return;
+    if (subscription->stored && subscription->saving.dirty && !subscription->close_error) {
+        saving_now(subscription, on_last_save, subscription);
+        return;
+    }
+    subscription_done_fn *closed = subscription->closed;
+    void *data = subscription->closed_data;
+    struct error *error = subscription->close_error;
+    destroy(subscription);
+    closed(data, error);
+}
+
+static void step(struct post *post) {
+    struct subscription *subscription = CONTAINER_OF(post, struct subscription, step);
+    struct list due = {0};
+    list_move(&due, &subscription->answers);
+    for (struct list *link; (link = list_pop(&due));) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        waiter->done(waiter->data, waiter->error);
+        free(waiter);
+    }
+    lag_step(subscription);
+    if (subscription->closed)
+        close_step(subscription);
+    else if (subscription->ready)
+        delivery_step(subscription);
+}
+
+struct subscription *subscription_open(const struct subscription_options *options,
+                                       subscription_done_fn *opened) {
+    struct subscription *subscription = memory_alloc(sizeof *subscription);
+    struct source *source = upstream_source(options->from);
+    const struct entry *entry = source ? source_entry(source) : NULL;
+    *subscription = (struct subscription){
+        .options = *options,
+        .source = source,
+        .retention_us =
+            entry ? config_integer(entry->config, "retention") * 1000 : DEFAULT_RETENTION_US,
+        .record = {.id = text_copy(options->id),
+                   .owner = text_copy(options->owner),
+                   .kind = text_copy(options->consumer->kind),
+                   .source = entry ? text_copy(entry->id) : NULL,
+                   .settings = text_copy(options->settings)},
+        .delivery.retry = retry_policy_of(options),
+        .saving.timer = timer_create_for(saving_on_timer, subscription),
+        .step.run = step,
+        .backoff = timer_create_for(engine_schedule, subscription),
+        .sweep = timer_create_for(sweep, subscription),
+        .opened = opened,
+    };
+    struct subscription_options *own = &subscription->options;
+    own->id = subscription->record.id;
+    own->owner = subscription->record.owner;
+    own->settings = subscription->record.settings;
+    own->group_id = text_copy(options->group_id);
+    own->actor = NULL;
+    own->batch_size = options->batch_size ? options->batch_size : DEFAULT_BATCH_SIZE;
+    own->batch_bytes = options->batch_bytes ? options->batch_bytes : DEFAULT_BATCH_BYTES;
+    list_append(&subscriptions, &subscription->link);
+    timer_repeat(subscription->sweep, SWEEP_MS);
+    opening_start(subscription, options->actor);
+    return subscription;
+}
+
+void subscription_close(struct subscription *subscription, subscription_done_fn *closed,
+                        void *data) {
+    subscription->closed = closed;
+    subscription->closed_data = data;
+    engine_schedule(subscription);
+}
+
+void subscription_delete(struct subscription *subscription, const char *actor,
+                         subscription_done_fn *closed, void *data) {
+    subscription->deleting = true;
+    engine_audit(subscription, (struct audit){.action = "delete", .actor = actor});
+    saving_soon(subscription);
+    subscription_close(subscription, closed, data);
+}

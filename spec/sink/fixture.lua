@@ -1,0 +1,138 @@
+-- A Postgres database with a source, and sinks on it.
+--
+--   local rig = fixture.new({ sql = ..., source = {...}, sinks = { a = { script = ..., ... } } })
+--   rig.db  rig.app  rig.host (after :start)
+--   rig:configure(sinks)        writes the manifest and scripts again
+--   rig:command(...)            a finished `moontail subscription ...`
+--   rig:json(...)               the same with --json, decoded
+--   rig:status(name)            a sink's subscription in `status --json`
+--   rig:await(name, fields)     that, once it has these fields
+--   rig:await_lag(name, events) that, once so many events wait and no snapshot is due
+--   rig:entry(name)             an entry in `status --json`
+--   rig:printed(count)          what the sinks have printed, in brief, once it is so many events
+--   fixture.printer(body)       a script that prints each event, after running `body` on `event`
+--   fixture.brief(events)       "insert t 1" for each
+local postgres = require("spec.support.postgres")
+local process = require("spec.support.process")
+local project = require("spec.support.project")
+local wait = require("spec.support.wait")
+local json = require("spec.support.json")
+
+local fixture = {}
+
+local Rig = {}
+Rig.__index = Rig
+
+function fixture.printer(body)
+    return ([[
+        local json = require("json")
+        return { handler = function(events, ctx)
+            for _, event in ipairs(events) do %s end
+            for _, event in ipairs(events) do print(json.encode(event)) end
+        end }
+    ]]):format(body or "")
+end
+
+function fixture.brief(events)
+    local lines = {}
+    for index, event in ipairs(events) do
+        local row = event.after or event.before
+        lines[index] = event.op .. " " .. event.table .. (row and " " .. row.id or "")
+    end
+    return lines
+end
+
+function fixture.new(options)
+    local self = setmetatable({ db = options.db or postgres.database(), app = project.new() }, Rig)
+    self.db:sql(options.sql or "CREATE TABLE t (id int PRIMARY KEY, v text)")
+    self.source = process.merged({
+        name = "pg",
+        kind = "db.cdc.postgres",
+        url = self.db.url,
+        slot_name = self.db.name,
+        tables = { "public.t" },
+    }, options.source)
+    self.others = options.entries or {}
+    self:configure(options.sinks or { a = {} })
+    return self
+end
+
+function Rig:configure(sinks)
+    local entries = { self.source, table.unpack(self.others) }
+    for name, fields in pairs(sinks) do
+        local entry = process.merged({
+            name = name,
+            kind = "cdc.sink",
+            from = "app:pg",
+            capabilities = { "cdc:subscribe:*" },
+            retry = { initial_delay = "20ms", max_delay = "100ms" },
+        }, fields)
+        if not entry.use then
+            entry.source, entry.script = name .. ".lua", nil
+            self.app:write(entry.source, fields.script or fixture.printer())
+        end
+        entries[#entries + 1] = entry
+    end
+    self.app:manifest(entries)
+end
+
+function Rig:start(options)
+    self.host = self.app:start_host(options)
+    return self
+end
+
+function Rig:restart()
+    self.host:stop():succeed()
+    return self:start()
+end
+
+function Rig:command(...)
+    return self.app:run({ "subscription", ... })
+end
+
+function Rig:json(...)
+    return json.decode(self.app:run(process.argv("subscription", { ... }, "--json")):succeed().stdout)
+end
+
+local function find(list, id)
+    for _, item in ipairs(list) do
+        if item.id == id then
+            return item
+        end
+    end
+end
+
+function Rig:entry(name)
+    return find(json.decode(self.app:run({ "status", "--json" }):succeed().stdout).entries, "app:" .. name)
+end
+
+function Rig:status(name)
+    return find(json.decode(self.app:run({ "status", "--json" }):succeed().stdout).subscriptions, "ext:" .. name)
+end
+
+-- A field given as true must be there and not null.
+function Rig:await(name, fields)
+    return wait.eventually(function()
+        local status = self:status(name)
+        for field, wanted in pairs(fields) do
+            local found = status[field]
+            assert(found == wanted or wanted == true and found and found ~= json.null, json.encode(status))
+        end
+        return status
+    end, "the subscription " .. name)
+end
+
+function Rig:await_lag(name, events)
+    return wait.eventually(function()
+        local status = self:status(name)
+        assert(status.lag.events == events and status.snapshot == json.null, json.encode(status))
+        return status
+    end, "the lag of " .. name)
+end
+
+-- What the sinks have printed, once that is so many events.
+function Rig:printed(count)
+    return fixture.brief(self.host:wait_json(count))
+end
+
+return fixture
