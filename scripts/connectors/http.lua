@@ -1,0 +1,58 @@
+-- Posts each batch to a URL as {"events": [...]}. Only a 2xx answer counts as delivered.
+local http_client = require("http_client")
+local json = require("json")
+
+---@class HttpSinkConfig
+---@field url string
+---@field headers? table<string, string>
+
+--- A receiver's reason is usually at the start of its answer.
+local QUOTED_BYTES = 200
+--- The sink's own `timeout` is what ends a request.
+local NO_TIMEOUT = "24h"
+
+local headers = { ["content-type"] = "application/json" } ---@type table<string, string>
+
+---@param ctx SinkContext
+local function init(ctx)
+    local config = ctx.config --[[@as HttpSinkConfig]]
+    assert(type(config.url) == "string", "the http connector needs config.url")
+    for name, value in pairs(config.headers or {}) do
+        headers[name:lower()] = value
+    end
+end
+
+---@param status integer
+---@return ErrorKind
+local function kind_of(status)
+    if status == 429 then
+        return errors.RATE_LIMITED
+    end
+    return (status >= 500 or status == 408) and errors.UNAVAILABLE or errors.INVALID
+end
+
+---@param events table[]
+---@param ctx SinkContext
+---@return true? delivered
+---@return Error? err
+local function handler(events, ctx)
+    local response, err = http_client.post(ctx.config.url, {
+        headers = headers,
+        body = assert(json.encode({ events = events })),
+        timeout = NO_TIMEOUT,
+        -- Following a redirect can turn the POST into a GET, whose success would lose the batch.
+        max_redirects = 0,
+    })
+    if not response then
+        return nil, err
+    elseif response.status_code // 100 ~= 2 then
+        return nil, errors.new({
+            kind = kind_of(response.status_code),
+            message = ("the receiver answered %d %s"):format(response.status_code, response.body:sub(1, QUOTED_BYTES)),
+            details = { http_status = response.status_code },
+        })
+    end
+    return true
+end
+
+return { init = init, handler = handler }

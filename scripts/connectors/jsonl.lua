@@ -1,0 +1,91 @@
+-- Appends one JSON line for each event to a file, and syncs it before the checkpoint moves. A full
+-- file is renamed with a rising number: changes.jsonl becomes changes.000001.jsonl.
+local fs = require("fs")
+local json = require("json")
+
+---@class JsonlSinkConfig
+---@field fs string The id of an fs.directory entry
+---@field path string
+---@field rotate_bytes? integer The size at which a file is full; 0 for never
+
+local DEFAULT_ROTATE_BYTES = 256 << 20
+local BLOCK_BYTES = 64 << 10
+
+local directory ---@type fs.Directory
+local path, folder, stem, extension ---@type string, string, string, string
+local rotate_bytes ---@type integer
+--- Unknown after a failure, when the file may end in part of a line.
+local size ---@type integer?
+
+--- Cuts off what follows the last complete line. That batch was not checkpointed, so it comes again.
+---@return integer size
+local function repair()
+    local file, err = directory:stat(path)
+    if not file then
+        assert(errors.is(err, errors.NOT_FOUND), err)
+        return 0
+    end
+    local whole = file.size
+    while whole > 0 do
+        local offset = math.max(whole - BLOCK_BYTES, 0)
+        local lines = assert(directory:read(path, offset, whole - offset)):match("^.*\n")
+        whole = offset + #(lines or "")
+        if lines then
+            break
+        end
+    end
+    if whole < file.size then
+        assert(directory:truncate(path, whole))
+    end
+    return whole
+end
+
+local function rotate()
+    local last = 0
+    for _, file in ipairs(assert(directory:list(folder ~= "" and folder or nil))) do
+        local number, rest = file.name:match("^%.(%d+)(.*)$", #stem + 1)
+        if file.name:sub(1, #stem) == stem and rest == extension then
+            last = math.max(last, math.tointeger(tonumber(number)) or 0)
+        end
+    end
+    assert(directory:rename(path, ("%s%s.%06d%s"):format(folder, stem, last + 1, extension)))
+end
+
+---@param ctx SinkContext
+local function init(ctx)
+    local config = ctx.config --[[@as JsonlSinkConfig]]
+    assert(type(config.fs) == "string" and type(config.path) == "string",
+        "the jsonl connector needs config.fs and config.path")
+    local limit = math.tointeger(tonumber(config.rotate_bytes or DEFAULT_ROTATE_BYTES))
+    rotate_bytes = assert(limit, "config.rotate_bytes must be a whole number of bytes")
+    directory, path = assert(fs.get(config.fs)), config.path
+    local name
+    folder, name = path:match("^(.-)([^/]*)$")
+    stem = name:match("^(.+)%.") or name
+    extension = name:sub(#stem + 1)
+    if folder ~= "" then
+        assert(directory:mkdir(folder))
+    end
+    size = repair()
+end
+
+---@param events table[]
+local function handler(events)
+    local lines = {}
+    for index, event in ipairs(events) do
+        lines[index] = assert(json.encode(event))
+    end
+    lines[#lines + 1] = ""
+    local text = table.concat(lines, "\n")
+
+    local before = size or repair()
+    size = nil
+    if rotate_bytes > 0 and before > 0 and before + #text > rotate_bytes then
+        rotate()
+    end
+    local after = assert(directory:append(path, text))
+    assert(directory:sync(path))
+    size = after
+end
+
+return { init = init, handler = handler }
