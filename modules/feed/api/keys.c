@@ -1,0 +1,138 @@
+#include "modules/feed/api/keys.h"
+
+#include <openssl/crypto.h>
+#include <strings.h>
+
+#include "modules/feed/api/call.h"
+#include "runtime/host/host.h"
+
+#define MANAGE_ACTION "cdc:manage"
+#define KEY_OF(member) CONTAINER_OF(member, struct key, link)
+
+enum { MAX_SITE_SIZE = 255 };
+
+static void grant(struct key *key, const char *capability) {
+    bool admin = strcmp(capability, "admin") == 0;
+    if (admin || strcmp(capability, MANAGE_ACTION) == 0)
+        permissions_add(key->permissions, true, MANAGE_ACTION, "*");
+    if (!admin && strncmp(capability, READ_ACTION, strlen(READ_ACTION)) != 0)
+        return;
+    const char *suffix = admin ? "" : capability + strlen(READ_ACTION);
+    permissions_add(key->permissions, true, READ_ACTION, *suffix ? suffix + 1 : "*");
+    key->reads = true;
+}
+
+void keys_create(struct feed *feed) {
+    CONFIG_EACH(config, config_get(feed->entry->config, "api_keys")) {
+        struct key *key = memory_alloc(sizeof *key);
+        const char *token = config_text(config, "token");
+        key->feed = feed;
+        key->config = config;
+        key->site = strcmp(feed->site, ALL_SITES) == 0 ? config_text(config, "site") : feed->site;
+        key->actor = text_format("api_key:%s", config_text(config, "id"));
+        key->permissions = permissions_create();
+        SHA256((const unsigned char *)token, strlen(token), key->digest);
+        CONFIG_EACH(capability, config_get(config, "capabilities")) {
+            grant(key, capability->valuestring);
+        }
+        list_append(&feed->keys, &key->link);
+    }
+}
+
+void keys_destroy(struct feed *feed) {
+    for (struct list *link; (link = list_pop(&feed->keys));) {
+        permissions_destroy(KEY_OF(link)->permissions);
+        free(KEY_OF(link)->actor);
+        free(KEY_OF(link));
+    }
+}
+
+/* What a token is to the feeds of one server. */
+struct search {
+    bool known;
+    bool incomplete; /* a feed is being replaced, so its keys were not seen */
+    bool operates_all;
+    const struct key *for_site;
+};
+
+static void search_feed(const struct feed *feed, const unsigned char *digest, const char *site,
+                        struct search *search) {
+    bool operates = false;
+    LIST_EACH(link, &feed->keys) {
+        const struct key *key = KEY_OF(link);
+        if (CRYPTO_memcmp(key->digest, digest, sizeof key->digest) != 0)
+            continue;
+        search->known = true;
+        operates |= strcmp(key->site, feed->site) == 0 && key_manages(key);
+        if (strcmp(key->site, site) == 0 ||
+            (!search->for_site && strcmp(key->site, ALL_SITES) == 0))
+            search->for_site = key;
+    }
+    search->operates_all &= operates;
+}
+
+static struct error *search_keys(const struct http_request *request, const char *site,
+                                 struct search *search) {
+    const char *token = http_request_header(request, "Authorization");
+    if (!token || strncasecmp(token, "Bearer ", strlen("Bearer ")) != 0)
+        return api_error("UNAUTHORIZED", "send the header Authorization: Bearer TOKEN");
+    token += strlen("Bearer");
+    token += strspn(token, " ");
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)token, strlen(token), digest);
+
+    *search = (struct search){.operates_all = true};
+    const struct entry *entry;
+    for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        const struct feed *feed = feed_of(entry);
+        if (feed && feed->server == request->server)
+            search_feed(feed, digest, site, search);
+        search->incomplete |= !feed && strcmp(entry->kind->name, "cdc.feed") == 0;
+    }
+    if (search->incomplete && !search->for_site)
+        return api_error("UNAVAILABLE", "a feed is being reloaded; try again");
+    return search->known ? NULL : api_error("UNAUTHORIZED", "the token is not valid");
+}
+
+struct error *keys_identify(const struct http_request *request, const struct key **key,
+                            const char **site) {
+    struct search search = {0};
+    *site = http_request_header(request, "X-Lumi-Site");
+    TRY(search_keys(request, *site ? *site : "", &search));
+    if (!*site || !**site)
+        return api_error("TENANT_REQUIRED", "send the header X-Lumi-Site: SITE");
+    if (strlen(*site) > MAX_SITE_SIZE)
+        return error_new(ERROR_INVALID, "X-Lumi-Site is longer than %d bytes", MAX_SITE_SIZE);
+    *key = search.for_site;
+    return *key ? NULL : api_error("FORBIDDEN", "the token is not for this site");
+}
+
+struct error *keys_check_operator(const struct http_request *request) {
+    struct search search = {0};
+    TRY(search_keys(request, "", &search));
+    if (search.operates_all)
+        return NULL;
+    return api_error("FORBIDDEN", "this needs a token that manages every site of this server");
+}
+
+bool key_manages(const struct key *key) {
+    return permissions_allow(key->permissions, MANAGE_ACTION, key->feed->entry->id);
+}
+
+struct error *key_check_manages(const struct key *key) {
+    if (key_manages(key))
+        return NULL;
+    return api_error("FORBIDDEN", "the key lacks the capability " MANAGE_ACTION);
+}
+
+struct error *key_check_reads(const struct key *key, const cJSON *collections) {
+    if (!cJSON_GetArraySize(collections) && !permissions_allow(key->permissions, READ_ACTION, "*"))
+        return api_error("FORBIDDEN", "the key lacks the capability " READ_ACTION
+                                      ", which covers every collection");
+    CONFIG_EACH(name, collections) {
+        if (!permissions_allow(key->permissions, READ_ACTION, name->valuestring))
+            return api_error("FORBIDDEN", "the key lacks the capability " READ_ACTION ":%s",
+                             name->valuestring);
+    }
+    return NULL;
+}

@@ -1,0 +1,34 @@
+/* API keys: who a request is from, and what it may do. */
+#pragma once
+
+#include <openssl/sha.h>
+
+#include "modules/feed/feed.h"
+#include "runtime/http/server.h"
+
+struct key {
+    struct feed *feed;
+    const cJSON *config;
+    const char *site; /* ALL_SITES only in a feed of all sites */
+    char *actor;      /* for the audit log */
+    struct permissions *permissions;
+    bool reads; /* some collection */
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    struct list link;
+};
+
+void keys_create(struct feed *feed);
+void keys_destroy(struct feed *feed);
+
+/* Finds the key of a request's token and site among the feeds of its server. Tokens are compared in
+ * constant time. A site that does not exist is refused like any other that the key lacks. */
+MUST_CHECK struct error *keys_identify(const struct http_request *request, const struct key **key,
+                                       const char **site);
+/* Whether the request's token manages every site of every feed on its server. */
+MUST_CHECK struct error *keys_check_operator(const struct http_request *request);
+
+bool key_manages(const struct key *key);
+MUST_CHECK struct error *key_check_manages(const struct key *key);
+/* Whether it may read each of a JSON list of collections; every collection, for NULL or an empty
+ * list. */
+MUST_CHECK struct error *key_check_reads(const struct key *key, const cJSON *collections);

@@ -1,0 +1,149 @@
+/* /healthz and /metrics. Neither names a site, a table, or what a site called its subscriptions. */
+#include "modules/feed/api/input.h"
+#include "modules/feed/api/routes.h"
+#include "modules/feed/subscriber.h"
+#include "runtime/host/host.h"
+
+/* An entry keeps its error while it starts again. */
+static bool entries_healthy(void) {
+    const struct entry *entry;
+    for (size_t i = 0; (entry = host_entry_at(i)); i++)
+        if ((source_of(entry) || feed_of(entry)) && entry->error)
+            return false;
+    return true;
+}
+
+static bool subscriptions_healthy(void) {
+    for (struct subscription *each = NULL; (each = subscription_next(each));) {
+        struct subscription_info info = subscription_info(each);
+        if (subscriber_of(each) || info.state == SUBSCRIPTION_PAUSED)
+            continue;
+        if (info.state != SUBSCRIPTION_ACTIVE || info.failures)
+            return false;
+    }
+    return true;
+}
+
+struct error *monitor_health(struct http_request *request) {
+    bool healthy = entries_healthy() && subscriptions_healthy();
+    struct buffer body = {0};
+    buffer_printf(&body, "{\"status\":\"%s\"}", healthy ? "ok" : "unavailable");
+    reply(request, healthy ? 200 : 503, "application/json", &body);
+    return NULL;
+}
+
+static void put_family(struct buffer *out, const char *name, const char *help) {
+    buffer_printf(out, "# HELP moontail_%s %s\n# TYPE moontail_%s %s\n", name, help, name,
+                  strstr(name, "_total") ? "counter" : "gauge");
+}
+
+/* `labels` are names and values in turn, and end with NULL. */
+static void put_sample(struct buffer *out, const char *name, const char *const *labels,
+                       double value) {
+    buffer_printf(out, "moontail_%s", name);
+    for (size_t i = 0; labels[i]; i += 2) {
+        buffer_printf(out, "%c%s=\"", i ? ',' : '{', labels[i]);
+        for (const char *at = labels[i + 1]; *at; at++) {
+            if (strchr("\\\"\n", *at))
+                buffer_put_byte(out, '\\');
+            buffer_put_byte(out, *at == '\n' ? 'n' : *at);
+        }
+        buffer_put_byte(out, '"');
+    }
+    buffer_printf(out, "} %.15g\n", value);
+}
+
+struct family {
+    const char *name;
+    const char *help;
+};
+
+static void put_entries(struct buffer *out) {
+    const struct entry *entry;
+    put_family(out, "entry_running", "Whether the entry of the manifest is running.");
+    for (size_t i = 0; (entry = host_entry_at(i)); i++)
+        put_sample(out, "entry_running", NAMES("entry", entry->id, "kind", entry->kind->name),
+                   entry->state == ENTRY_RUNNING);
+}
+
+static const struct family SOURCE_FAMILIES[] = {
+    {"source_events_total", "Events that the source has captured."},
+    {"source_last_event_timestamp_seconds", "When the newest event was committed."},
+    {"source_lag_bytes", "The database's log that is yet to be captured."},
+    {"source_wal_held_bytes", "The log that the database keeps for the source."},
+    {"source_journal_bytes", "The size of the journal."},
+};
+
+static double source_value(struct source *source, size_t family) {
+    struct source_backlog backlog = source_backlog(source);
+    const double values[COUNT_OF(SOURCE_FAMILIES)] = {
+        (double)sequence_distance(0, source_head(source)),
+        (double)source_head_time(source) / 1e6,
+        (double)backlog.unread_bytes,
+        (double)backlog.held_bytes,
+        (double)backlog.journal_bytes,
+    };
+    return values[family];
+}
+
+static void put_sources(struct buffer *out, size_t family) {
+    const struct entry *entry;
+    put_family(out, SOURCE_FAMILIES[family].name, SOURCE_FAMILIES[family].help);
+    for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        struct source *source = source_of(entry);
+        struct error *closed = source ? source_check_open(source) : NULL;
+        if (source && !closed)
+            put_sample(out, SOURCE_FAMILIES[family].name, NAMES("source", entry->id),
+                       source_value(source, family));
+        error_free(closed);
+    }
+}
+
+static const struct family SUBSCRIPTION_FAMILIES[] = {
+    {"subscription_delivered_total", "Events delivered since the subscription was opened."},
+    {"subscription_lag_events", "Events after its checkpoint, before its filter."},
+    {"subscription_lag_seconds", "How long the oldest of those has waited."},
+    {"subscription_failed_attempts", "Attempts that failed in a row."},
+};
+
+static void put_subscriptions(struct buffer *out, size_t family) {
+    put_family(out, SUBSCRIPTION_FAMILIES[family].name, SUBSCRIPTION_FAMILIES[family].help);
+    for (struct subscription *each = NULL; (each = subscription_next(each));) {
+        struct subscription_info info = subscription_info(each);
+        const double values[COUNT_OF(SUBSCRIPTION_FAMILIES)] = {
+            (double)info.delivered, (double)info.lag_events, (double)info.lag_ms / 1e3,
+            (double)info.failures};
+        put_sample(out, SUBSCRIPTION_FAMILIES[family].name,
+                   NAMES("subscription", info.options->id, "entry", info.options->owner, "kind",
+                         info.options->consumer->kind),
+                   values[family]);
+    }
+}
+
+static void put_states(struct buffer *out) {
+    put_family(out, "subscription_state", "Whether the subscription is in this state.");
+    for (struct subscription *each = NULL; (each = subscription_next(each));) {
+        struct subscription_info info = subscription_info(each);
+        for (enum subscription_state state = 0; state <= SUBSCRIPTION_STALE; state++)
+            put_sample(out, "subscription_state",
+                       NAMES("subscription", info.options->id, "entry", info.options->owner,
+                             "state", subscription_state_name(state)),
+                       info.state == state);
+    }
+}
+
+struct error *monitor_metrics(struct http_request *request) {
+    /* A proxy makes a loopback server reachable from elsewhere. */
+    if (!request->loopback || http_request_header(request, "X-Forwarded-For") ||
+        http_request_header(request, "Forwarded"))
+        TRY(keys_check_operator(request));
+    struct buffer out = {0};
+    put_entries(&out);
+    for (size_t i = 0; i < COUNT_OF(SOURCE_FAMILIES); i++)
+        put_sources(&out, i);
+    put_states(&out);
+    for (size_t i = 0; i < COUNT_OF(SUBSCRIPTION_FAMILIES); i++)
+        put_subscriptions(&out, i);
+    reply(request, 200, "text/plain; version=0.0.4; charset=utf-8", &out);
+    return NULL;
+}

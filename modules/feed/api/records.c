@@ -1,0 +1,157 @@
+/* Subscriptions as the API shows them: finding those of a site, and writing their records. */
+#include "modules/feed/api/routes.h"
+#include "modules/feed/subscriber.h"
+#include "modules/subscription/operate.h"
+
+static bool is_visible(const struct call *call, const struct subscription *subscription) {
+    if (subscription_info(subscription).options->from != call->feed->entry)
+        return false;
+    const struct subscriber *subscriber = subscriber_of(subscription);
+    return (!subscriber || subscriber->open) &&
+           strcmp(subscription_site(subscription), call->site) == 0;
+}
+
+struct error *record_find(const struct call *call, const char *id,
+                          struct subscription **subscription) {
+    *subscription = subscription_find(id);
+    if (*subscription && is_visible(call, *subscription))
+        return NULL;
+    return error_new(ERROR_NOT_FOUND, "there is no such subscription");
+}
+
+static void write_subscriber(struct json_writer *json, const struct subscriber *subscriber) {
+    json_text_field(json, "kind", config_text(subscriber->settings, "kind"));
+    JSON_KEY(json, "collections");
+    json_tree(json, config_get(subscriber->settings, "collections"));
+    JSON_KEY(json, "operations");
+    json_tree(json, config_get(subscriber->settings, "operations"));
+    json_text_field(json, "payloadMode", payload_mode_name(subscriber->filter.with_rows));
+    json_text_field(json, "webhookId", config_text(subscriber->settings, "webhook_id"));
+    json_text_field(json, "extensionName", NULL);
+}
+
+static void write_extension(struct json_writer *json, const struct subscription_options *options) {
+    const struct feed *feed = feed_of(options->from);
+    const struct relations *tables = source_tables(feed->source);
+    const char *name = strchr(options->id, ':');
+    json_text_field(json, "kind", "extension");
+    JSON_KEY(json, "collections");
+    json_open(json, '[');
+    for (size_t i = 0; i < tables->count; i++) {
+        const char *collection = options->view->name_of(options->view, tables->items[i]);
+        if (collection && (!options->consumer->wants ||
+                           options->consumer->wants(options->data, tables->items[i])))
+            json_text(json, collection);
+    }
+    json_close(json, ']');
+    JSON_KEY(json, "operations");
+    json_raw(json, slice_of("[]"));
+    json_text_field(json, "payloadMode", payload_mode_name(feed->with_rows));
+    json_text_field(json, "webhookId", NULL);
+    json_text_field(json, "extensionName", name ? name + 1 : options->id);
+}
+
+static void write_record(struct json_writer *json, const struct subscription *subscription,
+                         uint64_t lag_items, int64_t behind_ms) {
+    struct subscription_info info = subscription_info(subscription);
+    const struct subscriber *subscriber = subscriber_of(subscription);
+    char cursor[CURSOR_TEXT_SIZE];
+    json_open(json, '{');
+    json_text_field(json, "id", info.options->id);
+    json_text_field(json, "siteId", subscription_site(subscription));
+    json_text_field(json, "name", subscription_name(subscription));
+    if (subscriber)
+        write_subscriber(json, subscriber);
+    else
+        write_extension(json, info.options);
+    json_text_field(json, "cursor",
+                    info.has_cursor ? cursor_format(cursor, info.cursor).data : NULL);
+    json_text_field(json, "status", subscription_state_name(info.state));
+    json_integer_field(json, "consecutiveFailures", (int64_t)info.exhausted_rounds);
+    json_integer_field(json, "failedAttempts", (int64_t)info.failures);
+    /* The reason for a gap is the source's, and may name what another site has. */
+    json_text_field(json, "lastError",
+                    info.state == SUBSCRIPTION_STALE
+                        ? "it reached a gap, or events that are no longer retained: replay it"
+                        : info.error);
+    json_time_field(json, "lastDeliveredAt", info.last_delivered_us);
+    json_time_field(json, "createdAt", info.created_us);
+    json_time_field(json, "updatedAt", info.updated_us);
+    JSON_KEY(json, "lag");
+    json_open(json, '{');
+    json_integer_field(json, "events", (int64_t)lag_items);
+    json_integer_field(json, "behindMs", behind_ms);
+    json_close(json, '}');
+    json_close(json, '}');
+}
+
+static void on_one_measured(void *data, uint64_t items, int64_t behind_ms) {
+    struct call *call = data;
+    write_record(&call->json, call->data, items, behind_ms);
+    call_begin_meta(call);
+    call_succeed(call);
+}
+
+struct error *subscriptions_get(struct call *call) {
+    struct subscription *subscription;
+    TRY(record_find(call, call->id, &subscription));
+    call->data = subscription;
+    subscription_measure(subscription, on_one_measured, call);
+    return NULL;
+}
+
+void record_answer(void *data, struct error *error) {
+    if (!error)
+        error = subscriptions_get(data);
+    if (error)
+        call_fail(data, error);
+}
+
+/* A list is measured one subscription at a time, so that it takes one reader. Some may have gone by
+ * their turn. */
+struct listing {
+    struct call *call;
+    cJSON *ids;
+    const cJSON *next;
+    struct subscription *current;
+    uint64_t total;
+};
+
+static void list_next(struct listing *listing);
+
+static void on_listed_measured(void *data, uint64_t items, int64_t behind_ms) {
+    struct listing *listing = data;
+    write_record(&listing->call->json, listing->current, items, behind_ms);
+    listing->total++;
+    list_next(listing);
+}
+
+static void list_next(struct listing *listing) {
+    struct call *call = listing->call;
+    while (listing->next) {
+        listing->current = subscription_find(listing->next->valuestring);
+        listing->next = listing->next->next;
+        if (listing->current && is_visible(call, listing->current)) {
+            subscription_measure(listing->current, on_listed_measured, listing);
+            return;
+        }
+    }
+    json_close(&call->json, ']');
+    call_succeed_with_total(call, listing->total);
+    cJSON_Delete(listing->ids);
+    free(listing);
+}
+
+struct error *subscriptions_list(struct call *call) {
+    struct listing *listing = memory_alloc(sizeof *listing);
+    listing->call = call;
+    listing->ids = cJSON_CreateArray();
+    for (struct subscription *each = NULL; (each = subscription_next(each));)
+        if (is_visible(call, each))
+            cJSON_AddItemToArray(listing->ids,
+                                 cJSON_CreateString(subscription_info(each).options->id));
+    listing->next = listing->ids->child;
+    json_open(&call->json, '[');
+    list_next(listing);
+    return NULL;
+}

@@ -1,0 +1,217 @@
+#include "modules/feed/envelope/collections.h"
+
+#include "modules/postgres/connection.h"
+#include "runtime/log/log.h"
+
+bool names_include(const cJSON *names, const char *name) {
+    CONFIG_EACH(item, names) {
+        if (strcmp(item->valuestring, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool is_reserved(const char *name) {
+    return starts_with(name, "moontail_") || starts_with(name, "lumibase_") ||
+           starts_with(name, "mat_");
+}
+
+struct error *collection_check_name(const char *name) {
+    if (!is_reserved(name))
+        return NULL;
+    return error_with_code(error_new(ERROR_INVALID,
+                                     "the collection name \"%s\" is reserved (RESERVED_NAME): none "
+                                     "may begin with moontail_, lumibase_ or mat_",
+                                     name),
+                           "RESERVED_NAME");
+}
+
+static const char *table_of(const cJSON *mapped) {
+    return cJSON_IsString(mapped) ? mapped->valuestring : config_text(mapped, "table");
+}
+
+/* Exact, because tables that differ only in case are different tables. */
+static bool maps(const cJSON *mapped, const struct relation *relation) {
+    const char *table = table_of(mapped);
+    return strcmp(table, relation->name) == 0 || strcmp(table, relation->table) == 0;
+}
+
+static const cJSON *mapping_of(const struct collections *collections,
+                               const struct relation *relation) {
+    CONFIG_EACH(mapped, collections->mapping) {
+        if (maps(mapped, relation))
+            return mapped;
+    }
+    return NULL;
+}
+
+static bool lacks_tenant(const struct collections *collections, const struct relation *relation) {
+    return collections->tenant_column && !relation_column(relation, collections->tenant_column);
+}
+
+const char *collections_name(const struct collections *collections,
+                             const struct relation *relation) {
+    if (lacks_tenant(collections, relation))
+        return NULL;
+    if (!collections->mapping)
+        return is_reserved(relation->table) ? NULL : relation->table;
+    const cJSON *mapped = mapping_of(collections, relation);
+    return mapped ? mapped->string : NULL;
+}
+
+bool collection_exposes(const struct collection *collection, const char *column) {
+    return !collection->columns || names_include(collection->columns, column);
+}
+
+static struct collection *collection_create(const struct collections *collections,
+                                            const struct relation *relation) {
+    struct collection *collection = memory_alloc(sizeof *collection);
+    collection->serial = relation->serial;
+    json_text(&(struct json_writer){.out = &collection->json_name},
+              collections_name(collections, relation));
+    collection->columns = config_get(mapping_of(collections, relation), "columns");
+    collection->exposed = memory_alloc(relation->column_count + 1);
+    collection->keys = memory_alloc((relation->column_count + 1) * sizeof *collection->keys);
+    collection->tenant = -1;
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const char *name = relation->columns[i].name;
+        collection->exposed[i] = collection_exposes(collection, name);
+        if (collections->tenant_column && strcmp(name, collections->tenant_column) == 0)
+            collection->tenant = (long)i;
+    }
+    for (const struct column *key; (key = relation_key(relation, collection->key_count + 1));)
+        collection->keys[collection->key_count++] = (size_t)(key - relation->columns);
+    return collection;
+}
+
+static void collection_destroy(struct collection *collection) {
+    if (!collection)
+        return;
+    buffer_free(&collection->json_name);
+    free(collection->exposed);
+    free(collection->keys);
+    free(collection);
+}
+
+struct collection *collections_find(struct collections *collections,
+                                    const struct relation *relation) {
+    struct collection **slot = &collections->cache[relation->serial % COLLECTION_CACHE_SIZE];
+    if (!*slot || (*slot)->serial != relation->serial) {
+        collection_destroy(*slot);
+        *slot = collection_create(collections, relation);
+    }
+    return *slot;
+}
+
+void collections_free(struct collections *collections) {
+    for (size_t i = 0; i < COLLECTION_CACHE_SIZE; i++)
+        collection_destroy(collections->cache[i]);
+}
+
+static struct error *narrow_identity(const struct relation *relation, const struct column *column,
+                                     const char *role) {
+    struct buffer table = {0};
+    pg_put_identifier(&table, relation->schema);
+    buffer_put_byte(&table, '.');
+    pg_put_identifier(&table, relation->table);
+    struct error *error = error_new(ERROR_INVALID,
+                                    "the replica identity of %s lacks its %s column \"%s\", so "
+                                    "deletes would not carry it. Run: ALTER TABLE %s REPLICA "
+                                    "IDENTITY FULL;",
+                                    relation->name, role, column->name, buffer_text(&table));
+    buffer_free(&table);
+    return error;
+}
+
+static struct error *verify_columns(const struct collections *collections,
+                                    const struct relation *relation, bool full_old_rows) {
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *column = &relation->columns[i];
+        bool tenant =
+            collections->tenant_column && strcmp(column->name, collections->tenant_column) == 0;
+        if (tenant && column->masked)
+            return error_new(ERROR_INVALID,
+                             "the tenant column \"%s\" of %s is masked: take it out of `mask`",
+                             column->name, relation->name);
+        if ((tenant || column->key) && !column->identity && !full_old_rows)
+            return narrow_identity(relation, column, tenant ? "tenant" : "key");
+    }
+    return NULL;
+}
+
+static struct error *verify_mapped(const struct collections *collections, const cJSON *mapped,
+                                   const struct relations *tables) {
+    bool found = false;
+    for (size_t i = 0; i < tables->count; i++) {
+        const struct relation *relation = tables->items[i];
+        if (!maps(mapped, relation))
+            continue;
+        found = true;
+        if (lacks_tenant(collections, relation))
+            return error_new(ERROR_INVALID,
+                             "%s has no tenant column \"%s\": add it, or take the collection "
+                             "\"%s\" out of this feed",
+                             relation->name, collections->tenant_column, mapped->string);
+        CONFIG_EACH(column, config_get(mapped, "columns")) {
+            if (!relation_column(relation, column->valuestring))
+                log_warn(collections->feed_id, "collection \"%s\": %s has no column \"%s\"",
+                         mapped->string, relation->name, column->valuestring);
+        }
+    }
+    if (!found)
+        log_warn(collections->feed_id,
+                 "collection \"%s\" is empty: the source captures no table named exactly \"%s\"",
+                 mapped->string, table_of(mapped));
+    return NULL;
+}
+
+static struct error *verify_unmapped(const struct collections *collections,
+                                     const struct relation *relation) {
+    if (starts_with(relation->table, "mat_"))
+        return NULL;
+    if (lacks_tenant(collections, relation)) {
+        log_warn(collections->feed_id, "%s is not served: it has no tenant column \"%s\"",
+                 relation->name, collections->tenant_column);
+        return NULL;
+    }
+    return error_wrap(collection_check_name(relation->table),
+                      "map %s to another name under `collections`", relation->name);
+}
+
+static struct error *verify_distinct(const struct collections *collections,
+                                     const struct relations *tables, size_t index) {
+    const struct relation *relation = tables->items[index];
+    const char *name = collections_name(collections, relation);
+    for (size_t i = 0; i < index; i++) {
+        const struct relation *other = tables->items[i];
+        if (strcmp(other->table, relation->table) != 0)
+            continue;
+        const char *other_name = collections_name(collections, other);
+        if (other_name && strcmp(other_name, name) == 0)
+            return error_new(ERROR_INVALID,
+                             "the collection \"%s\" would be both %s and %s: name each table with "
+                             "its schema under `collections`",
+                             name, other->name, relation->name);
+    }
+    return NULL;
+}
+
+struct error *collections_verify(const struct collections *collections,
+                                 const struct relations *tables, bool full_old_rows) {
+    CONFIG_EACH(mapped, collections->mapping) {
+        TRY(verify_mapped(collections, mapped, tables));
+    }
+    for (size_t i = 0; i < tables->count; i++) {
+        if (!collections->mapping)
+            TRY(verify_unmapped(collections, tables->items[i]));
+        if (!collections_name(collections, tables->items[i]))
+            continue;
+        TRY(verify_distinct(collections, tables, i));
+        TRY(verify_columns(collections, tables->items[i], full_old_rows));
+    }
+    return NULL;
+}

@@ -1,0 +1,301 @@
+#include "modules/feed/envelope/envelope.h"
+
+#include "modules/feed/envelope/actor.h"
+#include "modules/value/value_json.h"
+#include "runtime/log/log.h"
+
+static const struct filter *filter_of(const struct view *view) {
+    return CONTAINER_OF(view, struct filter, view);
+}
+
+static struct value decode(struct slice encoded) {
+    struct bytes in = bytes_of(encoded);
+    return value_read(&in);
+}
+
+/* A value as plain text: text as it is, and the rest as JSON without its quotes. */
+static struct slice text_of(struct envelopes *envelopes, struct slice encoded) {
+    struct value value = decode(encoded);
+    if (value.tag == VALUE_TEXT)
+        return value.bytes;
+    envelopes->scratch.size = 0;
+    value_write_json(&(struct json_writer){.out = &envelopes->scratch}, value);
+    struct slice text = buffer_slice(&envelopes->scratch);
+    return text.data[0] == '"' ? (struct slice){text.data + 1, text.size - 2} : text;
+}
+
+/* Has no data for a row that belongs to no site. Changes to a table belong to every site. */
+static struct slice site_of(const struct filter *filter, struct collection *collection,
+                            const struct item *item) {
+    if (collection->tenant < 0 || item->subject != SUBJECT_ROW)
+        return slice_of(filter->site);
+    struct slice tenant = item_column(item, (size_t)collection->tenant);
+    enum value_tag tag = value_tag_of(tenant);
+    if (tag == VALUE_NULL)
+        return (struct slice){0};
+    if (value_is_sent(tag) && tag < VALUE_MASKED)
+        return text_of(filter->envelopes, tenant);
+    if (!collection->complained)
+        log_error(filter->envelopes->collections.feed_id,
+                  "changes to %s that were captured without the tenant column reach no site",
+                  buffer_text(&collection->json_name));
+    collection->complained = true;
+    return (struct slice){0};
+}
+
+static bool passes(const struct filter *filter, struct collection *collection,
+                   const struct item *item) {
+    if (!(filter->operations >> item->operation & 1))
+        return false;
+    if (collection->tenant < 0)
+        return true;
+    struct slice site = site_of(filter, collection, item);
+    return site.data &&
+           (slice_equal(site, slice_of(filter->site)) || strcmp(filter->site, ALL_SITES) == 0);
+}
+
+static const char *name_of(const struct view *view, const struct relation *relation) {
+    const struct filter *filter = filter_of(view);
+    const char *name = collections_name(&filter->envelopes->collections, relation);
+    if (!name || (filter->collections && !names_include(filter->collections, name)))
+        return NULL;
+    return !filter->permissions || permissions_allow(filter->permissions, READ_ACTION, name) ? name
+                                                                                             : NULL;
+}
+
+static uint64_t next_part(const struct view *view, const struct event *event, uint64_t part) {
+    const struct filter *filter = filter_of(view);
+    uint64_t last = item_last_part(event);
+    if (part >= last || !event->relation)
+        return 0;
+    struct collection *collection =
+        collections_find(&filter->envelopes->collections, event->relation);
+    for (struct item item; ++part <= last;)
+        if (item_read(collection, event, part, &item) && passes(filter, collection, &item))
+            return part;
+    return 0;
+}
+
+struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
+                              const struct event *event, uint64_t part) {
+    struct cursor cursor = cursor_of_event(origin->journal, event);
+    if (next_part(&filter->view, event, part))
+        cursor.part = part;
+    return cursor;
+}
+
+static void write_id(const struct view *view, struct buffer *out, const struct origin *origin,
+                     const struct event *event, uint64_t part) {
+    (void)view;
+    char text[CURSOR_TEXT_SIZE];
+    struct cursor cursor = cursor_of_event(origin->journal, event);
+    if (part > 1)
+        cursor.part = part;
+    struct slice id = cursor_format(text, cursor);
+    buffer_put_text(out, "evt_");
+    buffer_put(out, id.data, id.size);
+}
+
+static struct slice item_id(struct envelopes *envelopes, const struct collection *collection,
+                            const struct item *item) {
+    if (item->subject == SUBJECT_COLUMN)
+        return slice_of(item->column->name);
+    if (collection->key_count == 0)
+        return slice_of("");
+    if (collection->key_count == 1)
+        return text_of(envelopes, item_column(item, collection->keys[0]));
+    envelopes->scratch.size = 0;
+    struct json_writer key = {.out = &envelopes->scratch};
+    json_open(&key, '[');
+    for (size_t i = 0; i < collection->key_count; i++)
+        value_write_json(&key, decode(item_column(item, collection->keys[i])));
+    json_close(&key, ']');
+    return buffer_slice(&envelopes->scratch);
+}
+
+static struct slice time_of(struct envelopes *envelopes, int64_t time_us) {
+    if (!envelopes->time.data || envelopes->time_ms != time_us / 1000) {
+        envelopes->time_ms = time_us / 1000;
+        envelopes->time = clock_format(envelopes->time_text, time_us, CLOCK_MILLIS);
+    }
+    return envelopes->time;
+}
+
+static void write_actor(struct envelopes *envelopes, struct json_writer *json,
+                        const struct event *event) {
+    uint64_t first = event->sequence - event->ordinal + 1;
+    if (actor_write(json, event->transaction.context) || first <= envelopes->complained)
+        return;
+    envelopes->complained = first;
+    log_warn(envelopes->collections.feed_id,
+             "ignored a malformed actor context on a change to %s; it should be like "
+             "{\"actor\":{\"type\":\"user\",\"id\":\"7\"},\"source\":\"api\"}",
+             event->relation->name);
+}
+
+static bool has_full_old_row(const struct event *event) {
+    struct bytes before = bytes_of(event->before), after = bytes_of(event->after);
+    for (size_t i = 0; event->before.data && i < event->relation->column_count; i++) {
+        bool old_sent = value_is_sent(value_read(&before).tag);
+        if (value_is_sent(value_read(&after).tag) && !old_sent)
+            return false;
+    }
+    return event->before.data;
+}
+
+/* A masked value that changed has its own tag, so comparing encodings covers it. */
+static void write_changed_fields(struct json_writer *json, const struct collection *collection,
+                                 const struct event *event) {
+    bool compare = has_full_old_row(event);
+    struct bytes before = bytes_of(event->before), after = bytes_of(event->after);
+    JSON_KEY(json, "changedFields");
+    json_open(json, '[');
+    for (size_t i = 0; i < event->relation->column_count; i++) {
+        struct slice value = value_take(&after);
+        bool same = compare && slice_equal(value, value_take(&before));
+        struct slice key = event->relation->columns[i].json_key;
+        if (collection->exposed[i] && value_is_sent(value_tag_of(value)) && !same)
+            json_raw(json, (struct slice){key.data, key.size - 1});
+    }
+    json_close(json, ']');
+}
+
+static void write_row(struct json_writer *json, const struct collection *collection,
+                      const struct relation *relation, struct slice row) {
+    bool some_unchanged = false;
+    struct bytes in = bytes_of(row);
+    JSON_KEY(json, "data");
+    json_open(json, '{');
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct value value = value_read(&in);
+        if (!collection->exposed[i])
+            continue;
+        some_unchanged |= value.tag == VALUE_UNCHANGED;
+        if (value_is_sent(value.tag)) {
+            json_raw_key(json, relation->columns[i].json_key);
+            value_write_json(json, value);
+        }
+    }
+    json_close(json, '}');
+    if (!some_unchanged)
+        return;
+    in = bytes_of(row);
+    JSON_KEY(json, "unchanged");
+    json_open(json, '[');
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (value_read(&in).tag == VALUE_UNCHANGED && collection->exposed[i])
+            json_text(json, relation->columns[i].name);
+    json_close(json, ']');
+}
+
+static void write_column(struct json_writer *json, const struct column *column) {
+    json_open(json, '{');
+    json_text_field(json, "name", column->name);
+    json_text_field(json, "type", column->type);
+    json_boolean_field(json, "nullable", !column->not_null);
+    json_boolean_field(json, "primaryKey", column->key);
+    json_close(json, '}');
+}
+
+static void write_definition(struct json_writer *json, const struct collection *collection,
+                             const struct event *event, const struct item *item) {
+    JSON_KEY(json, "data");
+    if (item->subject == SUBJECT_COLUMN) {
+        write_column(json, item->column);
+        return;
+    }
+    if (event->op == OP_TRUNCATE) {
+        json_raw(json, slice_of("{\"truncated\":true}"));
+        return;
+    }
+    json_open(json, '{');
+    JSON_KEY(json, "name");
+    json_raw(json, buffer_slice(&collection->json_name));
+    JSON_KEY(json, "fields");
+    json_open(json, '[');
+    for (size_t i = 0; i < event->relation->column_count; i++)
+        if (collection->exposed[i])
+            write_column(json, &event->relation->columns[i]);
+    json_close(json, ']');
+    json_close(json, '}');
+}
+
+static void write_payload(const struct filter *filter, struct json_writer *json,
+                          const struct collection *collection, const struct event *event,
+                          const struct item *item) {
+    if (item->operation == OPERATION_DELETE)
+        return;
+    if (item->subject != SUBJECT_ROW) {
+        write_definition(json, collection, event, item);
+        return;
+    }
+    if (item->operation == OPERATION_UPDATE)
+        write_changed_fields(json, collection, event);
+    if (filter->with_rows)
+        write_row(json, collection, event->relation, item->row);
+}
+
+static void write_json(const struct view *view, struct json_writer *json,
+                       const struct origin *origin, const struct event *event, uint64_t part) {
+    static const char *const subjects[] = {"items.", "collections.", "fields."};
+    const struct filter *filter = filter_of(view);
+    struct envelopes *envelopes = filter->envelopes;
+    struct collection *collection = collections_find(&envelopes->collections, event->relation);
+    struct item item;
+    item_read(collection, event, part, &item);
+
+    struct buffer *out = json_value(json);
+    buffer_put_text(out, "{\"id\":\"");
+    write_id(view, out, origin, event, part);
+    buffer_put_text(out, "\",\"type\":\"");
+    buffer_put_text(out, subjects[item.subject]);
+    buffer_put_text(out, operation_names[item.operation]);
+    buffer_put_text(out, "\",\"schemaVersion\":1");
+    JSON_KEY(json, "siteId");
+    json_string(json, site_of(filter, collection, &item));
+    JSON_KEY(json, "collection");
+    json_raw(json, buffer_slice(&collection->json_name));
+    JSON_KEY(json, "itemId");
+    if (item.subject == SUBJECT_TABLE)
+        json_raw(json, buffer_slice(&collection->json_name));
+    else
+        json_string(json, item_id(envelopes, collection, &item));
+    JSON_KEY(json, "operation");
+    json_text(json, operation_names[item.operation]);
+    JSON_KEY(json, "occurredAt");
+    json_string(json, time_of(envelopes, event->transaction.time_us));
+    write_actor(envelopes, json, event);
+    write_payload(filter, json, collection, event, &item);
+
+    char cursor[CURSOR_TEXT_SIZE];
+    JSON_KEY(json, "cursor");
+    json_string(json, cursor_format(cursor, envelope_cursor(filter, origin, event, part)));
+    json_close(json, '}');
+}
+
+struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool with_rows) {
+    return (struct filter){
+        .view = {.ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
+                 .name_of = name_of,
+                 .next_part = next_part,
+                 .write_id = write_id,
+                 .write_json = write_json},
+        .envelopes = envelopes,
+        .site = site,
+        .operations = (1U << OPERATION_COUNT) - 1,
+        .with_rows = with_rows,
+    };
+}
+
+void filter_narrow(struct filter *filter, const cJSON *collections, const cJSON *operations) {
+    if (collections && collections->child)
+        filter->collections = collections;
+    for (unsigned i = 0; operations && operations->child && i < OPERATION_COUNT; i++)
+        if (!names_include(operations, operation_names[i]))
+            filter->operations &= ~(1U << i);
+}
+
+void envelopes_free(struct envelopes *envelopes) {
+    collections_free(&envelopes->collections);
+    buffer_free(&envelopes->scratch);
+}

@@ -1,0 +1,261 @@
+#include "modules/feed/subscriber.h"
+
+#include "modules/feed/webhook/send.h"
+#include "modules/subscription/operate.h"
+#include "runtime/json/parser.h"
+#include "runtime/log/log.h"
+#include "runtime/loop/timer.h"
+
+enum {
+    WEBHOOK_BATCH = 100,
+    GRACE_MS = 3000, /* how long a stop waits for a receiver's answer */
+};
+
+static void on_answer(void *data, struct http_answer *answer, struct error *error) {
+    struct subscriber *subscriber = data;
+    int status = answer ? answer->status : 0;
+    subscriber->sending = NULL;
+    subscription_delivered(subscriber->subscription, webhook_outcome(answer, error), status);
+}
+
+static void write_batch(const struct subscriber *subscriber, const struct batch *batch,
+                        struct json_writer *json) {
+    json_open(json, '{');
+    JSON_KEY(json, "events");
+    json_open(json, '[');
+    for (size_t i = 0; i < batch->count; i++)
+        batch->view->write_json(batch->view, json, batch->origin, &batch->events[i],
+                                batch->parts[i]);
+    json_close(json, ']');
+    JSON_KEY(json, "subscription");
+    json_open(json, '{');
+    json_text_field(json, "id", subscriber->id);
+    json_text_field(json, "name", config_text(subscriber->settings, "name"));
+    json_close(json, '}');
+    json_close(json, '}');
+}
+
+static void deliver(void *data, const struct batch *batch) {
+    struct subscriber *subscriber = data;
+    struct feed *feed = subscriber->feed;
+    struct error *error = NULL;
+    if (batch->kind == BATCH_EVENTS) {
+        struct buffer body = {0};
+        write_batch(subscriber, batch, &(struct json_writer){.out = &body});
+        const char *id = config_text(subscriber->settings, "webhook_id");
+        error = webhook_send(feed, config_get(feed->webhooks, id), buffer_slice(&body), on_answer,
+                             subscriber, &subscriber->sending);
+        buffer_free(&body);
+        if (!error)
+            return;
+    }
+    subscription_delivered(subscriber->subscription, error, 0);
+}
+
+static void abandon_batch(void *data) {
+    struct subscriber *subscriber = data;
+    if (!subscriber->sending)
+        return;
+    http_call_cancel(subscriber->sending);
+    on_answer(subscriber, NULL, error_new(ERROR_CANCELED, "the subscription was closed"));
+}
+
+static const struct consumer pull_consumer = {
+    .kind = "pull",
+    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
+};
+
+static const struct consumer webhook_consumer = {
+    .kind = "webhook",
+    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
+    .deliver = deliver,
+};
+
+struct subscriber *subscriber_of(const struct subscription *subscription) {
+    const struct subscription_options *options = subscription_info(subscription).options;
+    bool ours = options->consumer == &pull_consumer || options->consumer == &webhook_consumer;
+    return ours ? options->data : NULL;
+}
+
+bool subscription_pulls(const struct subscription *subscription) {
+    return subscription_info(subscription).options->consumer == &pull_consumer;
+}
+
+const char *subscription_site(const struct subscription *subscription) {
+    const struct view *view = subscription_info(subscription).options->view;
+    return CONTAINER_OF(view, struct filter, view)->site;
+}
+
+const char *subscription_name(const struct subscription *subscription) {
+    const struct subscriber *subscriber = subscriber_of(subscription);
+    return subscriber ? config_text(subscriber->settings, "name")
+                      : subscription_info(subscription).options->id;
+}
+
+/* Returns the settings as text, for the caller to free. */
+static char *apply_settings(struct subscriber *subscriber, cJSON *settings) {
+    struct feed *feed = subscriber->feed;
+    bool with_rows = setting_is(settings, "payload_mode", "snapshot");
+    struct filter filter = filter_of_site(&feed->envelopes, config_text(settings, "site"),
+                                          feed->with_rows && with_rows);
+    filter_narrow(&filter, config_get(settings, "collections"), config_get(settings, "operations"));
+    subscriber->filter = filter;
+    subscriber->settings = settings;
+    struct buffer text = {0};
+    json_tree(&(struct json_writer){.out = &text}, settings);
+    return buffer_take(&text);
+}
+
+static void on_closed(void *data, struct error *error) {
+    struct subscriber *subscriber = data;
+    list_remove(&subscriber->link);
+    if (subscriber->failure) {
+        error_free(error);
+        error = subscriber->failure;
+    }
+    if (subscriber->done) {
+        subscriber->done(subscriber->done_data, error);
+    } else if (error) {
+        log_error(subscriber->feed->entry->id, "%s: %s", subscriber->id, error->message);
+        error_free(error);
+    }
+    feed_task_end(subscriber->feed, &subscriber->closing);
+    timer_destroy(subscriber->grace);
+    cJSON_Delete(subscriber->settings);
+    free(subscriber->id);
+    free(subscriber);
+}
+
+static void begin_closing(struct subscriber *subscriber, uint64_t grace_ms) {
+    subscriber->open = false;
+    subscriber->grace = timer_create_for(abandon_batch, subscriber);
+    timer_start(subscriber->grace, grace_ms);
+    feed_task_begin(subscriber->feed, &subscriber->closing);
+}
+
+void subscribers_close(struct feed *feed) {
+    LIST_EACH(link, &feed->subscribers) {
+        struct subscriber *subscriber = SUBSCRIBER_OF(link);
+        begin_closing(subscriber, GRACE_MS);
+        subscription_close(subscriber->subscription, on_closed, subscriber);
+    }
+}
+
+void subscriber_delete(struct subscriber *subscriber, const char *actor, subscription_done_fn *done,
+                       void *data) {
+    subscriber->done = done;
+    subscriber->done_data = data;
+    begin_closing(subscriber, 0);
+    subscription_delete(subscriber->subscription, actor, on_closed, subscriber);
+}
+
+static void on_opened(void *data, struct error *error) {
+    struct subscriber *subscriber = data;
+    if (error) {
+        subscriber->failure = error;
+        begin_closing(subscriber, 0);
+        subscription_close(subscriber->subscription, on_closed, subscriber);
+        return;
+    }
+    subscription_done_fn *done = subscriber->done;
+    subscriber->done = NULL;
+    subscriber->open = true;
+    done(subscriber->done_data, NULL);
+}
+
+void subscriber_create(struct feed *feed, const char *id, cJSON *settings,
+                       enum subscription_start start, const char *actor, subscription_done_fn *done,
+                       void *data) {
+    struct subscriber *subscriber = memory_alloc(sizeof *subscriber);
+    *subscriber = (struct subscriber){.feed = feed, .done = done, .done_data = data};
+    subscriber->id = text_copy(id);
+    list_append(&feed->subscribers, &subscriber->link);
+    char *text = apply_settings(subscriber, settings);
+    bool pulls = setting_is(settings, "kind", "pull");
+    struct subscription_options options = {
+        .id = id,
+        .owner = feed->entry->id,
+        .settings = text,
+        .actor = actor,
+        .from = feed->entry,
+        .consumer = pulls ? &pull_consumer : &webhook_consumer,
+        .data = subscriber,
+        .view = &subscriber->filter.view,
+        .retry = config_get(feed->entry->config, "retry"),
+        .start = start,
+        .batch_size = WEBHOOK_BATCH,
+    };
+    subscriber->subscription = subscription_open(&options, on_opened);
+    free(text);
+}
+
+/* The old settings outlive the reader that was filtering by them. */
+struct update {
+    cJSON *retired;
+    subscription_done_fn *done;
+    void *data;
+};
+
+static void on_updated(void *data, struct error *error) {
+    struct update *update = data;
+    update->done(update->data, error);
+    cJSON_Delete(update->retired);
+    free(update);
+}
+
+void subscriber_update(struct subscriber *subscriber, cJSON *settings, const char *actor,
+                       subscription_done_fn *done, void *data) {
+    struct update *update = memory_alloc(sizeof *update);
+    *update = (struct update){subscriber->settings, done, data};
+    char *text = apply_settings(subscriber, settings);
+    subscription_update(subscriber->subscription, text, actor, on_updated, update);
+    free(text);
+}
+
+struct load {
+    struct feed *feed;
+    subscription_done_fn *done;
+    size_t pending;
+    struct error *error; /* the first */
+};
+
+static void on_load_step(void *data, struct error *error) {
+    struct load *load = data;
+    if (load->error)
+        error_free(error);
+    else
+        load->error = error;
+    if (--load->pending)
+        return;
+    load->done(load->feed, load->error);
+    free(load);
+}
+
+static void on_stored(void *data, const char *id, const char *text) {
+    struct load *load = data;
+    struct feed *feed = load->feed;
+    if (subscription_find(id))
+        return;
+    cJSON *settings;
+    load->pending++;
+    struct error *error = json_parse(slice_of(text), &settings);
+    if (error) {
+        on_load_step(load, error_wrap(error, "the stored subscription %s is damaged", id));
+        return;
+    }
+    const char *site = config_text(settings, "site");
+    if (strcmp(feed->site, ALL_SITES) == 0 || strcmp(feed->site, site) == 0) {
+        subscriber_create(feed, id, settings, START_OLDEST, NULL, on_load_step, load);
+        return;
+    }
+    log_warn(feed->entry->id, "the subscription %s waits: this feed no longer serves its site, %s",
+             id, site);
+    cJSON_Delete(settings);
+    on_load_step(load, NULL);
+}
+
+void subscribers_load(struct feed *feed, subscription_done_fn *done) {
+    struct load *load = memory_alloc(sizeof *load);
+    *load = (struct load){.feed = feed, .done = done, .pending = 1};
+    subscription_list_stored(feed->entry->id, on_stored, on_load_step, load);
+}

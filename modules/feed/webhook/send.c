@@ -1,0 +1,118 @@
+#include "modules/feed/webhook/send.h"
+
+#include <openssl/hmac.h>
+#include <strings.h>
+
+#include "modules/feed/webhook/address.h"
+
+#define SIGNATURE_HEADER "X-LumiBase-Signature"
+
+enum { TIMEOUT_MS = 30000, MAX_HEADERS = 32, MAX_HEADER_SIZE = 4096 };
+
+static const char *const OWN_HEADERS[] = {
+    SIGNATURE_HEADER, "Content-Type", "Content-Length",    "Host",
+    "Connection",     "Expect",       "Transfer-Encoding", "Upgrade",
+};
+
+static bool is_header_name(const char *name) {
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
+    return size && size <= MAX_HEADER_SIZE && !name[size];
+}
+
+static bool is_header_value(const char *value) {
+    size_t size = 0;
+    while (value && value[size] >= ' ' && value[size] <= '~')
+        size++;
+    return value && size <= MAX_HEADER_SIZE && !value[size];
+}
+
+static struct error *check_header(const cJSON *header) {
+    if (!is_header_name(header->string))
+        return error_new(ERROR_INVALID, "a header's name is letters, digits, - and _");
+    for (size_t i = 0; i < COUNT_OF(OWN_HEADERS); i++)
+        if (strcasecmp(header->string, OWN_HEADERS[i]) == 0)
+            return error_new(ERROR_INVALID, "the header %s is not a webhook's to set",
+                             OWN_HEADERS[i]);
+    if (!is_header_value(cJSON_GetStringValue(header)))
+        return error_new(ERROR_INVALID,
+                         "the header %s must be a string of at most %d printable ASCII characters",
+                         header->string, MAX_HEADER_SIZE);
+    return NULL;
+}
+
+struct error *webhook_check(const cJSON *webhook) {
+    struct http_origin origin;
+    if (config_text(webhook, "url"))
+        TRY(error_wrap(http_origin_parse(config_text(webhook, "url"), &origin), "url"));
+    if (cJSON_GetArraySize(config_get(webhook, "headers")) > MAX_HEADERS)
+        return error_new(ERROR_INVALID, "a webhook has at most %d headers", MAX_HEADERS);
+    CONFIG_EACH(header, config_get(webhook, "headers")) {
+        TRY(check_header(header));
+    }
+    return NULL;
+}
+
+bool webhook_has_secret(const cJSON *webhook) {
+    const char *secret = config_text(webhook, "secret");
+    return secret && *secret;
+}
+
+static void sign(struct buffer *signature, const char *secret, struct slice body) {
+    long long now = clock_wall_us() / 1000000;
+    struct buffer message = {0};
+    buffer_printf(&message, "%lld.", now);
+    buffer_put(&message, body.data, body.size);
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned size = 0;
+    HMAC(EVP_sha256(), secret, (int)strlen(secret), (unsigned char *)message.data, message.size,
+         digest, &size);
+    buffer_free(&message);
+    buffer_printf(signature, "t=%lld,v1=", now);
+    buffer_put_hex(signature, (struct slice){(char *)digest, size});
+}
+
+static bool guard(void *allowed, const struct sockaddr *address) {
+    return address_allowed(address, allowed);
+}
+
+struct error *webhook_send(const struct feed *feed, const cJSON *webhook, struct slice body,
+                           http_done_fn *done, void *data, struct http_call **call) {
+    if (!webhook_has_secret(webhook))
+        return error_new(ERROR_INVALID, "not sent: the webhook %s",
+                         webhook ? "has no secret to sign with" : "no longer exists");
+    struct buffer signature = {0};
+    sign(&signature, config_text(webhook, "secret"), body);
+    struct http_field headers[2 + MAX_HEADERS] = {
+        {"Content-Type", "application/json"},
+        {SIGNATURE_HEADER, buffer_text(&signature)},
+    };
+    struct http_call_options options = {
+        .method = "POST",
+        .url = config_text(webhook, "url"),
+        .headers = headers,
+        .header_count = 2,
+        .body = body,
+        .timeout_ms = TIMEOUT_MS,
+        .discard_body = true,
+        .guard = guard,
+        .guard_data = (void *)config_get(feed->entry->config, "allow_private"),
+    };
+    CONFIG_EACH(header, config_get(webhook, "headers")) {
+        if (options.header_count < COUNT_OF(headers))
+            headers[options.header_count++] =
+                (struct http_field){header->string, header->valuestring};
+    }
+    struct error *error = http_call_start(&options, done, data, call);
+    buffer_free(&signature);
+    return error;
+}
+
+struct error *webhook_outcome(struct http_answer *answer, struct error *error) {
+    if (error && error->kind == ERROR_PERMISSION_DENIED)
+        return error_wrap(error, "the address is private, and not in the feed's allow_private");
+    if (answer && answer->status / 100 != 2)
+        error = error_new(ERROR_UNAVAILABLE, "the webhook answered %d%s", answer->status,
+                          answer->redirect_url ? ", and redirects are not followed" : "");
+    http_answer_free(answer);
+    return error;
+}

@@ -1,0 +1,78 @@
+#include "modules/feed/webhook/store.h"
+
+#include "runtime/json/parser.h"
+#include "runtime/store/state.h"
+
+struct exchange {
+    struct state_request request;
+    struct feed *feed;
+    char *id;        /* NULL for a load */
+    cJSON *settings; /* for a load: of them all */
+    webhooks_done_fn *done;
+    void *data;
+};
+
+static struct exchange *exchange_of(struct state_request *request) {
+    return CONTAINER_OF(request, struct exchange, request);
+}
+
+static struct error *read_row(sqlite3_stmt *row, void *webhooks) {
+    cJSON *settings;
+    TRY(error_wrap(json_parse(store_bytes(row, 1), &settings), "the stored webhook %s is damaged",
+                   store_text(row, 0)));
+    cJSON_AddItemToObject(webhooks, store_text(row, 0), settings);
+    return NULL;
+}
+
+static struct error *run(struct state_request *request, struct store *store) {
+    struct exchange *exchange = exchange_of(request);
+    const char *feed_id = exchange->feed->entry->id;
+    if (!exchange->id)
+        return store_each(store, read_row, exchange->settings,
+                          "SELECT id, settings FROM feed_webhooks WHERE feed = ? ORDER BY rowid",
+                          "t", feed_id);
+    if (!exchange->settings)
+        return store_run(store, "DELETE FROM feed_webhooks WHERE id = ?", "t", exchange->id);
+    struct buffer text = {0};
+    json_tree(&(struct json_writer){.out = &text}, exchange->settings);
+    struct error *error = store_run(store,
+                                    "INSERT INTO feed_webhooks VALUES (?, ?, ?) "
+                                    "ON CONFLICT (id) DO UPDATE SET settings = excluded.settings",
+                                    "ttt", exchange->id, feed_id, buffer_text(&text));
+    buffer_free(&text);
+    return error;
+}
+
+static void apply(struct feed *feed, const char *id, cJSON *settings) {
+    if (!id) {
+        cJSON_Delete(feed->webhooks);
+        feed->webhooks = settings;
+    } else if (!settings) {
+        cJSON_DeleteItemFromObjectCaseSensitive(feed->webhooks, id);
+    } else if (!cJSON_ReplaceItemInObjectCaseSensitive(feed->webhooks, id, settings)) {
+        cJSON_AddItemToObject(feed->webhooks, id, settings);
+    }
+}
+
+static void on_done(struct state_request *request, struct error *error) {
+    struct exchange *exchange = exchange_of(request);
+    if (error)
+        cJSON_Delete(exchange->settings);
+    else
+        apply(exchange->feed, exchange->id, exchange->settings);
+    exchange->done(exchange->data, error);
+    free(exchange->id);
+    free(exchange);
+}
+
+void webhooks_save(struct feed *feed, const char *id, cJSON *settings, webhooks_done_fn *done,
+                   void *data) {
+    struct exchange *exchange = memory_alloc(sizeof *exchange);
+    *exchange =
+        (struct exchange){{.run = run, .done = on_done}, feed, text_copy(id), settings, done, data};
+    state_submit(&exchange->request);
+}
+
+void webhooks_load(struct feed *feed, webhooks_done_fn *done, void *data) {
+    webhooks_save(feed, NULL, cJSON_CreateObject(), done, data);
+}

@@ -1,0 +1,34 @@
+/* The kind `http.server`: libmicrohttpd, driven by the loop. It enforces the limits on size, time
+ * and connections, and hands each whole request to one handler, which may answer later. */
+#pragma once
+
+#include "runtime/host/entry.h"
+#include "runtime/http/client.h"
+
+extern const struct kind http_server_kind;
+
+/* Valid until it is answered. */
+struct http_request {
+    const struct entry *server;
+    bool loopback; /* whether the server listens on a loopback address */
+    const char *method;
+    const char *path; /* decoded */
+    struct slice body;
+    /* Unless NULL, the request is malformed or has the code PAYLOAD_TOO_LARGE: answer with this. */
+    const struct error *refusal;
+};
+
+/* Every server calls `handle`, which leads to exactly one http_respond. Whatever keeps a request
+ * for later must answer it before the server stops, so its entry refers to the server's. */
+void http_server_set_handler(void (*handle)(struct http_request *request));
+
+/* NULL for one that is absent. A query parameter with no `=` is empty. */
+const char *http_request_header(const struct http_request *request, const char *name);
+const char *http_request_query(const struct http_request *request, const char *name);
+/* The name of the first query parameter that is repeated or not among `known`, which ends with
+ * NULL; or NULL. */
+const char *http_request_stray_query(const struct http_request *request, const char *const *known);
+
+/* Takes the contents of `body`. `headers` ends with a NULL name. */
+void http_respond(struct http_request *request, int status, const struct http_field *headers,
+                  struct buffer *body);
