@@ -9,6 +9,13 @@
 
 extern const struct module feed_module;
 
+/* Work that a feed waits for before it stops. Embed it. */
+struct feed_task {
+    /* Unless NULL, called when the feed stops, to end the task soon. */
+    void (*hurry)(struct feed_task *task);
+    struct list link;
+};
+
 struct feed {
     struct entry *entry;
     struct source *source;
@@ -34,13 +41,6 @@ struct feed *feed_of(const struct entry *entry);
 /* Whether it runs, and the source's tables as they are now can be served. If they cannot, the entry
  * fails. */
 bool feed_ready(struct feed *feed);
-
-/* Work that a feed waits for before it stops. Embed it. */
-struct feed_task {
-    /* Unless NULL, called when the feed stops, to end the task soon. */
-    void (*hurry)(struct feed_task *task);
-    struct list link;
-};
 
 void feed_task_begin(struct feed *feed, struct feed_task *task);
 /* The feed may be gone after this. */

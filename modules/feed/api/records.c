@@ -2,6 +2,7 @@
 #include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
 #include "modules/subscription/operate.h"
+#include "runtime/json/parser.h"
 
 static bool is_visible(const struct call *call, const struct subscription *subscription) {
     if (subscription_info(subscription).options->from != call->feed->entry)

@@ -4,6 +4,7 @@
 #include "modules/feed/subscriber.h"
 #include "modules/feed/webhook/send.h"
 #include "modules/feed/webhook/store.h"
+#include "runtime/json/parser.h"
 #include "runtime/log/log.h"
 
 enum { MAX_PER_SITE = 50 };
