@@ -5,6 +5,7 @@ extern const struct module builtin_module;
 extern const struct module cdc_module;
 extern const struct module crypto_module;
 extern const struct module env_module;
+extern const struct module feed_module;
 extern const struct module fs_module;
 extern const struct module http_client_module;
 extern const struct module json_module;
@@ -20,6 +21,7 @@ const struct module *const modules[] = {
     &cdc_module,
     &crypto_module,
     &env_module,
+    &feed_module,
     &fs_module,
     &http_client_module,
     &json_module,

@@ -171,7 +171,7 @@ describe("reading events", function()
             shop.host:stop():succeed()
             shop:restart()
             shop:insert(501)
-            consumer:wait_for('"itemId": "501"')
+            wait.event(function() return consumer.stdout:find('"itemId": "501"[^\n]*\n') end, "the last event")
 
             local seen, count, events = {}, 0, consumer:json()
             for _, event in ipairs(events) do

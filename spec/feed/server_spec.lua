@@ -83,13 +83,13 @@ describe("the HTTP server", function()
         for i, start in ipairs({ "GET /", "GET /healthz HTTP/1.1\r\nX: ", POST .. "Content-Length: 9000\r\n\r\n" }) do
             slow[i] = send(shop, start)
         end
+        assert.equal(200, shop.api:get("events").status)
         wait.eventually(function()
             for _, connection in ipairs(slow) do
                 connection:send("x")
             end
             return silent.closed and slow[1].closed and slow[2].closed and slow[3].closed or false
         end, "the slow connections to be closed", 30)
-        assert.equal(200, shop.api:get("events").status)
     end)
 
     it("makes room for a new client at the cost of those that say nothing", function()

@@ -1,0 +1,66 @@
+local files = require("spec.support.files")
+local fixture = require("spec.feed.fixture")
+local http = require("spec.support.http")
+local process = require("spec.support.process")
+local random = require("spec.support.random")
+local vendor = require("spec.support.vendor")
+
+-- Cursors and ids are opaque, so a request that fits the document may rightly be refused.
+local function schemathesis(shop, parameters, ...)
+    shop.app:write("schemathesis.toml", '[parameters]\n"query.wait" = 0\n' .. parameters)
+    local run = process.run(process.argv(vendor.python("schemathesis"), "run", shop.url .. "/openapi.yaml",
+        "-H", "Authorization: Bearer admin", "-H", "X-Lumi-Site: eu", "--checks", "all",
+        "--exclude-checks", "positive_data_acceptance", "--suppress-health-check", "all", "--no-color",
+        "--generation-database", "none", "--seed", tostring(random.new().seed), ...),
+        { cwd = shop.app.dir, timeout = 900, env = { NO_PROXY = "*", no_proxy = "*" } })
+    assert(run.code == 0, run.stdout .. run.stderr)
+    assert.matches("%d+ generated", run.stdout)
+end
+
+-- This feed has no events, so nothing is ever sent to the webhook URLs that schemathesis invents.
+local function fuzz_every_route(...)
+    schemathesis(fixture.start(), "", ...)
+end
+
+describe("the OpenAPI document", function()
+    it("lists the routes that the server has", function()
+        local document = http.get(fixture.start().url .. "/openapi.yaml").body
+        local documented, routed = {}, {}
+        local paths = document:match("\npaths:(.-)\nwebhooks:"):gsub("\n  /", "\0/")
+        for path, operations in paths:gmatch("\0([^:]*)([^\0]*)") do
+            for method in operations:gmatch("\n    (%l+):\n") do
+                documented[method:upper() .. " " .. path:gsub("{id}", "*")] = true
+            end
+        end
+        local routes = files.read(files.root .. "/modules/feed/api/routes.c"):gsub('CDC "', '"/api/v1/cdc')
+        for method, path in routes:gmatch('{"(%u+)", "([^"]*)"') do
+            routed[method .. " " .. path] = true
+        end
+        routed["GET /"], routed["GET /console/*"] = nil, nil
+        assert.is_true(routed["GET /api/v1/cdc/events"])
+        assert.same(routed, documented)
+    end)
+
+    it("holds for generated requests to every route #release", function()
+        fuzz_every_route("--phases", "examples,coverage,fuzzing", "--max-examples", "5")
+    end)
+
+    it("holds for long generated sessions #soak", function()
+        fuzz_every_route("--max-examples", "100")
+    end)
+
+    it("describes real envelopes, records and deliveries #release", function()
+        local receiver = http.receiver(function(_, number) return number == 1 and "close" or 200 end)
+        local shop = fixture.start({
+            engine = "postgres",
+            feed = { allow_private = "127.0.0.1/32", retry = { initial_delay = "1ms" } },
+        })
+        local id = shop.api:hook(receiver).id
+        shop:sql([[INSERT INTO posts VALUES (1); UPDATE posts SET title = 'a'; ALTER TABLE posts ADD n int;
+            DELETE FROM posts; TRUNCATE posts]])
+        shop.api:events(5)
+        receiver:wait_for(2)
+        schemathesis(shop, ('"path.id" = "%s"\n'):format(id), "--include-method", "GET", "--mode", "positive",
+            "--phases", "coverage")
+    end)
+end)
