@@ -101,7 +101,23 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/NewSubscription"}}}
       responses:
-        "201": {$ref: "#/components/responses/Subscription"}
+        "201":
+          description: The new subscription.
+          content: {application/json: {schema: {$ref: "#/components/schemas/OneSubscription"}}}
+          links:
+            read: {operationId: getSubscription, parameters: {id: "$response.body#/data/id"}}
+            update: {operationId: updateSubscription, parameters: {id: "$response.body#/data/id"}}
+            delete: {operationId: deleteSubscription, parameters: {id: "$response.body#/data/id"}}
+            dispatch: {operationId: dispatchSubscription, parameters: {id: "$response.body#/data/id"}}
+            deliveries: {operationId: listDeliveries, parameters: {id: "$response.body#/data/id"}}
+            ack:
+              operationId: ackSubscription
+              parameters: {id: "$response.body#/data/id"}
+              requestBody: {cursor: "$response.body#/data/cursor"}
+            replay:
+              operationId: replaySubscription
+              parameters: {id: "$response.body#/data/id"}
+              requestBody: {cursor: "$response.body#/data/cursor"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -343,14 +359,7 @@ components:
   responses:
     Subscription:
       description: The subscription.
-      content:
-        application/json:
-          schema:
-            type: object
-            required: [data, meta]
-            properties:
-              data: {$ref: "#/components/schemas/Subscription"}
-              meta: {type: object}
+      content: {application/json: {schema: {$ref: "#/components/schemas/OneSubscription"}}}
     Subscriptions:
       description: The subscriptions, oldest first.
       content:
@@ -537,10 +546,15 @@ components:
           properties:
             events: {type: integer, description: "Events that wait for it, counted up to 100,000."}
             behindMs: {type: integer, description: The age of the oldest of those.}
+    OneSubscription:
+      type: object
+      required: [data, meta]
+      properties: {data: {$ref: "#/components/schemas/Subscription"}, meta: {type: object}}
     NewSubscription:
       type: object
       additionalProperties: false
       required: [name, kind]
+      examples: [{name: search, kind: pull, collections: [posts]}]
       properties:
         name: {$ref: "#/components/schemas/Name"}
         kind: {type: string, enum: [pull, webhook]}

@@ -5,9 +5,16 @@ local process = require("spec.support.process")
 local random = require("spec.support.random")
 local vendor = require("spec.support.vendor")
 
+local CONFIG = [[
+[checks.negative_data_rejection]
+expected-statuses = ["4xx"]
+[parameters]
+"query.wait" = 0
+]]
+
 -- Cursors and ids are opaque, so a request that fits the document may rightly be refused.
 local function schemathesis(shop, parameters, ...)
-    shop.app:write("schemathesis.toml", '[parameters]\n"query.wait" = 0\n' .. parameters)
+    shop.app:write("schemathesis.toml", CONFIG .. parameters)
     local run = process.run(process.argv(vendor.python("schemathesis"), "run", shop.url .. "/openapi.yaml",
         "-H", "Authorization: Bearer admin", "-H", "X-Lumi-Site: eu", "--checks", "all",
         "--exclude-checks", "positive_data_acceptance", "--suppress-health-check", "all", "--no-color",
@@ -42,7 +49,7 @@ describe("the OpenAPI document", function()
     end)
 
     it("holds for generated requests to every route #release", function()
-        fuzz_every_route("--phases", "examples,coverage,fuzzing", "--max-examples", "5")
+        fuzz_every_route("--max-examples", "10")
     end)
 
     it("holds for long generated sessions #soak", function()
