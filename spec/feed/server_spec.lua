@@ -30,7 +30,7 @@ local function make_certificate(app, name)
 end
 
 describe("the HTTP server", function()
-    it("refuses malformed and oversized requests", function()
+    it("refuses malformed and oversized bodies and paths", function()
         local shop = fixture.start()
         local chunk = "1000\r\n" .. ("x"):rep(4096) .. "\r\n"
         for expected, requests in pairs({
@@ -51,6 +51,11 @@ describe("the HTTP server", function()
                 assert.equal(expected, status_of(send(shop, request)), request:sub(-60))
             end
         end
+        assert.same({}, (shop.api:data("subscriptions")))
+    end)
+
+    it("refuses or hangs up on what is not HTTP, or has too large a head", function()
+        local shop, connections = fixture.start({ server = { limits = { request_timeout = "2s" } } }), {}
         for _, request in ipairs({
             "nonsense\r\n\r\n",
             "GET \r\n\r\n",
@@ -63,7 +68,10 @@ describe("the HTTP server", function()
             POST .. "Content-Length: -1\r\n\r\n",
             POST .. "Transfer-Encoding: chunked\r\n\r\nzz\r\n",
         }) do
-            local status = status_of(send(shop, request))
+            connections[request] = send(shop, request)
+        end
+        for request, connection in pairs(connections) do
+            local status = status_of(connection)
             assert.is_true(status == "closed" or status:find("^4") ~= nil, status .. " for " .. request:sub(1, 60))
         end
         assert.same({}, (shop.api:data("subscriptions")))
