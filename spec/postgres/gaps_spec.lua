@@ -125,7 +125,6 @@ describe("a source with `failover`", function()
         local tail = pg:start():tail()
         wait.eventually(function()
             db:sql("SELECT pg_log_standby_snapshot()")
-            pg:catch_up()
             return standby:sql([[SELECT pg_sync_replication_slots();
                 SELECT synced AND NOT temporary FROM pg_replication_slots]]):find("t") ~= nil
         end, "the slot to reach the standby")

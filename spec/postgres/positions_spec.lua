@@ -83,7 +83,7 @@ describe("a Postgres source's stream", function()
 
     it("continues through a blocked consumer, a lost walsender, a restart and a dead link", function()
         local link = proxy.start(server.port)
-        local pg = fixture.new(db, { url = db:url_with({ port = link.port }) }):start()
+        local pg = fixture.new(db, { url = db:url_with({ port = link.port, query = "connect_timeout=2" }) }):start()
         local tail, count = pg:tail(), 0
         local function insert()
             count = count + 1

@@ -5,7 +5,7 @@ local process = require("spec.support.process")
 local wait = require("spec.support.wait")
 
 local function insert(first, last)
-    return ("INSERT INTO t SELECT i, 'secret ' || i FROM generate_series(%d, %d) i;"):format(first, last)
+    return ("INSERT INTO t SELECT i, 'classified ' || i FROM generate_series(%d, %d) i;"):format(first, last)
 end
 
 -- The ids as runs: "1-2000 4001-4005".
@@ -47,7 +47,7 @@ describe("a transaction that is streamed while in progress", function()
         writer:sql("BEGIN;" .. insert(1, 2000) .. "SAVEPOINT a;" .. insert(2001, 4000) .. "ROLLBACK TO a;"
             .. insert(4001, 4005))
         db:sql(insert(-1, -1))
-        assert.matches("secret 1000", spooled(pg))
+        assert.matches("classified 1000", spooled(pg))
         assert.equal("-1--1", runs(tail:wait_json(1)))
         writer:sql("COMMIT")
         db:sql(insert(9000, 9000))
@@ -68,8 +68,8 @@ describe("a transaction that is streamed while in progress", function()
             .. insert(3001, 4000) .. "COMMIT;" .. insert(4001, 4001))
         local changes = pg:journal(2001)
         assert.equal("1-1000 3001-4001", runs(changes))
-        assert.same({ id = 1000, note = "secret 1000" }, changes[1000].after)
-        assert.same({ id = 4001, note = "secret 4001", n = 7 }, changes[2001].after)
+        assert.same({ id = 1000, note = "classified 1000" }, changes[1000].after)
+        assert.same({ id = 4001, note = "classified 4001", n = 7 }, changes[2001].after)
         assert.equal(7, changes[1001].after.n)
     end)
 
@@ -91,20 +91,20 @@ describe("a transaction that is streamed while in progress", function()
 
     it("is masked on disk, also when the masked column is renamed in it", function()
         local pg = start({ mask = { t = "note" } })
-        writer:sql("BEGIN;" .. insert(1, 2000) .. "UPDATE t SET note = 'secret too'")
+        writer:sql("BEGIN;" .. insert(1, 2000) .. "UPDATE t SET note = 'classified too'")
         local bytes = spooled(pg)
         assert.is_true(#bytes > 100000)
-        assert.not_matches("secret", bytes)
+        assert.not_matches("classified", bytes)
         writer:sql("COMMIT")
         local update = pg:journal(4000)[4000]
         assert.same({ "[masked]", "[masked]" }, { update.before.note, update.after.note })
 
         writer:sql("BEGIN; ALTER TABLE t RENAME note TO open; ALTER TABLE t ADD note text;" .. insert(2001, 4000))
-        assert.not_matches("secret", spooled(pg))
+        assert.not_matches("classified", spooled(pg))
         writer:sql("COMMIT")
         wait.eventually(function() return (pg:status().error or ""):find("source accept") ~= nil end)
         for _, path in ipairs(files.list(pg.app:path(".moontail"))) do
-            assert.not_matches("secret", files.read(path) or "")
+            assert.not_matches("classified", files.read(path) or "")
         end
     end)
 end)

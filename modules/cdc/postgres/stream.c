@@ -128,11 +128,8 @@ static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
 /* A walsender can be silent because it is busy. One that has lost its client gives up the slot. */
 static struct error *probe_silent_link(struct stream *stream) {
     struct pg_session *session = stream->session;
-    int limit_ms = session->sql->silence_limit_ms;
-    session->sql->silence_limit_ms = (int)stream->silence_ms;
     struct pg_slot slot;
     struct error *error = pg_watch_slot(stream->watch, &slot);
-    session->sql->silence_limit_ms = limit_ms;
     if (!error && slot.holder != session->source->last_walsender)
         error = error_new(ERROR_UNAVAILABLE, "Postgres has given it up");
     stream->heard_at = stream->now;
@@ -323,6 +320,7 @@ static struct error *start(struct stream *stream) {
     stream->acknowledged = stream->measured = session->received = slot.confirmed;
     if (session->history.commit >= slot.confirmed)
         stream->changes.awaited = session->history.commit;
+    session->sql->silence_limit_ms = (int)stream->silence_ms;
     capture_running(session->capture);
     return NULL;
 }
