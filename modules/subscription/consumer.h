@@ -45,6 +45,10 @@ struct consumer {
 
     /* Whether a table is wanted; NULL for all. Any thread may call it, and the answer is cached. */
     bool (*wants)(void *data, const struct relation *relation);
+    /* For a consumer that needs only a summary of many changes; otherwise NULL. A batch from a
+     * journal then holds its first change, and the rest come here as they are read, until the
+     * journal has no more or this returns false. They count as handled with that batch. */
+    bool (*gather)(void *data, const struct event *event);
     /* Leads to one subscription_delivered, now or later. NULL for a consumer that pulls: it reads
      * for itself, and moves the checkpoint with subscription_ack. */
     void (*deliver)(void *data, const struct batch *batch);

@@ -59,7 +59,7 @@ static void record_attempt(struct subscription *subscription, const struct error
         .attempt = next_attempt(subscription),
         .first_id = batch->count ? buffer_text(&first) : NULL,
         .last_id = batch->count ? buffer_text(&last) : NULL,
-        .count = batch->count,
+        .count = batch->count + subscription->reading.gathered,
         .http_status = http_status,
         .error = error ? error->message : NULL,
         .duration_us = clock_monotonic_us() - delivery->started_us,
@@ -78,7 +78,7 @@ static void succeed(struct subscription *subscription) {
     if (record->error)
         delivery_forgive(subscription);
     record->delivered_us = clock_wall_us();
-    delivery->delivered += delivery->batch.count;
+    delivery->delivered += delivery->batch.count + subscription->reading.gathered;
     delivery->suspects -= delivery->suspects ? delivery->taken : 0;
     reading_handled(subscription, delivery->taken);
 }
@@ -117,7 +117,7 @@ static void fail(struct subscription *subscription, const struct error *error) {
     uint64_t attempt = next_attempt(subscription);
     record->failures++;
     record->rounds += attempt == retry->attempts;
-    delivery->blocked = delivery->batch.count == 1;
+    delivery->blocked = delivery->batch.count == 1 && !subscription->reading.gathered;
     if (retry->dead_after && record->rounds >= retry->dead_after) {
         engine_halt(subscription, SUBSCRIPTION_DEAD,
                     error_new(error->kind,
@@ -251,10 +251,10 @@ void delivery_step(struct subscription *subscription) {
     if (!subscription->options.consumer->deliver ||
         engine_state(subscription) != SUBSCRIPTION_ACTIVE || timer_active(subscription->backoff))
         return;
-    if (!queue_size(&subscription->queue))
+    if (!queue_size(&subscription->queue) || subscription->reading.gathering)
         reading_fill(subscription);
     const struct event *front = queue_front(&subscription->queue);
-    if (!front)
+    if (!front || subscription->reading.gathering)
         return;
     if (front->op == OP_GAP && subscription->source)
         engine_lost(subscription, reader_gap_error(source_origin(subscription->source), front));

@@ -41,6 +41,8 @@ struct reading {
     bool restart;          /* once nothing is out: drop the queue, and read from the position */
     uint64_t known_serial; /* the relation that an input gave last, and whether it is wanted */
     bool known_wanted;
+    uint64_t gathered; /* changes that follow the queue's first, which the consumer has summed up */
+    bool gathering;    /* and it is to get more before the batch goes */
 };
 
 struct retry_policy {

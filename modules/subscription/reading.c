@@ -108,9 +108,18 @@ static struct error *fill_from_journal(struct subscription *subscription) {
         TRY(reading_open(subscription, from, &reading->journal));
         reading->catch_up_to = source_head(subscription->source);
     }
+    const struct consumer *consumer = subscription->options.consumer;
+    bool gathers = consumer->gather && reading->phase == PHASE_LIVE;
     const struct event *event;
     for (size_t read = 0;
          may_read(subscription, &read) && (event = reader_next(reading->journal));) {
+        if (gathers && event->op != OP_GAP && queue_size(&subscription->queue)) {
+            reading->gathered++;
+            gathers = consumer->gather(subscription->options.data, event);
+            if (!gathers)
+                break;
+            continue;
+        }
         if (reading->phase == PHASE_BRIDGING && event->op != OP_GAP &&
             event->transaction.position >= reading->floor) {
             reading->phase = PHASE_BRIDGED;
@@ -125,6 +134,8 @@ static struct error *fill_from_journal(struct subscription *subscription) {
     reading->has_end = !reader_error(reading->journal);
     if (reading->has_end)
         reading->end = position_of(reader_place(reading->journal));
+    reading->gathering = gathers && reading->has_end && queue_size(&subscription->queue) &&
+                         has_room(subscription) && !reader_caught_up(reading->journal);
     return check_reader(subscription, reading->journal);
 }
 
@@ -254,7 +265,7 @@ static struct error *fill(struct subscription *subscription) {
 void reading_fill(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     struct error *error = NULL;
-    reading->has_end = false;
+    reading->has_end = reading->gathering = false;
     if (reading->input)
         fill_from_input(subscription);
     else
@@ -304,6 +315,7 @@ void reading_handled(struct subscription *subscription, size_t count) {
         end_snapshot(subscription);
     move_to(subscription, reading_position_after(subscription, count));
     queue_remove(&subscription->queue, count);
+    subscription->reading.gathered = 0;
 }
 
 void reading_stall(struct subscription *subscription, struct error *error) {
