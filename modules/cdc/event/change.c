@@ -41,6 +41,8 @@ static void write_table(struct json_writer *json, const struct relation *relatio
         json_raw(json, (struct slice){column->json_key.data, column->json_key.size - 1});
         JSON_KEY(json, "type");
         json_text(json, column->type);
+        if (column->masked)
+            json_boolean_field(json, "masked", true);
         json_close(json, '}');
     }
     json_close(json, ']');

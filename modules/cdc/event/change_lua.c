@@ -113,6 +113,10 @@ void change_push_table(lua_State *L, const struct relation *relation) {
         lua_createtable(L, 0, 2);
         set_text(L, "name", relation->columns[i].name);
         set_text(L, "type", relation->columns[i].type);
+        if (relation->columns[i].masked) {
+            lua_pushboolean(L, true);
+            lua_setfield(L, -2, "masked");
+        }
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     lua_setfield(L, -2, field_names[FIELD_COLUMNS]);
