@@ -10,15 +10,6 @@ enum { MOST_PARAMS = 1 << 18, MOST_PARAM_BYTES = 1 << 30 };
 
 static struct error *encode(lua_State *L, struct buffer *out, int depth);
 
-/* Wraps the string on top of the stack. */
-static void mark_binary(lua_State *L) {
-    lua_createtable(L, 0, 1);
-    lua_insert(L, -2);
-    lua_setfield(L, -2, "bytes");
-    luaL_newmetatable(L, BINARY_TYPE);
-    lua_setmetatable(L, -2);
-}
-
 /* Of the table on top of the stack. */
 static bool is_binary(lua_State *L) {
     if (!lua_getmetatable(L, -1))
@@ -29,6 +20,27 @@ static bool is_binary(lua_State *L) {
     return is_marked;
 }
 
+/* Replaces the string on top of the stack with a marked one, and an array with a marked copy. */
+static void mark_binary(lua_State *L, int depth) {
+    luaL_checkstack(L, 3, NULL);
+    if (lua_istable(L, -1) && depth < VALUE_MAX_DEPTH && !is_binary(L)) {
+        lua_newtable(L);
+        for (lua_Integer i = 1; lua_rawgeti(L, -2, i) != LUA_TNIL; i++) {
+            mark_binary(L, depth + 1);
+            lua_rawseti(L, -2, i);
+        }
+        lua_pop(L, 1);
+        lua_remove(L, -2);
+    }
+    if (lua_type(L, -1) != LUA_TSTRING)
+        return;
+    lua_createtable(L, 0, 1);
+    lua_insert(L, -2);
+    lua_setfield(L, -2, "bytes");
+    luaL_newmetatable(L, BINARY_TYPE);
+    lua_setmetatable(L, -2);
+}
+
 int params_as_binary(lua_State *L) {
     if (lua_isnoneornil(L, 1) || data_is_null(L, 1)) {
         data_push_null(L);
@@ -36,7 +48,7 @@ int params_as_binary(lua_State *L) {
     }
     luaL_checktype(L, 1, LUA_TSTRING);
     lua_settop(L, 1);
-    mark_binary(L);
+    mark_binary(L, 0);
     return 1;
 }
 
@@ -78,12 +90,12 @@ int params_pick(lua_State *L) {
         if (type == LUA_TNIL) {
             lua_pop(L, 1);
             data_push_null(L);
-        } else if (type == LUA_TSTRING && has_binary) {
+        } else if (has_binary) {
             lua_rawgeti(L, COLUMNS, i);
             bool holds_bytes = lua_rawget(L, BINARY_COLUMNS) != LUA_TNIL;
             lua_pop(L, 1);
             if (holds_bytes)
-                mark_binary(L);
+                mark_binary(L, 0);
         }
         lua_rawseti(L, LIST, ++size);
     }
