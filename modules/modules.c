@@ -10,6 +10,7 @@ extern const struct module fs_module;
 extern const struct module http_client_module;
 extern const struct module json_module;
 extern const struct module logger_module;
+extern const struct module projection_module;
 extern const struct module sink_module;
 extern const struct module sql_module;
 extern const struct module subscription_module;
@@ -26,6 +27,7 @@ const struct module *const modules[] = {
     &http_client_module,
     &json_module,
     &logger_module,
+    &projection_module,
     &sink_module,
     &sql_module,
     &subscription_module,

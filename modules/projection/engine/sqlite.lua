@@ -1,0 +1,122 @@
+-- The engine on SQLite. A transaction holds the only write lock and a commit is visible at once, so there is nothing
+-- to lock or to wait for.
+---@type fun(name: string): any, projection.Host
+local import, host = ...
+local sql = require("sql")
+local text = import("text") ---@type projection.Text
+
+local PAGE_ROWS = 5000
+
+local function nothing() end
+
+local sqlite = {
+    lock_setup = nothing,
+    lock_targets = nothing,
+    lock_output = nothing,
+    await_visible = nothing,
+    await_commits = nothing,
+    check_identity = nothing,
+    set_read_only = host.set_read_only,
+}
+
+function sqlite.find_table(tx, name)
+    local found = assert(tx:query(
+        [[SELECT name FROM main.sqlite_schema WHERE type IN ('table', 'view') AND name COLLATE NOCASE IN (?1, ?2)
+          ORDER BY name = ?1 DESC LIMIT 1]],
+        { name, name:match("%.(.*)") }
+    ))[1]
+    return found and { quoted = sql.quote_ident(found.name), relation = "main." .. found.name }
+end
+
+function sqlite.scan(tx, query, visit)
+    assert(tx:execute("CREATE TEMP TABLE moontail_scan AS " .. query))
+    local page, done = "SELECT * FROM temp.moontail_scan WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT ?", 0
+    repeat
+        local rows = assert(tx:query(page, { done, PAGE_ROWS }))
+        visit(rows)
+        done = done + #rows
+    until #rows < PAGE_ROWS
+    assert(tx:execute("DROP TABLE temp.moontail_scan"))
+end
+
+local DIFFERS = [[
+    SELECT 1 WHERE (SELECT count(*) FROM {output}) <> (SELECT count(*) FROM temp.moontail_before)
+        OR EXISTS (SELECT * FROM {output} EXCEPT SELECT * FROM temp.moontail_before)]]
+
+function sqlite.changes(tx, output, action)
+    assert(tx:execute("CREATE TEMP TABLE moontail_before AS SELECT * FROM " .. output))
+    action()
+    local changed = #assert(tx:query(text.fill(DIFFERS, { output = output }))) > 0
+    assert(tx:execute("DROP TABLE temp.moontail_before"))
+    return changed
+end
+
+--- The names of the query's columns, but for those of the key.
+---@param tx sql.Transaction
+---@param query string
+---@param key string[]
+---@return string[]
+local function result_columns(tx, query, key)
+    assert(tx:execute("CREATE TEMP VIEW moontail_probe AS " .. text.embed(query, #key, "NULL", true)))
+    local columns = assert(tx:query(
+        [[SELECT name FROM pragma_table_info('moontail_probe', 'temp')
+          WHERE name COLLATE NOCASE NOT IN (SELECT value FROM json_each(?)) ORDER BY cid]],
+        { key }
+    ))
+    assert(tx:execute("DROP VIEW temp.moontail_probe"))
+    local names = {}
+    for i, column in ipairs(columns) do
+        names[i] = column.name
+    end
+    return names
+end
+
+local UPSERT = [[
+    INSERT INTO {output} ({all}) SELECT {values}{results} FROM ({query}) WHERE true
+    ON CONFLICT ({key}) DO UPDATE SET {update}]]
+
+-- The columns have no type, so that they keep each value as the query gave it.
+function sqlite.compile_query(tx, query, key)
+    local names = result_columns(tx, query, key)
+    local parts = {
+        key = text.list(key),
+        values = text.list(key, "?#"),
+        results = text.list(names, ", @", ""),
+        query = text.embed(query, #key, "?#", true),
+        update = text.list(#names > 0 and names or key, "@ = excluded.@"),
+    }
+    parts.all = parts.key .. parts.results
+    return parts.all, function(within, output, targets)
+        parts.output = output
+        local upsert = text.fill(UPSERT, parts)
+        local delete = "DELETE FROM " .. output .. " WHERE " .. text.list(key, "@ = ?#", " AND ")
+        for _, target in ipairs(targets) do
+            local params = sql.pick(target, key)
+            local count = assert(within:execute(upsert, params)).rows_affected
+            if count > 1 then
+                return false
+            elseif count == 0 then
+                assert(within:execute(delete, params))
+            end
+        end
+        return true
+    end
+end
+
+function sqlite.compile_via(tx, via, columns, key)
+    local statement = ("WITH moontail_via(%s) AS (%s) SELECT DISTINCT * FROM moontail_via"):format(
+        text.list(key),
+        text.embed(via, #columns, "?#", true)
+    )
+    assert(tx:prepare(statement))
+    return function(db, rows)
+        local targets = {}
+        for _, row in ipairs(rows) do
+            local found = assert(db:query(statement, sql.pick(row, columns)))
+            table.move(found, 1, #found, #targets + 1, targets)
+        end
+        return targets
+    end
+end
+
+return sqlite

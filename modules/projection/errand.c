@@ -1,0 +1,149 @@
+/* The projection's script, and the way between C and the engine in it. */
+#include "modules/projection/projection.h"
+#include "modules/sql/sql_lua.h"
+#include "runtime/base/embedded.h"
+#include "runtime/base/file.h"
+#include "runtime/script/binding.h"
+#include "runtime/script/errors.h"
+
+#define ENGINE_KEY "projection.engine"
+
+static struct projection *projection_of(lua_State *L) {
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+static int host_load(lua_State *L) {
+    script_load(L, binding_check_text(L, 1));
+    return 1;
+}
+
+static int host_embedded(lua_State *L) {
+    lua_pushstring(L, embedded_find(binding_check_text(L, 1))->data);
+    return 1;
+}
+
+static int host_source_text(lua_State *L) {
+    struct buffer text = {0};
+    struct error *error =
+        file_read(config_text(projection_of(L)->entry->config, "source"), SIZE_MAX, &text);
+    if (!error)
+        binding_push_bytes(L, buffer_slice(&text));
+    buffer_free(&text);
+    return error ? errors_raise(L, error) : 1;
+}
+
+static int host_report(lua_State *L) {
+    struct projection *projection = projection_of(L);
+    const char *status = binding_check_text(L, 1);
+    free(projection->status);
+    projection->status = text_copy(status);
+    return 0;
+}
+
+static int host_is_behind(lua_State *L) {
+    const struct projection *projection = projection_of(L);
+    bool is_behind = false;
+    if (projection->subscription && !projection->is_closing) {
+        struct subscription_info info = subscription_info(projection->subscription);
+        is_behind = info.state == SUBSCRIPTION_ACTIVE && (info.lag_events > 0 || projection->batch);
+    }
+    lua_pushboolean(L, is_behind);
+    return 1;
+}
+
+static void push_host(lua_State *L, struct projection *projection) {
+    static const luaL_Reg functions[] = {
+        {"load", host_load},
+        {"embedded", host_embedded},
+        {"report", host_report},
+        {"is_behind", host_is_behind},
+        {"source_text", host_source_text},
+        {"set_read_only", sql_set_read_only},
+        {NULL, NULL},
+    };
+    const cJSON *config = projection->entry->config;
+    lua_newtable(L);
+    lua_pushlightuserdata(L, projection);
+    luaL_setfuncs(L, functions, 1);
+    script_push_module(L, "sql");
+    lua_pop(L, 1);
+    sql_push_database(L, config_text(config, "db"));
+    lua_setfield(L, -2, "db");
+    lua_pushstring(L, projection->entry->id);
+    lua_setfield(L, -2, "id");
+    char *settings = cJSON_PrintUnformatted(config);
+    lua_pushstring(L, settings);
+    free(settings);
+    lua_setfield(L, -2, "settings");
+}
+
+static void push_engine(lua_State *L, struct projection *projection) {
+    if (lua_getfield(L, LUA_REGISTRYINDEX, ENGINE_KEY) != LUA_TNIL)
+        return;
+    lua_pop(L, 1);
+    script_load(L, "modules/projection/engine/init.lua");
+    push_host(L, projection);
+    lua_call(L, 1, 1);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, LUA_REGISTRYINDEX, ENGINE_KEY);
+}
+
+static int keep_answer(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    struct errand *errand = lua_touserdata(L, 1);
+    errand->answer = text_copy(lua_tostring(L, -1));
+    return 0;
+}
+
+static int run_errand(lua_State *L) {
+    struct errand *errand = lua_touserdata(L, 1);
+    push_engine(L, errand->projection);
+    lua_getfield(L, -1, errand->method);
+    lua_insert(L, -2);
+    lua_callk(L, 1 + (errand->push ? errand->push(L, errand) : 0), 1, 0, keep_answer);
+    return keep_answer(L, LUA_OK, 0);
+}
+
+static void finish(void *data, struct error *error) {
+    struct errand *errand = data;
+    list_remove(&errand->link);
+    errand->done(errand, error);
+    free(errand->answer);
+    free(errand);
+}
+
+/* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
+static struct error *create_script(struct projection *projection) {
+    const cJSON *config = projection->entry->config;
+    struct script_options options = {
+        .name = projection->entry->id,
+        .permissions = permissions_create(),
+        .modules = config_get(config, "modules"),
+        .memory_limit = (size_t)config_integer(config, "memory_limit"),
+        .busy_limit_ms = (uint64_t)config_integer(config, "busy_limit"),
+    };
+    return script_create(&options, &projection->script);
+}
+
+struct errand *errand_start(const struct errand *wanted) {
+    struct projection *projection = wanted->projection;
+    struct errand *errand = memory_alloc(sizeof *errand);
+    *errand = *wanted;
+    struct error *error = projection->script ? NULL : create_script(projection);
+    if (error) {
+        finish(errand, error);
+        return NULL;
+    }
+    list_append(&projection->errands, &errand->link);
+    errand->task = script_start(projection->script, run_errand, finish, errand);
+    return errand;
+}
+
+void errands_abort(struct projection *projection, const struct error *reason) {
+    script_destroy(projection->script);
+    projection->script = NULL;
+    for (struct list *link; (link = list_pop(&projection->errands));)
+        finish(CONTAINER_OF(link, struct errand, link), error_copy(reason));
+    free(projection->status);
+    projection->status = NULL;
+}

@@ -1,0 +1,52 @@
+/* A `cdc.projection` entry. C gathers changes into routes and runs the entry's life; what touches
+ * the database is the Lua in engine/, which shares a script with the user's code.
+ *
+ *   subscription ─▶ routes ─▶ derive ─▶ targets ─▶ lock, recompute, commit ─▶ checkpoint
+ */
+#pragma once
+
+#include "modules/projection/routes.h"
+#include "modules/subscription/subscription.h"
+#include "runtime/base/list.h"
+#include "runtime/script/script.h"
+
+struct projection {
+    struct entry *entry;
+    struct routes *routes;
+    struct script *script; /* NULL unless it has started, or a command needs it */
+    struct list errands;
+    struct subscription *subscription;
+    bool is_closing;       /* the subscription is */
+    bool is_stopping;      /* for good */
+    struct error *failure; /* why it is closing, otherwise */
+    const struct batch *batch;
+    char *status; /* the engine's fields, as a JSON object */
+};
+
+/* One call of a method of the engine, as a task. */
+struct errand {
+    struct projection *projection;
+    const char *method;
+    /* Pushes the arguments, and says how many; may be NULL. */
+    int (*push)(lua_State *L, struct errand *errand);
+    /* Called exactly once. Owns `error`. `answer` is the string that the method returned, or NULL.
+     */
+    void (*done)(struct errand *errand, struct error *error);
+    void *data;
+
+    char *answer;
+    struct task *task;
+    struct list link;
+};
+
+/* projection.c */
+
+extern const struct kind projection_kind;
+
+/* errand.c */
+
+/* Copies `errand` and runs it, making the script and the engine first if there are none. `done` may
+ * be called at once, and then this returns NULL. */
+struct errand *errand_start(const struct errand *errand);
+/* Destroys the script, and ends every errand with a copy of `reason`. */
+void errands_abort(struct projection *projection, const struct error *reason);
