@@ -133,6 +133,7 @@ static void write_dormant(struct json_writer *json, const struct record *record)
         info.state = SUBSCRIPTION_PAUSED;
     json_open(json, '{');
     write_common(json, record, &info);
+    json_text_field(json, "snapshot", info.in_snapshot ? "due" : NULL);
     write_warning(json, host_entry(record->owner)
                             ? text_format("%s is not running it", record->owner)
                             : text_format("%s is not in the manifest; `moontail subscription "

@@ -3,15 +3,7 @@ local json = require("spec.support.json")
 local wait = require("spec.support.wait")
 
 local function inserts(from, to)
-    local lines = {}
-    for id = from, to do
-        lines[#lines + 1] = "insert t " .. id
-    end
-    return lines
-end
-
-local function insert(rig, from, to)
-    rig.db:sql(("INSERT INTO t SELECT i, 'v' FROM generate_series(%d, %d) i"):format(from, to))
+    return fixture.lines("insert", from, to)
 end
 
 local BATCH_SIZES = [[return { handler = function(events) print(#events) end }]]
@@ -22,13 +14,13 @@ describe("a sink", function()
         rig.db:sql("INSERT INTO t VALUES (1, 'a'); UPDATE t SET v = 'b'; DELETE FROM t; TRUNCATE t")
         assert.same({ "insert t 1", "update t 1", "delete t 1", "truncate t" }, rig:printed(4))
         rig.host:stop():succeed()
-        insert(rig, 2, 2)
+        rig:insert(2, 2)
         assert.same({ "insert t 2" }, rig:start():printed(1))
     end)
 
     it("starts at the oldest retained event", function()
         local rig = fixture.new({ sinks = { early = { script = BATCH_SIZES } } }):start()
-        insert(rig, 1, 3)
+        rig:insert(1, 3)
         rig.host:wait_lines(1)
         rig:configure({ late = {} })
         assert.same(inserts(1, 3), rig:restart():printed(3))
@@ -36,7 +28,7 @@ describe("a sink", function()
 
     it("gets batches that are bounded in events and in bytes", function()
         local rig = fixture.new({ sinks = { a = { script = BATCH_SIZES, batch_size = 40 } } }):start()
-        insert(rig, 1, 100)
+        rig:insert(1, 100)
         assert.same({ "40", "40", "20" }, rig.host:wait_lines(3))
         rig.db:sql("INSERT INTO t SELECT i, repeat('x', 600000) FROM generate_series(101, 103) i")
         assert.same({ "1", "1", "1" }, { table.unpack(rig.host:wait_lines(6), 4) })
@@ -54,7 +46,7 @@ describe("a sink", function()
                 close = function() print("close") end,
             }
         ]] } } }):start()
-        insert(rig, 1, 2)
+        rig:insert(1, 2)
         rig.host:wait_for("handling"):stop():succeed()
         assert.same({ "init\t9007199254740993", "handled\t2\tkept", "close" }, rig.host:lines())
         assert.equal(0, rig:start():await_lag("a", 0).delivered)
@@ -64,7 +56,7 @@ describe("a sink", function()
         local script = fixture.printer([[if event.after.id == 37 then return nil, "no thirty-seven" end]])
         local rig = fixture.new({ sinks = { a = { script = script } } }):start()
         assert.matches("no single event blocks", rig:command("skip", "a").stderr)
-        insert(rig, 1, 100)
+        rig:insert(1, 100)
         local status = rig:await("a", { blocked_by = true })
         assert.equal('the insert of public.t {"id":37}', status.blocked_by.event)
         assert.matches("no thirty%-seven", status.error)
@@ -84,7 +76,7 @@ describe("a sink", function()
             local calls = 0
             return { handler = function() calls = calls + 1; assert(calls > 1, "not yet") end }
         ]] }, b = { retry = json.null, script = [[return { handler = function() error("never") end }]] } } }):start()
-        insert(rig, 1, 1)
+        rig:insert(1, 1)
         rig.host:wait_for('ext:b failed on the insert of public.t {"id":1}, and tries again in 2 s')
         rig:await("a", { delivered = 1 })
         local log = rig:json("deliveries", "a")
@@ -97,7 +89,7 @@ describe("a sink", function()
 
     it("keeps a bounded delivery log", function()
         local rig = fixture.new({ sinks = { a = { batch_size = 1, script = "return { handler = function() end }" } } })
-        insert(rig:start(), 1, 1200)
+        rig:start():insert(1, 1200)
         rig:await("a", { delivered = 1200 })
         local log = rig:json("deliveries", "a", "--limit", "5000")
         assert.same({ 1000, "1200", "201" }, { #log, log[1].id, log[#log].id })
@@ -126,7 +118,7 @@ describe("a sink", function()
         it("misses nothing after " .. fault .. " #faults", function()
             local script = fixture.printer([[require("time").sleep("2ms")]])
             local rig = fixture.new({ sinks = { a = { script = script, batch_size = 10 } } }):start({ fault = fault })
-            insert(rig, 1, 300)
+            rig:insert(1, 300)
             local before = rig.host:wait():json()
             rig:start():await_lag("a", 0)
             local after = wait.eventually(function()
@@ -141,9 +133,9 @@ describe("a sink", function()
 
     it("goes on delivering while its checkpoint cannot be stored, and stores it later #faults", function()
         local rig = fixture.new({}):start({ fault = "subscription_before_checkpoint:fail:2" })
-        insert(rig, 1, 1)
+        rig:insert(1, 1)
         rig.host:wait_for("cannot store the checkpoint of ext:a")
-        insert(rig, 2, 2)
+        rig:insert(2, 2)
         assert.same(inserts(1, 2), rig:printed(2))
         assert.equal(0, rig:restart():await_lag("a", 0).delivered)
     end)

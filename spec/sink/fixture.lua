@@ -3,6 +3,8 @@
 --   local rig = fixture.new({ sql = ..., source = {...}, sinks = { a = { script = ..., ... } } })
 --   rig.db  rig.app  rig.host (after :start)
 --   rig:configure(sinks)        writes the manifest and scripts again
+--   rig:insert(from, to)        rows with these ids into t, in one transaction
+--   rig:rows(name)              a table's rows by id, as fixture.apply(events) gives them
 --   rig:command(...)            a finished `moontail subscription ...`
 --   rig:json(...)               the same with --json, decoded
 --   rig:status(name)            a sink's subscription in `status --json`
@@ -11,7 +13,7 @@
 --   rig:entry(name)             an entry in `status --json`
 --   rig:printed(count)          what the sinks have printed, in brief, once it is so many events
 --   fixture.printer(body)       a script that prints each event, after running `body` on `event`
---   fixture.brief(events)       "insert t 1" for each
+--   fixture.brief(events)       "insert t 1" for each; fixture.lines("insert", 1, 3) makes such a list
 local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
@@ -40,6 +42,30 @@ function fixture.brief(events)
         lines[index] = event.op .. " " .. event.table .. (row and " " .. row.id or "")
     end
     return lines
+end
+
+function fixture.lines(op, from, to)
+    local lines = {}
+    for id = from, to do
+        lines[#lines + 1] = op .. " t " .. id
+    end
+    return lines
+end
+
+-- The rows of each table, by id, that applying the events gives.
+function fixture.apply(events, tables)
+    tables = tables or {}
+    for _, event in ipairs(events) do
+        local rows = event.op ~= "truncate" and tables[event.table] or {}
+        tables[event.table] = rows
+        if event.before then
+            rows[event.before.id] = nil
+        end
+        if event.after then
+            rows[event.after.id] = event.after
+        end
+    end
+    return tables
 end
 
 function fixture.new(options)
@@ -84,6 +110,19 @@ end
 function Rig:restart()
     self.host:stop():succeed()
     return self:start()
+end
+
+function Rig:insert(from, to)
+    self.db:sql(("INSERT INTO t SELECT i, 'v' FROM generate_series(%d, %d) i"):format(from, to))
+    return self
+end
+
+function Rig:rows(name)
+    local rows = {}
+    for _, row in ipairs(self.db:query("SELECT * FROM " .. name)) do
+        rows[row.id] = row
+    end
+    return rows
 end
 
 function Rig:command(...)

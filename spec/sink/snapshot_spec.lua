@@ -1,0 +1,135 @@
+local fixture = require("spec.sink.fixture")
+local json = require("spec.support.json")
+local process = require("spec.support.process")
+local random = require("spec.support.random")
+local wait = require("spec.support.wait")
+
+local TWO_TABLES = "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE u (id int PRIMARY KEY, v text);"
+local BOTH = { tables = { "public.t", "public.u" } }
+
+local WITH_HOOKS = [[
+    local function hook(name)
+        return function(tables)
+            for _, t in ipairs(tables) do print(name, t.relation, t.primary_key[1], t.columns[2].type) end
+        end
+    end
+    return {
+        snapshot_begin = hook("begin"),
+        snapshot_end = hook("end"),
+        handler = function(events)
+            for _, event in ipairs(events) do print(event.op, event.table, (event.after or {}).id) end
+        end,
+    }
+]]
+
+local function await_replica(rig, earlier, names)
+    wait.eventually(function()
+        local replica = fixture.apply(rig.host:json(), fixture.apply(earlier))
+        for _, name in ipairs(names) do
+            assert.same(rig:rows(name), replica[name] or {})
+        end
+    end, "an equal replica")
+end
+
+describe("a sink's snapshot", function()
+    for place, options in pairs({
+        sink = { sinks = { a = { script = WITH_HOOKS, snapshot = true } }, source = BOTH },
+        source = { sinks = { a = { script = WITH_HOOKS } }, source = process.merged(BOTH, { snapshot = true }) },
+    }) do
+        it("comes first and once, between its hooks, when the " .. place .. " asks for it", function()
+            options.sql = TWO_TABLES .. "INSERT INTO t VALUES (1, 'a')"
+            local rig = fixture.new(options):start()
+            rig.host:wait_for("end\tpublic.u")
+            assert.same({
+                "begin\tpublic.t\tid\ttext", "begin\tpublic.u\tid\ttext", "snapshot\tt\t1",
+                "end\tpublic.t\tid\ttext", "end\tpublic.u\tid\ttext", "insert\tt\t2",
+            }, rig:insert(2, 2).host:wait_lines(6))
+            assert.same({ "insert\tt\t3" }, rig:restart():insert(3, 3).host:wait_lines(1))
+        end)
+    end
+
+    it("that a kill cut short is followed by the changes since it began, and then taken again", function()
+        local rig = fixture.new({ sinks = { a = {
+            snapshot = true,
+            batch_size = 2,
+            timeout = "5m",
+            script = fixture.printer([[if event.after.id == 3 then require("time").sleep("1h") end]]),
+        } } })
+        local earlier = rig:insert(1, 4):start().host:wait_json(2)
+        rig.host:kill()
+        rig.db:sql("DELETE FROM t WHERE id = 1")
+        rig:configure({ a = { snapshot = true } })
+        assert.same({ "delete t 1", "snapshot t 2", "snapshot t 3", "snapshot t 4" }, rig:start():printed(4))
+        await_replica(rig, earlier, { "t" })
+    end)
+
+    it("backfills with a truncate for each table, its rows, and then live changes", function()
+        local rig = fixture.new({ sql = TWO_TABLES .. "INSERT INTO t VALUES (1, 'a')", source = BOTH }):start()
+        rig:command("snapshot", "a"):succeed()
+        rig:printed(3)
+        assert.same({ "truncate t", "truncate u", "snapshot t 1", "insert t 2" }, rig:insert(2, 2):printed(4))
+        local events = rig.host:json()
+        assert.are_not.equal(events[1].cursor, events[2].cursor)
+        assert.equal("snapshot", rig:json("audit", "a")[1].action)
+    end)
+
+    it("of some tables neither loses nor reorders the changes of the others", function()
+        local rig = fixture.new({ sql = TWO_TABLES .. "INSERT INTO t VALUES (0, 'old')", source = BOTH }):start()
+        assert.matches("nope", rig:command("snapshot", "a", "--tables", "nope").stderr)
+        rig.db:sql([[CREATE PROCEDURE churn() LANGUAGE plpgsql AS $$ BEGIN FOR i IN 1..600 LOOP
+            INSERT INTO t VALUES (i, 'v'); INSERT INTO u VALUES (i, 'v'); COMMIT; PERFORM pg_sleep(0.001);
+        END LOOP; END $$]])
+        local writer = process.start({ rig.db.server:program("psql"), rig.db.url, "-c", "CALL churn()" })
+        rig:printed(20)
+        rig:command("snapshot", "a", "--tables", "t"):succeed()
+        writer:succeed()
+        await_replica(rig, {}, { "t", "u" })
+
+        local others, in_t, truncates = {}, 0, 0
+        for _, event in ipairs(rig.host:json()) do
+            if event.table == "u" then
+                others[#others + 1] = event.op .. " t " .. event.after.id
+                -- Each row of t came just before its twin, and once since the truncate.
+                assert.equal(event.after.id + truncates, in_t)
+            elseif event.op == "truncate" then
+                in_t, truncates = 0, truncates + 1
+            else
+                in_t = in_t + 1
+            end
+        end
+        assert.same(fixture.lines("insert", 1, 600), others)
+        assert.equal(1, truncates)
+    end)
+
+    it("takes the place of a backlog that the sink cannot get through", function()
+        local script = fixture.printer([[assert(event.op ~= "insert" or event.after.id ~= 2)]])
+        local rig = fixture.new({ sinks = { a = { script = script } } }):start():insert(1, 2)
+        rig:await("a", { blocked_by = true })
+        rig:command("snapshot", "a"):succeed()
+        assert.same({ "insert t 1", "truncate t", "snapshot t 1", "snapshot t 2" }, rig:printed(4))
+        assert.equal(json.null, rig:await_lag("a", 0).error)
+    end)
+
+    it("leaves an equal replica through random writes, backfills and kills", function()
+        local rng = random.new()
+        local script = fixture.printer([[if event.op == "snapshot" and math.random(20) == 1 then
+            require("time").sleep("5ms") end]])
+        local rig = fixture.new({ sinks = { a = { snapshot = true, batch_size = 10, script = script } } })
+        local earlier = {}
+        rig:insert(1, 300):start()
+        for round = 1, 10 do
+            local id = rng:int(1, 300)
+            rig.db:sql(("DELETE FROM t WHERE id %% 37 = %d; UPDATE t SET id = id + 1000 * %d WHERE id = %d; "
+                .. "UPDATE t SET v = 'r%d' WHERE id %% 11 = %d"):format(id % 37, round, id + 1, round, id % 11))
+            if round % 4 == 0 then
+                rig:command("snapshot", "a"):succeed()
+            end
+            wait.sleep(rng:int(0, 120) / 1000)
+            local events = rig.host:kill():json()
+            table.move(events, 1, #events, #earlier + 1, earlier)
+            rig:start()
+        end
+        rig:await_lag("a", 0)
+        await_replica(rig, earlier, { "t" })
+    end)
+end)
