@@ -43,6 +43,18 @@ void delivery_forgive(struct subscription *subscription) {
     saving_soon(subscription);
 }
 
+bool delivery_recall(void *data) {
+    struct subscription *subscription = data;
+    if (subscription->delivery.out)
+        return false;
+    queue_clear(&subscription->queue);
+    subscription->delivery.suspects = 0;
+    subscription->delivery.blocked = false;
+    if (subscription->record.state == SUBSCRIPTION_ACTIVE)
+        delivery_forgive(subscription);
+    return true;
+}
+
 static void record_attempt(struct subscription *subscription, const struct error *error,
                            int http_status) {
     const struct delivery *delivery = &subscription->delivery;

@@ -174,6 +174,8 @@ struct retry_policy retry_policy_of(const struct subscription_options *options);
 void delivery_step(struct subscription *subscription);
 /* Forgets the failures so far, and any wait that they caused. */
 void delivery_forgive(struct subscription *subscription);
+/* The `recall` of an input. */
+bool delivery_recall(void *data);
 
 /* saving.c */
 

@@ -119,6 +119,7 @@ static struct error *open_input(struct subscription *subscription) {
         .exact = options->consumer->exact,
         .wants = reading_wants,
         .wake = engine_schedule,
+        .recall = delivery_recall,
         .data = subscription,
     };
     return upstream->open_input(options->from, &wanted, &subscription->reading.input);

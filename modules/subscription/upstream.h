@@ -28,10 +28,10 @@ struct view {
 struct input {
     const struct origin *origin;
     /* The next event, valid until the next call, or NULL for now. Its `chunk` is set, and its
-     * `sequence` rises. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While a
+     * `sequence` names it. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While a
      * batch is out or failing this is not called, however long that takes. */
     const struct event *(*next)(struct input *input);
-    /* Every event up to this sequence is handled: its offset may be committed. */
+    /* Every event up to this one is handled: its offset may be committed. */
     void (*handled)(struct input *input, uint64_t sequence);
     /* How many messages wait, as far as is known. */
     uint64_t (*lag)(struct input *input);
@@ -49,6 +49,9 @@ struct input_options {
     bool (*wants)(void *data, const struct relation *relation);
     /* Call it on the loop, outside `next`, after that has found nothing: try again. */
     void (*wake)(void *data);
+    /* Takes back the events that were read and are not handled, for another host to get. Call it as
+     * `wake`. False, with nothing done, while a batch is out. */
+    bool (*recall)(void *data);
     void *data;
 };
 
