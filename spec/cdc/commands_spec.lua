@@ -141,7 +141,7 @@ describe("tail of a source", function()
             ["need a source"] = { 2, "app.db", "--after", "x" },
             ["malformed"] = { 1, "src", "--after", "x" },
             ["not a source"] = { 1, "db" },
-            ["app:src"] = { 1, "scr" },
+            ["did you mean"] = { 1, "scr" },
             ["cannot open missing.db"] = { 1, "missing.db", "--yes" },
         }) do
             local run = site.app:run({ "tail", table.unpack(case, 2) })

@@ -83,14 +83,19 @@ describe("a mask", function()
         ]])
     end)
 
-    it("stops the source when its table is renamed", function()
-        local site = fixture.new("postgres", MASK)
-        site.app:start_host()
-        local tail = site:tail()
-        site:sql("ALTER TABLE users RENAME TO people; INSERT INTO people VALUES (1, 'Ada', 'secret')")
-        site:await("faulted")
-        assert.equal("", tail:stop().stdout)
-    end)
+    for _, engine in ipairs(fixture.engines) do
+        it("holds when its table is renamed on " .. engine, function()
+            fixture.new(engine, MASK):run([[
+                local changes = open()
+                write("ALTER TABLE users RENAME TO people; INSERT INTO people VALUES (1, 'Ada', 'secret')")
+                local chosen
+                repeat
+                    chosen = channel.select({ changes:case_receive(), time.after("20ms"):case_receive() })
+                until chosen.channel == changes or cdc.source("app:src").faulted
+                assert(chosen.channel ~= changes or chosen.value.after.email == "[masked]")
+            ]])
+        end)
+    end
 
     it("cannot name a reserved table", function()
         local run = fixture.new("sqlite", { mask = { ["main.moontail_outbox"] = { "data" } } }).app:run({ "check" })
