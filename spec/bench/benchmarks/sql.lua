@@ -34,7 +34,7 @@ return {
         log.db:sql("VACUUM (FREEZE, ANALYZE) orders")
         local app = project.new({ { name = "db", kind = "db.sql.postgres", url = log.url } }, {
             ["timed.lua"] = backlog.script("timed"),
-            ["look_up.sql"] = "\\set id 1\nSELECT * FROM orders WHERE id = :id",
+            ["look_up.sql"] = "\\set id 1\nSELECT * FROM orders WHERE id = :id;\n",
         })
 
         local function compare(label, script, expected, peer, argv)
