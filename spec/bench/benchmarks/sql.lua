@@ -48,6 +48,6 @@ return {
         end
         compare("rows", SCAN, log.expected, "psql", process.argv(log.db:psql(), "-o/dev/null", "-cTABLE orders"))
         compare("look-ups", LOOK_UP, { count = count }, "pgbench",
-            { log.db.server:program("pgbench"), "-n", "-Mextended", "-flook_up.sql", "-t", count, log.url })
+            { log.db.server:program("pgbench"), "-n", "-Mprepared", "-flook_up.sql", "-t", count, log.url })
     end,
 }
