@@ -6,6 +6,7 @@
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
 
+#define ENGINE_FOLDER "modules/projection/engine/"
 #define ENGINE_KEY "projection.engine"
 
 static struct projection *projection_of(lua_State *L) {
@@ -81,7 +82,7 @@ static void push_engine(lua_State *L, struct projection *projection) {
     if (lua_getfield(L, LUA_REGISTRYINDEX, ENGINE_KEY) != LUA_TNIL)
         return;
     lua_pop(L, 1);
-    script_load(L, "modules/projection/engine/init.lua");
+    script_load(L, ENGINE_FOLDER "init.lua");
     push_host(L, projection);
     lua_call(L, 1, 1);
     lua_pushvalue(L, -1);
@@ -104,8 +105,17 @@ static int run_errand(lua_State *L) {
     return keep_answer(L, LUA_OK, 0);
 }
 
+/* The place in the engine that raised an error tells the user nothing. */
+static void drop_engine_place(struct error *error) {
+    if (!error || strncmp(error->message, ENGINE_FOLDER, strlen(ENGINE_FOLDER)) != 0)
+        return;
+    const char *rest = strchrnul(error->message, ' ');
+    memmove(error->message, rest + (*rest != '\0'), strlen(rest) + (*rest == '\0'));
+}
+
 static void finish(void *data, struct error *error) {
     struct errand *errand = data;
+    drop_engine_place(error);
     list_remove(&errand->link);
     errand->done(errand, error);
     free(errand->answer);

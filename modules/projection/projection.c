@@ -41,12 +41,12 @@ static void wind_up(struct projection *projection, struct error *failure) {
     }
     projection->is_closing = true;
     projection->failure = failure;
+    if (projection->subscription)
+        subscription_close(projection->subscription, on_closed, projection);
     struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", projection->entry->id);
     errands_abort(projection, reason);
     error_free(reason);
-    if (projection->subscription)
-        subscription_close(projection->subscription, on_closed, projection);
-    else
+    if (!projection->subscription)
         on_closed(projection, NULL);
 }
 

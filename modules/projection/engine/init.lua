@@ -105,7 +105,7 @@ end
 
 local function fill_if_needed()
     if ledger:record(host.db).filled_for ~= wanted_fill then
-        rebuild("it is new, or its definition or checkpoint is", true)
+        rebuild("its table, definition or checkpoint is new", true)
     end
 end
 

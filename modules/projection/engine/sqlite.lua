@@ -9,10 +9,17 @@ local PAGE_ROWS = 5000
 
 local function nothing() end
 
+--- A missing output fails the batch, as taking its lock does on Postgres.
+---@param tx sql.Transaction
+---@param output string
+local function require_table(tx, output)
+    assert(tx:execute("SELECT 1 FROM " .. output .. " LIMIT 0"))
+end
+
 local sqlite = {
     lock_setup = nothing,
-    lock_targets = nothing,
-    lock_output = nothing,
+    lock_targets = require_table,
+    lock_output = require_table,
     await_visible = nothing,
     await_commits = nothing,
     check_identity = nothing,

@@ -1,0 +1,125 @@
+local fixture = require("spec.projection.fixture")
+local wait = require("spec.support.wait")
+
+local POINTS = "SELECT * FROM mat_points ORDER BY 1"
+
+for _, engine in ipairs(fixture.engines) do
+    describe("a projection on " .. engine, function()
+        it("fills itself, then follows inserts, moves and deletes, in both forms", function()
+            local rig = fixture.new(engine, { projections = { points = fixture.points(), s = fixture.scripted({}) } })
+            local function expect(rows)
+                rig:await(POINTS, rows)
+                rig:await("SELECT * FROM mat_scripted ORDER BY 1", rows)
+            end
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 10), (2, 1, 5), (3, 2, 7), (4, NULL, 1)")
+            rig:start()
+            expect("1|15\n2|7")
+            rig.db:sql("INSERT INTO ledger VALUES (5, 3, 1); UPDATE ledger SET user_id = 2 WHERE id = 2")
+            expect("1|10\n2|12\n3|1")
+            rig.db:sql("DELETE FROM ledger WHERE id = 1; UPDATE ledger SET user_id = NULL WHERE id = 5")
+            expect("2|12")
+            assert.equal(0, rig:entry("points").failed)
+            assert.equal("app:s matches its source rows: 1 targets\n", rig:command("verify", "s"):succeed().stdout)
+        end)
+
+        it("routes through a join, to a key of two columns", function()
+            local rig = fixture.new(engine, {
+                sql = [[CREATE TABLE orders (id int PRIMARY KEY, customer text, "Year" int);
+                        CREATE TABLE items (id int PRIMARY KEY, order_id int, price int);
+                        INSERT INTO orders VALUES (1, 'it''s', 2024), (2, 'b', 2024);
+                        INSERT INTO items VALUES (1, 1, 5);]],
+                tables = { "public.orders", "public.items" },
+                projections = {
+                    points = {
+                        tables = {
+                            orders = { "customer", "Year" },
+                            items = { column = "order_id", via = 'SELECT customer, "Year" FROM orders WHERE id = $1' },
+                        },
+                        key = { "customer", "Year" },
+                        query = [[SELECT customer, sum(price) AS spent, '$1;' AS mark -- $3
+                                  FROM orders JOIN items ON order_id = orders.id
+                                  WHERE "Year" = $2 AND customer = $1 GROUP BY customer;]],
+                    },
+                },
+            }):start()
+            rig:await(POINTS, "it's|2024|5|$1;")
+            rig.db:sql("INSERT INTO items VALUES (2, 2, 7)")
+            rig:await(POINTS, "b|2024|7|$1;\nit's|2024|5|$1;")
+            rig.db:sql("UPDATE items SET order_id = 2 WHERE id = 1")
+            rig:await(POINTS, "b|2024|12|$1;")
+        end)
+
+        it("keeps keys that are bytes", function()
+            local kind, key = "blob", "x'00ff'"
+            if engine == "postgres" then
+                kind, key = "bytea", "'\\x00ff'"
+            end
+            local rig = fixture.new(engine, {
+                sql = ("CREATE TABLE ledger (id int PRIMARY KEY, user_id %s, amount int);"):format(kind)
+                    .. ("INSERT INTO ledger VALUES (1, %s, 2);"):format(key),
+            }):start_filled()
+            rig.db:sql(("INSERT INTO ledger VALUES (2, %s, 3)"):format(key))
+            rig:await("SELECT total FROM mat_points WHERE user_id = " .. key, "5")
+            rig:command("verify"):succeed()
+        end)
+
+        it("refills when its query changes, its table is dropped or its checkpoint is lost", function()
+            local rig = fixture.new(engine, {})
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 10), (2, 1, 5)")
+            rig:start():await(POINTS, "1|15")
+            local query = "SELECT max(amount) AS most, count(*) AS n FROM ledger WHERE user_id = $1 GROUP BY user_id"
+            rig:configure({ points = fixture.points({ query = query }) }).app:run({ "reload" }):succeed()
+            rig:await(POINTS, "1|10|2")
+
+            rig.db:sql("DROP TABLE mat_points; INSERT INTO ledger VALUES (3, 2, 1)")
+            rig:await(POINTS, "1|10|2\n2|1|1")
+
+            rig.host:stop():succeed()
+            rig.db:sql("UPDATE mat_points SET n = 0")
+            rig.app:sqlite(".moontail/state.db"):sql("DELETE FROM subscriptions")
+            rig:start():await(POINTS, "1|10|2\n2|1|1")
+        end)
+
+        it("takes its targets from all_targets when it fills", function()
+            local more = "all_targets = function(db) return { db:query('SELECT 2 AS id')[1].id } end"
+            local rig = fixture.new(engine, { projections = { s = fixture.scripted({ more = more }) } })
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 10), (2, 2, 5)")
+            rig:start():await("SELECT * FROM mat_scripted", "2|5")
+        end)
+
+        it("says what is wrong with its query", function()
+            local rig = fixture.new(engine, {
+                projections = {
+                    typo = fixture.points({ query = "SELECT sum(amont) FROM ledger WHERE user_id = $1" }),
+                    constant = fixture.points({ query = "SELECT sum(amount) FROM ledger" }),
+                    many = fixture.points({ query = "SELECT amount FROM ledger WHERE user_id = $1" }),
+                },
+            })
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 10), (2, 1, 5), (3, 2, 7)")
+            rig:start():await("SELECT * FROM mat_many", "2|7")
+            wait.eventually(function()
+                assert.matches("amont", rig:entry("typo").error)
+                assert.matches("must use $1", rig:entry("constant").error, 1, true)
+                assert.equal("the query gave more than one row", rig:entry("many").failures[1].error)
+            end)
+        end)
+    end)
+end
+
+describe("a projection at a gap", function()
+    it("goes stale, and comes back with a rebuild", function()
+        local rig = fixture.new("postgres", {}):start_filled()
+        rig.host:stop():succeed()
+        rig.db:sql("INSERT INTO ledger VALUES (1, 1, 10)")
+        wait.eventually(function()
+            rig.db:sql(("SELECT pg_drop_replication_slot('%s')"):format(rig.db.name))
+        end)
+        rig:start()
+        rig.app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
+        rig.host:wait_for("stale")
+        rig:command("rebuild"):succeed()
+        assert.equal("1|10", rig.db:sql(POINTS))
+        rig.db:sql("INSERT INTO ledger VALUES (2, 1, 1)")
+        rig:await(POINTS, "1|11")
+    end)
+end)

@@ -1,0 +1,71 @@
+-- A source database, and a replica that the sql connector keeps.
+--
+--   local rig = mirror.new("postgres", "sqlite", { sql = ..., tables = {...}, source = {...}, sink = {...} })
+--   rig.source  rig.replica  rig.app  rig.host (after :start)
+--   rig:await(query, [expected])   until the replica gives those lines, or else what the source gives
+local assert = require("luassert")
+local postgres = require("spec.support.postgres")
+local process = require("spec.support.process")
+local project = require("spec.support.project")
+local wait = require("spec.support.wait")
+
+local mirror = {}
+
+local Rig = {}
+Rig.__index = Rig
+
+local function database(app, engine, name)
+    if engine == "postgres" then
+        local db = postgres.database()
+        return db, { name = name, kind = "db.sql.postgres", url = db.url }
+    end
+    local db = app:sqlite(name .. ".db")
+    db:sql("PRAGMA journal_mode = WAL")
+    return db, { name = name, kind = "db.sql.sqlite", file = name .. ".db" }
+end
+
+function mirror.new(from, to, options)
+    local self, entries = setmetatable({ app = project.new() }, Rig), {}
+    self.source, entries[1] = database(self.app, from, "source")
+    self.replica, entries[2] = database(self.app, to, "replica")
+    self.source:sql(options.sql)
+    local source = { kind = "db.cdc.sqlite", db_resource = "app:source", capture = "triggers" }
+    if from == "postgres" then
+        source = { kind = "db.cdc.postgres", url = self.source.url, slot_name = self.source.name }
+        source.tables = options.tables or { "public.t" }
+    end
+    source.name = "changes"
+    entries[3] = process.merged(source, options.source)
+    entries[4] = process.merged({
+        name = "mirror",
+        kind = "cdc.sink",
+        from = "app:changes",
+        use = "sql",
+        config = { db = "app:replica" },
+        capabilities = { "cdc:subscribe:*", "db:app:replica" },
+        snapshot = true,
+        retry = { initial_delay = "20ms", max_delay = "100ms" },
+    }, options.sink)
+    self.app:manifest(entries)
+    return self
+end
+
+function Rig:start()
+    self.host = self.app:start_host()
+    return self
+end
+
+-- Starts the host, and waits until the snapshot is over.
+function Rig:start_live()
+    self:start().host:wait_for("is complete")
+    return self
+end
+
+function Rig:await(query, expected)
+    expected = expected or self.source:sql(query)
+    wait.eventually(function()
+        assert.equal(expected, self.replica:sql(query))
+    end, query)
+end
+
+return mirror
