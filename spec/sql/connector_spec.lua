@@ -130,9 +130,12 @@ describe("the sql connector", function()
             sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 100)",
             sink = { batch_size = 10, timeout = "5m" },
         })
-        rig.replica:sql("CREATE TABLE t (id int PRIMARY KEY)")
+        rig.replica:sql([[
+            CREATE FUNCTION passes(id int) RETURNS bool RETURN id <> 55 OR pg_advisory_xact_lock(1)::text = '';
+            CREATE TABLE t (id int PRIMARY KEY CHECK (passes(id)));
+        ]])
         local obstacle = rig.replica:session()
-        obstacle:sql("BEGIN; INSERT INTO t VALUES (55);")
+        obstacle:sql("SELECT pg_advisory_lock(1);")
         rig:start():await("SELECT count(*) FROM t", "50")
         rig.host:kill()
         obstacle:close()
