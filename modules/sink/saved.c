@@ -29,6 +29,7 @@ static struct error *add_columns(struct relation *relation, const cJSON *change)
                 column->key = place;
         }
         column->identity = column->key;
+        column->masked = config_flag(described, "masked");
     }
     return NULL;
 }
@@ -38,7 +39,7 @@ static bool same_relation(const struct relation *a, const struct relation *b) {
         !relation_extends(a, b))
         return false;
     for (size_t i = 0; i < a->column_count; i++)
-        if (a->columns[i].key != b->columns[i].key)
+        if (a->columns[i].key != b->columns[i].key || a->columns[i].masked != b->columns[i].masked)
             return false;
     return true;
 }
@@ -89,8 +90,8 @@ static uint64_t read_lsn(const cJSON *change, const char *name) {
 static uint32_t read_positions(const cJSON *change, size_t number, struct event *event) {
     struct cursor cursor;
     if (!cursor_parse(slice_of(text_or(change, "cursor", "")), &cursor))
-        cursor = (struct cursor){.sequence = number, .in_snapshot = event->op == OP_SNAPSHOT,
-                                 .part = number};
+        cursor = (struct cursor){
+            .sequence = number, .in_snapshot = event->op == OP_SNAPSHOT, .part = number};
     const char *transaction = text_or(change, "transaction", "");
     event->in_snapshot = cursor.in_snapshot;
     event->sequence = cursor.sequence;
@@ -148,8 +149,8 @@ struct error *saved_read(struct saved *saved, const char *path) {
     struct buffer file = {0};
     struct error *error = file_read(path, SAVED_MAX_BYTES, &file);
     if (!error && memchr(buffer_text(&file), '\0', file.size))
-        error = error_new(ERROR_INVALID, "%s holds NUL bytes, as UTF-16 does: save it as UTF-8",
-                          path);
+        error =
+            error_new(ERROR_INVALID, "%s holds NUL bytes, as UTF-16 does: save it as UTF-8", path);
     const char *at = error ? "" : slice_without_bom(buffer_slice(&file)).data;
     for (size_t number = 1; *at && !error; number++) {
         struct slice text = {at, strcspn(at, "\n")};

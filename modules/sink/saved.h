@@ -1,5 +1,5 @@
-/* Reads the lines that `moontail tail` prints back into events. JSON says less than the journal did,
- * so each column's type decides what its value was. */
+/* Reads the lines that `moontail tail` prints back into events. JSON says less than the journal
+ * did, so each column's type decides what its value was. */
 #pragma once
 
 #include "modules/cdc/event/change.h"

@@ -1,19 +1,22 @@
-/* From a row's JSON back to its values. It reads tokens, because a json column needs its own text. */
+/* From a row's JSON back to its values. It reads tokens, because a json column needs its own text.
+ */
 #include <math.h>
 #include <strings.h>
 
 #include "modules/sink/saved.h"
 #include "runtime/json/reader.h"
 
-/* What a column's type says about its JSON. With a domain, or an untyped column, it says nothing. */
+/* What a column's type says about its JSON. With a domain, or an untyped column, it says nothing.
+ */
 enum form { FORM_PLAIN, FORM_FLOAT, FORM_BINARY, FORM_JSON };
 
 static enum form form_of(const struct column *column) {
     static const struct {
         const char *type;
         enum form form;
-    } forms[] = {{"real", FORM_FLOAT},  {"double precision", FORM_FLOAT}, {"bytea", FORM_BINARY},
-                 {"blob", FORM_BINARY}, {"json", FORM_JSON},              {"jsonb", FORM_JSON}};
+    } forms[] = {{"real", FORM_FLOAT},   {"double precision", FORM_FLOAT},
+                 {"bytea", FORM_BINARY}, {"blob", FORM_BINARY},
+                 {"json", FORM_JSON},    {"jsonb", FORM_JSON}};
     size_t length = strcspn(column->type, "[");
     for (size_t i = 0; i < COUNT_OF(forms); i++)
         if (strlen(forms[i].type) == length && !strncasecmp(forms[i].type, column->type, length))

@@ -27,7 +27,8 @@ struct trial {
 
 static void on_closed(void *data, struct error *error) {
     struct trial *trial = data;
-    struct error *failure = trial->failure ? trial->failure : error_copy(error_wrap(error, "close"));
+    struct error *failure =
+        trial->failure ? trial->failure : error_copy(error_wrap(error, "close"));
     const char *trace = error_detail(failure, "traceback");
     if (!failure)
         control_note(trial->call, "the script handled %zu events from the %zu changes in %s",
@@ -163,8 +164,7 @@ void sink_test_handle(struct control_call *call) {
 int sink_test_main(const struct invocation *call) {
     if (!config_text(call->params, "events"))
         return command_exit(usage_error("test needs --events FILE, saved from `moontail tail`"));
-    struct host_plan plan = {.manifest = call->manifest,
-                             .temporary_state = true,
-                             .tiers = TIERS_THROUGH(TIER_RESOURCE)};
+    struct host_plan plan = {
+        .manifest = call->manifest, .temporary_state = true, .tiers = TIERS_THROUGH(TIER_RESOURCE)};
     return command_exit(control_host(&plan, "test", call->params));
 }

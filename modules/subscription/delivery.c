@@ -96,15 +96,14 @@ static void succeed(struct subscription *subscription) {
 }
 
 static void log_failure(struct subscription *subscription, const struct error *error,
-                        uint64_t delay_ms) {
+                        const char *sequel) {
     struct buffer subject = {0};
     if (subscription->delivery.blocked)
         event_describe(&subject, queue_front(&subscription->queue));
     else
         buffer_put_text(&subject, "a batch");
-    log_warn(subscription->record.owner, "%s failed on %s, and tries again in %g s: %s",
-             subscription->record.id, buffer_text(&subject), (double)delay_ms / 1000,
-             error->message);
+    log_warn(subscription->record.owner, "%s failed on %s, and %s: %s", subscription->record.id,
+             buffer_text(&subject), sequel, error->message);
     buffer_free(&subject);
 }
 
@@ -131,6 +130,7 @@ static void fail(struct subscription *subscription, const struct error *error) {
     record->rounds += attempt == retry->attempts;
     delivery->blocked = delivery->batch.count == 1 && !subscription->reading.gathered;
     if (retry->dead_after && record->rounds >= retry->dead_after) {
+        log_failure(subscription, error, "gives up");
         engine_halt(subscription, SUBSCRIPTION_DEAD,
                     error_new(error->kind,
                               "%s; after %" PRIu64 " failed attempts, only `moontail subscription "
@@ -140,7 +140,9 @@ static void fail(struct subscription *subscription, const struct error *error) {
     }
     uint64_t delay_ms = backoff_ms(retry->initial_ms, retry->max_ms, attempt);
     engine_set_error(subscription, error->message);
-    log_failure(subscription, error, delay_ms);
+    char *sequel = text_format("tries again in %g s", (double)delay_ms / 1000);
+    log_failure(subscription, error, sequel);
+    free(sequel);
     timer_start(subscription->backoff, delay_ms);
 }
 

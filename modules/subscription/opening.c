@@ -18,6 +18,8 @@ static void on_ready(void *data, struct error *error) {
         return;
     }
     subscription->ready = !error;
+    if (!error)
+        dormant_forget(subscription->record.id);
     subscription->opened(subscription->options.data, error);
 }
 
@@ -27,7 +29,6 @@ static void finish(struct opening *opening, struct error *error) {
         engine_answer(subscription, error, on_ready, subscription);
     } else {
         subscription->stored = true;
-        dormant_forget(subscription->record.id);
         saving_now(subscription, on_ready, subscription);
     }
     engine_release(subscription);

@@ -281,7 +281,7 @@ void reading_fill(struct subscription *subscription) {
         move_to(subscription, reading->end);
         if (reading->phase == PHASE_LIVE && !reading->input && snapshot_is_due(subscription))
             engine_schedule(subscription);
-        else if (reading->stalls && reading->phase == PHASE_LIVE &&
+        else if (subscription->record.error && reading->journal && reading->phase == PHASE_LIVE &&
                  reader_caught_up(reading->journal))
             delivery_forgive(subscription);
     }

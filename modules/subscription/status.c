@@ -147,6 +147,5 @@ void status_write_all(struct json_writer *json) {
         subscription_write_status(each, json);
     const struct records *dormant = dormant_records();
     for (size_t i = 0; i < dormant->count; i++)
-        if (!subscription_find(dormant->items[i].id))
-            write_dormant(json, &dormant->items[i]);
+        write_dormant(json, &dormant->items[i]);
 }

@@ -132,7 +132,9 @@ static void sweep(void *data) {
 }
 
 static void destroy(struct subscription *subscription) {
-    if (subscription->stored && !subscription->deleting)
+    if (subscription->deleting)
+        dormant_forget(subscription->record.id);
+    else if (subscription->stored)
         dormant_add(&subscription->record);
     list_remove(&subscription->link);
     loop_unpost(&subscription->step);

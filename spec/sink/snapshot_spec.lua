@@ -1,6 +1,7 @@
 local fixture = require("spec.sink.fixture")
 local json = require("spec.support.json")
 local process = require("spec.support.process")
+local project = require("spec.support.project")
 local random = require("spec.support.random")
 local wait = require("spec.support.wait")
 
@@ -108,6 +109,37 @@ describe("a sink's snapshot", function()
         rig:command("snapshot", "a"):succeed()
         assert.same({ "insert t 1", "truncate t", "snapshot t 1", "snapshot t 2" }, rig:printed(4))
         assert.equal(json.null, rig:await_lag("a", 0).error)
+    end)
+
+    it("backfills from a SQLite source that nothing is writing", function()
+        local app = project.new({
+            { name = "db", kind = "db.sql.sqlite", file = "app.db" },
+            { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db", capture = "triggers" },
+            { name = "a", kind = "cdc.sink", from = "app:changes", source = "a.lua", capabilities = "cdc:subscribe:t" },
+        }, { ["a.lua"] = fixture.printer() })
+        local db = app:sqlite("app.db")
+        db:sql("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
+        local host = app:start_host()
+        db:sql("INSERT INTO t VALUES (2)")
+        app:run({ "subscription", "snapshot", "a" }):succeed()
+        host:wait_for("is complete")
+        db:sql("INSERT INTO t VALUES (3)")
+        assert.same({ "insert t 2", "truncate t", "snapshot t 1", "snapshot t 2", "insert t 3" },
+            fixture.brief(host:wait_json(5)))
+    end)
+
+    it("and a long backlog take little memory #release", function()
+        local idle = { snapshot = true, script = "return { handler = function() end }" }
+        local rig = fixture.new({ sinks = { a = idle } })
+        local rows = "INSERT INTO t SELECT i, repeat('x', 1500) FROM generate_series(%d, %d) i"
+        rig.db:sql(rows:format(1, 50000))
+        rig:start():await("a", { delivered = 50000 })
+        rig:command("pause", "a"):succeed()
+        rig.db:sql(rows:format(50001, 100000))
+        rig:await_lag("a", 50000)
+        rig:command("resume", "a"):succeed()
+        rig:await("a", { delivered = 100000 })
+        assert.is_true(rig.host:peak_memory() < 64 << 20)
     end)
 
     it("leaves an equal replica through random writes, backfills and kills", function()

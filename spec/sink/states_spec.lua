@@ -51,6 +51,13 @@ describe("a subscription", function()
         assert.equal(0, rig:await("a", { cursor = last.cursor }).delivered)
     end)
 
+    it("forgets a failure that no event is left to repeat", function()
+        local rig = fixture.new({ sinks = { a = { script = fixture.printer("error('broken')") } } }):start()
+        rig:insert(1, 1):await("a", { blocked_by = true })
+        rig:configure({ a = { capabilities = { "cdc:subscribe:other" } } })
+        rig:restart():await("a", { error = json.null, failures = 0 })
+    end)
+
     it("dies after its exhausted rounds, stays dead, and lives again by a replay", function()
         local retry = { initial_delay = "1ms", attempts = 2, dead_after = 3 }
         local rig = fixture.new({ sinks = { a = { retry = retry, script = fixture.printer("error('broken')") } } })

@@ -1,7 +1,7 @@
 local fixture = require("spec.sink.fixture")
 local project = require("spec.support.project")
 
--- Prints every Lua value with its type, and then the event's JSON.
+-- Prints every Lua value with its type, and then the new row as JSON.
 local DUMP = [[
     local json = require("json")
     local function dump(value)
@@ -17,7 +17,7 @@ local DUMP = [[
         snapshot_begin = function(tables) print("begin", dump(tables)) end,
         snapshot_end = function(tables) print("end", #tables) end,
         handler = function(events)
-            for _, event in ipairs(events) do print((dump(event):gsub("\n", "n")), json.encode(event)) end
+            for _, event in ipairs(events) do print((dump(event):gsub("\n", "n")), json.encode(event.after)) end
         end,
     }
 ]]
