@@ -1,4 +1,5 @@
 /* Statements on a connection: waiting, results and cancelling. */
+#include <openssl/ssl.h>
 #include <pthread.h>
 #include <time.h>
 
@@ -9,6 +10,16 @@ enum { CANCEL_WAIT_S = 2 };
 static struct error *lost(struct pg_connection *connection) {
     connection->broken = true;
     return pg_error(connection, NULL);
+}
+
+/* libpq may read only part of a TLS record, and poll knows nothing of the rest. */
+bool pg_consume(struct pg_connection *connection) {
+    while (PQconsumeInput(connection->raw)) {
+        const SSL *tls = PQsslStruct(connection->raw, "OpenSSL");
+        if (!tls || SSL_pending(tls) == 0)
+            return true;
+    }
+    return false;
 }
 
 struct error *pg_receive(struct pg_connection *connection) {
@@ -23,7 +34,7 @@ struct error *pg_receive(struct pg_connection *connection) {
         connection->broken = true;
         return error_new(ERROR_UNAVAILABLE, "Postgres has not answered for %d s", limit_ms / 1000);
     }
-    return PQconsumeInput(connection->raw) ? NULL : lost(connection);
+    return pg_consume(connection) ? NULL : lost(connection);
 }
 
 static bool starts_copy(const PGresult *result) {

@@ -33,7 +33,8 @@ local function stays_flat(rows, streaming)
     end, "part of the transaction", LONG)
     pg.host:kill()
 
-    for _, reading in ipairs({ { "transaction", after }, { "replay", after }, { "snapshot", "{ snapshot = true }" } }) do
+    local readings = { { "transaction", after }, { "replay", after }, { "snapshot", "{ snapshot = true }" } }
+    for _, reading in ipairs(readings) do
         local reader = pg.app:start_exec(READER, { args = { reading[2], tostring(rows) } })
         local peak = reader:wait_for("complete", 1, LONG):peak_memory()
         print(("%s of %d rows: %.1f MB"):format(reading[1], rows, peak / 1e6))

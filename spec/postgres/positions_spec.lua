@@ -43,7 +43,8 @@ describe("a Postgres source's position", function()
 
     it("keeps up with writes to other tables", function()
         fixture.new(db):start()
-        local position = db:sql("INSERT INTO other SELECT 'x' FROM generate_series(1, 20000); SELECT pg_current_wal_lsn()")
+        db:sql("INSERT INTO other SELECT 'x' FROM generate_series(1, 20000)")
+        local position = db:sql("SELECT pg_current_wal_lsn()")
         wait.eventually(function()
             return db:value(("SELECT confirmed_flush_lsn >= '%s' FROM pg_replication_slots"):format(position))
         end, "the slot to advance")
@@ -117,9 +118,10 @@ describe("a Postgres source's stream", function()
     end)
 
     it("lets Postgres stop, also with a sink down and a transaction open", function()
-        local pg = fixture.new(db, { slot_name = "stopping" }, {
-            { name = "sink", kind = "cdc.sink", from = "app:pg", source = "sink.lua", capabilities = { "cdc:subscribe:*" } },
-        })
+        local pg = fixture.new(db, { slot_name = "stopping" }, { {
+            name = "sink", kind = "cdc.sink", from = "app:pg", source = "sink.lua",
+            capabilities = { "cdc:subscribe:*" },
+        } })
         pg.app:write("sink.lua", "return { handler = function() error('sink is down') end }")
         pg:start()
         db:sql("INSERT INTO t VALUES (1); INSERT INTO other VALUES ('x')")
@@ -128,6 +130,19 @@ describe("a Postgres source's stream", function()
         server:restart("fast")
         assert.not_matches("replication timeout", server:log())
         assert.same({ "insert 1" }, summary(pg:journal(1)))
+    end)
+
+    it("waits for a commit to be visible before it looks up that commit's types", function()
+        local pg, writer = fixture.new(db, { slot_name = "visible" }):start(), db:session()
+        server:configure({ synchronous_standby_names = "absent", synchronous_commit = "local" })
+        finally(function() server:configure({ synchronous_standby_names = "" }) end)
+        writer:send([[SET synchronous_commit = on; BEGIN; CREATE DOMAIN whole AS int; ALTER TABLE t ADD n whole[];
+            INSERT INTO t VALUES (1, '{7}'); COMMIT]])
+        wait.eventually(function()
+            return db:sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'SELECT pg_visible_in_snapshot%'") ~= ""
+        end, "the source to wait")
+        db:sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+        assert.same({ id = 1, n = { 7 } }, pg:journal(1)[1].after)
     end)
 
     it("does not hold up commits that take it for their synchronous standby", function()

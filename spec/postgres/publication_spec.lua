@@ -20,7 +20,8 @@ describe("a source's own publication", function()
     for cause, schema in pairs({
         ["has no primary key"] = "CREATE TABLE bad (id int)",
         ["has a deferrable primary key"] = "CREATE TABLE bad (id int PRIMARY KEY DEFERRABLE)",
-        ["has REPLICA IDENTITY NOTHING"] = "CREATE TABLE bad (id int PRIMARY KEY); ALTER TABLE bad REPLICA IDENTITY NOTHING",
+        ["has REPLICA IDENTITY NOTHING"] = [[CREATE TABLE bad (id int PRIMARY KEY);
+            ALTER TABLE bad REPLICA IDENTITY NOTHING]],
         ["has lost the index"] = [[CREATE TABLE bad (id int NOT NULL); CREATE UNIQUE INDEX i ON bad (id);
             ALTER TABLE bad REPLICA IDENTITY USING INDEX i; DROP INDEX i]],
         ["public.part has no primary key"] = [[CREATE TABLE bad (id int) PARTITION BY LIST (id);
@@ -39,7 +40,8 @@ describe("a source's own publication", function()
     end
 
     it("never gives a delete without its key", function()
-        db:sql("CREATE TABLE g (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY); INSERT INTO g VALUES (1)")
+        db:sql("CREATE TABLE g (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY)")
+        db:sql("INSERT INTO g VALUES (1)")
         local pg = fixture.new(db, { tables = { "g" } })
         if db.server.version < 18 then
             return assert.matches("REPLICA IDENTITY FULL", pg:start_faulted("has a generated column"))

@@ -99,7 +99,8 @@ describe("a role that is no superuser", function()
         db:sql([[CREATE SCHEMA shop; CREATE TABLE shop.t (id int PRIMARY KEY, pad text); INSERT INTO shop.t VALUES (1);
             CREATE ROLE capture LOGIN PASSWORD 'p@ss/word']])
         local pg = fixture.new(db, {
-            url = false, host = db.host, port = db.port, database = db.name, username = "capture", password = "p@ss/word",
+            url = false, host = db.host, port = db.port, database = db.name,
+            username = "capture", password = "p@ss/word",
             options = { sslmode = "verify-full", sslrootcert = folder .. "/crt", channel_binding = "require" },
             tables = { "shop.t" },
         })

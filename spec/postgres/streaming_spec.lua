@@ -59,7 +59,8 @@ describe("a transaction that is streamed while in progress", function()
         local pg, other = start(), db:session()
         db:sql("CREATE TABLE u (id int PRIMARY KEY, note text); ALTER PUBLICATION moontail_test ADD TABLE u")
         other:sql("BEGIN; INSERT INTO u SELECT i FROM generate_series(1, 2000) i")
-        writer:sql("BEGIN; SAVEPOINT kept;" .. insert(1, 1000) .. "RELEASE kept; SAVEPOINT outer_one; SAVEPOINT inner_one;"
+        writer:sql("BEGIN; SAVEPOINT kept;" .. insert(1, 1000) .. "RELEASE kept;"
+            .. "SAVEPOINT outer_one; SAVEPOINT inner_one;"
             .. insert(1001, 2000) .. "SELECT pg_logical_emit_message(true, 'moontail', '{}'); RELEASE inner_one;"
             .. "ALTER TABLE t ADD lost int;" .. insert(2001, 3000))
         pg:catch_up()

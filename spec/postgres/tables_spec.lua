@@ -100,7 +100,8 @@ describe("the rows of a Postgres table", function()
     end)
 
     it("get no false NULLs from partitions whose identity is narrower than the root's", function()
-        local pg = capture(PARTITIONED .. "ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a'), (2, NULL)")
+        local pg = capture(PARTITIONED .. "ALTER TABLE t REPLICA IDENTITY FULL;"
+            .. "INSERT INTO t VALUES (1, 'a'), (2, NULL)")
         pg:stop()
         db:sql([[DELETE FROM t WHERE id = 1;
             ALTER TABLE low REPLICA IDENTITY FULL; ALTER TABLE high REPLICA IDENTITY FULL; DELETE FROM t]])
@@ -131,7 +132,8 @@ describe("the rows of a Postgres table", function()
     it("obey the column list and row filter of a user's publication, which stays as it is", function()
         local list = db.server.version >= 15 and "(id, shown) WHERE (id % 2 = 0)" or ""
         local pg = capture(([[CREATE TABLE t (id int PRIMARY KEY, hidden text, shown text);
-            CREATE TABLE u (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t %s, u]]):format(list), { publication = "p" })
+            CREATE TABLE u (id int PRIMARY KEY);
+            CREATE PUBLICATION p FOR TABLE t %s, u]]):format(list), { publication = "p" })
         db:sql("INSERT INTO u VALUES (7); INSERT INTO t VALUES (2, 'h', 's'), (3, 'h', 's'), (4, 'h', 's')")
         local count = list == "" and 3 or 2
         for _, changes in ipairs({ pg:journal(count), pg:snapshot(count) }) do

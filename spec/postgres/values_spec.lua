@@ -136,7 +136,8 @@ describe("a Postgres value", function()
                         'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', NULL]
                     LOOP BEGIN
                         EXECUTE format('SELECT %L::%s', candidate, kind.name);
-                        EXECUTE format('ALTER TABLE t ADD %I %s, ADD %I %2$s[]', kind.typname, kind.name, kind.typname || '[]');
+                        EXECUTE format('ALTER TABLE t ADD %I %s, ADD %I %2$s[]',
+                            kind.typname, kind.name, kind.typname || '[]');
                         INSERT INTO chosen VALUES (kind.name, candidate);
                         EXIT;
                     EXCEPTION WHEN OTHERS THEN END; END LOOP;

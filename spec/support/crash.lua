@@ -81,7 +81,9 @@ function crash.follow(options)
     for round = 1, options.kills do
         local point = project.checked and round % 2 == 0 and faults[round // 2 % #faults + 1]
         local settings = { options.fault }
-        settings[#settings + 1] = point and ("%s:kill:%d"):format(point, rng:int(1, fault_kills[point] and 4 or 1)) or nil
+        if point then
+            table.insert(settings, ("%s:kill:%d"):format(point, rng:int(1, fault_kills[point] and 4 or 1)))
+        end
         run(round, settings[1] and table.concat(settings, ","), function(child)
             local function until_ended(seconds, text)
                 local deadline = wait.now() + seconds

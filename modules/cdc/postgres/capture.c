@@ -106,6 +106,6 @@ struct error *pg_capture(void *self, struct capture *capture) {
     log_info(source->id, "%s; going on without `streaming` until the next connection",
              error->message);
     error_free(error);
-    TRY(journal_flush(capture->journal));
+    TRY(journal_flush(capture->journal)); /* the next attempt starts from what is durable */
     return capture_once(source, capture, false);
 }

@@ -5,7 +5,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/embedded.h"
 
-enum { VISIBLE_WAIT_MS = 5000, VISIBLE_POLL_MS = 2 };
+enum { VISIBLE_WAIT_MS = 5000, VISIBLE_BRIEF_MS = 100, VISIBLE_POLL_MS = 2 };
 
 /* The fields of queries/columns.sql. */
 enum {
@@ -239,10 +239,10 @@ void pg_catalog_free(struct pg_catalog *catalog) {
     *catalog = (struct pg_catalog){0};
 }
 
-struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid) {
+struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid, bool briefly) {
     char number[16];
     snprintf(number, sizeof number, "%u", xid);
-    int64_t deadline = clock_monotonic_ms() + VISIBLE_WAIT_MS;
+    int64_t deadline = clock_monotonic_ms() + (briefly ? VISIBLE_BRIEF_MS : VISIBLE_WAIT_MS);
     for (;;) {
         /* The xid is widened to the 64-bit one that is nearest to the snapshot's. */
         PGresult *result;

@@ -68,6 +68,7 @@ MUST_CHECK struct error *pg_query_tables(struct pg_connection *connection, PGres
                                          const char *name, const struct relations *tables,
                                          const char *second);
 
-/* A commit can be decoded before other sessions see it. This waits for that, but only for some
- * seconds: a commit that waits for a synchronous standby may be waiting for this source. */
-MUST_CHECK struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid);
+/* A commit can be decoded before other sessions see it. This waits for that, but not for
+ * long, and only `briefly` where the commit may be waiting for this source as its standby. */
+MUST_CHECK struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid,
+                                          bool briefly);

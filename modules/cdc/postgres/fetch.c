@@ -102,7 +102,7 @@ struct error *pg_fetch(void *self, const struct interrupt *interrupt,
     TRY(pg_source_queries(source, interrupt));
     uint32_t xid = source->newest_xid;
     if (xid != source->visible_xid)
-        TRY(pg_await_visible(source->queries, xid));
+        TRY(pg_await_visible(source->queries, xid, false));
     source->visible_xid = xid;
 
     struct lookup lookup = {0};

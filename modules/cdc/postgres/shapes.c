@@ -59,6 +59,8 @@ static struct pg_shape *find_or_add(struct pg_shapes *shapes, Oid oid) {
 /* Whether `name` means this table, which may be gone by now, and not one of a similar name. */
 static bool is_meant(const struct pg_session *session, struct relation *relation,
                      const char *name) {
+    if (!relation_matches(relation, name) && !strchr(name, '"'))
+        return false;
     struct relation *meant;
     struct error *error = pg_resolve(&(struct relations){&relation, 1}, name, &meant);
     bool fits = !error;
@@ -249,7 +251,8 @@ struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,
     const struct pg_table *known = pg_catalog_find(&session->catalog, shape->oid);
     if (known && transaction->time_us < session->catalog.read_at_us - COMMIT_MARGIN_US)
         return complete(shapes, shape, session, known);
-    TRY(pg_await_visible(session->sql, (uint32_t)transaction->xid));
+    TRY(pg_await_visible(session->sql, (uint32_t)transaction->xid,
+                         session->server.any_standby_counts));
     struct pg_catalog fresh = {0};
     struct error *error =
         pg_catalog_read_tables(session->sql, &(struct relations){&shape->sent.relation, 1}, &fresh);

@@ -258,7 +258,7 @@ static struct error *explain_end(struct stream *stream) {
 /* Takes what has arrived. `*dry` says that no whole message had. */
 static struct error *read_link(struct stream *stream, bool *dry) {
     struct pg_connection *link = stream->session->link;
-    bool is_open = PQconsumeInput(link->raw);
+    bool is_open = pg_consume(link);
     char *bytes;
     int size;
     for (*dry = true; (size = PQgetCopyData(link->raw, &bytes, 1)) > 0; *dry = false) {
@@ -266,9 +266,10 @@ static struct error *read_link(struct stream *stream, bool *dry) {
         PQfreemem(bytes);
         TRY(error);
     }
-    if (size == -1)
-        return explain_end(stream);
-    return is_open && size == 0 ? NULL : pg_error(link, NULL);
+    if (is_open && size == 0)
+        return NULL;
+    TRY(flush(stream, true));
+    return size == -1 ? explain_end(stream) : pg_error(link, NULL);
 }
 
 static struct error *run(struct stream *stream) {
@@ -325,6 +326,11 @@ static struct error *start(struct stream *stream) {
     return NULL;
 }
 
+static bool leaves_journal_sound(const struct error *ending) {
+    return ending->kind == ERROR_CANCELED || error_has_code(ending, PG_CANNOT_SPOOL) ||
+           error_has_code(ending, "MASK_CHANGED");
+}
+
 /* A failure here loses nothing: the next start resumes from what is durable. */
 static void finish(struct stream *stream) {
     struct error *error = flush(stream, true);
@@ -349,7 +355,7 @@ struct error *pg_stream(struct pg_session *session, struct pg_watch *watch) {
         .looked_at = now,
     };
     struct error *error = start(&stream);
-    if (!error && (error = run(&stream))->kind == ERROR_CANCELED)
+    if (!error && leaves_journal_sound(error = run(&stream)))
         finish(&stream);
     pg_spools_destroy(&stream.spools);
     pg_changes_free(&stream.changes);
