@@ -1,3 +1,4 @@
+local feed = require("spec.feed.fixture")
 local fixture = require("spec.sqlite.fixture")
 local json = require("spec.support.json")
 local wait = require("spec.support.wait")
@@ -100,6 +101,31 @@ describe("hook capture", function()
             "insert t (a=1)", "insert t (a=2 b=2)", "insert t (b=3 c=3)", "insert t (c=4)", "insert t (c=5)",
             "insert t (c=6 d=6)", "insert later (x=7)",
         }, fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } }))
+    end)
+
+    it("records writes while a change to a masked table has the source faulted", function()
+        local app = fixture.new(TABLE, { mask = { t = { "v" } } })
+        local cursor = fixture.cursor(app)
+        fixture.run(app, [[
+            run("ALTER TABLE t RENAME id TO key")
+            while require("cdc").source("app:changes").state ~= "faulted" do
+                require("time").sleep("5ms")
+            end
+            run("INSERT INTO t VALUES (1, 'secret')")
+        ]])
+        app:run({ "source", "accept", "app:changes", "--yes" }):succeed()
+        assert.same({ "insert t (key=1 v='[masked]')" },
+            fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } }))
+    end)
+
+    it("keeps a context from its call to the end of its transaction, across a rollback to a savepoint", function()
+        local shop = feed.new({ source = { capture = "hook" } })
+        shop.app:exec([[assert(require("sql").get("app:db"):execute([=[
+            BEGIN; INSERT INTO posts (id) VALUES (1); SELECT moontail_context('{"source":"flow"}');
+            SAVEPOINT s; INSERT INTO posts (id) VALUES (2); ROLLBACK TO s; INSERT INTO posts (id) VALUES (3); COMMIT;
+            INSERT INTO posts (id) VALUES (4)]=]))]])
+        local events = shop:start().api:events(3)
+        assert.same({ "system", "flow", "system" }, { events[1].source, events[2].source, events[3].source })
     end)
 
     it("says that a table made by CREATE TABLE AS has rows that no change carried", function()

@@ -14,6 +14,7 @@ enum {
     IDLE_MS = 1000, /* without a write for this long, the application is idle */
     LULL_MS = 3,    /* and for this long, between two transactions */
     PATIENCE_MS = 1000,
+    LONGEST_WAIT_MS = 30000,
 
     PRUNE_PATIENCE_MS = 10,
     PRUNE_SLICE_ROWS = 10000,
@@ -61,14 +62,14 @@ static struct error *prune(struct watching *watching) {
     return NULL;
 }
 
-/* Looks again at growing intervals after each write, until its commit must have become visible. */
+/* Looks again at doubling intervals after each write, until its commit must have become visible. */
 static struct error *wait_in_wal(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
-    int64_t wait_ms = (clock_monotonic_ms() - watching->written_ms) / 2 + 1;
+    int64_t wait_ms = clock_monotonic_ms() - watching->written_ms + 1;
     bool written;
     TRY(relay_pace(&watching->relay));
-    TRY(watch_wait(&watching->watch, interrupt, wait_ms < IDLE_MS ? (int)wait_ms : IDLE_MS,
-                   &written));
+    TRY(watch_wait(&watching->watch, interrupt,
+                   wait_ms < LONGEST_WAIT_MS ? (int)wait_ms : LONGEST_WAIT_MS, &written));
     if (!written)
         return NULL;
     watching->written_ms = clock_monotonic_ms();
