@@ -105,7 +105,12 @@ local function check_table(entry, context, name, route)
     end
 end
 
-local columns = { of = schema.string(), min = 1, unique = true }
+---@param options Type
+---@return Type
+local function columns(options)
+    options.of, options.min, options.unique = schema.string(), 1, true
+    return schema.list(options)
+end
 
 return schema.entry({
     doc = "A table that is kept up to date from changes, by a query or a script.",
@@ -131,17 +136,17 @@ return schema.entry({
             of = schema.one_of({
                 choices = {
                     schema.string(),
-                    schema.list(schema.fields(columns)),
+                    columns({}),
                     schema.record({
                         fields = {
-                            column = schema.list(schema.fields(columns, { required = true, single = true })),
+                            column = columns({ required = true, single = true }),
                             via = schema.string({ doc = "A query from those columns to the keys of targets." }),
                         },
                     }),
                 },
             }),
         }),
-        key = schema.list(schema.fields(columns, { doc = "The output's key column, or columns.", single = true })),
+        key = columns({ doc = "The output's key column, or columns.", single = true }),
         query = schema.string({ doc = "Gives the row of the target whose key is $1, or no row." }),
         source = schema.script({ doc = "A script with derive_targets and recompute_target." }),
         output = schema.string({ doc = "The table that it writes. For a query, mat_<name> by default." }),

@@ -12,10 +12,10 @@ struct error *database_lookup(const char *id, struct database **database) {
 }
 
 struct error *database_find(const char *id, struct database **database) {
-    TRY(database_lookup(id, database));
-    if (!(*database)->accepts_calls)
+    struct error *error = database_lookup(id, database);
+    if (*database && !(*database)->accepts_calls)
         return error_new(ERROR_UNAVAILABLE, "%s is not running", id);
-    return NULL;
+    return error;
 }
 
 /* Without a `pool` setting there is one connection. */

@@ -107,7 +107,7 @@ function sql.get(id) end
 ---@param row sql.Row From a change or a query
 ---@param columns string[]
 ---@param params? sql.Value[] A new list by default
----@return sql.Value[] params
+---@return any[] params
 function sql.pick(row, columns, params) end
 
 --- A name as a quoted identifier, for either engine.

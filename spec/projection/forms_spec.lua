@@ -123,3 +123,31 @@ describe("a projection at a gap", function()
         rig:await(POINTS, "1|11")
     end)
 end)
+
+describe("a projection on a SQLite file that scripts write", function()
+    it("shares the one connection with them and with capture, which sees its output too", function()
+        local everything = { effect = "allow", actions = "*", resources = "*" }
+        local rig = fixture.new("sqlite", {
+            source = { capture = "hook" },
+            entries = {
+                { name = "all", kind = "security.policy", policy = everything },
+                { name = "writer", kind = "process.lua", source = "writer.lua", security = { policies = "app:all" } },
+            },
+        })
+        rig.app:write("writer.lua", [[
+            local db = assert(require("sql").get("app:db"))
+            for id = 1, 200 do
+                assert(db:execute("INSERT INTO ledger VALUES (?, ?, 1)", { id, id % 2 }))
+            end
+        ]])
+        rig.source.tables = nil
+        rig:configure({ points = fixture.points(), s = fixture.scripted({}) }):start()
+        rig:await(POINTS, "0|100\n1|100")
+        rig:await("SELECT * FROM mat_scripted ORDER BY 1", "0|100\n1|100")
+        for _, name in ipairs(rig.names) do
+            rig:command("rebuild", name):succeed()
+            rig:command("verify", name):succeed()
+        end
+        assert.not_matches("warn", rig.host.stderr)
+    end)
+end)

@@ -91,7 +91,8 @@ for _, engine in ipairs(fixture.engines) do
                     assert(db:query("SELECT 1"))
                 ]],
             })
-            local rows = "INSERT INTO ledger SELECT %d + column1, %d + column1, 1 FROM (VALUES (1), (2), (3), (4), (5)) v"
+            local rows = [[INSERT INTO ledger SELECT %d + column1, %d + column1, 1
+                           FROM (VALUES (1), (2), (3), (4), (5)) v]]
             rig.db:sql(rows:format(0, 0))
             rig:start_filled().db:sql(rows:format(10, 10))
             rig:await(SCRIPTED, "5|1\n15|1")
@@ -122,7 +123,8 @@ for _, engine in ipairs(fixture.engines) do
             for name, output in pairs({ points = "mat_points", s = "mat_scripted" }) do
                 local rows = "SELECT * FROM " .. output .. " ORDER BY 1"
                 rig:command("verify", name):succeed()
-                rig.db:sql(("UPDATE @ SET total = 0 WHERE user_id = 2; DELETE FROM @ WHERE user_id = 4"):gsub("@", output))
+                rig.db:sql("UPDATE " .. output .. " SET total = 0 WHERE user_id = 2")
+                rig.db:sql("DELETE FROM " .. output .. " WHERE user_id = 4")
                 local run = rig:command("verify", name)
                 assert.equal(1, run.code)
                 local named = {}
@@ -171,7 +173,7 @@ for _, engine in ipairs(fixture.engines) do
         end)
 
         it("a failure touches only its own target or row, outlives a restart, and heals", function()
-            local guard = [[assert(#assert(db:query("SELECT 1 AS one FROM broken WHERE id = $1", { %s })) == 0, "broken")]]
+            local guard = [[assert(#db:query("SELECT id FROM broken WHERE id = $1", { %s }) == 0, "broken")]]
             local rig = scripted(engine, { derive = guard:format("-row.user_id"), recompute = guard:format("user") })
             rig.db:sql("CREATE TABLE broken (id int); INSERT INTO broken VALUES (2), (-3)")
             rig:start_filled().db:sql("INSERT INTO ledger VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 4, 4)")
@@ -294,10 +296,11 @@ describe("a projection's races:", function()
     local stalls = {
         mat_points = function(lock)
             local total = "SELECT sum(amount) AS total FROM ledger WHERE user_id = $1 GROUP BY user_id"
-            return fixture.points({ query = ("SELECT total FROM (%s) t WHERE total > 1 OR %s::text = ''"):format(total, lock) })
+            local query = ("SELECT total FROM (%s) t WHERE total > 1 OR %s::text = ''"):format(total, lock)
+            return fixture.points({ query = query })
         end,
         mat_scripted = function(lock)
-            return fixture.scripted({ recompute = ("if sum.total == 1 then assert(db:query('SELECT %s')) end"):format(lock) })
+            return fixture.scripted({ recompute = ("if sum.total == 1 then db:query('SELECT %s') end"):format(lock) })
         end,
     }
     for output, projection in pairs(stalls) do
@@ -305,7 +308,8 @@ describe("a projection's races:", function()
             local projections = { points = projection("pg_advisory_xact_lock(7 + 0 * length(random()::text))") }
             local first = fixture.new("postgres", { projections = projections }):start_filled()
             local db = first.db
-            local second = fixture.new("postgres", { db = db, source = { slot_name = "second" }, projections = projections })
+            local source = { slot_name = "second" }
+            local second = fixture.new("postgres", { db = db, source = source, projections = projections })
             second:start().host:wait_for("rebuilding")
             second.app:run({ "subscription", "pause", "projection:points-group" }):succeed()
             local waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"

@@ -16,7 +16,10 @@ local FROM_SCRATCH = {
 }
 
 local spent = {
-    tables = { orders = "customer", items = { column = "order_id", via = "SELECT customer FROM orders WHERE id = $1" } },
+    tables = {
+        orders = "customer",
+        items = { column = "order_id", via = "SELECT customer FROM orders WHERE id = $1" },
+    },
     key = "customer",
     query = [[SELECT sum(price) AS spent, count(*) AS items FROM orders JOIN items ON order_id = orders.id
               WHERE customer = $1 GROUP BY customer]],

@@ -25,7 +25,7 @@ local function random_statement(rng, from)
         ("UPDATE t SET id = %d WHERE id = %d AND NOT EXISTS (SELECT 1 FROM t WHERE id = %d)"):format(other, id, other),
         ("DELETE FROM t WHERE id IN (%d, %d)"):format(id, rng:int(1, ROWS)),
         ("INSERT INTO pairs VALUES ('%s', %d, %d) ON CONFLICT (a, b) DO UPDATE SET n = NULL"):format(a, id, n),
-        ("UPDATE pairs SET b = %d WHERE b = %d AND NOT EXISTS (SELECT 1 FROM pairs WHERE b = %d)"):format(other, id, other),
+        ("UPDATE pairs SET b = %d WHERE b = %d AND %d NOT IN (SELECT b FROM pairs)"):format(other, id, other),
         ("DELETE FROM pairs WHERE a = '%s' AND b = %d"):format(a, id),
     })
 end

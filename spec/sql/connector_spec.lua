@@ -25,7 +25,8 @@ describe("the sql connector", function()
             rig.replica:sql(has_types and samples.types or "")
             rig:start_live().source:sql(samples.insert)
             rig:await("SELECT * FROM samples ORDER BY id")
-            local types = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'samples'::regclass"
+            local types = [[SELECT format_type(atttypid, atttypmod) FROM pg_attribute
+                            WHERE attrelid = 'samples'::regclass ORDER BY attnum]]
             assert.equal(has_types, rig.source:sql(types) == rig.replica:sql(types))
         end
     end)
@@ -67,7 +68,8 @@ describe("the sql connector", function()
                 local name = '"My-App"."Order"'
                 local rig = mirror.new("postgres", to, {
                     sql = [[CREATE SCHEMA "My-App"; CREATE TABLE t (id int PRIMARY KEY);
-                            CREATE TABLE "My-App"."Order" ("a""b" text, "$@%" int, v int, PRIMARY KEY ("$@%", "a""b"))]],
+                            CREATE TABLE "My-App"."Order" ("a""b" text, "$@%" int, v int,
+                                                           PRIMARY KEY ("$@%", "a""b"))]],
                     tables = { "public.t", "My-App.Order" },
                 }):start_live()
                 local rows = "SELECT * FROM " .. (to == "sqlite" and '"My-App.Order"' or name) .. " ORDER BY 1, 2"
@@ -78,11 +80,12 @@ describe("the sql connector", function()
                 rig:await("SELECT count(*) FROM t")
                 change("INSERT INTO TABLE_ VALUES ('a', 1, 1), ('a', 2, 2), ('b', 1, 3)", "a|1|1\na|2|2\nb|1|3")
                 change([[UPDATE TABLE_ SET "a""b" = 'c' WHERE v = 1; DELETE FROM TABLE_ WHERE v = 3]], "a|2|2\nc|1|1")
-                change("UPDATE TABLE_ SET v = 5; ALTER TABLE TABLE_ ADD w int; UPDATE TABLE_ SET w = 6", "a|2|5|6\nc|1|5|6")
+                change("UPDATE TABLE_ SET v = 5; ALTER TABLE TABLE_ ADD w int; UPDATE TABLE_ SET w = 6",
+                    "a|2|5|6\nc|1|5|6")
                 change("UPDATE TABLE_ SET v = 0; TRUNCATE TABLE_; INSERT INTO TABLE_ VALUES ('d', 1, 1, 1)", "d|1|1|1")
             end)
 
-            it("keeps large values that an update leaves out, also when keys move and all is delivered again", function()
+            it("keeps large values that an update leaves out, also through key changes and redelivery", function()
                 local rig = mirror.new("postgres", to, { sql = TOASTED }):start_live()
                 local rows = "SELECT id, n, length(big), substr(big, 1, 1) FROM t ORDER BY id"
                 rig.source:sql("INSERT INTO t VALUES (1, 0, repeat('a', 10000)), (2, 0, repeat('b', 10000))")

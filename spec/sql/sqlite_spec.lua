@@ -17,8 +17,12 @@ describe("sql on a SQLite file", function()
                 assert(row.v == case[1] and row.class == case[2], i)
             end
             assert(json.encode(db:query("SELECT v FROM t WHERE id = 9")) == '[{"v":"AP8="}]')
+            local blob = db:query("SELECT v, NULL AS absent FROM t WHERE id = 9")[1]
+            local copy = db:query("SELECT typeof(?) || typeof(?) AS classes", sql.pick(blob, { "v", "absent" }))[1]
+            assert(copy.classes == "blobnull")
             assert(db:query("SELECT count(*) AS n FROM json_each(?)", { { 1, 2, 3 } })[1].n == 3)
-            assert(db:execute("DELETE FROM t; INSERT INTO t VALUES (?, ?); INSERT INTO t VALUES (?, ?)", { 1, 2, 3, 4 }))
+            local several = "DELETE FROM t; INSERT INTO t VALUES (?, ?); INSERT INTO t VALUES (?, ?)"
+            assert(db:execute(several, { 1, 2, 3, 4 }))
             assert(db:query("SELECT sum(id * v) AS n FROM t")[1].n == 14)
         ]])
     end)

@@ -99,10 +99,10 @@ end
 function Worker:recompute(tx, targets)
     assert(tx:execute("SAVEPOINT moontail_target"))
     isolate(targets, self.form.step, function(some)
-        local ok, err = pcall(self.form.recompute, tx, some)
-        if ok then
-            ok, err = tx:execute("RELEASE moontail_target; SAVEPOINT moontail_target")
-        end
+        local ok, err = pcall(function()
+            self.form.recompute(tx, some)
+            assert(tx:execute("RELEASE moontail_target; SAVEPOINT moontail_target"))
+        end)
         if not ok then
             assert(tx:execute("ROLLBACK TO moontail_target"))
         end
