@@ -6,6 +6,7 @@ install(TARGETS moontail)
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs scripts/examples TYPE DOC)
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS runtime/*.d.lua modules/*.d.lua)
+list(FILTER definitions EXCLUDE REGEX "/(native|types)\\.d\\.lua$") # not for scripts
 install(FILES ${definitions} DESTINATION ${data}/definitions)
 
 # Installs what `moontail generate WHAT` prints.
