@@ -79,7 +79,7 @@ static struct error *parse_position(const struct subscription *subscription, con
 
 static struct error *ack(struct subscription *subscription, const char *cursor) {
     struct record *record = &subscription->record;
-    struct position position;
+    struct position position = {0};
     struct error *error = parse_position(subscription, cursor, &position);
     if (error && !error_has_code(error, "CURSOR_EXPIRED"))
         return error;
@@ -145,10 +145,14 @@ static void on_time_found(void *data, struct error *error, struct place place) {
 
 void subscription_replay(struct subscription *subscription, const char *cursor, int64_t time_us,
                          const char *actor, subscription_done_fn *done, void *data) {
-    if (cursor || !subscription->source) {
+    if (cursor) {
         struct position position = {0};
         struct error *error = parse_position(subscription, cursor, &position);
         conclude(subscription, replay_from(subscription, error, position, actor), done, data);
+        return;
+    }
+    if (!subscription->source) {
+        conclude(subscription, check_has_journal(subscription), done, data);
         return;
     }
     struct timed_replay *replay = memory_alloc(sizeof *replay);

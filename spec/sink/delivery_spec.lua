@@ -68,7 +68,8 @@ describe("a sink", function()
         assert.same(inserts(38, 100), { table.unpack(rig:printed(99), 37) })
         assert.equal(json.null, rig:await_lag("a", 0).error)
         local record = rig:restart():json("audit", "a")[1]
-        assert.same({ "skip", "command line", { id = 37, v = "v" } }, { record.action, record.actor, record.event.after })
+        assert.same({ "skip", "command line", { id = 37, v = "v" } },
+            { record.action, record.actor, record.event.after })
     end)
 
     it("waits a second and then two by default, and logs each attempt", function()

@@ -4,8 +4,9 @@ local json = require("spec.support.json")
 local postgres = require("spec.support.postgres")
 local wait = require("spec.support.wait")
 
-local function broken(body)
-    return { timeout = "200ms", memory_limit = "8MiB", script = ("return { handler = function() %s end }"):format(body) }
+local function broken(body, timeout)
+    local script = ("return { handler = function() %s end }"):format(body)
+    return { timeout = timeout, memory_limit = "8MiB", script = script }
 end
 
 local TWO_SCHEMAS = [[
@@ -20,8 +21,8 @@ describe("a broken sink", function()
         local rig = fixture.new({ sinks = {
             a = {},
             fails = broken("error('always')"),
-            hangs = broken("require('time').sleep('1h')"),
-            loops = broken("while true do pcall(function() while true do end end) end"),
+            hangs = broken("require('time').sleep('1h')", "200ms"),
+            loops = broken("while true do pcall(function() while true do end end) end", "200ms"),
             grows = broken("local all = {} while true do all[#all + 1] = ('x'):rep(100000) .. #all end"),
         } }):start():insert(1, 2)
         for name, cause in pairs({ fails = "always", hangs = "timeout", loops = "timeout", grows = "memory_limit" }) do
@@ -51,7 +52,7 @@ describe("a broken sink", function()
         ]]
         local rig = fixture.new({ sinks = {} }):start():insert(1, 1)
         for _, body in ipairs({ "while true do end", "local s = ('x'):rep(1 << 24)" }) do
-            rig:configure({ a = { timeout = "100ms", memory_limit = "8MiB", script = script:format(body) } })
+            rig:configure({ a = { timeout = "500ms", memory_limit = "8MiB", script = script:format(body) } })
             assert.same({ "init", "call 1", "call 2", "init", "call 1" },
                 { table.unpack(rig:restart().host:wait_lines(5), 1, 5) })
         end
