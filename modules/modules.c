@@ -9,6 +9,7 @@ extern const struct module feed_module;
 extern const struct module fs_module;
 extern const struct module http_client_module;
 extern const struct module json_module;
+extern const struct module kafka_module;
 extern const struct module logger_module;
 extern const struct module projection_module;
 extern const struct module sink_module;
@@ -26,6 +27,7 @@ const struct module *const modules[] = {
     &fs_module,
     &http_client_module,
     &json_module,
+    &kafka_module,
     &logger_module,
     &projection_module,
     &sink_module,

@@ -1,0 +1,53 @@
+/* A librdkafka client, set up from an entry's `brokers` and `options`. Whatever the library says
+ * passes through here, and loses any secret on the way. */
+#pragma once
+
+#include <librdkafka/rdkafka.h>
+#include <pthread.h>
+
+#include "runtime/host/entry.h"
+
+struct setting {
+    const char *name;
+    const char *value;
+};
+
+/* Both lists end with a NULL name. `options` may override a default, and never what is fixed. */
+struct client_role {
+    rd_kafka_type_t type;
+    const struct setting *defaults;
+    const struct setting *fixed;
+};
+
+/* Embed it; the library's callbacks get it as their `opaque`. */
+struct client {
+    const struct entry *entry;
+    const struct client_role *role;
+    rd_kafka_t *kafka; /* NULL unless it is open */
+    pthread_mutex_t lock;
+    char *trouble;
+    int64_t logged_ms;
+};
+
+/* Refuses `options` that the library does not take. It does no I/O. */
+MUST_CHECK struct error *client_validate(const struct entry *entry, const struct client_role *role);
+/* For `moontail check`: asks the brokers for their metadata. */
+void client_check(const struct entry *entry, const struct client_role *role, struct check *check);
+
+void client_init(struct client *client, const struct entry *entry, const struct client_role *role);
+/* These two block. `adjust` may be NULL. Closing a client that is not open does nothing. */
+MUST_CHECK struct error *client_open(struct client *client,
+                                     void (*adjust)(struct client *client, rd_kafka_conf_t *conf));
+void client_close(struct client *client);
+void client_free(struct client *client);
+
+/* The rest is for any thread. */
+
+/* The last failure that the library has logged, as a new ERROR_UNAVAILABLE, or NULL. */
+struct error *client_trouble(struct client *client);
+/* The brokers have answered: forgets the trouble. */
+void client_recovered(struct client *client);
+/* An error with the library's own text. */
+struct error *client_error(const struct client *client, enum error_kind kind, const char *text);
+/* Whether a broker answers within the time; it blocks. */
+bool client_probe(struct client *client, int timeout_ms);

@@ -1,0 +1,197 @@
+#include "modules/kafka/format/parse.h"
+
+#include "modules/kafka/format/members.h"
+#include "modules/kafka/format/rows.h"
+#include "modules/kafka/names.h"
+
+struct topic {
+    struct shape shape;
+    uint64_t judged; /* the serial of the relation that `is_wanted` is about */
+    bool is_wanted;
+};
+
+struct parser {
+    const char *topic_prefix;
+    const struct input_options *options;
+    struct names topics;
+    struct rows rows;
+};
+
+enum { SCHEMA, PAYLOAD, OP, BEFORE, AFTER, SOURCE, PART_COUNT };
+static const char *const part_names[] = {"schema", "payload", "op", "before", "after", "source", 0};
+
+enum { NAME, SCHEMA_NAME, TABLE_NAME, TX_ID, LSN, TS_MS, TS_US, SEQUENCE, SOURCE_COUNT };
+static const char *const source_names[] = {"name",  "schema", "table",    "txId", "lsn",
+                                           "ts_ms", "ts_us",  "sequence", NULL};
+
+struct parser *parser_create(const char *topic_prefix, const struct input_options *options) {
+    struct parser *parser = memory_alloc(sizeof *parser);
+    *parser = (struct parser){.topic_prefix = topic_prefix, .options = options};
+    return parser;
+}
+
+static void free_topic(void *data) {
+    struct topic *topic = data;
+    shape_free(&topic->shape);
+
+    free(topic);
+}
+
+void parser_destroy(struct parser *parser) {
+    names_free(&parser->topics, free_topic);
+    rows_free(&parser->rows);
+    free(parser);
+}
+
+static struct topic *find_topic(struct parser *parser, const char *name) {
+    struct named *named = names_get(&parser->topics, name);
+    if (!named->value)
+        named->value = memory_alloc(sizeof(struct topic));
+    return named->value;
+}
+
+/* The topics of the prefix "shop.eu" look like those of "shop". */
+static bool is_of_longer_prefix(const struct parser *parser, const char *topic, struct slice name) {
+    return name.size > strlen(parser->topic_prefix) && strlen(topic) > name.size &&
+           memcmp(topic, name.data, name.size) == 0 && topic[name.size] == '.';
+}
+
+static struct slice unwrap_key(struct slice key) {
+    struct slice parts[PART_COUNT];
+    struct error *error = members_pick(key, part_names, parts);
+    if (error) {
+        error_free(error);
+        return (struct slice){0};
+    }
+    bool is_wrapped = parts[SCHEMA].data && *parts[SCHEMA].data == '{';
+    return is_wrapped ? parts[PAYLOAD] : key;
+}
+
+static struct description describe(const struct parser *parser, const struct message *message,
+                                   const struct slice *parts, const struct slice *source) {
+    if (message->table_header.size)
+        return (struct description){.table_header = message->table_header};
+    struct description description = {
+        .schema_name = members_unquote(source[SCHEMA_NAME]),
+        .table_name = members_unquote(source[TABLE_NAME]),
+        .schema = parts[SCHEMA],
+        .key = unwrap_key(message->key),
+    };
+    description.row = parts[AFTER].data    ? parts[AFTER]
+                      : parts[BEFORE].data ? parts[BEFORE]
+                                           : description.key;
+    const char *rest = message->topic + strlen(parser->topic_prefix) + 1;
+    size_t dot = strcspn(rest, ".");
+    if (!description.schema_name.data)
+        description.schema_name = (struct slice){rest, dot};
+    if (!description.table_name.data)
+        description.table_name = slice_of(rest + dot + (rest[dot] == '.'));
+    return description;
+}
+
+static uint64_t number_or_zero(struct slice json) {
+    int64_t number;
+    return decode_integer(json, &number) && number > 0 ? (uint64_t)number : 0;
+}
+
+static void read_source(const struct slice *source, bool is_native, struct event *event) {
+    const uint64_t year_10000_ms = 253402300800000;
+    uint64_t us = number_or_zero(source[TS_US]), ms = number_or_zero(source[TS_MS]);
+    event->lsn = number_or_zero(source[LSN]);
+    event->transaction = (struct transaction){
+        .position = event->lsn,
+        .xid = number_or_zero(source[TX_ID]),
+        .time_us = (int64_t)(us ? us % (year_10000_ms * 1000) : ms % year_10000_ms * 1000),
+    };
+    /* moontail's `sequence` starts with the commit's position: "[\"123\",… */
+    struct slice sequence = members_unquote(source[SEQUENCE]);
+    if (is_native && sequence.size > 3 && sequence.data[1] == '\\')
+        event->transaction.position = strtoull(sequence.data + 3, NULL, 10);
+    if (event->op == OP_SNAPSHOT) /* Debezium names the transaction that read the row */
+        event->transaction.xid = 0;
+}
+
+static struct error *read_rows(struct parser *parser, const struct shape *shape,
+                               const struct message *message, const struct slice *parts,
+                               struct event *event) {
+    bool exact = parser->options->exact, is_delete = event->op == OP_DELETE;
+    struct slice before = parts[BEFORE];
+    if (is_delete && !before.data)
+        before = unwrap_key(message->key);
+    if (!(is_delete ? before.data : parts[AFTER].data))
+        return error_new(ERROR_INVALID, "it has no `%s`", is_delete ? "before" : "after");
+    TRY(rows_begin(&parser->rows, shape, message->exact_header));
+    if (before.data && (is_delete || event->op == OP_UPDATE))
+        TRY(rows_read(&parser->rows, shape, IMAGE_BEFORE, before, exact && is_delete,
+                      &event->before));
+    if (is_delete)
+        return NULL;
+    TRY(rows_read(&parser->rows, shape, IMAGE_AFTER, parts[AFTER], false, &event->after));
+    if (event->op != OP_INSERT || !row_has_unchanged(event->after))
+        return NULL;
+    /* The second half of a key change. moontail lacks a value only if the row has gone since. */
+    event->op = OP_UPDATE;
+    if (!exact || shape->is_native)
+        return NULL;
+    return error_new(ERROR_INVALID,
+                     "it moves a row of %s to a new key without its TOASTed values; copy that row "
+                     "by hand, and set the table's REPLICA IDENTITY to FULL",
+                     shape->relation->name);
+}
+
+/* Leaves OP missing for a tombstone. */
+static struct error *unwrap_value(struct slice value, struct slice *parts) {
+    TRY(error_wrap(members_pick(value, part_names, parts), "it is not JSON"));
+    struct slice schema = parts[SCHEMA];
+    if (parts[PAYLOAD].data)
+        TRY(members_pick(parts[PAYLOAD], part_names, parts));
+    parts[SCHEMA] = schema;
+    if (parts[OP].data || slice_equal(value, slice_of("null")))
+        return NULL;
+    struct members members;
+    for (members_open(&members, value); members_next(&members);)
+        if (slice_equal(members.name, slice_of("payload")) && *members.value.data == 'n')
+            return NULL;
+    return error_new(ERROR_INVALID, "it has no `op`, so it is no change in Debezium's format");
+}
+
+static bool is_wanted(const struct parser *parser, struct topic *topic) {
+    const struct input_options *options = parser->options;
+    const struct relation *relation = topic->shape.relation;
+    if (topic->judged != relation->serial)
+        topic->is_wanted = !options->wants || options->wants(options->data, relation);
+    topic->judged = relation->serial;
+    return topic->is_wanted;
+}
+
+struct error *parse_message(struct parser *parser, const struct message *message,
+                            struct event *event) {
+    *event = (struct event){0};
+    struct slice parts[PART_COUNT] = {0}, source[SOURCE_COUNT];
+    if (message->value.size)
+        TRY(unwrap_value(slice_without_bom(message->value), parts));
+    if (!parts[OP].data)
+        return NULL;
+    TRY(members_pick(parts[SOURCE], source_names, source));
+    if (is_of_longer_prefix(parser, message->topic, members_unquote(source[NAME])))
+        return NULL;
+    struct topic *topic = find_topic(parser, message->topic);
+    struct description description = describe(parser, message, parts, source);
+    TRY(shape_update(&topic->shape, &description));
+    if (!is_wanted(parser, topic))
+        return NULL;
+
+    static const char letters[] = OP_LETTERS;
+    struct slice op = members_unquote(parts[OP]);
+    const char *letter = op.size == 1 ? strchr(letters, *op.data) : NULL;
+    if (!letter)
+        return error_new(ERROR_INVALID, "its `op` is not one of r, c, u, d and t");
+    if (parser->options->exact && !parts[SCHEMA].data)
+        return error_new(ERROR_INVALID, "it has no {schema, payload} wrapper, which a sink needs; "
+                                        "turn `schemas` on where it is written");
+    event->op = (enum op)(letter - letters);
+    event->relation = topic->shape.relation;
+    read_source(source, topic->shape.is_native, event);
+    return event->op == OP_TRUNCATE ? NULL
+                                    : read_rows(parser, &topic->shape, message, parts, event);
+}

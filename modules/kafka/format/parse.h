@@ -1,0 +1,25 @@
+/* Turns a message of moontail's or of Debezium's into an event. */
+#pragma once
+
+#include "modules/cdc/event/event.h"
+#include "modules/subscription/upstream.h"
+
+/* `data` is NULL for what it lacks. */
+struct message {
+    const char *topic; /* begins with the prefix and a dot */
+    struct slice key;
+    struct slice value;
+    struct slice table_header;
+    struct slice exact_header;
+};
+
+struct parser;
+
+/* Both arguments outlive it. Of the options it uses `exact` and `wants`. */
+struct parser *parser_create(const char *topic_prefix, const struct input_options *options);
+void parser_destroy(struct parser *parser);
+
+/* The event is valid until the next call. It has no relation if the message is a tombstone or is
+ * not wanted. The error says what is wrong with the message. */
+MUST_CHECK struct error *parse_message(struct parser *parser, const struct message *message,
+                                       struct event *event);

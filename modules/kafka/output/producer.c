@@ -1,0 +1,299 @@
+#include "modules/kafka/output/producer.h"
+
+#include <stdio.h>
+
+#include "modules/kafka/names.h"
+#include "runtime/base/clock.h"
+
+enum {
+    MOST_PENDING_BYTES = 8 << 20,
+    MESSAGE_OVERHEAD = 256, /* the library's own record of a message, about */
+    TRUSTED_BYTES = 32 << 10,
+    POLL_MS = 100,
+    PATIENCE_MS = 5000,
+    CREATE_TIMEOUT_MS = 30000,
+};
+
+const struct client_role producer_role = {
+    .type = RD_KAFKA_PRODUCER,
+    .defaults =
+        (const struct setting[]){
+            {"compression.codec", "lz4"},
+            {"batch.size", "524288"},
+            {"message.timeout.ms", "120000"},
+            /* Just under the largest request that a broker reads, so that it judges the size. */
+            {"message.max.bytes", "100000000"},
+            {0},
+        },
+    .fixed =
+        (const struct setting[]){
+            {"acks", "all"},
+            {"enable.idempotence", "true"},
+            {"partitioner", "murmur2_random"},
+            {0},
+        },
+};
+
+struct destination {
+    rd_kafka_topic_t *handle; /* NULL until the first message */
+    size_t trusted_bytes;     /* the size of message that the topic is expected to take */
+};
+
+struct producer {
+    struct client client;
+    const atomic_bool *canceled;
+    size_t pack_bytes; /* the library's batch.size; 0 before it is first open */
+
+    struct names destinations;
+    rd_kafka_NewTopic_t **new_topics;
+    size_t new_topic_count;
+
+    size_t pending_bytes;
+    uint64_t acknowledged;
+    rd_kafka_resp_err_t failure; /* the first */
+    char *failed_topic;
+};
+
+struct producer *producer_create(const struct entry *entry, const atomic_bool *canceled) {
+    struct producer *producer = memory_alloc(sizeof *producer);
+    client_init(&producer->client, entry, &producer_role);
+    producer->canceled = canceled;
+    return producer;
+}
+
+void producer_destroy(struct producer *producer) {
+    client_free(&producer->client);
+    free(producer);
+}
+
+static void note_failure(struct producer *producer, rd_kafka_resp_err_t code, const char *topic) {
+    if (producer->failure)
+        return;
+    producer->failure = code;
+    producer->failed_topic = text_copy(topic);
+}
+
+static void on_report(rd_kafka_t *kafka, const rd_kafka_message_t *message, void *client) {
+    (void)kafka;
+    struct producer *producer = CONTAINER_OF(client, struct producer, client);
+    producer->pending_bytes -= message->len + message->key_len + MESSAGE_OVERHEAD;
+    if (message->err)
+        note_failure(producer, message->err, rd_kafka_topic_name(message->rkt));
+    else
+        producer->acknowledged++;
+}
+
+static void adjust(struct client *client, rd_kafka_conf_t *conf) {
+    struct producer *producer = CONTAINER_OF(client, struct producer, client);
+    char number[24];
+    size_t size = sizeof number;
+    rd_kafka_conf_set_dr_msg_cb(conf, on_report);
+    if (!producer->pack_bytes && rd_kafka_conf_get(conf, "batch.size", number, &size) == 0)
+        producer->pack_bytes = strtoul(number, NULL, 10);
+    (void)snprintf(number, sizeof number, "%zu", producer->pack_bytes);
+    rd_kafka_conf_set(conf, "batch.size", number, NULL, 0);
+}
+
+struct error *producer_open(struct producer *producer) {
+    return producer->client.kafka ? NULL : client_open(&producer->client, adjust);
+}
+
+static void free_destination(void *data) {
+    struct destination *destination = data;
+    if (destination->handle)
+        rd_kafka_topic_destroy(destination->handle);
+
+    free(destination);
+}
+
+static void forget_new_topics(struct producer *producer) {
+    rd_kafka_NewTopic_destroy_array(producer->new_topics, producer->new_topic_count);
+    free(producer->new_topics);
+    producer->new_topics = NULL;
+    producer->new_topic_count = 0;
+}
+
+void producer_close(struct producer *producer) {
+    rd_kafka_t *kafka = producer->client.kafka;
+    if (kafka) {
+        rd_kafka_purge(kafka, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT |
+                                  RD_KAFKA_PURGE_F_NON_BLOCKING);
+        rd_kafka_flush(kafka, POLL_MS);
+    }
+    forget_new_topics(producer);
+    names_free(&producer->destinations, free_destination);
+    client_close(&producer->client);
+    free(producer->failed_topic);
+
+    producer->pending_bytes = 0;
+    producer->failure = RD_KAFKA_RESP_ERR_NO_ERROR;
+    producer->failed_topic = NULL;
+}
+
+static int setting_or_brokers(const struct producer *producer, const char *name) {
+    int64_t value = config_integer(producer->client.entry->config, name);
+    return value ? (int)value : -1;
+}
+
+void producer_need_topic(struct producer *producer, const char *topic) {
+    struct named *named = names_get(&producer->destinations, topic);
+    if (named->value)
+        return;
+    struct destination *destination = named->value = memory_alloc(sizeof *destination);
+    destination->trusted_bytes = TRUSTED_BYTES;
+    producer->new_topics = memory_resize(producer->new_topics, producer->new_topic_count + 1,
+                                         sizeof *producer->new_topics);
+    producer->new_topics[producer->new_topic_count++] =
+        rd_kafka_NewTopic_new(topic, setting_or_brokers(producer, "partitions"),
+                              setting_or_brokers(producer, "replication_factor"), NULL, 0);
+}
+
+/* A slow broker is waited for; one that cannot be reached fails the batch, so that status shows it.
+ */
+static struct error *reason_to_give_up(struct producer *producer, int64_t silent_since_ms) {
+    if (*producer->canceled)
+        return error_new(ERROR_CANCELED, "the output is stopping");
+    if (clock_monotonic_ms() - silent_since_ms < PATIENCE_MS)
+        return NULL;
+    return client_trouble(&producer->client);
+}
+
+/* A client that may not create topics may still write to those that exist. */
+static struct error *check_creation(struct producer *producer, rd_kafka_event_t *event) {
+    struct client *client = &producer->client;
+    if (rd_kafka_event_error(event))
+        return error_wrap(
+            client_error(client, ERROR_UNAVAILABLE, rd_kafka_event_error_string(event)),
+            "cannot create topics");
+    size_t count;
+    const rd_kafka_topic_result_t **results =
+        rd_kafka_CreateTopics_result_topics(rd_kafka_event_CreateTopics_result(event), &count);
+    for (size_t i = 0; i < count; i++) {
+        rd_kafka_resp_err_t code = rd_kafka_topic_result_error(results[i]);
+        const char *reason = rd_kafka_topic_result_error_string(results[i]);
+        if (code && code != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS &&
+            code != RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED &&
+            code != RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED)
+            return error_wrap(
+                client_error(client, ERROR_UNAVAILABLE, reason ? reason : rd_kafka_err2str(code)),
+                "cannot create the topic %s", rd_kafka_topic_result_name(results[i]));
+    }
+    client_recovered(client);
+    return NULL;
+}
+
+struct error *producer_create_topics(struct producer *producer) {
+    if (!producer->new_topic_count)
+        return NULL;
+    rd_kafka_t *kafka = producer->client.kafka;
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
+    rd_kafka_AdminOptions_t *options =
+        rd_kafka_AdminOptions_new(kafka, RD_KAFKA_ADMIN_OP_CREATETOPICS);
+    rd_kafka_AdminOptions_set_operation_timeout(options, CREATE_TIMEOUT_MS, NULL, 0);
+    rd_kafka_CreateTopics(kafka, producer->new_topics, producer->new_topic_count, options, queue);
+    rd_kafka_AdminOptions_destroy(options);
+    forget_new_topics(producer);
+
+    struct error *error = NULL;
+    rd_kafka_event_t *event = NULL;
+    for (int64_t started = clock_monotonic_ms(); !error && !event;)
+        if (!(event = rd_kafka_queue_poll(queue, POLL_MS)))
+            error = reason_to_give_up(producer, started);
+    if (event) {
+        error = check_creation(producer, event);
+        rd_kafka_event_destroy(event);
+    }
+    rd_kafka_queue_destroy(queue);
+    return error;
+}
+
+static bool means_too_large(rd_kafka_resp_err_t code) {
+    return code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ||
+           code == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
+}
+
+static struct error *failure_error(struct producer *producer, bool alone) {
+    if (!means_too_large(producer->failure))
+        return error_new(ERROR_UNAVAILABLE, "Kafka did not take a message for %s: %s",
+                         producer->failed_topic, rd_kafka_err2str(producer->failure));
+    if (!alone)
+        producer->pack_bytes = (producer->pack_bytes + 3) / 4;
+    return error_with_code(error_new(ERROR_INVALID,
+                                     "too large for Kafka; raise max.message.bytes of the topic %s",
+                                     producer->failed_topic),
+                           alone ? PRODUCER_TOO_LARGE : PRODUCER_REPACK);
+}
+
+/* Waits until no more than so many bytes are on their way, or a message has failed. */
+static struct error *drain_to(struct producer *producer, size_t bytes) {
+    int64_t silent_since = clock_monotonic_ms();
+    while (producer->pending_bytes > bytes && !producer->failure) {
+        uint64_t acknowledged = producer->acknowledged;
+        if (bytes)
+            rd_kafka_poll(producer->client.kafka, POLL_MS);
+        else
+            rd_kafka_flush(producer->client.kafka, POLL_MS);
+        if (producer->acknowledged == acknowledged) {
+            TRY(reason_to_give_up(producer, silent_since));
+            continue;
+        }
+        silent_since = clock_monotonic_ms();
+        client_recovered(&producer->client);
+    }
+    return NULL;
+}
+
+static struct error *settle(struct producer *producer, size_t bytes, bool alone) {
+    TRY(drain_to(producer, bytes));
+    return producer->failure ? failure_error(producer, alone) : NULL;
+}
+
+struct error *producer_flush(struct producer *producer) {
+    return settle(producer, 0, false);
+}
+
+static void enqueue(struct producer *producer, struct destination *destination,
+                    const struct outgoing *message) {
+    rd_kafka_t *kafka = producer->client.kafka;
+    if (!destination->handle)
+        destination->handle = rd_kafka_topic_new(kafka, message->topic, NULL);
+    if (!destination->handle) {
+        note_failure(producer, rd_kafka_last_error(), message->topic);
+        return;
+    }
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(OUTGOING_HEADERS);
+    for (const struct header *header = message->headers;
+         header < message->headers + OUTGOING_HEADERS; header++)
+        if (header->value.size)
+            rd_kafka_header_add(headers, header->name, -1, header->value.data,
+                                (ssize_t)header->value.size);
+    struct slice key = message->key, value = message->value;
+    rd_kafka_resp_err_t code = rd_kafka_producev(
+        kafka, RD_KAFKA_V_RKT(destination->handle), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+        RD_KAFKA_V_PARTITION(key.size ? RD_KAFKA_PARTITION_UA : 0),
+        RD_KAFKA_V_KEY(key.size ? key.data : NULL, key.size),
+        RD_KAFKA_V_VALUE((void *)(value.size ? value.data : NULL), value.size),
+        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END);
+    if (code) {
+        rd_kafka_headers_destroy(headers);
+        note_failure(producer, code, message->topic);
+    } else {
+        producer->pending_bytes += key.size + value.size + MESSAGE_OVERHEAD;
+    }
+}
+
+struct error *producer_send(struct producer *producer, const struct outgoing *message) {
+    struct destination *destination = names_get(&producer->destinations, message->topic)->value;
+    size_t size = message->key.size + message->value.size + MESSAGE_OVERHEAD;
+    for (size_t i = 0; i < OUTGOING_HEADERS; i++)
+        size += message->headers[i].value.size;
+    bool alone = size > destination->trusted_bytes || size > producer->pack_bytes;
+    if (alone || producer->pending_bytes > MOST_PENDING_BYTES)
+        TRY(settle(producer, alone ? 0 : MOST_PENDING_BYTES * 3 / 4, false));
+    enqueue(producer, destination, message);
+    if (alone || producer->failure)
+        TRY(settle(producer, 0, alone));
+    if (size > destination->trusted_bytes)
+        destination->trusted_bytes = size + size / 4;
+    return NULL;
+}

@@ -1,0 +1,256 @@
+#include "modules/kafka/output/publish.h"
+
+#include "modules/cdc/event/chunk.h"
+#include "modules/kafka/format/compose.h"
+#include "modules/kafka/names.h"
+#include "modules/kafka/output/producer.h"
+#include "modules/subscription/queue.h"
+#include "runtime/base/clock.h"
+
+/* A larger row is not held back: were it too large for Kafka, the wrong batch would fail. */
+enum { MOST_HELD_BYTES = 16 << 10 };
+
+/* `source.snapshot` marks the last row of each table, so a batch's last row waits for the next
+ * batch. That is safe: no checkpoint moves during a snapshot. */
+struct snapshot_marks {
+    struct event held;        /* its `chunk` is NULL when there is none */
+    uint64_t previous_serial; /* of the relation of the last row sent; 0 before the first */
+};
+
+/* The events of a failed batch that came before the one too large. The engine delivers them again
+ * as it narrows the batch, and they are not sent twice. */
+struct sent_range {
+    struct cursor from;
+    struct cursor until;
+};
+
+struct publishing {
+    struct publisher publisher;
+    struct producer *producer;
+    struct names layouts; /* by table */
+    struct composed composed;
+    struct buffer other_key;
+    struct snapshot_marks marks;
+    struct sent_range sent;
+    int64_t now_us;
+};
+
+struct publishing *publish_create(const struct entry *entry, const struct source *source,
+                                  const atomic_bool *canceled) {
+    const struct source_traits *traits = source_traits(source);
+    const char *engine = source_engine(source);
+    struct publishing *publishing = memory_alloc(sizeof *publishing);
+    publishing->publisher = (struct publisher){
+        .topic_prefix = config_text(entry->config, "topic_prefix"),
+        .connector = strcmp(engine, "postgres") == 0 ? "postgresql" : engine,
+        .database = traits->database,
+        .has_lsn = traits->has_lsn,
+        .schemas = config_flag(entry->config, "schemas"),
+    };
+    publishing->producer = producer_create(entry, canceled);
+    return publishing;
+}
+
+static void free_layout(void *layout) {
+    layout_destroy(layout);
+}
+
+static void drop_held(struct snapshot_marks *marks) {
+    chunk_release(marks->held.chunk);
+    marks->held.chunk = NULL;
+}
+
+void publish_destroy(struct publishing *publishing) {
+    producer_destroy(publishing->producer);
+    names_free(&publishing->layouts, free_layout);
+    composed_free(&publishing->composed);
+    buffer_free(&publishing->other_key);
+    drop_held(&publishing->marks);
+    free(publishing);
+}
+
+struct error *publish_open(struct publishing *publishing) {
+    return producer_open(publishing->producer);
+}
+
+void publish_close(struct publishing *publishing) {
+    producer_close(publishing->producer);
+}
+
+/* Only a table's latest layout is kept. */
+static struct layout *layout_of(struct publishing *publishing, struct relation *relation) {
+    struct named *named = names_get(&publishing->layouts, relation->name);
+    struct layout *layout = named->value;
+    if (layout && layout->relation == relation)
+        return layout;
+    layout_destroy(layout);
+    return named->value = layout_create(&publishing->publisher, relation);
+}
+
+/* A delete is followed by a tombstone, so that compaction can remove its key. */
+static struct error *send_draft(struct publishing *publishing, struct layout *layout,
+                                const struct draft *draft, struct header other_key) {
+    struct composed *composed = &publishing->composed;
+    compose_message(composed, layout, draft);
+    struct outgoing message = {
+        .topic = layout->topic,
+        .key = buffer_slice(&composed->key),
+        .value = buffer_slice(&composed->value),
+        .headers = {other_key,
+                    {HEADER_TABLE, buffer_slice(&layout->table_header)},
+                    {HEADER_EXACT, buffer_slice(&composed->exact_header)}},
+    };
+    TRY(producer_send(publishing->producer, &message));
+    if (draft->op != OP_DELETE)
+        return NULL;
+    message = (struct outgoing){.topic = message.topic, .key = message.key, .headers = {other_key}};
+    return producer_send(publishing->producer, &message);
+}
+
+static struct header key_header(struct publishing *publishing, struct layout *layout,
+                                const char *name, struct slice row, struct slice fallback) {
+    buffer_clear(&publishing->other_key);
+    layout_fit(layout, row, (struct slice){0});
+    compose_key(&publishing->other_key, layout, row, fallback);
+    return (struct header){name, buffer_slice(&publishing->other_key)};
+}
+
+static struct error *send_key_change(struct publishing *publishing, struct layout *layout,
+                                     struct draft create) {
+    struct slice before = create.before, after = create.after;
+    struct draft removal = create;
+    removal.op = OP_DELETE;
+    removal.after = create.before = (struct slice){0};
+    create.op = OP_INSERT;
+    TRY(send_draft(publishing, layout, &removal,
+                   key_header(publishing, layout, "__debezium.newkey", after, before)));
+    return send_draft(publishing, layout, &create,
+                      key_header(publishing, layout, "__debezium.oldkey", before, before));
+}
+
+static const char *mark_of(struct snapshot_marks *marks, const struct event *row,
+                           const struct event *next) {
+    uint64_t previous = marks->previous_serial;
+    marks->previous_serial = row->relation->serial;
+    if (next && next->op == OP_SNAPSHOT_END)
+        return "last";
+    if (next && next->relation != row->relation)
+        return "last_in_data_collection";
+    if (previous == row->relation->serial)
+        return "true";
+    return previous ? "first_in_data_collection" : "first";
+}
+
+/* `next` is the event that follows, if that is known. */
+static struct error *send_event(struct publishing *publishing, const struct event *event,
+                                const struct event *next, struct slice fetched) {
+    struct layout *layout = layout_of(publishing, event->relation);
+    struct draft draft = {
+        .event = event,
+        .op = event->op,
+        .before = event->before,
+        .after = event->after,
+        .snapshot = event->op == OP_SNAPSHOT ? mark_of(&publishing->marks, event, next) : "false",
+        .now_us = publishing->now_us,
+    };
+    struct error *error;
+    if (compose_changes_key(layout, event)) {
+        draft.fetched = fetched;
+        error = send_key_change(publishing, layout, draft);
+    } else {
+        error = send_draft(publishing, layout, &draft, (struct header){0});
+    }
+    if (!error_has_code(error, PRODUCER_TOO_LARGE))
+        return error;
+    struct buffer row = {0};
+    event_describe(&row, event);
+    error = error_wrap(error, "%s makes a message of %zu bytes", buffer_text(&row),
+                       publishing->composed.value.size);
+    buffer_free(&row);
+    return error;
+}
+
+static bool is_before(struct cursor a, struct cursor b) {
+    return a.sequence < b.sequence || (a.sequence == b.sequence && a.part < b.part);
+}
+
+static bool was_sent(const struct publishing *publishing, const struct event *event) {
+    struct cursor cursor = cursor_of_event(0, event);
+    return !is_before(cursor, publishing->sent.from) && is_before(cursor, publishing->sent.until);
+}
+
+static struct error *create_topics(struct publishing *publishing, const struct batch *batch) {
+    const struct relation *seen = NULL;
+    TRY(producer_open(publishing->producer));
+    for (size_t i = 0; i < batch->count; i++) {
+        struct relation *relation = batch->events[i].relation;
+        if (relation != seen)
+            producer_need_topic(publishing->producer, layout_of(publishing, relation)->topic);
+        seen = relation;
+    }
+    const struct event *held = &publishing->marks.held;
+    if (held->chunk)
+        producer_need_topic(publishing->producer, layout_of(publishing, held->relation)->topic);
+    return producer_create_topics(publishing->producer);
+}
+
+/* Sends the row that was held back, and the batch's events up to `count`. */
+static struct error *send_events(struct publishing *publishing, const struct batch *batch,
+                                 size_t count, const struct fetched *fetched) {
+    static const struct event end = {.op = OP_SNAPSHOT_END};
+    const struct event *events = batch->events;
+    TRY(create_topics(publishing, batch));
+    if (publishing->marks.held.chunk)
+        TRY(send_event(publishing, &publishing->marks.held, batch->count ? events : &end,
+                       (struct slice){0}));
+    for (size_t i = 0, next_fetched = 0; i < count; i++) {
+        struct slice row = {0};
+        if (next_fetched < fetched->count &&
+            fetched->events[next_fetched].sequence == events[i].sequence)
+            row = fetched->events[next_fetched++].after;
+        if (was_sent(publishing, &events[i]))
+            continue;
+        struct error *error =
+            send_event(publishing, &events[i], i + 1 < batch->count ? &events[i + 1] : NULL, row);
+        if (error_has_code(error, PRODUCER_TOO_LARGE)) {
+            drop_held(&publishing->marks);
+            publishing->sent =
+                (struct sent_range){cursor_of_event(0, events), cursor_of_event(0, &events[i])};
+        }
+        TRY(error);
+    }
+    return producer_flush(publishing->producer);
+}
+
+static bool waits_for_next(const struct publishing *publishing, const struct event *last) {
+    return last->op == OP_SNAPSHOT && last->after.size <= MOST_HELD_BYTES &&
+           !was_sent(publishing, last);
+}
+
+struct error *publish_batch(struct publishing *publishing, const struct batch *batch,
+                            const struct fetched *fetched) {
+    struct snapshot_marks *marks = &publishing->marks;
+    if (batch->count ? batch->events[0].op != OP_SNAPSHOT : batch->kind == BATCH_SNAPSHOT_BEGIN) {
+        drop_held(marks); /* of a snapshot that was cut short */
+        marks->previous_serial = 0;
+    }
+    if (!batch->count || !was_sent(publishing, batch->events))
+        publishing->sent = (struct sent_range){0};
+    bool holds = batch->count && waits_for_next(publishing, &batch->events[batch->count - 1]);
+    uint64_t previous_serial = marks->previous_serial;
+    publishing->now_us = clock_wall_us();
+    for (struct error *error;
+         (error = send_events(publishing, batch, batch->count - holds, fetched));) {
+        producer_close(publishing->producer);
+        marks->previous_serial = previous_serial;
+        if (!error_has_code(error, PRODUCER_REPACK))
+            return error;
+        error_free(error);
+    }
+    drop_held(marks);
+    if (holds) {
+        marks->held = batch->events[batch->count - 1];
+        chunk_retain(marks->held.chunk);
+    }
+    return NULL;
+}
