@@ -1,0 +1,68 @@
+// The source's card, and the plots of throughput and lag.
+import { Chart } from "./chart.js";
+import { colourOf } from "./subscriptions.js";
+import { ago, badge, byId, bytes, count, element, fill, number } from "./view.js";
+
+export class Overview {
+    throughput = new Chart(byId("throughput"));
+    lag = new Chart(byId("lag"));
+
+    constructor(api) {
+        this.api = api;
+        this.throughput.headline("–", "events/s");
+    }
+
+    // Reads the status. Each reading counts the events since the one before.
+    async read() {
+        const previous = this.previous;
+        let status;
+        try {
+            status = await this.api.read("status", { since: previous?.cursor });
+        } catch (error) {
+            if (!previous || !error.lostCursor) throw error;
+            this.previous = null;
+            return this.read();
+        }
+        const [source] = status.sources;
+        this.previous = { cursor: source.latestCursor, time: performance.now() };
+        if (source.moreEvents) this.lastEvent = () => (previous ? "just now" : "–");
+        else if (source.lastEventAt || !previous) this.lastEvent = () => ago(source.lastEventAt);
+        if (previous) this.showThroughput(source, this.previous.time - previous.time);
+        this.showSource(status, source);
+        return status;
+    }
+
+    showSource(status, source) {
+        const facts = {
+            Engine: source.engine,
+            "Last event": this.lastEvent(),
+            "To capture": bytes(source.lagBytes),
+            Collections: status.collections.join(", ") || "none",
+        };
+        const terms = Object.entries(facts).flatMap(([name, fact]) => [element("dt", "", name), element("dd", "", fact)]);
+        fill(
+            byId("sources"),
+            element("p", "figure", element("strong", "", source.id), badge(source.state)),
+            element("dl", "", ...terms),
+            source.state === "faulted" && element("small", "bad", "Run moontail status on the host for the cause."),
+        );
+    }
+
+    showThroughput(source, elapsedMs) {
+        const rate = (1000 * source.events) / elapsedMs;
+        this.throughput.headline(number(rate) + (source.moreEvents ? "+" : ""), "events/s");
+        this.throughput.add(new Map([[source.id, rate]]), "events/s");
+    }
+
+    // With no subscription to show, the lag is that of capture.
+    showLag([source], records) {
+        if (!records?.length) {
+            this.lag.headline(bytes(source.lagBytes), "to capture");
+            this.lag.add(new Map([[source.id, source.lagBytes]]), "B");
+            return;
+        }
+        const worst = Math.max(...records.map((record) => record.lag.events));
+        this.lag.headline(count(worst), worst ? "waiting for the slowest subscription" : "all caught up");
+        this.lag.add(new Map(records.map((record) => [record.id, record.lag.events])), "events", colourOf);
+    }
+}
