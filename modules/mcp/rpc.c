@@ -1,0 +1,160 @@
+#include "modules/mcp/rpc.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "runtime/base/file.h"
+#include "runtime/loop/loop.h"
+#include "runtime/manifest/config.h"
+
+enum { MAX_LINE = 1 << 20, CHUNK_SIZE = 64 << 10 };
+
+static struct {
+    void (*handle)(const struct rpc_message *message);
+    void (*ended)(void);
+    uv_fs_t read;
+    char chunk[CHUNK_SIZE];
+    struct buffer line;
+    bool oversized; /* the line has been refused, and the rest of it is dropped */
+    struct buffer out;
+    struct json_writer json;
+    bool output_ended;
+    struct error *error;
+} rpc;
+
+/* Output */
+
+static struct json_writer *begin(const char *id, const char *member) {
+    buffer_printf(&rpc.out, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"%s\":{", id ? id : "null", member);
+    rpc.json = (struct json_writer){.out = &rpc.out};
+    return &rpc.json;
+}
+
+struct json_writer *rpc_begin_result(const char *id) {
+    return begin(id, "result");
+}
+
+void rpc_send(void) {
+    buffer_put_text(&rpc.out, "}}\n");
+    if (!rpc.output_ended && !file_write_all(STDOUT_FILENO, buffer_slice(&rpc.out))) {
+        rpc.output_ended = true;
+        if (errno != EPIPE && !rpc.error)
+            rpc.error = error_from_errno("cannot write the output");
+    }
+    buffer_clear(&rpc.out);
+}
+
+void rpc_refuse(const char *id, enum rpc_code code, const char *message) {
+    struct json_writer *json = begin(id, "error");
+    json_integer_field(json, "code", code);
+    json_text_field(json, "message", message);
+    rpc_send();
+}
+
+char *rpc_id(const cJSON *value) {
+    if (!cJSON_IsString(value) && !cJSON_IsNumber(value))
+        return NULL;
+    struct buffer text = {0};
+    json_tree(&(struct json_writer){.out = &text}, value);
+    return buffer_take(&text);
+}
+
+/* Input */
+
+static const char *find_problem(const cJSON *tree, const struct rpc_message *message) {
+    const char *version = config_text(tree, "jsonrpc");
+    if (!cJSON_IsObject(tree))
+        return "a message is one JSON object; batches are not supported";
+    if (!version || strcmp(version, "2.0") != 0)
+        return "jsonrpc must be \"2.0\"";
+    if (!message->id && config_get(tree, "id"))
+        return "id must be a string or a number";
+    if (!message->method)
+        return "method must be a string";
+    if (message->params && !cJSON_IsObject(message->params))
+        return "params must be an object";
+    return NULL;
+}
+
+static void take_message(const cJSON *tree) {
+    /* Answering an answer could go on for ever. */
+    if (config_get(tree, "result") || config_get(tree, "error"))
+        return;
+    char *id = rpc_id(config_get(tree, "id"));
+    struct rpc_message message = {id, config_text(tree, "method"), config_get(tree, "params")};
+    const char *problem = find_problem(tree, &message);
+    if (problem)
+        rpc_refuse(id, RPC_INVALID_REQUEST, problem);
+    else
+        rpc.handle(&message);
+    free(id);
+}
+
+static void end_line(void) {
+    bool blank = strspn(buffer_text(&rpc.line), " \t\r") == rpc.line.size;
+    if (!blank && !rpc.oversized && !rpc.output_ended) {
+        cJSON *tree = NULL;
+        struct error *error = json_parse(slice_without_bom(buffer_slice(&rpc.line)), &tree);
+        if (error)
+            rpc_refuse(NULL, RPC_PARSE_ERROR, error->message);
+        else
+            take_message(tree);
+        error_free(error);
+        cJSON_Delete(tree);
+    }
+    buffer_clear(&rpc.line);
+    rpc.oversized = false;
+}
+
+static void extend_line(const char *data, size_t size) {
+    if (rpc.oversized)
+        return;
+    rpc.oversized = size > MAX_LINE - rpc.line.size;
+    if (rpc.oversized)
+        rpc_refuse(NULL, RPC_INVALID_REQUEST, "the line is longer than the limit of 1 MiB");
+    else
+        buffer_put(&rpc.line, data, size);
+}
+
+static void on_read(uv_fs_t *request);
+
+/* On a thread of the pool, since stdin may be a file, which cannot be polled. */
+static void read_more(void) {
+    uv_buf_t room = uv_buf_init(rpc.chunk, sizeof rpc.chunk);
+    uv_fs_read(loop_get(), &rpc.read, STDIN_FILENO, &room, 1, -1, on_read);
+}
+
+static void on_read(uv_fs_t *request) {
+    ssize_t size = request->result;
+    uv_fs_req_cleanup(request);
+    if (size <= 0) {
+        end_line();
+        if (size < 0 && !rpc.error)
+            rpc.error =
+                error_new(ERROR_UNAVAILABLE, "cannot read the input: %s", uv_strerror((int)size));
+        rpc.ended();
+        return;
+    }
+    const char *at = rpc.chunk, *end = at + size;
+    for (const char *newline; (newline = memchr(at, '\n', (size_t)(end - at))); at = newline + 1) {
+        extend_line(at, (size_t)(newline - at));
+        end_line();
+    }
+    extend_line(at, (size_t)(end - at));
+    if (rpc.output_ended)
+        rpc.ended();
+    else
+        read_more();
+}
+
+struct error *rpc_serve(void (*handle)(const struct rpc_message *message), void (*ended)(void)) {
+    rpc.handle = handle;
+    rpc.ended = ended;
+    loop_init();
+    read_more();
+    if (!loop_run() && !rpc.error)
+        rpc.error = error_new(ERROR_INTERNAL, "the loop did not close");
+    buffer_free(&rpc.line);
+    buffer_free(&rpc.out);
+    return rpc.error;
+}
