@@ -11,6 +11,7 @@ extern const struct module http_client_module;
 extern const struct module json_module;
 extern const struct module kafka_module;
 extern const struct module logger_module;
+extern const struct module mcp_module;
 extern const struct module projection_module;
 extern const struct module sink_module;
 extern const struct module sql_module;
@@ -29,6 +30,7 @@ const struct module *const modules[] = {
     &json_module,
     &kafka_module,
     &logger_module,
+    &mcp_module,
     &projection_module,
     &sink_module,
     &sql_module,
