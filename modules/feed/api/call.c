@@ -52,8 +52,11 @@ static void respond(struct http_request *request, int status, const char *type,
 }
 
 void reply(struct http_request *request, int status, const char *type, struct buffer *body) {
-    struct http_field policy = {"Content-Security-Policy",
-                                "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"};
+    struct http_field policy = {
+        "Content-Security-Policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src "
+        "data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"};
     respond(request, status, type, strstr(type, "html") ? policy : (struct http_field){0}, body);
 }
 
