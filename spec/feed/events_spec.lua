@@ -51,9 +51,10 @@ describe("reading events", function()
         shop.api:events(1)
         assert.is_false(for_tags:done())
         shop:sql("INSERT INTO tags VALUES (5);")
-        assert.equal("items.create tags 5", summary(for_tags:wait().json.data))
+        local page = for_tags:wait().json
+        assert.equal("items.create tags 5", summary(page.data))
         shop.host:stop():succeed()
-        assert.same({}, for_nothing:wait().json.data)
+        assert.same({ data = {}, meta = page.meta }, for_nothing:wait().json)
     end)
 
     it("answers 1,000 waiting clients with one commit", function()

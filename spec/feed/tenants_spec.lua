@@ -24,7 +24,8 @@ local function workload(rng, count)
     for step = 1, count do
         local id, new_id = rng:int(1, 25), rng:int(1, 25)
         local site = rng:chance(0.1) and "nobody" or rng:pick(SITES)
-        local old, statement = rows[id], nil
+        local old = rows[id]
+        local statement
         site = old and rng:chance(0.6) and old or site
         new_id = old and not rows[new_id] and rng:chance(0.3) and new_id or id
         local values = ("(%d, nullif('%s', 'nobody'), '%s %d')"):format(new_id, site, tag(site), step)

@@ -45,8 +45,15 @@ static void finish(struct scan *scan, bool more, struct error *error) {
     scan->end(scan, more, for_client(scan->call, error));
 }
 
+static void pass_filtered(struct scan *scan) {
+    uint64_t sequence = reader_place(scan->reader).sequence;
+    if (sequence >= scan->position.sequence)
+        scan->position = scan_cursor(scan->call, sequence);
+}
+
 static void time_out(void *data) {
     struct scan *scan = data;
+    pass_filtered(scan);
     finish(scan, !reader_caught_up(scan->reader), NULL);
 }
 
@@ -60,9 +67,7 @@ static void on_empty(struct scan *scan) {
         finish(scan, true, error_copy(reader_error(scan->reader)));
         return;
     }
-    uint64_t sequence = reader_place(scan->reader).sequence;
-    if (sequence >= scan->position.sequence)
-        scan->position = scan_cursor(scan->call, sequence);
+    pass_filtered(scan);
     if (!reader_caught_up(scan->reader))
         return;
     int64_t left_ms = scan->started_ms + scan->wait_ms - clock_monotonic_ms();
@@ -129,6 +134,7 @@ void scan_start(struct scan *scan) {
         .wants = wants,
         .wake = run,
         .data = scan,
+        .sleeps_through_filtered = true,
     };
     scan->turn.run = on_turn;
     scan->started_ms = clock_monotonic_ms();
