@@ -3,7 +3,7 @@ import { duration, element, fill, number } from "./view.js";
 
 const SHORTEST_MS = 60000;
 const LONGEST_MS = 600000;
-const BREAK_MS = 8000; // samples further apart are not joined
+const BREAK_MS = 15000; // samples further apart are not joined
 
 function svg(tag, attributes) {
     const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -11,10 +11,10 @@ function svg(tag, attributes) {
     return node;
 }
 
-// 1, 2 or 5 times a power of ten.
+// 1, 2, 3 or 5 times a power of ten.
 function roundUp(value) {
     const power = 10 ** Math.floor(Math.log10(value));
-    return power * [1, 2, 5, 10].find((step) => step * power >= value);
+    return power * [1, 2, 3, 5, 10].find((step) => step * power >= value);
 }
 
 export class Chart {
@@ -54,7 +54,8 @@ export class Chart {
             .filter(({ values }) => values.has(key))
             .map(({ time, values }, i, all) => {
                 const joined = i > 0 && time - all[i - 1].time < BREAK_MS;
-                return (joined ? "L" : "M") + place(time, values.get(key));
+                const point = place(time, values.get(key));
+                return joined ? `L${point}` : `M${point}h0`;
             })
             .join("");
     }

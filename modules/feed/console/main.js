@@ -36,7 +36,7 @@ class Dashboard {
 
     async run() {
         document.title = `${this.site} · moontail`;
-        byId("session").hidden = byId("dashboard").hidden = false;
+        byId("sign-out").hidden = byId("dashboard").hidden = false;
         byId("sign-out").onclick = () => signOut(this.site);
         this.tail.run();
         for (;;) {

@@ -25,8 +25,9 @@ export class Overview {
         }
         const [source] = status.sources;
         this.previous = { cursor: source.latestCursor, time: performance.now() };
-        if (source.moreEvents) this.lastEvent = () => (previous ? "just now" : "–");
-        else if (source.lastEventAt || !previous) this.lastEvent = () => ago(source.lastEventAt);
+        // A count that stopped early did not reach the newest event, so its time is not known.
+        if (source.moreEvents) this.lastEventAt = null;
+        else if (source.lastEventAt) this.lastEventAt = source.lastEventAt;
         if (previous) this.showThroughput(source, this.previous.time - previous.time);
         this.showSource(status, source);
         return status;
@@ -35,7 +36,7 @@ export class Overview {
     showSource(status, source) {
         const facts = {
             Engine: source.engine,
-            "Last event": this.lastEvent(),
+            "Last event": this.lastEventAt ? ago(this.lastEventAt) : "–",
             "To capture": bytes(source.lagBytes),
             Collections: status.collections.join(", ") || "none",
         };

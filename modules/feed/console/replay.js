@@ -26,7 +26,7 @@ export function askReplay(api, record) {
     fill(byId("replay-error"));
     inputs.time.value = asLocalInput(Date.now() - record.lag.behindMs - 60000);
     inputs.cursor.value = record.cursor ?? "";
-    from.value = "oldest";
+    from.value = record.status === "dead" && record.cursor ? "cursor" : "oldest";
     showChosenInput();
     dialog.returnValue = "";
     dialog.onsubmit = async (event) => {
