@@ -42,7 +42,7 @@ static struct error *find_feed(const char *site, const struct feed **found) {
 void target_handle(struct control_call *call) {
     const struct feed *feed = NULL;
     struct error *error = find_feed(config_text(call->params, "site"), &feed);
-    if (!error) {
+    if (!error && feed) {
         struct buffer out = {0};
         struct json_writer json = {.out = &out};
         char *url = server_url(feed->server);

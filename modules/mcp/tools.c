@@ -33,7 +33,7 @@ struct tool {
 // clang-format off
 #define TEXT MEMBERS("type":"string","minLength":1)
 #define ONE_OF(...) MEMBERS("type":"string","enum":[__VA_ARGS__])
-#define RANGE(least, most) MEMBERS("type":"integer","minimum":least,"maximum":most)
+#define RANGE(least, most) "\"type\":\"integer\",\"minimum\":" #least ",\"maximum\":" #most
 #define LIST_OF(item) "\"type\":\"array\",\"items\":{" item "}"
 
 #define ID {"id", IN_PATH, true, TEXT, "The subscription's id, from cdc_list_subscriptions"}
