@@ -67,7 +67,7 @@ function Bench:race(label, contenders)
             end
         end
     end
-    local race, results = { label = label, entries = {} }, {}
+    local race, results = { label = report.separate_thousands(label), entries = {} }, {}
     for _, contender in ipairs(contenders) do
         local name = contender[1]
         results[name] = samples[name] and medians(samples[name]) or LEFT_OUT

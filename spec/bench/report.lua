@@ -10,14 +10,16 @@ local PAGE = "docs/performance.md"
 local CHART = "docs/performance.svg"
 local BEGIN, END = "<!-- ./dev bench --report writes from here -->", "<!-- to here -->"
 
--- Three significant digits, with thousands separated.
+function report.separate_thousands(text)
+    return (text:gsub("%d%d%d%d+", function(digits)
+        return (digits:reverse():gsub("%d%d%d", "%0,"):reverse():gsub("^,", ""))
+    end))
+end
+
+-- Three significant digits.
 local function number(value)
     local rounded = tonumber(("%.3g"):format(value))
-    if math.abs(rounded) < 1000 then
-        return ("%g"):format(rounded)
-    end
-    return (("%.0f"):format(rounded):reverse():gsub("(%d%d%d)", "%1,"):reverse()
-        :gsub("^,", ""))
+    return math.abs(rounded) < 1000 and ("%g"):format(rounded) or report.separate_thousands(("%.0f"):format(rounded))
 end
 
 -- The figures that a contender may return: key, text, and what to divide by.

@@ -1,6 +1,5 @@
 local backlog = require("spec.bench.backlog")
 local json = require("spec.support.json")
-local kafka = require("spec.support.kafka")
 local measure = require("spec.bench.measure")
 local process = require("spec.support.process")
 local readers = require("spec.bench.readers")
@@ -11,7 +10,7 @@ return {
     about = "The backlog into Kafka, with acks=all, lz4 and no schema wrapper",
     run = function(bench)
         local log = backlog.new(shapes.orders(), bench:size(1000000))
-        local broker = kafka.start({ java_options = { "-Xmx1g" }, settings = { ["num.partitions"] = 1 } })
+        local broker = sinks.start_broker()
         local runs = 0
 
         -- start(prefix) returns the producer, and how many marker rows it sends first.
@@ -37,16 +36,7 @@ return {
 
         local results = bench:race(readers.label(log), {
             contender("moontail", function(prefix)
-                return log:project({ {
-                    name = "out",
-                    kind = "cdc.kafka.output",
-                    from = "app:pg",
-                    brokers = broker.address,
-                    topic_prefix = prefix,
-                    snapshot = false,
-                    schemas = false,
-                    options = { ["compression.type"] = "lz4" },
-                } }):start_host(), 1
+                return log:project({ sinks.kafka_output(broker, prefix, false) }):start_host(), 1
             end),
             contender("Debezium", function(prefix)
                 return readers.start_debezium("Debezium", log, {

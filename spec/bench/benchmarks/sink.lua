@@ -1,5 +1,4 @@
 local backlog = require("spec.bench.backlog")
-local measure = require("spec.bench.measure")
 local readers = require("spec.bench.readers")
 local shapes = require("spec.bench.shapes")
 local sinks = require("spec.bench.sinks")
@@ -10,10 +9,7 @@ return {
         local log = backlog.new(shapes.orders(), bench:size(1000000))
         local results = bench:race(readers.label(log), {
             { "moontail, sink", function()
-                local app = log:project({ sinks.entry({ source = "sink.lua", config = log.expected }) })
-                app:write("sink.lua", backlog.script("sink"))
-                app:write("tally.lua", backlog.script("tally"))
-                return measure.consumer(app:start_host(), log.expected)
+                return sinks.count(log, {}, function(sink) return log:project({ sink }) end)
             end },
             readers.moontail(log, "moontail, ch:receive()"),
         })
