@@ -42,7 +42,7 @@ export class Chart {
         const keys = [...values.keys()];
         const span = SHORTEST_MS * Math.max(1, Math.ceil((now - this.samples[0].time) / SHORTEST_MS));
         const peaks = this.samples.map((sample) => Math.max(...keys.map((key) => sample.values.get(key) ?? 0)));
-        const top = roundUp(Math.max(1, ...peaks));
+        const top = roundUp(Math.max(10, ...peaks));
         const place = (time, value) => `${100 - (100 * (now - time)) / span} ${100 - (100 * value) / top}`;
         fill(this.plot, ...keys.map((key) => svg("path", { class: colourOf(key), d: this.line(key, place) })));
         fill(this.top, `${number(top)} ${unit}`);
