@@ -6,6 +6,7 @@
 #include "modules/feed/webhook/address.h"
 #include "modules/feed/webhook/notify.h"
 #include "modules/feed/webhook/store.h"
+#include "runtime/host/check.h"
 #include "runtime/host/host.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
@@ -41,7 +42,6 @@ void feed_task_end(struct feed *feed, struct feed_task *task) {
 }
 
 static struct error *verify_tables(struct feed *feed) {
-    TRY(source_check_open(feed->source));
     const struct relations *tables = source_tables(feed->source);
     uint64_t identity = 0;
     for (size_t i = 0; i < tables->count; i++)
@@ -53,10 +53,15 @@ static struct error *verify_tables(struct feed *feed) {
     return NULL;
 }
 
+static struct error *check_servable(struct feed *feed) {
+    TRY(source_check_open(feed->source));
+    return verify_tables(feed);
+}
+
 bool feed_ready(struct feed *feed) {
     if (feed->stopping || feed->entry->state != ENTRY_RUNNING)
         return false;
-    struct error *error = verify_tables(feed);
+    struct error *error = check_servable(feed);
     if (error)
         entry_failed(feed->entry, error);
     return !error;
@@ -87,7 +92,7 @@ static void on_webhooks_loaded(void *data, struct error *error) {
 
 static void feed_start(struct entry *entry) {
     struct feed *feed = entry->instance;
-    struct error *error = verify_tables(feed);
+    struct error *error = check_servable(feed);
     if (!feed->watch) {
         feed->watch = timer_create_for(on_watch, feed);
         timer_repeat(feed->watch, WATCH_MS);
@@ -158,6 +163,11 @@ static void feed_status(struct entry *entry, struct json_writer *json) {
     json_text_field(json, "payload_mode", config_text(entry->config, "payload_mode"));
 }
 
+/* The source's own check has found its tables. */
+static void feed_check(struct entry *entry, struct check *check) {
+    check_problem(check, verify_tables(entry->instance));
+}
+
 static const struct kind feed_kind = {
     .name = "cdc.feed",
     .schema = "modules/feed/schema.lua",
@@ -167,6 +177,7 @@ static const struct kind feed_kind = {
     .stop = feed_stop,
     .destroy = feed_destroy,
     .status = feed_status,
+    .check = feed_check,
 };
 
 static struct source *source_behind(const struct entry *from) {

@@ -160,14 +160,16 @@ describe("sites that share a table", function()
     end)
 
     it("are refused, with the fix, while the replica identity lacks the tenant", function()
-        local shop = fixture.start({
+        local shop = fixture.new({
             engine = "postgres",
             tables = POSTS,
             source = { status_interval = "100ms" },
             feed = { tenant_column = "site" },
         })
-        shop.host:wait_for("REPLICA IDENTITY FULL")
-        assert.matches(FULL, shop.host.stderr:gsub('\\"', '"'), 1, true)
+        local check = shop.app:run({ "check" })
+        assert.equal(1, check.code)
+        assert.matches(FULL, check.stdout, 1, true)
+        shop:start().host:wait_for("REPLICA IDENTITY FULL")
         local response = shop.api:get("events")
         assert.same({ "503 UNAVAILABLE", 503 }, { outcome(response), shop.api:get("/healthz").status })
         assert.not_matches("posts", response.body)

@@ -160,7 +160,7 @@ static struct error *check_tables(struct checkup *checkup) {
                               ? pg_catalog_read_tables(connection, &checkup->plan.wanted, &catalog)
                               : pg_catalog_read(source, connection, &catalog);
     if (!error)
-        error = source_mask_tables(source->entry, &catalog.relations);
+        error = source_check_tables(source->entry, &catalog.relations);
     pg_catalog_free(&catalog);
     return error;
 }

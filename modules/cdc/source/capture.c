@@ -62,7 +62,7 @@ static bool is_listed(const cJSON *names, const char *name) {
     return false;
 }
 
-struct error *source_mask_tables(const struct entry *entry, const struct relations *tables) {
+static struct error *mask_tables(const struct entry *entry, const struct relations *tables) {
     const cJSON *mask = config_get(entry->config, "mask");
     for (size_t i = 0; i < tables->count; i++)
         TRY(mask_mark(mask, tables->items[i]));
@@ -79,13 +79,19 @@ struct error *source_mask_tables(const struct entry *entry, const struct relatio
     return NULL;
 }
 
+struct error *source_check_tables(const struct entry *entry, const struct relations *tables) {
+    TRY(mask_tables(entry, tables));
+    relations_add_all(&source_of(entry)->tables, tables);
+    return NULL;
+}
+
 struct error *capture_tables(struct capture *capture, struct relations *tables) {
     struct source *source = source_of_capture(capture);
     struct error *error = NULL;
     for (size_t i = 0; i < tables->count && !error; i++)
         error = journal_guard_mask(capture->journal, tables->items[i]);
     if (!error)
-        error = source_mask_tables(source->entry, tables);
+        error = mask_tables(source->entry, tables);
     if (!error)
         report_tables(source, tables);
     relations_free(tables);

@@ -31,9 +31,10 @@ struct capture {
  * empties `tables`. Call it before capture_running, and again when they change. It fails if they do
  * not fit the source's `mask`. */
 MUST_CHECK struct error *capture_tables(struct capture *capture, struct relations *tables);
-/* That check of `mask` alone, for any thread; a driver's `check` uses it too. */
-MUST_CHECK struct error *source_mask_tables(const struct entry *entry,
-                                            const struct relations *tables);
+/* For a driver's `check`: makes that check of `mask`, and keeps the tables as source_tables, for
+ * the checks of the source's consumers. */
+MUST_CHECK struct error *source_check_tables(const struct entry *entry,
+                                             const struct relations *tables);
 /* Every change committed from now on will reach the journal. */
 void capture_running(struct capture *capture);
 /* What the source is waiting for, shown in status; NULL once it no longer waits. */

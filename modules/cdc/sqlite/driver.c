@@ -68,7 +68,7 @@ static struct error *check_tables(const struct sqlite_source *source, sqlite3 *h
     for (size_t i = 0; i < catalog.count; i++)
         check_problem(findings, source->method->admit(handle, catalog.tables[i]));
     struct relations tables = catalog_relations(&catalog);
-    check_problem(findings, source_mask_tables(source->entry, &tables));
+    check_problem(findings, source_check_tables(source->entry, &tables));
     relations_free(&tables);
     buffer_free(&missing);
     catalog_free(&catalog);
