@@ -30,6 +30,10 @@ struct batch {
     const struct relations *tables;
 };
 
+/* The code of a failure that no event caused, such as a broker that is down. The batch is retried
+ * whole, and no event is offered for a skip. */
+#define CONSUMER_OUTAGE "OUTAGE"
+
 /* `data` is that of the subscription's options. */
 struct consumer {
     const char *kind; /* for status: "sink", "projection", "kafka", "webhook", "pull" */

@@ -123,12 +123,13 @@ static void fail(struct subscription *subscription, const struct error *error) {
     struct delivery *delivery = &subscription->delivery;
     struct record *record = &subscription->record;
     const struct retry_policy *retry = &delivery->retry;
-    if (narrow(subscription, error))
+    bool is_outage = error_has_code(error, CONSUMER_OUTAGE);
+    if (!is_outage && narrow(subscription, error))
         return;
     uint64_t attempt = next_attempt(subscription);
     record->failures++;
     record->rounds += attempt == retry->attempts;
-    delivery->blocked = delivery->batch.count == 1 && !subscription->reading.gathered;
+    delivery->blocked = !is_outage && delivery->batch.count == 1 && !subscription->reading.gathered;
     if (retry->dead_after && record->rounds >= retry->dead_after) {
         log_failure(subscription, error, "gives up");
         engine_halt(subscription, SUBSCRIPTION_DEAD,
