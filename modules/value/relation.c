@@ -138,7 +138,7 @@ void relations_free(struct relations *relations) {
 
 /* relation = schema NUL, table NUL, then to the end, for each column:
  *            name NUL, type NUL, flags byte, varint key, varint base type, zigzag modifier */
-enum { FLAG_IDENTITY = 1, FLAG_NOT_NULL = 2, FLAG_MASKED = 4, FLAG_ARRAY = 8 };
+enum { FLAG_IDENTITY = 1, FLAG_NOT_NULL = 2, FLAG_MASKED = 4, FLAG_ARRAY = 8, FLAG_CALL = 16 };
 
 static void put_string(struct buffer *out, const char *text) {
     buffer_put(out, text, strlen(text) + 1);
@@ -152,7 +152,8 @@ void relation_encode(const struct relation *relation, struct buffer *out) {
         put_string(out, column->name);
         put_string(out, column->type);
         buffer_put_byte(out, column->identity * FLAG_IDENTITY | column->not_null * FLAG_NOT_NULL |
-                                 column->masked * FLAG_MASKED | column->is_array * FLAG_ARRAY);
+                                 column->masked * FLAG_MASKED | column->is_array * FLAG_ARRAY |
+                                 column->default_is_call * FLAG_CALL);
         bytes_put_varint(out, column->key);
         bytes_put_varint(out, column->base_type);
         bytes_put_signed(out, column->modifier);
@@ -171,6 +172,7 @@ struct relation *relation_decode(struct slice encoded) {
         column->not_null = flags & FLAG_NOT_NULL;
         column->masked = flags & FLAG_MASKED;
         column->is_array = flags & FLAG_ARRAY;
+        column->default_is_call = flags & FLAG_CALL;
         column->key = (unsigned)bytes_varint(&in);
         column->base_type = (uint32_t)bytes_varint(&in);
         column->modifier = (int32_t)bytes_signed(&in);

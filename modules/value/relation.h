@@ -17,6 +17,7 @@ struct column {
     unsigned key;  /* its place in the primary key, from 1 */
     bool identity; /* old rows carry it */
     bool not_null;
+    bool default_is_call; /* Postgres: its default is a function's result, as for `serial` */
     bool masked;
     bool is_array;
     uint32_t base_type; /* Postgres: the OID of the type under any domains and array */

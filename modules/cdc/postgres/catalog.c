@@ -24,6 +24,7 @@ enum {
     COLUMN_KEY,
     COLUMN_IDENTITY,
     COLUMN_GENERATED,
+    COLUMN_DEFAULT_IS_CALL,
 };
 
 static struct relation *named_table(const PGresult *result, int row) {
@@ -160,6 +161,7 @@ static struct error *read_table(struct pg_connection *connection, const PGresult
                                 pg_text(result, at, COLUMN_TYPE_NAME)));
         struct column *column = &relation->columns[relation->column_count - 1];
         column->not_null = pg_flag(result, at, COLUMN_NOT_NULL);
+        column->default_is_call = pg_flag(result, at, COLUMN_DEFAULT_IS_CALL);
         column->key = (unsigned)pg_integer(result, at, COLUMN_KEY);
         column->identity = pg_flag(result, at, COLUMN_IDENTITY);
         table->has_generated |= pg_flag(result, at, COLUMN_GENERATED);

@@ -173,6 +173,7 @@ static struct error *add_column(struct pg_shape *shape, struct pg_session *sessi
         TRY(add_past_column(&shape->table, session, described->name, sent, recorded));
     struct column *column = &shape->table.relation->columns[place];
     column->not_null = now ? now->not_null : recorded && recorded->not_null;
+    column->default_is_call = now ? now->default_is_call : recorded && recorded->default_is_call;
     /* A root's own replica identity says nothing of what its partitions send. */
     column->identity = now && guides.now->partitioned ? now->identity : described->identity;
     return NULL;
