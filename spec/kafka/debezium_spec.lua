@@ -14,7 +14,10 @@ local TABLES = types.create .. [[
     CREATE TABLE strict (a int, b text, n int NOT NULL, s text NOT NULL, f bool NOT NULL, u uuid NOT NULL,
         j jsonb NOT NULL, bytes bytea NOT NULL, list int[] NOT NULL, amount numeric(8,3) NOT NULL, day date NOT NULL,
         at timestamp NOT NULL, zoned timestamptz NOT NULL, clock timetz NOT NULL, real float8 NOT NULL,
-        span interval NOT NULL, spot point NOT NULL, cash money NOT NULL, free text, PRIMARY KEY (b, a));
+        span interval NOT NULL, spot point NOT NULL, cash money NOT NULL, free text,
+        token uuid NOT NULL DEFAULT gen_random_uuid(), made timestamptz NOT NULL DEFAULT now(), serial bigserial,
+        seen timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP, born date NOT NULL DEFAULT CURRENT_DATE,
+        counted int GENERATED ALWAYS AS IDENTITY, PRIMARY KEY (b, a));
     CREATE TABLE toast (id int PRIMARY KEY, n int, t text, b bytea, j jsonb, texts text[], ints int[], uuids uuid[],
         h hstore, big numeric);
     ALTER TABLE toast ALTER t SET STORAGE EXTERNAL, ALTER b SET STORAGE EXTERNAL, ALTER j SET STORAGE EXTERNAL,
@@ -61,11 +64,8 @@ local MESSAGES = {
 
 -- These two take out what docs/kafka.md lists as different.
 local function level_schema(schema)
-    if schema.field ~= "snapshot" then
-        schema.default = nil
-        if schema.name == "io.debezium.data.Enum" then
-            schema.name, schema.version, schema.parameters = nil, nil, nil
-        end
+    if schema.name == "io.debezium.data.Enum" and schema.field ~= "snapshot" then
+        schema.name, schema.version, schema.parameters = nil, nil, nil
     end
     for _, field in ipairs(schema.fields or {}) do
         level_schema(field)
@@ -100,7 +100,7 @@ describe("beside real Debezium #release", function()
         local messages = {}
         for index, message in ipairs(broker:wait_for(topic, count)) do
             messages[index] = {
-                key = leveled(message.key),
+                key = message.key and (message.key:gsub('"theirs', '"ours')), -- its bytes choose the partition
                 value = leveled(message.value),
                 old_key = message.headers["__debezium.oldkey"],
                 new_key = message.headers["__debezium.newkey"],

@@ -34,6 +34,7 @@ function fixture.input(broker, prefix, options)
             ["topic.metadata.refresh.interval.ms"] = 300,
             ["session.timeout.ms"] = 3000,
             ["heartbeat.interval.ms"] = 200,
+            ["fetch.wait.max.ms"] = 50,
         }, options),
     }
 end
@@ -76,6 +77,11 @@ function fixture.wait_for_error(app, id, text)
         return subscription.error ~= json.null and subscription.error:find(text, 1, true) and subscription,
             json.encode(subscription)
     end, ("%s to report %q"):format(id, text))
+end
+
+-- The same, for an error that one event causes.
+function fixture.wait_until_blocked(app, id, text)
+    wait.eventually(function() return fixture.wait_for_error(app, id, text).blocked_by or false end, id .. " to block")
 end
 
 function fixture.payload(text)

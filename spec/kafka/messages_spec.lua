@@ -7,7 +7,6 @@ local process = require("spec.support.process")
 local project = require("spec.support.project")
 local samples = require("spec.sql.samples")
 local types = require("spec.kafka.types")
-local wait = require("spec.support.wait")
 
 local BROKER_LIMIT = 200000
 
@@ -134,8 +133,7 @@ describe("through Kafka", function()
             { partitions = 1, options = { ["compression.type"] = "none" } })
         db:sql(("INSERT INTO t SELECT i, repeat('x', CASE i WHEN 7 THEN %d ELSE 1 END) FROM generate_series(1, 9) i")
             :format(BROKER_LIMIT))
-        fixture.wait_for_error(app, "kafka:out", 'public.t {"id":7}')
-        wait.eventually(function() return fixture.subscription(app, "kafka:out").blocked_by end)
+        fixture.wait_until_blocked(app, "kafka:out", 'public.t {"id":7}')
         assert.equal(6, broker:count("large.public.t"))
         app:run({ "subscription", "skip", "kafka:out" }):succeed()
         assert.equal(9, fixture.payload(broker:wait_for("large.public.t", 8)[8].key).id)
@@ -200,7 +198,7 @@ describe("through Kafka", function()
 
         host = app:start_host()
         for _, reason in ipairs({ "not JSON", "has no `op`", "column id does not hold", "is damaged" }) do
-            fixture.wait_for_error(app, "ext:printer", reason)
+            fixture.wait_until_blocked(app, "ext:printer", reason)
             app:run({ "subscription", "skip", "ext:printer" }):succeed()
         end
         assert.same({ id = 2 }, host:wait_json(1)[1].after)

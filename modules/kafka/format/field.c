@@ -133,6 +133,7 @@ struct field field_of_column(const struct column *column) {
     } else if (!column->masked) {
         field.form = form_of_type(column);
         field.is_array = column->is_array;
+        field.default_is_call = column->default_is_call && !column->is_array;
         apply_modifier(&field, column);
     }
     return field;
@@ -166,9 +167,35 @@ static void write_type(struct json_writer *json, struct field field) {
     }
 }
 
+/* For a default such as nextval() or now(), Debezium states a constant of the type; or NULL. A
+ * reader puts a default in place of null, so a field that may be null has none. */
+static const char *default_of(struct field field) {
+    if (!field.default_is_call || field.optional)
+        return NULL;
+    switch (field.form) {
+    case FORM_UUID:
+        return "\"00000000-0000-0000-0000-000000000000\"";
+    case FORM_ZONED_TIMESTAMP:
+        return field.size == 6 ? "\"1970-01-01T00:00:00.000000Z\"" : NULL;
+    case FORM_INT16:
+    case FORM_INT32:
+    case FORM_INT64:
+    case FORM_DATE:
+    case FORM_TIMESTAMP_MS:
+    case FORM_TIMESTAMP_US:
+        return "0";
+    default:
+        return NULL;
+    }
+}
+
 void field_write_schema(struct json_writer *json, struct field field, const struct column *column) {
     json_open(json, '{');
     write_type(json, field);
+    if (default_of(field)) {
+        JSON_KEY(json, "default");
+        json_raw(json, slice_of(default_of(field)));
+    }
     json_text_field(json, "field", column->name);
     json_close(json, '}');
 }
@@ -250,6 +277,8 @@ const char *field_unavailable(struct field field) {
 void field_write_absent(struct json_writer *json, struct field field) {
     if (field.optional)
         json_null(json);
+    else if (default_of(field))
+        json_raw(json, slice_of(default_of(field)));
     else if (field.is_array)
         json_raw(json, slice_of("[]"));
     else if (field.form == FORM_NUMERIC && field.size > 0)

@@ -54,7 +54,8 @@ struct field {
     enum form form;
     bool is_array;
     bool optional;
-    int32_t size; /* the length of bits, or the digits after the point */
+    bool default_is_call; /* as in struct column */
+    int32_t size;         /* the length of bits, or the digits after the point */
 };
 
 /* A SQLite column, whose values each have their own type. */

@@ -42,6 +42,8 @@ static void end_batch(struct output *output, struct error *error) {
     free(output->fetched.rows);
     free(output->fetched.events);
     output->fetched = (struct fetched){0};
+    if (error && error->retryable)
+        error_with_code(error, CONSUMER_OUTAGE);
     subscription_delivered(output->subscription, error, 0);
 }
 
