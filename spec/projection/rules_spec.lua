@@ -103,6 +103,7 @@ for _, engine in ipairs(fixture.engines) do
 
         it("recomputing gets only an identity, once for each target, inside a transaction", function()
             local rig = scripted(engine, {
+                derive = "do return { row.user_id, 1, 1.0 } end",
                 recompute = [[
                     print(json.encode({ user, ... }))
                     if user == 3 then
