@@ -17,7 +17,8 @@ local LOG_SECONDS = 90 * 24 * 3600 -- the longest that a source keeps a change
 ---@field name string Quoted
 ---@field columns string[]
 ---@field key string[]
----@field types table<string, string> Of the copy's columns
+---@field types table<string, string> Of the copy's columns, without modifiers, which would cut a value short in a cast
+---@field by_columns boolean Whether each column of many rows can go as one array
 ---@field loose string[] Columns whose values may not be of that type
 ---@field statements table<string, string>
 
@@ -36,7 +37,7 @@ local function list(copy, names, template, separator, offset)
     local parts = {}
     for i, name in ipairs(names) do
         local mark = is_postgres and "$" .. i + (offset or 0) or "?"
-        local cast = is_postgres and "::" .. copy.types[name] or ""
+        local cast = is_postgres and copy.types[name] and "::" .. copy.types[name] or ""
         parts[i] = template:gsub("[@$%%]", { ["@"] = quote(name), ["$"] = mark, ["%"] = cast })
     end
     return table.concat(parts, separator or ", ")
@@ -63,6 +64,16 @@ local POSTGRES_TO_SQLITE = {
     real = "REAL",
     ["double precision"] = "REAL",
     bytea = "BLOB",
+}
+
+-- Changes of type that the copy follows, because they lose nothing.
+local WIDER = {
+    smallint = { integer = true, bigint = true, numeric = true },
+    integer = { bigint = true, numeric = true },
+    bigint = { numeric = true },
+    real = { ["double precision"] = true },
+    date = { ["timestamp without time zone"] = true, ["timestamp with time zone"] = true },
+    ["character varying"] = { text = true },
 }
 
 --- The type for a copy of a column, and whether the column's values may be of another.
@@ -92,17 +103,17 @@ local function type_for(column, from_sqlite)
 end
 
 ---@param name string Quoted
----@return table<string, string> types By column; for SQLite, which ignores case, by its name in lower case
+---@return table<string, {type: string, base: string}> columns By name, which for SQLite is in lower case
 local function existing_columns(name)
     local query = is_postgres
-            and [[SELECT attname AS name, format_type(atttypid, atttypmod) AS type FROM pg_attribute
-                  WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped]]
-        or "SELECT lower(name) AS name, type FROM pragma_table_info(?)"
-    local types, unquoted = {}, name:sub(2, -2):gsub('""', '"')
+            and [[SELECT attname AS name, format_type(atttypid, atttypmod) AS type, format_type(atttypid, -1) AS base
+                  FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped]]
+        or "SELECT lower(name) AS name, type, type AS base FROM pragma_table_info(?)"
+    local columns, unquoted = {}, name:sub(2, -2):gsub('""', '"')
     for _, column in ipairs(assert(db:query(query, { is_postgres and name or unquoted }))) do
-        types[column.name] = column.type
+        columns[column.name] = column
     end
-    return types
+    return columns
 end
 
 --- SQLite has one schema, which stands for Postgres's usual one.
@@ -124,13 +135,7 @@ end
 ---@param name string
 ---@param wider string
 local function widen(runner, copy, name, wider)
-    assert(runner:execute(("ALTER TABLE %s ALTER %s TYPE %s USING %s::text::%s"):format(
-        copy.name,
-        quote(name),
-        wider,
-        quote(name),
-        wider
-    )))
+    assert(runner:execute(("ALTER TABLE %s ALTER %s TYPE %s"):format(copy.name, quote(name), wider)))
     for _, version in pairs(tables) do
         if version.name == copy.name then
             version.types[name], version.statements = wider, {}
@@ -138,31 +143,50 @@ local function widen(runner, copy, name, wider)
     end
 end
 
+--- The type that a Postgres column needs to hold all values of `wanted`, if that is another.
+---@param found {type: string, base: string}
+---@param wanted string
+---@return string?
+local function wider_type(found, wanted)
+    local base = found.type ~= wanted and assert(db:query("SELECT format_type(to_regtype($1), -1)", { wanted }))[1]
+    base = base and base.format_type
+    if base == found.base and found.type ~= base or (WIDER[found.base] or {})[base] then
+        return base
+    end
+    return nil
+end
+
 --- Makes the copy of a table, or adds the columns that it lacks.
 ---@param source SinkTable|cdc.Change
 ---@return mirror.Table
 local function prepare(source)
     local copy = { name = name_for(source), key = source.primary_key, columns = {}, types = {}, loose = {} }
-    copy.statements, tables[source.columns] = {}, copy
+    copy.statements, copy.by_columns, tables[source.columns] = {}, is_postgres, copy
     local existing, added = existing_columns(copy.name), {}
     for i, column in ipairs(source.columns) do
         local name, found = column.name, existing[is_postgres and column.name or column.name:lower()]
         local wanted, is_loose = type_for(column, source.schema == "main")
-        copy.columns[i], copy.types[name] = name, found or wanted
-        copy.loose[#copy.loose + 1] = is_loose and name or nil
+        copy.columns[i], copy.loose[#copy.loose + 1] = name, is_loose and name or nil
+        local wider = found and is_postgres and (column.masked and "text" or wider_type(found, wanted))
         if not found then
             added[#added + 1] = quote(name) .. " " .. wanted
-        elseif is_postgres and column.masked and found ~= "text" then
-            widen(db, copy, name, "text")
+        elseif wider and wider ~= found.type then
+            widen(db, copy, name, wider)
         end
     end
-    if not next(existing) then
+    if next(existing) then
+        for _, definition in ipairs(added) do
+            assert(db:execute("ALTER TABLE " .. copy.name .. " ADD COLUMN " .. definition))
+        end
+    else
         added[#added + 1] = #copy.key > 0 and "PRIMARY KEY (" .. list(copy, copy.key, "@") .. ")" or nil
         assert(db:execute(("CREATE TABLE IF NOT EXISTS %s (%s)"):format(copy.name, table.concat(added, ", "))))
-        return copy
     end
-    for _, definition in ipairs(added) do
-        assert(db:execute("ALTER TABLE " .. copy.name .. " ADD COLUMN " .. definition))
+    for name, column in pairs(existing_columns(copy.name)) do
+        copy.types[name] = column.base
+    end
+    for _, column in ipairs(is_postgres and source.columns or {}) do
+        copy.by_columns = copy.by_columns and not (column.type .. copy.types[column.name]):find("[]", 1, true)
     end
     return copy
 end
@@ -202,39 +226,64 @@ end
 
 ---@param copy mirror.Table
 ---@param action "upsert"|"delete"
----@param count integer Rows
+---@param count integer How many rows of parameters it takes; 0 for one array for each column
 ---@return string
 local function statement_for(copy, action, count)
-    local names, rows = action == "upsert" and copy.columns or copy.key, {}
+    local id = action .. count
+    if copy.statements[id] then
+        return copy.statements[id]
+    end
+    local names, key, rows = action == "upsert" and copy.columns or copy.key, list(copy, copy.key, "@"), {}
     for i = 1, count do
         rows[i] = "(" .. list(copy, names, action == "upsert" and "$" or "$%", ",", (i - 1) * #names) .. ")"
     end
-    local values, key = table.concat(rows, ","), list(copy, copy.key, "@")
-    if action == "delete" then
-        return ("DELETE FROM %s WHERE (%s) IN (SELECT * FROM (VALUES %s) gone)"):format(copy.name, key, values)
+    local values = count > 0 and "VALUES " .. table.concat(rows, ",") or "SELECT " .. list(copy, names, "unnest($%[])")
+    local statement = ("DELETE FROM %s WHERE (%s) IN (SELECT * FROM (%s) gone)"):format(copy.name, key, values)
+    if action == "upsert" then
+        local update = (" ON CONFLICT (%s) DO UPDATE SET %s"):format(key, list(copy, names, "@ = excluded.@"))
+        statement = ("INSERT INTO %s (%s) %s"):format(copy.name, list(copy, names, "@"), values)
+        statement = #copy.key > 0 and statement .. update or statement
     end
-    local insert = ("INSERT INTO %s (%s) VALUES %s"):format(copy.name, list(copy, names, "@"), values)
-    local update = (" ON CONFLICT (%s) DO UPDATE SET %s"):format(key, list(copy, names, "@ = excluded.@"))
-    return #copy.key > 0 and insert .. update or insert
+    copy.statements[id] = statement
+    return statement
 end
 
---- Statements hold a power of two rows, so that the database has few of them to prepare.
+---@param rows sql.Row[]
+---@param names string[]
+---@return any[][]
+local function columns_of(rows, names)
+    local arrays, null = {}, sql.NULL
+    for i, name in ipairs(names) do
+        local array = {}
+        for j = 1, #rows do
+            local value = rows[j][name]
+            array[j] = value == nil and null or value
+        end
+        arrays[i] = array
+    end
+    return arrays
+end
+
+--- Where rows cannot go as arrays, a statement holds a power of two of them, so that few statements are prepared.
 ---@param tx sql.Transaction
 ---@param copy mirror.Table
 ---@param action "upsert"|"delete"
 ---@param rows sql.Row[]
 local function write(tx, copy, action, rows)
     local names, count, done = action == "upsert" and copy.columns or copy.key, MOST_ROWS, 0
+    if copy.by_columns and #rows > 0 then
+        assert(tx:execute(statement_for(copy, action, 0), columns_of(rows, names)))
+        return
+    end
     while done < #rows do
         while count > 1 and (count > #rows - done or count * #names > MOST_PARAMS) do
             count = count // 2
         end
-        local params, id = {}, action .. count
+        local params = {}
         for i = done + 1, done + count do
             sql.pick(rows[i], names, params)
         end
-        copy.statements[id] = copy.statements[id] or statement_for(copy, action, count)
-        assert(tx:execute(copy.statements[id], params))
+        assert(tx:execute(statement_for(copy, action, count), params))
         done = done + count
     end
 end

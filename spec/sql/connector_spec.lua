@@ -31,6 +31,30 @@ describe("the sql connector", function()
         end
     end)
 
+    it("copies every type exactly in a table without arrays, whose rows travel as arrays", function()
+        local rig = mirror.new("postgres", "postgres", {
+            sql = samples.types .. samples.create .. samples.insert .. [[
+                SELECT format('ALTER TABLE samples DROP %I', attname) FROM pg_attribute
+                WHERE attrelid = 'samples'::regclass AND attndims > 0 \gexec
+            ]],
+            tables = { "public.samples" },
+        })
+        rig.replica:sql(samples.types)
+        rig:start():await("SELECT * FROM samples ORDER BY id")
+    end)
+
+    it("follows types that widen", function()
+        local rig = mirror.new("postgres", "postgres", {
+            sql = "CREATE TABLE t (id int PRIMARY KEY, n numeric(4,1), s varchar(2), d date)",
+        }):start_live()
+        rig.source:sql([[
+            INSERT INTO t VALUES (1, 1.5, 'ab', '2024-02-03');
+            ALTER TABLE t ALTER id TYPE bigint, ALTER n TYPE numeric, ALTER s TYPE varchar(9), ALTER d TYPE timestamp;
+            INSERT INTO t VALUES (5000000000, 1.25, 'abcdef', '2024-02-03 10:00');
+        ]])
+        rig:await("SELECT * FROM t ORDER BY id")
+    end)
+
     it("stores Postgres's values in SQLite without loss", function()
         local rig = mirror.new("postgres", "sqlite", {
             sql = [[CREATE TABLE t (id int8 PRIMARY KEY, f float8, nan float8, n numeric, b bytea, ok bool, s text,
