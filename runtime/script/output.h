@@ -1,4 +1,5 @@
-/* `print`. Lines gather in one buffer, which goes to stdout whenever a task stops running. */
+/* `print`. Lines gather in one buffer, which goes to stdout whenever a task stops running. A task
+ * whose line stdout cannot take waits inside `print`, and the loop goes on. */
 #pragma once
 
 #include <lua.h>

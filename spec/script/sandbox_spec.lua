@@ -20,6 +20,11 @@ describe("the sandbox", function()
     it("keeps finalizers, the collector and the host's metatables to itself", function()
         inside.run([[
             expect.raises("__gc is not available", setmetatable, {}, { __gc = print })
+            local late = {}
+            setmetatable({}, late)
+            late.__gc = function() late.ran = true end
+            collectgarbage()
+            expect.same(nil, late.ran)
             expect.raises("invalid option 'stop'", collectgarbage, "stop")
             assert(collectgarbage("count") > 0)
             for _, object in ipairs({ channel.new(), time.now(), errors.new("x") }) do
@@ -166,6 +171,33 @@ describe("print", function()
     it("loses nothing of a long output", function()
         local lines = inside.run("for i = 1, 50000 do print(i) end"):lines()
         assert.same({ 50000, "50000" }, { #lines, lines[#lines] })
+    end)
+
+    it("holds up only its own task while the reader stalls", function()
+        local flood = [[
+            local count, seen = 0, nil
+            coroutine.spawn(function()
+                repeat seen = count require("time").sleep("50ms") until seen == count
+                require("logger"):info("stalled")
+            end)
+            for i = 1, 20000 do print(i, ("x"):rep(i % 500)) count = i end
+        ]]
+        local function stall()
+            local child = inside.project():start_exec(flood)
+            child:pause_output()
+            return child:wait_for("stalled")
+        end
+        local resumed = stall()
+        resumed:resume_output()
+        local lines = resumed:succeed():lines()
+        assert.equal(20000, #lines)
+        for i, line in ipairs(lines) do
+            assert(line == i .. "\t" .. ("x"):rep(i % 500), line)
+        end
+        local stopped = stall()
+        stopped:signal("sigterm")
+        wait.eventually(function() return stopped.code end, "an exit on the first signal")
+        stopped:resume_output()
     end)
 
     it("ends the host quietly when the pipe closes", function()

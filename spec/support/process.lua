@@ -20,7 +20,7 @@
 --   :wait_for(text, [times], [seconds]) until stdout or stderr has held that plain text so often
 --   :lines()  :json()                   the complete lines of stdout, as text or decoded
 --   :wait_lines(count, [seconds])  :wait_json(count, [seconds])   the same, once there are so many
---   :write(text)  :close_input()  :close_output()
+--   :write(text)  :close_input()  :close_output()  :pause_output()  :resume_output()
 --   :peak_memory()  :cpu_time()         bytes of peak RSS; seconds of CPU. While it runs.
 local uv = require("luv")
 local cleanup = require("spec.support.cleanup")
@@ -270,6 +270,14 @@ end
 
 function Process:close_input()
     self.pipes.stdin:shutdown(function() close(self.pipes.stdin) end)
+end
+
+function Process:pause_output()
+    self.pipes.stdout:read_stop()
+end
+
+function Process:resume_output()
+    collect(self, "stdout")
 end
 
 function Process:close_output()
