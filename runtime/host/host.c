@@ -25,6 +25,9 @@ static struct {
     enum { STARTING, READY, RELOADING, STOPPING } phase;
     bool reload_waits;                /* a SIGHUP came while the host was busy */
     struct control_call *reload_call; /* NULL for SIGHUP */
+    cJSON *entries;                   /* of the last manifest that was applied whole */
+    cJSON *candidate;                 /* of the one being applied */
+    struct error *refusal;            /* why that is being undone */
     struct post stop;
     struct error *error;
 } host = {.stop.run = begin_stopping};
@@ -47,8 +50,16 @@ static struct error *load_manifest(cJSON **manifest) {
 }
 
 static void apply(cJSON *manifest, supervisor_done_fn *done) {
+    host.candidate = cJSON_Duplicate(config_get(manifest, "entries"), true);
     supervisor_apply(cJSON_DetachItemFromObject(manifest, "entries"), host.plan, done);
     cJSON_Delete(manifest);
+}
+
+static void settle_candidate(bool keep) {
+    cJSON_Delete(keep ? host.entries : host.candidate);
+    if (keep)
+        host.entries = host.candidate;
+    host.candidate = NULL;
 }
 
 static void reload(struct control_call *call);
@@ -74,7 +85,24 @@ static void answer_reload(struct error *error, const char *summary) {
     host.reload_call = NULL;
 }
 
+static void on_undone(struct error *error, struct changes changes) {
+    (void)changes;
+    error_free(error);
+    answer_reload(host.refusal, "");
+    host.refusal = NULL;
+    if (host.phase == RELOADING)
+        become_ready();
+}
+
+/* Some settings are refused only as their entry is created, when the old one has already gone. */
 static void on_reloaded(struct error *error, struct changes changes) {
+    bool is_refused = host.phase == RELOADING && error_has_code(error, "BAD_MANIFEST");
+    settle_candidate(!is_refused);
+    if (is_refused) {
+        host.refusal = error;
+        supervisor_apply(cJSON_Duplicate(host.entries, true), host.plan, on_undone);
+        return;
+    }
     char *summary = text_format("reloaded: %zu added, %zu replaced, %zu removed\n", changes.added,
                                 changes.replaced, changes.removed);
     answer_reload(error, summary);
@@ -121,6 +149,7 @@ static void on_hang_up(void) {
 
 static void on_started(struct error *error, struct changes changes) {
     (void)changes;
+    settle_candidate(true);
     if (error)
         host_stop(error);
     if (host.phase == STOPPING)
@@ -230,5 +259,8 @@ struct error *host_run(const struct host_plan *plan) {
         host.error = error_new(ERROR_INTERNAL, "the host did not stop cleanly");
     state_dir_release();
     free(host.manifest_dir);
+    cJSON_Delete(host.entries);
+    cJSON_Delete(host.candidate);
+    error_free(host.refusal);
     return host.error;
 }

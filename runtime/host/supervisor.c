@@ -279,14 +279,14 @@ static void advance(struct post *post) {
         replace_retired();
         cJSON_Delete(self.incoming);
         self.incoming = NULL;
-        if (!self.applied)
-            self.error = error_with_code(self.error, "BAD_MANIFEST");
+        self.error = error_with_code(self.error, "BAD_MANIFEST");
         if (has_entries)
             keep_first(choose_wanted());
         self.phase = STARTING;
     }
     while (self.phase == STARTING) {
-        bool is_hopeless = self.error && !self.applied;
+        bool is_hopeless =
+            self.error && (!self.applied || error_has_code(self.error, "BAD_MANIFEST"));
         if (!is_hopeless && !tier_has_settled())
             return;
         if (is_hopeless || self.tier == TIER_CONSUMER)

@@ -1,5 +1,7 @@
+local Reader = require("runtime.manifest.reader")
 local schema = require("runtime.manifest.schema")
 
+local ACTIONS = { "cdc.source", "cdc.subscribe", "db.get", "env.get", "fs.get", "http_client.request" }
 local DEFAULT_PORTS = { http = ":80", https = ":443" }
 
 ---@param doc string
@@ -25,8 +27,28 @@ local function normalize_urls(entry, context)
     end
 end
 
+--- A misspelt action in a deny would deny nothing.
+---@param entry Entry
+---@param context CheckContext
+local function check_actions(entry, context)
+    for i, action in ipairs(entry.policy.actions) do
+        local pattern = "^" .. action:gsub("%*+", "*"):gsub("[^%w*]", "%%%0"):gsub("%*", ".*") .. "$"
+        local known = false
+        for _, name in ipairs(ACTIONS) do
+            known = known or name:find(pattern) ~= nil
+        end
+        if not known then
+            local message = ('unknown action "%s"%s'):format(action, Reader.advice(action, ACTIONS))
+            context.problem({ "policy", "actions", i }, message)
+        end
+    end
+end
+
 return schema.entry({
-    check = normalize_urls,
+    check = function(entry, context)
+        check_actions(entry, context)
+        normalize_urls(entry, context)
+    end,
     doc = "A rule for the scripts that name it. What no rule allows is denied, and a deny wins.",
     fields = {
         policy = schema.record({

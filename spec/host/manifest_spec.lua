@@ -26,6 +26,14 @@ local function config_of(manifest, contents, options)
 end
 
 describe("a bad manifest", function()
+    it("has a policy whose action matches none", function()
+        local rule = { effect = "deny", actions = { "cdc.*", "cdc.subscibe", "htp*" }, resources = "*" }
+        local problems = refusal({ { name = "p", kind = "security.policy", policy = rule } })
+        holds(problems, 'unknown action "cdc.subscibe"; did you mean "cdc.subscribe"?')
+        holds(problems, 'unknown action "htp*"')
+        assert.is_nil(problems:find("cdc.*", 1, true))
+    end)
+
     it("has all its problems reported at once, each with its line and the nearest valid name", function()
         assert.equal([[
 moontail.yaml:1: version: expected one of 1.0, 1, not "3.14159"

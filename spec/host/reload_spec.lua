@@ -93,6 +93,18 @@ describe("reload", function()
         assert.is_nil(host.stdout:find("allowed"))
     end)
 
+    it("goes back to the last good manifest when an entry cannot be created", function()
+        local server = { name = "web", kind = "http.server", listen = "127.0.0.1:99999" }
+        app:manifest({ policy("NONE"), watcher("a"), watcher("c"), server })
+        assert.equal(2, app:run({ "reload" }).code)
+        local states = {}
+        for i, entry in ipairs(app:run({ "status", "--json" }):json()[1].entries) do
+            states[i] = entry.id .. " " .. entry.state
+        end
+        assert.same({ "app:p running", "app:a running", "app:b running" }, states)
+        assert.equal("a b b", starts(host:wait_for("start b", 2)))
+    end)
+
     it("takes many at once, and a stop in their midst", function()
         local clients = {}
         for i = 1, 6 do
