@@ -124,6 +124,7 @@ static struct error *tail_database(const struct invocation *call, const char *ta
     char *manifest = temporary_manifest(call->params, target);
     cJSON_ReplaceItemInObjectCaseSensitive(call->params, "target",
                                            cJSON_CreateString(TEMPORARY_SOURCE));
+    cJSON_AddTrueToObject(call->params, "passes_gaps");
     struct host_plan plan = {
         .manifest_text = manifest, .tiers = TIERS_THROUGH(TIER_SOURCE), .must_run = true};
     struct error *error = control_host(&plan, "tail", call->params);

@@ -77,6 +77,7 @@ static struct error *attach(struct stream *stream, const cJSON *params) {
         .has_since = config_get(params, "since_us"),
         .since_us = config_integer(params, "since_us"),
         .snapshot = config_flag(params, "snapshot"),
+        .passes_gaps = config_flag(params, "passes_gaps"),
         .wake = pump,
     };
     CONFIG_EACH(name, config_get(params, "tables"))

@@ -179,14 +179,24 @@ static struct error *store_ending(struct source *source, const struct error *end
     if (!error_has_code(ending, "GAP"))
         return journal_refuse(&source->writer, error_detail(ending, "change"));
     TRY(journal_halt(&source->writer, ending->message));
-    return stored_gap(source);
+    return source->traits.resumable
+               ? stored_gap(source)
+               : error_new(ERROR_UNAVAILABLE, "changes may be missing: %s", ending->message);
+}
+
+struct error *capture_forget(struct source *source, bool drop) {
+    TRY((drop ? source->driver->drop : source->driver->reset)(source->self,
+                                                              &source->capture_interrupt));
+    return journal_reset(&source->writer);
 }
 
 static struct error *attempt(struct source_job *job) {
     struct source *source = job->source;
     TRY(capture_rewind(source));
-    if (source->writer.state.gap)
+    if (source->writer.state.gap && source->traits.resumable)
         return stored_gap(source);
+    if (source->writer.state.gap) /* a temporary source has no history for an operator to save */
+        TRY(capture_forget(source, false));
     struct error *ending = source->driver->capture(source->self, &source->capture);
     capture_waiting(&source->capture, NULL);
     if (!error_has_code(ending, "GAP") && !error_has_code(ending, "MASK_CHANGED"))

@@ -33,9 +33,7 @@ static struct error *perform(struct source_job *job) {
     const char *reason = what == SOURCE_DROP ? "the source was dropped" : "the source was reset";
     if (!source->writer.state.gap && journal_note(&source->writer))
         TRY(journal_halt(&source->writer, reason));
-    TRY((what == SOURCE_DROP ? source->driver->drop
-                             : source->driver->reset)(source->self, &source->capture_interrupt));
-    return journal_reset(&source->writer);
+    return capture_forget(source, what == SOURCE_DROP);
 }
 
 static void on_performed(struct source_job *job, struct error *error) {

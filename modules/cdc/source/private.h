@@ -85,6 +85,8 @@ void capture_init(struct source *source);
 void capture_start(struct source *source);
 /* On the capture thread: opens and rewinds the journal. */
 MUST_CHECK struct error *capture_rewind(struct source *source);
+/* On that thread too: has the driver reset or drop the source, and forgets its position. */
+MUST_CHECK struct error *capture_forget(struct source *source, bool drop);
 void capture_free(struct source *source);
 
 /* operation.c. All four are harmless when no operation is under way. */

@@ -37,7 +37,8 @@ static void release(struct stream *stream) {
 
 const struct event *stream_next(struct stream *stream) {
     const struct event *event = NULL;
-    while (stream->reader && (event = reader_next(stream->reader)) && event->op == OP_SNAPSHOT_END)
+    while (stream->reader && (event = reader_next(stream->reader)) &&
+           (event->op == OP_SNAPSHOT_END || (event->op == OP_GAP && stream->passes_gaps)))
         continue;
     if (event && event->op != OP_GAP)
         return event;

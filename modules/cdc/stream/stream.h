@@ -18,6 +18,7 @@ struct stream {
     bool has_since;
     int64_t since_us;
     bool snapshot;
+    bool passes_gaps; /* it goes on after a gap, which the source has logged */
     /* Called on a later turn when attaching has ended, and when stream_next may have something. */
     void (*wake)(struct stream *stream);
 
