@@ -30,6 +30,44 @@ for _, engine in ipairs(fixture.engines) do
             assert.is_nil(stored:find("secret"))
         end)
 
+        it("covers a backlog when it is added to a source, and ends when it is taken off", function()
+            local site = fixture.external(engine)
+            site:run("")
+            site:sql("INSERT INTO users VALUES (1, 'Ada', 'secret-1')")
+            site.source.mask = MASK.mask
+            site:save()
+            site.app:start_host()
+            assert.equal("[masked]", site:tail("--since", "1h"):wait_json(1)[1].after.email)
+            site.source.mask = nil
+            site:save()
+            site.app:run({ "reload" }):succeed()
+            local tail = site:tail()
+            site:sql("INSERT INTO users VALUES (2, 'Bo', 'plain')")
+            assert.equal("plain", tail:wait_json(1)[1].after.email)
+        end)
+
+        it("covers a backlog from before the table was renamed", function()
+            local site = fixture.external(engine, MASK)
+            site:run("")
+            site:sql("INSERT INTO users VALUES (1, 'Ada', 'secret-1'); ALTER TABLE users RENAME TO people")
+            site.source.mask = { people = { "email" } }
+            site.source.tables = site.source.tables and { "public.people", "public.orders" }
+            site:save()
+            site.app:start_host()
+            assert.equal("[masked]", site:tail("--since", "1h"):wait_json(1)[1].after.email)
+        end)
+
+        it("stores none of a large backlog while it is misspelt", function()
+            local site = fixture.external(engine)
+            site:run("")
+            site:sql(([[WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4000)
+                INSERT INTO users SELECT i, '%s', 'secret' FROM n]]):format(("x"):rep(1000)))
+            site.source.mask = { users = { "mail" } }
+            site:save()
+            assert.equal(1, site.app:try_exec("").code)
+            assert.equal(0, site.app:sqlite(".moontail/journals/app:src.db"):value("SELECT count(*) FROM chunks"))
+        end)
+
         it("is refused for a missing table, a missing column or a key", function()
             local site = fixture.new(engine)
             for problem, mask in pairs({

@@ -55,6 +55,54 @@ describe("trigger capture", function()
         end)
     end
 
+    it("reports a displaced row that the application's BEFORE trigger has just made", function()
+        local app, db = new_app(TABLE .. [[
+            CREATE TRIGGER "after" INSERT ON t WHEN NEW.id < 10 BEGIN INSERT INTO t VALUES (NEW.id + 10, NEW.v); END;
+            CREATE TRIGGER note BEFORE INSERT ON t WHEN NEW.id < 10 BEGIN INSERT INTO t VALUES (50, 'first'); END;]])
+        local theirs = "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND name NOT GLOB 'moontail*'"
+        local before = db:sql(theirs)
+        local watcher = fixture.watch(app)
+        app:start({ "tail", "app.db", "--yes" }):wait_for("listening")
+        db:sql("REPLACE INTO t VALUES (1, 'a')")
+        assert.same({
+            "insert t (id=50 v='first')", "insert t (id=11 v='a')", "delete t (id=11 v='a')", "insert t (id=1 v='a')",
+        }, watcher:wait_lines(4))
+        assert.equal(before, db:sql(theirs))
+    end)
+
+    it("keeps the order of a row's changes when its update cascades back to it", function()
+        local app, db = new_app([[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON UPDATE CASCADE);
+            CREATE TABLE p (id INTEGER PRIMARY KEY, moves); CREATE TABLE c (p REFERENCES p ON UPDATE CASCADE);
+            CREATE TRIGGER count AFTER UPDATE ON c BEGIN UPDATE p SET moves = moves + 1; END;
+            INSERT INTO t VALUES (1, 1), (3, NULL); INSERT INTO p VALUES (1, 0); INSERT INTO c VALUES (1)]])
+        local watcher = fixture.watch(app)
+        db:sql("PRAGMA foreign_keys = ON; UPDATE t SET id = 2 WHERE id = 1;"
+            .. "UPDATE OR REPLACE t SET id = 3 WHERE id = 2; UPDATE p SET id = 2")
+        assert.same({
+            "update t (id=1 up=1) (id=2 up=1)", "update t (id=2 up=1) (id=2 up=2)",
+            "delete t (id=3)", "update t (id=2 up=2) (id=3 up=2)", "update t (id=3 up=2) (id=3 up=3)",
+            "update c (p=1) (p=2)", "update p (id=1 moves=0) (id=2 moves=0)", "update p (id=2 moves=0) (id=2 moves=1)",
+        }, watcher:wait_lines(8))
+    end)
+
+    it("delivers the rows of a table that is made and filled at once, host up or down", function()
+        local app, db = new_app(TABLE)
+        local cursor = fixture.cursor(app)
+        db:sql("CREATE TABLE early (x); INSERT INTO early VALUES (1)")
+        local watcher = fixture.watch(app, { after = cursor })
+        db:sql("CREATE TABLE later AS SELECT 2 AS x; INSERT INTO later VALUES (3)")
+        assert.same({ "insert early (x=1)", "insert later (x=2)", "insert later (x=3)" }, watcher:wait_lines(3))
+    end)
+
+    it("reports a gap for a table that comes back with rows after its drop was seen", function()
+        local app, db = fixture.new(TABLE, { capture = "triggers", tables = { "t", "marks" } })
+        local cursor = fixture.cursor(app)
+        db:sql("CREATE TABLE new_t AS SELECT 1 AS id; DROP TABLE t")
+        fixture.cursor(app)
+        db:sql("ALTER TABLE new_t RENAME TO t")
+        assert.matches("error: .*the table t ", table.concat(fixture.watch(app, { after = cursor }):succeed():lines()))
+    end)
+
     it("leaves out what a savepoint or a failed statement undid", function()
         local app, db = new_app(TABLE)
         local cursor = fixture.cursor(app)
@@ -79,7 +127,7 @@ describe("trigger capture", function()
 
     for what, migration in pairs({
         ["an added column"] = "ALTER TABLE t ADD w; INSERT INTO t VALUES (1, 2, 3)",
-        ["a new table"] = "CREATE TABLE later (x); INSERT INTO later VALUES (1)",
+        ["a large new table"] = "CREATE TABLE later AS SELECT value FROM generate_series(1, 100001)",
         ["a rebuilt table"] = [[CREATE TABLE new_t (id INTEGER PRIMARY KEY, v, w); INSERT INTO new_t SELECT *, 0 FROM t;
             DROP TABLE t; ALTER TABLE new_t RENAME TO t]],
     }) do
@@ -190,6 +238,20 @@ describe("tail of a SQLite file", function()
         db:sql("DELETE FROM t")
         assert.same({ "delete t (id=1 v='a')", "insert t (id=2 v='a')", "delete t (id=2 v='a')" },
             watcher:wait_lines(3))
+    end)
+
+    it("says that there was a gap, and goes on", function()
+        local app, db = new_app(TABLE .. "INSERT INTO t VALUES (1, 'a')")
+        local tail = start_tail(app)
+        db:sql("BEGIN; ALTER TABLE t ADD w; UPDATE t SET w = 1; COMMIT")
+        tail:wait_for("changes may be missing")
+        db:sql("INSERT INTO t VALUES (2, 'b', 2)")
+        assert.equal(2, tail:wait_json(3)[3].after.w)
+        db:sql("DROP TABLE " .. db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'"))
+        tail:wait_for("running")
+        db:sql("DELETE FROM t WHERE id = 2")
+        assert.equal("delete", tail:wait_json(4)[4].op)
+        assert.is_nil(tail:stop("sigint"):succeed().stderr:find("source reset"))
     end)
 
     it("removes what a killed run left", function()

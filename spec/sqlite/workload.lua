@@ -16,6 +16,8 @@ local SHAPES = {
     defaults = "(k INTEGER PRIMARY KEY, a NOT NULL ON CONFLICT REPLACE DEFAULT 'x' UNIQUE, b DEFAULT 2)",
     indexed = "(k INTEGER PRIMARY KEY, a TEXT, b)",
     child = "(k INTEGER PRIMARY KEY, a, b INT REFERENCES plain ON DELETE CASCADE ON UPDATE SET NULL)",
+    tree = "(k INTEGER PRIMARY KEY, a UNIQUE, b INT REFERENCES tree ON UPDATE CASCADE ON DELETE SET NULL)",
+    shadowed = "(k INTEGER PRIMARY KEY, a UNIQUE, b)",
     touched = "(k INTEGER PRIMARY KEY, a UNIQUE, b, touches INT DEFAULT 0)",
     ["odd \"na'me"] = [[(k INTEGER PRIMARY KEY, a UNIQUE, b, "rowid" DEFAULT 7, "new" DEFAULT 'n', "x""y")]],
 }
@@ -29,6 +31,9 @@ local EXTRAS = [[
         INSERT INTO keyless VALUES (NEW.k, OLD.a, NEW.b);
     END;
     CREATE TRIGGER demote BEFORE INSERT ON touched BEGIN UPDATE touched SET b = 0 WHERE b = NEW.b; END;
+    CREATE TRIGGER shadow BEFORE INSERT ON shadowed WHEN NEW.k BETWEEN 0 AND 4 BEGIN
+        INSERT INTO shadowed VALUES (NEW.k + 5, NEW.a, NEW.b);
+    END;
     CREATE VIRTUAL TABLE search USING fts5 (a);
     CREATE TRIGGER searchable AFTER INSERT ON stored WHEN NEW.k % 2 BEGIN INSERT INTO search VALUES (NEW.a); END;
 ]]

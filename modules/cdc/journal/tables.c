@@ -12,6 +12,16 @@ struct relation *journal_relation(const struct journal_writer *writer, const cha
     return relations_find(&writer->tables, schema, table);
 }
 
+struct error *journal_has_known(struct journal_writer *writer, const char *schema,
+                                const char *table, bool *known) {
+    int64_t found = 0;
+    struct error *error = store_each(
+        writer->file.store, store_read_integers, &found,
+        "SELECT 1 FROM relations WHERE name = json_array(?, ?) LIMIT 1", "tt", schema, table);
+    *known = found;
+    return error;
+}
+
 static struct error *take_table(sqlite3_stmt *row, void *data) {
     struct journal_writer *writer = data;
     writer->last_relation_id = (uint32_t)sqlite3_column_int64(row, 0);
@@ -25,9 +35,21 @@ static struct error *take_table(sqlite3_stmt *row, void *data) {
     return NULL;
 }
 
+/* A driver may go on with a stored version, so that too gets a mask that was added since. */
 struct error *journal_load_tables(struct journal_writer *writer) {
-    return store_each(writer->file.store, take_table, writer,
-                      "SELECT max(id), data FROM relations GROUP BY name ORDER BY 1", "");
+    TRY(store_each(writer->file.store, take_table, writer,
+                   "SELECT max(id), data FROM relations GROUP BY name ORDER BY 1", ""));
+    struct relations stored = {0};
+    relations_add_all(&stored, &writer->tables);
+    struct error *error = NULL;
+    for (size_t i = 0; i < stored.count && !error; i++) {
+        struct relation *current = NULL;
+        if (mask_names_table(writer->mask, stored.items[i]))
+            error = journal_define(writer, relation_copy(stored.items[i]), &current);
+        relation_release(current);
+    }
+    relations_free(&stored);
+    return error;
 }
 
 static void describe(struct buffer *out, const struct relation *relation) {
@@ -82,11 +104,28 @@ struct error *journal_guard_mask(const struct journal_writer *writer,
     return guard_change(writer, origin, relation);
 }
 
-/* The mask is written for the table as it is now. A backlog may hold rows from before a masked
- * column was renamed, and those keep the masks that they had. */
+/* Whether the mask hides one of this table's masked columns in a table that is still to come. */
+static bool awaits_new_name(const struct journal_writer *writer, const struct relation *relation) {
+    CONFIG_EACH(table, writer->mask) {
+        bool awaited = false;
+        CONFIG_EACH(name, table) {
+            const struct column *column = relation_column(relation, name->valuestring);
+            awaited |= column && column->masked;
+        }
+        for (size_t i = 0; i < writer->tables.count && awaited; i++)
+            awaited = !relation_matches(writer->tables.items[i], table->string);
+        if (awaited)
+            return true;
+    }
+    return false;
+}
+
+/* The mask is written for the table as it is now. A backlog may hold rows from before the table or
+ * a masked column was renamed, and those keep the masks that they had. */
 static void mark_masks(const struct journal_writer *writer, struct relation *draft,
                        const struct relation *previous) {
-    if (!mask_mark_present(writer->mask, draft) || !previous)
+    bool lacks_column = mask_mark_present(writer->mask, draft);
+    if (!previous || !(lacks_column || awaits_new_name(writer, previous)))
         return;
     for (size_t i = 0; i < draft->column_count; i++) {
         const struct column *earlier = relation_column(previous, draft->columns[i].name);

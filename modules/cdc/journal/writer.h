@@ -23,7 +23,10 @@ void journal_set_note(struct journal_writer *writer, const char *note);
  * defined again. */
 struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
                                   const char *table);
-/* That version of each table. */
+/* Whether the journal has ever stored a version of it, even one that was dropped since. */
+MUST_CHECK struct error *journal_has_known(struct journal_writer *writer, const char *schema,
+                                           const char *table, bool *known);
+/* The last version of each table. */
 const struct relations *journal_relations(const struct journal_writer *writer);
 /* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
  * reference, for use in events. Inside a transaction, a new table or a change of columns is also an

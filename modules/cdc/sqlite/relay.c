@@ -231,6 +231,9 @@ struct error *relay_round(struct relay *relay) {
     TRY(look(relay, read_first_batch));
     if (relay->schema_moved)
         return NULL;
+    /* A misspelt mask must fail before a backlog is stored without it. */
+    if (!relay->running && config_get(relay->source->entry->config, "mask"))
+        TRY(look(relay, report_tables));
     if (relay->position < relay->end)
         TRY(copy_rows(relay));
     if (relay->replay.saw_catalog || !relay->running)

@@ -20,12 +20,18 @@ struct reading {
 static struct error *choose_tables(struct reading *reading, sqlite3 *handle) {
     struct catalog catalog = {0};
     TRY(catalog_load(&catalog, handle, reading->source->tables));
-    for (size_t i = 0; i < catalog.count; i++) {
-        if (snapshot_wants(reading->snapshot, catalog.tables[i]->relation))
-            relations_add(&reading->tables, catalog.tables[i]->relation);
+    const struct method *method = reading->source->method;
+    struct error *error = NULL;
+    for (size_t i = 0; i < catalog.count && !error; i++) {
+        struct relation *relation = catalog.tables[i]->relation;
+        bool wanted = snapshot_wants(reading->snapshot, relation);
+        if (wanted && method->follows)
+            error = method->follows(reading->source, handle, relation->table, &wanted);
+        if (wanted)
+            relations_add(&reading->tables, relation);
     }
     catalog_free(&catalog);
-    return NULL;
+    return error;
 }
 
 static struct error *begin(struct reading *reading) {

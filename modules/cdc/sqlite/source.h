@@ -18,12 +18,16 @@ struct sqlite_source {
     struct recorder *recorder; /* with hook capture */
 };
 
-/* As in `struct driver`, but for `admit`. */
+/* As in `struct driver`, but for `admit` and `follows`. */
 struct method {
     struct error *(*create)(struct sqlite_source *source);
     void (*destroy)(struct sqlite_source *source); /* may be NULL */
     /* Refuses a table that this method cannot capture exactly. */
     struct error *(*admit)(sqlite3 *handle, const struct table *table);
+    /* Whether a table's changes are recorded yet; NULL if always. A snapshot leaves out one whose
+     * changes are not, since its rows, or else a gap, are still to come. */
+    struct error *(*follows)(const struct sqlite_source *source, sqlite3 *handle, const char *table,
+                             bool *followed);
     struct error *(*capture)(struct sqlite_source *source, struct capture *capture);
     struct error *(*reset)(struct sqlite_source *source, const struct interrupt *interrupt);
     struct error *(*drop)(struct sqlite_source *source, const struct interrupt *interrupt);

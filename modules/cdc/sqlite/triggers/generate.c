@@ -12,6 +12,7 @@ struct generator {
     const struct table *table;
     const char *name;
     struct uniques uniques;
+    bool cascades_back; /* a foreign key's action can change the row whose update caused it */
 };
 
 #define PUT(generator, ...) sqlite3_str_appendf((generator)->out, __VA_ARGS__)
@@ -184,6 +185,27 @@ static void put_from_displaced(struct generator *g, bool is_update) {
     PUT(g, "));");
 }
 
+/* A row's stored values, to compare as a whole. NULL is the saved or the outbox row at hand. */
+static void put_stored(struct generator *g, const char *row) {
+    PUT(g, "(0");
+    for (size_t i = 0; i < g->table->relation->column_count; i++) {
+        if (g->table->fields[i].is_generated)
+            continue;
+        if (row)
+            PUT(g, ", %s.\"%w\" COLLATE BINARY", row, g->table->relation->columns[i].name);
+        else
+            PUT(g, ", c%d", (int)i + 1);
+    }
+    PUT(g, ")");
+}
+
+static void put_and_identical(struct generator *g, const char *left, const char *right) {
+    PUT(g, " AND ");
+    put_stored(g, left);
+    PUT(g, " IS ");
+    put_stored(g, right);
+}
+
 static void put_follow_update(struct generator *g) {
     PUT(g, "\n  UPDATE " SAVED_PREFIX "%s SET (id", g->tag);
     put_slots(g);
@@ -194,6 +216,8 @@ static void put_follow_update(struct generator *g) {
     put_where_saved(g);
     PUT(g, " AND ");
     put_same(g, "OLD", NULL);
+    if (g->cascades_back) /* the row at hand may have just displaced the saved one */
+        put_and_identical(g, NULL, "OLD");
     PUT(g, ";");
 }
 
@@ -223,6 +247,60 @@ static void put_forgetting(struct generator *g) {
     PUT(g, ";\nEND;");
 }
 
+/* A foreign key's action runs before AFTER triggers. If it has changed the updated row again, what
+ * it put in the outbox from then on is held under negative numbers while the update is recorded. */
+static void put_holding(struct generator *g) {
+    put_head(g, "hold", "AFTER UPDATE");
+    PUT(g, "\nWHEN NOT EXISTS (SELECT 1 FROM \"%w\" AS " ROW_ALIAS " WHERE ", g->name);
+    put_same(g, ROW_ALIAS, "NEW");
+    put_and_identical(g, ROW_ALIAS, "NEW");
+    PUT(g, ") BEGIN\n  UPDATE " OUTBOX_PREFIX "%s SET seq = -seq WHERE seq >= ", g->tag);
+    PUT(g, "(SELECT seq FROM " OUTBOX_PREFIX "%s WHERE kind IN (%d, %d) AND name = %Q", g->tag,
+        OUTBOX_OLD, OUTBOX_DELETE, g->name);
+    put_and_identical(g, NULL, "NEW");
+    PUT(g, " ORDER BY seq DESC LIMIT 1);\nEND;");
+}
+
+static void put_releasing(struct generator *g) {
+    put_head(g, "release", "AFTER UPDATE");
+    PUT(g, "\nWHEN EXISTS (SELECT 1 FROM " OUTBOX_PREFIX "%s WHERE seq < 0) BEGIN", g->tag);
+    PUT(g, "\n  UPDATE " OUTBOX_PREFIX "%s SET seq = 1 - seq", g->tag);
+    PUT(g, " + (SELECT max(seq) FROM " OUTBOX_PREFIX "%s)", g->tag);
+    PUT(g, " + (SELECT max(seq) FROM " OUTBOX_PREFIX "%s WHERE seq < 0) WHERE seq < 0;\nEND;",
+        g->tag);
+}
+
+/* The way back is from the table itself, from one that it refers to, or through a trigger. */
+static struct error *find_cascade(struct generator *g, sqlite3 *handle) {
+    int64_t found = 0;
+    struct error *error = query_integer(
+        handle, &found,
+        "SELECT 1 FROM (SELECT \"table\" AS child FROM pragma_foreign_key_list(%Q, 'main')"
+        "               UNION SELECT tbl_name FROM main.sqlite_schema"
+        "               WHERE type = 'trigger' AND name NOT GLOB 'moontail_*'),"
+        "  pragma_foreign_key_list(child, 'main') "
+        "WHERE \"table\" = %Q COLLATE NOCASE AND on_update NOT IN ('NO ACTION', 'RESTRICT') LIMIT "
+        "1",
+        g->name, g->name);
+    g->cascades_back = found;
+    return error;
+}
+
+static void take_script(struct generator *g, struct buffer *script) {
+    buffer_put(script, sqlite3_str_value(g->out), sqlite3_str_length(g->out));
+    sqlite3_free(sqlite3_str_finish(g->out));
+}
+
+void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script) {
+    struct generator g = {
+        .out = sqlite3_str_new(NULL), .tag = tag, .table = table, .name = table->relation->table};
+    put_outbox_insert(&g);
+    PUT(&g, " SELECT %d, " NOW ", %Q", OUTBOX_INSERT, g.name);
+    put_values(&g, ROW_ALIAS);
+    PUT(&g, " FROM main.\"%w\" AS " ROW_ALIAS ";", g.name);
+    take_script(&g, script);
+}
+
 struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct table *table,
                                 struct buffer *script) {
     struct generator g = {.tag = tag, .table = table, .name = table->relation->table};
@@ -230,16 +308,21 @@ struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct t
     if (table->relation->column_count + OUTBOX_FIXED_COLUMNS > limit)
         return catalog_refuse(g.name, "it has more columns than an outbox row can hold");
     struct error *error = uniques_load(&g.uniques, handle, table);
+    if (!error)
+        error = find_cascade(&g, handle);
     if (!error) {
         g.out = sqlite3_str_new(NULL);
+        if (g.cascades_back)
+            put_releasing(&g);
         put_recording(&g);
         put_reporting(&g, false);
         put_reporting(&g, true);
+        if (g.cascades_back)
+            put_holding(&g);
         put_saving(&g, false);
         put_saving(&g, true);
         put_forgetting(&g);
-        buffer_put(script, sqlite3_str_value(g.out), sqlite3_str_length(g.out));
-        sqlite3_free(sqlite3_str_finish(g.out));
+        take_script(&g, script);
     }
     uniques_free(&g.uniques);
     return error;

@@ -5,8 +5,9 @@
  * after it those that are gone are reported. A saved row counts only in the millisecond of its
  * statement, and follows its row's updates, so one that a skipped write leaves behind is harmless.
  *
- * SQLite fires the newest trigger first. These must be newer than the application's own, whose
- * writes would otherwise be reported before the write that caused them. */
+ * SQLite fires the newest trigger first, and these must fire next to the write itself. So they are
+ * newer than the application's AFTER triggers, whose writes would otherwise be reported too early,
+ * and older than its BEFORE triggers, which may make the very row that the write collides with. */
 #pragma once
 
 #include "modules/cdc/sqlite/catalog.h"
@@ -15,3 +16,5 @@
  * table that cannot be captured exactly. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,
                                            const struct table *table, struct buffer *script);
+/* Appends a statement that puts the table's present rows in the outbox, as inserts. */
+void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script);

@@ -86,3 +86,13 @@ struct slice index_sql_predicate(const char *sql) {
     next_token(&at);
     return next_term(&at, &more);
 }
+
+bool trigger_sql_is_before(const char *sql) {
+    for (int place = 0;; place++) {
+        struct slice token = next_token(&sql);
+        if (place < 3) /* CREATE TRIGGER name */
+            continue;
+        if (!token.size || is_word(*token.data))
+            return !is_token(token, "AFTER");
+    }
+}

@@ -2,6 +2,7 @@
 
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/triggers/generate.h"
+#include "modules/cdc/sqlite/triggers/index_sql.h"
 
 struct error *survey_add_name(sqlite3_stmt *row, void *list) {
     cJSON_AddItemToArray(list, cJSON_CreateString(store_text(row, 0)));
@@ -25,8 +26,8 @@ static enum trigger_state state_of(sqlite3_stmt *row, const struct buffer *scrip
     return is_same && sqlite3_column_int(row, 2) ? TRIGGERS_CURRENT : TRIGGERS_STALE;
 }
 
-/* A row has a table's name, the source's triggers on it, whether those are its newest, and whether
- * they are sealed. */
+/* A row has a table's name, the source's triggers on it, whether those fire in their turn, and
+ * whether they are sealed. */
 static struct error *compare(sqlite3_stmt *row, void *data) {
     struct survey *survey = data;
     for (size_t i = 0; i < survey->catalog.count; i++) {
@@ -38,6 +39,12 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
     return survey_add_name(row, survey->strays);
 }
 
+static void is_before(sqlite3_context *context, int count, sqlite3_value **arguments) {
+    (void)count;
+    const char *sql = (const char *)sqlite3_value_text(arguments[0]);
+    sqlite3_result_int(context, sql && trigger_sql_is_before(sql));
+}
+
 struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
                           const cJSON *selection) {
     *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
@@ -47,11 +54,16 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
     survey->states = memory_alloc((count + 1) * sizeof *survey->states);
     for (size_t i = 0; i < count; i++)
         TRY(triggers_generate(handle, tag, survey->catalog.tables[i], &survey->scripts[i]));
+    TRY(sqlite_check(handle, sqlite3_create_function(handle, "is_before", 1, SQLITE_UTF8, NULL,
+                                                     is_before, NULL, NULL)));
     return query_each(
         handle, compare, survey,
         "SELECT max(tbl_name) FILTER (WHERE ours), group_concat(sql || ';', '') FILTER (WHERE "
         "ours),"
-        "  min(place) FILTER (WHERE ours) > coalesce(max(place) FILTER (WHERE theirs), 0),"
+        "  min(place) FILTER (WHERE ours) >"
+        "    coalesce(max(place) FILTER (WHERE theirs AND NOT is_before(sql)), 0) AND"
+        "  max(place) FILTER (WHERE ours) <"
+        "    coalesce(min(place) FILTER (WHERE theirs AND is_before(sql)), 1e18),"
         "  max(place) FILTER (WHERE ours) <"
         "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal') "
         "FROM (SELECT rowid AS place, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
@@ -88,6 +100,30 @@ static struct error *seal(sqlite3 *handle, const char *tag) {
                      tag, tag);
 }
 
+static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
+    cJSON_AddStringToObject(remakes, store_text(row, 0), store_text(row, 1));
+    return NULL;
+}
+
+/* The application's BEFORE triggers are made again from their own text, so that they fire first. */
+static struct error *install(sqlite3 *handle, const char *table, struct buffer *script) {
+    TRY(sqlite_exec(handle, buffer_text(script)));
+    cJSON *remakes = cJSON_CreateObject();
+    struct error *error = query_each(
+        handle, note_trigger, remakes,
+        "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+        "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND is_before(sql) ORDER BY rowid",
+        table);
+    CONFIG_EACH(trigger, remakes) {
+        if (!error)
+            error = query_run(handle, "DROP TRIGGER main.\"%w\"", trigger->string);
+        if (!error)
+            error = sqlite_exec(handle, trigger->valuestring);
+    }
+    cJSON_Delete(remakes);
+    return error;
+}
+
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
@@ -101,7 +137,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     TRY(create_tables(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {
         if (survey->states[i] != TRIGGERS_CURRENT)
-            TRY(sqlite_exec(handle, buffer_text(&survey->scripts[i])));
+            TRY(install(handle, catalog->tables[i]->relation->table, &survey->scripts[i]));
     }
     TRY(seal(handle, survey->tag));
     return outbox_put_catalog(handle, survey->tag, catalog);

@@ -190,6 +190,18 @@ static struct error *admit(sqlite3 *handle, const struct table *table) {
     return error;
 }
 
+static struct error *follows(const struct sqlite_source *source, sqlite3 *handle, const char *table,
+                             bool *followed) {
+    int64_t found = 0;
+    struct error *error =
+        query_integer(handle, &found,
+                      "SELECT 1 FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+                      "  AND name GLOB 'moontail_%s_*' LIMIT 1",
+                      table, source->tag);
+    *followed = found;
+    return error;
+}
+
 /* A reload may have changed the method. */
 static struct error *create(struct sqlite_source *source) {
     hook_forget(source->database, source->tag);
@@ -199,6 +211,7 @@ static struct error *create(struct sqlite_source *source) {
 const struct method triggers_method = {
     .create = create,
     .admit = admit,
+    .follows = follows,
     .capture = capture,
     .reset = drop,
     .drop = drop,
