@@ -32,7 +32,7 @@ describe("a consumer group #release", function()
         local db, replica, rng = postgres.database(), postgres.database(), random.new()
         db:sql([[
             CREATE SEQUENCE fresh START 1000;
-            CREATE TABLE ledger (id int PRIMARY KEY, user_id int NOT NULL, amount numeric, at timestamptz DEFAULT now());
+            CREATE TABLE ledger (id int PRIMARY KEY, user_id int NOT NULL, amount numeric, at date DEFAULT now());
             ALTER TABLE ledger REPLICA IDENTITY FULL;
             INSERT INTO ledger SELECT i, i % 20, i FROM generate_series(1, 150) i;
         ]])
@@ -104,7 +104,7 @@ describe("a consumer group #release", function()
         end)
     end)
 
-    it("holds little in memory while the broker is down, and then sends everything", function()
+    it("holds little in memory while the broker is down or a sink stalls, and loses nothing", function()
         local db, rows = postgres.database(), 300000
         db:sql("CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t VALUES (0, '')")
         local host, app = fixture.publish({ fixture.postgres(db, { "t" }), fixture.output(broker, "down") })
@@ -114,5 +114,19 @@ describe("a consumer group #release", function()
         broker:start()
         wait.eventually(function() return broker:count("down.public.t") > rows end)
         assert.is_true(host:peak_memory() < 80 << 20, host:peak_memory())
+
+        -- A sink that stalls makes its input stop reading, and then go on from the same place.
+        local entries = { fixture.input(broker, "down"), fixture.printer("app:bus") }
+        local counter = project.new(entries, { ["printer.lua"] = [[
+            local seen, count = {}, 0
+            return { handler = function(events)
+                if count == 0 then require("time").sleep("3s") end
+                for _, event in ipairs(events) do
+                    count, seen[event.after.id] = count + (seen[event.after.id] and 0 or 1), true
+                end
+                print(count)
+            end }
+        ]] }):start_host():wait_for((rows + 1) .. "\n")
+        assert.is_true(counter:peak_memory() < 128 << 20, counter:peak_memory())
     end)
 end)

@@ -15,6 +15,8 @@ enum {
     REVIEW_MS = 1000,
     LEAVE_MS = 3000,
     PARCEL_MESSAGES = 2000,
+    BURST_BYTES = 1 << 20,
+    BURST_END_MS = 5,
 };
 
 const struct client_role member_role = {
@@ -52,6 +54,7 @@ struct member {
     bool paused;
     bool leaving;
     struct error *failure; /* what the library reported, until the next assignment */
+    size_t burst_bytes;    /* read since the library last had nothing */
     int64_t reviewed_ms;
     uint64_t lag;
 };
@@ -243,6 +246,28 @@ static void note_error(struct member *member, const rd_kafka_message_t *message)
                     client_error(client, ERROR_UNAVAILABLE, rd_kafka_message_errstr(message)));
 }
 
+/* Once its queue has been full, the library fetches again only when its broker threads next wake,
+ * up to a second later. A request to each leader wakes them now. */
+static void wake_fetchers(struct member *member) {
+    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_copy(member->assigned);
+    for (int i = 0; i < ends->cnt; i++)
+        ends->elems[i].offset = RD_KAFKA_OFFSET_END;
+    rd_kafka_offsets_for_times(member->client.kafka, ends, REQUEST_MS);
+    drop_list(&ends);
+}
+
+static rd_kafka_message_t *await_message(struct member *member) {
+    bool in_burst = member->burst_bytes >= BURST_BYTES;
+    rd_kafka_message_t *message =
+        rd_kafka_consumer_poll(member->client.kafka, in_burst ? BURST_END_MS : POLL_MS);
+    if (message)
+        return message;
+    if (in_burst && member->assigned && member->assigned->cnt && !member->revoked)
+        wake_fetchers(member);
+    member->burst_bytes = 0;
+    return NULL;
+}
+
 static struct parcel *read_parcel(struct member *member) {
     struct chunk_builder builder = {0};
     struct receipt *receipts = NULL;
@@ -250,10 +275,11 @@ static struct parcel *read_parcel(struct member *member) {
     while (count < PARCEL_MESSAGES && builder.chunk.records.size < CHUNK_BYTES &&
            !member->revoked) {
         rd_kafka_message_t *message =
-            rd_kafka_consumer_poll(member->client.kafka, count ? 0 : POLL_MS);
+            count ? rd_kafka_consumer_poll(member->client.kafka, 0) : await_message(member);
         if (!message)
             break;
         bool failed = message->err;
+        member->burst_bytes += message->len;
         if (failed) {
             note_error(member, message);
         } else {
