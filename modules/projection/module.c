@@ -78,7 +78,7 @@ static void handle_rebuild(struct control_call *call) {
     enum subscription_state state =
         subscription ? subscription_info(subscription).state : SUBSCRIPTION_ACTIVE;
     if (state == SUBSCRIPTION_STALE)
-        subscription_snapshot(subscription, NULL, "projection rebuild", on_revived, call);
+        subscription_start_over(subscription, "projection rebuild", on_revived, call);
     else if (state == SUBSCRIPTION_DEAD)
         subscription_revive(subscription, "projection rebuild", on_revived, call);
     else

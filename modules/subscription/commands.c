@@ -176,8 +176,14 @@ static void handle_snapshot(struct control_call *call) {
     for (char *name = list ? strtok_r(list, ",", &rest) : NULL; name;
          name = strtok_r(NULL, ",", &rest))
         cJSON_AddItemToArray(tables, cJSON_CreateString(name + strspn(name, " ")));
+    bool discards = config_flag(call->params, "discard-backlog");
     if (tables && !tables->child)
         control_finish(call, usage_error("--tables names no table"));
+    else if (tables && discards)
+        control_finish(call, usage_error("--discard-backlog would lose the changes to the other "
+                                         "tables, so it does not go with --tables"));
+    else if (discards)
+        subscription_start_over(subscription, ACTOR, finish, call);
     else
         subscription_snapshot(subscription, tables, ACTOR, finish, call);
     cJSON_Delete(tables);
@@ -327,8 +333,12 @@ static const struct command commands[] = {
     {.name = "subscription snapshot",
      .operands = "ID",
      .summary = "Backfill: a truncate for each table, its rows, then live changes",
-     .details = "It returns once the request is stored; `moontail status` shows the progress.",
-     .options = (const struct command_option[]){{"tables", "A,B", "Only these tables"}, {0}},
+     .details = "The changes that wait are delivered first. It returns once the request is stored; "
+                "`moontail status` shows the progress.",
+     .options = (const struct command_option[]){{"tables", "A,B", "Only these tables"},
+                                                {"discard-backlog", NULL,
+                                                 "Leave out the changes that wait"},
+                                                {0}},
      .examples = "moontail subscription snapshot search --tables public.posts",
      .main = snapshot_main},
     {.name = "subscription skip",

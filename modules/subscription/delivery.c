@@ -5,7 +5,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { DEFAULT_ATTEMPTS = 5 };
+enum { DEFAULT_ATTEMPTS = 5, DEFAULT_SNAPSHOT_HOLD_MS = 5 * 60 * 1000 };
 
 static uint64_t setting(const cJSON *retry, const char *name, uint64_t fallback) {
     return config_get(retry, name) ? (uint64_t)config_integer(retry, name) : fallback;
@@ -19,6 +19,7 @@ struct retry_policy retry_policy_of(const struct subscription_options *options) 
     struct retry_policy policy = {
         .initial_ms = setting(options->retry, "initial_delay", defaults->initial_ms),
         .dead_after = setting(options->retry, "dead_after", defaults->dead_after),
+        .snapshot_hold_ms = setting(options->retry, "snapshot_hold", DEFAULT_SNAPSHOT_HOLD_MS),
     };
     policy.max_ms =
         setting(options->retry, "max_delay",
@@ -36,7 +37,7 @@ static uint64_t next_attempt(const struct subscription *subscription) {
 
 void delivery_forgive(struct subscription *subscription) {
     subscription->record.failures = subscription->record.rounds = 0;
-    subscription->reading.stalls = 0;
+    subscription->reading.stalls = subscription->delivery.failing_ms = 0;
     subscription->delivery.blocked = false;
     engine_set_error(subscription, NULL);
     timer_stop(subscription->backoff);
@@ -144,6 +145,10 @@ static void fail(struct subscription *subscription, const struct error *error) {
     char *sequel = text_format("tries again in %g s", (double)delay_ms / 1000);
     log_failure(subscription, error, sequel);
     free(sequel);
+    delivery->failing_ms +=
+        (uint64_t)(clock_monotonic_us() - delivery->started_us) / 1000 + delay_ms;
+    if (delivery->failing_ms > retry->snapshot_hold_ms)
+        reading_release_snapshot(subscription);
     timer_start(subscription->backoff, delay_ms);
 }
 
@@ -207,7 +212,7 @@ static void make_batch(struct subscription *subscription) {
     struct batch *batch = &delivery->batch;
     if (batch->kind == BATCH_SNAPSHOT_BEGIN || batch->kind == BATCH_SNAPSHOT_END) {
         batch->count = 0;
-        batch->tables = reader_snapshot_tables(reading->snapshot);
+        batch->tables = &reading->snapshot_tables;
     }
 }
 
@@ -272,7 +277,8 @@ void delivery_step(struct subscription *subscription) {
     if (!front || subscription->reading.gathering)
         return;
     if (front->op == OP_GAP && subscription->source)
-        engine_lost(subscription, reader_gap_error(source_origin(subscription->source), front));
+        engine_lost(subscription, reader_gap_error(source_origin(subscription->source), front),
+                    front->sequence);
     else if (!start_fetch(subscription))
         deliver(subscription);
 }

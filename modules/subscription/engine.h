@@ -30,7 +30,8 @@ struct reading {
     enum phase phase;
     struct input *input;
     struct reader *journal;
-    struct reader *snapshot;
+    struct reader *snapshot; /* NULL also once a failing consumer has held it for too long */
+    struct relations snapshot_tables;
     cJSON *tables;         /* the names of the snapshot's tables, or NULL for all */
     struct event begin;    /* the snapshot's first event, held back until its turn */
     uint64_t floor;        /* the snapshot's */
@@ -50,6 +51,7 @@ struct retry_policy {
     uint64_t max_ms;
     uint64_t attempts;   /* 0 for a round that never ends */
     uint64_t dead_after; /* 0 for never */
+    uint64_t snapshot_hold_ms;
 };
 
 struct delivery {
@@ -62,7 +64,9 @@ struct delivery {
     struct batch batch;
     size_t taken; /* from the queue, for that batch */
     int64_t started_us;
+    uint64_t failing_ms; /* spent on failed attempts and their waits, in a row */
     uint64_t delivered;
+    struct buffer skipped_rows; /* of the snapshot that is due, which may begin again */
 };
 
 struct saving {
@@ -137,9 +141,9 @@ void engine_set_error(struct subscription *subscription, const char *message);
 /* Makes it dead or stale. Takes `cause`. */
 void engine_halt(struct subscription *subscription, enum subscription_state state,
                  struct error *cause);
-/* Events are lost to it: it goes stale, unless a snapshot that is due makes up for them. Takes
- * `cause`. */
-void engine_lost(struct subscription *subscription, struct error *cause);
+/* The events up to `sequence` are lost to it. It goes stale, unless a snapshot that is due makes up
+ * for them: then it goes on with those that are left. Takes `cause`. */
+void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence);
 /* Gives it a position, in its source's journal, that does not follow from the last. */
 void engine_place(struct subscription *subscription, struct position position);
 void engine_audit(struct subscription *subscription, struct audit audit);
@@ -164,6 +168,11 @@ struct position reading_position_after(const struct subscription *subscription, 
 void reading_handled(struct subscription *subscription, size_t count);
 /* Reading has failed: it starts again after a while. Takes `error`. */
 void reading_stall(struct subscription *subscription, struct error *error);
+/* Ends the database's transaction. What is in the queue stays, and then the snapshot begins again.
+ */
+void reading_release_snapshot(struct subscription *subscription);
+/* Leaves this row out of later attempts at the snapshot that is due. */
+void reading_skip_row(struct subscription *subscription, const struct event *row);
 /* Closes the readers and drops the queue. An input stays as it is. */
 void reading_stop(struct subscription *subscription);
 
@@ -188,8 +197,8 @@ void saving_on_timer(void *subscription);
 /* lag.c */
 
 void lag_step(struct subscription *subscription);
-/* The error for a position that retention has passed, or NULL. */
-MUST_CHECK struct error *lag_check_retained(const struct subscription *subscription);
+/* Calls engine_lost, and returns true, if retention has passed the position. */
+bool lag_notice_expiry(struct subscription *subscription);
 
 /* upstream.c */
 

@@ -20,16 +20,15 @@ void subscription_measure(struct subscription *subscription, subscription_lag_fn
     engine_schedule(subscription);
 }
 
-struct error *lag_check_retained(const struct subscription *subscription) {
+bool lag_notice_expiry(struct subscription *subscription) {
     const struct record *record = &subscription->record;
     uint64_t tail = source_tail(subscription->source);
     if (!record->placed || position_place(record->position).sequence >= tail)
-        return NULL;
-    char oldest[CURSOR_TEXT_SIZE];
-    cursor_format(oldest, (struct cursor){.journal = record->journal, .sequence = tail});
-    struct error *error =
-        error_new(ERROR_NOT_FOUND, "retention has removed events that it had not consumed");
-    return error_with(error, "cursor", oldest);
+        return false;
+    engine_lost(subscription,
+                error_new(ERROR_NOT_FOUND, "retention has removed events that it had not consumed"),
+                tail);
+    return true;
 }
 
 static bool is_pulling(const struct subscription *subscription) {
@@ -53,11 +52,8 @@ static void open_count(struct subscription *subscription) {
     lag->valid = subscription->source && record->placed && !subscription->closed;
     if (!lag->valid)
         return;
-    struct error *expiry = lag_check_retained(subscription);
-    if (expiry && record->state != SUBSCRIPTION_STALE)
-        engine_lost(subscription, expiry);
-    else
-        error_free(expiry);
+    if (record->state != SUBSCRIPTION_STALE)
+        lag_notice_expiry(subscription);
 
     uint64_t tail = source_tail(subscription->source);
     if (position_place(lag->to).sequence < tail)
@@ -72,7 +68,8 @@ static void count_event(struct subscription *subscription, const struct event *e
     const struct view *view = subscription->options.view;
     if (event->op == OP_GAP) {
         if (is_pulling(subscription) && nothing_waits(subscription))
-            engine_lost(subscription, reader_gap_error(source_origin(subscription->source), event));
+            engine_lost(subscription, reader_gap_error(source_origin(subscription->source), event),
+                        event->sequence);
         return;
     }
     if (!lag->items)

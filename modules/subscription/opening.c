@@ -97,12 +97,9 @@ static void resume(struct opening *opening) {
         return;
     }
     subscription->stored = true;
-    char oldest[CURSOR_TEXT_SIZE];
-    cursor_format(oldest, (struct cursor){.journal = source_origin(subscription->source)->journal,
-                                          .sequence = source_tail(subscription->source)});
     struct error *cause = error_new(
         ERROR_NOT_FOUND, "its checkpoint is not in the journal that %s has now", record->source);
-    engine_lost(subscription, error_with(cause, "cursor", oldest));
+    engine_lost(subscription, cause, source_tail(subscription->source));
     finish(opening, NULL);
 }
 

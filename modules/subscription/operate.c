@@ -223,7 +223,7 @@ static struct error *check_can_snapshot(const struct subscription *subscription,
 }
 
 static struct error *request_snapshot(struct subscription *subscription, const cJSON *tables,
-                                      const char *actor) {
+                                      bool discards, const char *actor) {
     struct record *record = &subscription->record;
     TRY(check_can_snapshot(subscription, tables));
     struct buffer names = {0};
@@ -235,14 +235,16 @@ static struct error *request_snapshot(struct subscription *subscription, const c
     free(record->snapshot_tables);
     record->snapshot_tables = tables ? buffer_take(&names) : NULL;
     record->snapshot = SNAPSHOT_BACKFILL;
-    /* One that cannot work through its backlog leaves it: the truncates and rows stand for it. */
-    bool jumps = !tables && (record->failures || record->state >= SUBSCRIPTION_DEAD);
-    if (jumps)
+    buffer_free(&subscription->delivery.skipped_rows);
+    if (discards)
         record->placed = false;
-    if (jumps || subscription->reading.snapshot)
+    else if (!record->placed && record->state == SUBSCRIPTION_STALE)
+        engine_place(subscription,
+                     (struct position){.sequence = source_tail(subscription->source)});
+    if (discards || subscription->reading.phase != PHASE_LIVE)
         subscription->delivery.superseded = true;
     const char *detail =
-        jumps ? "in place of the events that it had not handled" : record->snapshot_tables;
+        discards ? "in place of the events that it had not handled" : record->snapshot_tables;
     reactivate(subscription,
                (struct audit){.action = "snapshot", .actor = actor, .detail = detail});
     return NULL;
@@ -250,7 +252,12 @@ static struct error *request_snapshot(struct subscription *subscription, const c
 
 void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
                            const char *actor, subscription_done_fn *done, void *data) {
-    conclude(subscription, request_snapshot(subscription, tables, actor), done, data);
+    conclude(subscription, request_snapshot(subscription, tables, false, actor), done, data);
+}
+
+void subscription_start_over(struct subscription *subscription, const char *actor,
+                             subscription_done_fn *done, void *data) {
+    conclude(subscription, request_snapshot(subscription, NULL, true, actor), done, data);
 }
 
 static void write_first_item(struct json_writer *json, const struct batch *batch) {
@@ -278,6 +285,8 @@ static struct error *skip(struct subscription *subscription, const char *actor) 
                                               .detail = record->error,
                                               .event = buffer_slice(&event)});
     buffer_free(&event);
+    if (subscription->source && delivery->batch.events[0].op == OP_SNAPSHOT)
+        reading_skip_row(subscription, &delivery->batch.events[0]);
     delivery_forgive(subscription);
     delivery->suspects = 0;
     if (!delivery->out) {

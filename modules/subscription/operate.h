@@ -29,10 +29,15 @@ void subscription_replay(struct subscription *subscription, const char *cursor, 
 void subscription_revive(struct subscription *subscription, const char *actor,
                          subscription_done_fn *done, void *data);
 
-/* Makes it active and backfills: a truncate for each table, its rows, then live changes. `tables`
- * is a JSON list of names, or NULL for all. `done` is called when the request is stored. */
+/* Makes it active and backfills: what the journal has of its backlog, a truncate for each table,
+ * its rows, then live changes. `tables` is a JSON list of names, or NULL for all. `done` is called
+ * when the request is stored. */
 void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
                            const char *actor, subscription_done_fn *done, void *data);
+
+/* The same for all tables, without the backlog. */
+void subscription_start_over(struct subscription *subscription, const char *actor,
+                             subscription_done_fn *done, void *data);
 
 /* Sets aside the one event that blocks it; the audit log keeps the event. */
 void subscription_skip(struct subscription *subscription, const char *actor,

@@ -191,6 +191,7 @@ static struct error *await_floor(struct subscription *subscription) {
     reading->begin = *begin;
     reading->begin.chunk = NULL;
     reading->floor = place.floor;
+    relations_add_all(&reading->snapshot_tables, reader_snapshot_tables(reading->snapshot));
     reading->phase = PHASE_BRIDGING;
     if (!subscription->record.placed) {
         engine_place(subscription, position_of(place));
@@ -211,7 +212,7 @@ static void begin_rows(struct subscription *subscription) {
     if (subscription->record.snapshot != SNAPSHOT_BACKFILL ||
         !(wanted_ops(subscription) & OP_BIT(OP_TRUNCATE)))
         return;
-    const struct relations *tables = reader_snapshot_tables(reading->snapshot);
+    const struct relations *tables = &reading->snapshot_tables;
     for (size_t i = 0; i < tables->count; i++) {
         struct event truncate = reading->begin;
         truncate.op = OP_TRUNCATE;
@@ -222,11 +223,27 @@ static void begin_rows(struct subscription *subscription) {
     }
 }
 
+void reading_skip_row(struct subscription *subscription, const struct event *row) {
+    bytes_put_sized(&subscription->delivery.skipped_rows, slice_of(row->relation->name));
+    bytes_put_sized(&subscription->delivery.skipped_rows, row->after);
+}
+
+static bool was_skipped(const struct subscription *subscription, const struct event *event) {
+    struct bytes in = bytes_of(buffer_slice(&subscription->delivery.skipped_rows));
+    while (bytes_left(&in) && event->op == OP_SNAPSHOT) {
+        struct slice table = bytes_sized(&in), row = bytes_sized(&in);
+        if (slice_equal(row, event->after) && slice_equal(table, slice_of(event->relation->name)))
+            return true;
+    }
+    return false;
+}
+
 static struct error *fill_from_snapshot(struct subscription *subscription) {
     struct reader *reader = subscription->reading.snapshot;
     const struct event *event;
     for (size_t read = 0; may_read(subscription, &read) && (event = reader_next(reader));) {
-        queue_add(&subscription->queue, subscription->options.view, event, 0);
+        if (!was_skipped(subscription, event))
+            queue_add(&subscription->queue, subscription->options.view, event, 0);
         if (event->op == OP_SNAPSHOT_END)
             break;
     }
@@ -243,6 +260,8 @@ static bool snapshot_is_due(const struct subscription *subscription) {
 }
 
 static struct error *fill(struct subscription *subscription) {
+    if (subscription->reading.phase != PHASE_LIVE && !subscription->reading.snapshot)
+        reading_stop(subscription);
     switch (subscription->reading.phase) {
     case PHASE_LIVE:
         return snapshot_is_due(subscription) ? open_snapshot(subscription)
@@ -271,9 +290,7 @@ void reading_fill(struct subscription *subscription) {
     else
         error = fill(subscription);
 
-    if (error_has_code(error, "CURSOR_EXPIRED")) {
-        struct error *expiry = lag_check_retained(subscription);
-        engine_lost(subscription, expiry ? expiry : error_copy(error));
+    if (error_has_code(error, "CURSOR_EXPIRED") && lag_notice_expiry(subscription)) {
         error_free(error);
     } else if (error) {
         reading_stall(subscription, error);
@@ -305,6 +322,7 @@ static void end_snapshot(struct subscription *subscription) {
     record->snapshot = SNAPSHOT_NONE;
     free(record->snapshot_tables);
     record->snapshot_tables = NULL;
+    buffer_free(&subscription->delivery.skipped_rows);
     subscription->reading.restart = true;
     saving_now(subscription, NULL, NULL);
     log_info(record->owner, "the snapshot for %s is complete", record->id);
@@ -332,6 +350,18 @@ void reading_stall(struct subscription *subscription, struct error *error) {
     engine_schedule(subscription);
 }
 
+void reading_release_snapshot(struct subscription *subscription) {
+    struct reading *reading = &subscription->reading;
+    if (!reading->snapshot || subscription->queue.ops & OP_BIT(OP_SNAPSHOT_END))
+        return;
+    reader_close(reading->snapshot);
+    reading->snapshot = NULL;
+    log_warn(subscription->record.owner,
+             "%s has failed for longer than retry.snapshot_hold, so its snapshot lets go of the "
+             "database, and begins again once the batch is through",
+             subscription->record.id);
+}
+
 void reading_stop(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     reading->restart = false;
@@ -340,6 +370,7 @@ void reading_stop(struct subscription *subscription) {
     queue_clear(&subscription->queue);
     reader_close(reading->journal);
     reader_close(reading->snapshot);
+    relations_free(&reading->snapshot_tables);
     cJSON_Delete(reading->tables);
     *reading = (struct reading){.stalls = reading->stalls};
     subscription->delivery.blocked = false;

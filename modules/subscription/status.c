@@ -115,7 +115,9 @@ static void write_blocker(struct json_writer *json, const struct subscription *s
 
 void subscription_write_status(const struct subscription *subscription, struct json_writer *json) {
     struct subscription_info info = subscription_info(subscription);
-    const char *snapshot = subscription->reading.phase == PHASE_ROWS ? "running" : "due";
+    const char *snapshot =
+        subscription->reading.phase == PHASE_ROWS && subscription->reading.snapshot ? "running"
+                                                                                    : "due";
     json_open(json, '{');
     write_common(json, &subscription->record, &info);
     json_text_field(json, "snapshot", info.in_snapshot ? snapshot : NULL);

@@ -88,29 +88,33 @@ void engine_halt(struct subscription *subscription, enum subscription_state stat
 }
 
 /* What makes up for lost events, in the words of whoever operates it. */
-static char *remedy(const struct subscription *subscription, const struct error *cause) {
-    const char *id = subscription->record.id, *cursor = error_detail(cause, "cursor");
+static char *remedy(const struct subscription *subscription, uint64_t sequence) {
+    const char *id = subscription->record.id;
+    char cursor[CURSOR_TEXT_SIZE];
+    cursor_format(cursor, (struct cursor){.journal = source_origin(subscription->source)->journal,
+                                          .sequence = sequence});
     struct buffer text = {0};
     if (subscription->options.consumer->deliver)
         buffer_printf(&text, "`moontail subscription snapshot %s` copies the tables again, and ",
                       id);
     buffer_printf(&text, "`moontail subscription replay %s --after %s` goes on without the events",
-                  id, cursor ? cursor : "CURSOR");
+                  id, cursor);
     return buffer_take(&text);
 }
 
-void engine_lost(struct subscription *subscription, struct error *cause) {
+void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence) {
     struct record *record = &subscription->record;
     subscription->delivery.superseded = true;
     if (record->snapshot && !record->snapshot_tables) {
-        log_warn(record->owner, "%s; the snapshot of %s starts afresh", cause->message, record->id);
+        log_warn(record->owner, "the snapshot of %s stands in for lost events: %s", record->id,
+                 cause->message);
         record->snapshot = SNAPSHOT_BACKFILL;
-        record->placed = false;
+        engine_place(subscription, (struct position){.sequence = sequence});
         subscription->reading.restart = true;
         saving_soon(subscription);
         engine_schedule(subscription);
     } else {
-        char *advice = remedy(subscription, cause);
+        char *advice = remedy(subscription, sequence);
         engine_halt(subscription, SUBSCRIPTION_STALE,
                     error_new(cause->kind, "%s; %s", cause->message, advice));
         free(advice);
@@ -143,6 +147,7 @@ static void destroy(struct subscription *subscription) {
     timer_destroy(subscription->saving.timer);
     history_free(&subscription->saving.history);
     queue_free(&subscription->queue);
+    buffer_free(&subscription->delivery.skipped_rows);
     record_free(&subscription->record);
     free((char *)subscription->options.group_id);
     free(subscription);

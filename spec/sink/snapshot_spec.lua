@@ -102,11 +102,42 @@ describe("a sink's snapshot", function()
         assert.equal(1, truncates)
     end)
 
-    it("takes the place of a backlog that the sink cannot get through", function()
+    it("comes after the backlog of a sink that was dead, so no history is lost", function()
+        local retry = { initial_delay = "1ms", attempts = 1, dead_after = 1 }
+        local rig = fixture.new({ sinks = { a = { retry = retry, script = fixture.printer("error('broken')") } } })
+        rig:start():insert(1, 2):await("a", { state = "dead" })
+        rig.db:sql("DELETE FROM t WHERE id = 1")
+        rig:configure({ a = {} })
+        rig:restart():command("snapshot", "a"):succeed()
+        assert.same({ "insert t 1", "insert t 2", "delete t 1", "truncate t", "snapshot t 2" }, rig:printed(5))
+    end)
+
+    it("lets go of the database while a row keeps failing, and is completed after a skip", function()
+        local rig = fixture.new({ sinks = { a = {
+            snapshot = true,
+            retry = { initial_delay = "20ms", max_delay = "100ms", snapshot_hold = "200ms" },
+            script = [[return { handler = function(events)
+                for _, event in ipairs(events) do assert(event.after.id ~= 2) end
+                for _, event in ipairs(events) do if event.after.id % 5000 == 1 then print(event.after.id) end end
+            end }]],
+        } } })
+        rig.db:sql("INSERT INTO t SELECT i, repeat('x', 1500) FROM generate_series(1, 10001) i")
+        rig:start().host:wait_for("lets go of the database")
+        rig.db:sql("SET lock_timeout = '30s'; BEGIN; LOCK t; COMMIT")
+        rig:await("a", { blocked_by = true, snapshot = "due" })
+        rig:command("skip", "a"):succeed()
+        local printed = rig.host:wait_lines(4)
+        table.sort(printed)
+        assert.same({ "1", "1", "10001", "5001" }, printed)
+        assert.equal(json.null, rig:await_lag("a", 0).error)
+    end)
+
+    it("takes the place of a backlog that the sink cannot get through, on request", function()
         local script = fixture.printer([[assert(event.op ~= "insert" or event.after.id ~= 2)]])
         local rig = fixture.new({ sinks = { a = { script = script } } }):start():insert(1, 2)
         rig:await("a", { blocked_by = true })
-        rig:command("snapshot", "a"):succeed()
+        assert.equal(2, rig:command("snapshot", "a", "--discard-backlog", "--tables", "t").code)
+        rig:command("snapshot", "a", "--discard-backlog"):succeed()
         assert.same({ "insert t 1", "truncate t", "snapshot t 1", "snapshot t 2" }, rig:printed(4))
         assert.equal(json.null, rig:await_lag("a", 0).error)
     end)

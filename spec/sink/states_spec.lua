@@ -1,5 +1,6 @@
 local fixture = require("spec.sink.fixture")
 local json = require("spec.support.json")
+local process = require("spec.support.process")
 local wait = require("spec.support.wait")
 
 local function actions(rig)
@@ -84,13 +85,14 @@ describe("a subscription", function()
         assert.matches("gap.*subscription snapshot ext:a", rig:start():await("a", { state = "stale" }).error)
         assert.matches("all", rig:command("snapshot", "a", "--tables", "t").stderr)
         rig.app:run({ "source", "reset", "app:pg", "--yes" }):succeed()
+        rig:insert(3, 3).db:sql("DELETE FROM t WHERE id = 3")
         rig:command("snapshot", "a"):succeed()
-        assert.same({ "truncate t", "snapshot t 1", "snapshot t 2" }, rig:printed(3))
+        assert.same({ "insert t 3", "delete t 3", "truncate t", "snapshot t 1", "snapshot t 2" }, rig:printed(5))
 
         assert.equal(1, rig:command("replay", "b").code)
         local cursor = rig:await("b", { state = "stale" }).error:match("%-%-after ([%w-]+)")
         rig:command("replay", "b", "--after", cursor):succeed()
-        rig:insert(3, 3):await("b", { state = "active", delivered = 1 })
+        rig:await("b", { state = "active", delivered = 2 })
     end)
 
     it("goes stale when retention removes what it has not consumed, and not when it is caught up", function()
@@ -114,6 +116,31 @@ describe("a subscription", function()
         rig:configure({ a = { from = "app:other" } })
         assert.matches("not in the journal", rig:start():await("a", { state = "stale" }).error)
     end)
+
+    for fate, keeps_copy in pairs({ deleted = false, ["restored from a backup"] = true }) do
+        it("goes stale when the journal's file was " .. fate .. ", and recovers by a snapshot", function()
+            local rig = fixture.new({}):start():insert(1, 1)
+            local journals, backup = rig.app:path(".moontail/journals"), rig.app:path("backup")
+            rig:printed(1)
+            rig.host:stop():succeed()
+            process.output({ "cp", "-a", journals, backup })
+            rig:start():insert(2, 3):printed(2)
+            rig.host:stop():succeed()
+            process.output({ "rm", "-r", journals })
+            if keeps_copy then
+                process.output({ "mv", backup, journals })
+            end
+            rig.db:sql("DELETE FROM t WHERE id = 2")
+            rig:insert(4, 9):start():await("a", { state = "stale" })
+            assert.equal("", rig.host.stdout)
+            if rig:entry("pg").state == "faulted" then
+                rig.app:run({ "source", "reset", "app:pg", "--yes" }):succeed()
+            end
+            rig:restart():command("snapshot", "a"):succeed()
+            rig.host:wait_for("is complete")
+            assert.same(rig:rows("t"), fixture.apply(rig.host:json()).t)
+        end)
+    end
 
     it("is paused, and keeps its checkpoint, while its entry is disabled or removed", function()
         local rig = fixture.new({}):start():insert(1, 1)
