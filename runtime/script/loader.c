@@ -109,13 +109,23 @@ static int host_module(lua_State *L) {
     return 1;
 }
 
-/* project_file(path): the compiled file under the manifest's folder, or nil if there is none. */
+/* The parts of shipped connectors. */
+static int shipped_file(lua_State *L, const char *name) {
+    const char *path = lua_pushfstring(L, "scripts/%s", name);
+    if (!starts_with(slice_of(name), "connectors/") || !embedded_find(path))
+        return 0;
+    script_load(L, path);
+    return 1;
+}
+
+/* project_file(path): the compiled file under the manifest's folder, or else a shipped one, or nil.
+ */
 static int project_file(lua_State *L) {
     const char *name = binding_check_text(L, 1);
     const char *path = lua_pushfstring(L, "%s/%s", host_manifest_dir(), name);
     char folder[PATH_MAX], target[PATH_MAX];
     if (!realpath(host_manifest_dir(), folder) || !realpath(path, target))
-        return 0;
+        return shipped_file(L, name);
     if (!below(target, folder))
         return errors_raise(
             L, error_new(ERROR_PERMISSION_DENIED, "%s leads outside the manifest's folder", name));
