@@ -51,7 +51,14 @@ local function check(entry, context)
         context.problem(entry.use and "use", "a sink needs either `source`, its script, or `use`, a shipped connector")
     end
     check_capabilities(entry, context)
-    if context.by_id[entry.from].kind ~= "cdc.kafka.input" then
+    local from = context.by_id[entry.from]
+    local reads_source = from.kind:find("^db%.cdc%.") ~= nil
+    if entry.refresh == nil then
+        entry.refresh = reads_source and entry.use == "sql" and (entry.snapshot or from.snapshot == true)
+    elseif entry.refresh and not reads_source then
+        context.problem("refresh", "only a sink that reads from a source can read its tables again")
+    end
+    if from.kind ~= "cdc.kafka.input" then
         if entry.group_id then
             context.problem("group_id", "only a sink that reads from a Kafka input has a consumer group")
         end
@@ -80,6 +87,9 @@ return schema.entry({
             required = true,
         }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
+        refresh = schema.boolean({
+            doc = "Whether a table's rows come again when it has new or retyped columns; on for a sql mirror.",
+        }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
         batch_size = schema.integer({ doc = "The most events in a batch.", default = 500, min = 1, max = 100000 }),
         timeout = schema.duration({ doc = "The longest that a call may take.", default = "5s", min = "1ms" }),

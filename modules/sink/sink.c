@@ -151,6 +151,7 @@ static void subscribe(struct sink *sink, const struct source *source) {
         .start = snapshot ? START_SNAPSHOT : START_OLDEST,
         .batch_size = (size_t)config_integer(entry->config, "batch_size"),
         .fetch_unchanged = strcmp(config_text(entry->config, "unchanged"), "fetch") == 0,
+        .refreshes = config_flag(entry->config, "refresh"),
         .disabled = !config_flag(entry->config, "enabled"),
     };
     sink->subscription = subscription_open(&options, on_opened);

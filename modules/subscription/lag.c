@@ -72,6 +72,8 @@ static void count_event(struct subscription *subscription, const struct event *e
                         event->sequence);
         return;
     }
+    if (event->op == OP_SCHEMA && !view)
+        return;
     if (!lag->items)
         lag->oldest_us = event->transaction.time_us;
     uint64_t part = event->sequence == lag->to.sequence ? lag->to.part : 0;

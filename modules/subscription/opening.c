@@ -151,7 +151,7 @@ static void on_loaded(struct state_request *request, struct error *error) {
     else if (opening->found.count)
         resume(opening);
     else
-        start_afresh(opening, SNAPSHOT_FIRST);
+        start_afresh(opening, SNAPSHOT_ROWS);
 }
 
 void opening_start(struct subscription *subscription, const char *actor) {

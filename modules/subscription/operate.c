@@ -191,18 +191,13 @@ static struct error *resolve_table(struct subscription *subscription, const char
     return NULL;
 }
 
-/* The exact names, joined to those of a backfill that is still due. */
-static struct error *write_tables(struct subscription *subscription, const cJSON *names,
-                                  struct buffer *out) {
-    const char *due = subscription->record.snapshot_tables;
-    struct json_writer json = {.out = out, .needs_comma = due};
-    buffer_put(out, due ? due : "[", due ? strlen(due) - 1 : 1);
+static struct error *add_tables(struct subscription *subscription, const cJSON *names,
+                                char **list) {
     CONFIG_EACH(name, names) {
         struct relation *relation;
         TRY(resolve_table(subscription, name->valuestring, &relation));
-        json_text(&json, relation->name);
+        table_list_add(list, relation->name);
     }
-    json_close(&json, ']');
     return NULL;
 }
 
@@ -226,14 +221,14 @@ static struct error *request_snapshot(struct subscription *subscription, const c
                                       bool discards, const char *actor) {
     struct record *record = &subscription->record;
     TRY(check_can_snapshot(subscription, tables));
-    struct buffer names = {0};
-    struct error *error = tables ? write_tables(subscription, tables, &names) : NULL;
+    char *names = tables ? text_copy(record->snapshot_tables) : NULL;
+    struct error *error = tables ? add_tables(subscription, tables, &names) : NULL;
     if (error) {
-        buffer_free(&names);
+        free(names);
         return error;
     }
     free(record->snapshot_tables);
-    record->snapshot_tables = tables ? buffer_take(&names) : NULL;
+    record->snapshot_tables = names;
     record->snapshot = SNAPSHOT_BACKFILL;
     buffer_free(&subscription->delivery.skipped_rows);
     if (discards)

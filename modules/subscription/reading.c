@@ -38,7 +38,7 @@ struct error *reading_open(struct subscription *subscription, struct position fr
                            struct reader **reader) {
     struct reader_options options = {
         .start = position_place(from),
-        .ops = wanted_ops(subscription),
+        .ops = wanted_ops(subscription) | (subscription->options.refreshes ? OP_BIT(OP_SCHEMA) : 0),
         .wants = reading_wants,
         .wake = engine_schedule,
         .data = subscription,
@@ -101,6 +101,36 @@ static struct error *check_reader(const struct subscription *subscription,
     return queue_size(&subscription->queue) ? NULL : error_copy(reader_error(reader));
 }
 
+/* A default, a new name or a conversion gives the old rows values, and the database sends none. */
+static bool may_rewrite_rows(const struct event *schema) {
+    for (size_t i = 0; !schema->dropped && i < schema->relation->column_count; i++) {
+        const struct column *now = &schema->relation->columns[i];
+        const struct column *was =
+            schema->previous ? relation_column(schema->previous, now->name) : NULL;
+        if (!was || strcmp(was->type, now->type) != 0)
+            return true;
+    }
+    return false;
+}
+
+/* The need is in the record before the position passes the event, so no crash parts them. */
+static void refresh_after(struct subscription *subscription, const struct event *schema) {
+    struct record *record = &subscription->record;
+    struct reading *reading = &subscription->reading;
+    if (!may_rewrite_rows(schema) || (record->snapshot && !record->snapshot_tables) ||
+        !table_list_add(&record->snapshot_tables, schema->relation->name))
+        return;
+    if (!record->snapshot)
+        record->snapshot = SNAPSHOT_ROWS;
+    reading->catch_up_to = source_head(subscription->source);
+    /* A snapshot that is open was asked for without this table. */
+    reading->restart = reading->phase != PHASE_LIVE;
+    log_info(record->owner, "%s has new columns, so %s gets its rows again", schema->relation->name,
+             record->id);
+    saving_soon(subscription);
+    engine_schedule(subscription);
+}
+
 static struct error *fill_from_journal(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     const struct position from = subscription->record.position;
@@ -125,6 +155,10 @@ static struct error *fill_from_journal(struct subscription *subscription) {
             reading->phase = PHASE_BRIDGED;
             engine_schedule(subscription);
             return NULL;
+        }
+        if (event->op == OP_SCHEMA && subscription->options.refreshes) {
+            refresh_after(subscription, event);
+            continue;
         }
         queue_add(&subscription->queue, subscription->options.view, event,
                   event->sequence == from.sequence ? from.part : 0);

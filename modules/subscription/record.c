@@ -1,5 +1,7 @@
 #include "modules/subscription/record.h"
 
+#include "runtime/json/writer.h"
+
 #define COLUMNS                                                                                    \
     "id, owner, kind, source, settings, error, snapshot_tables, snapshot, state, placed, "         \
     "journal, sequence, part, floor, acked_sequence, acked_part, failures, rounds, attempts, "     \
@@ -26,6 +28,19 @@ void record_free(struct record *record) {
     for (int i = 0; i < TEXT_COUNT; i++)
         free(*text_at(record, i));
     *record = (struct record){0};
+}
+
+bool table_list_add(char **list, const char *name) {
+    struct buffer quoted = {0};
+    json_text(&(struct json_writer){.out = &quoted}, name);
+    char *old = *list;
+    bool is_new = !old || !strstr(old, buffer_text(&quoted));
+    if (is_new) {
+        *list = text_format("[%s%s%s", buffer_text(&quoted), old ? "," : "]", old ? old + 1 : "");
+        free(old);
+    }
+    buffer_free(&quoted);
+    return is_new;
 }
 
 void records_free(struct records *records) {

@@ -31,7 +31,11 @@ static inline bool position_equal(struct position a, struct position b) {
 }
 
 /* Stored: never renumber. */
-enum snapshot_need { SNAPSHOT_NONE = 0, SNAPSHOT_FIRST = 1, SNAPSHOT_BACKFILL = 2 };
+enum snapshot_need {
+    SNAPSHOT_NONE = 0,
+    SNAPSHOT_ROWS = 1,
+    SNAPSHOT_BACKFILL = 2, /* truncates come first */
+};
 
 /* It owns its strings. */
 struct record {
@@ -58,6 +62,10 @@ struct record {
 
 struct record record_copy(const struct record *record);
 void record_free(struct record *record);
+
+/* Adds a table's exact name to a JSON list such as `snapshot_tables`, which may be NULL. False if
+ * it is there already. */
+bool table_list_add(char **list, const char *name);
 
 /* A growing list. A zeroed one is empty. */
 struct records {

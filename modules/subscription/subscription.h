@@ -31,6 +31,9 @@ struct subscription_options {
     size_t batch_size;  /* items; 0 for 500 */
     size_t batch_bytes; /* of encoded rows; 0 for 1 MiB. A larger event goes alone. */
     bool fetch_unchanged;
+    /* A table's rows come again, with no truncate, after a schema change that may have given them
+     * values that no change tells of. Only for a source, with no view. */
+    bool refreshes;
     bool disabled; /* paused for as long as it is open, whatever its stored state */
 };
 

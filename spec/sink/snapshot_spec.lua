@@ -142,6 +142,38 @@ describe("a sink's snapshot", function()
         assert.equal(json.null, rig:await_lag("a", 0).error)
     end)
 
+    it("of one table follows a change to its columns, when the sink refreshes", function()
+        local rig = fixture.new({ sql = TWO_TABLES, source = BOTH, sinks = { a = { refresh = true } } }):start()
+        rig:insert(1, 1).db:sql("INSERT INTO u VALUES (1); ALTER TABLE u DROP v; INSERT INTO u VALUES (2)")
+        rig.db:sql("ALTER TABLE t ADD n int DEFAULT 7")
+        assert.same({ "insert t 1", "insert u 1", "insert u 2", "insert t 2", "snapshot t 1", "snapshot t 2" },
+            rig:insert(2, 2):printed(6))
+        await_replica(rig, {}, { "t" })
+        rig:await_lag("a", 0)
+        assert.same({ "insert t 3" }, rig:restart():insert(3, 3):printed(1))
+    end)
+
+    it("gives a sql mirror's old rows their added, renamed and converted columns, through a kill", function()
+        local rig = fixture.new({
+            entries = { { name = "copy", kind = "db.sql.sqlite", file = "copy.db" } },
+            sinks = { a = {
+                use = "sql",
+                snapshot = true,
+                config = { db = "app:copy" },
+                capabilities = { "cdc:subscribe:*", "db:app:copy" },
+            } },
+        })
+        rig:insert(1, 1):start():await_lag("a", 0)
+        rig.db:sql([[ALTER TABLE t ALTER v TYPE varchar(9) USING upper(v), ADD n int DEFAULT 7;
+            ALTER TABLE t RENAME v TO w; INSERT INTO t VALUES (2, 'x')]])
+        rig.host:wait_for("gets its rows again")
+        rig.host:kill()
+        rig:start()
+        wait.eventually(function()
+            assert.equal("1|V|7\n2|x|7", rig.app:sqlite("copy.db"):sql("SELECT id, w, n FROM t ORDER BY id"))
+        end, "the old row's new columns")
+    end)
+
     it("backfills from a SQLite source that nothing is writing", function()
         local app = project.new({
             { name = "db", kind = "db.sql.sqlite", file = "app.db" },
