@@ -174,10 +174,12 @@ static void pass_in(struct kafka_input *self, struct parcel *parcel, size_t *eve
 }
 
 static void pass(struct kafka_input *self, size_t events) {
-    for (struct parcel *parcel; (parcel = first_of(&self->given)); drop(self, parcel)) {
+    LIST_EACH(link, &self->given) {
+        struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
         pass_in(self, parcel, &events);
         if (parcel->handled < parcel->count)
             break;
+        drop(self, parcel);
     }
     if (list_empty(&self->given) && !list_empty(&self->waiting))
         pass_in(self, first_of(&self->waiting), &events);
