@@ -271,6 +271,9 @@ void delivery_step(struct subscription *subscription) {
     if (!subscription->options.consumer->deliver ||
         engine_state(subscription) != SUBSCRIPTION_ACTIVE || timer_active(subscription->backoff))
         return;
+    const struct upstream *upstream = upstream_of(subscription->options.from);
+    if (upstream->withholds && upstream->withholds(subscription->options.from))
+        return;
     if (!queue_size(&subscription->queue) || subscription->reading.gathering)
         reading_fill(subscription);
     const struct event *front = queue_front(&subscription->queue);

@@ -63,6 +63,9 @@ struct upstream {
     /* What a sink sees; the entry owns it. It needs no I/O: `moontail test` asks an entry that was
      * created and never started. */
     const struct view *(*view)(const struct entry *from);
+    /* Whether its view would now be wrong, so that nothing may be read or delivered. The entry
+     * calls subscription_dispatch when that is over. */
+    bool (*withholds)(struct entry *from);
     /* One of the subscriptions that read from this entry went dead or stale. */
     void (*notify)(struct entry *from, struct subscription *subscription);
 };
