@@ -58,10 +58,11 @@ bool check_beside_host(const struct check *check) {
     return check->beside_host;
 }
 
-static void check_entries(void *data) {
-    struct check *check = data;
+static void check_tier(struct check *check, enum tier tier) {
     struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        if (entry->kind->tier != tier)
+            continue;
         size_t problems = check->problems;
         check->entry = entry;
         if (entry->kind->check)
@@ -69,6 +70,13 @@ static void check_entries(void *data) {
         if (check->problems == problems)
             print_finding(check, "ok", "");
     }
+}
+
+/* In the order of starting, so that a kind can use what the check of its source has found. */
+static void check_entries(void *data) {
+    struct check *check = data;
+    for (enum tier tier = TIER_RESOURCE; tier <= TIER_CONSUMER; tier++)
+        check_tier(check, tier);
     fprintf(check->findings, "%zu problem%s, %zu warning%s\n", check->problems,
             check->problems == 1 ? "" : "s", check->warnings, check->warnings == 1 ? "" : "s");
     host_stop(NULL);
