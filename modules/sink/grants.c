@@ -63,8 +63,10 @@ struct names {
 };
 
 static struct names names_of(const struct table_filter *filter, const struct relation *relation) {
+    /* A bare name with a dot would pass for a table of another schema. */
     if (!filter->view)
-        return (struct names){relation->name, relation->table};
+        return (struct names){relation->name,
+                              strchr(relation->table, '.') ? relation->name : relation->table};
     const char *name = filter->view->name_of(filter->view, relation);
     return (struct names){name, name};
 }

@@ -3,6 +3,7 @@
 #include "modules/cdc/event/change_lua.h"
 #include "modules/json/json_lua.h"
 #include "modules/sink/grants.h"
+#include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
@@ -158,6 +159,8 @@ static int check_results(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
     if (!lua_toboolean(L, -2) && !lua_isnil(L, -1))
         return errors_raise(L, errors_from_value(L, -1));
+    if (!lua_toboolean(L, -2) && !lua_isnil(L, -2))
+        return luaL_error(L, "%s returned false", function_name(lua_touserdata(L, 1)));
     return 0;
 }
 
@@ -226,6 +229,15 @@ static void on_deadline(void *data) {
                             (double)config_integer(handler->entry->config, "timeout") / 1000));
 }
 
+/* The call that is under way may have handed part of its work to that task. */
+static void on_task_failed(void *data, struct error *error) {
+    struct handler *handler = data;
+    error = error_wrap(error, "a spawned task failed");
+    if (!handler->done)
+        log_error(handler->entry->id, "%s", error->message);
+    handler_abort(handler, error);
+}
+
 static void create_state(struct handler *handler) {
     const cJSON *config = handler->entry->config;
     struct script_options options = {
@@ -237,6 +249,8 @@ static void create_state(struct handler *handler) {
     };
     grants_add(config, options.permissions);
     error_free(script_create(&options, &handler->script));
+    if (handler->script)
+        script_on_failure(handler->script, on_task_failed, handler);
 }
 
 static void begin(struct handler *handler, enum stage goal, task_done_fn *done, void *data) {

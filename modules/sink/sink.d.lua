@@ -13,7 +13,7 @@
 ---@field columns {name: string, type: string, masked: true?}[]
 ---@field collection? string
 
---- What a sink's script returns. A function fails by raising, or by returning `nil, err`.
+--- What a sink's script returns. A function fails by raising, or by returning `nil, err` or `false`.
 ---@class Sink
 ---@field handler fun(events: table[], ctx: SinkContext): any, any Changes, or a feed's envelopes
 ---@field init? fun(ctx: SinkContext): any, any

@@ -8,18 +8,33 @@ local json = require("json")
 
 --- A receiver's reason is usually at the start of its answer.
 local QUOTED_BYTES = 200
+--- A shorter word is not taken for part of a secret.
+local SECRET_BYTES = 4
 --- The sink's own `timeout` is what ends a request.
 local NO_TIMEOUT = "24h"
 
 local headers = { ["content-type"] = "application/json" } ---@type table<string, string>
+--- The URL and the headers' values, any of which may hold a secret.
+local confidential = ""
 
 ---@param ctx SinkContext
 local function init(ctx)
     local config = ctx.config --[[@as HttpSinkConfig]]
     assert(type(config.url) == "string", "the http connector needs config.url")
+    confidential = config.url
     for name, value in pairs(config.headers or {}) do
         headers[name:lower()] = value
+        confidential = confidential .. " " .. tostring(value)
     end
+end
+
+--- The start of an answer, for the log. Receivers often repeat the path or token that they refuse.
+---@param body string
+---@return string
+local function quote(body)
+    return (body:sub(1, QUOTED_BYTES):gsub("%w+", function(word)
+        return #word >= SECRET_BYTES and confidential:find(word, 1, true) and "[hidden]" or word
+    end))
 end
 
 ---@param status integer
@@ -48,7 +63,7 @@ local function handler(events, ctx)
     elseif response.status_code // 100 ~= 2 then
         return nil, errors.new({
             kind = kind_of(response.status_code),
-            message = ("the receiver answered %d %s"):format(response.status_code, response.body:sub(1, QUOTED_BYTES)),
+            message = ("the receiver answered %d %s"):format(response.status_code, quote(response.body)),
             details = { http_status = response.status_code },
         })
     end

@@ -62,7 +62,7 @@ end)
 
 describe("the http connector", function()
     it("posts batches with its headers, and takes only a 2xx for success", function()
-        local answers = { 503, { status = 302, headers = { Location = "/elsewhere" } }, 204 }
+        local answers = { { status = 503, body = "who is t0ken?" }, { status = 302, headers = { Location = "/elsewhere" } }, 204 }
         local receiver = http.receiver(function(_, number) return answers[number] end)
         local rig = fixture.new({ sinks = { a = {
             use = "http",
@@ -78,6 +78,7 @@ describe("the http connector", function()
             local log = rig:json("deliveries", "a")
             assert.same({ "success", 302, 503 }, { log[1].status, log[2].httpStatus, log[3].httpStatus })
         end)
+        assert.matches("503 who is [hidden]?", rig.host.stderr, 1, true)
         assert.is_nil(rig.host.stderr:find("t0ken"))
     end)
 end)

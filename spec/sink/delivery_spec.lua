@@ -88,6 +88,22 @@ describe("a sink", function()
         assert.matches("tries again in 1 s", rig.host.stderr)
     end)
 
+    it("fails a batch when the handler returns false, or a task that it spawned raises", function()
+        local rig = fixture.new({ sinks = {
+            a = { script = "return { handler = function() return false end }" },
+            b = { script = [[return { handler = function()
+                local finished = channel.new(1)
+                coroutine.spawn(function()
+                    local _ <close> = setmetatable({}, { __close = function() finished:close() end })
+                    error("not written")
+                end)
+                finished:receive()
+            end }]] },
+        } }):start():insert(1, 1)
+        assert.matches("handler returned false", rig:await("a", { blocked_by = true, delivered = 0 }).error)
+        assert.matches("spawned task.*not written", rig:await("b", { blocked_by = true, delivered = 0 }).error)
+    end)
+
     it("keeps a bounded delivery log", function()
         local rig = fixture.new({ sinks = { a = { batch_size = 1, script = "return { handler = function() end }" } } })
         rig:start():insert(1, 1200)

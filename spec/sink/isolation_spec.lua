@@ -108,6 +108,19 @@ describe("a sink's capabilities", function()
         assert.matches("does not subscribe to other.t", rig:command("snapshot", "a", "--tables", "other.t").stderr)
     end)
 
+    it("do not take a table whose name has a dot for one of the granted schema", function()
+        local rig = fixture.new({
+            sql = [[CREATE TABLE t (id int PRIMARY KEY, v text);
+                CREATE SCHEMA hr; CREATE TABLE hr."public.pay" (id int PRIMARY KEY);
+                INSERT INTO hr."public.pay" VALUES (1);
+                CREATE PUBLICATION everything FOR ALL TABLES]],
+            source = { publication = "everything", tables = json.null },
+            sinks = { a = { snapshot = true, capabilities = { "cdc:subscribe:public.*" } } },
+        }):insert(1, 1):start()
+        rig.host:wait_for("is complete")
+        assert.same({ "snapshot t 1" }, rig:printed(1))
+    end)
+
     it("refuse a bare name that fits two tables", function()
         local sinks = { a = { capabilities = { "cdc:subscribe:t" } } }
         local rig = fixture.new({ sql = TWO_SCHEMAS, source = ALL_THREE, sinks = sinks }):start()

@@ -164,14 +164,33 @@ describe("a sink's snapshot", function()
             } },
         })
         rig:insert(1, 1):start():await_lag("a", 0)
+        rig.host:stop():succeed()
         rig.db:sql([[ALTER TABLE t ALTER v TYPE varchar(9) USING upper(v), ADD n int DEFAULT 7;
             ALTER TABLE t RENAME v TO w; INSERT INTO t VALUES (2, 'x')]])
-        rig.host:wait_for("gets its rows again")
+        rig:start().host:wait_for("gets its rows again")
         rig.host:kill()
         rig:start()
         wait.eventually(function()
             assert.equal("1|V|7\n2|x|7", rig.app:sqlite("copy.db"):sql("SELECT id, w, n FROM t ORDER BY id"))
         end, "the old row's new columns")
+    end)
+
+    it("gives a mirror of SQLite the default of an added column", function()
+        local app = project.new({
+            { name = "db", kind = "db.sql.sqlite", file = "app.db" },
+            { name = "copy", kind = "db.sql.sqlite", file = "copy.db" },
+            { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db", snapshot = true },
+            { name = "a", kind = "cdc.sink", from = "app:changes", use = "sql", config = { db = "app:copy" },
+                capabilities = { "cdc:subscribe:*", "db:app:copy" } },
+        })
+        app:sqlite("app.db"):sql("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
+        local host = app:start_host()
+        host:wait_for("is complete")
+        host:stop():succeed()
+        app:exec([[local db = require("sql").get("app:db")
+            assert(db:execute("ALTER TABLE t ADD n DEFAULT 7; INSERT INTO t VALUES (2, 8)"))]])
+        app:start_host():wait_for("is complete")
+        assert.equal("1|7\n2|8", app:sqlite("copy.db"):sql("SELECT * FROM t"))
     end)
 
     it("backfills from a SQLite source that nothing is writing", function()
@@ -203,6 +222,39 @@ describe("a sink's snapshot", function()
         rig:command("resume", "a"):succeed()
         rig:await("a", { delivered = 100000 })
         assert.is_true(rig.host:peak_memory() < 64 << 20)
+    end)
+
+    it("leaves an equal replica through failing batches and random commands", function()
+        local rng = random.new()
+        local rig = fixture.new({ sql = TWO_TABLES, source = BOTH })
+        local function configure()
+            rig:configure({ a = {
+                snapshot = true,
+                refresh = true,
+                batch_size = rng:int(5, 50),
+                retry = { initial_delay = "2ms", max_delay = "5ms", snapshot_hold = "20ms" },
+                script = fixture.printer([[if math.random(100) == 1 then require("time").sleep("10ms") end
+                    assert(math.random(300) > 1)]]),
+            } })
+        end
+        local commands = { { "pause" }, { "resume" }, { "replay" }, { "snapshot" }, { "snapshot", "--tables", "u" } }
+        configure()
+        rig:insert(1, 300):start()
+        for round = 1, 30 do
+            rig.db:sql(([[DELETE FROM t WHERE id %% 97 = %d; UPDATE t SET v = 'r%d' WHERE id %% 7 = %d;
+                INSERT INTO u VALUES (%d)]]):format(rng:int(0, 96), round, rng:int(0, 6), round))
+            local command = commands[rng:int(1, #commands + 2)]
+            if command then
+                rig:command(command[1], "a", table.unpack(command, 2))
+            elseif rng:int(1, 2) == 1 then
+                configure()
+                rig.app:run({ "reload" }):succeed()
+            else
+                rig.db:sql(("ALTER TABLE t ADD c%d int DEFAULT 1; INSERT INTO t VALUES (%d)"):format(round, -round))
+            end
+        end
+        rig:command("resume", "a"):succeed()
+        await_replica(rig, {}, { "t", "u" })
     end)
 
     it("leaves an equal replica through random writes, backfills and kills", function()
