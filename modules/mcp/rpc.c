@@ -7,7 +7,12 @@
 #include "runtime/loop/loop.h"
 #include "runtime/manifest/config.h"
 
-enum { MAX_LINE = 1 << 20, CHUNK_SIZE = 64 << 10 };
+enum { MAX_LINE = 1 << 20, MAX_BATCH = 64, CHUNK_SIZE = 64 << 10 };
+
+struct rpc_batch {
+    struct buffer answers;
+    size_t holds;
+};
 
 static struct {
     void (*handle)(const struct rpc_message *message);
@@ -18,6 +23,7 @@ static struct {
     bool oversized; /* the line has been refused, and the rest of it is dropped */
     struct buffer out;
     struct json_writer json;
+    struct rpc_batch *batch; /* takes the answers, unless NULL */
     bool output_ended;
     struct error *error;
 } rpc;
@@ -34,14 +40,45 @@ struct json_writer *rpc_begin_result(const char *id) {
     return begin(id, "result");
 }
 
-void rpc_send(void) {
-    buffer_put_text(&rpc.out, "}}\n");
-    if (!rpc.output_ended && !file_write_all(STDOUT_FILENO, buffer_slice(&rpc.out))) {
+static void write_line(struct buffer *line) {
+    buffer_put_byte(line, '\n');
+    if (!rpc.output_ended && !file_write_all(STDOUT_FILENO, buffer_slice(line))) {
         rpc.output_ended = true;
         if (errno != EPIPE && !rpc.error)
             rpc.error = error_from_errno("cannot write the output");
     }
+}
+
+void rpc_send(void) {
+    buffer_put_text(&rpc.out, "}}");
+    if (rpc.batch) {
+        buffer_put_byte(&rpc.batch->answers, rpc.batch->answers.size ? ',' : '[');
+        buffer_put(&rpc.batch->answers, rpc.out.data, rpc.out.size);
+    } else {
+        write_line(&rpc.out);
+    }
     buffer_clear(&rpc.out);
+}
+
+struct rpc_batch *rpc_hold(void) {
+    if (rpc.batch)
+        rpc.batch->holds++;
+    return rpc.batch;
+}
+
+void rpc_release(struct rpc_batch *batch) {
+    if (!batch || --batch->holds)
+        return;
+    if (batch->answers.size) {
+        buffer_put_byte(&batch->answers, ']');
+        write_line(&batch->answers);
+    }
+    buffer_free(&batch->answers);
+    free(batch);
+}
+
+void rpc_resume(struct rpc_batch *batch) {
+    rpc.batch = batch;
 }
 
 void rpc_refuse(const char *id, enum rpc_code code, const char *message) {
@@ -64,7 +101,7 @@ char *rpc_id(const cJSON *value) {
 static const char *find_problem(const cJSON *tree, const struct rpc_message *message) {
     const char *version = config_text(tree, "jsonrpc");
     if (!cJSON_IsObject(tree))
-        return "a message is one JSON object; batches are not supported";
+        return "a message is a JSON object";
     if (!version || strcmp(version, "2.0") != 0)
         return "jsonrpc must be \"2.0\"";
     if (!message->id && config_get(tree, "id"))
@@ -90,6 +127,20 @@ static void take_message(const cJSON *tree) {
     free(id);
 }
 
+static void take_batch(const cJSON *messages) {
+    if (!messages->child || cJSON_GetArraySize(messages) > MAX_BATCH) {
+        rpc_refuse(NULL, RPC_INVALID_REQUEST, "a batch has 1 to 64 messages");
+        return;
+    }
+    rpc_resume(memory_alloc(sizeof *rpc.batch));
+    struct rpc_batch *batch = rpc_hold();
+    CONFIG_EACH(message, messages) {
+        take_message(message);
+    }
+    rpc_resume(NULL);
+    rpc_release(batch);
+}
+
 static void end_line(void) {
     bool blank = strspn(buffer_text(&rpc.line), " \t\r") == rpc.line.size;
     if (!blank && !rpc.oversized && !rpc.output_ended) {
@@ -97,6 +148,8 @@ static void end_line(void) {
         struct error *error = json_parse(slice_without_bom(buffer_slice(&rpc.line)), &tree);
         if (error)
             rpc_refuse(NULL, RPC_PARSE_ERROR, error->message);
+        else if (cJSON_IsArray(tree))
+            take_batch(tree);
         else
             take_message(tree);
         error_free(error);

@@ -1,4 +1,4 @@
-/* JSON-RPC 2.0 on stdin and stdout, one message to a line. */
+/* JSON-RPC 2.0 on stdin and stdout, one message or batch to a line. */
 #pragma once
 
 #include "runtime/json/parser.h"
@@ -30,3 +30,10 @@ struct json_writer *rpc_begin_result(const char *id);
 void rpc_send(void);
 
 void rpc_refuse(const char *id, enum rpc_code code, const char *message);
+
+/* The answers to a batch go out together. A handler that will answer later holds the batch of its
+ * message, which is NULL if it came alone, and releases it when it has answered or never will. */
+struct rpc_batch *rpc_hold(void);
+void rpc_release(struct rpc_batch *batch);
+/* Makes the answers that follow part of `batch`; with NULL, they go out alone again. */
+void rpc_resume(struct rpc_batch *batch);

@@ -7,11 +7,12 @@
 
 enum { MAX_CALLS = 64, CALL_TIMEOUT_MS = 45000 };
 
-/* Newest first. 2025-03-26 is missing because it alone requires batches. */
-static const char *const VERSIONS[] = {"2025-11-25", "2025-06-18", "2024-11-05"};
+/* Newest first. */
+static const char *const VERSIONS[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 
 struct call {
     char *id;
+    struct rpc_batch *batch;
     struct http_call *http;
     struct list link;
 };
@@ -94,6 +95,7 @@ static void on_input_ended(void) {
 static void call_destroy(struct call *call) {
     list_remove(&call->link);
     server.call_count--;
+    rpc_release(call->batch);
     free(call->id);
     free(call);
     finish_if_idle();
@@ -104,10 +106,12 @@ static void on_answer(void *data, struct http_answer *answer, struct error *erro
     if (!error && !json_well_formed(buffer_slice(&answer->body)))
         error = error_new(ERROR_UNAVAILABLE, "the server answered %d, and not with the feed's JSON",
                           answer->status);
+    rpc_resume(call->batch);
     if (error)
         send_tool_error(call->id, error);
     else
         send_tool_result(call->id, buffer_slice(&answer->body), answer->status / 100 != 2);
+    rpc_resume(NULL);
     http_answer_free(answer);
     call_destroy(call);
 }
@@ -134,6 +138,7 @@ static struct error *call_start(const char *id, struct tool_request *request) {
                                         .guard = any_address};
     struct call *call = memory_alloc(sizeof *call);
     call->id = text_copy(id);
+    call->batch = rpc_hold();
     list_append(&server.calls, &call->link);
     server.call_count++;
     struct error *error = http_call_start(&options, on_answer, call, &call->http);

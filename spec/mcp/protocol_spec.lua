@@ -33,7 +33,19 @@ describe("moontail mcp", function()
         for i, answer in ipairs(start(input):succeed():json()) do
             agreed[i] = answer.result.protocolVersion
         end
-        assert.same({ "2025-11-25", "2025-06-18", "2024-11-05", "2024-11-05", "2025-11-25", "2025-11-25" }, agreed)
+        assert.same({ "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", "2025-11-25", "2025-11-25" }, agreed)
+    end)
+
+    it("answers a batch in one line, without its notifications and cancelled calls", function()
+        local function batch(...)
+            return "[" .. table.concat({ ... }, ","):gsub("\n", "") .. "]\n"
+        end
+        local cancel, list = request(nil, "notifications/cancelled", { requestId = 4 }), "cdc_list_subscriptions"
+        local lines = start(batch(cancel) .. batch(call(1, list), request(2, "ping"), "7", call(4, list), cancel))
+            :succeed():json()
+        assert.same({ 1, 3 }, { #lines, #lines[1] })
+        local pong, refusal, listed = table.unpack(lines[1])
+        assert.same({ 2, -32600, 1, false }, { pong.id, refusal.error.code, listed.id, listed.result.isError })
     end)
 
     it("refuses each malformed line, and goes on", function()
@@ -42,7 +54,8 @@ describe("moontail mcp", function()
             { "\0\255\n", -32700 },
             { ("["):rep(100000) .. "\n", -32700 },
             { ("x"):rep(3 << 20) .. "\n", -32600 },
-            { "[" .. request(1, "ping"):sub(1, -2) .. "]\n", -32600 },
+            { "[]\n", -32600 },
+            { "[" .. ("7,"):rep(64) .. "7]\n", -32600 },
             { "7\n", -32600 },
             { request(json.null, "ping"), -32600 },
             { '{"id":1,"method":"ping"}\n', -32600, 1 },
