@@ -6,6 +6,7 @@
 #include "modules/feed/webhook/address.h"
 #include "modules/feed/webhook/notify.h"
 #include "modules/feed/webhook/store.h"
+#include "modules/subscription/operate.h"
 #include "runtime/host/check.h"
 #include "runtime/host/host.h"
 #include "runtime/loop/loop.h"
@@ -67,8 +68,20 @@ bool feed_ready(struct feed *feed) {
     return !error;
 }
 
+bool feed_faulted(struct feed *feed) {
+    return !feed_ready(feed) && feed->entry->error;
+}
+
 static void on_watch(void *data) {
     feed_ready(data);
+}
+
+/* Its subscriptions wait while it is faulted. */
+static void begin_serving(struct feed *feed) {
+    entry_running(feed->entry);
+    for (struct subscription *each = NULL; (each = subscription_next(each));)
+        if (subscription_info(each).options->from == feed->entry && !subscription_pulls(each))
+            subscription_dispatch(each);
 }
 
 static void on_loaded(void *data, struct error *error) {
@@ -79,7 +92,7 @@ static void on_loaded(void *data, struct error *error) {
     else if (error)
         entry_failed(feed->entry, error);
     else
-        entry_running(feed->entry);
+        begin_serving(feed);
     feed_task_end(feed, &feed->loading);
 }
 
@@ -100,7 +113,7 @@ static void feed_start(struct entry *entry) {
     if (error) {
         entry_failed(entry, error);
     } else if (feed->loaded) {
-        entry_running(entry);
+        begin_serving(feed);
     } else {
         feed_task_begin(feed, &feed->loading);
         webhooks_load(feed, on_webhooks_loaded, feed);
@@ -188,9 +201,13 @@ static const struct view *sink_view(const struct entry *from) {
     return &feed_of(from)->sink_filter.view;
 }
 
+static bool withholds(struct entry *from) {
+    return feed_faulted(feed_of(from));
+}
+
 static void feed_init(void) {
     static const struct upstream upstream = {
-        .source = source_behind, .view = sink_view, .notify = notify_post};
+        .source = source_behind, .view = sink_view, .withholds = withholds, .notify = notify_post};
     upstream_register(&feed_kind, &upstream);
     http_server_set_handler(routes_handle);
 }

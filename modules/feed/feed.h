@@ -41,6 +41,8 @@ struct feed *feed_of(const struct entry *entry);
 /* Whether it runs, and the source's tables as they are now can be served. If they cannot, the entry
  * fails. */
 bool feed_ready(struct feed *feed);
+/* Whether it is not ready because it has failed, as opposed to starting or stopping. */
+bool feed_faulted(struct feed *feed);
 
 void feed_task_begin(struct feed *feed, struct feed_task *task);
 /* The feed may be gone after this. */

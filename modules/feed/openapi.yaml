@@ -30,8 +30,8 @@ paths:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 500, default: 100}}
         - name: wait
           in: query
-          description: Seconds to hold an empty read. It is answered as soon as an event arrives.
-          schema: {type: integer, minimum: 0, maximum: 25, default: 0}
+          description: Seconds to hold an empty read; more than 25 means 25. It is answered as soon as an event arrives.
+          schema: {type: integer, minimum: 0, maximum: 1000000000, default: 0}
         - name: subscription
           in: query
           description: The id of a subscription, whose filter, mode and checkpoint are used.
@@ -490,7 +490,11 @@ components:
           properties: {type: {enum: [user, api_key, agent, system]}, id: {type: string}}
         source: {enum: [api, agent, flow, system]}
         changedFields: {type: array, items: {type: string}}
-        data: {type: object, description: "The row, in snapshot mode; or a table's or column's definition."}
+        data:
+          type: object
+          description: >-
+            The row, in snapshot mode; a table's or column's definition; or, for `collections.update`, `truncated` or
+            `incomplete`. The last means that a change could not be given to its site: reload the collection.
         unchanged: {type: array, items: {type: string}, description: Columns that the database did not send.}
         cursor: {$ref: "#/components/schemas/Cursor"}
     Status:
@@ -507,11 +511,14 @@ components:
           type: array
           items:
             type: object
-            required: [id, engine, state, earliestCursor, latestCursor, events, moreEvents, lastEventAt, lagBytes]
+            required: [id, engine, state, error, earliestCursor, latestCursor, events, moreEvents, lastEventAt, lagBytes]
             properties:
               id: {type: string}
               engine: {type: string}
               state: {enum: [unknown, starting, running, faulted, stopped]}
+              error:
+                type: [string, "null"]
+                description: Why the source failed, for a token that manages every site that it feeds.
               earliestCursor: {$ref: "#/components/schemas/Cursor"}
               latestCursor: {$ref: "#/components/schemas/Cursor"}
               events: {type: integer, description: "The site's events after `since`, or all that are retained."}

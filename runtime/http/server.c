@@ -29,6 +29,13 @@ struct server {
     struct list unserved; /* connections that have yet to send a whole request, oldest first */
 };
 
+/* The library does not look at a suspended connection. */
+struct watch {
+    uv_poll_t poll;
+    void (*left)(void *data);
+    void *data;
+};
+
 struct connection {
     struct server *server;
     struct MHD_Connection *handle;
@@ -40,6 +47,7 @@ struct connection {
     struct buffer body;
     struct error *refusal;
     bool head_seen, suspended;
+    struct watch *watch;
     int status; /* 0 until it is answered */
     struct MHD_Response *response;
 };
@@ -96,9 +104,47 @@ const char *http_request_stray_query(const struct http_request *request, const c
     return search.stray;
 }
 
+static int socket_of(const struct connection *connection) {
+    return MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
+static void on_client_left(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    struct watch *watch = CONTAINER_OF(poll, struct watch, poll);
+    uv_poll_stop(poll);
+    watch->left(watch->data);
+}
+
+static void on_watch_closed(uv_handle_t *poll) {
+    free(CONTAINER_OF(poll, struct watch, poll));
+}
+
+void http_request_watch(struct http_request *request, void (*left)(void *data), void *data) {
+    struct connection *connection = connection_of(request);
+    if (connection->watch)
+        return;
+    struct watch *watch = memory_alloc(sizeof *watch);
+    *watch = (struct watch){.left = left, .data = data};
+    if (uv_poll_init_socket(loop_get(), &watch->poll, socket_of(connection)) != 0) {
+        free(watch);
+        return;
+    }
+    uv_poll_start(&watch->poll, UV_DISCONNECT, on_client_left);
+    connection->watch = watch;
+}
+
+void http_request_unwatch(struct http_request *request) {
+    struct connection *connection = connection_of(request);
+    if (connection->watch)
+        uv_close((uv_handle_t *)&connection->watch->poll, on_watch_closed);
+    connection->watch = NULL;
+}
+
 void http_respond(struct http_request *request, int status, const struct http_field *headers,
                   struct buffer *body) {
     struct connection *connection = connection_of(request);
+    http_request_unwatch(request);
     connection->status = status;
     connection->response =
         MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
@@ -116,9 +162,7 @@ void http_respond(struct http_request *request, int status, const struct http_fi
 static void hang_up(void *data) {
     struct connection *connection = data;
     list_remove(&connection->link);
-    shutdown(
-        MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        SHUT_RDWR);
+    shutdown(socket_of(connection), SHUT_RDWR);
 }
 
 /* Unlike the library's own timeout, this deadline is not put off by a trickle of bytes. */

@@ -29,6 +29,11 @@ const char *http_request_query(const struct http_request *request, const char *n
  * NULL; or NULL. */
 const char *http_request_stray_query(const struct http_request *request, const char *const *known);
 
+/* For a request that is kept for later: calls `left` once, should the client close its side before
+ * the answer. It must still be answered. A second call changes nothing. */
+void http_request_watch(struct http_request *request, void (*left)(void *data), void *data);
+void http_request_unwatch(struct http_request *request);
+
 /* Takes the contents of `body`. `headers` ends with a NULL name. */
 void http_respond(struct http_request *request, int status, const struct http_field *headers,
                   struct buffer *body);

@@ -70,7 +70,7 @@ describe("reading events", function()
 
     it("refuses bad parameters by name", function()
         local shop = fixture.start()
-        for _, query in ipairs({ "limit=0", "limit=501", "limit=x", "limit=", "limit=1&limit=2", "wait=26", "wait=-1",
+        for _, query in ipairs({ "limit=0", "limit=501", "limit=x", "limit=", "limit=1&limit=2", "wait=1s", "wait=-1",
             "operations=insert", "collections=a,,b", "collection=posts", "cursor=nonsense", "cursor=" }) do
             local response = shop.api:get("events?" .. query)
             assert.equal("400 VALIDATION_ERROR", outcome(response), query)
@@ -141,6 +141,7 @@ describe("reading events", function()
         shop:insert(2)
         shop:start()
         assert.equal(503, shop.api:get("/healthz").status)
+        assert.matches("source reset", shop.api:data("status").sources[1].error)
         shop.app:run({ "source", "reset", "app:src", "--yes" }):succeed()
         wait.eventually(function() return shop.api:get("/healthz").status == 200 end)
         shop:insert(3)

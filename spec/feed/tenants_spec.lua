@@ -164,16 +164,51 @@ describe("sites that share a table", function()
             engine = "postgres",
             tables = POSTS,
             source = { status_interval = "100ms" },
-            feed = { tenant_column = "site" },
+            feed = { tenant_column = "site", api_keys = { key("admin", "admin"), key("reader", "cdc:subscribe") } },
         })
+        table.insert(shop.entries, 1, table.remove(shop.entries)) -- the feed, before its source
+        shop:save()
         local check = shop.app:run({ "check" })
         assert.equal(1, check.code)
         assert.matches(FULL, check.stdout, 1, true)
         shop:start().host:wait_for("REPLICA IDENTITY FULL")
-        local response = shop.api:get("events")
+        assert.matches(FULL, shop.api:get("events").json.errors[1].message, 1, true)
+        local response = shop:client("reader", "eu"):get("events")
         assert.same({ "503 UNAVAILABLE", 503 }, { outcome(response), shop.api:get("/healthz").status })
         assert.not_matches("posts", response.body)
         shop:sql(FULL)
         wait.eventually(function() assert.equal(200, shop.api:get("events").status) end)
+    end)
+
+    it("wait while the feed is faulted, and then learn of changes that were captured without a tenant", function()
+        local shop = fixture.start({
+            engine = "postgres",
+            tables = POSTS .. FULL .. "INSERT INTO posts VALUES (1, 'us'), (2, 'us');",
+            source = { status_interval = "100ms" },
+            feed = { site = "*", tenant_column = "site", allow_private = "127.0.0.1/32",
+                api_keys = { key("admin", "admin", "eu"), key("us", "admin", "us") } },
+        })
+        local receiver = http.receiver()
+        shop.api:hook(receiver)
+        local poll = shop.api:start("events?wait=25")
+        shop:sql([[ALTER TABLE posts REPLICA IDENTITY DEFAULT; BEGIN;
+            SELECT pg_logical_emit_message(true, 'moontail', '{"actor":{"type":"user","id":"7"}}');
+            DELETE FROM posts WHERE id = 1; UPDATE posts SET site = 'eu'; COMMIT]])
+        local refusal = poll:wait()
+        assert.equal("503 UNAVAILABLE", outcome(refusal))
+        assert.not_matches("posts", refusal.body)
+        wait.eventually(function()
+            return tonumber(shop.api:get("/metrics").body:match("\nmoontail_source_events_total%S* (%d+)")) >= 2
+        end, "the changes to be captured")
+        assert.equal(0, #receiver.requests)
+
+        shop:sql(FULL)
+        wait.eventually(function() assert.equal(200, shop.api:get("events").status) end)
+        local notices = "collections.update posts posts, collections.update posts posts"
+        local events = shop.api:events(3, "limit=1")
+        assert.equal(notices .. ", items.update posts 2", summary(events))
+        assert.same({ { incomplete = true }, { type = "system" } }, { events[1].data, events[1].actor })
+        assert.equal(notices, summary(shop:client("us", "us"):events(2, "operations=delete")))
+        wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
     end)
 end)

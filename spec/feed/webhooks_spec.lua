@@ -22,6 +22,17 @@ local function await_deliveries(api, id, count)
 end
 
 describe("a webhook", function()
+    it("fails when the receiver says nothing for 30 seconds, and is sent again #soak", function()
+        local shop = start({ retry = QUICK })
+        local receiver = http.receiver(function(_, number) return number == 1 and "hang" or 200 end)
+        local id = shop.api:hook(receiver).id
+        shop:insert(1)
+        local requests = receiver:wait_for(2, 90)
+        local second, first = table.unpack(await_deliveries(shop.api, id, 2))
+        assert.same({ "failed", "success", requests[1].body }, { first.status, second.status, requests[2].body })
+        assert.near(30000, first.durationMs, 3000)
+    end)
+
     it("is stored without ever showing its secret", function()
         local shop, url = start(), http.receiver().url
         local webhook = shop.api:webhook({ url = url, headers = { ["X-Team"] = "a" } })

@@ -87,12 +87,17 @@ void reply_error(struct http_request *request, struct error *error) {
     error_free(error);
 }
 
+void call_discard_data(struct call *call) {
+    buffer_clear(&call->out);
+    buffer_put_text(&call->out, "{\"data\":");
+    call->json = (struct json_writer){.out = &call->out};
+}
+
 struct call *call_create(struct http_request *request, const struct key *key, const char *site) {
     struct call *call = memory_alloc(sizeof *call);
     *call = (struct call){.request = request, .feed = key->feed, .key = key, .site = site};
     call->status = 200;
-    call->json.out = &call->out;
-    buffer_put_text(&call->out, "{\"data\":");
+    call_discard_data(call);
     feed_task_begin(call->feed, &call->task);
     return call;
 }

@@ -25,6 +25,7 @@ struct call {
 typedef struct error *route_fn(struct call *call);
 
 struct call *call_create(struct http_request *request, const struct key *key, const char *site);
+void call_discard_data(struct call *call);
 /* Ends `data` and begins the fields of `meta`. */
 void call_begin_meta(struct call *call);
 /* After call_begin_meta. */

@@ -10,6 +10,7 @@ enum {
     DEFAULT_LIMIT = 100,
     MAX_LIMIT = 500,
     MAX_WAIT_S = 25,
+    MAX_ASKED_WAIT_S = 1000000000,
     PAGE_BYTES = 4 << 20, /* a page that has this much takes no more */
     PAUSED_WAIT_MS = 1000,
 };
@@ -19,10 +20,18 @@ struct page {
     int64_t limit;
     cJSON *collections;
     const char *subscription_id;
+    int64_t subscription_updated_us;
     bool paused;
+    bool redone;
+    struct list link;
 };
 
+static struct list followers; /* the pages of subscriptions */
+
+static struct error *read_page(struct call *call, bool redone);
+
 static void page_free(struct page *page) {
+    list_remove(&page->link);
     cJSON_Delete(page->collections);
     free(page);
 }
@@ -37,11 +46,31 @@ static bool take(struct scan *scan, const struct event *event, uint64_t part) {
     return true;
 }
 
+/* A page that began before a replay would, once acked, undo it. One that began before a pause, a
+ * new filter or a deletion would ignore that. */
+static bool is_outdated(const struct page *page) {
+    if (!page->subscription_id || page->redone)
+        return false;
+    const struct subscription *subscription = subscription_find(page->subscription_id);
+    return !subscription ||
+           subscription_info(subscription).updated_us != page->subscription_updated_us;
+}
+
+static void read_again(struct call *call) {
+    call_discard_data(call);
+    struct error *error = read_page(call, true);
+    if (error)
+        call_fail(call, error);
+}
+
 /* Events before a failure are sent first; the next read meets the failure again. */
 static void on_end(struct scan *scan, bool more, struct error *error) {
     struct page *page = CONTAINER_OF(scan, struct page, scan);
     struct call *call = scan->call;
-    if (error && !scan->taken) {
+    if (is_outdated(page)) {
+        error_free(error);
+        read_again(call);
+    } else if (error && !scan->taken) {
         struct subscription *subscription =
             page->subscription_id ? subscription_find(page->subscription_id) : NULL;
         if (subscription && subscription_pulls(subscription))
@@ -84,6 +113,8 @@ static struct error *follow_subscription(struct page *page) {
     scan->filter.operations = subscriber->filter.operations;
     scan->filter.with_rows = subscriber->filter.with_rows;
     struct subscription_info info = subscription_info(subscription);
+    page->subscription_updated_us = info.updated_us;
+    list_append(&followers, &page->link);
     page->paused = info.state == SUBSCRIPTION_PAUSED;
     scan->floor = info.resume.floor;
     if (!http_request_query(call->request, "cursor")) {
@@ -109,17 +140,18 @@ static struct error *read_query(struct page *page) {
     struct call *call = page->scan.call;
     int64_t wait_s = 0;
     TRY(input_integer(call, "limit", 1, MAX_LIMIT, &page->limit));
-    TRY(input_integer(call, "wait", 0, MAX_WAIT_S, &wait_s));
-    page->scan.wait_ms = wait_s * 1000;
+    TRY(input_integer(call, "wait", 0, MAX_ASKED_WAIT_S, &wait_s));
+    page->scan.wait_ms = page->redone ? 0 : (wait_s < MAX_WAIT_S ? wait_s : MAX_WAIT_S) * 1000;
     TRY(scan_position(call, "cursor", &page->scan.position));
     page->subscription_id = http_request_query(call->request, "subscription");
     return page->subscription_id ? follow_subscription(page) : read_filter(page);
 }
 
-struct error *events_read(struct call *call) {
+static struct error *read_page(struct call *call, bool redone) {
     struct page *page = memory_alloc(sizeof *page);
     struct scan *scan = &page->scan;
     page->limit = DEFAULT_LIMIT;
+    page->redone = redone;
     *scan = (struct scan){.call = call, .take = take, .end = on_end};
     scan->filter = filter_of_site(&call->feed->envelopes, call->site, call->feed->with_rows);
     scan->filter.permissions = call->key->permissions;
@@ -136,4 +168,17 @@ struct error *events_read(struct call *call) {
         scan_start(scan);
     }
     return NULL;
+}
+
+struct error *events_read(struct call *call) {
+    return read_page(call, false);
+}
+
+void events_refresh(const char *subscription_id) {
+    LIST_EACH(link, &followers) {
+        struct page *page = CONTAINER_OF(link, struct page, link);
+        struct feed_task *task = &page->scan.call->task;
+        if (task->hurry && strcmp(page->subscription_id, subscription_id) == 0 && is_outdated(page))
+            task->hurry(task);
+    }
 }

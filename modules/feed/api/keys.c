@@ -115,6 +115,24 @@ struct error *keys_check_operator(const struct http_request *request) {
     return api_error("FORBIDDEN", "this needs a token that manages every site of this server");
 }
 
+bool key_operates_source(const struct key *key) {
+    struct search search = {.operates_all = true};
+    const struct entry *entry;
+    for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        const struct feed *feed = feed_of(entry);
+        if (feed && feed->source == key->feed->source)
+            search_feed(feed, key->digest, "", &search);
+    }
+    return search.operates_all;
+}
+
+struct error *key_unavailable(const struct key *key) {
+    const struct error *cause = key->feed->entry->error;
+    if (cause && key_operates_source(key))
+        return api_error("UNAVAILABLE", "the feed is not running: %s", cause->message);
+    return api_error("UNAVAILABLE", "the feed is not running; `moontail status` says why");
+}
+
 bool key_manages(const struct key *key) {
     return permissions_allow(key->permissions, MANAGE_ACTION, key->feed->entry->id);
 }

@@ -27,6 +27,12 @@ MUST_CHECK struct error *keys_identify(const struct http_request *request, const
 /* Whether the request's token manages every site of every feed on its server. */
 MUST_CHECK struct error *keys_check_operator(const struct http_request *request);
 
+/* Whether its token manages every site of every feed on its source. Only then may it see why the
+ * source or the feed failed, which can name any site's tables. */
+bool key_operates_source(const struct key *key);
+/* The refusal for a key whose feed is not running. */
+struct error *key_unavailable(const struct key *key);
+
 bool key_manages(const struct key *key);
 MUST_CHECK struct error *key_check_manages(const struct key *key);
 /* Whether it may read each of a JSON list of collections; every collection, for NULL or an empty

@@ -139,7 +139,7 @@ static struct error *dispatch(struct http_request *request) {
         return route->open(request);
     TRY(keys_identify(request, &key, &site));
     if (!feed_ready(key->feed))
-        return api_error("UNAVAILABLE", "the feed is not running; `moontail status` says why");
+        return key_unavailable(key);
     struct call *call = call_create(request, key, site);
     call->id = id.size ? text_copy_n(id.data, id.size) : NULL;
     struct error *error = run_route(route, call);

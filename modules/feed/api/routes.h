@@ -32,3 +32,6 @@ route_fn status_read;
 /* monitor.c: these are for the whole host. They answer at once, or return an error. */
 MUST_CHECK struct error *monitor_health(struct http_request *request);
 MUST_CHECK struct error *monitor_metrics(struct http_request *request);
+
+/* Answers now the reads that began to wait before this subscription was changed. */
+void events_refresh(const char *subscription_id);

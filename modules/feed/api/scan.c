@@ -42,6 +42,14 @@ static void finish(struct scan *scan, bool more, struct error *error) {
     reader_close(scan->reader);
     timer_destroy(scan->timer);
     loop_unpost(&scan->turn);
+    scan->call->task.hurry = NULL;
+    http_request_unwatch(scan->call->request);
+    /* What it took or passed since the tables changed may be wrong. */
+    if (feed_faulted(scan->call->feed)) {
+        error_free(error);
+        error = key_unavailable(scan->call->key);
+        scan->taken = 0;
+    }
     scan->end(scan, more, for_client(scan->call, error));
 }
 
@@ -71,10 +79,12 @@ static void on_empty(struct scan *scan) {
     if (!reader_caught_up(scan->reader))
         return;
     int64_t left_ms = scan->started_ms + scan->wait_ms - clock_monotonic_ms();
-    if (scan->taken || left_ms <= 0)
+    if (scan->taken || left_ms <= 0) {
         finish(scan, false, NULL);
-    else
-        timer_start(scan->timer, (uint64_t)left_ms);
+        return;
+    }
+    timer_start(scan->timer, (uint64_t)left_ms);
+    http_request_watch(scan->call->request, time_out, scan);
 }
 
 static bool take_event(struct scan *scan, const struct event *event) {

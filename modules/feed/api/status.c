@@ -25,6 +25,8 @@ static void write_source(struct call *call, const struct tally *tally, bool more
     json_text_field(json, "id", entry->id);
     json_text_field(json, "engine", source_engine(source));
     json_text_field(json, "state", entry_state_name(entry->state));
+    json_text_field(json, "error",
+                    entry->error && key_operates_source(call->key) ? entry->error->message : NULL);
     json_text_field(json, "earliestCursor",
                     cursor_format(cursor, scan_cursor(call, source_tail(source))).data);
     json_text_field(json, "latestCursor",

@@ -163,6 +163,12 @@ struct error *subscriptions_ack(struct call *call) {
     return NULL;
 }
 
+static void on_replayed(void *data, struct error *error) {
+    struct call *call = data;
+    events_refresh(call->id);
+    record_answer(call, error);
+}
+
 struct error *subscriptions_replay(struct call *call) {
     struct subscription *subscription;
     TRY(record_find(call, call->id, &subscription));
@@ -174,7 +180,7 @@ struct error *subscriptions_replay(struct call *call) {
     if (time && !clock_parse(time, &time_us))
         return error_new(ERROR_INVALID, "occurred_after takes a time like 2024-02-03T10:00:00Z");
     subscription_replay(subscription, config_text(call->body, CURSOR.name), time_us,
-                        call->key->actor, record_answer, call);
+                        call->key->actor, on_replayed, call);
     return NULL;
 }
 

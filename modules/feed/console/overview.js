@@ -41,11 +41,12 @@ export class Overview {
             Collections: status.collections.join(", ") || "none",
         };
         const terms = Object.entries(facts).flatMap(([name, fact]) => [element("dt", "", name), element("dd", "", fact)]);
+        const cause = source.error ?? (source.state === "faulted" && "Run moontail status on the host for the cause.");
         fill(
             byId("sources"),
             element("p", "figure", element("strong", "", source.id), badge(source.state)),
             element("dl", "", ...terms),
-            source.state === "faulted" && element("small", "bad", "Run moontail status on the host for the cause."),
+            cause && element("small", "bad", cause),
         );
     }
 

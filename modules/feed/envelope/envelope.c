@@ -30,21 +30,25 @@ static struct slice site_of(const struct filter *filter, struct collection *coll
     if (collection->tenant < 0 || item->subject != SUBJECT_ROW)
         return slice_of(filter->site);
     struct slice tenant = item_column(item, (size_t)collection->tenant);
-    enum value_tag tag = value_tag_of(tenant);
-    if (tag == VALUE_NULL)
-        return (struct slice){0};
-    if (value_is_sent(tag) && tag < VALUE_MASKED)
-        return text_of(filter->envelopes, tenant);
+    return value_tag_of(tenant) == VALUE_NULL ? (struct slice){0}
+                                              : text_of(filter->envelopes, tenant);
+}
+
+static void complain_of_tenant(const struct filter *filter, struct collection *collection) {
     if (!collection->complained)
         log_error(filter->envelopes->collections.feed_id,
-                  "changes to %s that were captured without the tenant column reach no site",
+                  "changes to %s were captured without the tenant column: each site is told to "
+                  "reload the collection",
                   buffer_text(&collection->json_name));
     collection->complained = true;
-    return (struct slice){0};
 }
 
 static bool passes(const struct filter *filter, struct collection *collection,
                    const struct item *item) {
+    if (item->incomplete) {
+        complain_of_tenant(filter, collection);
+        return true;
+    }
     if (!(filter->operations >> item->operation & 1))
         return false;
     if (collection->tenant < 0)
@@ -65,12 +69,12 @@ static const char *name_of(const struct view *view, const struct relation *relat
 
 static uint64_t next_part(const struct view *view, const struct event *event, uint64_t part) {
     const struct filter *filter = filter_of(view);
-    uint64_t last = item_last_part(event);
-    if (part >= last || !event->relation)
+    if (!event->relation)
         return 0;
     struct collection *collection =
         collections_find(&filter->envelopes->collections, event->relation);
-    for (struct item item; ++part <= last;)
+    uint64_t last = item_last_part(collection, event);
+    for (struct item item; part++ < last;)
         if (item_read(collection, event, part, &item) && passes(filter, collection, &item))
             return part;
     return 0;
@@ -204,8 +208,9 @@ static void write_definition(struct json_writer *json, const struct collection *
         write_column(json, item->column);
         return;
     }
-    if (event->op == OP_TRUNCATE) {
-        json_raw(json, slice_of("{\"truncated\":true}"));
+    if (item->operation == OPERATION_UPDATE) {
+        json_raw(json,
+                 slice_of(item->incomplete ? "{\"incomplete\":true}" : "{\"truncated\":true}"));
         return;
     }
     json_open(json, '{');
@@ -264,7 +269,10 @@ static void write_json(const struct view *view, struct json_writer *json,
     json_text(json, operation_names[item.operation]);
     JSON_KEY(json, "occurredAt");
     json_string(json, time_of(envelopes, event->transaction.time_us));
-    write_actor(envelopes, json, event);
+    if (item.incomplete)
+        actor_write(json, (struct slice){0}); /* who made the change is its site's business */
+    else
+        write_actor(envelopes, json, event);
     write_payload(filter, json, collection, event, &item);
 
     char cursor[CURSOR_TEXT_SIZE];

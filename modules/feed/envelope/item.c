@@ -6,14 +6,23 @@ static bool changes_columns(const struct event *event) {
     return event->op == OP_SCHEMA && event->previous && !event->dropped;
 }
 
-uint64_t item_last_part(const struct event *event) {
-    if (changes_columns(event))
-        return event->previous->column_count + event->relation->column_count;
-    return event->op == OP_UPDATE && event->before.data ? 2 : 1;
-}
-
 static bool is_sent(struct slice encoded) {
     return value_is_sent(value_tag_of(encoded));
+}
+
+/* Whether an update could have moved its row from another site without showing that. */
+static bool hides_old_tenant(const struct collection *collection, const struct event *event) {
+    if (collection->tenant < 0 || event->relation->columns[collection->tenant].identity)
+        return false;
+    return !event->before.data || !is_sent(row_column(event->before, (size_t)collection->tenant));
+}
+
+uint64_t item_last_part(const struct collection *collection, const struct event *event) {
+    if (changes_columns(event))
+        return event->previous->column_count + event->relation->column_count;
+    if (event->op != OP_UPDATE)
+        return 1;
+    return event->before.data || hides_old_tenant(collection, event) ? 2 : 1;
 }
 
 struct slice item_column(const struct item *item, size_t column) {
@@ -59,10 +68,14 @@ static bool read_column(const struct collection *collection, const struct event 
            (!twin || (!old && !same_definition(column, twin)));
 }
 
-bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
-               struct item *item) {
-    *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, event->before, NULL};
-    const struct item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before, event->after, NULL};
+static const struct item INCOMPLETE = {
+    .subject = SUBJECT_TABLE, .operation = OPERATION_UPDATE, .incomplete = true};
+
+static bool read_part(const struct collection *collection, const struct event *event, uint64_t part,
+                      struct item *item) {
+    *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, .other_row = event->before};
+    const struct item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before,
+                                  .other_row = event->after};
     switch (event->op) {
     case OP_INSERT:
     case OP_SNAPSHOT:
@@ -71,11 +84,13 @@ bool item_read(const struct collection *collection, const struct event *event, u
         *item = deletion;
         return true;
     case OP_UPDATE:
-        if (!moves_row(collection, event)) {
+        if (!moves_row(collection, event))
             item->operation = OPERATION_UPDATE;
-            return part == 1;
-        }
-        if (part == 1)
+        if (part > 1)
+            return item->operation == OPERATION_CREATE || hides_old_tenant(collection, event);
+        if (hides_old_tenant(collection, event))
+            *item = INCOMPLETE;
+        else if (item->operation == OPERATION_CREATE)
             *item = deletion;
         return true;
     case OP_TRUNCATE:
@@ -90,4 +105,16 @@ bool item_read(const struct collection *collection, const struct event *event, u
     default:
         return false;
     }
+}
+
+bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
+               struct item *item) {
+    if (!read_part(collection, event, part, item))
+        return false;
+    if (collection->tenant >= 0 && item->subject == SUBJECT_ROW) {
+        enum value_tag tag = value_tag_of(item_column(item, (size_t)collection->tenant));
+        if (!value_is_sent(tag) || tag >= VALUE_MASKED)
+            *item = INCOMPLETE;
+    }
+    return true;
 }

@@ -5,6 +5,10 @@
  *                                                     tenant
  *   changed columns                                   one for each old column, then each new one;
  *                                                     only those that differ are items
+ *
+ * A row change that was captured without its tenant can be shown to no site, so it is an
+ * `incomplete` update of the table, for them all. An update that lacks only the old tenant is 1
+ * that, and 2 itself.
  */
 #pragma once
 
@@ -23,10 +27,11 @@ struct item {
     struct slice row;            /* the image that it is about */
     struct slice other_row;      /* the event's other image */
     const struct column *column; /* for SUBJECT_COLUMN */
+    bool incomplete;
 };
 
 /* No part of the event has a higher number. */
-uint64_t item_last_part(const struct event *event);
+uint64_t item_last_part(const struct collection *collection, const struct event *event);
 /* False if that part is no item. */
 bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
                struct item *item);
