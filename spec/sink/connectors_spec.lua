@@ -62,7 +62,11 @@ end)
 
 describe("the http connector", function()
     it("posts batches with its headers, and takes only a 2xx for success", function()
-        local answers = { { status = 503, body = "who is t0ken?" }, { status = 302, headers = { Location = "/elsewhere" } }, 204 }
+        local answers = {
+            { status = 503, body = "who is t0ken?" },
+            { status = 302, headers = { Location = "/elsewhere" } },
+            204,
+        }
         local receiver = http.receiver(function(_, number) return answers[number] end)
         local rig = fixture.new({ sinks = { a = {
             use = "http",
