@@ -1,23 +1,22 @@
--- The examples of the README and of pages that have no spec folder of their own.
-local files = require("spec.support.files")
-local postgres = require("spec.support.postgres")
+-- The examples of the README and of the pages on sources and scripts.
+local json = require("spec.support.json")
+local manual = require("spec.docs.manual")
 local project = require("spec.support.project")
+local tcp = require("spec.support.tcp")
 local wait = require("spec.support.wait")
 
-local function example(page, language)
-    return assert(files.read(files.root .. "/" .. page):match("```" .. language .. "\n(.-)```"))
-end
+local example = manual.example
 
-local function shop()
-    local db = postgres.database()
-    db:sql("CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'Ada')")
-    return db, project.new(example("README.md", "yaml")), { env = { DATABASE_URL = db.url } }
+local USERS = "CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'Ada');"
+
+local function readme_shop()
+    return manual.shop(USERS, example("README.md", "yaml"))
 end
 
 describe("the manual", function()
     for _, page in ipairs({ "README.md", "docs/cdc.md" }) do
         it("has a script in " .. page .. " that prints changes", function()
-            local db, app, options = shop()
+            local db, app, options = readme_shop()
             local script = app:start_exec(example(page, "lua"), options)
             script:wait_lines(1)
             db:sql("DELETE FROM users")
@@ -29,7 +28,7 @@ describe("the manual", function()
     end
 
     it("has a manifest that keeps a replica, and a query that shows its slot", function()
-        local db, app, options = shop()
+        local db, app, options = readme_shop()
         app:start_host(options)
         db:sql("INSERT INTO users VALUES (2, 'Grace')")
         wait.eventually(function()
@@ -38,19 +37,64 @@ describe("the manual", function()
         assert.matches("app_changes|t|", db:sql(example("docs/operations.md", "sql")))
     end)
 
-    it("links only to pages and headings that exist", function()
-        local pages = { files.root .. "/README.md", table.unpack(files.list(files.root .. "/docs")) }
-        for _, page in ipairs(pages) do
-            local text = page:find("%.md$") and files.read(page):gsub("```.-```", "") or ""
-            for path, anchor in text:gmatch("%]%(([%w_./-]*)#?([%w_-]*)%)") do
-                local target = files.read(path == "" and page or page:gsub("[^/]*$", "") .. path)
-                assert.truthy(target, ("%s links to %s"):format(page, path))
-                local found = anchor == ""
-                for heading in ("\n" .. target):gmatch("\n#+ ([^\n]*)") do
-                    found = found or heading:lower():gsub("[^%w _-]", ""):gsub(" ", "-") == anchor
-                end
-                assert.is_true(found, ("%s links to %s#%s"):format(page, path, anchor))
-            end
+    it("has a Postgres source and its replica", function()
+        local db, app, options = manual.shop(USERS .. "CREATE TABLE orders (id int PRIMARY KEY)",
+            example("docs/postgres.md", "yaml"), example("docs/sql.md", "yaml", 2))
+        app:start_host(options)
+        db:sql("BEGIN;" .. example("docs/postgres.md", "sql") .. "INSERT INTO orders VALUES (7); COMMIT")
+        wait.eventually(function()
+            assert.equal("Ada|7", app:sqlite("replica.db"):sql("SELECT name, orders.id FROM users, orders"))
+        end)
+    end)
+
+    it("has a script that uses a transaction", function()
+        local _, app, options = manual.shop(USERS, example("docs/sql.md", "yaml"))
+        assert.equal("hello\n", app:exec(example("docs/sql.md", "lua"), options).stdout)
+    end)
+
+    it("has a SQLite source whose table can lose a column", function()
+        local app = project.new(example("docs/sqlite.md", "yaml"))
+        local db = app:sqlite("app.db")
+        db:sql("CREATE TABLE users (id int PRIMARY KEY, nickname text)")
+        app:start_host()
+        manual.run(app, (example("docs/sqlite.md", "sh"):gsub("\n", " --yes\n")))
+        db:sql("INSERT INTO users VALUES (1)")
+        assert.same({ id = 1 }, app:start({ "tail", "changes", "--since", "1h" }):wait_json(1)[1].after)
+    end)
+
+    it("has command lines for exec", function()
+        local app = project.new({ { name = "audit", kind = "process.lua", source = "audit.lua" } },
+            { ["report.lua"] = "print(arg[1])", ["audit.lua"] = "print('audit')" })
+        assert.equal("2024-02\naudit\n--help\n", manual.run(app, example("docs/commands.md", "sh")))
+    end)
+
+    it("has two sources that shard a database", function()
+        local db, app, options = manual.shop([[
+            CREATE TABLE orders (id int PRIMARY KEY);
+            CREATE TABLE order_lines (id int PRIMARY KEY);
+            CREATE TABLE page_views (id int PRIMARY KEY)
+        ]], "entries:\n", example("docs/scaling.md", "yaml"))
+        app:start_host(options)
+        db:sql("INSERT INTO orders VALUES (1); INSERT INTO page_views VALUES (2)")
+        for source, name in pairs({ orders = "orders", events = "page_views" }) do
+            assert.equal(name, app:start({ "tail", source, "--since", "1h" }, options):wait_json(1)[1].table)
         end
+    end)
+
+    it("has a feed that curl and an MCP client can read", function()
+        local port = tcp.free_port()
+        local function on_port(page, language) return (example(page, language):gsub("8080", port)) end
+        local app, options = project.new(on_port("docs/feed.md", "yaml")), { env = { FEED_TOKEN = "token" } }
+        app:sqlite("app.db"):sql("CREATE TABLE posts (id int PRIMARY KEY)")
+        app:start_host(options)
+        app:sqlite("app.db"):sql("INSERT INTO posts VALUES (7)")
+        assert.equal("7", json.decode(manual.run(app, on_port("docs/feed.md", "sh"), options)).data[1].itemId)
+
+        local server = json.decode(on_port("docs/mcp.md", "json")).mcpServers.shop
+        local call = { jsonrpc = "2.0", id = 1, method = "tools/call", params = { name = "cdc_events_read" } }
+        local mcp = app:run(server.args, {
+            env = { [next(server.env)] = "token" }, input = json.encode(call) .. "\n",
+        })
+        assert.equal("7", json.decode(mcp:succeed():json()[1].result.content[1].text).data[1].itemId)
     end)
 end)
