@@ -2,6 +2,7 @@ local Reader = require("runtime.manifest.reader")
 local schema = require("runtime.manifest.schema")
 
 local ACTIONS = { "cdc.source", "cdc.subscribe", "db.get", "env.get", "fs.get", "http_client.request" }
+local ON_ENTRIES = { cdc = true, db = true, fs = true }
 local DEFAULT_PORTS = { http = ":80", https = ":443" }
 
 ---@param doc string
@@ -44,10 +45,41 @@ local function check_actions(entry, context)
     end
 end
 
+---@param entry Entry
+---@return boolean
+local function only_denies_entries(entry)
+    for _, action in ipairs(entry.policy.actions) do
+        if not ON_ENTRIES[action:match("^(%l+)%.")] then
+            return false
+        end
+    end
+    return entry.policy.effect == "deny"
+end
+
+--- Requests are checked by id, so an entry's name brings its id along; the name stays, as it may also be a
+--- variable's. A deny of a misspelt entry would deny nothing.
+---@param entry Entry
+---@param context CheckContext
+local function resolve_entries(entry, context)
+    local resources, ids = entry.policy.resources, {}
+    for i, other in ipairs(context.entries) do
+        ids[i] = other.id
+    end
+    for i = 1, #resources do
+        local id = resources[i]:find(":") and resources[i] or entry.id:match("^[^:]*:") .. resources[i]
+        if context.by_id[id] then
+            resources[#resources + 1] = id ~= resources[i] and id or nil
+        elseif not id:find("[*/]") and only_denies_entries(entry) then
+            context.problem({ "policy", "resources", i }, "names no entry" .. Reader.advice(id, ids))
+        end
+    end
+end
+
 return schema.entry({
     check = function(entry, context)
         check_actions(entry, context)
         normalize_urls(entry, context)
+        resolve_entries(entry, context)
     end,
     doc = "A rule for the scripts that name it. What no rule allows is denied, and a deny wins.",
     fields = {

@@ -85,6 +85,20 @@ describe("permissions", function()
         assert.matches("remove the path", app:run({ "check" }).stderr)
     end)
 
+    it("denies an entry by its name alone, and refuses to deny one that does not exist", function()
+        local function deny(resource)
+            app:manifest({
+                { name = "ledger", kind = "db.sql.sqlite", file = ":memory:" },
+                policy("all", "allow", "*", "*"),
+                policy("hide", "deny", "db.get", resource),
+                script("limited", { "all", "hide" }),
+            })
+            return app:try_exec("assert(require('sql').get('app:ledger'))", { as = "limited" }).stderr
+        end
+        assert.matches("permission denied", deny("ledger"))
+        assert.matches('names no entry; did you mean "app:ledger"?', deny("app:legder"), 1, true)
+    end)
+
     it("include the entry's modules, also when --as follows the script", function()
         app:write("probe.lua", PROBE)
         assert.matches("module 'env' is not allowed", app:run({ "exec", "probe.lua", "--as", "narrow" }).stderr)
