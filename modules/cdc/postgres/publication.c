@@ -162,7 +162,11 @@ struct error *pg_publication_apply(const struct pg_source *source, struct pg_con
         return NULL;
     struct error *error = pg_run(connection, NULL, &sql);
     if (error && error->kind == ERROR_PERMISSION_DENIED)
-        pg_error_fix(error, "Have a DBA run the script that `moontail check --sql` prints");
+        pg_error_fix(error, "%s",
+                     pg_has_prefix(source->publication, PG_TAIL_PREFIX)
+                         ? "To tail a URL, the role must own the tables and have CREATE on the "
+                           "database. Otherwise tail a source of a manifest"
+                         : "Have a DBA run the script that `moontail check --sql` prints");
     TRY(error_wrap(error, "cannot set up the publication %s", source->publication));
     return find_publication(source, connection, plan);
 }

@@ -99,7 +99,12 @@ static struct error *reset(void *self, const struct interrupt *interrupt) {
 
 static struct error *drop(void *self, const struct interrupt *interrupt) {
     struct pg_source *source = self;
-    return remove_objects(source, interrupt, true, source->owns_publication);
+    TRY(remove_objects(source, interrupt, true, false));
+    if (!source->owns_publication)
+        return NULL;
+    return pg_error_fix(remove_objects(source, interrupt, false, true),
+                        "The slot is dropped, and holds no WAL; have a DBA run DROP PUBLICATION %s",
+                        source->publication);
 }
 
 static void close_source(void *self) {
