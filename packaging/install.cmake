@@ -4,7 +4,7 @@ set(data ${CMAKE_INSTALL_DATADIR}/moontail)
 
 install(TARGETS moontail)
 install(FILES README.md CHANGELOG.md TYPE DOC)
-install(DIRECTORY docs scripts/examples TYPE DOC)
+install(DIRECTORY docs scripts TYPE DOC)
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS runtime/*.d.lua modules/*.d.lua)
 list(FILTER definitions EXCLUDE REGEX "/(native|types)\\.d\\.lua$") # not for scripts
 install(FILES ${definitions} DESTINATION ${data}/definitions)
