@@ -24,7 +24,8 @@ for _, engine in ipairs(fixture.engines) do
             ]])
             -- Chunks are compressed, so looking at the files would not be enough.
             local journal = site.app:sqlite(".moontail/journals/app:src.db")
-            journal:sql(("SELECT writefile('%s/' || last_sequence || '.zst', data) FROM chunks"):format(site.app:path("out")))
+            journal:sql(("SELECT writefile('%s/' || last_sequence || '.zst', data) FROM chunks")
+                :format(site.app:path("out")))
             local stored = process.output(process.argv("zstd", "-dc", files.list(site.app:path("out"))))
             has(stored, "Ada")
             assert.is_nil(stored:find("secret"))
@@ -96,6 +97,9 @@ for _, engine in ipairs(fixture.engines) do
                 ALTER TABLE users RENAME COLUMN email TO swap;
                 ALTER TABLE users RENAME COLUMN name TO email;
                 ALTER TABLE users RENAME COLUMN swap TO name; COMMIT]])
+            if engine == "sqlite" then -- a write before the triggers follow would be a gap
+                site:await("faulted")
+            end
             site:sql("INSERT INTO users VALUES (2, 'Bo', 'secret-2')")
             has(site:await("faulted").error, "moontail source accept app:src")
 
