@@ -1,6 +1,5 @@
 local fixture = require("spec.postgres.fixture")
 local postgres = require("spec.support.postgres")
-local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
 local LIMIT, LONG = 64 << 20, 1800
@@ -38,7 +37,7 @@ local function stays_flat(rows, streaming)
         local reader = pg.app:start_exec(READER, { args = { reading[2], tostring(rows) } })
         local peak = reader:wait_for("complete", 1, LONG):peak_memory()
         print(("%s of %d rows: %.1f MB"):format(reading[1], rows, peak / 1e6))
-        assert(project.checked or peak < LIMIT, reading[1] .. " took too much memory")
+        assert(peak < LIMIT, reading[1] .. " took too much memory")
         reader:stop()
     end
 end
@@ -49,7 +48,7 @@ describe("memory stays flat through one transaction, a consumer that is far behi
             stays_flat(300000, streaming)
         end)
 
-        it(("of 5M rows with streaming: %s #soak"):format(streaming), function()
+        it(("of 5M rows with streaming: %s #soak #release"):format(streaming), function()
             stays_flat(5000000, streaming)
         end)
     end
