@@ -1,5 +1,6 @@
 ---@meta crypto
 
+---@class crypto
 local crypto = {}
 
 ---@alias crypto.Encoding "hex"|"base64"|"binary"

@@ -1,5 +1,6 @@
 ---@meta env
 
+---@class env
 local env = {}
 
 --- Needs `env.get` on the name. Gives `nil`, with no error, for a variable that is not set.

@@ -1,5 +1,6 @@
 ---@meta fs
 
+---@class fs
 local fs = {}
 
 ---@class fs.Record

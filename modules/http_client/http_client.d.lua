@@ -1,6 +1,7 @@
 ---@meta http_client
 
 --- Each request, and each redirect, needs `http_client.request` on its scheme, host and port.
+---@class http_client
 local http_client = {}
 
 ---@alias HttpValue string|number|boolean

@@ -1,5 +1,6 @@
 ---@meta json
 
+---@class json
 local json = {}
 
 --- JSON's null, where `nil` cannot stand.

@@ -1,6 +1,7 @@
 ---@meta sql
 
 --- SQL on the manifest's `db.sql.postgres` and `db.sql.sqlite` entries.
+---@class sql
 local sql = {}
 
 --- A parameter. A list is an array; `nil` and `sql.NULL` are NULL.

@@ -1,5 +1,6 @@
 ---@meta time
 
+---@class time
 local time = {}
 
 --- Text such as "250ms" or "1h30m", or a number of seconds.
