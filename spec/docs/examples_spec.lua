@@ -62,6 +62,14 @@ describe("the manual", function()
         assert.same({ id = 1 }, app:start({ "tail", "changes", "--since", "1h" }):wait_json(1)[1].after)
     end)
 
+    it("has a script in README.md that runs in the project of `init`", function()
+        local app = project.new()
+        manual.run(app, "rm moontail.yaml; moontail init")
+        app:sqlite("example.db"):sql(USERS)
+        assert.same({ 'snapshot\tmain.users\t{"id":1,"name":"Ada"}' },
+            app:start_exec(example("README.md", "lua")):wait_lines(1))
+    end)
+
     it("has command lines for exec", function()
         local app = project.new({ { name = "audit", kind = "process.lua", source = "audit.lua" } },
             { ["report.lua"] = "print(arg[1])", ["audit.lua"] = "print('audit')" })
@@ -98,3 +106,5 @@ describe("the manual", function()
         assert.equal("7", json.decode(mcp:succeed():json()[1].result.content[1].text).data[1].itemId)
     end)
 end)
+
+describe("the spec in docs/development.md:", assert(load(example("docs/development.md", "lua"), "=example", "t", _ENV)))

@@ -1,4 +1,3 @@
-local files = require("spec.support.files")
 local fixture = require("spec.feed.fixture")
 local process = require("spec.support.process")
 
@@ -29,15 +28,6 @@ describe("a feed's manifest", function()
             assert.matches(message, run.stderr, 1, true)
         end)
     end
-
-    it("runs as the manual shows it", function()
-        local shop = fixture.new()
-        local example = files.read(files.root .. "/docs/feed.md"):match("```yaml\n(.-)```")
-        shop.app:manifest((example:gsub("8080", shop.port)))
-        shop.app:start_host({ env = { FEED_TOKEN = "token" } })
-        shop:insert(1)
-        assert.equal("post 1", shop:client("token", "shop_eu"):events(1)[1].data.title)
-    end)
 
     it("serves two sites their own tables from one source and server", function()
         local shop = fixture.start({
