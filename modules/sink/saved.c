@@ -17,6 +17,10 @@ static struct error *read_op(const cJSON *change, enum op *op) {
 }
 
 static struct error *add_columns(struct relation *relation, const cJSON *change) {
+    bool by_key = true;
+    CONFIG_EACH(described, config_get(change, "columns")) {
+        by_key = by_key && !config_flag(described, "identity");
+    }
     CONFIG_EACH(described, config_get(change, "columns")) {
         const char *name = config_text(described, "name");
         if (!name)
@@ -28,7 +32,7 @@ static struct error *add_columns(struct relation *relation, const cJSON *change)
             if (cJSON_IsString(key) && strcmp(key->valuestring, name) == 0)
                 column->key = place;
         }
-        column->identity = column->key;
+        column->identity = by_key ? column->key != 0 : config_flag(described, "identity");
         column->masked = config_flag(described, "masked");
     }
     return NULL;

@@ -10,7 +10,7 @@
 ---@field table string
 ---@field relation string
 ---@field primary_key string[]
----@field columns {name: string, type: string, masked: true?}[]
+---@field columns {name: string, type: string, masked: true?, identity: true?}[]
 ---@field collection? string
 
 --- What a sink's script returns. A function fails by raising, or by returning `nil, err` or `false`.

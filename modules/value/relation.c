@@ -64,6 +64,13 @@ const struct column *relation_key(const struct relation *relation, unsigned plac
     return NULL;
 }
 
+bool relation_identified_by_key(const struct relation *relation) {
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (relation->columns[i].key && !relation->columns[i].identity)
+            return false;
+    return true;
+}
+
 bool relation_matches(const struct relation *relation, const char *name) {
     return strcasecmp(name, relation->name) == 0 || strcasecmp(name, relation->table) == 0;
 }

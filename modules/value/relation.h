@@ -49,6 +49,8 @@ void relation_release(struct relation *relation);
 const struct column *relation_column(const struct relation *relation, const char *name);
 /* The column at `place` in the primary key, from 1; NULL past the last. */
 const struct column *relation_key(const struct relation *relation, unsigned place);
+/* Whether old rows carry the whole primary key. They may not under REPLICA IDENTITY USING INDEX. */
+bool relation_identified_by_key(const struct relation *relation);
 /* Whether `name` is its `schema.table` or its bare name, without regard to case. */
 bool relation_matches(const struct relation *relation, const char *name);
 /* Whether it starts with the columns of `earlier`, by name and type. */

@@ -152,6 +152,18 @@ describe("the sql connector", function()
         end)
     end
 
+    it("follows a change of the primary key when the replica identity is another index", function()
+        local rig = mirror.new("postgres", "postgres", { sql = [[
+            CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE);
+            ALTER TABLE t REPLICA IDENTITY USING INDEX t_code_key;
+            INSERT INTO t VALUES (1, 10), (2, 20), (3, 30);
+        ]] }):start()
+        rig:await("SELECT * FROM t ORDER BY id")
+        rig.source:sql("UPDATE t SET id = 4 WHERE id = 1; UPDATE t SET code = 21 WHERE id = 2")
+        rig.source:sql("DELETE FROM t WHERE id = 3")
+        rig:await("SELECT * FROM t ORDER BY id")
+    end)
+
     it("drops a row that was copied, and then deleted while a kill had cut the snapshot short", function()
         local rig = mirror.new("postgres", "postgres", {
             sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 100)",

@@ -32,6 +32,7 @@ static void write_table(struct json_writer *json, const struct relation *relatio
     for (unsigned place = 1; (key = relation_key(relation, place)); place++)
         json_text(json, key->name);
     json_close(json, ']');
+    bool by_key = relation_identified_by_key(relation);
     JSON_KEY(json, "columns");
     json_open(json, '[');
     for (size_t i = 0; i < relation->column_count; i++) {
@@ -43,6 +44,8 @@ static void write_table(struct json_writer *json, const struct relation *relatio
         json_text(json, column->type);
         if (column->masked)
             json_boolean_field(json, "masked", true);
+        if (column->identity && !by_key)
+            json_boolean_field(json, "identity", true);
         json_close(json, '}');
     }
     json_close(json, ']');

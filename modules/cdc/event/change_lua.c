@@ -107,6 +107,7 @@ void change_push_table(lua_State *L, const struct relation *relation) {
     }
     lua_setfield(L, -2, field_names[FIELD_PRIMARY_KEY]);
 
+    bool by_key = relation_identified_by_key(relation);
     lua_createtable(L, (int)relation->column_count, 0);
     data_mark_array(L);
     for (size_t i = 0; i < relation->column_count; i++) {
@@ -116,6 +117,10 @@ void change_push_table(lua_State *L, const struct relation *relation) {
         if (relation->columns[i].masked) {
             lua_pushboolean(L, true);
             lua_setfield(L, -2, "masked");
+        }
+        if (relation->columns[i].identity && !by_key) {
+            lua_pushboolean(L, true);
+            lua_setfield(L, -2, "identity");
         }
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }

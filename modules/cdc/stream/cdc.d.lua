@@ -22,7 +22,7 @@ local cdc = {}
 ---@field commit_lsn? string Postgres only
 ---@field xid? integer Postgres only, and not in snapshots
 ---@field primary_key string[] Shared between changes: do not modify it
----@field columns {name: string, type: string, masked: true?}[] Shared between changes: do not modify it
+---@field columns {name: string, type: string, masked: true?, identity: true?}[] Shared: do not modify it
 ---@field error? string
 
 ---@class cdc.Capabilities

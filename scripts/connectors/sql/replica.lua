@@ -154,6 +154,17 @@ local function wider_type(found, wanted)
     return nil
 end
 
+--- The columns by which changes name a row.
+---@param source SinkTable|cdc.Change
+---@return string[]
+local function key_for(source)
+    local identity = {}
+    for _, column in ipairs(source.columns) do
+        identity[#identity + 1] = column.identity and column.name or nil
+    end
+    return identity[1] and identity or source.primary_key
+end
+
 --- The copy of a table. At first sight of a version, this makes it, or adds the columns that it lacks.
 ---@param source SinkTable|cdc.Change
 ---@return mirror.Table
@@ -161,7 +172,7 @@ function replica.table_for(source)
     if tables[source.columns] then
         return tables[source.columns]
     end
-    local copy = { name = name_for(source), key = source.primary_key, columns = {}, types = {}, loose = {} }
+    local copy = { name = name_for(source), key = key_for(source), columns = {}, types = {}, loose = {} }
     copy.statements, copy.is_postgres, copy.by_columns = {}, is_postgres, is_postgres
     tables[source.columns] = copy
     local existing, added = existing_columns(copy.name), {}
