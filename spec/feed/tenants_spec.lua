@@ -191,7 +191,9 @@ describe("sites that share a table", function()
         local receiver = http.receiver()
         shop.api:hook(receiver)
         local poll = shop.api:start("events?wait=25")
-        shop:sql([[ALTER TABLE posts REPLICA IDENTITY DEFAULT; BEGIN;
+        shop:sql("ALTER TABLE posts REPLICA IDENTITY DEFAULT")
+        wait.eventually(function() return shop.api:get("events").status == 503 end, "the feed to fault")
+        shop:sql([[BEGIN;
             SELECT pg_logical_emit_message(true, 'moontail', '{"actor":{"type":"user","id":"7"}}');
             DELETE FROM posts WHERE id = 1; UPDATE posts SET site = 'eu'; COMMIT]])
         local refusal = poll:wait()
@@ -210,5 +212,20 @@ describe("sites that share a table", function()
         assert.same({ { incomplete = true }, { type = "system" } }, { events[1].data, events[1].actor })
         assert.equal(notices, summary(shop:client("us", "us"):events(2, "operations=delete")))
         wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
+    end)
+
+    it("learn of a row that was written while its table had no tenant column, and never see it", function()
+        local shop = fixture.start({
+            engine = "postgres",
+            tables = POSTS .. FULL,
+            feed = { tenant_column = "site", collections = { posts = "public.posts" } },
+        })
+        shop:sql([[BEGIN; INSERT INTO posts VALUES (1, 'eu'); ALTER TABLE posts RENAME site TO shop;
+            INSERT INTO posts VALUES (2, 'us'); ALTER TABLE posts RENAME shop TO site; COMMIT]])
+        local events = shop.api:events(2, "operations=create")
+        assert.equal("items.create posts 1, fields.create posts shop, collections.update posts posts",
+            summary({ table.unpack(events, 1, 3) }))
+        assert.same({ incomplete = true }, events[3].data)
+        assert.not_matches("items.create posts 2", summary(events))
     end)
 end)

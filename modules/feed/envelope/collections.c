@@ -55,10 +55,10 @@ static bool lacks_tenant(const struct collections *collections, const struct rel
 
 const char *collections_name(const struct collections *collections,
                              const struct relation *relation) {
-    if (lacks_tenant(collections, relation))
-        return NULL;
     if (!collections->mapping)
-        return is_reserved(relation->table) ? NULL : relation->table;
+        return is_reserved(relation->table) || lacks_tenant(collections, relation)
+                   ? NULL
+                   : relation->table;
     const cJSON *mapped = mapping_of(collections, relation);
     return mapped ? mapped->string : NULL;
 }
@@ -77,6 +77,7 @@ static struct collection *collection_create(const struct collections *collection
     collection->exposed = memory_alloc(relation->column_count + 1);
     collection->keys = memory_alloc((relation->column_count + 1) * sizeof *collection->keys);
     collection->tenant = -1;
+    collection->lacks_tenant = lacks_tenant(collections, relation);
     for (size_t i = 0; i < relation->column_count; i++) {
         const char *name = relation->columns[i].name;
         collection->exposed[i] = collection_exposes(collection, name);

@@ -12,7 +12,8 @@ struct collection {
     bool *exposed;        /* for each column */
     size_t *keys;         /* the primary key's columns, in order */
     size_t key_count;
-    long tenant; /* the tenant column, or -1 */
+    long tenant;       /* the tenant column, or -1 */
+    bool lacks_tenant; /* the feed has a tenant column, and this version of the table has not */
     bool complained;
 };
 

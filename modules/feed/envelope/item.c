@@ -107,14 +107,18 @@ static bool read_part(const struct collection *collection, const struct event *e
     }
 }
 
+static bool hides_tenant(const struct collection *collection, const struct item *item) {
+    if (collection->tenant < 0)
+        return collection->lacks_tenant;
+    enum value_tag tag = value_tag_of(item_column(item, (size_t)collection->tenant));
+    return !value_is_sent(tag) || tag >= VALUE_MASKED;
+}
+
 bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
                struct item *item) {
     if (!read_part(collection, event, part, item))
         return false;
-    if (collection->tenant >= 0 && item->subject == SUBJECT_ROW) {
-        enum value_tag tag = value_tag_of(item_column(item, (size_t)collection->tenant));
-        if (!value_is_sent(tag) || tag >= VALUE_MASKED)
-            *item = INCOMPLETE;
-    }
+    if (item->subject == SUBJECT_ROW && hides_tenant(collection, item))
+        *item = INCOMPLETE;
     return true;
 }
