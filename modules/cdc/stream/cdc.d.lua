@@ -1,5 +1,6 @@
 ---@meta cdc
 
+---@class cdc
 local cdc = {}
 
 --- One committed change, or one row of a snapshot. The last value of a stream that failed is an Error with
