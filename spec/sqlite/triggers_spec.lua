@@ -85,6 +85,14 @@ describe("trigger capture", function()
         }, watcher:wait_lines(8))
     end)
 
+    it("reports a displaced row whose cascade deletes the row that displaced it", function()
+        local app, db = new_app([[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE);
+            INSERT INTO t VALUES (1, NULL), (2, 1)]])
+        local cursor = fixture.cursor(app)
+        db:sql("PRAGMA foreign_keys = ON; UPDATE OR REPLACE t SET id = 1 WHERE id = 2")
+        assert.same({ "delete t (id=1)", "delete t (id=2 up=1)" }, changes_since(app, cursor))
+    end)
+
     it("delivers the rows of a table that is made and filled at once, host up or down", function()
         local app, db = new_app(TABLE)
         local cursor = fixture.cursor(app)

@@ -171,16 +171,21 @@ static void put_when_saved(struct generator *g) {
     PUT(g, ") BEGIN");
 }
 
+enum write { WRITE_INSERT, WRITE_UPDATE, WRITE_DELETE };
+
 /* The saved rows that are gone from the table, or whose key the new row has taken. */
-static void put_from_displaced(struct generator *g, bool is_update) {
+static void put_from_displaced(struct generator *g, enum write write) {
     put_from_saved(g);
-    if (is_update) {
+    if (write == WRITE_UPDATE) {
         PUT(g, " AND NOT ");
         put_same(g, "OLD", NULL);
     }
     PUT(g, " AND (");
-    put_same(g, "NEW", NULL);
-    PUT(g, " OR NOT EXISTS (SELECT 1 FROM \"%w\" AS " ROW_ALIAS " WHERE ", g->name);
+    if (write != WRITE_DELETE) {
+        put_same(g, "NEW", NULL);
+        PUT(g, " OR ");
+    }
+    PUT(g, "NOT EXISTS (SELECT 1 FROM \"%w\" AS " ROW_ALIAS " WHERE ", g->name);
     put_same(g, ROW_ALIAS, NULL);
     PUT(g, "));");
 }
@@ -221,17 +226,19 @@ static void put_follow_update(struct generator *g) {
     PUT(g, ";");
 }
 
-static void put_reporting(struct generator *g, bool is_update) {
-    put_head(g, is_update ? "displaceupdate" : "displaceinsert",
-             is_update ? "AFTER UPDATE" : "AFTER INSERT");
+/* A displaced row's cascade may delete the row being updated, and then no update follows. */
+static void put_reporting(struct generator *g, enum write write) {
+    static const char *const roles[] = {"displaceinsert", "displaceupdate", "displacedelete"};
+    static const char *const times[] = {"AFTER INSERT", "AFTER UPDATE", "AFTER DELETE"};
+    put_head(g, roles[write], times[write]);
     put_when_saved(g);
     put_outbox_insert(g);
     PUT(g, " SELECT %d, time, name", OUTBOX_DELETE);
     put_slots(g);
-    put_from_displaced(g, is_update);
+    put_from_displaced(g, write);
     PUT(g, "\n  DELETE");
-    put_from_displaced(g, is_update);
-    if (is_update)
+    put_from_displaced(g, write);
+    if (write == WRITE_UPDATE)
         put_follow_update(g);
     PUT(g, "\nEND;");
 }
@@ -279,7 +286,8 @@ static struct error *find_cascade(struct generator *g, sqlite3 *handle) {
         "               UNION SELECT tbl_name FROM main.sqlite_schema"
         "               WHERE type = 'trigger' AND name NOT GLOB 'moontail_*'),"
         "  pragma_foreign_key_list(child, 'main') "
-        "WHERE \"table\" = %Q COLLATE NOCASE AND on_update NOT IN ('NO ACTION', 'RESTRICT') LIMIT "
+        "WHERE \"table\" = %Q COLLATE NOCASE "
+        "  AND (on_update NOT IN ('NO ACTION', 'RESTRICT') OR on_delete = 'CASCADE') LIMIT "
         "1",
         g->name, g->name);
     g->cascades_back = found;
@@ -315,10 +323,12 @@ struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct t
         if (g.cascades_back)
             put_releasing(&g);
         put_recording(&g);
-        put_reporting(&g, false);
-        put_reporting(&g, true);
-        if (g.cascades_back)
+        put_reporting(&g, WRITE_INSERT);
+        put_reporting(&g, WRITE_UPDATE);
+        if (g.cascades_back) {
+            put_reporting(&g, WRITE_DELETE);
             put_holding(&g);
+        }
         put_saving(&g, false);
         put_saving(&g, true);
         put_forgetting(&g);
