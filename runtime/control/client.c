@@ -2,6 +2,7 @@
 #include "runtime/control/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -13,7 +14,7 @@
 #include "runtime/loop/worker.h"
 #include "runtime/manifest/manifest.h"
 
-enum { READ_BYTES = 256 << 10 };
+enum { READ_BYTES = 256 << 10, STALL_SECONDS = 1 };
 
 struct exchange {
     int fd;
@@ -110,7 +111,29 @@ static bool receive(struct exchange *exchange, struct buffer *received) {
     return size > 0;
 }
 
+static _Atomic pid_t exchanging_thread;
+
+/* After a request to stop, output that its reader does not take is dropped. The signal has the
+ * blocked write start again, on the new file. */
+static void on_alarm(int number) {
+    int saved_errno = errno;
+    if (gettid() != exchanging_thread)
+        tgkill(getpid(), exchanging_thread, number);
+    else if (poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, 0) == 0)
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
+    else
+        alarm(STALL_SECONDS);
+    errno = saved_errno;
+}
+
+static void limit_stall(void *data) {
+    (void)data;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
+    alarm(STALL_SECONDS);
+}
+
 static void run_exchange(struct exchange *exchange) {
+    exchanging_thread = gettid();
     struct buffer received = {0};
     send_request(exchange);
     while (!exchange->ended && receive(exchange, &received))
@@ -155,6 +178,7 @@ static void on_interrupt(int number) {
     (void)number;
     int saved_errno = errno;
     shutdown(asking_fd, SHUT_WR);
+    limit_stall(NULL);
     errno = saved_errno;
 }
 
@@ -207,7 +231,7 @@ struct error *control_host(const struct host_plan *plan, const char *name, const
     struct exchange exchange = {.fd = -1, .name = name, .params = params};
     struct host_plan own = *plan;
     own.ready = begin_own_exchange;
-    own.stopping = NULL;
+    own.stopping = limit_stall;
     own.data = &exchange;
     TRY(host_run(&own));
     if (exchange.fd < 0)

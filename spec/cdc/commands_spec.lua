@@ -92,6 +92,28 @@ for _, engine in ipairs(fixture.engines) do
 end
 
 describe("tail of a source", function()
+    it("ends on the first signal though its reader has stalled, with or without a host", function()
+        local site = fixture.new("sqlite")
+        site:sql("INSERT INTO users (id) SELECT value FROM generate_series(1, 20000)")
+        for _, beside_host in ipairs({ false, true }) do
+            if beside_host then
+                site.app:start_host()
+            end
+            local tail = site:tail("--snapshot")
+            tail:wait_lines(1)
+            tail:pause_output()
+            local rows
+            wait.eventually(function()
+                local before = rows
+                rows = site:status().snapshots[1].rows
+                return rows == before
+            end, "the output to stall")
+            tail:signal("sigterm")
+            assert.equal(0, wait.eventually(function() return tail.code end, "an exit"))
+            tail:resume_output()
+        end
+    end)
+
     it("starts after a cursor or at a time, beside a running host", function()
         local site = fixture.new("postgres")
         site.app:start_host()
