@@ -12,6 +12,7 @@ install(FILES ${definitions} DESTINATION ${data}/definitions)
 # Installs what `moontail generate WHAT` prints.
 function(install_generated what folder name)
     set(file ${PROJECT_BINARY_DIR}/${name}.${what})
+    install(CODE "file(REMOVE \"${file}\")") # it is root's after `sudo cmake --install`
     install(CODE "execute_process(COMMAND \"$<TARGET_FILE:moontail>\" generate ${what}
                                   OUTPUT_FILE \"${file}\" COMMAND_ERROR_IS_FATAL ANY)")
     install(FILES ${file} DESTINATION ${folder} RENAME ${name})
