@@ -1,5 +1,5 @@
 /* The one table through which the runtime knows the modules. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 extern const struct module builtin_module;
 extern const struct module cdc_module;

@@ -1,5 +1,5 @@
 /* What change capture adds to the host. A driver is one line of `kinds`. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "modules/cdc/commands/commands.h"
 #include "modules/cdc/sqlite/triggers/command.h"

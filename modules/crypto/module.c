@@ -1,5 +1,5 @@
 /* require("crypto"), on libcrypto. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>

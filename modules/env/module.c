@@ -1,5 +1,5 @@
 /* require("env") */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"

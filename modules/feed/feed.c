@@ -7,8 +7,8 @@
 #include "modules/feed/webhook/notify.h"
 #include "modules/feed/webhook/store.h"
 #include "modules/subscription/operate.h"
-#include "runtime/host/check.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/check.h"
+#include "runtime/entry/host.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 

@@ -5,7 +5,7 @@
 
 #include "modules/feed/envelope/envelope.h"
 #include "runtime/base/list.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 extern const struct module feed_module;
 

@@ -3,7 +3,7 @@
 #include "modules/fs/binding.h"
 
 #include "modules/fs/operations.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/loop/worker.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"

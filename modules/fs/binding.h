@@ -4,7 +4,7 @@
 
 #include <lua.h>
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 extern const struct kind fs_directory_kind;
 

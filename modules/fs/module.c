@@ -1,11 +1,11 @@
 /* The kind `fs.directory`. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include <sys/stat.h>
 
 #include "modules/fs/binding.h"
 #include "runtime/base/file.h"
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 #include "runtime/loop/worker.h"
 
 /* A directory that does not exist yet is no problem. */

@@ -1,6 +1,6 @@
 /* require("http_client"): one exchange, behind the permission check. request.lua builds the API,
  * with its options and redirects, on that. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "runtime/base/clock.h"
 #include "runtime/http/client.h"

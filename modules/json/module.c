@@ -1,5 +1,5 @@
 /* require("json") */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "modules/json/json_lua.h"
 #include "runtime/script/binding.h"

@@ -1,7 +1,7 @@
 #include "modules/kafka/client.h"
 
 #include "runtime/base/clock.h"
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 #include "runtime/log/log.h"
 
 enum {

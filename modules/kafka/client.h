@@ -5,7 +5,7 @@
 #include <librdkafka/rdkafka.h>
 #include <pthread.h>
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 struct setting {
     const char *name;

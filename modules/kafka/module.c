@@ -1,6 +1,6 @@
 /* Kafka: `output/` publishes changes, `input/` reads them on other hosts, and `format/` is the
  * message format between them. Nothing here runs unless the manifest has such an entry. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "modules/kafka/input/input.h"
 #include "modules/kafka/output/output.h"

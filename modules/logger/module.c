@@ -1,5 +1,5 @@
 /* require("logger"). A logger is a userdata whose user value holds the fields that it adds. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "modules/json/json_lua.h"
 #include "runtime/log/log.h"

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "modules/mcp/server.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 /* There is nothing to save, and the read of stdin cannot be interrupted. */
 static void stop(int number) {

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "runtime/base/file.h"
+#include "runtime/entry/config.h"
 #include "runtime/loop/loop.h"
-#include "runtime/manifest/config.h"
 
 enum { MAX_LINE = 1 << 20, MAX_BATCH = 64, CHUNK_SIZE = 64 << 10 };
 

@@ -4,8 +4,8 @@
 
 #include "modules/feed/feed.h"
 #include "runtime/base/file.h"
-#include "runtime/control/client.h"
-#include "runtime/host/host.h"
+#include "runtime/commands/client.h"
+#include "runtime/entry/host.h"
 #include "runtime/http/client.h"
 #include "runtime/json/parser.h"
 

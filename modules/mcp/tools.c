@@ -2,7 +2,7 @@
 
 #include <curl/curl.h>
 
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 enum place { IN_BODY, IN_QUERY, IN_PATH, CONFIRMS };
 

@@ -5,7 +5,7 @@
 #include <libpq-fe.h>
 
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* Checks the settings without connecting. Unless `name` is NULL, sets `*value` to a new copy of
  * that parameter of libpq's, or to NULL if the settings leave it open. */

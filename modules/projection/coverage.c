@@ -3,8 +3,8 @@
 #include "modules/postgres/connection.h"
 #include "modules/sql/database.h"
 #include "runtime/base/embedded.h"
-#include "runtime/host/check.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/check.h"
+#include "runtime/entry/host.h"
 
 static struct error *narrow_identity(const struct relation *relation, const char *column) {
     struct buffer name = {0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "modules/value/relation.h"
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 /* Checks the `tables` setting against a source's captured tables. */
 MUST_CHECK struct error *coverage_check(const cJSON *tables, const struct relations *captured);

@@ -1,11 +1,11 @@
 /* The commands `projection verify` and `projection rebuild`. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "modules/projection/projection.h"
 #include "modules/subscription/operate.h"
+#include "runtime/commands/client.h"
 #include "runtime/commands/command.h"
-#include "runtime/control/client.h"
 #include "runtime/control/control.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/script/task.h"
 
 static void on_answered(struct errand *errand, struct error *error) {

@@ -3,7 +3,7 @@
 #include "modules/projection/projection.h"
 
 #include "modules/projection/coverage.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/script/binding.h"
 
 enum { BATCH_EVENTS_AT_MOST = 20000, BATCH_BYTES = 4 << 20 };

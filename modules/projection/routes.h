@@ -5,7 +5,7 @@
 #include <lua.h>
 
 #include "modules/cdc/event/event.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 struct routes;
 

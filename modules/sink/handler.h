@@ -4,7 +4,7 @@
 #pragma once
 
 #include "modules/subscription/consumer.h"
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/script/script.h"
 
 struct handler;

@@ -1,4 +1,4 @@
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "modules/sink/sink.h"
 
 static const struct command commands[] = {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "modules/cdc/event/change.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 enum { SAVED_MAX_BYTES = 256 << 20 };
 

@@ -5,7 +5,7 @@
 #include "modules/sink/grants.h"
 #include "modules/sink/handler.h"
 #include "modules/subscription/subscription.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 

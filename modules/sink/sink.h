@@ -3,7 +3,7 @@
 
 #include "runtime/commands/command.h"
 #include "runtime/control/control.h"
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 extern const struct kind sink_kind;
 

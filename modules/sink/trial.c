@@ -5,8 +5,8 @@
 #include "modules/sink/saved.h"
 #include "modules/sink/sink.h"
 #include "modules/subscription/queue.h"
-#include "runtime/control/client.h"
-#include "runtime/host/host.h"
+#include "runtime/commands/client.h"
+#include "runtime/entry/host.h"
 
 struct trial {
     struct control_call *call;

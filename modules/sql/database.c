@@ -1,6 +1,6 @@
 #include "modules/sql/database.h"
 
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 struct database *database_of(const struct entry *entry) {
     return entry && entry->kind->create == database_create ? entry->instance : NULL;

@@ -4,7 +4,7 @@
 
 #include "modules/value/relation.h"
 #include "modules/value/value.h"
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/loop/interrupt.h"
 
 enum sql_action {

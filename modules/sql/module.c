@@ -1,4 +1,4 @@
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "modules/sql/database.h"
 #include "modules/sql/sql_lua.h"
 

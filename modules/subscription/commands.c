@@ -1,11 +1,11 @@
 /* `moontail subscription ...`, and the module's place in the host. */
 #include "modules/subscription/engine.h"
 #include "runtime/base/clock.h"
+#include "runtime/commands/client.h"
 #include "runtime/commands/command.h"
 #include "runtime/commands/table.h"
-#include "runtime/control/client.h"
 #include "runtime/control/control.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
 

@@ -1,7 +1,7 @@
 /* What a subscription shows of itself. */
 #include "modules/subscription/engine.h"
 #include "runtime/base/clock.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 const char *subscription_state_name(enum subscription_state state) {
     static const char *const names[] = {"active", "paused", "dead", "stale"};

@@ -1,6 +1,6 @@
 /* require("time"). Sleeps, `after` and tickers are all alarms: a deadline, and a timer that exists
  * only once a task has waited for it. */
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 
 #include "modules/time/instant.h"
 #include "runtime/base/clock.h"

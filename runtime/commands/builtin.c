@@ -1,8 +1,8 @@
 #include "runtime/commands/builtin.h"
 
+#include "runtime/commands/client.h"
 #include "runtime/commands/manual.h"
-#include "runtime/control/client.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/host/requests.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/process/program.h"

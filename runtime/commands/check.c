@@ -1,11 +1,11 @@
 /* `check` creates every entry in a host that starts none, and asks each for its findings. */
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 
 #include <stdio.h>
 
 #include "runtime/commands/builtin.h"
-#include "runtime/control/client.h"
-#include "runtime/host/host.h"
+#include "runtime/commands/client.h"
+#include "runtime/entry/host.h"
 #include "runtime/log/log.h"
 
 struct check {

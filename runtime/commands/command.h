@@ -1,11 +1,11 @@
 /* A command of the `moontail` binary. Parsing, --help, the man page and bash completion all come
  * from this description. A command that needs a host does its work in a control handler, and its
- * `main` is one call of runtime/control/client.h. */
+ * `main` is one call of runtime/commands/client.h. */
 #pragma once
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* EXIT_SUCCESS and EXIT_FAILURE are the other two. */
 enum { EXIT_USAGE = 2 };

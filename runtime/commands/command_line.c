@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "runtime/commands/manual.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/log/log.h"
 #include "runtime/manifest/nearest.h"
 

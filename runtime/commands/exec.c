@@ -1,5 +1,5 @@
 #include "runtime/commands/builtin.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/host/plan.h"
 #include "runtime/process/program.h"
 #include "runtime/script/output.h"

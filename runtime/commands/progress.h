@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/base/buffer.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* Whether a source is so far behind its database that a second sample is worth the wait. */
 bool progress_is_behind(const cJSON *status);

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
 #include "runtime/commands/builtin.h"
+#include "runtime/commands/client.h"
 #include "runtime/commands/progress.h"
 #include "runtime/commands/table.h"
-#include "runtime/control/client.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
 

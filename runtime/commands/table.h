@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/base/buffer.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 enum table_format { TABLE_PLAIN, TABLE_BYTES, TABLE_MILLISECONDS };
 

@@ -1,11 +1,11 @@
 /* The host's side of commands: named requests, which modules list as their `handlers`. A handler
  * is the same whether its client is another process, on the state directory's socket, or this one
- * (client.h). Handlers run once the host is ready. */
+ * (commands/client.h). Handlers run once the host is ready. */
 #pragma once
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* Valid until control_finish. The handler may set the last three. Neither callback runs from inside
  * a control_ function. */

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "runtime/base/bytes.h"
+#include "runtime/entry/config.h"
 #include "runtime/json/writer.h"
-#include "runtime/manifest/config.h"
 
 void frame_put(struct buffer *out, enum frame_type type, struct slice payload) {
     buffer_put_byte(out, (int)type);

@@ -5,7 +5,7 @@
 
 #include "runtime/control/control.h"
 #include "runtime/control/frame.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/json/parser.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"

@@ -1,12 +1,12 @@
 /* The life of a host. It stops in one order: control calls are canceled, entries stop and are
  * destroyed, modules shut down, the state store closes, and the loop runs out. */
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/control/server.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/host/requests.h"
 #include "runtime/host/signals.h"
 #include "runtime/host/state_dir.h"

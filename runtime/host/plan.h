@@ -2,7 +2,7 @@
  * start. A process runs one host, once. */
 #pragma once
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 #define TIERS_THROUGH(tier) ((2U << (tier)) - 1)
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/log/log.h"
 
 /* After running this long, a failure counts as the first in a row. A source runs only once it has

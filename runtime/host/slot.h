@@ -1,7 +1,7 @@
 /* The supervisor's record of one entry, and that entry's lifecycle. */
 #pragma once
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/loop/timer.h"
 
 struct slot {

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/base/file.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 #define TEMPORARY_PREFIX "moontail-temporary-"
 

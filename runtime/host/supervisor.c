@@ -1,6 +1,6 @@
 #include "runtime/host/supervisor.h"
 
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/host/slot.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/loop.h"

@@ -3,7 +3,7 @@
 #include <microhttpd.h>
 
 #include "runtime/base/file.h"
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 #include "runtime/http/server_socket.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/loop.h"

@@ -2,7 +2,7 @@
  * and connections, and hands each whole request to one handler, which may answer later. */
 #pragma once
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/http/client.h"
 
 extern const struct kind http_server_kind;

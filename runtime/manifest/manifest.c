@@ -5,8 +5,8 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/embedded.h"
-#include "runtime/host/entry.h"
-#include "runtime/host/module.h"
+#include "runtime/entry/entry.h"
+#include "runtime/entry/module.h"
 #include "runtime/manifest/nearest.h"
 #include "runtime/manifest/yaml.h"
 #include "runtime/script/script.h"

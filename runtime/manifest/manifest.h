@@ -4,7 +4,7 @@
 #pragma once
 
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 struct manifest_request {
     const char *path;

@@ -1,6 +1,6 @@
 #include "runtime/permissions/permissions.h"
 
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 struct rule {
     bool allow;

@@ -2,7 +2,7 @@
  * script of `exec`. Its spawned tasks end with it, and a failure of one is its failure. */
 #pragma once
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/script/script.h"
 
 struct program {

@@ -1,6 +1,6 @@
 #include "runtime/store/state.h"
 
-#include "runtime/host/module.h"
+#include "runtime/entry/module.h"
 #include "runtime/loop/worker.h"
 
 static struct {

@@ -1,7 +1,7 @@
 #include "modules/cdc/commands/commands.h"
 #include "modules/cdc/source/operation.h"
-#include "runtime/control/client.h"
-#include "runtime/host/host.h"
+#include "runtime/commands/client.h"
+#include "runtime/entry/host.h"
 
 struct error *source_named(const char *name, struct source **source) {
     struct entry *entry;

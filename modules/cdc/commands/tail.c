@@ -4,7 +4,7 @@
 
 #include "modules/cdc/commands/commands.h"
 #include "runtime/base/clock.h"
-#include "runtime/control/client.h"
+#include "runtime/commands/client.h"
 #include "runtime/json/parser.h"
 
 #define TEMPORARY_SOURCE "tail:source"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "modules/cdc/event/event.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* Sets `masked` on the columns that the `mask` setting, which may be NULL, names for a relation
  * that is not shared yet. Refuses a missing column and a key column. */

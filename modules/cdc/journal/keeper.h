@@ -4,7 +4,7 @@
 
 #include "modules/cdc/journal/archive.h"
 #include "modules/cdc/journal/writer.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 struct journal_writer {
     const char *source_id;

@@ -1,5 +1,5 @@
 /* `moontail check`: what keeps the source from working, and the script that a DBA runs for it. */
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/slot.h"
 

@@ -11,7 +11,7 @@
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/postgres/shapes.h"
 #include "runtime/base/fault.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 struct header {
     uint64_t size;

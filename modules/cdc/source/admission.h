@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 struct source;
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "modules/cdc/journal/writer.h"
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/loop/interrupt.h"
 
 /* What a source's settings make of it. */

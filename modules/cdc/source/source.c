@@ -1,7 +1,7 @@
 /* A source's life as an entry, and the plain questions that consumers ask of it. */
 
 #include "modules/cdc/source/private.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 struct source *source_of(const struct entry *entry) {
     return entry && entry->kind->create == source_create ? entry->instance : NULL;

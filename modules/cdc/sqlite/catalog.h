@@ -3,7 +3,7 @@
 
 #include "modules/cdc/sqlite/query.h"
 #include "modules/value/relation.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* What SQLite knows of a column, beyond what its relation says. */
 struct field {

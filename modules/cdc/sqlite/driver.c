@@ -4,8 +4,8 @@
 
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/source.h"
-#include "runtime/host/check.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/check.h"
+#include "runtime/entry/host.h"
 #include "runtime/log/log.h"
 
 struct error *sqlite_source_open(const struct sqlite_source *source, int access,

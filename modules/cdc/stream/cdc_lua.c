@@ -2,7 +2,7 @@
 
 #include "modules/cdc/source/admission.h"
 #include "modules/cdc/source/source.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
 #include "runtime/script/script.h"

@@ -1,7 +1,7 @@
 #include "modules/cdc/event/change_lua.h"
 #include "modules/cdc/stream/cdc_lua.h"
 #include "modules/cdc/stream/options_lua.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/channel.h"
 #include "runtime/script/errors.h"

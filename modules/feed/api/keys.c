@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "modules/feed/api/call.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 #define MANAGE_ACTION "cdc:manage"
 #define KEY_OF(member) CONTAINER_OF(member, struct key, link)

@@ -2,7 +2,7 @@
 #include "modules/feed/api/input.h"
 #include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 
 /* An entry keeps its error while it starts again. */
 static bool entries_healthy(void) {

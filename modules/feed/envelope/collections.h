@@ -2,7 +2,7 @@
 #pragma once
 
 #include "modules/value/relation.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* What envelopes need to know of one version of a table. */
 struct collection {

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "runtime/base/error.h"
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 /* IPv4 is held as IPv4-mapped IPv6. */
 struct address_range {

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "runtime/manifest/config.h"
+#include "runtime/entry/config.h"
 
 #define UNAVAILABLE "\"__debezium_unavailable_value\""
 #define UNAVAILABLE_BASE64 "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""

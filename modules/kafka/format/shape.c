@@ -1,8 +1,8 @@
 #include "modules/kafka/format/shape.h"
 
 #include "modules/kafka/format/members.h"
+#include "runtime/entry/config.h"
 #include "runtime/json/parser.h"
-#include "runtime/manifest/config.h"
 
 enum { MOST_COLUMNS = 2000 }; /* SQLite's limit, which is above Postgres's */
 

@@ -3,7 +3,7 @@
 #include "modules/kafka/output/producer.h"
 #include "modules/kafka/output/publish.h"
 #include "modules/subscription/subscription.h"
-#include "runtime/host/host.h"
+#include "runtime/entry/host.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 #include "runtime/loop/worker.h"

@@ -7,7 +7,7 @@
 #include "modules/sql/postgres/params.h"
 #include "modules/sql/postgres/statements.h"
 #include "runtime/base/clock.h"
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 
 struct server {
     const cJSON *config;

@@ -6,7 +6,7 @@
 #include "modules/sql/database.h"
 #include "modules/sql/sqlite/connection.h"
 #include "modules/sqlite/sqlite.h"
-#include "runtime/host/check.h"
+#include "runtime/entry/check.h"
 
 struct statement {
     struct cached_statement cached;

@@ -4,7 +4,7 @@
 
 #include <sqlite3.h>
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 #include "runtime/loop/interrupt.h"
 
 struct sqlite_database;

@@ -1,7 +1,7 @@
 /* What modules may ask of the host that they run in. */
 #pragma once
 
-#include "runtime/host/entry.h"
+#include "runtime/entry/entry.h"
 
 /* An entry by its full id, or NULL. While a reload replaces one, this finds the old entry until the
  * new one is created, so an id never seems to vanish. */

@@ -1,5 +1,5 @@
 /* The client is blocking code. Beside a host of this process, it runs on a worker. */
-#include "runtime/control/client.h"
+#include "runtime/commands/client.h"
 
 #include <errno.h>
 #include <fcntl.h>

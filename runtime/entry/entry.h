@@ -10,8 +10,8 @@
 #pragma once
 
 #include "runtime/base/error.h"
+#include "runtime/entry/config.h"
 #include "runtime/json/writer.h"
-#include "runtime/manifest/config.h"
 
 struct check;
 struct entry;
