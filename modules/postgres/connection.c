@@ -8,16 +8,18 @@
     "SET client_encoding = 'SQL_ASCII'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';"    \
     "SET TimeZone = 'UTC'; SET extra_float_digits = 3; SET bytea_output = 'hex';"
 
-#define READ_CURRENCY "SELECT pg_catalog.scale(1::money::numeric), 0::money;"
+#define READ_CURRENCY "SELECT pg_catalog.scale(1::money::numeric), 0::money"
+/* One more field of that query, and so evaluated after the scale. */
+#define PIN_CURRENCY ", set_config('lc_monetary', 'C', false)"
 
 /* Through pg_settings, since not every version has them all. */
 #define PIN_CAPTURE                                                                                \
-    "SET search_path = ''; SET lc_monetary = 'C'; SET row_security = off; SET jit = off;"          \
+    "SET search_path = ''; SET row_security = off; SET jit = off;"                                 \
     "SET quote_all_identifiers = off; SET standard_conforming_strings = on;"                       \
     "SET default_transaction_isolation = 'read committed';"                                        \
     "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout',"     \
     " 'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout',"              \
-    " 'transaction_timeout')"
+    " 'transaction_timeout');"
 
 static void ignore_notice(void *data, const char *message) {
     (void)data;
@@ -49,15 +51,18 @@ static struct error *handshake(struct pg_connection *connection, int timeout_ms)
 
 static struct error *pin_session(struct pg_connection *connection) {
     PGresult *currency;
-    TRY(pg_query(connection, &currency, PIN_FORMATS READ_CURRENCY, NULL));
+    TRY(pg_query(connection, &currency,
+                 connection->purpose == PG_FOR_SCRIPTS
+                     ? PIN_FORMATS READ_CURRENCY
+                     : PIN_FORMATS PIN_CAPTURE READ_CURRENCY PIN_CURRENCY,
+                 NULL));
     const char *zero = strchr(PQgetvalue(currency, 0, 1), '0');
     connection->money_scale = (int)pg_integer(currency, 0, 0);
     connection->money_point = zero && connection->money_scale > 0 ? zero[1] : '.';
     PQclear(currency);
-    if (connection->purpose == PG_FOR_SCRIPTS)
-        return NULL;
-    connection->money_point = '.';
-    return pg_query(connection, NULL, PIN_CAPTURE, NULL);
+    if (connection->purpose != PG_FOR_SCRIPTS)
+        connection->money_point = '.';
+    return NULL;
 }
 
 static struct error *open_session(struct pg_connection *connection) {

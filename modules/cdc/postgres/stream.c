@@ -226,7 +226,7 @@ static struct error *take_frame(struct stream *stream, struct slice bytes) {
     if (!pgoutput_parse_frame(bytes, &frame))
         return pg_malformed();
     if (frame.kind == PGOUTPUT_KEEPALIVE) {
-        pg_pacing_observe(&stream->pacing, 0);
+        pg_pacing_observe(&stream->pacing, 0, 0);
         stream->reply_wanted |= frame.wants_reply;
         return pg_changes_advance(&stream->changes, frame.lsn);
     }
@@ -234,9 +234,9 @@ static struct error *take_frame(struct stream *stream, struct slice bytes) {
         return pg_malformed();
     TRY(take_message(stream, &message, frame.lsn));
     /* A transaction in progress has no commit time, and is large. */
-    pg_pacing_observe(&stream->pacing, stream->spool
-                                           ? INT64_MAX
-                                           : frame.sent_us - stream->changes.transaction.time_us);
+    int64_t age_us =
+        stream->spool ? INT64_MAX : frame.sent_us - stream->changes.transaction.time_us;
+    pg_pacing_observe(&stream->pacing, age_us, bytes.size);
     return NULL;
 }
 
@@ -284,14 +284,14 @@ static struct error *run(struct stream *stream) {
             continue;
         }
         /* With part of a long message in hand, the socket need not be dry at all. */
-        int pause_ms = may_pause ? pg_pacing_pause_ms(&stream->pacing) : 0;
-        int64_t wait_ms = pause_ms ? 0 : stream->wake_at - clock_monotonic_ms();
+        bool pauses = may_pause && pg_pacing_pauses(&stream->pacing);
+        int64_t wait_ms = pauses ? 0 : stream->wake_at - clock_monotonic_ms();
         TRY(interrupt_wait(interrupt, socket, POLLIN, wait_ms > 0 ? (int)wait_ms : 0, &ready));
         if (ready) {
             stream->heard_at = clock_monotonic_ms();
-        } else if (pause_ms) {
+        } else if (pauses) {
             may_pause = false;
-            TRY(interrupt_wait(interrupt, -1, 0, pause_ms, NULL));
+            pg_pacing_pause(&stream->pacing);
         }
     }
 }
