@@ -20,7 +20,7 @@ static char *server_url(const struct entry *server) {
     const char *scheme = config_get(server->config, "tls") ? "https" : "http";
     const char *listen = config_text(server->config, "listen");
     for (size_t i = 0; i < COUNT_OF(wildcards); i++)
-        if (strncmp(listen, wildcards[i].any, strlen(wildcards[i].any)) == 0)
+        if (text_has_prefix(listen, wildcards[i].any))
             return text_format("%s://%s%s", scheme, wildcards[i].loopback, strrchr(listen, ':'));
     return text_format("%s://%s", scheme, listen);
 }

@@ -50,30 +50,26 @@ static const struct {
               "Postgres"},
 };
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static enum error_kind kind_of(const char *sqlstate) {
-    if (starts_with(sqlstate, "23"))
+    if (text_has_prefix(sqlstate, "23"))
         return ERROR_CONFLICT;
-    if (starts_with(sqlstate, "28"))
+    if (text_has_prefix(sqlstate, "28"))
         return ERROR_PERMISSION_DENIED;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (starts_with(sqlstate, kinds[i].prefix))
+        if (text_has_prefix(sqlstate, kinds[i].prefix))
             return kinds[i].kind;
     return ERROR_UNKNOWN;
 }
 
 static struct error *from_server(const char *sqlstate, const char *message) {
     struct error *error = error_new(kind_of(sqlstate), "%s", message);
-    error->retryable |= starts_with(sqlstate, "40");
+    error->retryable |= text_has_prefix(sqlstate, "40");
     return error_with(error, "sqlstate", sqlstate);
 }
 
 /* The length of the "28P01: " that verbose messages have after their severity's ":  ", or 0. */
 static size_t sqlstate_at(const char *start, const char *at) {
-    bool found = at - start >= 3 && starts_with(at - 3, ":  ") &&
+    bool found = at - start >= 3 && text_has_prefix(at - 3, ":  ") &&
                  strspn(at, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") == SQLSTATE_SIZE &&
                  at[SQLSTATE_SIZE] == ':';
     return found ? SQLSTATE_SIZE + 1 : 0;
@@ -86,7 +82,7 @@ static const char *flatten(const char *message, struct buffer *out, char *sqlsta
         if (skip) {
             memcpy(sqlstate, at, SQLSTATE_SIZE);
             at += skip;
-        } else if (starts_with(at, "\nLOCATION:")) {
+        } else if (text_has_prefix(at, "\nLOCATION:")) {
             at = strchrnul(at + 1, '\n');
         } else if (!isspace((unsigned char)*at)) {
             buffer_put_byte(out, *at++);

@@ -107,7 +107,7 @@ static int run_errand(lua_State *L) {
 
 /* The place in the engine that raised an error tells the user nothing. */
 static void drop_engine_place(struct error *error) {
-    if (!error || strncmp(error->message, ENGINE_FOLDER, strlen(ENGINE_FOLDER)) != 0)
+    if (!error || !text_has_prefix(error->message, ENGINE_FOLDER))
         return;
     const char *rest = strchrnul(error->message, ' ');
     memmove(error->message, rest + (*rest != '\0'), strlen(rest) + (*rest == '\0'));

@@ -18,20 +18,16 @@ static const char *below(const char *path, const char *folder) {
     return strncmp(path, folder, size) == 0 && path[size] == '/' ? path + size + 1 : NULL;
 }
 
-static bool starts_with(struct slice text, const char *prefix) {
-    return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
-}
-
 /* Without a byte-order mark, and with a #! line emptied, so that line numbers hold. */
 static struct slice skip_preamble(struct slice text) {
     text = slice_without_bom(text);
-    size_t skipped = starts_with(text, "#") ? strcspn(text.data, "\r\n") : 0;
+    size_t skipped = slice_has_prefix(text, "#") ? strcspn(text.data, "\r\n") : 0;
     return (struct slice){text.data + skipped, text.size - skipped};
 }
 
 /* `text` ends in a NUL. Lua's mark before a name is @ for a user's file, = for an embedded one. */
 static struct error *compile(lua_State *L, struct slice text, char mark, const char *name) {
-    if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+    if (slice_has_prefix(text, "\xff\xfe") || slice_has_prefix(text, "\xfe\xff"))
         return error_new(ERROR_INVALID, "%s is saved as UTF-16; save it as UTF-8", name);
     text = skip_preamble(text);
     char *label = text_format("%c%s", mark, name);
@@ -41,7 +37,7 @@ static struct error *compile(lua_State *L, struct slice text, char mark, const c
         return NULL;
     struct error *error = error_new(ERROR_INVALID, "%s", lua_tostring(L, -1));
     lua_pop(L, 1);
-    return starts_with(text, "\x1b") ? error_wrap(error, "%s", name) : error;
+    return slice_has_prefix(text, "\x1b") ? error_wrap(error, "%s", name) : error;
 }
 
 /* Pushes the function, or else nothing. Never raises. */
@@ -112,7 +108,7 @@ static int host_module(lua_State *L) {
 /* The parts of shipped connectors. */
 static int shipped_file(lua_State *L, const char *name) {
     const char *path = lua_pushfstring(L, "scripts/%s", name);
-    if (!starts_with(slice_of(name), "connectors/") || !embedded_find(path))
+    if (!slice_has_prefix(slice_of(name), "connectors/") || !embedded_find(path))
         return 0;
     script_load(L, path);
     return 1;

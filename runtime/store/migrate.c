@@ -33,7 +33,7 @@ static int by_path(const void *a, const void *b) {
 static void add_folder(struct history *history, const char *folder) {
     size_t first = history->count;
     for (const struct embedded_file *file = embedded_files; file->path; file++) {
-        if (strncmp(file->path, folder, strlen(folder)) != 0)
+        if (!text_has_prefix(file->path, folder))
             continue;
         history->known = memory_resize(history->known, history->count + 1, sizeof *history->known);
         history->known[history->count++] = (struct migration){file, hash_of(file), false};

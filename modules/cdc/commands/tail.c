@@ -9,12 +9,8 @@
 
 #define TEMPORARY_SOURCE "tail:source"
 
-static bool has_prefix(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_postgres_url(const char *target) {
-    return has_prefix(target, "postgres://") || has_prefix(target, "postgresql://");
+    return text_has_prefix(target, "postgres://") || text_has_prefix(target, "postgresql://");
 }
 
 /* An entry whose bare name has a dot is reached by its full id. */

@@ -40,7 +40,7 @@ struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
     TRY(pg_query(connection, &result, sql, PG_PARAMETERS(parameter)));
     for (int row = 0; row < PQntuples(result); row++) {
         struct relation *table = named_table(result, row);
-        if (!pg_has_prefix(table->table, PG_OWN_PREFIX))
+        if (!text_has_prefix(table->table, PG_OWN_PREFIX))
             relations_add(tables, table);
         relation_release(table);
     }
@@ -120,7 +120,7 @@ struct error *pg_table_add_column(struct pg_table *table, struct pg_connection *
     const struct pg_type *type;
     TRY(pg_type_find(connection, type_oid, &type));
     /* The session has no search path; a user's session would not show this schema. */
-    if (pg_has_prefix(type_name, "public."))
+    if (text_has_prefix(type_name, "public."))
         type_name += strlen("public.");
     size_t place = table->relation->column_count;
     table->columns = memory_resize(table->columns, place + 1, sizeof *table->columns);

@@ -163,7 +163,7 @@ struct error *pg_publication_apply(const struct pg_source *source, struct pg_con
     struct error *error = pg_run(connection, NULL, &sql);
     if (error && error->kind == ERROR_PERMISSION_DENIED)
         pg_error_fix(error, "%s",
-                     pg_has_prefix(source->publication, PG_TAIL_PREFIX)
+                     text_has_prefix(source->publication, PG_TAIL_PREFIX)
                          ? "To tail a URL, the role must own the tables and have CREATE on the "
                            "database. Otherwise tail a source of a manifest"
                          : "Have a DBA run the script that `moontail check --sql` prints");
@@ -185,7 +185,7 @@ struct error *pg_publication_drop(struct pg_connection *connection, const char *
 }
 
 struct error *pg_publication_claim(const struct pg_source *source, struct pg_connection *link) {
-    if (!pg_has_prefix(source->publication, PG_TAIL_PREFIX))
+    if (!text_has_prefix(source->publication, PG_TAIL_PREFIX))
         return NULL;
     struct buffer sql = {0};
     buffer_printf(&sql,

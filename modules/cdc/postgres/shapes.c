@@ -100,7 +100,7 @@ void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,
     }
     shape->root = 0;
     shape->identity = message->identity;
-    bool is_own = pg_has_prefix(relation->table, PG_OWN_PREFIX);
+    bool is_own = text_has_prefix(relation->table, PG_OWN_PREFIX);
     shape->named = !is_own && is_named(session, relation);
     shape->captured = !is_own && (shape->named || shape->captured ||
                                   pg_catalog_find(&session->catalog, shape->oid));

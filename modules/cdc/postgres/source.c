@@ -60,7 +60,7 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
         .temporary = config_flag(config, "temporary"),
         .failover = config_flag(config, "failover"),
     };
-    const char *prefix = pg_has_prefix(source->slot, PG_TAIL_PREFIX) ? "" : PG_OWN_PREFIX;
+    const char *prefix = text_has_prefix(source->slot, PG_TAIL_PREFIX) ? "" : PG_OWN_PREFIX;
     source->publication = publication ? text_copy(publication) : make_name(prefix, source->slot);
     *traits = (struct source_traits){
         .has_lsn = true,

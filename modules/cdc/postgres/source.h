@@ -38,10 +38,6 @@ struct pg_source {
     _Atomic uint32_t newest_xid;
 };
 
-static inline bool pg_has_prefix(const char *name, const char *prefix) {
-    return strncmp(name, prefix, strlen(prefix)) == 0;
-}
-
 /* A short fingerprint. */
 uint32_t pg_digest(const char *text);
 /* Reads "0/16B3748"; NULL is 0. */

@@ -15,7 +15,7 @@ static void grant(struct key *key, const char *capability) {
     bool admin = strcmp(capability, "admin") == 0;
     if (admin || strcmp(capability, MANAGE_ACTION) == 0)
         permissions_add(key->permissions, true, MANAGE_ACTION, "*");
-    if (!admin && strncmp(capability, READ_ACTION, strlen(READ_ACTION)) != 0)
+    if (!admin && !text_has_prefix(capability, READ_ACTION))
         return;
     const char *suffix = admin ? "" : capability + strlen(READ_ACTION);
     permissions_add(key->permissions, true, READ_ACTION, *suffix ? suffix + 1 : "*");

@@ -22,7 +22,7 @@ static struct error *check_name(const struct call *call, const struct subscriber
     const char *name = config_text(call->body, NAME.name);
     if (!name)
         return NULL;
-    if (strncmp(name, "ext:", strlen("ext:")) == 0)
+    if (text_has_prefix(name, "ext:"))
         return api_error("NAME_CONFLICT", "names that begin with ext: belong to sinks");
     LIST_EACH(link, &call->feed->subscribers) {
         const struct subscriber *other = SUBSCRIBER_OF(link);

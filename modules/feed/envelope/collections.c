@@ -11,13 +11,9 @@ bool names_include(const cJSON *names, const char *name) {
     return false;
 }
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_reserved(const char *name) {
-    return starts_with(name, "moontail_") || starts_with(name, "lumibase_") ||
-           starts_with(name, "mat_");
+    return text_has_prefix(name, "moontail_") || text_has_prefix(name, "lumibase_") ||
+           text_has_prefix(name, "mat_");
 }
 
 struct error *collection_check_name(const char *name) {
@@ -172,7 +168,7 @@ static struct error *verify_mapped(const struct collections *collections, const 
 
 static struct error *verify_unmapped(const struct collections *collections,
                                      const struct relation *relation) {
-    if (starts_with(relation->table, "mat_"))
+    if (text_has_prefix(relation->table, "mat_"))
         return NULL;
     if (lacks_tenant(collections, relation)) {
         log_warn(collections->feed_id, "%s is not served: it has no tenant column \"%s\"",
