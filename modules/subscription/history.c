@@ -10,8 +10,7 @@
 enum { MAX_WAITING_BYTES = 1 << 20, MAX_MESSAGE_BYTES = 2000 };
 
 static void close_record(struct json_writer *json, int64_t now_us, struct buffer *log) {
-    char time[CLOCK_TEXT_SIZE];
-    json_text_field(json, "createdAt", clock_format(time, now_us, CLOCK_MILLIS).data);
+    json_time_field(json, "createdAt", now_us);
     json_close(json, '}');
     buffer_put_byte(log, '\0');
 }

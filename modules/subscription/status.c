@@ -67,7 +67,7 @@ struct subscription_info subscription_info(const struct subscription *subscripti
 
 static void write_common(struct json_writer *json, const struct record *record,
                          const struct subscription_info *info) {
-    char cursor[CURSOR_TEXT_SIZE], time[CLOCK_TEXT_SIZE];
+    char cursor[CURSOR_TEXT_SIZE];
     json_text_field(json, "id", record->id);
     json_text_field(json, "kind", record->kind);
     json_text_field(json, "owner", record->owner);
@@ -82,10 +82,7 @@ static void write_common(struct json_writer *json, const struct record *record,
     json_close(json, '}');
     json_integer_field(json, "delivered", (int64_t)info->delivered);
     json_integer_field(json, "failures", (int64_t)info->failures);
-    json_text_field(json, "last_delivered_at",
-                    info->last_delivered_us
-                        ? clock_format(time, info->last_delivered_us, CLOCK_MILLIS).data
-                        : NULL);
+    json_time_field(json, "last_delivered_at", info->last_delivered_us);
     json_text_field(json, "error", info->error);
 }
 

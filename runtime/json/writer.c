@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "runtime/base/clock.h"
+
 /* The length of the valid multi-byte UTF-8 sequence at `at`, or 0. */
 static size_t utf8_sequence(const unsigned char *at, const unsigned char *end) {
     size_t size = *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : 2;
@@ -127,4 +129,9 @@ void json_integer_field(struct json_writer *json, const char *name, int64_t valu
 void json_boolean_field(struct json_writer *json, const char *name, bool value) {
     json_key(json, slice_of(name));
     json_boolean(json, value);
+}
+
+void json_time_field(struct json_writer *json, const char *name, int64_t time_us) {
+    char text[CLOCK_TEXT_SIZE];
+    json_text_field(json, name, time_us ? clock_format(text, time_us, CLOCK_MILLIS).data : NULL);
 }

@@ -59,3 +59,5 @@ void json_embed(struct json_writer *json, struct slice document);
 void json_text_field(struct json_writer *json, const char *name, const char *text);
 void json_integer_field(struct json_writer *json, const char *name, int64_t value);
 void json_boolean_field(struct json_writer *json, const char *name, bool value);
+/* A wall time in ISO 8601, to the millisecond, or null for 0. */
+void json_time_field(struct json_writer *json, const char *name, int64_t time_us);

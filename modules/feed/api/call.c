@@ -144,8 +144,3 @@ void call_confirm(struct call *call, struct error *error, const char *name) {
     call_begin_meta(call);
     call_succeed(call);
 }
-
-void json_time_field(struct json_writer *json, const char *name, int64_t time_us) {
-    char text[CLOCK_TEXT_SIZE];
-    json_text_field(json, name, time_us ? clock_format(text, time_us, CLOCK_MILLIS).data : NULL);
-}

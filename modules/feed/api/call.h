@@ -41,6 +41,3 @@ void call_confirm(struct call *call, struct error *error, const char *name);
  * fault may name anything, so it is logged, and the client learns only that it should retry. */
 void reply(struct http_request *request, int status, const char *type, struct buffer *body);
 void reply_error(struct http_request *request, struct error *error);
-
-/* A time as a field, or null for 0. */
-void json_time_field(struct json_writer *json, const char *name, int64_t time_us);

@@ -49,12 +49,11 @@ static void attempt(void *data) {
 
 static void write_notice(struct json_writer *json, const struct subscription *subscription) {
     struct subscription_info info = subscription_info(subscription);
-    char now[CLOCK_TEXT_SIZE];
     json_open(json, '{');
     json_text_field(json, "type",
                     info.state == SUBSCRIPTION_DEAD ? "subscription.dead" : "subscription.stale");
     json_text_field(json, "siteId", subscription_site(subscription));
-    json_text_field(json, "occurredAt", clock_format(now, clock_wall_us(), CLOCK_MILLIS).data);
+    json_time_field(json, "occurredAt", clock_wall_us());
     json_text_field(json, "error", info.error);
     JSON_KEY(json, "subscription");
     json_open(json, '{');
