@@ -91,10 +91,6 @@ bool json_well_formed(struct slice text) {
     return token == JSON_END;
 }
 
-const char *json_as_numeral(const cJSON *item) {
-    return cJSON_IsNumber(item) ? item->valuestring : NULL;
-}
-
 bool json_as_integer(const cJSON *item, int64_t *value) {
     if (!cJSON_IsNumber(item))
         return false;
@@ -103,18 +99,6 @@ bool json_as_integer(const cJSON *item, int64_t *value) {
     if (fabs(item->valuedouble) >= 0x1p53 || item->valuedouble != trunc(item->valuedouble))
         return false;
     *value = (int64_t)item->valuedouble;
-    return true;
-}
-
-bool json_as_string(const cJSON *item, struct buffer *out) {
-    if (cJSON_IsString(item)) {
-        buffer_put_text(out, item->valuestring);
-        return true;
-    }
-    if (!cJSON_IsRaw(item) || item->valuestring[0] != '"')
-        return false;
-    struct slice text = {item->valuestring + 1, strlen(item->valuestring) - 2};
-    out->size += json_unescape(text, buffer_reserve(out, text.size));
     return true;
 }
 

@@ -1,9 +1,9 @@
 /* JSON text as a cJSON tree, read strictly (RFC 8259) and without loss. Any thread may use these.
  *
  * cJSON holds numbers as doubles and ends strings at NUL, so two kinds of item carry more:
- *  - a number keeps its text, for json_as_integer and json_as_numeral;
+ *  - a number keeps its text, for json_as_integer;
  *  - a string that holds \u0000 is a cJSON_Raw item. It is no string to cJSON_GetStringValue, so it
- *    is never cut short; json_as_string reads it. An object key that holds \u0000 is refused. */
+ *    is never cut short, and holds its JSON text. An object key that holds \u0000 is refused. */
 #pragma once
 
 #include <cjson/cJSON.h>
@@ -24,10 +24,6 @@ bool json_well_formed(struct slice text);
 
 /* A whole number that fits 64 bits, exactly. */
 bool json_as_integer(const cJSON *item, int64_t *value);
-/* A parsed number as it was written. */
-const char *json_as_numeral(const cJSON *item);
-/* Appends a string's bytes, NULs included. */
-bool json_as_string(const cJSON *item, struct buffer *out);
 
 /* Writes a tree with every digit and byte that it was parsed from; null for NULL. */
 void json_tree(struct json_writer *json, const cJSON *item);

@@ -20,18 +20,15 @@ static void integers_are_exact(void) {
     assert(json_as_integer(cJSON_GetArrayItem(tree, 2), &value) && value == 1000);
     assert(!json_as_integer(cJSON_GetArrayItem(tree, 3), &value));
     assert(!json_as_integer(cJSON_GetArrayItem(tree, 4), &value));
-    assert(strcmp(json_as_numeral(cJSON_GetArrayItem(tree, 3)), "9223372036854775808") == 0);
+    assert(strcmp(cJSON_GetArrayItem(tree, 3)->valuestring, "9223372036854775808") == 0);
     cJSON_Delete(tree);
 }
 
 static void a_nul_never_cuts_a_string(void) {
     cJSON *tree = parse("\"admin\\u0000guest\"");
-    struct buffer bytes = {0};
     assert(!cJSON_GetStringValue(tree));
-    assert(json_as_string(tree, &bytes));
-    assert(slice_equal(buffer_slice(&bytes), (struct slice){"admin\0guest", 11}));
+    assert(cJSON_IsRaw(tree) && strcmp(tree->valuestring, "\"admin\\u0000guest\"") == 0);
     assert(!parse("{\"admin\\u0000guest\": 1}"));
-    buffer_free(&bytes);
     cJSON_Delete(tree);
 }
 
