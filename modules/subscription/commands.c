@@ -171,11 +171,8 @@ static void handle_snapshot(struct control_call *call) {
     struct subscription *subscription = subject_of(call);
     if (!subscription)
         return;
-    char *list = text_copy(config_text(call->params, "tables")), *rest;
-    cJSON *tables = list ? cJSON_CreateArray() : NULL;
-    for (char *name = list ? strtok_r(list, ",", &rest) : NULL; name;
-         name = strtok_r(NULL, ",", &rest))
-        cJSON_AddItemToArray(tables, cJSON_CreateString(name + strspn(name, " ")));
+    const char *list = config_text(call->params, "tables");
+    cJSON *tables = list ? command_split_list(list) : NULL;
     bool discards = config_flag(call->params, "discard-backlog");
     if (tables && !tables->child)
         control_finish(call, usage_error("--tables names no table"));
@@ -187,7 +184,6 @@ static void handle_snapshot(struct control_call *call) {
     else
         subscription_snapshot(subscription, tables, ACTOR, finish, call);
     cJSON_Delete(tables);
-    free(list);
 }
 
 static void handle_skip(struct control_call *call) {

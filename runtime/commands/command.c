@@ -42,6 +42,20 @@ int command_print(struct slice text) {
     return command_exit(error_from_errno("cannot write the output"));
 }
 
+cJSON *command_split_list(const char *text) {
+    cJSON *names = cJSON_CreateArray();
+    while (*(text += strspn(text, ", "))) {
+        size_t size = strcspn(text, ",");
+        while (text[size - 1] == ' ')
+            size--;
+        char *name = text_copy_n(text, size);
+        cJSON_AddItemToArray(names, cJSON_CreateString(name));
+        free(name);
+        text += size;
+    }
+    return names;
+}
+
 struct error *command_confirm(const struct invocation *call, const char *format, ...) {
     if (config_flag(call->params, "yes"))
         return NULL;

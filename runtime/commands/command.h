@@ -46,6 +46,9 @@ int command_exit(struct error *error);
 /* Writes to stdout, and returns the exit code. A closed pipe is no failure. */
 int command_print(struct slice text);
 
+/* An option's value such as `a, b` as a list of strings, which the caller deletes. */
+cJSON *command_split_list(const char *text);
+
 /* An ERROR_INVALID with the code USAGE. */
 #define usage_error(...) error_with_code(error_new(ERROR_INVALID, __VA_ARGS__), "USAGE")
 

@@ -23,16 +23,7 @@ static struct error *split_tables(cJSON *params) {
     const char *text = config_text(params, "tables");
     if (!text)
         return NULL;
-    cJSON *names = cJSON_CreateArray();
-    while (*(text += strspn(text, ", "))) {
-        size_t size = strcspn(text, ",");
-        while (text[size - 1] == ' ')
-            size--;
-        char *name = text_copy_n(text, size);
-        cJSON_AddItemToArray(names, cJSON_CreateString(name));
-        free(name);
-        text += size;
-    }
+    cJSON *names = command_split_list(text);
     cJSON_ReplaceItemInObjectCaseSensitive(params, "tables", names);
     return names->child ? NULL : usage_error("--tables needs at least one name");
 }
