@@ -9,7 +9,6 @@
 #include "modules/subscription/operate.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
-#include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
 enum { WATCH_MS = 10000 };
@@ -21,10 +20,10 @@ struct feed *feed_of(const struct entry *entry) {
 }
 
 char *feed_new_id(const char *prefix) {
-    uint32_t words[3];
-    if (uv_random(NULL, NULL, words, sizeof words, 0, NULL) != 0)
-        abort();
-    return text_format("%s_%08x%08x%08x", prefix, words[0], words[1], words[2]);
+    struct buffer id = {0};
+    buffer_printf(&id, "%s_", prefix);
+    buffer_put_random_hex(&id, 12);
+    return buffer_take(&id);
 }
 
 void feed_task_begin(struct feed *feed, struct feed_task *task) {

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <math.h>
 #include <openssl/evp.h>
+#include <openssl/rand.h>
 #include <stdio.h>
 
 enum { FIRST_CAPACITY = 128, KEPT_CAPACITY = 1 << 20 };
@@ -101,6 +102,14 @@ void buffer_put_hex(struct buffer *buffer, struct slice bytes) {
         *out++ = "0123456789abcdef"[bytes.data[i] & 15];
     }
     buffer->size += bytes.size * 2;
+}
+
+void buffer_put_random_hex(struct buffer *buffer, size_t size) {
+    char *bytes = memory_alloc(size);
+    if (RAND_bytes((unsigned char *)bytes, (int)size) != 1)
+        abort();
+    buffer_put_hex(buffer, (struct slice){bytes, size});
+    free(bytes);
 }
 
 const char *buffer_text(struct buffer *buffer) {

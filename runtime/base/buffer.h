@@ -76,6 +76,8 @@ void buffer_put_base64(struct buffer *buffer, struct slice bytes);
 /* The bytes that base64 `text` stands for; false, with nothing added, when it is malformed. */
 bool buffer_put_unbase64(struct buffer *buffer, struct slice text);
 void buffer_put_hex(struct buffer *buffer, struct slice bytes);
+/* `size` unguessable bytes, in hex. */
+void buffer_put_random_hex(struct buffer *buffer, size_t size);
 
 /* The contents as a C string, valid until the next change. */
 const char *buffer_text(struct buffer *buffer);

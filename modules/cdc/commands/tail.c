@@ -1,5 +1,4 @@
 /* `moontail tail`, in the command's process: finds or makes the host that has the source. */
-#include <openssl/rand.h>
 #include <sys/stat.h>
 
 #include "modules/cdc/commands/commands.h"
@@ -44,11 +43,9 @@ static struct error *read_since(cJSON *params) {
 }
 
 static void write_postgres_fields(struct json_writer *json, const char *url) {
-    unsigned char random[6];
-    RAND_bytes(random, sizeof random);
     struct buffer slot = {0};
     buffer_put_text(&slot, "moontail_tail_");
-    buffer_put_hex(&slot, (struct slice){(const char *)random, sizeof random});
+    buffer_put_random_hex(&slot, 6);
     json_text_field(json, "kind", "db.cdc.postgres");
     json_text_field(json, "url", url);
     json_text_field(json, "slot_name", buffer_text(&slot));
