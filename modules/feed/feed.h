@@ -5,9 +5,9 @@
 
 #include "modules/feed/envelope/envelope.h"
 #include "runtime/base/list.h"
-#include "runtime/entry/module.h"
+#include "runtime/entry/entry.h"
 
-extern const struct module feed_module;
+extern const struct kind feed_kind;
 
 /* Work that a feed waits for before it stops. Embed it. */
 struct feed_task {
@@ -22,6 +22,7 @@ struct feed {
     const struct entry *server;
     const char *site; /* or ALL_SITES */
     bool with_rows;   /* snapshot mode is allowed */
+    const cJSON *allow_private;
     struct envelopes envelopes;
     struct filter sink_filter;
     struct list keys;
@@ -35,6 +36,11 @@ struct feed {
     uint64_t verified; /* identifies the tables that were last found fit to serve */
     struct timer *watch;
 };
+
+/* These are the kind's. */
+void feed_start(struct entry *entry);
+void feed_stop(struct entry *entry);
+void feed_check(struct entry *entry, struct check *check);
 
 /* NULL for an entry of another kind. */
 struct feed *feed_of(const struct entry *entry);

@@ -43,8 +43,8 @@ static void deliver(void *data, const struct batch *batch) {
         struct buffer body = {0};
         write_batch(subscriber, batch, &(struct json_writer){.out = &body});
         const char *id = config_text(subscriber->settings, "webhook_id");
-        error = webhook_send(feed, config_get(feed->webhooks, id), buffer_slice(&body), on_answer,
-                             subscriber, &subscriber->sending);
+        error = webhook_send(feed->allow_private, config_get(feed->webhooks, id),
+                             buffer_slice(&body), on_answer, subscriber, &subscriber->sending);
         buffer_free(&body);
         if (!error)
             return;

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "modules/feed/webhook/address.h"
+#include "runtime/base/clock.h"
 
 #define SIGNATURE_HEADER "X-LumiBase-Signature"
 
@@ -75,7 +76,7 @@ static bool guard(void *allowed, const struct sockaddr *address) {
     return address_allowed(address, allowed);
 }
 
-struct error *webhook_send(const struct feed *feed, const cJSON *webhook, struct slice body,
+struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, struct slice body,
                            http_done_fn *done, void *data, struct http_call **call) {
     if (!webhook_has_secret(webhook))
         return error_new(ERROR_INVALID, "not sent: the webhook %s",
@@ -95,7 +96,7 @@ struct error *webhook_send(const struct feed *feed, const cJSON *webhook, struct
         .timeout_ms = TIMEOUT_MS,
         .discard_body = true,
         .guard = guard,
-        .guard_data = (void *)config_get(feed->entry->config, "allow_private"),
+        .guard_data = (void *)allow_private,
     };
     CONFIG_EACH(header, config_get(webhook, "headers")) {
         if (options.header_count < COUNT_OF(headers))

@@ -1,7 +1,7 @@
 /* Sending one signed request to a webhook, whose settings are `url`, `secret` and `headers`. */
 #pragma once
 
-#include "modules/feed/feed.h"
+#include "runtime/entry/config.h"
 #include "runtime/http/client.h"
 
 /* Whether its `url` and `headers`, where present, can be sent. Accepts NULL. */
@@ -9,8 +9,9 @@ MUST_CHECK struct error *webhook_check(const cJSON *webhook);
 /* Accepts NULL. */
 bool webhook_has_secret(const cJSON *webhook);
 
-/* As http_call_start, behind the feed's address guard. It refuses a webhook with no secret. */
-MUST_CHECK struct error *webhook_send(const struct feed *feed, const cJSON *webhook,
+/* As http_call_start, but to a private address only if `allow_private` has it. It refuses a
+ * webhook with no secret. */
+MUST_CHECK struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook,
                                       struct slice body, http_done_fn *done, void *data,
                                       struct http_call **call);
 /* Takes what `done` got. NULL if the webhook accepted the request. */

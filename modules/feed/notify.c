@@ -1,6 +1,6 @@
-#include "modules/feed/webhook/notify.h"
+#include "modules/feed/notify.h"
 
-#include "modules/feed/subscriber.h"
+#include "modules/feed/webhook/send.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 
@@ -41,7 +41,7 @@ static void on_answer(void *data, struct http_answer *answer, struct error *erro
 static void attempt(void *data) {
     struct notice *notice = data;
     struct error *error =
-        webhook_send(notice->feed, config_get(notice->feed->entry->config, "notify"),
+        webhook_send(notice->feed->allow_private, config_get(notice->feed->entry->config, "notify"),
                      buffer_slice(&notice->body), on_answer, notice, &notice->call);
     if (error)
         on_answer(notice, NULL, error);
