@@ -1,5 +1,5 @@
 local fixture = require("spec.cdc.fixture")
-local has = require("spec.script.inside").has
+local has = require("spec.support.has")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
 local wait = require("spec.support.wait")

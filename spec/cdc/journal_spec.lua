@@ -1,6 +1,6 @@
 local files = require("spec.support.files")
 local fixture = require("spec.cdc.fixture")
-local has = require("spec.script.inside").has
+local has = require("spec.support.has")
 local process = require("spec.support.process")
 local random = require("spec.support.random")
 local wait = require("spec.support.wait")

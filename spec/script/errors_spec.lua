@@ -1,3 +1,4 @@
+local has = require("spec.support.has")
 local inside = require("spec.script.inside")
 
 describe("an error value", function()
@@ -44,7 +45,7 @@ describe("an uncaught error", function()
         ["a missing module"] = { "require('absent')", "module 'absent' not found" },
     }) do
         it("names the file and line of " .. name, function()
-            inside.has(inside.fail("\n\n" .. case[1]), " script_1.lua:3: " .. case[2])
+            has(inside.fail("\n\n" .. case[1]), " script_1.lua:3: " .. case[2])
         end)
     end
 end)

@@ -3,7 +3,6 @@
 --   inside.project([entries], [files])  a project that holds `expect.lua`
 --   inside.run(source, [options])       runs it in a new project, and raises unless it exits 0
 --   inside.fail(source, [options])      the same, raising unless it exits 1; gives its stderr
---   inside.has(text, part)              asserts that the text holds the part
 --
 -- Options: app (a project to use); entries; files; entry (fields of a process.lua entry to run as); allow
 -- and deny (each maps an action to resources); env. The source sees `json`, `time` and:
@@ -100,10 +99,6 @@ function inside.fail(source, options)
     local child = execute(source, options)
     assert.equal(1, child.code, child:describe())
     return child.stderr
-end
-
-function inside.has(text, part)
-    assert.truthy(text:find(part, 1, true), ("expected %q in: %s"):format(part, text))
 end
 
 return inside

@@ -1,3 +1,4 @@
+local has = require("spec.support.has")
 local inside = require("spec.script.inside")
 local wait = require("spec.support.wait")
 
@@ -51,16 +52,16 @@ describe("the sandbox", function()
     }) do
         it("stops " .. name, function()
             local log = inside.fail(source, { entry = { busy_limit = "30ms" } })
-            inside.has(log, "script_1.lua:1: stopped after computing for 0.03 s without a blocking call")
+            has(log, "script_1.lua:1: stopped after computing for 0.03 s without a blocking call")
         end)
     end
 
     it("stops a loop that blocks the host much sooner than the busy limit #release", function()
-        inside.has(inside.fail("string.gsub('x', '.', function() while true do end end)"), "5 s inside a callback")
+        has(inside.fail("string.gsub('x', '.', function() while true do end end)"), "5 s inside a callback")
     end)
 
     it("closes the variables of a task that it stops", function()
-        inside.has(inside.fail([[
+        has(inside.fail([[
             local function guard(name) return setmetatable({}, { __close = function() log[#log + 1] = name end }) end
             log = {}
             local function report() require("logger"):info(table.concat(log, " ")) end
@@ -79,7 +80,7 @@ describe("the sandbox", function()
         ["decoded JSON"] = "json.decode('[' .. ('[],'):rep(200000) .. '0]')",
     }) do
         it("holds " .. name .. " to the memory limit", function()
-            inside.has(inside.fail(source, { entry = { memory_limit = "4MiB" } }), "memory_limit is 4 MiB")
+            has(inside.fail(source, { entry = { memory_limit = "4MiB" } }), "memory_limit is 4 MiB")
         end)
     end
 
@@ -112,7 +113,7 @@ describe("the sandbox", function()
             end
             expect.raises("too deeply", through_closing)
         ]])
-        inside.has(inside.fail("local function f() return 1 + f() end f()"), "script_1.lua:1: stack overflow")
+        has(inside.fail("local function f() return 1 + f() end f()"), "script_1.lua:1: stack overflow")
     end)
 
     it("keeps one script's mistakes from the others", function()

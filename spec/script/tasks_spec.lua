@@ -1,3 +1,4 @@
+local has = require("spec.support.has")
 local inside = require("spec.script.inside")
 
 describe("tasks", function()
@@ -104,11 +105,11 @@ describe("tasks", function()
     end)
 
     it("refuse a bare yield", function()
-        inside.has(inside.fail("coroutine.yield()"), "script_1.lua:1: attempt to yield from outside a coroutine")
+        has(inside.fail("coroutine.yield()"), "script_1.lua:1: attempt to yield from outside a coroutine")
     end)
 
     it("fail the script when a spawned one raises", function()
-        inside.has(inside.fail("coroutine.spawn(function()\nerror('lost') end) time.sleep('1h')"), ".lua:2: lost")
+        has(inside.fail("coroutine.spawn(function()\nerror('lost') end) time.sleep('1h')"), ".lua:2: lost")
     end)
 
     it("end with the script, as do its timers", function()
