@@ -154,14 +154,10 @@ static void push_size(lua_State *L, const struct fs_request *request) {
 
 static void push_record(lua_State *L, const struct fs_record *record) {
     lua_createtable(L, 0, 4);
-    lua_pushstring(L, record->name);
-    lua_setfield(L, -2, "name");
-    lua_pushstring(L, record->type);
-    lua_setfield(L, -2, "type");
-    lua_pushinteger(L, record->size);
-    lua_setfield(L, -2, "size");
-    lua_pushinteger(L, record->modified);
-    lua_setfield(L, -2, "modified");
+    binding_set_text(L, "name", record->name);
+    binding_set_text(L, "type", record->type);
+    binding_set_integer(L, "size", record->size);
+    binding_set_integer(L, "modified", record->modified);
 }
 
 static void push_only_record(lua_State *L, const struct fs_request *request) {

@@ -60,8 +60,7 @@ static int push_outcome(lua_State *L, int status, lua_KContext context) {
     if (error)
         return errors_fail(L, error);
     lua_createtable(L, 0, 4);
-    lua_pushinteger(L, exchange->answer->status);
-    lua_setfield(L, -2, "status_code");
+    binding_set_integer(L, "status_code", exchange->answer->status);
     push_headers(L, exchange->answer);
     lua_setfield(L, -2, "headers");
     binding_push_bytes(L, buffer_slice(&exchange->answer->body));

@@ -70,8 +70,7 @@ static void push_host(lua_State *L, struct projection *projection) {
     lua_pop(L, 1);
     sql_push_database(L, config_text(config, "db"));
     lua_setfield(L, -2, "db");
-    lua_pushstring(L, projection->entry->id);
-    lua_setfield(L, -2, "id");
+    binding_set_text(L, "id", projection->entry->id);
     char *settings = cJSON_PrintUnformatted(config);
     lua_pushstring(L, settings);
     free(settings);

@@ -5,6 +5,7 @@
 #include "modules/sink/grants.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
+#include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
 
@@ -146,8 +147,7 @@ static void push_tables(lua_State *L, const struct batch *batch) {
         const struct relation *relation = batch->tables->items[i];
         if (batch->view) {
             lua_newtable(L);
-            lua_pushstring(L, batch->view->name_of(batch->view, relation));
-            lua_setfield(L, -2, "collection");
+            binding_set_text(L, "collection", batch->view->name_of(batch->view, relation));
         } else {
             change_push_table(L, relation);
         }

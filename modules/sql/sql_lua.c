@@ -64,11 +64,9 @@ static int push_rows(lua_State *L, const struct sql_result *result) {
 
 static int push_summary(lua_State *L, const struct sql_result *result) {
     lua_createtable(L, 0, 2);
-    lua_pushinteger(L, result->rows_affected);
-    lua_setfield(L, -2, "rows_affected");
+    binding_set_integer(L, "rows_affected", result->rows_affected);
     if (result->has_insert_id) {
-        lua_pushinteger(L, result->last_insert_id);
-        lua_setfield(L, -2, "last_insert_id");
+        binding_set_integer(L, "last_insert_id", result->last_insert_id);
     }
     return 1;
 }

@@ -9,6 +9,7 @@
 #include "runtime/entry/module.h"
 #include "runtime/manifest/nearest.h"
 #include "runtime/manifest/yaml.h"
+#include "runtime/script/binding.h"
 #include "runtime/script/script.h"
 
 static int parse_duration(lua_State *L) {
@@ -44,8 +45,7 @@ static int open_native(lua_State *L) {
     lua_newtable(L);
     for (const struct module *const *module = modules; *module; module++)
         for (const struct kind *const *kind = (*module)->kinds; kind && *kind; kind++) {
-            lua_pushstring(L, (*kind)->schema);
-            lua_setfield(L, -2, (*kind)->name);
+            binding_set_text(L, (*kind)->name, (*kind)->schema);
         }
     lua_setfield(L, -2, "kinds");
     return 1;
@@ -84,14 +84,11 @@ static int call_loader(lua_State *L) {
     lua_call(L, 1, 1);
     lua_getfield(L, -1, call->function);
     lua_newtable(L);
-    lua_pushstring(L, call->request->path);
-    lua_setfield(L, -2, "path");
-    lua_pushstring(L, call->request->text);
-    lua_setfield(L, -2, "text");
+    binding_set_text(L, "path", call->request->path);
+    binding_set_text(L, "text", call->request->text);
     lua_pushboolean(L, call->request->check_scripts);
     lua_setfield(L, -2, "check_scripts");
-    lua_pushstring(L, call->working_dir);
-    lua_setfield(L, -2, "working_dir");
+    binding_set_text(L, "working_dir", call->working_dir);
     lua_call(L, 1, 2);
     return 2;
 }

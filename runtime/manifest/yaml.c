@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <yaml.h>
 
+#include "runtime/script/binding.h"
+
 struct events {
     yaml_parser_t parser;
     yaml_event_t current;
@@ -16,54 +18,44 @@ static int release_events(lua_State *L) {
     return 0;
 }
 
-static void set_text(lua_State *L, const char *field, const void *text) {
-    lua_pushstring(L, text);
-    lua_setfield(L, -2, field);
-}
-
-static void set_integer(lua_State *L, const char *field, size_t value) {
-    lua_pushinteger(L, (lua_Integer)value);
-    lua_setfield(L, -2, field);
-}
-
 static void describe_error(lua_State *L, const yaml_parser_t *parser) {
-    set_text(L, "shape", "error");
-    set_text(L, "text", parser->problem);
+    binding_set_text(L, "shape", "error");
+    binding_set_text(L, "text", parser->problem);
     if (parser->error == YAML_READER_ERROR) {
-        set_integer(L, "offset", parser->problem_offset);
+        binding_set_integer(L, "offset", parser->problem_offset);
         return;
     }
-    set_integer(L, "line", parser->problem_mark.line + 1);
+    binding_set_integer(L, "line", parser->problem_mark.line + 1);
     if (parser->context)
-        set_integer(L, "from_line", parser->context_mark.line + 1);
+        binding_set_integer(L, "from_line", parser->context_mark.line + 1);
 }
 
 static void describe_event(lua_State *L, const yaml_event_t *event) {
-    set_integer(L, "line", event->start_mark.line + 1);
+    binding_set_integer(L, "line", event->start_mark.line + 1);
     switch (event->type) {
     case YAML_SCALAR_EVENT:
-        set_text(L, "shape", "scalar");
-        set_text(L, "anchor", event->data.scalar.anchor);
-        set_text(L, "tag", event->data.scalar.tag);
+        binding_set_text(L, "shape", "scalar");
+        binding_set_text(L, "anchor", (const char *)event->data.scalar.anchor);
+        binding_set_text(L, "tag", (const char *)event->data.scalar.tag);
         lua_pushlstring(L, (const char *)event->data.scalar.value, event->data.scalar.length);
         lua_setfield(L, -2, "text");
         lua_pushboolean(L, event->data.scalar.plain_implicit);
         lua_setfield(L, -2, "plain");
         break;
     case YAML_SEQUENCE_START_EVENT:
-        set_text(L, "shape", "list");
-        set_text(L, "anchor", event->data.sequence_start.anchor);
+        binding_set_text(L, "shape", "list");
+        binding_set_text(L, "anchor", (const char *)event->data.sequence_start.anchor);
         break;
     case YAML_MAPPING_START_EVENT:
-        set_text(L, "shape", "map");
-        set_text(L, "anchor", event->data.mapping_start.anchor);
+        binding_set_text(L, "shape", "map");
+        binding_set_text(L, "anchor", (const char *)event->data.mapping_start.anchor);
         break;
     case YAML_ALIAS_EVENT:
-        set_text(L, "shape", "alias");
-        set_text(L, "text", event->data.alias.anchor);
+        binding_set_text(L, "shape", "alias");
+        binding_set_text(L, "text", (const char *)event->data.alias.anchor);
         break;
     default:
-        set_text(L, "shape", "end");
+        binding_set_text(L, "shape", "end");
     }
 }
 

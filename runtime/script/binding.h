@@ -20,3 +20,15 @@ bool binding_to_duration(lua_State *L, int index, int64_t *us);
 static inline void binding_push_bytes(lua_State *L, struct slice bytes) {
     lua_pushlstring(L, bytes.data, bytes.size);
 }
+
+/* These set a field of the table on top of the stack. A NULL text is nil. */
+
+static inline void binding_set_text(lua_State *L, const char *name, const char *text) {
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, name);
+}
+
+static inline void binding_set_integer(lua_State *L, const char *name, lua_Integer value) {
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, name);
+}

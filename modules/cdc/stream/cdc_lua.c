@@ -3,6 +3,7 @@
 #include "modules/cdc/source/admission.h"
 #include "modules/cdc/source/source.h"
 #include "runtime/entry/host.h"
+#include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
 #include "runtime/script/script.h"
@@ -21,18 +22,8 @@ struct error *cdc_check_access(lua_State *L, int index, const char *action) {
     return script_check_permission(L, action, id);
 }
 
-static void set_text(lua_State *L, const char *name, const char *text) {
-    lua_pushstring(L, text);
-    lua_setfield(L, -2, name);
-}
-
 static void set_flag(lua_State *L, const char *name, bool value) {
     lua_pushboolean(L, value);
-    lua_setfield(L, -2, name);
-}
-
-static void set_integer(lua_State *L, const char *name, int64_t value) {
-    lua_pushinteger(L, value);
     lua_setfield(L, -2, name);
 }
 
@@ -56,10 +47,10 @@ static void set_tables(lua_State *L, const struct source *source) {
 
 static void set_admission(lua_State *L, const struct admission *admission) {
     lua_newtable(L);
-    set_integer(L, "active", admission->active);
-    set_integer(L, "snapshots", admission->snapshots);
-    set_integer(L, "reserved_bytes", admission->reserved_bytes);
-    set_integer(L, "rejected", admission->rejected);
+    binding_set_integer(L, "active", admission->active);
+    binding_set_integer(L, "snapshots", admission->snapshots);
+    binding_set_integer(L, "reserved_bytes", admission->reserved_bytes);
+    binding_set_integer(L, "rejected", admission->rejected);
     lua_setfield(L, -2, "admission");
 }
 
@@ -79,16 +70,16 @@ static void push_record(lua_State *L, struct source *source) {
     const struct source_traits *traits = source_traits(source);
     const char *generation = lua_pushfstring(L, "%I", (lua_Integer)entry->generation);
     lua_newtable(L);
-    set_text(L, "id", entry->id);
-    set_text(L, "name", entry->name);
-    set_text(L, "kind", entry->kind->name);
-    set_text(L, "state", entry_state_name(entry->state));
-    set_text(L, "generation", generation);
-    set_text(L, "epoch", generation);
-    set_text(L, "engine", source_engine(source));
-    set_text(L, "db_resource", config_text(entry->config, "db_resource"));
-    set_text(L, "slot", traits->slot);
-    set_text(L, "publication", traits->publication);
+    binding_set_text(L, "id", entry->id);
+    binding_set_text(L, "name", entry->name);
+    binding_set_text(L, "kind", entry->kind->name);
+    binding_set_text(L, "state", entry_state_name(entry->state));
+    binding_set_text(L, "generation", generation);
+    binding_set_text(L, "epoch", generation);
+    binding_set_text(L, "engine", source_engine(source));
+    binding_set_text(L, "db_resource", config_text(entry->config, "db_resource"));
+    binding_set_text(L, "slot", traits->slot);
+    binding_set_text(L, "publication", traits->publication);
     set_tables(L, source);
     set_flag(L, "streaming",
              traits->streams_while_running ? entry->state == ENTRY_RUNNING
@@ -97,7 +88,7 @@ static void push_record(lua_State *L, struct source *source) {
     set_flag(L, "temporary", config_flag(entry->config, "temporary"));
     set_flag(L, "snapshot", config_flag(entry->config, "snapshot"));
     set_flag(L, "faulted", entry->state == ENTRY_FAULTED);
-    set_text(L, "error", entry->error ? entry->error->message : NULL);
+    binding_set_text(L, "error", entry->error ? entry->error->message : NULL);
     set_admission(L, source_admission(source));
     set_capabilities(L, traits);
     lua_remove(L, -2);
