@@ -110,7 +110,9 @@ static void write_blocker(struct json_writer *json, const struct subscription *s
     buffer_free(&event);
 }
 
-void subscription_write_status(const struct subscription *subscription, struct json_writer *json) {
+/* One JSON object, as `status` and `subscription list` show it. */
+static void subscription_write_status(const struct subscription *subscription,
+                                      struct json_writer *json) {
     struct subscription_info info = subscription_info(subscription);
     const char *snapshot =
         subscription->reading.phase == PHASE_ROWS && subscription->reading.snapshot ? "running"

@@ -100,5 +100,3 @@ struct subscription_info {
 };
 
 struct subscription_info subscription_info(const struct subscription *subscription);
-/* One JSON object, as `status` and `subscription list` show it. */
-void subscription_write_status(const struct subscription *subscription, struct json_writer *json);

@@ -6,9 +6,6 @@
 #include "modules/value/relation.h"
 #include "modules/value/value.h"
 
-/* NULL, and what was not sent, is nil. */
-void value_push(lua_State *L, struct value value);
-
 /* Pushes the layout of a relation's rows: its column names as Lua strings, and their metatables.
  * Make it once for many rows. */
 void row_push_layout(lua_State *L, const struct relation *relation);

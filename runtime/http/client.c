@@ -294,10 +294,3 @@ void http_answer_free(struct http_answer *answer) {
     free(answer->redirect_url);
     free(answer);
 }
-
-const char *http_answer_header(const struct http_answer *answer, const char *lower_case_name) {
-    for (size_t i = 0; answer && i < answer->header_count; i++)
-        if (strcmp(answer->headers[i].name, lower_case_name) == 0)
-            return answer->headers[i].value;
-    return NULL;
-}

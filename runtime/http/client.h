@@ -52,9 +52,8 @@ MUST_CHECK struct error *http_call_start(const struct http_call_options *options
 /* Ends a call whose `done` has not been called, and never will be. Accepts NULL. */
 void http_call_cancel(struct http_call *call);
 
-/* These accept NULL. */
+/* Accepts NULL. */
 void http_answer_free(struct http_answer *answer);
-const char *http_answer_header(const struct http_answer *answer, const char *lower_case_name);
 
 /* Where a URL leads, as libcurl itself reads it. The host is in lower case; an IPv6 address keeps
  * its brackets. Any thread may parse. */

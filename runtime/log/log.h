@@ -18,7 +18,6 @@ void log_put_printable(struct buffer *line, struct slice text);
 void log_record(enum log_level level, const char *entry, struct slice message, struct slice fields);
 void log_write(enum log_level level, const char *entry, const char *format, ...) PRINTF_LIKE(3);
 
-#define log_debug(...) log_write(LOG_DEBUG, __VA_ARGS__)
 #define log_info(...) log_write(LOG_INFO, __VA_ARGS__)
 #define log_warn(...) log_write(LOG_WARN, __VA_ARGS__)
 #define log_error(...) log_write(LOG_ERROR, __VA_ARGS__)

@@ -80,8 +80,9 @@ static uint64_t next_part(const struct view *view, const struct event *event, ui
     return 0;
 }
 
-struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
-                              const struct event *event, uint64_t part) {
+/* The cursor of an envelope: its part is 0 if the filter passes no later one of the event. */
+static struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
+                                     const struct event *event, uint64_t part) {
     struct cursor cursor = cursor_of_event(origin->journal, event);
     if (next_part(&filter->view, event, part))
         cursor.part = part;

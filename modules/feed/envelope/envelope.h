@@ -37,7 +37,3 @@ struct filter {
 struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool with_rows);
 /* Narrows it to two JSON lists of names. NULL or an empty list narrows nothing. */
 void filter_narrow(struct filter *filter, const cJSON *collections, const cJSON *operations);
-
-/* The cursor of an envelope: its part is 0 if the filter passes no later one of the event. */
-struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
-                              const struct event *event, uint64_t part);
