@@ -8,6 +8,7 @@
 #include "modules/postgres/encoding.h"
 #include "modules/postgres/errors.h"
 #include "modules/postgres/settings.h"
+#include "modules/value/relation.h"
 #include "runtime/loop/interrupt.h"
 
 enum pg_purpose {
@@ -71,4 +72,5 @@ int64_t pg_integer(const PGresult *result, int row, int column);
 
 /* Quoted for SQL, whatever the session's settings. */
 void pg_put_identifier(struct buffer *out, const char *name);
+void pg_put_table_name(struct buffer *out, const struct relation *table);
 void pg_put_literal(struct buffer *out, const char *text);

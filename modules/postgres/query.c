@@ -201,6 +201,12 @@ void pg_put_identifier(struct buffer *out, const char *name) {
     put_quoted(out, name, "\"");
 }
 
+void pg_put_table_name(struct buffer *out, const struct relation *table) {
+    pg_put_identifier(out, table->schema);
+    buffer_put_byte(out, '.');
+    pg_put_identifier(out, table->table);
+}
+
 void pg_put_literal(struct buffer *out, const char *text) {
     if (strchr(text, '\\'))
         buffer_put_text(out, " E");

@@ -8,9 +8,7 @@
 
 static struct error *narrow_identity(const struct relation *relation, const char *column) {
     struct buffer name = {0};
-    pg_put_identifier(&name, relation->schema);
-    buffer_put_byte(&name, '.');
-    pg_put_identifier(&name, relation->table);
+    pg_put_table_name(&name, relation);
     bool is_plain =
         !relation->name[strspn(relation->name, "abcdefghijklmnopqrstuvwxyz0123456789_.")];
     struct error *error =

@@ -90,12 +90,6 @@ struct error *pg_resolve(const struct relations *tables, const char *name,
     return error;
 }
 
-void pg_put_table_name(struct buffer *out, const struct relation *table) {
-    pg_put_identifier(out, table->schema);
-    buffer_put_byte(out, '.');
-    pg_put_identifier(out, table->table);
-}
-
 struct error *pg_query_tables(struct pg_connection *connection, PGresult **result, const char *name,
                               const struct relations *tables, const char *second) {
     struct buffer oids = {0};

@@ -61,7 +61,6 @@ bool pg_lists_oid(const struct relations *tables, Oid oid);
 /* As relations_resolve, for a name that may also be quoted as in SQL. */
 MUST_CHECK struct error *pg_resolve(const struct relations *tables, const char *name,
                                     struct relation **table);
-void pg_put_table_name(struct buffer *out, const struct relation *table);
 
 /* Runs queries/NAME.sql on the tables, with `second` as $2 unless it is NULL. */
 MUST_CHECK struct error *pg_query_tables(struct pg_connection *connection, PGresult **result,

@@ -112,9 +112,7 @@ void collections_free(struct collections *collections) {
 static struct error *narrow_identity(const struct relation *relation, const struct column *column,
                                      const char *role) {
     struct buffer table = {0};
-    pg_put_identifier(&table, relation->schema);
-    buffer_put_byte(&table, '.');
-    pg_put_identifier(&table, relation->table);
+    pg_put_table_name(&table, relation);
     struct error *error = error_new(ERROR_INVALID,
                                     "the replica identity of %s lacks its %s column \"%s\", so "
                                     "deletes would not carry it. Run: ALTER TABLE %s REPLICA "
