@@ -1,6 +1,6 @@
 /* The kind `cdc.feed`: a source's changes as envelopes, for one site or many. envelope/ writes
- * them, api/ serves them, webhook/ sends them, and subscriber.h ties those to the subscription
- * engine. */
+ * them, api/ serves them, webhook/ sends them, and subscriber.h ties those
+ * to the subscription engine. */
 #pragma once
 
 #include "modules/feed/envelope/envelope.h"
@@ -44,8 +44,8 @@ void feed_check(struct entry *entry, struct check *check);
 
 /* NULL for an entry of another kind. */
 struct feed *feed_of(const struct entry *entry);
-/* Whether it runs, and the source's tables as they are now can be served. If they cannot, the entry
- * fails. */
+/* Whether it runs, and the source's tables as they are now can be served. If they cannot,
+ * the entry fails. */
 bool feed_ready(struct feed *feed);
 /* Whether it is not ready because it has failed, as opposed to starting or stopping. */
 bool feed_faulted(struct feed *feed);

@@ -1,6 +1,6 @@
 /* Subscribers: the pull and webhook subscriptions that are made through a feed's API. The engine
- * stores their settings: `site`, `name`, `kind`, `collections`, `operations`, `payload_mode` and
- * `webhook_id`. */
+ * stores their settings: `site`, `name`, `kind`, `collections`, `operations`,
+ * `payload_mode` and `webhook_id`. */
 #pragma once
 
 #include "modules/feed/feed.h"

@@ -52,8 +52,8 @@ MUST_CHECK struct error *pg_query(struct pg_connection *connection, PGresult **r
 #define PG_PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* For callers that use a PQsend function on `raw`. Their text is in the server's encoding. An
- * interrupt cancels the statement and gives ERROR_CANCELED; pg_alive then says whether the session
- * survived. */
+ * interrupt cancels the statement and gives ERROR_CANCELED; pg_alive then says
+ * whether the session survived. */
 
 /* The next result, or NULL after the last. A failed one becomes the error, after which the
  * connection is ready for another statement. */

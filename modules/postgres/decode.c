@@ -1,7 +1,7 @@
 #include "modules/postgres/decode.h"
 
-/* Each function below appends a value and returns true, or returns false for text of another form.
- */
+/* Each function below appends a value and returns true, or returns false for
+ * text of another form. */
 
 static bool is_digit(char byte) {
     return byte >= '0' && byte <= '9';
@@ -28,8 +28,8 @@ static bool decode_integer(struct slice text, struct buffer *out) {
     return true;
 }
 
-/* Up to 15 digits and a power of ten are both exact as doubles, so their quotient is rounded right.
- */
+/* Up to 15 digits and a power of ten are both exact as doubles, so their
+ * quotient is rounded right. */
 static bool parse_short_decimal(struct slice text, double *real) {
     bool negative = *text.data == '-';
     if (text.size - negative > 15)

@@ -29,8 +29,8 @@ struct errand {
     const char *method;
     /* Pushes the arguments, and says how many; may be NULL. */
     int (*push)(lua_State *L, struct errand *errand);
-    /* Called exactly once. Owns `error`. `answer` is the string that the method returned, or NULL.
-     */
+    /* Called exactly once. Owns `error`. `answer` is the string that the method returned,
+     * or NULL. */
     void (*done)(struct errand *errand, struct error *error);
     void *data;
 

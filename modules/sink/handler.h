@@ -23,6 +23,6 @@ void handler_deliver(struct handler *handler, const struct batch *batch, task_do
 /* Calls `close` if the script has started, and ends the state. */
 void handler_close(struct handler *handler, task_done_fn *done, void *data);
 
-/* Ends the call that is under way, if any, and the state; its `done` gets `reason` at once. Takes
- * `reason`. */
+/* Ends the call that is under way, if any, and the state; its `done` gets `reason` at once.
+ * Takes `reason`. */
 void handler_abort(struct handler *handler, struct error *reason);

@@ -1,13 +1,13 @@
-/* From a row's JSON back to its values. It reads tokens, because a json column needs its own text.
- */
+/* From a row's JSON back to its values. It reads tokens, because a json column
+ * needs its own text. */
 #include <math.h>
 #include <strings.h>
 
 #include "modules/sink/saved.h"
 #include "runtime/json/reader.h"
 
-/* What a column's type says about its JSON. With a domain, or an untyped column, it says nothing.
- */
+/* What a column's type says about its JSON. With a domain, or an untyped column,
+ * it says nothing. */
 enum form { FORM_PLAIN, FORM_FLOAT, FORM_BINARY, FORM_JSON };
 
 static enum form form_of(const struct column *column) {

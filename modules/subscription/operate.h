@@ -15,8 +15,8 @@ void subscription_update(struct subscription *subscription, const char *settings
                          subscription_done_fn *done, void *data);
 
 /* Moves the checkpoint of a consumer that pulls. ERROR_INVALID for a bad cursor; ERROR_CONFLICT
- * with the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION when it is stale.
- */
+ * with the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION
+ * when it is stale. */
 void subscription_ack(struct subscription *subscription, const char *cursor,
                       subscription_done_fn *done, void *data);
 

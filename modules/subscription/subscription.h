@@ -42,8 +42,8 @@ struct subscription_options {
 struct subscription *subscription_open(const struct subscription_options *options,
                                        subscription_done_fn *opened);
 /* Waits for the batch that is out, stores the checkpoint, frees the subscription and calls
- * `closed`. Every callback that is owed comes before that. To hurry it, end the batch with
- * ERROR_CANCELED. */
+ * `closed`. Every callback that is owed comes before that. To hurry it, end
+ * the batch with ERROR_CANCELED. */
 void subscription_close(struct subscription *subscription, subscription_done_fn *closed,
                         void *data);
 /* The same, and removes it and its deliveries from the store. */

@@ -1,6 +1,6 @@
 /* A relation describes rows: one version of a table, or the columns of a query's result. Its maker
- * adds the columns and then shares it; from then on it never changes, and any thread may hold a
- * reference. */
+ * adds the columns and then shares it; from then on it never changes, and any thread
+ * may hold a reference. */
 #pragma once
 
 #include <stdatomic.h>

@@ -42,8 +42,8 @@ struct kind {
     void (*destroy)(struct entry *entry);
     /* Adds fields to the entry's object in `status`, after id, kind, state and error. */
     void (*status)(struct entry *entry, struct json_writer *json);
-    /* For `moontail check`, on an entry that is created but not started. It may block, and changes
-     * nothing. */
+    /* For `moontail check`, on an entry that is created but not started. It may block,
+     * and changes nothing. */
     void (*check)(struct entry *entry, struct check *check);
     /* For `exec --as`: adds what the entry's script may do. Without it, that is its `security`. */
     struct error *(*grant)(struct entry *entry, struct permissions *permissions);

@@ -9,8 +9,7 @@
 struct host_plan {
     const char *manifest; /* its path */
     /* In place of that, a manifest as JSON or YAML. Its paths are relative to the working
-     * directory,
-     * `${` means nothing in it, and its state is temporary. */
+     * directory, `${` means nothing in it, and its state is temporary. */
     const char *manifest_text;
     /* A new state directory, removed at the end. Such a host runs beside any other. */
     bool temporary_state;

@@ -10,8 +10,8 @@ static pthread_mutex_t posts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list posts;
 static size_t holds;
 
-/* Runs the posts that wait now. Those that they make wait for the next turn, so I/O gets its own.
- */
+/* Runs the posts that wait now. Those that they make wait for the next turn, so
+ * I/O gets its own. */
 static void run_posts(uv_async_t *handle) {
     (void)handle;
     static struct list due;

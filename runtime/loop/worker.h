@@ -17,6 +17,6 @@ struct job {
 /* The thread starts with the first job. `name` is a literal of at most 15 characters. */
 struct worker *worker_create(const char *name);
 void worker_submit(struct worker *worker, struct job *job);
-/* Returns at once. The jobs already submitted still run, and their `done` is called. Accepts NULL.
- */
+/* Returns at once. The jobs already submitted still run, and their `done` is called.
+ * Accepts NULL. */
 void worker_destroy(struct worker *worker);

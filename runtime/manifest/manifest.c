@@ -61,8 +61,8 @@ static int search_embedded(lua_State *L) {
     return 1;
 }
 
-/* A function of runtime/manifest/load.lua. It takes the request, and returns text, or nil and the
- * problems. */
+/* A function of runtime/manifest/load.lua. It takes the request, and returns text, or
+ * nil and the problems. */
 struct lua_request {
     const char *function;
     const struct manifest_request *request;

@@ -1,7 +1,7 @@
 /* Takes the loop back from a script that computes without waiting. A count hook slows Lua down
  * badly, so none is set until a turn has outlasted its slice. A timer on the thread's CPU clock
- * finds that out, and so never ticks in an idle host. Lua allows lua_sethook in a signal handler.
- */
+ * finds that out, and so never ticks in an idle host. Lua allows lua_sethook
+ * in a signal handler. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>

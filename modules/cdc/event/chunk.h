@@ -25,8 +25,8 @@ static inline uint64_t chunk_last_sequence(const struct chunk *chunk) {
     return chunk->first_sequence + chunk->count - 1;
 }
 
-/* Builds chunks. A zeroed builder is empty and ready. The relations of one chunk need distinct ids.
- */
+/* Builds chunks. A zeroed builder is empty and ready. The relations of one
+ * chunk need distinct ids. */
 struct chunk_builder {
     struct chunk chunk;
     const struct relation *last_relation;

@@ -1,6 +1,6 @@
 /* What the threads of one journal share: how far it reaches, and the chunks that were used last.
- * Its writer (writer.h) raises the head; an archive (archive.h) reads the file and raises the tail.
- */
+ * Its writer (writer.h) raises the head; an archive (archive.h) reads the file
+ * and raises the tail. */
 #pragma once
 
 #include <pthread.h>

@@ -37,8 +37,8 @@ struct journal_writer {
 /* `mask` is the source's setting. The three arguments outlive the writer. */
 void journal_writer_init(struct journal_writer *writer, struct journal *journal,
                          const char *source_id, const cJSON *mask);
-/* Opens the file if need be, and drops whatever is not durable. It starts each use of the writer.
- */
+/* Opens the file if need be, and drops whatever is not durable. It starts each
+ * use of the writer. */
 MUST_CHECK struct error *journal_rewind(struct journal_writer *writer);
 void journal_writer_close(struct journal_writer *writer);
 

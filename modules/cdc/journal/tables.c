@@ -1,5 +1,5 @@
-/* The versions of tables in a journal, and the guard that keeps a mask over its values when columns
- * move. */
+/* The versions of tables in a journal, and the guard that keeps a mask over its
+ * values when columns move. */
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/journal/keeper.h"
 

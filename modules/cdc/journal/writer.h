@@ -4,8 +4,8 @@
  * writer also flushes by itself as data mounts up. A flush stores the events, the position and the
  * note in one synced commit, and only then shows the committed transactions to readers. A
  * transaction of any size takes bounded memory. After any failure the driver returns from its
- * capture: what was not durable is dropped, and the next attempt starts from the durable position.
- */
+ * capture: what was not durable is dropped, and the next attempt starts
+ * from the durable position. */
 #pragma once
 
 #include "modules/cdc/event/event.h"
@@ -31,9 +31,8 @@ const struct relations *journal_relations(const struct journal_writer *writer);
 /* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
  * reference, for use in events. Inside a transaction, a new table or a change of columns is also an
  * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A
- * change to a masked table, but for added columns, fails with the code MASK_CHANGED until it is
- * accepted.
- */
+ * change to a masked table, but for added columns, fails with the code MASK_CHANGED
+ * until it is accepted. */
 MUST_CHECK struct error *journal_define(struct journal_writer *writer, struct relation *draft,
                                         struct relation **relation);
 /* Inside a transaction: the table was dropped. */

@@ -10,8 +10,8 @@ struct pg_history {
     Oid publication;
     uint32_t publication_name; /* digests of two settings */
     uint32_t table_names;
-    /* From here on the journal has had those settings, so a commit that is sent again must be in
-     * it. */
+    /* From here on the journal has had those settings, so a commit that is sent again
+     * must be in it. */
     uint64_t comparable_from;
     uint64_t commit; /* a recent commit that it holds, which the server must have too; or 0 */
     char *members;   /* see queries/members.sql */

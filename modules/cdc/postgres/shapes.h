@@ -32,8 +32,8 @@ struct relation *pg_shape_names(struct pg_session *session, const struct pgoutpu
 /* Takes in a RELATION or TYPE message. */
 void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,
                      const struct pgoutput_message *message);
-/* The table of a row's change or, with `of_row` false, of a truncate; NULL if none was described.
- */
+/* The table of a row's change or, with `of_row` false, of a truncate; NULL
+ * if none was described. */
 struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row);
 /* Completes a shape and records it in the journal, inside the transaction that first uses it. */
 MUST_CHECK struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,

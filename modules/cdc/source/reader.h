@@ -1,6 +1,6 @@
 /* A reader walks a source's journal from a place, after a snapshot if it asks for one. Live
- * delivery, catch-up and replay are this one path: recent chunks come from memory, older ones from
- * disk. */
+ * delivery, catch-up and replay are this one path: recent chunks come from memory,
+ * older ones from disk. */
 #pragma once
 
 #include "modules/cdc/source/source.h"
@@ -44,8 +44,8 @@ const struct error *reader_error(const struct reader *reader);
 /* The place after all that the reader has returned or filtered out. From OP_SNAPSHOT_BEGIN to
  * OP_SNAPSHOT_END it is where the journal takes over. */
 struct place reader_place(const struct reader *reader);
-/* Whether it has read all that the journal holds, as opposed to waiting for a disk or a snapshot.
- */
+/* Whether it has read all that the journal holds, as opposed to waiting for a
+ * disk or a snapshot. */
 bool reader_caught_up(const struct reader *reader);
 /* The tables of its snapshot, empty ones too, from OP_SNAPSHOT_BEGIN on. */
 const struct relations *reader_snapshot_tables(const struct reader *reader);

@@ -1,5 +1,5 @@
-/* Applies `retention` and `max_journal_bytes`: on a timer, and soon after the journal outgrows its
- * size. */
+/* Applies `retention` and `max_journal_bytes`: on a timer, and soon after the
+ * journal outgrows its size. */
 #include "modules/cdc/source/private.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"

@@ -53,8 +53,8 @@ struct place {
     uint64_t floor;
 };
 
-/* The calls below answer on a later turn, always before the source has stopped. The callback owns
- * `error`. */
+/* The calls below answer on a later turn, always before the source has stopped.
+ * The callback owns `error`. */
 typedef void source_place_fn(void *data, struct error *error, struct place place);
 
 /* The place before every change committed from now on, and after every one committed so far. */

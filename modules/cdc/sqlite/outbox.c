@@ -49,8 +49,8 @@ uint32_t outbox_hash(struct slice bytes) {
     return hash;
 }
 
-/* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying.
- */
+/* ADD COLUMN would read the whole schema again for each column, so a table
+ * is widened by copying. */
 static struct error *create_wide(sqlite3 *handle, const char *prefix, const char *tag,
                                  const char *fixed, size_t width) {
     int64_t had;

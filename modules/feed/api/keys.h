@@ -35,6 +35,6 @@ struct error *key_unavailable(const struct key *key);
 
 bool key_manages(const struct key *key);
 MUST_CHECK struct error *key_check_manages(const struct key *key);
-/* Whether it may read each of a JSON list of collections; every collection, for NULL or an empty
- * list. */
+/* Whether it may read each of a JSON list of collections; every collection, for NULL
+ * or an empty list. */
 MUST_CHECK struct error *key_check_reads(const struct key *key, const cJSON *collections);

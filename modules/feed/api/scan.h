@@ -32,6 +32,6 @@ struct cursor scan_cursor(const struct call *call, uint64_t sequence);
 MUST_CHECK struct error *scan_position(const struct call *call, const char *parameter,
                                        struct cursor *position);
 /* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
- * leaves, or after some seconds of reading; perhaps before this returns. It uses the call's `data`.
- */
+ * leaves, or after some seconds of reading; perhaps before this returns. It
+ * uses the call's `data`. */
 void scan_start(struct scan *scan);

@@ -148,8 +148,8 @@ void producer_need_topic(struct producer *producer, const char *topic) {
                               setting_or_brokers(producer, "replication_factor"), NULL, 0);
 }
 
-/* A slow broker is waited for; one that cannot be reached fails the batch, so that status shows it.
- */
+/* A slow broker is waited for; one that cannot be reached fails the batch, so
+ * that status shows it. */
 static struct error *reason_to_give_up(struct producer *producer, int64_t silent_since_ms) {
     if (*producer->canceled)
         return error_new(ERROR_CANCELED, "the output is stopping");

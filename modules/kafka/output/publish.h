@@ -8,8 +8,8 @@
 
 struct publishing;
 
-/* Copies of the batch's events for which publish_needs_fetch holds, in order, after source_fetch.
- */
+/* Copies of the batch's events for which publish_needs_fetch holds, in order,
+ * after source_fetch. */
 struct fetched {
     struct event *events;
     struct buffer *rows;

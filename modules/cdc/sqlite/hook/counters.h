@@ -1,6 +1,6 @@
 /* Keeps capture's own writes out of last_insert_rowid(), changes() and total_changes(). SQLite
- * cannot set the last two, so the connection gets functions of those names that leave our writes
- * out. */
+ * cannot set the last two, so the connection gets functions of those names that
+ * leave our writes out. */
 #pragma once
 
 #include "modules/sqlite/sqlite.h"

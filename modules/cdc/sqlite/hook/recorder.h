@@ -1,7 +1,7 @@
 /* A recorder collects one source's changes during a transaction, and writes them to its outbox as
  * the transaction commits. It belongs to the database, not to the source, so it goes on recording
- * while the source is faulted or being replaced. Its functions are for the thread that holds the
- * connection. */
+ * while the source is faulted or being replaced. Its functions are for the thread
+ * that holds the connection. */
 #pragma once
 
 #include "modules/cdc/sqlite/outbox.h"

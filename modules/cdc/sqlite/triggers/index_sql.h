@@ -1,6 +1,6 @@
 /* SQLite describes an index's expressions and its WHERE only by the text of its CREATE INDEX, and
- * likewise a trigger's timing. These find them there. SQLite has accepted the text, so they check
- * nothing. */
+ * likewise a trigger's timing. These find them there. SQLite has accepted the text,
+ * so they check nothing. */
 #pragma once
 
 #include "runtime/base/buffer.h"

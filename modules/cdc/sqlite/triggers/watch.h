@@ -11,8 +11,8 @@ struct watch {
 
 /* Close it either way. */
 MUST_CHECK struct error *watch_open(struct watch *watch, const char *path);
-/* Waits at most `timeout_ms`, and sets `*written` to whether there was a write since the last call.
- */
+/* Waits at most `timeout_ms`, and sets `*written` to whether there was a write
+ * since the last call. */
 MUST_CHECK struct error *watch_wait(struct watch *watch, const struct interrupt *interrupt,
                                     int timeout_ms, bool *written);
 void watch_close(struct watch *watch);
