@@ -1,5 +1,7 @@
 #include "modules/cdc/postgres/stream.h"
 
+#include <sys/param.h>
+
 #include "modules/cdc/postgres/changes.h"
 #include "modules/cdc/postgres/pacing.h"
 #include "modules/cdc/postgres/spool.h"
@@ -40,10 +42,6 @@ struct stream {
     int64_t unflushed_since; /* 0 while no committed event waits */
     int64_t wake_at;         /* when the next chore is due */
 };
-
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
 
 /* While commits are being sent again, the slot stays behind those that are yet to be compared. */
 static uint64_t safe_position(const struct stream *stream) {
@@ -87,7 +85,7 @@ static struct error *flush(struct stream *stream, bool with_history) {
 /* Whether the time has come; if not, the stream wakes up for it. */
 static bool is_due(struct stream *stream, int64_t time) {
     if (time > stream->now)
-        stream->wake_at = least(stream->wake_at, time);
+        stream->wake_at = MIN(stream->wake_at, time);
     return time <= stream->now;
 }
 
@@ -105,7 +103,7 @@ static bool flush_is_due(struct stream *stream, bool dry) {
         stream->noted == session->history.commit)
         return false;
     /* As a synchronous standby, the source holds up every commit until it has stored its end. */
-    int64_t period = session->server.any_standby_counts ? 0 : least(POSITION_MS, stream->status_ms);
+    int64_t period = session->server.any_standby_counts ? 0 : MIN(POSITION_MS, stream->status_ms);
     return is_due(stream, stream->flushed_at + period);
 }
 
@@ -118,7 +116,7 @@ static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
     uint64_t position = safe_position(stream);
     int64_t period = stream->status_ms;
     if (position > stream->acknowledged)
-        period = stream->session->server.any_standby_counts ? 0 : least(period, ACKNOWLEDGE_MS);
+        period = stream->session->server.any_standby_counts ? 0 : MIN(period, ACKNOWLEDGE_MS);
     if (stream->reply_wanted || is_due(stream, stream->status_at + period))
         TRY(send_status(stream, position, stream->now >= stream->heard_at + stream->status_ms));
     is_due(stream, stream->status_at + stream->status_ms);
@@ -347,7 +345,7 @@ struct error *pg_stream(struct pg_session *session, struct pg_watch *watch) {
         .watch = watch,
         .journal = session->capture->journal,
         .changes = {.session = session},
-        .status_ms = least(config_integer(config, "standby_interval"), timeout_ms / 3 + 1),
+        .status_ms = MIN(config_integer(config, "standby_interval"), timeout_ms / 3 + 1),
         .look_ms = config_integer(config, "status_interval"),
         .silence_ms = timeout_ms > LEAST_SILENCE_MS ? timeout_ms : LEAST_SILENCE_MS,
         .noted = session->history.commit,
