@@ -1,7 +1,6 @@
 /* From subscription_open to `opened`: finds the record or makes one, and squares it with the
  * journal as that is now. */
 #include "modules/subscription/engine.h"
-#include "runtime/base/clock.h"
 #include "runtime/store/state.h"
 
 struct opening {
