@@ -1,7 +1,8 @@
 local fixture = require("spec.cdc.fixture")
 
 local function policy(name, effect, actions, resources)
-    return { name = name, kind = "security.policy", policy = { effect = effect, actions = actions, resources = resources } }
+    local rule = { effect = effect, actions = actions, resources = resources }
+    return { name = name, kind = "security.policy", policy = rule }
 end
 
 local function script(...)

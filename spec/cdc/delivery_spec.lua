@@ -19,7 +19,9 @@ for _, engine in ipairs(fixture.engines) do
                     op = "insert", schema = schema, table = "orders", relation = schema .. ".orders",
                     after = { shop = 7, id = 1, total = 10 }, source = "app:src", source_id = "app:src",
                     generation = cdc.source("app:src").generation, primary_key = { "id", "shop" },
-                    columns = { { name = "shop", type = int }, { name = "id", type = int }, { name = "total", type = int } },
+                    columns = {
+                        { name = "shop", type = int }, { name = "id", type = int }, { name = "total", type = int },
+                    },
                     cursor = first.cursor, transaction = second.transaction, commit_time = second.commit_time,
                     lsn = first.lsn, commit_lsn = second.commit_lsn, xid = second.xid,
                 }, first)
@@ -133,7 +135,8 @@ for _, engine in ipairs(fixture.engines) do
 
         it("ends with one error value when its source is replaced, and resumes on the new one", function()
             local site = fixture.external(engine, nil, {
-                { name = "all", kind = "security.policy", policy = { effect = "allow", actions = "*", resources = "*" } },
+                { name = "all", kind = "security.policy",
+                  policy = { effect = "allow", actions = "*", resources = "*" } },
                 { name = "me", kind = "process.lua", source = "idle.lua", security = { policies = { "app:all" } } },
             })
             site.app:write("idle.lua", fixture.script([[
