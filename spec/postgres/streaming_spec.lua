@@ -101,7 +101,7 @@ describe("a transaction that is streamed while in progress", function()
         assert.same({ "[masked]", "[masked]" }, { update.before.note, update.after.note })
 
         writer:sql("BEGIN; ALTER TABLE t RENAME note TO open; ALTER TABLE t ADD note text;" .. insert(2001, 4000))
-        assert.not_matches("classified", spooled(pg))
+        pg.host:wait_for("going on without `streaming`")
         writer:sql("COMMIT")
         wait.eventually(function() return (pg:status().error or ""):find("source accept") ~= nil end)
         for _, path in ipairs(files.list(pg.app:path(".moontail"))) do

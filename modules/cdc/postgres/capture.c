@@ -17,7 +17,7 @@ static struct error *connect_session(struct pg_session *session) {
     return NULL;
 }
 
-/* Both steps may wait for other sessions, for any length of time. */
+/* Each step may wait for other sessions, for any length of time. */
 static struct error *create_objects(struct pg_session *session, struct pg_watch *watch,
                                     struct pg_slot *slot) {
     session->sql->silence_limit_ms = session->link->silence_limit_ms = 0;
@@ -27,6 +27,8 @@ static struct error *create_objects(struct pg_session *session, struct pg_watch 
     TRY(pg_watch_publish(watch, session->resumed));
     capture_waiting(session->capture, PG_SLOT_WAITING);
     TRY(pg_slot_prepare(session->source, session->link, slot));
+    capture_waiting(session->capture, "a lock on the published tables");
+    TRY(pg_watch_look(watch, false));
     session->sql->silence_limit_ms = session->link->silence_limit_ms = CATALOG_SILENCE_MS;
     return NULL;
 }
@@ -69,7 +71,6 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
     struct error *error = create_objects(session, watch, &slot);
     capture_waiting(session->capture, NULL);
     TRY(error);
-    TRY(pg_watch_look(watch, false));
     if (!session->resumed)
         TRY(start_journal(session, &slot));
     if (session->history.comparable_from == session->resumed)
