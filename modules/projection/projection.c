@@ -98,7 +98,7 @@ static void deliver(void *data, const struct batch *batch) {
 
 static const struct consumer consumer = {
     .kind = "projection",
-    .ops = OPS_CHANGES,
+    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
     .takes_malformed = true,
     .wants = wants,
     .gather = gather,

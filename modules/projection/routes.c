@@ -222,7 +222,11 @@ static void add_to_table(struct routes *routes, size_t number, const struct even
     const char *name = event->relation->name;
     if (!binding->is_wanted || routes->rebuild)
         return;
-    if (event->op == OP_TRUNCATE)
+    if (event->op == OP_SCHEMA) {
+        /* A conversion, or a table made again, changes the rows and sends none of them. */
+        if (!event->previous || !relation_extends(event->relation, event->previous))
+            routes->rebuild = text_format("the columns of %s changed", name);
+    } else if (event->op == OP_TRUNCATE)
         routes->rebuild = text_format("%s was truncated", name);
     else if (binding->missing)
         routes->rebuild = text_format("a change to %s has no column %s", name, binding->missing);

@@ -106,6 +106,39 @@ for _, engine in ipairs(fixture.engines) do
     end)
 end
 
+describe("a projection's keys", function()
+    it("are one target when SQLite's collation calls them equal", function()
+        local rig = fixture.new("sqlite", {
+            sql = [[CREATE TABLE ledger (id int PRIMARY KEY, user_id text COLLATE NOCASE, amount int);
+                    INSERT INTO ledger VALUES (1, 'Ann', 1);]],
+        }):start_filled()
+        rig.db:sql("INSERT INTO ledger VALUES (2, 'ann', 2)")
+        rig:await(POINTS, "Ann|3")
+    end)
+
+    it("are one target when they are equal in the type that the query takes", function()
+        local query = "SELECT 6 / sum(amount) AS total FROM ledger WHERE at::date = $1 GROUP BY at::date"
+        local rig = fixture.new("postgres", {
+            sql = "CREATE TABLE ledger (id int PRIMARY KEY, at timestamp, amount int)",
+            projections = { points = { tables = { ledger = "at" }, key = "day", query = query } },
+        }):start_filled()
+        rig.db:sql([[INSERT INTO ledger VALUES (1, '2024-01-01 01:00', 1), (2, '2024-01-01 02:00', 2),
+                                               (3, '2024-01-02 01:00', 0), (4, '2024-01-02 02:00', 0)]])
+        rig:await(POINTS, "2024-01-01|2")
+        rig:await("SELECT item FROM moontail_projection_failures", '{day="2024-01-02"}')
+    end)
+end)
+
+describe("a projection over a column that is converted", function()
+    it("is made again, though no row was sent", function()
+        local rig = fixture.new("postgres", { source = { status_interval = "50ms" } })
+        rig.db:sql("INSERT INTO ledger VALUES (1, 1, 150)")
+        rig:start_filled().db:sql("ALTER TABLE ledger ALTER amount TYPE numeric(9,2) USING amount / 100.0")
+        rig.db:sql("INSERT INTO ledger VALUES (2, 2, 0.25)")
+        rig:await(POINTS, "1|1.50\n2|0.25")
+    end)
+end)
+
 describe("a projection at a gap", function()
     it("goes stale, and comes back with a rebuild", function()
         local rig = fixture.new("postgres", {}):start_filled()

@@ -249,6 +249,31 @@ describe("one bad target does not stop the rest:", function()
         await_failures(rig, 0)
     end)
 
+    it("when it breaks a deferred constraint", function()
+        local rig = fixture.new("postgres", {
+            sql = fixture.ledger .. [[DROP TABLE mat_scripted;
+                CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1), (3);
+                CREATE TABLE mat_scripted (user_id int REFERENCES users DEFERRABLE INITIALLY DEFERRED, total int);]],
+            projections = { s = fixture.scripted({}) },
+        }):start_filled()
+        rig.db:sql("INSERT INTO ledger VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3)")
+        rig:await(SCRIPTED, "1|1\n3|3")
+        assert.equal("2", await_failures(rig, 1)[1].item)
+        rig.db:sql("INSERT INTO users VALUES (2)")
+        rig:await(SCRIPTED, "1|1\n2|2\n3|3")
+        await_failures(rig, 0)
+    end)
+
+    it("when its script never returns, or runs out of memory", function()
+        local rig = scripted("sqlite", {
+            derive = "while row.user_id == 2 do end",
+            recompute = "while user == 3 do end local all = {} while user == 4 do all[#all + 1] = {} end",
+        }, { busy_limit = "1s", memory_limit = 8 << 20, retry = { initial_delay = "1h" } }):start_filled()
+        rig.db:sql("INSERT INTO ledger VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 4, 4), (5, 5, 5)")
+        rig:await(SCRIPTED, "1|1\n5|5")
+        await_failures(rig, 3)
+    end)
+
     it("but a database that is down fails the batch, so nothing is skipped", function()
         local rig = fixture.new("postgres", {})
         local link = proxy.start(rig.db.port)
@@ -291,6 +316,28 @@ describe("a projection's races:", function()
         assert.equal("0", db:sql("SELECT count(*) FROM ledger"))
         db:sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
         rig:await(POINTS, "1|10")
+    end)
+
+    it("a retry does not forget a row that failed again while it ran", function()
+        local rig = scripted("postgres", {
+            derive = [[assert(#db:query("SELECT FROM broken") == 0, "broken")]],
+            recompute = "if sum.total == 1 then db:query('SELECT pg_advisory_xact_lock(7)') end",
+        })
+        rig.db:sql("CREATE TABLE broken AS SELECT 1")
+        local gate = rig:start_filled().db:session()
+        gate:sql("SELECT pg_advisory_lock(7);")
+        rig.db:sql("INSERT INTO ledger VALUES (1, 1, 1)")
+        await_failures(rig, 1)
+        rig.db:sql("DELETE FROM broken")
+        rig:await("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted", "1")
+
+        local attempts = rig.db:sql("SELECT attempts + 1 FROM moontail_projection_failures")
+        rig.db:sql("INSERT INTO broken VALUES (1); INSERT INTO ledger VALUES (2, 1, 1)")
+        rig:await("SELECT attempts FROM moontail_projection_failures", attempts)
+        gate:close()
+        rig:await(SCRIPTED, "1|1")
+        rig.db:sql("DELETE FROM broken")
+        rig:await(SCRIPTED, "1|2")
     end)
 
     -- The first worker has read the rows, and stalls. The second hears of a later change, and must wait for it.

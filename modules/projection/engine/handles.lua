@@ -50,25 +50,20 @@ end
 ---@field query fun(self: projection.Reader, statement: string, params: any[]?): sql.Row[]?, Error?
 
 --- Calls `body` with `attempt`, which runs a function on the read-only `db` and returns as `pcall` does. If the
---- database itself is lost, `attempt` raises. Without `within`, a transaction begins with the first query.
+--- database itself is lost, `attempt` raises. Without `within`, it has a transaction of its own.
 ---@param dialect projection.Dialect
 ---@param within sql.Transaction?
 ---@param body fun(attempt: fun(action: fun(db: projection.Reader): any): boolean, any)
 function handles.reading(dialect, within, body)
-    local tx, failure, is_over
-    local function open()
-        tx = within or assert(host.db:begin({ read_only = true }))
-        assert(tx:savepoint("moontail_reading"))
-        dialect.set_read_only(tx, true)
-    end
+    local tx = within or assert(host.db:begin({ read_only = true }))
+    local failure, is_over
+    assert(tx:savepoint("moontail_reading"))
+    dialect.set_read_only(tx, true)
     local function run(method, statement, params)
         local rows, err
         if is_over or method ~= "query" or not READS[text.verb(statement)] then
             err = denied("this db is read-only: deriving only names targets, and recompute_target writes them")
-        elseif not tx then
-            err = select(2, pcall(open))
-        end
-        if not err then
+        else
             rows, err = tx:query(statement, params)
         end
         failure = failure or err
@@ -80,20 +75,16 @@ function handles.reading(dialect, within, body)
         local ok, result = pcall(action, db)
         if failure then
             ok, result, failure = false, failure, nil
-            if tx then
-                assert(tx:rollback_to("moontail_reading"))
-                dialect.set_read_only(tx, true)
-            else
-                open()
-            end
+            assert(tx:rollback_to("moontail_reading"))
+            dialect.set_read_only(tx, true)
         end
         return ok, result
     end)
     is_over = true
-    if tx and within then
+    if within then
         dialect.set_read_only(tx, false)
         assert(tx:execute("ROLLBACK TO moontail_reading; RELEASE moontail_reading"))
-    elseif tx then
+    else
         assert(tx:rollback())
     end
 end

@@ -163,6 +163,7 @@ function engine:handle(work)
     is_set_up = false
     dialect.await_visible(host.db, work.xids)
     if work.rebuild then
+        Worker.transact(set_up) -- the query's types follow those of its tables
         rebuild(work.rebuild)
     else
         local routes = {}

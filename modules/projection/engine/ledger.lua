@@ -17,6 +17,8 @@ local TABLES = {
         PRIMARY KEY (group_id, id)]],
 }
 
+local FORGET = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND id = $2"
+
 ---@class projection.Ledger
 ---@field group_id string
 ---@field failed integer As last counted
@@ -65,7 +67,8 @@ local function id_of(item)
     return crypto.sha256(item.kind .. " " .. (item.relation and item.table .. " " .. item.relation or "") .. item.key)
 end
 
---- Stores the items that have an `error`, and forgets the others if they had failed before.
+--- Stores the items that have an `error`, and forgets the others if they had failed before. No lock covers a route, so
+--- only a retry forgets one, and not if it has failed again since: that failure stands for a later change.
 ---@param tx sql.Transaction
 ---@param items projection.Item[]
 function Ledger:settle(tx, items)
@@ -92,9 +95,10 @@ function Ledger:settle(tx, items)
                     time.now():format_rfc3339(),
                 }
             ))
-        elseif self.failed >= #items or next(known) and known[id_of(item)] then
-            local forget = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND id = $2"
-            assert(tx:execute(forget, { self.group_id, id_of(item) }))
+        elseif item.attempts then
+            assert(tx:execute(FORGET .. " AND attempts = $3", { self.group_id, id_of(item), item.attempts }))
+        elseif item.kind == "target" and (self.failed >= #items or next(known) and known[id_of(item)]) then
+            assert(tx:execute(FORGET, { self.group_id, id_of(item) }))
         end
     end
 end
@@ -127,14 +131,14 @@ end
 ---@return projection.Item[]
 function Ledger:due()
     local rows = assert(host.db:query(
-        [[SELECT kind, source_table, relation, item FROM moontail_projection_failures
+        [[SELECT kind, source_table, relation, item, attempts FROM moontail_projection_failures
           WHERE group_id = $1 AND kind <> 'message' ORDER BY attempts LIMIT $2]],
         { self.group_id, RETRIED_AT_ONCE }
     ))
     local items = {}
     for i, row in ipairs(rows) do
         items[i] = { kind = row.kind, table = row.source_table, relation = row.relation, key = row.item }
-        items[i].value = identity.decode(row.item)
+        items[i].value, items[i].attempts = identity.decode(row.item), row.attempts
     end
     return items
 end

@@ -208,7 +208,8 @@ local UPSERT = [[
                       ON CONFLICT ({key}) DO {update})
     SELECT FROM moontail_fresh GROUP BY {key} HAVING count(*) > 1 LIMIT 1]]
 
-function postgres.compile_query(tx, query, key)
+function postgres.compile_query(tx, settings)
+    local query, key = assert(settings.query), settings.key
     local types = placeholder_types(tx, query, key)
     local definitions, names = describe_output(tx, query, key, types)
     local parts = { key = text.list(key), results = text.list(names, ", result.@", ""), update = "NOTHING" }
@@ -227,10 +228,35 @@ function postgres.compile_query(tx, query, key)
     end
 end
 
-function postgres.compile_via(tx, via, columns, key)
-    local values, query = set_wise(placeholder_types(tx, via, columns), via, columns)
+--- The types of a table's columns; none for a table or column that is missing.
+---@param tx sql.Transaction
+---@param name string
+---@param columns string[]
+---@return string[]
+local function column_types(tx, name, columns)
+    local found = postgres.find_table(tx, name)
+    return assert(tx:query(
+        [[SELECT ARRAY(SELECT format_type(atttypid, -1) FROM pg_attribute
+                       WHERE attrelid = $1::text::regclass AND attname = ANY($2::text[])
+                       ORDER BY array_position($2::text[], attname::text)) AS types]],
+        { found and found.quoted, columns }
+    ))[1].types
+end
+
+-- Keys get the types that the query takes, so that one target has one name and one lock: two timestamps can be one date.
+function postgres.compile_via(tx, settings, name)
+    local key, via, columns = settings.key, settings.tables[name].via, settings.tables[name].column
+    local types, results = placeholder_types(tx, assert(settings.query), key), {}
+    if not via and table.concat(types, ",") == table.concat(column_types(tx, name, columns), ",") then
+        return nil
+    end
+    for i, column in ipairs(key) do
+        results[i] = ("result.%s::%s AS %s"):format(sql.quote_ident(column), types[i], sql.quote_ident(column))
+    end
+    local taken = via and placeholder_types(tx, via, columns) or types
+    local values, query = set_wise(taken, via or "SELECT " .. text.list(columns, "$#"), columns)
     local statement = ("SELECT DISTINCT %s FROM %s, LATERAL (%s) result(%s)"):format(
-        text.list(key, "result.@"),
+        table.concat(results, ", "),
         values,
         query,
         text.list(key)

@@ -29,9 +29,9 @@ return function(settings, dialect)
 
     function form.set_up(tx, old_shape)
         local columns
-        columns, upsert = dialect.compile_query(tx, query, key)
-        for name, route in pairs(settings.tables) do
-            vias[name] = route.via and dialect.compile_via(tx, route.via, route.column, key)
+        columns, upsert = dialect.compile_query(tx, settings)
+        for name in pairs(settings.tables) do
+            vias[name] = dialect.compile_via(tx, settings, name)
         end
         local shape = ("%s, PRIMARY KEY (%s)"):format(columns, text.list(key))
         local found = dialect.find_table(tx, settings.output)
@@ -51,6 +51,10 @@ return function(settings, dialect)
     function form.route_value(name, row)
         local columns = settings.tables[name].column
         return (rename(row, columns, columns))
+    end
+
+    function form.reads(name)
+        return vias[name] ~= nil
     end
 
     function form.derive(db, routes)

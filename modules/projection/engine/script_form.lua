@@ -32,13 +32,27 @@ local function load_script(settings)
     return script
 end
 
---- What a function of the script returned, where `nil, err` is a failure.
----@param value any
----@param err any
+local STOPPED = { false, "the script was stopped for computing too long without a blocking call (busy_limit)" }
+
+--- Calls a function of the script, where `nil, err` is a failure. No `pcall` catches the busy limit, which ends a whole
+--- task, so the call gets a task of its own.
+---@param action function
+---@param ... any
 ---@return any
-local function succeeded(value, err)
-    if not value and err ~= nil then
-        error(err, 0)
+local function call(action, ...)
+    local ended, outcome = channel.new(1), STOPPED ---@type any, any[]
+    coroutine.spawn(function(...)
+        local _ <close> = setmetatable({}, {
+            __close = function()
+                ended:close()
+            end,
+        })
+        outcome = { pcall(action, ...) }
+    end, ...)
+    ended:receive()
+    local ok, value, err = table.unpack(outcome, 1, 3)
+    if not ok or not value and err ~= nil then
+        error(ok and err or value, 0)
     end
     return value
 end
@@ -83,24 +97,28 @@ return function(settings, dialect)
         return row
     end
 
+    function form.reads()
+        return true
+    end
+
     function form.derive(db, routes)
         local route = routes[1]
         if route.kind == "deleted" and settings.deletes then
             return {}
         end
         local name = route.kind == "deleted" and "derive_deleted" or "derive_targets"
-        return check_targets(name, succeeded(script[name](route.relation, route.value, db)))
+        return check_targets(name, call(script[name], route.relation, route.value, db))
     end
 
     function form.recompute(tx, targets)
         handles.writing(tx, function(db)
-            succeeded(script.recompute_target(targets[1].value, db))
+            call(script.recompute_target, targets[1].value, db)
         end)
     end
 
     if script.all_targets then
         function form.all_targets(db)
-            return check_targets("all_targets", succeeded(script.all_targets(db)))
+            return check_targets("all_targets", call(script.all_targets, db))
         end
     end
 

@@ -82,8 +82,35 @@ local UPSERT = [[
     INSERT INTO {output} ({all}) SELECT {values}{results} FROM ({query}) WHERE true
     ON CONFLICT ({key}) DO UPDATE SET {update}]]
 
+-- No pragma tells a column's collation, but a UNION compares by that of its first part.
+local EQUATES = [[SELECT count(*) = 1 AS yes FROM (SELECT {column} FROM {table} WHERE 0 UNION VALUES ('a'), (?))]]
+
+--- The COLLATE clause of a routing column, so that values which the source calls equal are one row of the output.
+---@param tx sql.Transaction
+---@param settings projection.Settings
+---@param place integer In the key
+---@return string
+local function key_collation(tx, settings, place)
+    local collations = {}
+    for name, route in pairs(settings.tables) do
+        local found = not route.via and sqlite.find_table(tx, name)
+        for collation, other in pairs(found and { NOCASE = "A", RTRIM = "a " } or {}) do
+            local parts = { column = sql.quote_ident(route.column[place]), table = assert(found).quoted }
+            if assert(tx:query(text.fill(EQUATES, parts), { other }))[1].yes == 1 then
+                collations[#collations + 1] = " COLLATE " .. collation
+            end
+        end
+    end
+    table.sort(collations)
+    return collations[1] or ""
+end
+
 -- The columns have no type, so that they keep each value as the query gave it.
-function sqlite.compile_query(tx, query, key)
+function sqlite.compile_query(tx, settings)
+    local query, key, definitions = assert(settings.query), settings.key, {}
+    for place, name in ipairs(key) do
+        definitions[place] = sql.quote_ident(name) .. key_collation(tx, settings, place)
+    end
     local names = result_columns(tx, query, key)
     local parts = {
         key = text.list(key),
@@ -93,7 +120,7 @@ function sqlite.compile_query(tx, query, key)
         update = text.list(#names > 0 and names or key, "@ = excluded.@"),
     }
     parts.all = parts.key .. parts.results
-    return parts.all, function(within, output, targets)
+    return table.concat(definitions, ", ") .. parts.results, function(within, output, targets)
         parts.output = output
         local upsert = text.fill(UPSERT, parts)
         local delete = "DELETE FROM " .. output .. " WHERE " .. text.list(key, "@ = ?#", " AND ")
@@ -110,7 +137,11 @@ function sqlite.compile_query(tx, query, key)
     end
 end
 
-function sqlite.compile_via(tx, via, columns, key)
+function sqlite.compile_via(tx, settings, name)
+    local key, via, columns = settings.key, settings.tables[name].via, settings.tables[name].column
+    if not via then
+        return nil
+    end
     local statement = ("WITH moontail_via(%s) AS (%s) SELECT DISTINCT * FROM moontail_via"):format(
         text.list(key),
         text.embed(via, #columns, "?#", true)

@@ -32,6 +32,7 @@
 ---@field relation? string For a row: `schema.table`
 ---@field key? string The value as text; a target always has it
 ---@field error? any Why it failed
+---@field attempts? integer How often it had failed when it was taken for a retry
 
 ---@class projection.Table
 ---@field quoted string
@@ -50,8 +51,9 @@
 ---@field await_commits fun(db: sql.Database) The same for all that have committed so far
 ---@field check_identity fun(db: sql.Database, name: string, column: string)
 --- Gives the output's column definitions, and the function that brings a list of targets up to date.
----@field compile_query fun(tx: sql.Transaction, query: string, key: string[]): string, projection.Upsert
----@field compile_via fun(tx: sql.Transaction, via: string, columns: string[], key: string[]): projection.Via
+---@field compile_query fun(tx: sql.Transaction, settings: projection.Settings): string, projection.Upsert
+--- Gives the way from a table's routing columns to keys, or nothing if they are keys as they stand.
+---@field compile_via fun(tx: sql.Transaction, settings: projection.Settings, name: string): projection.Via?
 
 --- Returns false if the query gave a target several rows.
 ---@alias projection.Upsert fun(tx: sql.Transaction, output: string, targets: table[]): boolean
@@ -67,6 +69,7 @@
 --- Given the columns that the output was last made with, returns the output, its columns now, and whether it is new.
 ---@field set_up fun(tx: sql.Transaction, shape: string?): string, string?, boolean
 ---@field route_value fun(name: string, row: sql.Row): table
+---@field reads fun(name: string): boolean Whether deriving from this table needs its `db`
 ---@field derive fun(db: projection.Reader, routes: projection.Item[]): any[] The routes are of one table
 ---@field recompute fun(tx: sql.Transaction, targets: projection.Item[])
 ---@field all_targets? fun(db: projection.Reader): any[]

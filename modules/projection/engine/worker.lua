@@ -77,12 +77,13 @@ end
 ---@param routes projection.Item[]
 ---@param targets projection.Targets
 function Worker:derive(within, routes, targets)
-    local by_table = {}
+    local by_table, reads = {}, false
     for _, route in ipairs(routes) do
+        reads = reads or self.form.reads(route.table)
         by_table[route.table] = by_table[route.table] or {}
         table.insert(by_table[route.table], route)
     end
-    handles.reading(self.dialect, within, function(attempt)
+    local function derive_all(attempt)
         for name, group in pairs(by_table) do
             isolate(self.settings.tables[name] and group or {}, self.form.step, function(some)
                 return attempt(function(db)
@@ -90,7 +91,12 @@ function Worker:derive(within, routes, targets)
                 end)
             end)
         end
-    end)
+    end
+    if reads then
+        handles.reading(self.dialect, within, derive_all)
+    else
+        derive_all(pcall)
+    end
 end
 
 --- The caller holds the targets' locks.
@@ -111,12 +117,39 @@ function Worker:recompute(tx, targets)
     assert(tx:execute("RELEASE moontail_target"))
 end
 
---- Runs `body` in a transaction in which each statement sees all that was committed before it.
+--- A transaction in which each statement sees all that was committed before it.
+---@return sql.Transaction
+local function begin()
+    return assert(host.db:begin({ isolation = "read_committed" }))
+end
+
 ---@param body fun(tx: sql.Transaction)
 function Worker.transact(body)
-    local tx <close> = assert(host.db:begin({ isolation = "read_committed" }))
+    local tx <close> = begin()
     body(tx)
     assert(tx:commit())
+end
+
+--- Brings targets up to date in one transaction. A deferred constraint fails only its commit, so that is halved too.
+---@param targets projection.Item[]
+function Worker:update(targets)
+    isolate(targets, #targets, function(some)
+        local tx <close> = begin()
+        self.dialect.lock_targets(tx, self.output, some)
+        self:recompute(tx, some)
+        self.ledger:settle(tx, some)
+        local ok, err = tx:commit()
+        if ok then
+            return not some[1].error or #some > 1, some[1].error
+        elseif #some == 1 then
+            tx:rollback()
+            some[1].error = err
+            Worker.transact(function(other)
+                self.ledger:settle(other, some)
+            end)
+        end
+        return false, err
+    end)
 end
 
 --- Handles routes and targets. Routes are settled last: until its targets are done, a route stands for them.
@@ -134,23 +167,18 @@ function Worker:handle(items)
     self:derive(nil, routes, targets)
     local list, size = targets.list, self.form.per_transaction
     for first = 1, #list, size do
-        local some = Worker.slice(list, first, first + size - 1)
-        Worker.transact(function(tx)
-            self.dialect.lock_targets(tx, self.output, some)
-            self:recompute(tx, some)
-            self.ledger:settle(tx, some)
-        end)
+        self:update(Worker.slice(list, first, first + size - 1))
     end
     for watcher in pairs(self.watchers) do
         for key in pairs(targets.seen) do
             watcher[key] = true
         end
     end
-    local must_settle = self.ledger.failed > 0
+    local must_settle = false
     for _, route in ipairs(routes) do
-        must_settle = must_settle or route.error ~= nil
+        must_settle = must_settle or route.error ~= nil or route.attempts ~= nil
     end
-    if must_settle and #routes > 0 then
+    if must_settle then
         Worker.transact(function(tx)
             self.ledger:settle(tx, routes)
         end)
