@@ -66,7 +66,6 @@ struct delivery {
     int64_t started_us;
     uint64_t failing_ms; /* spent on failed attempts and their waits, in a row */
     uint64_t delivered;
-    struct buffer skipped_rows; /* of the snapshot that is due, which may begin again */
 };
 
 struct saving {

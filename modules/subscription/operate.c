@@ -230,7 +230,8 @@ static struct error *request_snapshot(struct subscription *subscription, const c
     free(record->snapshot_tables);
     record->snapshot_tables = names;
     record->snapshot = SNAPSHOT_BACKFILL;
-    buffer_free(&subscription->delivery.skipped_rows);
+    free(record->skipped_rows);
+    record->skipped_rows = NULL;
     if (discards)
         record->placed = false;
     else if (!record->placed && record->state == SUBSCRIPTION_STALE)

@@ -1,5 +1,7 @@
 /* Fills the queue from the journal, a snapshot or an input, and moves the position as it empties.
  */
+#include <openssl/sha.h>
+
 #include "modules/subscription/engine.h"
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
@@ -257,19 +259,29 @@ static void begin_rows(struct subscription *subscription) {
     }
 }
 
+static char *row_digest(const struct event *row) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)row->after.data, row->after.size, digest);
+    struct buffer text = {0};
+    buffer_put_hex(&text, (struct slice){(const char *)digest, sizeof digest});
+    buffer_put_hex(&text, slice_of(row->relation->name));
+    buffer_put_byte(&text, '.');
+    return buffer_take(&text);
+}
+
 void reading_skip_row(struct subscription *subscription, const struct event *row) {
-    bytes_put_sized(&subscription->delivery.skipped_rows, slice_of(row->relation->name));
-    bytes_put_sized(&subscription->delivery.skipped_rows, row->after);
+    char *digest = row_digest(row);
+    table_list_add(&subscription->record.skipped_rows, digest);
+    free(digest);
 }
 
 static bool was_skipped(const struct subscription *subscription, const struct event *event) {
-    struct bytes in = bytes_of(buffer_slice(&subscription->delivery.skipped_rows));
-    while (bytes_left(&in) && event->op == OP_SNAPSHOT) {
-        struct slice table = bytes_sized(&in), row = bytes_sized(&in);
-        if (slice_equal(row, event->after) && slice_equal(table, slice_of(event->relation->name)))
-            return true;
-    }
-    return false;
+    if (!subscription->record.skipped_rows || event->op != OP_SNAPSHOT)
+        return false;
+    char *digest = row_digest(event);
+    bool found = strstr(subscription->record.skipped_rows, digest);
+    free(digest);
+    return found;
 }
 
 static struct error *fill_from_snapshot(struct subscription *subscription) {
@@ -356,7 +368,8 @@ static void end_snapshot(struct subscription *subscription) {
     record->snapshot = SNAPSHOT_NONE;
     free(record->snapshot_tables);
     record->snapshot_tables = NULL;
-    buffer_free(&subscription->delivery.skipped_rows);
+    free(record->skipped_rows);
+    record->skipped_rows = NULL;
     subscription->reading.restart = true;
     saving_now(subscription, NULL, NULL);
     log_info(record->owner, "the snapshot for %s is complete", record->id);

@@ -3,17 +3,23 @@
 #include "runtime/json/writer.h"
 
 #define COLUMNS                                                                                    \
-    "id, owner, kind, source, settings, error, snapshot_tables, snapshot, state, placed, "         \
+    "id, owner, kind, source, settings, error, snapshot_tables, skipped_rows, snapshot, state, "   \
+    "placed, "                                                                                     \
     "journal, sequence, part, floor, acked_sequence, acked_part, failures, rounds, attempts, "     \
     "created_at, updated_at, delivered_at"
 
-enum { TEXT_COUNT = 7 };
+enum { TEXT_COUNT = 8 };
 
 /* In the order of the columns. */
 static char **text_at(struct record *record, int index) {
-    char **texts[TEXT_COUNT] = {
-        &record->id,       &record->owner, &record->kind,           &record->source,
-        &record->settings, &record->error, &record->snapshot_tables};
+    char **texts[TEXT_COUNT] = {&record->id,
+                                &record->owner,
+                                &record->kind,
+                                &record->source,
+                                &record->settings,
+                                &record->error,
+                                &record->snapshot_tables,
+                                &record->skipped_rows};
     return texts[index];
 }
 
@@ -94,14 +100,14 @@ struct error *records_load(struct store *store, const char *id, const char *owne
 struct error *record_store(struct store *store, const struct record *record) {
     return store_run(store,
                      "REPLACE INTO subscriptions (" COLUMNS ") "
-                     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                     "tttttttiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
+                     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                     "ttttttttiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
                      record->source, record->settings, record->error, record->snapshot_tables,
-                     (int64_t)record->snapshot, (int64_t)record->state, (int64_t)record->placed,
-                     (int64_t)record->journal, record->position.sequence, record->position.part,
-                     record->position.floor, record->acked.sequence, record->acked.part,
-                     record->failures, record->rounds, record->attempts, record->created_us,
-                     record->updated_us, record->delivered_us);
+                     record->skipped_rows, (int64_t)record->snapshot, (int64_t)record->state,
+                     (int64_t)record->placed, (int64_t)record->journal, record->position.sequence,
+                     record->position.part, record->position.floor, record->acked.sequence,
+                     record->acked.part, record->failures, record->rounds, record->attempts,
+                     record->created_us, record->updated_us, record->delivered_us);
 }
 
 struct error *record_remove(struct store *store, const char *id) {

@@ -46,6 +46,7 @@ struct record {
     char *settings;
     char *error;
     char *snapshot_tables;
+    char *skipped_rows;          /* of the snapshot that is due, which may begin again */
     enum snapshot_need snapshot; /* stays until the consumer has handled the snapshot's end */
     enum subscription_state state;
     bool placed; /* whether the next three mean anything */

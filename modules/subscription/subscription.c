@@ -147,7 +147,6 @@ static void destroy(struct subscription *subscription) {
     timer_destroy(subscription->saving.timer);
     history_free(&subscription->saving.history);
     queue_free(&subscription->queue);
-    buffer_free(&subscription->delivery.skipped_rows);
     record_free(&subscription->record);
     free((char *)subscription->options.group_id);
     free(subscription);

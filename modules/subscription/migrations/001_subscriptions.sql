@@ -7,6 +7,7 @@ CREATE TABLE subscriptions (
     settings TEXT,
     error TEXT,
     snapshot_tables TEXT,   -- a JSON list; NULL for all
+    skipped_rows TEXT,      -- a JSON list of digests: the rows left out of the snapshot that is due
     snapshot INTEGER NOT NULL,
     state INTEGER NOT NULL,
     placed INTEGER NOT NULL,
