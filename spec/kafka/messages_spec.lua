@@ -1,4 +1,5 @@
 -- The output and the input through a real broker, on both builds.
+local files = require("spec.support.files")
 local fixture = require("spec.kafka.fixture")
 local json = require("spec.support.json")
 local kafka = require("spec.support.kafka")
@@ -35,6 +36,7 @@ describe("through Kafka", function()
             tables[change.table] = tables[change.table] or {}
             table.insert(tables[change.table], {
                 change.op, change.relation, change.primary_key, change.columns, change.before, change.after,
+                change.lsn ~= nil, change.commit_lsn ~= nil,
                 change.unchanged, change.op ~= "snapshot" and { change.xid, change.commit_time } or nil,
             })
         end
@@ -89,15 +91,13 @@ describe("through Kafka", function()
     it("partitions keys as the Java client does, and can leave out the wrapper", function()
         publish("bare", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 30)", { "t" },
             { schemas = false })
-        local ours, copies = broker:wait_for("bare.public.t", 30), {}
-        for index, message in ipairs(ours) do
-            copies[index] = { key = message.key, value = "x" }
+        local keys, partitions = {}, {}
+        for index, message in ipairs(broker:wait_for("bare.public.t", 30)) do
+            keys[index], partitions[index] = message.key, message.partition .. "\n"
             assert.equal(('{"id":%d}'):format(json.decode(message.value).after.id), message.key)
         end
-        broker:produce("murmur", copies)
-        for index, copy in ipairs(broker:wait_for("murmur", 30)) do
-            assert.same({ copy.key, copy.partition }, { ours[index].key, ours[index].partition })
-        end
+        local java = broker:java(files.root .. "/spec/peers/Partitions.java", "3", table.unpack(keys))
+        assert.equal(process.output(java), table.concat(partitions))
         fixture.wait_for_error(select(2, fixture.read(broker, "bare")), "ext:printer", "wrapper, which a sink needs")
     end)
 

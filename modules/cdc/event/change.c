@@ -72,7 +72,7 @@ static void write_positions(struct json_writer *json, const struct origin *origi
     json_string(json, transaction_format(text, event));
     JSON_KEY(json, "commit_time");
     json_string(json, clock_format(text, event->transaction.time_us, CLOCK_TRIMMED));
-    if (origin->has_lsn) {
+    if (origin->has_lsn && event->transaction.position) {
         JSON_KEY(json, "lsn");
         json_string(json, lsn_format(text, change_lsn(event)));
         JSON_KEY(json, "commit_lsn");

@@ -9,7 +9,7 @@ struct origin {
     const char *source_id;
     uint64_t generation;
     uint32_t journal;
-    bool has_lsn; /* positions are Postgres LSNs */
+    bool has_lsn; /* positions, but for 0, are Postgres LSNs */
 };
 
 enum { POSITION_TEXT_SIZE = 24 };

@@ -260,7 +260,7 @@ void change_push(lua_State *L, int maker, const struct event *event) {
     set_from(L, maker, FIELD_OP, SLOT_OPS + (int)event->op);
     char text[CURSOR_TEXT_SIZE];
     set_slice(L, maker, FIELD_CURSOR, cursor_format(text, cursor_of_event(state->journal, event)));
-    if (state->has_lsn) {
+    if (state->has_lsn && event->transaction.position) {
         set_from(L, maker, FIELD_COMMIT_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
         if (event->lsn)
             set_slice(L, maker, FIELD_LSN, lsn_format(text, event->lsn));

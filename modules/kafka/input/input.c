@@ -219,6 +219,8 @@ static const struct event *give(struct kafka_input *self, struct parcel *parcel,
     event->in_snapshot = false;
     event->sequence = sequence;
     event->ordinal = sequence - (transaction->xid ? transaction->xid : transaction->position);
+    if (!event->lsn) /* SQLite's positions are no LSNs */
+        event->transaction.position = 0;
     return event;
 }
 

@@ -101,7 +101,7 @@ static void release(struct member *member) {
 /* The group waits for the answer, which a later step gives. */
 static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
                          rd_kafka_topic_partition_list_t *partitions, void *client) {
-    (void)kafka;
+    rd_kafka_yield(kafka); /* ends the poll, which would otherwise wait out its time */
     struct member *member = CONTAINER_OF(client, struct member, client);
     drop_list(&member->offered);
     if (member->leaving)
