@@ -51,7 +51,8 @@ static void write_table(struct json_writer *json, const struct relation *relatio
     json_close(json, ']');
 }
 
-void change_write_unchanged(struct json_writer *json, const struct event *event) {
+/* Adds the field `unchanged`, if the event has such columns. */
+static void change_write_unchanged(struct json_writer *json, const struct event *event) {
     if (event->op != OP_UPDATE || !row_has_unchanged(event->after))
         return;
     JSON_KEY(json, "unchanged");

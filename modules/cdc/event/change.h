@@ -21,8 +21,6 @@ struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct even
 
 void change_write_json(struct json_writer *json, const struct origin *origin,
                        const struct event *event);
-/* Adds the field `unchanged`, if the event has such columns. */
-void change_write_unchanged(struct json_writer *json, const struct event *event);
 
 /* A change's `lsn`: its own, or else its transaction's. */
 static inline uint64_t change_lsn(const struct event *event) {

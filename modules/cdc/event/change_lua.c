@@ -4,6 +4,7 @@
 
 #include "modules/value/value_lua.h"
 #include "runtime/base/clock.h"
+#include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 
 /* The fields of a change. A maker's user values are each field's name, then the value that the
@@ -62,10 +63,6 @@ static void keep(lua_State *L, int maker, enum field field) {
     lua_setiuservalue(L, maker, SLOT_VALUES + (int)field);
 }
 
-static void push_slice(lua_State *L, struct slice text) {
-    lua_pushlstring(L, text.data, text.size);
-}
-
 void change_push_maker(lua_State *L, const struct origin *origin) {
     struct maker *state = lua_newuserdatauv(L, sizeof *state, SLOT_LAYOUT);
     *state = (struct maker){.journal = origin->journal, .has_lsn = origin->has_lsn};
@@ -86,17 +83,12 @@ void change_push_maker(lua_State *L, const struct origin *origin) {
     keep(L, maker, FIELD_GENERATION);
 }
 
-static void set_text(lua_State *L, const char *name, const char *text) {
-    lua_pushstring(L, text);
-    lua_setfield(L, -2, name);
-}
-
 void change_push_table(lua_State *L, const struct relation *relation) {
     luaL_checkstack(L, 6, NULL);
     lua_createtable(L, 0, FIELD_COLUMNS + 1);
-    set_text(L, field_names[FIELD_SCHEMA], relation->schema);
-    set_text(L, field_names[FIELD_TABLE], relation->table);
-    set_text(L, field_names[FIELD_RELATION], relation->name);
+    binding_set_text(L, field_names[FIELD_SCHEMA], relation->schema);
+    binding_set_text(L, field_names[FIELD_TABLE], relation->table);
+    binding_set_text(L, field_names[FIELD_RELATION], relation->name);
 
     lua_newtable(L);
     data_mark_array(L);
@@ -112,8 +104,8 @@ void change_push_table(lua_State *L, const struct relation *relation) {
     data_mark_array(L);
     for (size_t i = 0; i < relation->column_count; i++) {
         lua_createtable(L, 0, 2);
-        set_text(L, "name", relation->columns[i].name);
-        set_text(L, "type", relation->columns[i].type);
+        binding_set_text(L, "name", relation->columns[i].name);
+        binding_set_text(L, "type", relation->columns[i].type);
         if (relation->columns[i].masked) {
             lua_pushboolean(L, true);
             lua_setfield(L, -2, "masked");
@@ -179,11 +171,11 @@ static void keep_transaction(lua_State *L, int maker, struct maker *state,
         return;
     state->has_transaction = false;
     char text[CLOCK_TEXT_SIZE];
-    push_slice(L, transaction_format(text, event));
+    binding_push_bytes(L, transaction_format(text, event));
     keep(L, maker, FIELD_TRANSACTION);
-    push_slice(L, clock_format(text, transaction->time_us, CLOCK_TRIMMED));
+    binding_push_bytes(L, clock_format(text, transaction->time_us, CLOCK_TRIMMED));
     keep(L, maker, FIELD_COMMIT_TIME);
-    push_slice(L, lsn_format(text, transaction->position));
+    binding_push_bytes(L, lsn_format(text, transaction->position));
     keep(L, maker, FIELD_COMMIT_LSN);
     lua_pushinteger(L, (lua_Integer)transaction->xid);
     keep(L, maker, FIELD_XID);
@@ -205,7 +197,7 @@ static inline void set_from(lua_State *L, int maker, enum field field, int slot)
 
 static inline void set_slice(lua_State *L, int maker, enum field field, struct slice text) {
     push_name(L, maker, field);
-    push_slice(L, text);
+    binding_push_bytes(L, text);
     lua_rawset(L, -3);
 }
 
