@@ -150,6 +150,8 @@ static void push_tables(lua_State *L, const struct batch *batch) {
             binding_set_text(L, "collection", batch->view->name_of(batch->view, relation));
         } else {
             change_push_table(L, relation);
+            lua_pushboolean(L, batch->origin->has_lsn);
+            lua_setfield(L, -2, "has_lsn");
         }
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }

@@ -11,6 +11,7 @@
 ---@field relation string
 ---@field primary_key string[]
 ---@field columns {name: string, type: string, masked: true?, identity: true?}[]
+---@field has_lsn boolean Whether its changes have `commit_lsn`, as those of Postgres do
 ---@field collection? string
 
 --- What a sink's script returns. A function fails by raising, or by returning `nil, err` or `false`.

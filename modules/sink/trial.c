@@ -89,6 +89,7 @@ static bool make_batch(struct trial *trial) {
                 list_snapshot_tables(trial);
             trial->batch.kind = trial->in_snapshot ? BATCH_SNAPSHOT_BEGIN : BATCH_SNAPSHOT_END;
             trial->batch.tables = &trial->snapshot_tables;
+            trial->batch.origin = trial->saved.lines[trial->next - !trial->in_snapshot].origin;
             return true;
         }
         if (trial->next == trial->saved.count)

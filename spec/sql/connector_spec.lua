@@ -152,6 +152,17 @@ describe("the sql connector", function()
         end)
     end
 
+    it("does not take a Postgres schema called main for SQLite's", function()
+        local rig = mirror.new("postgres", "postgres", { tables = { "main.t", "public.t" }, sql = [[
+            CREATE SCHEMA main;
+            CREATE TABLE main.t (id int PRIMARY KEY, day date); INSERT INTO main.t VALUES (1, '2024-01-01');
+            CREATE TABLE public.t (id int PRIMARY KEY); INSERT INTO public.t VALUES (2);
+        ]] }):start_live()
+        rig.source:sql("INSERT INTO main.t VALUES (3, '2024-01-03')")
+        rig:await("SELECT *, pg_typeof(day) FROM main.t ORDER BY id")
+        rig:await("SELECT * FROM public.t")
+    end)
+
     it("follows a change of the primary key when the replica identity is another index", function()
         local rig = mirror.new("postgres", "postgres", { sql = [[
             CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE);

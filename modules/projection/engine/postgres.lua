@@ -243,7 +243,7 @@ local function column_types(tx, name, columns)
     ))[1].types
 end
 
--- Keys get the types that the query takes, so that one target has one name and one lock: two timestamps can be one date.
+-- Keys get the types that the query takes, so that a target has one name and one lock: two timestamps can be one date.
 function postgres.compile_via(tx, settings, name)
     local key, via, columns = settings.key, settings.tables[name].via, settings.tables[name].column
     local types, results = placeholder_types(tx, assert(settings.query), key), {}
@@ -254,7 +254,7 @@ function postgres.compile_via(tx, settings, name)
         results[i] = ("result.%s::%s AS %s"):format(sql.quote_ident(column), types[i], sql.quote_ident(column))
     end
     local taken = via and placeholder_types(tx, via, columns) or types
-    local values, query = set_wise(taken, via or "SELECT " .. text.list(columns, "$#"), columns)
+    local values, query = set_wise(taken, via or ("SELECT " .. text.list(columns, "$#")), columns)
     local statement = ("SELECT DISTINCT %s FROM %s, LATERAL (%s) result(%s)"):format(
         table.concat(results, ", "),
         values,

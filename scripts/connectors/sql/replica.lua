@@ -114,11 +114,18 @@ local function existing_columns(name)
     return columns
 end
 
+--- Postgres can have a schema called `main` too, but only it has LSNs.
+---@param source SinkTable|cdc.Change
+---@return boolean
+local function is_from_sqlite(source)
+    return source.schema == "main" and not (source.has_lsn or source.commit_lsn)
+end
+
 --- SQLite has one schema, which stands for Postgres's usual one.
 ---@param source SinkTable|cdc.Change
 ---@return string
 local function name_for(source)
-    if source.schema == "main" or source.schema == "public" and not is_postgres then
+    if is_from_sqlite(source) or source.schema == "public" and not is_postgres then
         return quote(source.table)
     elseif not is_postgres then
         return quote(source.relation)
@@ -178,7 +185,7 @@ function replica.table_for(source)
     local existing, added = existing_columns(copy.name), {}
     for i, column in ipairs(source.columns) do
         local name, found = column.name, existing[is_postgres and column.name or column.name:lower()]
-        local wanted, is_loose = type_for(column, source.schema == "main")
+        local wanted, is_loose = type_for(column, is_from_sqlite(source))
         copy.columns[i], copy.loose[#copy.loose + 1] = name, is_loose and name or nil
         local wider = found and is_postgres and (column.masked and "text" or wider_type(found, wanted))
         if not found then
