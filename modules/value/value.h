@@ -74,7 +74,7 @@ static inline void value_put_bytes(struct buffer *out, enum value_tag tag, struc
 struct slice value_read_elements(struct bytes *in);
 
 /* Malformed input fails `in`. */
-static inline struct value value_read(struct bytes *in) {
+__attribute__((always_inline)) static inline struct value value_read(struct bytes *in) {
     struct value value = {.tag = bytes_u8(in)};
     switch (value.tag) {
     case VALUE_INTEGER:

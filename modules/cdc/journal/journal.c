@@ -40,6 +40,15 @@ void journal_erase(const struct journal *journal) {
     }
 }
 
+/* The head rises before the position that vouches for it. */
+void journal_publish(struct journal *journal, const struct journal_state *state) {
+    journal->identity = state->identity;
+    journal->head_time = state->head_time;
+    journal->head = state->head;
+    journal->position = state->position;
+    loop_post(journal->grew);
+}
+
 void journal_cache(struct journal *journal, uint64_t after, struct chunk *chunk) {
     if (chunk->records.size > CACHE_BYTES)
         return;

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "modules/cdc/event/chunk.h"
+#include "modules/cdc/journal/format.h"
 #include "runtime/loop/loop.h"
 
 struct journal {
@@ -31,6 +31,9 @@ void journal_init(struct journal *journal, char *path, struct post *grew);
 void journal_free(struct journal *journal);
 /* Deletes the file, which nothing has open. */
 void journal_erase(const struct journal *journal);
+
+/* Shows readers a state that is durable. */
+void journal_publish(struct journal *journal, const struct journal_state *state);
 
 /* Offers a chunk as the one that follows sequence `after`. */
 void journal_cache(struct journal *journal, uint64_t after, struct chunk *chunk);

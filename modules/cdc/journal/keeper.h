@@ -2,7 +2,7 @@
  * Drivers use writer.h alone. Everything here is for the capture thread, and blocks. */
 #pragma once
 
-#include "modules/cdc/journal/archive.h"
+#include "modules/cdc/journal/flusher.h"
 #include "modules/cdc/journal/writer.h"
 #include "runtime/entry/config.h"
 
@@ -24,12 +24,11 @@ struct journal_writer {
     bool needs_header; /* `open` lacks its transaction record */
     struct chunk_builder open;
 
-    /* On their way to the file: committed events, then packed rows. */
+    /* On their way to the file: committed events, then whole chunks. */
     struct chunk_builder committed;
     uint64_t committed_position;
-    uint64_t packed_through; /* the last sequence in a packed chunk */
-    struct list rows;
-    size_t row_bytes;
+    uint64_t sealed_through; /* the last sequence in a whole chunk */
+    struct flusher flusher;
 
     struct buffer scratch;
 };

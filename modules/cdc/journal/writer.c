@@ -1,139 +1,58 @@
-/* Events pass through three stages: the open transaction, committed events, and packed rows that
- * wait for a flush. A transaction that outgrows a chunk is packed and stored as it comes, past the
+/* Events pass through three stages: the open transaction, committed events, and chunks that
+ * wait for a flush. A transaction that outgrows a chunk is stored as it comes, past the
  * head, where no reader looks and the next rewind removes it. */
 #include <openssl/rand.h>
+#include <sys/param.h>
 
 #include "modules/cdc/event/cursor.h"
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/journal/keeper.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/fault.h"
 #include "runtime/log/log.h"
 
 enum { FLUSH_BYTES = 2 << 20, CONTEXT_BYTES = 4096 };
 
-/* A row of `chunks` or of `relations`. */
-struct row {
-    struct list link;
-    struct buffer data;
-    uint64_t sequence;
-
-    struct chunk *chunk;
-    uint64_t after; /* the last sequence of the chunk before */
-    uint64_t position;
-    int64_t time_us;
-
-    struct relation *relation;
-};
-
-static struct row *queue_row(struct journal_writer *writer, uint64_t sequence) {
-    struct row *row = memory_alloc(sizeof *row);
-    row->sequence = sequence;
-    list_append(&writer->rows, &row->link);
-    writer->state_changed = true;
-    return row;
-}
-
-static void free_rows(struct journal_writer *writer) {
-    for (struct list *link; (link = list_pop(&writer->rows));) {
-        struct row *row = CONTAINER_OF(link, struct row, link);
-        buffer_free(&row->data);
-        chunk_release(row->chunk);
-        relation_release(row->relation);
-        free(row);
-    }
-    writer->row_bytes = 0;
-}
-
-static int64_t later(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-/* Packs the events of `builder`, the last of which has `last_sequence` and is of `transaction`. */
-static void pack(struct journal_writer *writer, struct chunk_builder *builder,
+/* Queues the events of `builder`, the last of which has `last_sequence`. */
+static void seal(struct journal_writer *writer, struct chunk_builder *builder,
                  uint64_t last_sequence, uint64_t position, int64_t time_us) {
     if (!builder->chunk.count)
         return;
-    struct row *row = queue_row(writer, last_sequence);
-    row->chunk = chunk_finish(builder, last_sequence - builder->chunk.count + 1);
-    row->after = writer->packed_through;
-    row->position = position;
-    row->time_us = time_us;
-    chunk_pack(&writer->file.codec, row->chunk, &row->data);
-    writer->packed_through = last_sequence;
-    writer->row_bytes += row->chunk->records.size;
+    struct chunk *chunk = chunk_finish(builder, last_sequence - builder->chunk.count + 1);
+    flusher_add_chunk(&writer->flusher, chunk, writer->sealed_through, position, time_us);
+    writer->sealed_through = last_sequence;
+    writer->state_changed = true;
 }
 
-static void pack_committed(struct journal_writer *writer) {
-    pack(writer, &writer->committed, writer->state.head, writer->committed_position,
+static void seal_committed(struct journal_writer *writer) {
+    seal(writer, &writer->committed, writer->state.head, writer->committed_position,
          writer->state.head_time);
 }
 
 void journal_queue_relation(struct journal_writer *writer, struct relation *relation,
                             bool dropped) {
     uint64_t uncommitted = writer->in_transaction ? writer->ordinal + 1 : 0;
-    struct row *row = queue_row(writer, writer->state.head + uncommitted);
-    row->relation = relation_retain(relation);
-    if (!dropped)
-        relation_pack(&writer->file.codec, relation, &row->data);
+    flusher_add_relation(&writer->flusher, relation, writer->state.head + uncommitted, dropped);
+    writer->state_changed = true;
 }
 
-static struct error *insert_row(struct store *store, const struct row *row) {
-    if (row->chunk)
-        return store_run(store, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", "iiiib",
-                         (int64_t)row->sequence, (int64_t)row->position, row->time_us,
-                         clock_wall_us(), buffer_slice(&row->data));
-    return store_run(store, "INSERT INTO relations VALUES (?, ?, json_array(?, ?), nullif(?, x''))",
-                     "iittb", (int64_t)row->relation->id, (int64_t)row->sequence,
-                     row->relation->schema, row->relation->table, buffer_slice(&row->data));
-}
-
-static struct error *store_rows(struct store *store, void *data) {
-    struct journal_writer *writer = data;
-    if (FAULT(journal_before_insert))
-        return error_new(ERROR_UNAVAILABLE, "fault point journal_before_insert");
-    LIST_EACH(link, &writer->rows)
-    TRY(insert_row(store, CONTAINER_OF(link, struct row, link)));
-    buffer_clear(&writer->scratch);
-    state_pack(&writer->file.codec, &writer->state, &writer->scratch);
-    TRY(store_run(store, "REPLACE INTO state VALUES (1, ?)", "b", buffer_slice(&writer->scratch)));
-    if (FAULT(journal_before_commit))
-        return error_new(ERROR_UNAVAILABLE, "fault point journal_before_commit");
-    return NULL;
-}
-
-/* Shows readers what is now durable. The head rises before the position that vouches for it. */
-static void publish(struct journal_writer *writer) {
-    struct journal *journal = writer->file.journal;
-    LIST_EACH(link, &writer->rows) {
-        const struct row *row = CONTAINER_OF(link, struct row, link);
-        journal->bytes += row->data.size;
-        if (row->chunk && row->sequence <= writer->state.head)
-            journal_cache(journal, row->after, row->chunk);
-    }
-    journal->identity = writer->state.identity;
-    journal->head_time = writer->state.head_time;
-    journal->head = writer->state.head;
-    journal->position = writer->state.position;
-    loop_post(journal->grew);
+static struct error *flush(struct journal_writer *writer, bool in_background) {
+    seal_committed(writer);
+    if (!writer->state_changed)
+        return flusher_wait(&writer->flusher);
+    writer->state_changed = false;
+    return flusher_flush(&writer->flusher, &writer->state, in_background);
 }
 
 struct error *journal_flush(struct journal_writer *writer) {
-    pack_committed(writer);
-    if (!writer->state_changed)
-        return NULL;
-    TRY(error_wrap(store_transact(writer->file.store, store_rows, writer),
-                   "cannot write the journal"));
-    if (FAULT(journal_after_commit))
-        return error_new(ERROR_UNAVAILABLE, "fault point journal_after_commit");
-    publish(writer);
-    free_rows(writer);
-    writer->state_changed = false;
-    return NULL;
+    return flush(writer, false);
+}
+
+struct error *journal_start_flush(struct journal_writer *writer) {
+    return flush(writer, true);
 }
 
 static struct error *flush_if_full(struct journal_writer *writer) {
-    return writer->row_bytes >= FLUSH_BYTES ? journal_flush(writer) : NULL;
+    return writer->flusher.queued_bytes >= FLUSH_BYTES ? journal_start_flush(writer) : NULL;
 }
 
 bool journal_has_unflushed(const struct journal_writer *writer) {
@@ -190,9 +109,9 @@ struct error *journal_append(struct journal_writer *writer, const struct event *
     writer->needs_header = writer->open.chunk.records.size >= CHUNK_BYTES;
     if (!writer->needs_header)
         return NULL;
-    pack_committed(writer);
-    pack(writer, &writer->open, writer->state.head + writer->ordinal, transaction->position,
-         later(writer->state.head_time, transaction->time_us));
+    seal_committed(writer);
+    seal(writer, &writer->open, writer->state.head + writer->ordinal, transaction->position,
+         MAX(writer->state.head_time, transaction->time_us));
     return flush_if_full(writer);
 }
 
@@ -209,24 +128,24 @@ struct error *journal_commit(struct journal_writer *writer, uint64_t position) {
     if (!writer->ordinal)
         return NULL;
     writer->state.head += writer->ordinal;
-    writer->state.head_time = later(writer->state.head_time, writer->transaction.time_us);
+    writer->state.head_time = MAX(writer->state.head_time, writer->transaction.time_us);
     writer->state_changed = true;
     writer->committed_position = writer->transaction.position;
     chunk_builder_move(&writer->committed, &writer->open);
     if (writer->committed.chunk.records.size >= CHUNK_BYTES)
-        pack_committed(writer);
+        seal_committed(writer);
     return flush_if_full(writer);
 }
 
 static void put_gap(struct journal_writer *writer, const char *reason) {
-    pack_committed(writer);
-    struct transaction now = {.time_us = later(writer->state.head_time, clock_wall_us())};
+    seal_committed(writer);
+    struct transaction now = {.time_us = MAX(writer->state.head_time, clock_wall_us())};
     chunk_put_transaction(&writer->committed, &now, 0);
     chunk_put_event(&writer->committed, &(struct event){.op = OP_GAP, .after = slice_of(reason)});
     writer->state.head += ((uint64_t)1 << SEQUENCE_GAP_SHIFT) + 1;
     writer->state.head_time = now.time_us;
     writer->committed_position = 0;
-    pack_committed(writer);
+    seal_committed(writer);
 }
 
 struct error *journal_gap(struct journal_writer *writer, const char *reason) {
@@ -265,6 +184,7 @@ struct error *journal_accept(struct journal_writer *writer) {
 
 struct error *journal_verify(struct journal_writer *writer, const struct transaction *transaction,
                              bool *differs) {
+    TRY(flusher_wait(&writer->flusher));
     return archive_verify(&writer->file, transaction, differs);
 }
 
@@ -272,10 +192,11 @@ void journal_writer_init(struct journal_writer *writer, struct journal *journal,
                          const char *source_id, const cJSON *mask) {
     *writer =
         (struct journal_writer){.source_id = source_id, .mask = mask, .file.journal = journal};
+    writer->flusher.file = &writer->file;
 }
 
 void journal_writer_close(struct journal_writer *writer) {
-    free_rows(writer);
+    flusher_free(&writer->flusher);
     chunk_builder_free(&writer->open);
     chunk_builder_free(&writer->committed);
     journal_state_free(&writer->state);
@@ -323,7 +244,7 @@ struct error *journal_rewind(struct journal_writer *writer) {
     TRY(store_transact(store, drop_uncommitted, writer));
     TRY(journal_load_tables(writer));
     TRY(archive_measure(&writer->file));
-    writer->packed_through = writer->state.head;
-    publish(writer);
+    writer->sealed_through = writer->state.head;
+    journal_publish(writer->file.journal, &writer->state);
     return NULL;
 }

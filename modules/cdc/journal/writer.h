@@ -58,6 +58,9 @@ MUST_CHECK struct error *journal_gap(struct journal_writer *writer, const char *
 bool journal_has_unflushed(const struct journal_writer *writer);
 /* Legal inside a transaction too. It costs nothing when there is nothing to store. */
 MUST_CHECK struct error *journal_flush(struct journal_writer *writer);
+/* The same without waiting, for a driver that has more to read. The durable position rises when the
+ * flush ends, and a later flush reports its failure. */
+MUST_CHECK struct error *journal_start_flush(struct journal_writer *writer);
 
 /* For a transaction that the source sends again, from before the durable position: sets `*differs`
  * if the journal covers that position but holds no commit there with that time. Only transactions

@@ -68,7 +68,7 @@ static struct error *send_status(struct stream *stream, uint64_t position, bool 
                : NULL;
 }
 
-static struct error *flush(struct stream *stream, bool with_history) {
+static struct error *flush(struct stream *stream, bool with_history, bool waits) {
     struct pg_session *session = stream->session;
     if (FAULT(postgres_ack_before_sync))
         TRY(send_status(stream, session->received, false));
@@ -79,7 +79,7 @@ static struct error *flush(struct stream *stream, bool with_history) {
     }
     stream->flushed_at = stream->now;
     stream->unflushed_since = 0;
-    return journal_flush(stream->journal);
+    return waits ? journal_flush(stream->journal) : journal_start_flush(stream->journal);
 }
 
 /* Whether the time has come; if not, the stream wakes up for it. */
@@ -109,8 +109,9 @@ static bool flush_is_due(struct stream *stream, bool dry) {
 
 static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
     if (stream->reply_wanted || flush_is_due(stream, dry)) {
-        TRY(flush(stream, stream->now >= stream->noted_at + POSITION_MS ||
-                              !journal_has_unflushed(stream->journal)));
+        bool has_events = journal_has_unflushed(stream->journal);
+        TRY(flush(stream, stream->now >= stream->noted_at + POSITION_MS || !has_events,
+                  stream->reply_wanted || !has_events || !stream->pacing.behind));
         flush_is_due(stream, dry);
     }
     uint64_t position = safe_position(stream);
@@ -266,7 +267,7 @@ static struct error *read_link(struct stream *stream, bool *dry) {
     }
     if (is_open && size == 0)
         return NULL;
-    TRY(flush(stream, true));
+    TRY(flush(stream, true, true));
     return size == -1 ? explain_end(stream) : pg_error(link, NULL);
 }
 
@@ -331,7 +332,7 @@ static bool leaves_journal_sound(const struct error *ending) {
 
 /* A failure here loses nothing: the next start resumes from what is durable. */
 static void finish(struct stream *stream) {
-    struct error *error = flush(stream, true);
+    struct error *error = flush(stream, true, true);
     error_free(error ? error : send_status(stream, safe_position(stream), false));
 }
 
