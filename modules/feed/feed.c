@@ -118,7 +118,7 @@ void feed_stop(struct entry *entry) {
     feed->stopping = true;
     timer_destroy(feed->watch);
     feed_task_begin(feed, &stopping);
-    LIST_EACH(link, &feed->tasks) {
+    LIST_EACH (link, &feed->tasks) {
         struct feed_task *task = CONTAINER_OF(link, struct feed_task, link);
         if (task->hurry)
             task->hurry(task);

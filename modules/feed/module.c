@@ -9,7 +9,7 @@
 #include "runtime/entry/host.h"
 
 static struct error *check_settings(const cJSON *config) {
-    CONFIG_EACH(text, config_get(config, "allow_private")) {
+    CONFIG_EACH (text, config_get(config, "allow_private")) {
         struct address_range range;
         if (!address_range_parse(text->valuestring, &range))
             return error_new(ERROR_INVALID,

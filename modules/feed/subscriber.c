@@ -134,7 +134,7 @@ static void begin_closing(struct subscriber *subscriber, uint64_t grace_ms) {
 }
 
 void subscribers_close(struct feed *feed) {
-    LIST_EACH(link, &feed->subscribers) {
+    LIST_EACH (link, &feed->subscribers) {
         struct subscriber *subscriber = SUBSCRIBER_OF(link);
         begin_closing(subscriber, GRACE_MS);
         subscription_close(subscriber->subscription, on_closed, subscriber);

@@ -42,7 +42,7 @@ static void hide(struct buffer *text, const char *secret) {
 static char *without_secrets(const struct entry *entry, const char *said) {
     struct buffer text = {0};
     buffer_put_text(&text, said);
-    CONFIG_EACH(option, config_get(entry->config, "options")) {
+    CONFIG_EACH (option, config_get(entry->config, "options")) {
         if (is_secret(option->string))
             hide(&text, option->valuestring);
     }
@@ -126,7 +126,7 @@ static struct error *configure(rd_kafka_conf_t *conf, const struct entry *entry,
         {0},
     };
     struct buffer brokers = {0};
-    CONFIG_EACH(broker, config_get(entry->config, "brokers")) {
+    CONFIG_EACH (broker, config_get(entry->config, "brokers")) {
         buffer_printf(&brokers, "%s%s", brokers.size ? "," : "", broker->valuestring);
     }
     struct error *error = set(conf, "bootstrap.servers", buffer_text(&brokers));
@@ -134,7 +134,7 @@ static struct error *configure(rd_kafka_conf_t *conf, const struct entry *entry,
     TRY(error);
     TRY(set_all(conf, shared));
     TRY(set_all(conf, role->defaults));
-    CONFIG_EACH(option, config_get(entry->config, "options")) {
+    CONFIG_EACH (option, config_get(entry->config, "options")) {
         TRY(set(conf, option->string, option->valuestring));
     }
     return set_all(conf, role->fixed);

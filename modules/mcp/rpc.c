@@ -134,7 +134,7 @@ static void take_batch(const cJSON *messages) {
     }
     rpc_resume(memory_alloc(sizeof *rpc.batch));
     struct rpc_batch *batch = rpc_hold();
-    CONFIG_EACH(message, messages) {
+    CONFIG_EACH (message, messages) {
         take_message(message);
     }
     rpc_resume(NULL);

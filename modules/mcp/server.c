@@ -170,7 +170,7 @@ static void call_tool(const struct rpc_message *message) {
 
 static void cancel(const cJSON *params) {
     char *id = rpc_id(config_get(params, "requestId"));
-    LIST_EACH(link, &server.calls) {
+    LIST_EACH (link, &server.calls) {
         struct call *call = CONTAINER_OF(link, struct call, link);
         if (id && strcmp(call->id, id) == 0) {
             http_call_cancel(call->http);

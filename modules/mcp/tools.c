@@ -187,7 +187,7 @@ static struct error *put_parameter(struct buffer *url, const cJSON *value) {
     } else if (cJSON_IsString(value)) {
         put_escaped(url, '=', value->valuestring);
     } else if (cJSON_IsArray(value)) {
-        CONFIG_EACH(item, value) {
+        CONFIG_EACH (item, value) {
             const char *text = cJSON_GetStringValue(item);
             if (!text || !*text || strchr(text, ','))
                 return error_new(ERROR_INVALID, "%s takes names with no comma", value->string);
@@ -200,7 +200,7 @@ static struct error *put_parameter(struct buffer *url, const cJSON *value) {
 }
 
 static struct error *check_names(const struct tool *tool, const cJSON *arguments) {
-    CONFIG_EACH(value, arguments) {
+    CONFIG_EACH (value, arguments) {
         const struct argument *known = tool->arguments;
         while (known->name && strcmp(known->name, value->string) != 0)
             known++;

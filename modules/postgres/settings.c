@@ -82,7 +82,7 @@ static struct error *gather(const cJSON *config, struct parameters *parameters) 
                  (int)config_integer(config, "port"));
         set(parameters, "port", parameters->port);
     }
-    CONFIG_EACH(option, config_get(config, "options")) {
+    CONFIG_EACH (option, config_get(config, "options")) {
         if (!is_known(parameters, option->string))
             return error_new(ERROR_INVALID,
                              "`options` has %s, which is no connection parameter of libpq. A "

@@ -34,7 +34,7 @@ static struct error *check_column(const struct relation *relation, const char *n
 }
 
 struct error *coverage_check(const cJSON *tables, const struct relations *captured) {
-    CONFIG_EACH(table, tables) {
+    CONFIG_EACH (table, tables) {
         struct relation *relation;
         struct error *error = relations_resolve(captured, table->string, &relation);
         if (error && error->kind == ERROR_NOT_FOUND) {
@@ -43,7 +43,7 @@ struct error *coverage_check(const cJSON *tables, const struct relations *captur
                              table->string);
         }
         TRY(error);
-        CONFIG_EACH(column, config_get(table, "column")) {
+        CONFIG_EACH (column, config_get(table, "column")) {
             TRY(check_column(relation, column->valuestring));
         }
     }
@@ -53,8 +53,8 @@ struct error *coverage_check(const cJSON *tables, const struct relations *captur
 static struct error *check_catalog(struct pg_connection *connection, const cJSON *tables,
                                    struct check *check) {
     const char *query = embedded_find("modules/projection/narrow_identity.sql")->data;
-    CONFIG_EACH(table, tables) {
-        CONFIG_EACH(column, config_get(table, "column")) {
+    CONFIG_EACH (table, tables) {
+        CONFIG_EACH (column, config_get(table, "column")) {
             PGresult *problems;
             TRY(pg_query(connection, &problems, query,
                          PG_PARAMETERS(table->string, column->valuestring)));

@@ -58,10 +58,10 @@ struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tel
     size_t count = (size_t)cJSON_GetArraySize(tables);
     routes->tables = memory_alloc(count * sizeof *routes->tables);
     routes->bindings = memory_alloc(count * BINDINGS * sizeof *routes->bindings);
-    CONFIG_EACH(setting, tables) {
+    CONFIG_EACH (setting, tables) {
         struct table *table = &routes->tables[routes->table_count++];
         *table = (struct table){setting->string, relation_create("", "")};
-        CONFIG_EACH(column, config_get(setting, "column")) {
+        CONFIG_EACH (column, config_get(setting, "column")) {
             relation_add_column(table->columns, column->valuestring, "");
         }
     }

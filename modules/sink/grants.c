@@ -30,7 +30,7 @@ void grants_add(const cJSON *config, struct permissions *permissions) {
         const char *prefix;
         const char *action;
     } plain[] = {{"db:", "db.get"}, {"fs:", "fs.get"}, {"env:", "env.get"}};
-    CONFIG_EACH(capability, config_get(config, "capabilities")) {
+    CONFIG_EACH (capability, config_get(config, "capabilities")) {
         const char *argument = argument_of(capability, "http:fetch:");
         if (argument)
             grant_host(permissions, argument);
@@ -43,7 +43,7 @@ void grants_add(const cJSON *config, struct permissions *permissions) {
 
 void table_filter_init(struct table_filter *filter, const cJSON *config, const struct view *view) {
     *filter = (struct table_filter){config, view, permissions_create(), NULL, {0}};
-    CONFIG_EACH(capability, config_get(config, "capabilities")) {
+    CONFIG_EACH (capability, config_get(config, "capabilities")) {
         const char *name = argument_of(capability, SUBSCRIBE);
         if (name)
             permissions_add(filter->granted, true, TABLE_ACTION, name);
@@ -91,7 +91,7 @@ static bool is_asked_for(const struct table_filter *filter, const struct relatio
 
 bool table_filter_passes(const struct table_filter *filter, const struct relation *relation) {
     bool asked = !filter->narrowed;
-    CONFIG_EACH(name, filter->narrowed) {
+    CONFIG_EACH (name, filter->narrowed) {
         asked = asked || is_asked_for(filter, relation, name->valuestring);
     }
     return asked && is_granted(filter, relation);
@@ -102,7 +102,7 @@ struct error *table_filter_admit(struct table_filter *filter, struct relation *r
     bool named = false;
     if (filter->view || relations_find(&filter->seen, relation->schema, relation->table))
         return NULL;
-    CONFIG_EACH(capability, config_get(filter->config, "capabilities")) {
+    CONFIG_EACH (capability, config_get(filter->config, "capabilities")) {
         const char *name = argument_of(capability, SUBSCRIBE);
         if (!name || !has_name(filter, relation, name))
             continue;
@@ -140,7 +140,7 @@ static bool fits_a_granted_table(const struct table_filter *filter, const struct
 void table_filter_review(const struct table_filter *filter, const struct relations *tables,
                          void (*warn)(void *data, const char *message), void *data) {
     struct buffer message = {0};
-    CONFIG_EACH(capability, config_get(filter->config, "capabilities")) {
+    CONFIG_EACH (capability, config_get(filter->config, "capabilities")) {
         const char *name = argument_of(capability, SUBSCRIBE);
         if (!name || strchr(name, '*') || fits_a_granted_table(filter, tables, has_name, name))
             continue;
@@ -149,7 +149,7 @@ void table_filter_review(const struct table_filter *filter, const struct relatio
         warn(data, buffer_text(&message));
         buffer_clear(&message);
     }
-    CONFIG_EACH(name, filter->narrowed) {
+    CONFIG_EACH (name, filter->narrowed) {
         if (fits_a_granted_table(filter, tables, is_asked_for, name->valuestring))
             continue;
         buffer_printf(&message, "the script asks for %s, which is not captured or not granted",

@@ -18,16 +18,16 @@ static struct error *read_op(const cJSON *change, enum op *op) {
 
 static struct error *add_columns(struct relation *relation, const cJSON *change) {
     bool by_key = true;
-    CONFIG_EACH(described, config_get(change, "columns")) {
+    CONFIG_EACH (described, config_get(change, "columns")) {
         by_key = by_key && !config_flag(described, "identity");
     }
-    CONFIG_EACH(described, config_get(change, "columns")) {
+    CONFIG_EACH (described, config_get(change, "columns")) {
         const char *name = config_text(described, "name");
         if (!name)
             return error_new(ERROR_INVALID, "each of `columns` needs a `name`");
         struct column *column = relation_add_column(relation, name, text_or(described, "type", ""));
         unsigned place = 0;
-        CONFIG_EACH(key, config_get(change, "primary_key")) {
+        CONFIG_EACH (key, config_get(change, "primary_key")) {
             place++;
             if (cJSON_IsString(key) && strcmp(key->valuestring, name) == 0)
                 column->key = place;

@@ -105,7 +105,7 @@ static void put_column(struct buffer *out, struct slice json, const struct colum
 }
 
 static bool is_listed(const cJSON *names, const char *name) {
-    CONFIG_EACH(item, names) {
+    CONFIG_EACH (item, names) {
         if (cJSON_IsString(item) && strcmp(item->valuestring, name) == 0)
             return true;
     }

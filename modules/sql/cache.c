@@ -40,7 +40,7 @@ void cache_remove(struct statement_cache *cache, struct cached_statement *statem
 }
 
 void cache_clear(struct statement_cache *cache) {
-    LIST_EACH(link, &cache->statements) {
+    LIST_EACH (link, &cache->statements) {
         cache_remove(cache, statement_at(link));
     }
 }

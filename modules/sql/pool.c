@@ -154,7 +154,7 @@ static void start_chore(struct connection *connection, enum chore chore) {
 static void start_call(struct connection *connection, struct sql_call *call) {
     struct sql_request *request = &call->request;
     const struct task *task = connection->lease->task;
-    EACH_CONNECTION(other, connection->pool) {
+    EACH_CONNECTION (other, connection->pool) {
         if (other == connection || !task || !other->lease || other->lease->task != task)
             continue;
         request->stalled_sessions =
@@ -180,7 +180,7 @@ static void grant(struct connection *connection, struct lease *lease) {
 }
 
 static void report_if_closed(struct pool *pool) {
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         if (connection->connected || connection->chore != CHORE_NONE || connection->lease)
             return;
     }
@@ -226,7 +226,7 @@ static struct error *connection_prepare(struct connection *connection) {
 }
 
 static bool is_queued(struct pool *pool, const struct task *task) {
-    LIST_EACH(link, &pool->queue) {
+    LIST_EACH (link, &pool->queue) {
         if (CONTAINER_OF(link, struct lease, link)->task == task)
             return true;
     }
@@ -235,7 +235,7 @@ static bool is_queued(struct pool *pool, const struct task *task) {
 
 /* With every connection taken: whether each is held by a task that would be waiting for another. */
 static bool would_deadlock(struct pool *pool, const struct task *task) {
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         const struct task *holder = connection->lease->task;
         if (!holder || connection->chore != CHORE_NONE)
             return false;
@@ -247,7 +247,7 @@ static bool would_deadlock(struct pool *pool, const struct task *task) {
 
 /* Sets `*found` to a connection that nobody holds, or to NULL if the task has to queue. */
 static struct error *find_free(struct pool *pool, struct task *task, struct connection **found) {
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         if (!connection->lease) {
             *found = connection;
             return connection_prepare(connection);
@@ -290,7 +290,7 @@ struct error *lease_submit(struct lease *lease, struct sql_call *call) {
 
 struct error *pool_submit(struct pool *pool, struct task *task, struct sql_call *call) {
     struct lease *lease;
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         lease = connection->lease;
         if (task && lease && lease->task == task && !lease->is_explicit)
             return lease_submit(lease, call);
@@ -339,7 +339,7 @@ struct pool *pool_create(const struct sql_engine *engine, void *self, struct poo
     pool->engine = engine;
     pool->self = self;
     pool->limits = limits;
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         connection->pool = pool;
     }
     return pool;
@@ -348,10 +348,10 @@ struct pool *pool_create(const struct sql_engine *engine, void *self, struct poo
 void pool_close(struct pool *pool, const struct error *reason, void (*closed)(void *data),
                 void *data) {
     pool->closing = true;
-    LIST_EACH(link, &pool->queue) {
+    LIST_EACH (link, &pool->queue) {
         lease_end(CONTAINER_OF(link, struct lease, link), error_copy(reason));
     }
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         if (connection->lease)
             lease_end(connection->lease, error_copy(reason));
         else
@@ -363,7 +363,7 @@ void pool_close(struct pool *pool, const struct error *reason, void (*closed)(vo
 }
 
 void pool_destroy(struct pool *pool) {
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         if (!connection->worker)
             continue;
         worker_destroy(connection->worker);
@@ -376,10 +376,10 @@ void pool_destroy(struct pool *pool) {
 void pool_write_status(const struct pool *pool, struct json_writer *json) {
     int64_t in_use = 0;
     int64_t waiting = 0;
-    EACH_CONNECTION(connection, pool) {
+    EACH_CONNECTION (connection, pool) {
         in_use += connection->lease != NULL;
     }
-    LIST_EACH(link, &pool->queue) {
+    LIST_EACH (link, &pool->queue) {
         waiting++;
     }
     JSON_KEY(json, "connections");

@@ -193,7 +193,7 @@ static struct error *resolve_table(struct subscription *subscription, const char
 
 static struct error *add_tables(struct subscription *subscription, const cJSON *names,
                                 char **list) {
-    CONFIG_EACH(name, names) {
+    CONFIG_EACH (name, names) {
         struct relation *relation;
         TRY(resolve_table(subscription, name->valuestring, &relation));
         table_list_add(list, relation->name);

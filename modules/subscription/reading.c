@@ -30,7 +30,7 @@ bool reading_wants(void *data, const struct relation *relation) {
 static bool snapshot_wants_table(void *data, const struct relation *relation) {
     const cJSON *tables = ((struct subscription *)data)->reading.tables;
     bool named = !tables;
-    CONFIG_EACH(name, tables) {
+    CONFIG_EACH (name, tables) {
         named = named || strcmp(name->valuestring, relation->name) == 0;
     }
     return named && reading_wants(data, relation);

@@ -51,7 +51,7 @@ static void on_saved(struct state_request *request, struct error *error) {
         keep_for_retry(save, error);
     saving->failing = error;
     saving->running = false;
-    LIST_EACH(link, &save->waiters) {
+    LIST_EACH (link, &save->waiters) {
         CONTAINER_OF(link, struct waiter, link)->error = error_copy(error);
     }
     list_move(&subscription->answers, &save->waiters);

@@ -80,7 +80,7 @@ static const struct command_option *find_option(const struct parse *parse, bool 
                                             global_options};
     const char *typed = nearest->typed;
     for (size_t i = 0; i < COUNT_OF(lists); i++)
-        OPTION_EACH(option, lists[i]) {
+        OPTION_EACH (option, lists[i]) {
             if (is_letter ? !typed[1] && typed[0] == option_letter(option)
                           : strcmp(option->name, typed) == 0)
                 return option;

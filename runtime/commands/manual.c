@@ -50,7 +50,7 @@ static void help_options(struct buffer *out, const char *heading,
                          const struct command_option *options) {
     if (options && options->name)
         buffer_printf(out, "\n%s:\n", heading);
-    OPTION_EACH(option, options) {
+    OPTION_EACH (option, options) {
         buffer_put_text(out, "  ");
         put_option_name(out, option);
         put_wrapped(out, HANGING_INDENT, option->help);
@@ -111,7 +111,7 @@ static void man_text(struct buffer *out, const char *text) {
 }
 
 static void man_options(struct buffer *out, const struct command_option *options) {
-    OPTION_EACH(option, options) {
+    OPTION_EACH (option, options) {
         struct buffer name = {0};
         put_option_name(&name, option);
         buffer_put_text(out, ".TP\n.B\n");
@@ -159,7 +159,7 @@ void manual_man_page(struct buffer *out) {
 }
 
 static void bash_options(struct buffer *out, const struct command_option *options) {
-    OPTION_EACH(option, options) {
+    OPTION_EACH (option, options) {
         buffer_printf(out, " --%s", option->name);
     }
 }
@@ -175,7 +175,7 @@ void manual_bash_completion(struct buffer *out) {
     buffer_put_text(out, "    )\n    local globals='");
     bash_options(out, global_options);
     buffer_put_text(out, "' command='' words='' word\n    case $3 in\n");
-    OPTION_EACH(option, global_options) {
+    OPTION_EACH (option, global_options) {
         if (option->value && strchr(option->value, '|'))
             buffer_printf(out, "        --%s) words='%s' ;;\n", option->name, option->value);
     }

@@ -13,7 +13,7 @@ static bool is_behind(const cJSON *entry) {
 }
 
 bool progress_is_behind(const cJSON *status) {
-    CONFIG_EACH(entry, config_get(status, "entries")) {
+    CONFIG_EACH (entry, config_get(status, "entries")) {
         if (is_behind(entry))
             return true;
     }
@@ -48,7 +48,7 @@ static void describe_catch_up(struct buffer *line, const cJSON *entry, const cJS
     buffer_put_text(line, "catching up: ");
     table_put_bytes(line, lag);
     buffer_put_text(line, " behind");
-    CONFIG_EACH(before, config_get(earlier, "entries")) {
+    CONFIG_EACH (before, config_get(earlier, "entries")) {
         double events = number(entry, "events") - number(before, "events");
         if (strcmp(config_text(before, "id"), config_text(entry, "id")) == 0 && seconds > 0) {
             buffer_printf(line, ", %.0f events/s", events > 0 ? events / seconds : 0);
@@ -61,8 +61,8 @@ void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_f
                        void *data) {
     double seconds = (number(status, "uptime_ms") - number(earlier, "uptime_ms")) / 1000;
     struct buffer line = {0};
-    CONFIG_EACH(entry, config_get(status, "entries")) {
-        CONFIG_EACH(snapshot, config_get(entry, "snapshots")) {
+    CONFIG_EACH (entry, config_get(status, "entries")) {
+        CONFIG_EACH (snapshot, config_get(entry, "snapshots")) {
             describe_snapshot(&line, snapshot);
             say(data, config_text(entry, "id"), buffer_text(&line));
             buffer_clear(&line);

@@ -41,11 +41,11 @@ static void put_section(struct buffer *out, const struct table_column *columns, 
     if (rows && rows->child)
         buffer_put_byte(out, '\n');
     table_write(out, columns, rows);
-    CONFIG_EACH(row, rows) {
+    CONFIG_EACH (row, rows) {
         const char *id = config_text(row, columns[0].path);
         put_remark(out, id, "error: ", config_text(row, "error"));
         put_remark(out, id, "waiting: ", config_text(row, "waiting"));
-        CONFIG_EACH(warning, config_get(row, "warnings")) {
+        CONFIG_EACH (warning, config_get(row, "warnings")) {
             put_remark(out, id, "warning: ", cJSON_GetStringValue(warning));
         }
     }

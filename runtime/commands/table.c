@@ -46,7 +46,7 @@ static void put_value(struct buffer *out, const cJSON *value, enum table_format 
     else if (cJSON_IsNumber(value))
         buffer_printf(out, "%.16g", value->valuedouble);
     else if (cJSON_IsArray(value))
-        CONFIG_EACH(item, value) {
+        CONFIG_EACH (item, value) {
             put_value(out, item, format);
             buffer_put_text(out, item->next ? "," : "");
         }
@@ -64,7 +64,7 @@ static size_t width_since(const struct buffer *out, size_t start) {
 static size_t column_width(const struct table_column *column, const cJSON *rows) {
     size_t widest = 0;
     struct buffer cell = {0};
-    CONFIG_EACH(row, rows) {
+    CONFIG_EACH (row, rows) {
         buffer_clear(&cell);
         put_value(&cell, field_at(row, column->path), column->format);
         size_t width = width_since(&cell, 0);
@@ -101,7 +101,7 @@ void table_write(struct buffer *out, const struct table_column *columns, const c
         widths[i] = column_width(&columns[i], rows);
     }
     put_line(out, columns, widths, NULL);
-    CONFIG_EACH(row, rows) {
+    CONFIG_EACH (row, rows) {
         put_line(out, columns, widths, row);
     }
     free(widths);

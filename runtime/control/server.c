@@ -257,14 +257,14 @@ struct error *control_listen(const char *state_dir) {
 
 void control_set_ready(bool ready) {
     server.ready = ready;
-    LIST_EACH(link, &server.connections) {
+    LIST_EACH (link, &server.connections) {
         loop_post(&CONTAINER_OF(link, struct connection, link)->settle);
     }
 }
 
 void control_cancel_all(void) {
     server.stopping = true;
-    LIST_EACH(link, &server.connections) {
+    LIST_EACH (link, &server.connections) {
         struct connection *connection = CONTAINER_OF(link, struct connection, link);
         if (connection->stage == HANDLING) {
             connection->cut_short = connection->call.canceled != NULL;
@@ -279,7 +279,7 @@ static void on_farewell(void *data) {
     (void)data;
     timer_destroy(server.farewell);
     server.farewell = NULL;
-    LIST_EACH(link, &server.connections) {
+    LIST_EACH (link, &server.connections) {
         hang_up(CONTAINER_OF(link, struct connection, link));
     }
 }
@@ -291,7 +291,7 @@ void control_close(void) {
         server.path = NULL;
         uv_close((uv_handle_t *)&server.listener, NULL);
     }
-    LIST_EACH(link, &server.connections) {
+    LIST_EACH (link, &server.connections) {
         struct connection *connection = CONTAINER_OF(link, struct connection, link);
         if (connection->stage <= WAITING)
             control_finish(&connection->call, stopping_error());

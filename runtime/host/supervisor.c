@@ -54,7 +54,7 @@ static struct slot *slots_find(const struct slots *slots, const char *id) {
     return NULL;
 }
 
-#define EACH_REFERENCE(id, slot) CONFIG_EACH(id, config_get((slot)->spec, "references"))
+#define EACH_REFERENCE(id, slot) CONFIG_EACH (id, config_get((slot)->spec, "references"))
 
 static const char *id_of(const cJSON *spec) {
     return config_text(config_get(spec, "config"), "id");
@@ -118,12 +118,12 @@ static bool same_field(const cJSON *a, const cJSON *b, const char *name) {
 }
 
 static bool must_retire(const struct slot *slot) {
-    EACH_REFERENCE(id, slot) {
+    EACH_REFERENCE (id, slot) {
         const struct slot *target = slots_find(&self.listed, id->valuestring);
         if (target->retiring && !target->entry.kind->looked_up)
             return true;
     }
-    CONFIG_EACH(spec, self.incoming) {
+    CONFIG_EACH (spec, self.incoming) {
         if (strcmp(id_of(spec), slot->entry.id) == 0)
             return !slot->created || !same_field(spec, slot->spec, "config") ||
                    !same_field(spec, slot->spec, "files");
@@ -132,7 +132,7 @@ static bool must_retire(const struct slot *slot) {
 }
 
 static bool must_stop_before(const struct slot *first, const struct slot *second) {
-    EACH_REFERENCE(id, first) {
+    EACH_REFERENCE (id, first) {
         if (strcmp(id->valuestring, second->entry.id) == 0)
             return true;
     }
@@ -160,7 +160,7 @@ static void create_in_order(struct slot *slot) {
     if (slots_find(&self.ordered, slot->entry.id))
         return;
     bool can_create = !slot->created;
-    EACH_REFERENCE(id, slot) {
+    EACH_REFERENCE (id, slot) {
         struct slot *target = slots_find(&self.listed, id->valuestring);
         create_in_order(target);
         can_create = can_create && target->created;
@@ -200,7 +200,7 @@ static void replace_retired(void) {
 
 static void want_with_references(struct slot *slot) {
     slot->wanted = true;
-    EACH_REFERENCE(id, slot) {
+    EACH_REFERENCE (id, slot) {
         struct slot *target = slots_find(&self.listed, id->valuestring);
         if (!target->wanted)
             want_with_references(target);

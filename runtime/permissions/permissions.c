@@ -49,7 +49,7 @@ void permissions_add(struct permissions *permissions, bool allow, const char *ac
 }
 
 void permissions_add_policies(struct permissions *permissions, const cJSON *security) {
-    CONFIG_EACH(id, config_get(security, "policies")) {
+    CONFIG_EACH (id, config_get(security, "policies")) {
         permissions->policies =
             memory_resize(permissions->policies, permissions->policy_count + 1, sizeof(char *));
         permissions->policies[permissions->policy_count++] = text_copy(id->valuestring);
@@ -78,7 +78,7 @@ static bool matches(const char *pattern, const char *text) {
 }
 
 static bool any_matches(const cJSON *patterns, const char *text) {
-    CONFIG_EACH(pattern, patterns) {
+    CONFIG_EACH (pattern, patterns) {
         if (matches(pattern->valuestring, text))
             return true;
     }

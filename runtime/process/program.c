@@ -5,7 +5,7 @@ static int push_arg(lua_State *L, const struct program *program) {
     lua_newtable(L);
     lua_pushstring(L, program->path);
     lua_rawseti(L, -2, 0);
-    CONFIG_EACH(argument, program->arguments) {
+    CONFIG_EACH (argument, program->arguments) {
         luaL_checkstack(L, 2, "too many arguments");
         lua_pushstring(L, argument->valuestring);
         lua_rawseti(L, -2, ++count);

@@ -231,8 +231,8 @@ static void finish(struct task *task) {
 }
 
 void tasks_abandon(struct script *script) {
-    LIST_EACH(link, &script->tasks)
-    disarm(CONTAINER_OF(link, struct task, member));
+    LIST_EACH (link, &script->tasks)
+        disarm(CONTAINER_OF(link, struct task, member));
     for (struct list *link; (link = list_pop(&script->tasks));)
         release(CONTAINER_OF(link, struct task, member));
 }

@@ -52,7 +52,7 @@ static struct error *run_request(struct state_request *request) {
 
 static struct error *run_transaction(void) {
     TRY(store_run(state.store, "BEGIN", ""));
-    LIST_EACH(link, &state.batch) {
+    LIST_EACH (link, &state.batch) {
         TRY(run_request(CONTAINER_OF(link, struct state_request, link)));
     }
     return store_run(state.store, "COMMIT", "");
@@ -64,7 +64,7 @@ static void run_batch(struct job *job) {
     if (!error)
         return;
     store_rollback(state.store);
-    LIST_EACH(link, &state.batch) {
+    LIST_EACH (link, &state.batch) {
         struct state_request *request = CONTAINER_OF(link, struct state_request, link);
         error_free(request->error);
         request->error = error_copy(error);

@@ -80,9 +80,9 @@ static struct error *attach(struct stream *stream, const cJSON *params) {
         .passes_gaps = config_flag(params, "passes_gaps"),
         .wake = pump,
     };
-    CONFIG_EACH(name, config_get(params, "tables"))
-    if (cJSON_IsString(name))
-        stream_add_table(stream, name->valuestring);
+    CONFIG_EACH (name, config_get(params, "tables"))
+        if (cJSON_IsString(name))
+            stream_add_table(stream, name->valuestring);
     return stream_attach(stream, source);
 }
 

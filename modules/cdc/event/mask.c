@@ -1,16 +1,16 @@
 #include "modules/cdc/event/mask.h"
 
 bool mask_names_table(const cJSON *mask, const struct relation *relation) {
-    CONFIG_EACH(table, mask)
-    if (relation_matches(relation, table->string))
-        return true;
+    CONFIG_EACH (table, mask)
+        if (relation_matches(relation, table->string))
+            return true;
     return false;
 }
 
 const char *mask_mark_present(const cJSON *mask, struct relation *relation) {
     const char *missing = NULL;
-    CONFIG_EACH(table, mask) {
-        CONFIG_EACH(name, relation_matches(relation, table->string) ? table : NULL) {
+    CONFIG_EACH (table, mask) {
+        CONFIG_EACH (name, relation_matches(relation, table->string) ? table : NULL) {
             const struct column *column = relation_column(relation, name->valuestring);
             if (column)
                 relation->columns[column - relation->columns].masked = true;

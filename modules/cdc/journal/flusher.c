@@ -73,7 +73,7 @@ static struct error *store_rows(struct store *store, void *data) {
         return error_new(ERROR_UNAVAILABLE, "fault point journal_before_insert");
     struct buffer packed = {0};
     struct error *error = NULL;
-    LIST_EACH(link, &flusher->rows) {
+    LIST_EACH (link, &flusher->rows) {
         if (!error)
             error = insert_row(flusher->file, CONTAINER_OF(link, struct row, link), &packed);
     }
@@ -92,7 +92,7 @@ static struct error *store_and_publish(struct flusher *flusher) {
     if (FAULT(journal_after_commit))
         return error_new(ERROR_UNAVAILABLE, "fault point journal_after_commit");
     struct journal *journal = flusher->file->journal;
-    LIST_EACH(link, &flusher->rows) {
+    LIST_EACH (link, &flusher->rows) {
         const struct row *row = CONTAINER_OF(link, struct row, link);
         journal->bytes += row->stored_bytes;
         if (row->chunk && row->sequence <= flusher->state.head)

@@ -106,9 +106,9 @@ struct error *journal_guard_mask(const struct journal_writer *writer,
 
 /* Whether the mask hides one of this table's masked columns in a table that is still to come. */
 static bool awaits_new_name(const struct journal_writer *writer, const struct relation *relation) {
-    CONFIG_EACH(table, writer->mask) {
+    CONFIG_EACH (table, writer->mask) {
         bool awaited = false;
-        CONFIG_EACH(name, table) {
+        CONFIG_EACH (name, table) {
             const struct column *column = relation_column(relation, name->valuestring);
             awaited |= column && column->masked;
         }

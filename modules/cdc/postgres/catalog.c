@@ -189,7 +189,7 @@ struct error *pg_catalog_read_tables(struct pg_connection *connection,
 
 static void narrow(const cJSON *names, struct relations *tables) {
     struct relations named = {0};
-    CONFIG_EACH(name, names) {
+    CONFIG_EACH (name, names) {
         struct relation *table;
         struct error *error = pg_resolve(tables, name->valuestring, &table);
         if (!error)

@@ -104,8 +104,8 @@ struct error *pg_history_check_slot(const struct pg_source *source, const struct
 
 uint32_t pg_digest_tables(const struct pg_source *source) {
     uint32_t sum = 0;
-    CONFIG_EACH(table, source->tables)
-    sum += pg_digest(table->valuestring);
+    CONFIG_EACH (table, source->tables)
+        sum += pg_digest(table->valuestring);
     return sum;
 }
 

@@ -78,8 +78,8 @@ static struct error *list_wanted(struct planner *planner) {
                               " AND pg_has_role(relowner, 'USAGE')",
                               NULL, &planner->plan->wanted);
     TRY(pg_list_all_tables(planner->connection, &planner->all));
-    CONFIG_EACH(name, source->tables)
-    TRY(want_named(planner, name->valuestring));
+    CONFIG_EACH (name, source->tables)
+        TRY(want_named(planner, name->valuestring));
     return NULL;
 }
 

@@ -71,9 +71,9 @@ static bool is_meant(const struct pg_session *session, struct relation *relation
 }
 
 static bool is_named(const struct pg_session *session, struct relation *relation) {
-    CONFIG_EACH(name, session->source->tables)
-    if (is_meant(session, relation, name->valuestring))
-        return true;
+    CONFIG_EACH (name, session->source->tables)
+        if (is_meant(session, relation, name->valuestring))
+            return true;
     return !session->source->tables;
 }
 

@@ -38,7 +38,7 @@ static struct error *failed(void) {
 }
 
 struct pg_spool *pg_spool_find(const struct list *spools, uint32_t xid) {
-    LIST_EACH(link, spools) {
+    LIST_EACH (link, spools) {
         struct pg_spool *spool = CONTAINER_OF(link, struct pg_spool, link);
         if (spool->xid == xid)
             return spool;

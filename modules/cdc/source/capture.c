@@ -56,9 +56,9 @@ static void on_report(struct post *post) {
 }
 
 static bool is_listed(const cJSON *names, const char *name) {
-    CONFIG_EACH(listed, names)
-    if (strcasecmp(listed->valuestring, name) == 0)
-        return true;
+    CONFIG_EACH (listed, names)
+        if (strcasecmp(listed->valuestring, name) == 0)
+            return true;
     return false;
 }
 
@@ -67,7 +67,7 @@ static struct error *mask_tables(const struct entry *entry, const struct relatio
     for (size_t i = 0; i < tables->count; i++)
         TRY(mask_mark(mask, tables->items[i]));
     /* A misspelt table would leak. One that `tables` lists too is just not created yet. */
-    CONFIG_EACH(masked, mask) {
+    CONFIG_EACH (masked, mask) {
         bool found = is_listed(config_get(entry->config, "tables"), masked->string);
         for (size_t i = 0; i < tables->count && !found; i++)
             found = relation_matches(tables->items[i], masked->string);

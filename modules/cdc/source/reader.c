@@ -274,7 +274,7 @@ static void detach(struct reader *reader) {
 }
 
 void readers_detach(struct source *source) {
-    LIST_EACH(link, &source->readers) {
+    LIST_EACH (link, &source->readers) {
         struct reader *reader = CONTAINER_OF(link, struct reader, link);
         if (!reader->error)
             reader->error = source_gone(source);

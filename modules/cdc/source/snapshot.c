@@ -227,7 +227,7 @@ bool snapshot_ended(const struct snapshot *snapshot, const struct error **error)
 }
 
 void snapshots_write_status(struct list *snapshots, struct json_writer *json) {
-    LIST_EACH(link, snapshots) {
+    LIST_EACH (link, snapshots) {
         struct snapshot *snapshot = CONTAINER_OF(link, struct snapshot, link);
         pthread_mutex_lock(&snapshot->lock);
         int64_t elapsed_us = clock_wall_us() - snapshot->start.time_us;

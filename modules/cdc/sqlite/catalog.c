@@ -23,7 +23,7 @@ static bool means(const char *setting, const char *table) {
 }
 
 static bool is_selected(const cJSON *selection, const char *table) {
-    CONFIG_EACH(item, selection) {
+    CONFIG_EACH (item, selection) {
         if (means(item->valuestring, table))
             return true;
     }
@@ -183,7 +183,7 @@ static struct error *refuse_other(sqlite3_stmt *row, void *data) {
 
 struct error *catalog_check_selection(const struct catalog *catalog, sqlite3 *handle,
                                       const cJSON *selection, struct buffer *missing) {
-    CONFIG_EACH(item, selection) {
+    CONFIG_EACH (item, selection) {
         bool found = false;
         for (size_t i = 0; i < catalog->count && !found; i++)
             found = means(item->valuestring, catalog->tables[i]->relation->table);

@@ -34,7 +34,7 @@ static void set_tables(lua_State *L, const struct source *source) {
     lua_newtable(L);
     data_mark_array(L);
     lua_Integer count = 0;
-    CONFIG_EACH(name, listed) {
+    CONFIG_EACH (name, listed) {
         lua_pushstring(L, name->valuestring);
         lua_rawseti(L, -2, ++count);
     }

@@ -175,7 +175,7 @@ struct error *events_read(struct call *call) {
 }
 
 void events_refresh(const char *subscription_id) {
-    LIST_EACH(link, &followers) {
+    LIST_EACH (link, &followers) {
         struct page *page = CONTAINER_OF(link, struct page, link);
         struct feed_task *task = &page->scan.call->task;
         if (task->hurry && strcmp(page->subscription_id, subscription_id) == 0 && is_outdated(page))

@@ -44,7 +44,7 @@ static struct error *check_field(const struct field *field, const cJSON *value) 
                                      : error_new(ERROR_INVALID, "%s takes an object", field->name);
     if (!cJSON_IsArray(value) || cJSON_GetArraySize(value) > MAX_ITEMS)
         return error_new(ERROR_INVALID, "%s takes a list of at most %d", field->name, MAX_ITEMS);
-    CONFIG_EACH(item, value) {
+    CONFIG_EACH (item, value) {
         TRY(check_text(field, item));
     }
     return NULL;
@@ -61,7 +61,7 @@ static struct error *unknown_field(const char *name, const struct field *const *
 }
 
 struct error *input_check_body(const cJSON *body, const struct field *const *fields, bool partial) {
-    CONFIG_EACH(value, body) {
+    CONFIG_EACH (value, body) {
         const struct field *const *field = fields;
         while (*field && strcmp((*field)->name, value->string) != 0)
             field++;
@@ -78,7 +78,7 @@ struct error *input_check_body(const cJSON *body, const struct field *const *fie
 }
 
 void input_merge(cJSON *settings, const cJSON *changes) {
-    CONFIG_EACH(value, changes) {
+    CONFIG_EACH (value, changes) {
         cJSON_DeleteItemFromObjectCaseSensitive(settings, value->string);
         cJSON_AddItemToObject(settings, value->string, cJSON_Duplicate(value, true));
     }

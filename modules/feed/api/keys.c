@@ -23,7 +23,7 @@ static void grant(struct key *key, const char *capability) {
 }
 
 void keys_create(struct feed *feed) {
-    CONFIG_EACH(config, config_get(feed->entry->config, "api_keys")) {
+    CONFIG_EACH (config, config_get(feed->entry->config, "api_keys")) {
         struct key *key = memory_alloc(sizeof *key);
         const char *token = config_text(config, "token");
         key->feed = feed;
@@ -32,7 +32,7 @@ void keys_create(struct feed *feed) {
         key->actor = text_format("api_key:%s", config_text(config, "id"));
         key->permissions = permissions_create();
         SHA256((const unsigned char *)token, strlen(token), key->digest);
-        CONFIG_EACH(capability, config_get(config, "capabilities")) {
+        CONFIG_EACH (capability, config_get(config, "capabilities")) {
             grant(key, capability->valuestring);
         }
         list_append(&feed->keys, &key->link);
@@ -58,7 +58,7 @@ struct search {
 static void search_feed(const struct feed *feed, const unsigned char *digest, const char *site,
                         struct search *search) {
     bool operates = false;
-    LIST_EACH(link, &feed->keys) {
+    LIST_EACH (link, &feed->keys) {
         const struct key *key = KEY_OF(link);
         if (CRYPTO_memcmp(key->digest, digest, sizeof key->digest) != 0)
             continue;
@@ -147,7 +147,7 @@ struct error *key_check_reads(const struct key *key, const cJSON *collections) {
     if (!cJSON_GetArraySize(collections) && !permissions_allow(key->permissions, READ_ACTION, "*"))
         return api_error("FORBIDDEN", "the key lacks the capability " READ_ACTION
                                       ", which covers every collection");
-    CONFIG_EACH(name, collections) {
+    CONFIG_EACH (name, collections) {
         if (!permissions_allow(key->permissions, READ_ACTION, name->valuestring))
             return api_error("FORBIDDEN", "the key lacks the capability " READ_ACTION ":%s",
                              name->valuestring);

@@ -24,7 +24,7 @@ static struct error *check_name(const struct call *call, const struct subscriber
         return NULL;
     if (text_has_prefix(name, "ext:"))
         return api_error("NAME_CONFLICT", "names that begin with ext: belong to sinks");
-    LIST_EACH(link, &call->feed->subscribers) {
+    LIST_EACH (link, &call->feed->subscribers) {
         const struct subscriber *other = SUBSCRIBER_OF(link);
         if (other != self && setting_is(other->settings, "site", call->site) &&
             setting_is(other->settings, "name", name))
@@ -35,7 +35,7 @@ static struct error *check_name(const struct call *call, const struct subscriber
 
 static struct error *check_room(const struct call *call) {
     int count = 0;
-    LIST_EACH(link, &call->feed->subscribers) {
+    LIST_EACH (link, &call->feed->subscribers) {
         count += setting_is(SUBSCRIBER_OF(link)->settings, "site", call->site);
     }
     if (count < MAX_PER_SITE)

@@ -40,7 +40,7 @@ static void write_webhook(struct json_writer *json, const cJSON *webhook) {
 
 static uint64_t count_of_site(const struct call *call) {
     uint64_t count = 0;
-    CONFIG_EACH(webhook, call->feed->webhooks) {
+    CONFIG_EACH (webhook, call->feed->webhooks) {
         count += setting_is(webhook, "site", call->site);
     }
     return count;
@@ -48,7 +48,7 @@ static uint64_t count_of_site(const struct call *call) {
 
 struct error *webhooks_list(struct call *call) {
     json_open(&call->json, '[');
-    CONFIG_EACH(webhook, call->feed->webhooks) {
+    CONFIG_EACH (webhook, call->feed->webhooks) {
         if (setting_is(webhook, "site", call->site))
             write_webhook(&call->json, webhook);
     }
@@ -110,7 +110,7 @@ struct error *webhooks_patch(struct call *call) {
     TRY(webhook_check(call->body));
     /* To send events somewhere else is to read them. */
     bool redirects = config_get(call->body, "url") || config_get(call->body, "headers");
-    LIST_EACH(link, &call->feed->subscribers) {
+    LIST_EACH (link, &call->feed->subscribers) {
         if (redirects && setting_is(SUBSCRIBER_OF(link)->settings, "webhook_id", call->id))
             TRY(key_check_reads(call->key, SUBSCRIBER_OF(link)->filter.collections));
     }
@@ -128,7 +128,7 @@ static void on_deleted(void *data, struct error *error) {
 struct error *webhooks_delete(struct call *call) {
     const cJSON *webhook;
     TRY(webhooks_find(call, call->id, &webhook));
-    LIST_EACH(link, &call->feed->subscribers) {
+    LIST_EACH (link, &call->feed->subscribers) {
         if (setting_is(SUBSCRIBER_OF(link)->settings, "webhook_id", call->id))
             return api_error("WEBHOOK_IN_USE", "delete the subscription %s first",
                              SUBSCRIBER_OF(link)->id);

@@ -4,7 +4,7 @@
 #include "runtime/log/log.h"
 
 bool names_include(const cJSON *names, const char *name) {
-    CONFIG_EACH(item, names) {
+    CONFIG_EACH (item, names) {
         if (strcmp(item->valuestring, name) == 0)
             return true;
     }
@@ -38,7 +38,7 @@ static bool maps(const cJSON *mapped, const struct relation *relation) {
 
 static const cJSON *mapping_of(const struct collections *collections,
                                const struct relation *relation) {
-    CONFIG_EACH(mapped, collections->mapping) {
+    CONFIG_EACH (mapped, collections->mapping) {
         if (maps(mapped, relation))
             return mapped;
     }
@@ -151,7 +151,7 @@ static struct error *verify_mapped(const struct collections *collections, const 
                              "%s has no tenant column \"%s\": add it, or take the collection "
                              "\"%s\" out of this feed",
                              relation->name, collections->tenant_column, mapped->string);
-        CONFIG_EACH(column, config_get(mapped, "columns")) {
+        CONFIG_EACH (column, config_get(mapped, "columns")) {
             if (!relation_column(relation, column->valuestring))
                 log_warn(collections->feed_id, "collection \"%s\": %s has no column \"%s\"",
                          mapped->string, relation->name, column->valuestring);
@@ -197,7 +197,7 @@ static struct error *verify_distinct(const struct collections *collections,
 
 struct error *collections_verify(const struct collections *collections,
                                  const struct relations *tables, bool full_old_rows) {
-    CONFIG_EACH(mapped, collections->mapping) {
+    CONFIG_EACH (mapped, collections->mapping) {
         TRY(verify_mapped(collections, mapped, tables));
     }
     for (size_t i = 0; i < tables->count; i++) {

@@ -68,7 +68,7 @@ bool address_allowed(const struct sockaddr *address, const cJSON *allowed) {
         map_ipv4(bytes, bytes + 12);
     else if (within(bytes, "2002::/16"))
         map_ipv4(bytes, bytes + 2);
-    CONFIG_EACH(range, allowed) {
+    CONFIG_EACH (range, allowed) {
         if (within(bytes, range->valuestring))
             return true;
     }

@@ -47,7 +47,7 @@ struct error *webhook_check(const cJSON *webhook) {
         TRY(error_wrap(http_origin_parse(config_text(webhook, "url"), &origin), "url"));
     if (cJSON_GetArraySize(config_get(webhook, "headers")) > MAX_HEADERS)
         return error_new(ERROR_INVALID, "a webhook has at most %d headers", MAX_HEADERS);
-    CONFIG_EACH(header, config_get(webhook, "headers")) {
+    CONFIG_EACH (header, config_get(webhook, "headers")) {
         TRY(check_header(header));
     }
     return NULL;
@@ -98,7 +98,7 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
         .guard = guard,
         .guard_data = (void *)allow_private,
     };
-    CONFIG_EACH(header, config_get(webhook, "headers")) {
+    CONFIG_EACH (header, config_get(webhook, "headers")) {
         if (options.header_count < COUNT_OF(headers))
             headers[options.header_count++] =
                 (struct http_field){header->string, header->valuestring};

@@ -79,14 +79,14 @@ static struct error *add_field(struct shape *shape, const char *name, struct fie
 
 static struct error *add_described(struct shape *shape, const cJSON *envelope) {
     const cJSON *columns = NULL;
-    CONFIG_EACH(part, config_get(envelope, "fields")) {
+    CONFIG_EACH (part, config_get(envelope, "fields")) {
         const char *name = config_text(part, "field");
         if (name && (strcmp(name, "before") == 0 || strcmp(name, "after") == 0))
             columns = config_get(part, "fields");
     }
     if (!columns)
         return error_new(ERROR_INVALID, "its schema does not describe `before` or `after`");
-    CONFIG_EACH(column, columns) {
+    CONFIG_EACH (column, columns) {
         const char *name = config_text(column, "field");
         if (!name)
             return error_new(ERROR_INVALID, "its schema has a column without a name");

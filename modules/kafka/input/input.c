@@ -61,7 +61,7 @@ static void drop(struct kafka_input *self, struct parcel *parcel) {
 
 static void drop_all(struct kafka_input *self) {
     list_move(&self->given, &self->waiting);
-    LIST_EACH(link, &self->given) {
+    LIST_EACH (link, &self->given) {
         drop(self, CONTAINER_OF(link, struct parcel, link));
     }
 }
@@ -174,7 +174,7 @@ static void pass_in(struct kafka_input *self, struct parcel *parcel, size_t *eve
 }
 
 static void pass(struct kafka_input *self, size_t events) {
-    LIST_EACH(link, &self->given) {
+    LIST_EACH (link, &self->given) {
         struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
         pass_in(self, parcel, &events);
         if (parcel->handled < parcel->count)
@@ -201,7 +201,7 @@ static void handled(struct input *input, uint64_t sequence) {
     struct kafka_input *self = self_of(input);
     size_t events = 0;
     bool found = false;
-    LIST_EACH(link, &self->given) {
+    LIST_EACH (link, &self->given) {
         found = found || count_to(CONTAINER_OF(link, struct parcel, link), sequence, &events);
     }
     if (found ||
@@ -243,7 +243,7 @@ static const struct event *next(struct input *input) {
 static uint64_t lag(struct input *input) {
     struct kafka_input *self = self_of(input);
     uint64_t count = self->member_lag;
-    LIST_EACH(link, &self->waiting) {
+    LIST_EACH (link, &self->waiting) {
         const struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
         count += parcel->count - parcel->given;
     }

@@ -28,7 +28,7 @@ struct error *hook_refresh(struct hook *hook) {
     TRY(sqlite_check(hook->handle, sqlite3_step(hook->schema_version)));
     int64_t version = sqlite3_column_int64(hook->schema_version, 0);
     sqlite3_reset(hook->schema_version);
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         TRY(recorder_refresh(recorder, hook->handle, version));
     }
     return NULL;
@@ -45,7 +45,7 @@ static struct error *join(struct hook *hook) {
 
 struct error *hook_announce(struct hook *hook) {
     TRY(hook_refresh(hook));
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         if (!recorder->announced)
             TRY(join(hook));
         if (hook->joined)
@@ -60,7 +60,7 @@ static struct error *record(struct hook *hook, const char *name, const struct ro
     if (!hook->schema_checked)
         TRY(hook_refresh(hook));
     hook->schema_checked = true;
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         struct table *table = catalog_find(&recorder->catalog, name);
         if (!table)
             continue;
@@ -95,7 +95,7 @@ static void set_context(sqlite3_context *call, int count, sqlite3_value **argume
     buffer_clear(&hook->context);
     buffer_put(&hook->context, text, sqlite3_value_bytes(arguments[0]));
     hook->has_context = true;
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         recorder->has_context = false;
     }
 }
@@ -112,7 +112,7 @@ static void detach(struct sqlite_observer *observer, sqlite3 *handle) {
     sqlite3_preupdate_hook(handle, NULL, NULL);
     if (!sqlite3_get_autocommit(handle))
         error_free(sqlite_exec(handle, "ROLLBACK"));
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         recorder_stop(recorder);
     }
     sqlite3_finalize(hook->join);
@@ -197,7 +197,7 @@ struct error *hook_end_turn(struct hook *hook, struct error *error) {
     if (hook->failure) {
         error_free(hook->failure);
         hook->failure = NULL;
-        EACH_RECORDING(recorder, hook) {
+        EACH_RECORDING (recorder, hook) {
             recorder_stop(recorder);
         }
     }
@@ -211,7 +211,7 @@ static struct error *after_statement(struct sqlite_observer *observer, sqlite3 *
     struct hook *hook = CONTAINER_OF(observer, struct hook, observer);
     if (!hook->handle)
         return error;
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         hook_fail(hook, recorder_end_statement(recorder, handle, error != NULL));
     }
     if (!hook->failure && sqlite3_txn_state(handle, "main") == SQLITE_TXN_WRITE)

@@ -45,7 +45,7 @@ static int on_begin(sqlite3_vtab *table) {
 
 static struct error *write_outboxes(struct hook *hook) {
     TRY(hook_announce(hook));
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         TRY(recorder_write(recorder, hook->handle));
     }
     return NULL;
@@ -63,7 +63,7 @@ static int on_sync(sqlite3_vtab *table) {
 
 static int on_commit(sqlite3_vtab *table) {
     struct hook *hook = hook_from(table);
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         recorder_commit(recorder);
     }
     hook->joined = false;
@@ -73,7 +73,7 @@ static int on_commit(sqlite3_vtab *table) {
 
 static int on_rollback(sqlite3_vtab *table) {
     struct hook *hook = hook_from(table);
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         recorder_rollback(recorder);
     }
     hook->joined = false;
@@ -82,7 +82,7 @@ static int on_rollback(sqlite3_vtab *table) {
 
 static int on_savepoint(sqlite3_vtab *table, int level) {
     struct hook *hook = hook_from(table);
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         if (recorder->unread_kind)
             hook_fail(hook, recorder_settle(recorder));
         recorder_savepoint(recorder, level);
@@ -92,7 +92,7 @@ static int on_savepoint(sqlite3_vtab *table, int level) {
 
 static int on_rollback_to(sqlite3_vtab *table, int level) {
     struct hook *hook = hook_from(table);
-    EACH_RECORDING(recorder, hook) {
+    EACH_RECORDING (recorder, hook) {
         recorder_rollback_to(recorder, level);
     }
     return SQLITE_OK;

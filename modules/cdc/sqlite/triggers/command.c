@@ -35,12 +35,12 @@ static struct error *lift_triggers(sqlite3 *handle, const char *tag, const char 
 static struct error *migrate(sqlite3 *handle, const cJSON *params, cJSON *tags, cJSON *sources) {
     const char *table = config_text(params, "table");
     TRY(survey_tags(handle, "", tags));
-    CONFIG_EACH(tag, tags) {
+    CONFIG_EACH (tag, tags) {
         TRY(lift_triggers(handle, tag->valuestring, table, sources));
     }
     TRY(query_run(handle, "ALTER TABLE main.\"%w\" DROP COLUMN \"%w\"", table,
                   config_text(params, "column")));
-    CONFIG_EACH(selection, sources) {
+    CONFIG_EACH (selection, sources) {
         if (selection->child)
             TRY(survey_source(handle, selection, true));
     }

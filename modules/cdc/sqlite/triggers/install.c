@@ -114,7 +114,7 @@ static struct error *install(sqlite3 *handle, const char *table, struct buffer *
         "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
         "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND is_before(sql) ORDER BY rowid",
         table);
-    CONFIG_EACH(trigger, remakes) {
+    CONFIG_EACH (trigger, remakes) {
         if (!error)
             error = query_run(handle, "DROP TRIGGER main.\"%w\"", trigger->string);
         if (!error)
@@ -127,7 +127,7 @@ static struct error *install(sqlite3 *handle, const char *table, struct buffer *
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
-    CONFIG_EACH(stray, survey->strays) {
+    CONFIG_EACH (stray, survey->strays) {
         TRY(outbox_drop_triggers(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {

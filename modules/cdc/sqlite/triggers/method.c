@@ -124,7 +124,7 @@ static struct error *drop_tagged(sqlite3 *handle, void *tag) {
 static struct error *drop_leftovers(sqlite3 *handle, const struct interrupt *interrupt) {
     cJSON *tags = cJSON_CreateArray();
     struct error *error = survey_tags(handle, TEMPORARY_TAG, tags);
-    CONFIG_EACH(tag, tags) {
+    CONFIG_EACH (tag, tags) {
         pid_t owner = (pid_t)strtol(tag->valuestring + strlen(TEMPORARY_TAG), NULL, 10);
         if (!error && kill(owner, 0) != 0 && errno == ESRCH)
             error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, tag->valuestring);
