@@ -16,7 +16,7 @@
 #define PIN_CAPTURE                                                                                \
     "SET search_path = ''; SET row_security = off; SET jit = off;"                                 \
     "SET quote_all_identifiers = off; SET standard_conforming_strings = on;"                       \
-    "SET default_transaction_isolation = 'read committed';"                                        \
+    "SET default_transaction_isolation = 'read committed'; SET client_min_messages = warning;"     \
     "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout',"     \
     " 'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout',"              \
     " 'transaction_timeout');"

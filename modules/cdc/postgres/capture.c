@@ -1,10 +1,18 @@
 /* Sets up one attempt at capturing. Nothing in the database changes until the server is known to
  * continue the journal's history and the slot is known to be free. */
+#include "modules/cdc/event/change.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/stream.h"
 #include "runtime/log/log.h"
 
 enum { CATALOG_SILENCE_MS = 30000 };
+
+/* From Postgres 18, a missing publication is only a warning, and the change is left out. */
+static void take_notice(void *data, const PGresult *notice) {
+    struct pg_session *session = data;
+    const char *origin = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
+    session->lacks_publication |= origin && strcmp(origin, "LoadPublications") == 0;
+}
 
 static struct error *connect_session(struct pg_session *session) {
     const struct pg_source *source = session->source;
@@ -14,7 +22,56 @@ static struct error *connect_session(struct pg_session *session) {
     TRY(pg_server_read(source, session->sql, &session->server));
     TRY(pg_connect(source->config, PG_FOR_REPLICATION, interrupt, &session->link));
     session->link->silence_limit_ms = CATALOG_SILENCE_MS;
+    PQsetNoticeReceiver(session->link->raw, take_notice, session);
     return NULL;
+}
+
+/* A publication cannot send what was written before it was made. So after a change of the setting,
+ * the former one serves until every transaction that is open now has ended. */
+static struct error *choose_publication(struct pg_session *session) {
+    PGresult *former = NULL;
+    if (session->history.former_publication) {
+        struct buffer sql = {0};
+        buffer_printf(&sql, "SELECT pubname FROM pg_publication WHERE oid = %u",
+                      session->history.former_publication);
+        TRY(pg_run(session->sql, &former, &sql));
+    }
+    bool has_former = PQntuples(former) > 0;
+    session->publication =
+        text_copy(has_former ? pg_text(former, 0, 0) : session->source->publication);
+    PQclear(former);
+    if (has_former)
+        return pg_slot_await_writers(session->link, &session->handover);
+    session->history.former_publication = 0;
+    return NULL;
+}
+
+static struct error *finish_handover(struct pg_session *session) {
+    struct journal_writer *journal = session->capture->journal;
+    session->history.former_publication = 0;
+    session->history.comparable_from = session->handover;
+    session->history.commit = 0;
+    journal_advance(journal, session->handover);
+    pg_history_store(&session->history, journal);
+    TRY(journal_flush(journal));
+    const struct pg_source *source = session->source;
+    if (strcmp(session->publication, source->own_publication) != 0 ||
+        strcmp(session->publication, source->publication) == 0)
+        return NULL;
+    return error_wrap(pg_publication_drop(session->sql, session->publication),
+                      "the publication %s is no longer used, but cannot be dropped",
+                      session->publication);
+}
+
+/* Commits from under other settings are of no use, and the publication may be unable to send them.
+ */
+static struct error *skip_incomparable(struct pg_session *session, const struct pg_slot *slot) {
+    if (!session->resumed || slot->confirmed >= session->history.comparable_from)
+        return NULL;
+    char position[POSITION_TEXT_SIZE];
+    lsn_format(position, session->history.comparable_from);
+    return pg_query(session->sql, NULL, "SELECT pg_replication_slot_advance($1, $2)",
+                    PG_PARAMETERS(session->source->slot, position));
 }
 
 /* Each step may wait for other sessions, for any length of time. */
@@ -27,6 +84,8 @@ static struct error *create_objects(struct pg_session *session, struct pg_watch 
     TRY(pg_watch_publish(watch, session->resumed));
     capture_waiting(session->capture, PG_SLOT_WAITING);
     TRY(pg_slot_prepare(session->source, session->link, slot));
+    TRY(skip_incomparable(session, slot));
+    TRY(choose_publication(session));
     capture_waiting(session->capture, "a lock on the published tables");
     TRY(pg_watch_look(watch, false));
     session->sql->silence_limit_ms = session->link->silence_limit_ms = CATALOG_SILENCE_MS;
@@ -77,7 +136,12 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
         TRY(define_first_tables(session));
     pg_history_store(&session->history, journal);
     TRY(journal_flush(journal));
-    return pg_stream(session, watch);
+    error = pg_stream(session, watch);
+    struct error *failure = error_has_code(error, PG_HANDED_OVER) ? finish_handover(session) : NULL;
+    if (!failure)
+        return error;
+    error_free(error);
+    return failure;
 }
 
 static struct error *capture_once(struct pg_source *source, struct capture *capture,
@@ -94,6 +158,7 @@ static struct error *capture_once(struct pg_source *source, struct capture *capt
     pg_watch_free(&watch);
     pg_catalog_free(&session.catalog);
     free(session.history.members);
+    free(session.publication);
     pg_close(session.link);
     pg_close(session.sql);
     return error;
@@ -101,12 +166,16 @@ static struct error *capture_once(struct pg_source *source, struct capture *capt
 
 struct error *pg_capture(void *self, struct capture *capture) {
     struct pg_source *source = self;
-    struct error *error = capture_once(source, capture, config_flag(source->config, "streaming"));
-    if (!error_has_code(error, PG_CANNOT_SPOOL))
-        return error;
-    log_info(source->id, "%s; going on without `streaming` until the next connection",
-             error->message);
-    error_free(error);
-    TRY(journal_flush(capture->journal)); /* the next attempt starts from what is durable */
-    return capture_once(source, capture, false);
+    for (bool streaming = config_flag(source->config, "streaming");;) {
+        struct error *error = capture_once(source, capture, streaming);
+        if (error_has_code(error, PG_CANNOT_SPOOL)) {
+            log_info(source->id, "%s; going on without `streaming` until the next connection",
+                     error->message);
+            streaming = false;
+        } else if (!error_has_code(error, PG_HANDED_OVER)) {
+            return error;
+        }
+        error_free(error);
+        TRY(journal_flush(capture->journal)); /* the next attempt starts from what is durable */
+    }
 }

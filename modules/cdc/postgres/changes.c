@@ -10,8 +10,24 @@ static struct error *diverged(uint64_t position) {
                        lsn_format(text, position).data);
 }
 
+static struct error *check_publication(const struct pg_session *session) {
+    if (!session->lacks_publication)
+        return NULL;
+    return capture_gap(
+        "Postgres skipped a change that was made while the publication %s did not exist",
+        session->publication);
+}
+
+/* Whether the stream may go on to `position`, every commit before which has been sent. */
 static struct error *pass(const struct pg_changes *changes, uint64_t position) {
-    return changes->awaited && position > changes->awaited ? diverged(changes->awaited) : NULL;
+    const struct pg_session *session = changes->session;
+    TRY(check_publication(session));
+    if (changes->awaited && position > changes->awaited)
+        return diverged(changes->awaited);
+    if (session->handover && position >= session->handover)
+        return error_with_code(error_new(ERROR_UNAVAILABLE, "the publication changes here"),
+                               PG_HANDED_OVER);
+    return NULL;
 }
 
 struct error *pg_changes_advance(struct pg_changes *changes, uint64_t position) {
@@ -44,6 +60,7 @@ static struct error *commit(struct pg_changes *changes, const struct pgoutput_me
     const struct transaction *transaction = &changes->transaction;
     if (message->commit_lsn != transaction->position)
         return pg_malformed();
+    TRY(check_publication(session));
     if (!changes->is_repeat) {
         session->source->newest_xid = (uint32_t)transaction->xid;
         TRY(journal_commit(session->capture->journal, message->end_lsn));

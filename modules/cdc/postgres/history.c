@@ -14,6 +14,7 @@ void pg_history_load(struct pg_history *history, const struct journal_writer *jo
     history->system = next_number(&at);
     history->timeline = (uint32_t)next_number(&at);
     history->publication = (Oid)next_number(&at);
+    history->former_publication = (Oid)next_number(&at);
     history->publication_name = (uint32_t)next_number(&at);
     history->table_names = (uint32_t)next_number(&at);
     history->comparable_from = next_number(&at);
@@ -22,10 +23,10 @@ void pg_history_load(struct pg_history *history, const struct journal_writer *jo
 }
 
 void pg_history_store(const struct pg_history *history, struct journal_writer *journal) {
-    char *note = text_format("%" PRIu64 " %u %u %u %u %" PRIu64 " %" PRIu64 " %s", history->system,
-                             history->timeline, history->publication, history->publication_name,
-                             history->table_names, history->comparable_from, history->commit,
-                             history->members);
+    char *note = text_format(
+        "%" PRIu64 " %u %u %u %u %u %" PRIu64 " %" PRIu64 " %s", history->system, history->timeline,
+        history->publication, history->former_publication, history->publication_name,
+        history->table_names, history->comparable_from, history->commit, history->members);
     journal_set_note(journal, note);
     free(note);
 }
@@ -117,6 +118,8 @@ struct error *pg_history_check_publication(struct pg_history *history,
         return capture_gap("the publication %s was dropped, and Postgres sends no changes from the "
                            "time without it",
                            source->publication);
+    if (position && name != history->publication_name && !history->former_publication)
+        history->former_publication = history->publication;
     if (name != history->publication_name || table_names != history->table_names) {
         history->comparable_from = position;
         history->commit = 0;

@@ -8,6 +8,7 @@ struct pg_history {
     uint64_t system; /* the cluster's identifier; 0 in a new journal */
     uint32_t timeline;
     Oid publication;
+    Oid former_publication;    /* the one before the setting changed, while it is needed; or 0 */
     uint32_t publication_name; /* digests of two settings */
     uint32_t table_names;
     /* From here on the journal has had those settings, so a commit that is sent again

@@ -29,15 +29,20 @@ static struct error *find_publication(const struct pg_source *source,
                      source->publication);
 }
 
-static struct error *list_members(struct planner *planner) {
-    if (!planner->source->owns_publication)
-        return pg_list_published(planner->source, planner->connection, &planner->members);
-    return pg_list_tables(planner->connection,
+struct error *pg_publication_list(const struct pg_source *source, struct pg_connection *connection,
+                                  struct relations *tables) {
+    return pg_list_tables(connection,
                           "SELECT c.oid, nspname, relname FROM pg_publication p"
                           " JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c"
                           " ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace"
                           " WHERE pubname = $1",
-                          planner->source->publication, &planner->members);
+                          source->publication, tables);
+}
+
+static struct error *list_members(struct planner *planner) {
+    if (!planner->source->owns_publication)
+        return pg_list_published(planner->source, planner->connection, &planner->members);
+    return pg_publication_list(planner->source, planner->connection, &planner->members);
 }
 
 static struct error *want_named(struct planner *planner, const char *name) {

@@ -23,6 +23,10 @@ struct pg_plan {
     struct relations removed; /* what that has too many */
 };
 
+/* The tables that the publication names one by one. */
+MUST_CHECK struct error *pg_publication_list(const struct pg_source *source,
+                                             struct pg_connection *connection,
+                                             struct relations *tables);
 /* Changes nothing. */
 MUST_CHECK struct error *pg_publication_plan(const struct pg_source *source,
                                              struct pg_connection *connection, pg_finding_fn *found,

@@ -13,6 +13,10 @@ struct pg_session {
     struct pg_history history;
     struct pg_catalog catalog;
     bool streaming;
+    /* What the stream asks for: the source's publication, or its former one until `handover`. */
+    char *publication;
+    uint64_t handover;      /* 0 if there is no former one */
+    bool lacks_publication; /* the server has skipped a change for want of it */
 
     uint64_t resumed;  /* the journal's position at the start: earlier commits are sent again */
     uint64_t received; /* the server has sent every commit before this */
@@ -25,6 +29,8 @@ static inline struct error *pg_session_sql(struct pg_session *session) {
 
 /* The code of the error that asks for a new attempt without `streaming`. */
 #define PG_CANNOT_SPOOL "CANNOT_SPOOL"
+/* That of the error that ends a stream at `handover`. */
+#define PG_HANDED_OVER "HANDED_OVER"
 
 static inline struct error *pg_malformed(void) {
     return error_new(ERROR_INTERNAL, "Postgres sent a malformed or unexpected pgoutput message");

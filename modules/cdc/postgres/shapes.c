@@ -74,7 +74,9 @@ static bool is_named(const struct pg_session *session, struct relation *relation
     CONFIG_EACH (name, session->source->tables)
         if (is_meant(session, relation, name->valuestring))
             return true;
-    return !session->source->tables;
+    /* A former publication may send more than the source captures. */
+    return !session->source->tables &&
+           (!session->handover || pg_catalog_find(&session->catalog, relation->id));
 }
 
 void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,

@@ -100,6 +100,21 @@ struct error *pg_slot_prepare(const struct pg_source *source, struct pg_connecti
     return NULL;
 }
 
+struct error *pg_slot_await_writers(struct pg_connection *link, uint64_t *position) {
+    unsigned pid = (unsigned)PQbackendPID(link->raw);
+    struct buffer sql = {0};
+    buffer_printf(&sql,
+                  "CREATE_REPLICATION_SLOT " PG_OWN_PREFIX
+                  "wait_%u TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT",
+                  pid);
+    PGresult *made;
+    TRY(error_wrap(pg_run(link, &made, &sql), "cannot create a temporary slot"));
+    *position = pg_lsn(pg_text(made, 0, 1));
+    PQclear(made);
+    buffer_printf(&sql, "DROP_REPLICATION_SLOT " PG_OWN_PREFIX "wait_%u", pid);
+    return pg_run(link, NULL, &sql);
+}
+
 struct error *pg_slot_drop(const struct pg_source *source, struct pg_connection *connection) {
     struct pg_slot slot;
     TRY(pg_slot_await(source, connection, &slot));

@@ -29,6 +29,10 @@ MUST_CHECK struct error *pg_slot_prepare(const struct pg_source *source, struct 
 MUST_CHECK struct error *pg_slot_drop(const struct pg_source *source,
                                       struct pg_connection *connection);
 
+/* Waits for the open write transactions to end. One that commits at or after `*position` wrote
+ * nothing before this call. It takes a slot for a moment. */
+MUST_CHECK struct error *pg_slot_await_writers(struct pg_connection *link, uint64_t *position);
+
 /* The reason to give while a slot is being created. */
 #define PG_SLOT_WAITING "Postgres to create a slot, which waits for open write transactions to end"
 

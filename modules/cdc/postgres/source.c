@@ -61,7 +61,8 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
         .failover = config_flag(config, "failover"),
     };
     const char *prefix = text_has_prefix(source->slot, PG_TAIL_PREFIX) ? "" : PG_OWN_PREFIX;
-    source->publication = publication ? text_copy(publication) : make_name(prefix, source->slot);
+    source->own_publication = make_name(prefix, source->slot);
+    source->publication = text_copy(publication ? publication : source->own_publication);
     *traits = (struct source_traits){
         .has_lsn = true,
         .resumable = !source->temporary,
@@ -77,6 +78,7 @@ static void destroy(void *self) {
     struct pg_source *source = self;
     free(source->slot);
     free(source->publication);
+    free(source->own_publication);
     free(source->database);
     free(source);
 }

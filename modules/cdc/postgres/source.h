@@ -23,6 +23,7 @@ struct pg_source {
     const cJSON *mask;
     char *slot;
     char *publication;
+    char *own_publication; /* the name that it has if none is given */
     char *database;
     bool owns_publication;
     bool temporary;

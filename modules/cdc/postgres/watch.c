@@ -24,6 +24,7 @@ static struct error *refuse_finding(void *data, enum pg_finding finding, struct 
                                     const char *subject, const char *statement) {
     struct pg_watch *watch = data;
     const struct pg_session *session = watch->session;
+    watch->lacks_table |= finding == PG_TABLE_MISSING;
     /* Under settings that worked before, a table that has gone must not stop the others. */
     bool is_fatal = finding != PG_TABLE_ENDANGERED && session->source->tables &&
                     session->history.table_names != pg_digest_tables(session->source);
@@ -43,9 +44,14 @@ static struct error *publish(struct pg_watch *watch, struct pg_plan *plan) {
 
 struct error *pg_watch_publish(struct pg_watch *watch, uint64_t position) {
     struct pg_session *session = watch->session;
+    watch->has_new_settings =
+        session->history.table_names != pg_digest_tables(session->source) ||
+        session->history.publication_name != pg_digest(session->source->publication);
     struct pg_plan plan = {0};
     struct error *error =
         pg_publication_plan(session->source, session->sql, refuse_finding, watch, &plan);
+    if (watch->lacks_table) /* it may be one of these, renamed */
+        relations_free(&plan.removed);
     if (!error)
         error = pg_history_check_publication(&session->history, session->source, plan.publication,
                                              position);
@@ -73,24 +79,100 @@ static struct error *republish(struct pg_watch *watch) {
     return error;
 }
 
+/* The fields of queries/members.sql. */
+enum { NEWS_TEXT, NEWS_SCHEMA, NEWS_TABLE, NEWS_OID, NEWS_FATE };
+
+static struct error *guard_renamed(const struct pg_session *session, const struct relation *was) {
+    const cJSON *mask = session->source->mask;
+    const struct pg_table *now = pg_catalog_find(&session->catalog, was->id);
+    if (!now || !mask_names_table(mask, was) || mask_names_table(mask, now->relation))
+        return NULL;
+    return error_new(
+        ERROR_INVALID,
+        "the masked table %s was renamed to %s. Correct `mask` and `tables`, and reload", was->name,
+        now->relation->name);
+}
+
+/* Notes a table that is captured once more, unless the settings asked for that. A publication of
+ * all tables, or of a schema, has sent its rows from the start. */
+static struct error *note_return(struct pg_watch *watch, const struct relation *table,
+                                 bool is_successor, struct buffer *returned) {
+    struct pg_session *session = watch->session;
+    bool was_captured = is_successor;
+    if (!is_successor && !watch->has_new_settings)
+        TRY(journal_has_known(session->capture->journal, table->schema, table->table,
+                              &was_captured));
+    if (!was_captured || !session->resumed)
+        return NULL;
+    struct relations listed = {0};
+    struct error *error = pg_publication_list(session->source, session->sql, &listed);
+    if (pg_lists_oid(&listed, table->id))
+        buffer_printf(returned, "%s%s", returned->size ? ", " : "", table->name);
+    relations_free(&listed);
+    return error;
+}
+
+static struct error *take_news(struct pg_watch *watch, const PGresult *news, int row,
+                               struct buffer *returned) {
+    const char *text = pg_text(news, row, NEWS_TEXT), *fate = pg_text(news, row, NEWS_FATE);
+    if (text)
+        capture_warn(watch->session->capture, "%s", text);
+    if (!fate)
+        return NULL;
+    struct relation *table =
+        relation_create(pg_text(news, row, NEWS_SCHEMA), pg_text(news, row, NEWS_TABLE));
+    table->id = (uint32_t)pg_integer(news, row, NEWS_OID);
+    struct error *error = text
+                              ? guard_renamed(watch->session, table)
+                              : note_return(watch, table, strcmp(fate, "successor") == 0, returned);
+    if (strcmp(fate, "gone") == 0)
+        relations_add(&watch->gone, table);
+    relation_release(table);
+    return error;
+}
+
+static void record_members(struct pg_watch *watch) {
+    struct pg_session *session = watch->session;
+    free(session->history.members);
+    session->history.members = text_copy(watch->members);
+    pg_history_store(&session->history, session->capture->journal);
+}
+
+/* The gap goes in at once, ahead of any backlog: a snapshot taken from now on is complete. */
+static struct error *put_gap(struct pg_watch *watch, const char *tables) {
+    struct journal_writer *journal = watch->session->capture->journal;
+    char *reason = text_format("%s was created again or left the publication for a time, and no "
+                               "event tells of what happened to its rows meanwhile",
+                               tables);
+    record_members(watch);
+    struct error *error = journal_gap(journal, reason);
+    free(reason);
+    return error ? error : journal_flush(journal);
+}
+
 static struct error *compare_members(struct pg_watch *watch) {
     struct pg_session *session = watch->session;
+    struct pg_slot slot;
+    TRY(pg_watch_slot(watch, &slot));
     PGresult *news;
     TRY(pg_query_tables(session->sql, &news, "members", &session->catalog.relations,
                         watch->members ? watch->members : session->history.members));
-    free(watch->members);
-    watch->members = text_copy(pg_text(news, 0, 0));
-    for (int row = 1; row < PQntuples(news); row++) {
-        capture_warn(session->capture, "%s", pg_text(news, row, 0));
-        if (!pg_text(news, row, 1))
-            continue;
-        struct relation *table = relation_create(pg_text(news, row, 1), pg_text(news, row, 2));
-        relations_add(&watch->gone, table);
-        relation_release(table);
+    struct buffer returned = {0};
+    struct error *error = NULL;
+    for (int row = 1; !error && row < PQntuples(news); row++)
+        error = take_news(watch, news, row, &returned);
+    if (!error) {
+        free(watch->members);
+        watch->members = text_copy(pg_text(news, 0, NEWS_TEXT));
+        if (returned.size)
+            error = put_gap(watch, buffer_text(&returned));
     }
     PQclear(news);
-    struct pg_slot slot;
-    TRY(pg_watch_slot(watch, &slot));
+    buffer_free(&returned);
+    TRY(error);
+    if (watch->has_new_settings) /* the two are stored together */
+        record_members(watch);
+    watch->has_new_settings = false;
     if (watch->gone.count)
         watch->due = slot.server_end;
     else if (strcmp(watch->members, session->history.members) != 0)
@@ -123,8 +205,8 @@ struct error *pg_watch_look(struct pg_watch *watch, bool running) {
     pg_catalog_free(error ? &fresh : &session->catalog);
     TRY(error);
     session->catalog = fresh;
-    TRY(announce_tables(session));
-    return compare_members(watch);
+    TRY(compare_members(watch));
+    return announce_tables(session);
 }
 
 /* The transaction is made up. Commits lie on multiples of 8, so its position is no other's. */
@@ -151,9 +233,7 @@ struct error *pg_watch_settle(struct pg_watch *watch) {
     watch->due = 0;
     if (watch->gone.count)
         TRY(undefine_gone(watch));
-    free(session->history.members);
-    session->history.members = text_copy(watch->members);
-    pg_history_store(&session->history, session->capture->journal);
+    record_members(watch);
     return journal_flush(session->capture->journal);
 }
 

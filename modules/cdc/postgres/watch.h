@@ -12,6 +12,9 @@ struct pg_watch {
     char *members;
     struct relations gone;
     uint64_t due;
+    bool
+        has_new_settings; /* `tables` or `publication` is not the journal's; until the first look */
+    bool lacks_table;     /* one of `tables` is missing */
     struct buffer warned; /* the standing problems, so that each is told once */
 };
 

@@ -1,6 +1,6 @@
 -- What stores the captured rows now, against $2, this query's last answer. The first row has the
--- new answer. Each other row has a change that the stream does not tell of and, if a table is gone,
--- its schema and name.
+-- new answer. Each other row has a change that the stream does not tell of: a warning, unless a table
+-- is merely new, and for a whole table its schema, name, OID and fate.
 , now AS (
     SELECT root, nspname::text AS schema, relname::text AS "table", leaves.oid AS leaf,
         CASE WHEN leaves.oid <> root THEN name END AS partition,
@@ -21,21 +21,25 @@
     FROM was FULL JOIN now USING (root, leaf)
     WHERE leaf <> root AND root IN (SELECT root FROM was INTERSECT SELECT root FROM now)
     WINDOW table_of AS (PARTITION BY root)
-), news(message, schema, "table") AS (
+), news(message, schema, "table", root, fate) AS (
     SELECT format('%s.%s ', schema, "table") || CASE
             WHEN successor = root THEN 'is no longer captured: it left the publication or `tables`'
             WHEN successor IS NOT NULL THEN 'was replaced by a new table of that name; no event tells of the old '
                 || 'rows going, or of rows written before the new table was published'
             WHEN EXISTS (SELECT FROM pg_class WHERE oid = root) THEN 'was renamed to ' || root::regclass
             ELSE 'was dropped'
-        END, CASE WHEN successor IS NULL THEN schema END, "table"
+        END, schema, "table", root, CASE WHEN successor IS NULL THEN 'gone' ELSE 'left' END
     FROM lost
+    UNION ALL
+    SELECT DISTINCT NULL, schema, "table", root,
+        CASE WHEN (schema, "table") IN (SELECT schema, "table" FROM was) THEN 'successor' ELSE 'new' END
+    FROM now WHERE root NOT IN (SELECT root FROM was)
     UNION ALL
     SELECT format('the partition %s of %s ', name, root::regclass) || CASE
             WHEN old_file IS NULL THEN 'was attached; no event tells of the rows that it already had'
             WHEN new_file IS NULL THEN 'was detached or dropped; no event tells of its rows going'
             ELSE 'was truncated or rewritten; no event tells of a TRUNCATE of one partition'
-        END, NULL, NULL
+        END, NULL, NULL, NULL, NULL
     FROM partitions
     WHERE CASE
         -- ATTACH rewrites every column's row in pg_attribute; PARTITION OF leaves them as created.
@@ -47,7 +51,9 @@
     END
 )
 SELECT * FROM (
-    SELECT coalesce(json_strip_nulls(json_agg(now ORDER BY root, leaf)), '[]')::text, NULL, NULL, 0 AS place FROM now
+    SELECT coalesce(json_strip_nulls(json_agg(now ORDER BY root, leaf)), '[]')::text, NULL, NULL, NULL::oid, NULL,
+        0 AS place
+    FROM now
     UNION ALL
     SELECT *, 1 FROM news
 ) answer ORDER BY place
