@@ -44,7 +44,7 @@ for _, beside_host in ipairs({ true, false }) do
         end)
 
         it("exits 0 on SIGINT, after a whole line", function()
-            local run = app:start(TAIL):wait_for("\n"):stop("sigint"):succeed()
+            local run = app:start(TAIL):wait_for("}\n"):stop("sigint"):succeed()
             assert.equal("}\n", run.stdout:sub(-2))
         end)
 
