@@ -249,7 +249,7 @@ static struct error *explain_end(struct stream *stream) {
         error_free(error);
         return capture_gap("the publication %s did not exist when the next change was made, so "
                            "Postgres cannot send it",
-                           session->source->publication);
+                           session->publication);
     }
     return error ? error : error_new(ERROR_UNAVAILABLE, "Postgres is shutting down");
 }
@@ -302,7 +302,7 @@ static struct error *start(struct stream *stream) {
     struct pg_source *source = session->source;
     pg_pacing_init(&stream->pacing, PQsocket(session->link->raw));
     struct buffer name = {0}, sql = {0};
-    pg_put_identifier(&name, source->publication);
+    pg_put_identifier(&name, session->publication);
     buffer_printf(&sql,
                   "START_REPLICATION SLOT \"%s\" LOGICAL 0/0 (messages 'on', proto_version %s",
                   source->slot, session->streaming ? "'2', streaming 'on'" : "'1'");
