@@ -6,6 +6,9 @@ static struct error *open_state(struct script *script) {
     lua_State *L = script->main = lua_newstate(heap_allocate, &script->heap);
     if (!L)
         return error_new(ERROR_INVALID, "memory_limit is too small for any script");
+    /* Changes die young. Collecting them apart keeps their memory in the CPU's cache, however much
+     * else a script holds. */
+    lua_gc(L, LUA_GCGEN, 0, 0);
     *resumer_of(L) = NULL; /* each new thread starts with a copy */
     lua_pushcfunction(L, sandbox_open);
     int status = lua_pcall(L, 0, 0, 0);

@@ -3,7 +3,8 @@
  * whole events sort as text in the order of the journal. */
 #include "modules/cdc/event/cursor.h"
 
-enum { JOURNAL_DIGITS = 8, SEQUENCE_DIGITS = 16, PART_DIGITS = 12 };
+/* With a part it is over 40 bytes, which spares Lua from interning one for each snapshot row. */
+enum { JOURNAL_DIGITS = 8, SEQUENCE_DIGITS = 16, PART_DIGITS = 16 };
 
 static const char digits[16] = "0123456789abcdef";
 

@@ -10,7 +10,9 @@ bool mask_names_table(const cJSON *mask, const struct relation *relation) {
 const char *mask_mark_present(const cJSON *mask, struct relation *relation) {
     const char *missing = NULL;
     CONFIG_EACH (table, mask) {
-        CONFIG_EACH (name, relation_matches(relation, table->string) ? table : NULL) {
+        if (!relation_matches(relation, table->string))
+            continue;
+        CONFIG_EACH (name, table) {
             const struct column *column = relation_column(relation, name->valuestring);
             if (column)
                 relation->columns[column - relation->columns].masked = true;
