@@ -10,12 +10,16 @@ local Pending = require("connectors.sql.pending")
 local replica = require("connectors.sql.replica")
 local sql = require("sql")
 
+local BATCHES_BEFORE_TRUST = 20
+
 local db ---@type sql.Database
 local next_pruning = 0
+local calm_batches = 0
 
 --- What was known of the copies is forgotten after a failure: they may have been dropped, or their changes undone.
----@param work fun()
-local function attempt(work)
+---@param work fun(...)
+---@param ... any
+local function attempt(work, ...)
     if os.time() >= next_pruning then
         replica.use(db)
         replica.tend_log()
@@ -23,7 +27,7 @@ local function attempt(work)
     end
     local scheduled = next_pruning
     next_pruning = 0
-    work()
+    work(...)
     next_pruning = scheduled
 end
 
@@ -49,32 +53,45 @@ function sink.snapshot_begin(sources)
 end
 
 ---@param changes cdc.Change[]
-function sink.handler(changes)
-    attempt(function()
-        assert(changes[1].columns, "the sql connector needs changes: its `from` cannot be a feed")
-        local copies = {} ---@type mirror.Table[]
-        for i, change in ipairs(changes) do
-            copies[i] = replica.table_for(change)
-        end
-        local tx <close> = assert(db:begin())
-        local by_table = {} ---@type table<string, mirror.Pending>
-        for i, change in ipairs(changes) do
-            local copy = copies[i]
-            local pending = by_table[copy.name]
-            if not pending or pending.copy ~= copy then
-                if pending then
-                    pending:flush()
-                end
-                pending = Pending.new(tx, copy)
-                by_table[copy.name] = pending
+---@param trusts_inserts boolean
+local function apply(changes, trusts_inserts)
+    assert(changes[1].columns, "the sql connector needs changes: its `from` cannot be a feed")
+    local copies = {} ---@type mirror.Table[]
+    for i, change in ipairs(changes) do
+        copies[i] = replica.table_for(change)
+    end
+    local tx <close> = assert(db:begin())
+    local by_table = {} ---@type table<string, mirror.Pending>
+    for i, change in ipairs(changes) do
+        local copy = copies[i]
+        local pending = by_table[copy.name]
+        if not pending or pending.copy ~= copy then
+            if pending then
+                pending:flush()
             end
-            pending:apply(change)
+            pending = Pending.new(tx, copy, trusts_inserts)
+            by_table[copy.name] = pending
         end
-        for _, pending in pairs(by_table) do
-            pending:flush()
-        end
-        assert(tx:commit())
-    end)
+        pending:apply(change)
+    end
+    for _, pending in pairs(by_table) do
+        pending:flush()
+    end
+    assert(tx:commit())
+end
+
+--- A plain INSERT costs half of an upsert, but fails on a change that comes again. So it is used only after a run of
+--- batches has gone well, and a conflict has the batch written again with upserts.
+---@param changes cdc.Change[]
+function sink.handler(changes)
+    local trusts_inserts = calm_batches >= BATCHES_BEFORE_TRUST
+    local ok, problem = pcall(attempt, apply, changes, trusts_inserts)
+    calm_batches = ok and calm_batches + 1 or 0
+    if not ok and trusts_inserts and errors.is(problem, errors.CONFLICT) then
+        attempt(apply, changes, false)
+    elseif not ok then
+        error(problem, 0)
+    end
 end
 
 return sink

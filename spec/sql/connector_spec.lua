@@ -129,6 +129,25 @@ describe("the sql connector", function()
                 rig:await(rows, "2|9|10000|a\n3|9|10000|c")
             end)
 
+            it("takes inserts again after a long run of new ones, with no failed delivery", function()
+                local rig = mirror.new("sqlite", to, {
+                    sql = "CREATE TABLE t (id INTEGER PRIMARY KEY, n INT)",
+                    sink = { batch_size = 2 },
+                }):start_live()
+                local rows = "SELECT * FROM t ORDER BY id"
+                rig.source:sql([[
+                    INSERT INTO t SELECT value, 0 FROM generate_series(1, 100);
+                    DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (1, 1);
+                    DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (2, 2);
+                ]])
+                rig:await(rows)
+                rig.replica:sql("UPDATE t SET n = -1")
+                replay(rig)
+                rig:await(rows)
+                assert.is_nil(rig.app:run({ "subscription", "deliveries", "ext:mirror", "--limit", "200", "--json" })
+                    :succeed().stdout:find('"failed"'))
+            end)
+
             it("stores a masked column as text", function()
                 local rig = mirror.new("postgres", to, {
                     sql = "CREATE TABLE t (id int PRIMARY KEY, pin int); INSERT INTO t VALUES (1, 1234), (2, NULL)",

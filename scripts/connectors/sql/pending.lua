@@ -7,7 +7,7 @@ local list, quote = replica.list, sql.quote_ident
 local MOST_ROWS, MOST_PARAMS = 512, 32000
 
 ---@param copy mirror.Table
----@param action "upsert"|"delete"
+---@param action "insert"|"upsert"|"delete"
 ---@param count integer How many rows of parameters it takes; 0 for one array for each column
 ---@return string
 local function statement_for(copy, action, count)
@@ -15,16 +15,16 @@ local function statement_for(copy, action, count)
     if copy.statements[id] then
         return copy.statements[id]
     end
-    local names, key, rows = action == "upsert" and copy.columns or copy.key, list(copy, copy.key, "@"), {}
+    local names, key, rows = action == "delete" and copy.key or copy.columns, list(copy, copy.key, "@"), {}
     for i = 1, count do
-        rows[i] = "(" .. list(copy, names, action == "upsert" and "$" or "$%", ",", (i - 1) * #names) .. ")"
+        rows[i] = "(" .. list(copy, names, action == "delete" and "$%" or "$", ",", (i - 1) * #names) .. ")"
     end
     local values = count > 0 and "VALUES " .. table.concat(rows, ",") or "SELECT " .. list(copy, names, "unnest($%[])")
     local statement = ("DELETE FROM %s WHERE (%s) IN (SELECT * FROM (%s) gone)"):format(copy.name, key, values)
-    if action == "upsert" then
+    if action ~= "delete" then
         local update = (" ON CONFLICT (%s) DO UPDATE SET %s"):format(key, list(copy, names, "@ = excluded.@"))
         statement = ("INSERT INTO %s (%s) %s"):format(copy.name, list(copy, names, "@"), values)
-        statement = #copy.key > 0 and statement .. update or statement
+        statement = action == "upsert" and #copy.key > 0 and statement .. update or statement
     end
     copy.statements[id] = statement
     return statement
@@ -49,10 +49,10 @@ end
 --- Where rows cannot go as arrays, a statement holds a power of two of them, so that few statements are prepared.
 ---@param tx sql.Transaction
 ---@param copy mirror.Table
----@param action "upsert"|"delete"
+---@param action "insert"|"upsert"|"delete"
 ---@param rows sql.Row[]
 local function write(tx, copy, action, rows)
-    local names, count, done = action == "upsert" and copy.columns or copy.key, MOST_ROWS, 0
+    local names, count, done = action == "delete" and copy.key or copy.columns, MOST_ROWS, 0
     if copy.by_columns and #rows > 0 then
         assert(tx:execute(statement_for(copy, action, 0), columns_of(rows, names)))
         return
@@ -91,43 +91,48 @@ local function key_of(key, row)
     return parts[1] and table.concat(parts, ",")
 end
 
---- The changes to one table that are yet to be written: for each key, its last row, and whether that is gone.
+--- The changes to one table that are yet to be written: for each key, its last row, and what to do with it.
 ---@class mirror.Pending
 ---@field tx sql.Transaction
 ---@field copy mirror.Table
 ---@field places table<any, integer>
 ---@field rows sql.Row[]
----@field gone boolean[]
+---@field actions ("insert"|"upsert"|"delete")[]
+---@field trusts_inserts boolean Whether an inserted row is taken to be new to the copy
 local Pending = {}
 Pending.__index = Pending
 
 ---@param tx sql.Transaction
 ---@param copy mirror.Table
+---@param trusts_inserts boolean
 ---@return mirror.Pending
-function Pending.new(tx, copy)
-    return setmetatable({ tx = tx, copy = copy, places = {}, rows = {}, gone = {} }, Pending)
+function Pending.new(tx, copy, trusts_inserts)
+    local pending = { tx = tx, copy = copy, places = {}, rows = {}, actions = {}, trusts_inserts = trusts_inserts }
+    return setmetatable(pending, Pending)
 end
 
 ---@param key any nil for a row that has none
 ---@param row sql.Row
----@param is_gone boolean
-function Pending:put(key, row, is_gone)
-    local place = self.places[key] or #self.rows + 1
-    self.rows[place], self.gone[place] = row, is_gone
+---@param action "insert"|"upsert"|"delete"
+function Pending:put(key, row, action)
+    local earlier = self.places[key]
+    local place = earlier or #self.rows + 1
+    self.rows[place], self.actions[place] = row, earlier and action == "insert" and "upsert" or action
     if key ~= nil then
         self.places[key] = place
     end
 end
 
 function Pending:flush()
-    local deletes, upserts = {}, {}
+    local by_action, actions = { delete = {}, upsert = {}, insert = {} }, self.actions
     for place, row in ipairs(self.rows) do
-        local rows = self.gone[place] and deletes or upserts
+        local rows = by_action[actions[place]]
         rows[#rows + 1] = row
     end
-    self.places, self.rows, self.gone = {}, {}, {}
-    write(self.tx, self.copy, "delete", deletes)
-    write(self.tx, self.copy, "upsert", upserts)
+    self.places, self.rows, self.actions = {}, {}, {}
+    write(self.tx, self.copy, "delete", by_action.delete)
+    write(self.tx, self.copy, "upsert", by_action.upsert)
+    write(self.tx, self.copy, "insert", by_action.insert)
 end
 
 --- Deletes one row by all that is known of it, for a change that does not have its key.
@@ -221,7 +226,7 @@ function Pending:apply(change)
     if #copy.key == 0 and not is_first_delivery(tx, change) then
         return
     elseif change.op == "truncate" then
-        self.places, self.rows, self.gone = {}, {}, {}
+        self.places, self.rows, self.actions = {}, {}, {}
         assert(tx:execute((copy.is_postgres and "TRUNCATE " or "DELETE FROM ") .. copy.name))
         return
     end
@@ -244,10 +249,10 @@ function Pending:apply(change)
     elseif before and old_key == nil then
         self:delete_like(before)
     elseif before and old_key ~= new_key then
-        self:put(old_key, before, true)
+        self:put(old_key, before, "delete")
     end
     if after then
-        self:put(new_key, after, false)
+        self:put(new_key, after, self.trusts_inserts and change.op == "insert" and "insert" or "upsert")
     end
 end
 
