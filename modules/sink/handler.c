@@ -96,6 +96,8 @@ static int keep_functions(lua_State *L, int status, lua_KContext context) {
 
 static int load_file(lua_State *L) {
     const struct handler *handler = lua_touserdata(L, 1);
+    /* A batch outlives several young collections, so generations would only add to the work. */
+    lua_gc(L, LUA_GCINC, 0, 0, 0);
     script_load(L, handler->path);
     lua_callk(L, 0, 1, 0, keep_functions);
     return keep_functions(L, LUA_OK, 0);
