@@ -6,6 +6,7 @@
 --
 -- A batch is one transaction. Only the last change to each row is written, many rows to a statement, and writing a
 -- row twice does no harm. The few changes for which it would are noted in the table moontail_mirror_log.
+local Batch = require("connectors.sql.batch")
 local Pending = require("connectors.sql.pending")
 local replica = require("connectors.sql.replica")
 local sql = require("sql")
@@ -57,12 +58,12 @@ end
 local function apply(changes, trusts_inserts)
     assert(changes[1].columns, "the sql connector needs changes: its `from` cannot be a feed")
     local copies = {} ---@type mirror.Table[]
-    for i, change in ipairs(changes) do
-        copies[i] = replica.table_for(change)
+    for i = 1, #changes do
+        copies[i] = replica.table_for(changes[i])
     end
-    local tx <close> = assert(db:begin())
+    local tx <close> = Batch.new(db)
     local by_table = {} ---@type table<string, mirror.Pending>
-    for i, change in ipairs(changes) do
+    for i = 1, #changes do
         local copy = copies[i]
         local pending = by_table[copy.name]
         if not pending or pending.copy ~= copy then
@@ -72,12 +73,12 @@ local function apply(changes, trusts_inserts)
             pending = Pending.new(tx, copy, trusts_inserts)
             by_table[copy.name] = pending
         end
-        pending:apply(change)
+        pending:apply(changes[i])
     end
     for _, pending in pairs(by_table) do
         pending:flush()
     end
-    assert(tx:commit())
+    tx:commit()
 end
 
 --- A plain INSERT costs half of an upsert, but fails on a change that comes again. So it is used only after a run of

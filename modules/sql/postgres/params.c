@@ -32,21 +32,22 @@ static void put_scalar(struct buffer *out, const struct pg_type *type, struct va
     }
 }
 
-/* Quotes what `out` holds from `start`, in place. */
-static void quote_element(struct buffer *out, size_t start) {
-    size_t extra = 2;
+/* Escapes what `out` holds from `start`, in place, for use between quotes. */
+static void escape_element(struct buffer *out, size_t start) {
+    const char *text = out->data + start;
+    if (!memchr(text, '"', out->size - start) && !memchr(text, '\\', out->size - start))
+        return;
+    size_t extra = 0;
     for (size_t i = start; i < out->size; i++)
         extra += out->data[i] == '"' || out->data[i] == '\\';
     char *from = buffer_reserve(out, extra);
     char *to = from + extra;
     out->size += extra;
-    *--to = '"';
-    while (from > out->data + start) {
+    while (from < to) {
         char byte = *--to = *--from;
         if (byte == '"' || byte == '\\')
             *--to = '\\';
     }
-    *--to = '"';
 }
 
 static struct error *put_text(const struct pg_connection *connection, struct buffer *out,
@@ -64,8 +65,10 @@ static struct error *put_array(const struct pg_connection *connection, struct bu
         } else if (value.tag == VALUE_ARRAY && element->form != PG_ARRAY) {
             TRY(put_array(connection, out, element, value.bytes));
         } else {
+            buffer_put_byte(out, '"');
             TRY(put_text(connection, out, element, value));
-            quote_element(out, start);
+            escape_element(out, start + 1);
+            buffer_put_byte(out, '"');
         }
         if (bytes_left(&in) > 0)
             buffer_put_byte(out, element->delimiter);

@@ -36,9 +36,9 @@ end
 local function columns_of(rows, names)
     local arrays, null = {}, sql.NULL
     for i, name in ipairs(names) do
-        local array = {}
+        local array = { table.unpack(rows) } ---@type any[] At its full size from the start
         for j = 1, #rows do
-            local value = rows[j][name]
+            local value = array[j][name]
             array[j] = value == nil and null or value
         end
         arrays[i] = array
@@ -47,14 +47,14 @@ local function columns_of(rows, names)
 end
 
 --- Where rows cannot go as arrays, a statement holds a power of two of them, so that few statements are prepared.
----@param tx sql.Transaction
+---@param tx mirror.Batch
 ---@param copy mirror.Table
 ---@param action "insert"|"upsert"|"delete"
 ---@param rows sql.Row[]
 local function write(tx, copy, action, rows)
     local names, count, done = action == "delete" and copy.key or copy.columns, MOST_ROWS, 0
     if copy.by_columns and #rows > 0 then
-        assert(tx:execute(statement_for(copy, action, 0), columns_of(rows, names)))
+        tx:defer(statement_for(copy, action, 0), columns_of(rows, names))
         return
     end
     while done < #rows do
@@ -65,7 +65,7 @@ local function write(tx, copy, action, rows)
         for i = done + 1, done + count do
             sql.pick(rows[i], names, params)
         end
-        assert(tx:execute(statement_for(copy, action, count), params))
+        tx:defer(statement_for(copy, action, count), params)
         done = done + count
     end
 end
@@ -93,7 +93,7 @@ end
 
 --- The changes to one table that are yet to be written: for each key, its last row, and what to do with it.
 ---@class mirror.Pending
----@field tx sql.Transaction
+---@field tx mirror.Batch
 ---@field copy mirror.Table
 ---@field places table<any, integer>
 ---@field rows sql.Row[]
@@ -102,7 +102,7 @@ end
 local Pending = {}
 Pending.__index = Pending
 
----@param tx sql.Transaction
+---@param tx mirror.Batch
 ---@param copy mirror.Table
 ---@param trusts_inserts boolean
 ---@return mirror.Pending
@@ -125,9 +125,9 @@ end
 
 function Pending:flush()
     local by_action, actions = { delete = {}, upsert = {}, insert = {} }, self.actions
-    for place, row in ipairs(self.rows) do
+    for place = 1, #actions do
         local rows = by_action[actions[place]]
-        rows[#rows + 1] = row
+        rows[#rows + 1] = self.rows[place]
     end
     self.places, self.rows, self.actions = {}, {}, {}
     write(self.tx, self.copy, "delete", by_action.delete)
@@ -211,7 +211,7 @@ local function still_missing(change)
 end
 
 --- For a table without a key, where a change that is applied twice would show.
----@param tx sql.Transaction
+---@param tx mirror.Batch
 ---@param change cdc.Change
 ---@return boolean
 local function is_first_delivery(tx, change)

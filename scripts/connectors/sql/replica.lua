@@ -135,7 +135,7 @@ local function name_for(source)
     return quote(source.schema) .. "." .. quote(source.table)
 end
 
----@param runner sql.Runner
+---@param runner sql.Runner|mirror.Batch
 ---@param copy mirror.Table
 ---@param name string
 ---@param wider string
@@ -219,7 +219,7 @@ end
 
 --- Postgres is stricter than SQLite, or than a type that it lacks. A column of numbers widens for a value that does
 --- not fit, and bytes that are no text go into a text column as bytea's hex form.
----@param tx sql.Transaction
+---@param tx mirror.Batch
 ---@param copy mirror.Table
 ---@param row sql.Row
 function replica.fit(tx, copy, row)
