@@ -115,7 +115,10 @@ describe("a host", function()
     end)
 
     it("exits at once on a second signal when it cannot stop", function()
-        local app = project.new({}, { ["s.lua"] = 'require("logger"):info("full") print(("x"):rep(1 << 20))' })
+        -- Inside a callback from C, print cannot give way, so a full pipe holds the whole loop.
+        local app = project.new({}, { ["s.lua"] = [[
+            string.gsub("x", ".", function() require("logger"):info("full") print(("x"):rep(1 << 20)) end)
+        ]] })
         process.output({ "mkfifo", app:path("unread") })
         local stuck = process.start({ "sh", "-c", 'exec "$0" exec s.lua 1<>unread', project.binary }, { cwd = app.dir })
         stuck:wait_for("full")
