@@ -10,7 +10,7 @@
 #include "runtime/log/log.h"
 #include "runtime/script/internal.h"
 
-enum { TICK_MS = 5, SLICE_MS = 10, STUCK_LIMIT_MS = 5000 };
+enum { TICK_MS = 5, SLICE_MS = 10, RENEW_MS = 250, STUCK_LIMIT_MS = 5000 };
 
 static _Atomic uint64_t clock_ms;
 static _Atomic uint64_t turn_began_ms;
@@ -98,7 +98,14 @@ static void on_tick(int number, siginfo_t *tick, void *context) {
     (void)number;
     (void)context;
     clock_ms += TICK_MS * (1 + (uint64_t)tick->si_overrun);
-    hook_if_over(watched);
+    /* Setting a hook walks every frame, which on a deep stack outlasts a tick. So one that is set
+     * is renewed only now and then, in case the signal came just as Lua was clearing its trap. */
+    static uint64_t hooked_ms;
+    lua_State *L = watched;
+    if (L && lua_gethookmask(L) & LUA_MASKCOUNT && clock_ms - hooked_ms < RENEW_MS)
+        return;
+    hooked_ms = clock_ms;
+    hook_if_over(L);
 }
 
 static void start_ticking(void) {
