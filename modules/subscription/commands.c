@@ -1,6 +1,5 @@
 /* `moontail subscription ...`, and the module's place in the host. */
 #include "modules/subscription/engine.h"
-#include "runtime/base/clock.h"
 #include "runtime/commands/client.h"
 #include "runtime/commands/command.h"
 #include "runtime/commands/table.h"
@@ -157,10 +156,12 @@ static void handle_replay(struct control_call *call) {
     const char *after = config_text(call->params, "after");
     const char *since = config_text(call->params, "since");
     int64_t time_us = 0;
-    if (after && since)
-        control_finish(call, usage_error("give --after or --since, and not both"));
-    else if (since && !clock_parse(since, &time_us))
-        control_finish(call, usage_error("--since takes a time such as 2024-02-03T10:00:00Z"));
+    struct error *error = NULL;
+    if (since)
+        error = after ? usage_error("give --after or --since, and not both")
+                      : command_parse_since(since, &time_us);
+    if (error)
+        control_finish(call, error);
     else if (after || since)
         subscription_replay(subscription, after, time_us, ACTOR, finish, call);
     else
@@ -322,9 +323,10 @@ static const struct command commands[] = {
      .options =
          (const struct command_option[]){
              {"after", "CURSOR", "Go on after this event"},
-             {"since", "TIME", "Go on from the first event committed at or after this time"},
+             {"since", "TIME", "Go on from this time, or from an age such as 15m"},
              {0}},
-     .examples = "moontail subscription replay search --since 2024-02-03T10:00:00Z",
+     .examples = "moontail subscription replay search --since 2024-02-03T10:00:00Z\n"
+                 "moontail subscription replay search --since 15m",
      .main = replay_main},
     {.name = "subscription snapshot",
      .operands = "ID",

@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
 static void print_lines(const char *prefix, const char *text) {
@@ -54,6 +55,17 @@ cJSON *command_split_list(const char *text) {
         text += size;
     }
     return names;
+}
+
+struct error *command_parse_since(const char *text, int64_t *wall_us) {
+    int64_t age_us;
+    if (clock_parse_duration(text, &age_us))
+        *wall_us = clock_wall_us() - age_us;
+    else if (!clock_parse(text, wall_us))
+        return usage_error("--since takes a time such as 2024-02-03T10:00:00Z, or an age such as "
+                           "15m, not %s",
+                           text);
+    return NULL;
 }
 
 struct error *command_confirm(const struct invocation *call, const char *format, ...) {

@@ -49,6 +49,9 @@ int command_print(struct slice text);
 /* An option's value such as `a, b` as a list of strings, which the caller deletes. */
 cJSON *command_split_list(const char *text);
 
+/* The wall time that a --since means: a time, or an age such as `15m`. */
+MUST_CHECK struct error *command_parse_since(const char *text, int64_t *wall_us);
+
 /* An ERROR_INVALID with the code USAGE. */
 #define usage_error(...) error_with_code(error_new(ERROR_INVALID, __VA_ARGS__), "USAGE")
 

@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 
 #include "modules/cdc/commands/commands.h"
-#include "runtime/base/clock.h"
 #include "runtime/commands/client.h"
 #include "runtime/json/parser.h"
 
@@ -32,12 +31,7 @@ static struct error *read_since(cJSON *params) {
     int64_t us;
     if (!text)
         return NULL;
-    if (clock_parse_duration(text, &us))
-        us = clock_wall_us() - us;
-    else if (!clock_parse(text, &us))
-        return usage_error("--since takes a time such as 2024-02-03T10:00:00Z, or an age such as "
-                           "15m, not %s",
-                           text);
+    TRY(command_parse_since(text, &us));
     cJSON_AddNumberToObject(params, "since_us", (double)us);
     return NULL;
 }
