@@ -1,5 +1,5 @@
 /* The kind `cdc.feed`: a source's changes as envelopes, for one site or many. envelope/ writes
- * them, api/ serves them, webhook/ sends them, and subscriber.h ties those
+ * them, api/ serves them, webhook/ keeps webhooks and posts to them, and subscriber.h ties those
  * to the subscription engine. */
 #pragma once
 

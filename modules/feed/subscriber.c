@@ -60,16 +60,8 @@ static void abandon_batch(void *data) {
     on_answer(subscriber, NULL, error_new(ERROR_CANCELED, "the subscription was closed"));
 }
 
-static const struct consumer pull_consumer = {
-    .kind = "pull",
-    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
-};
-
-static const struct consumer webhook_consumer = {
-    .kind = "webhook",
-    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
-    .deliver = deliver,
-};
+static const struct consumer pull_consumer = {.kind = "pull"};
+static const struct consumer webhook_consumer = {.kind = "webhook", .deliver = deliver};
 
 struct subscriber *subscriber_of(const struct subscription *subscription) {
     const struct subscription_options *options = subscription_info(subscription).options;

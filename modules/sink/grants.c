@@ -7,9 +7,8 @@
 
 /* What follows `prefix` in a capability, or NULL. */
 static const char *argument_of(const cJSON *capability, const char *prefix) {
-    size_t length = strlen(prefix);
-    return strncmp(capability->valuestring, prefix, length) == 0 ? capability->valuestring + length
-                                                                 : NULL;
+    const char *text = capability->valuestring;
+    return text_has_prefix(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
 static void grant_host(struct permissions *permissions, const char *host) {

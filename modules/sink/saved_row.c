@@ -104,14 +104,6 @@ static void put_column(struct buffer *out, struct slice json, const struct colum
     put_value(out, json, form, levels);
 }
 
-static bool is_listed(const cJSON *names, const char *name) {
-    CONFIG_EACH (item, names) {
-        if (cJSON_IsString(item) && strcmp(item->valuestring, name) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* Fills `fields` with the text of each column's value. The reader is inside the row's object. */
 static struct error *find_columns(struct json_reader *reader, const struct relation *relation,
                                   struct slice *fields, struct buffer *name) {
@@ -149,8 +141,8 @@ struct error *saved_row_read(const struct saved_row *source, struct buffer *row)
         if (fields[i].size)
             put_column(row, fields[i], column, source->from_postgres);
         else
-            value_put_tag(row, is_listed(source->unchanged, column->name) ? VALUE_UNCHANGED
-                                                                          : VALUE_UNSENT);
+            value_put_tag(row, config_includes(source->unchanged, column->name) ? VALUE_UNCHANGED
+                                                                                : VALUE_UNSENT);
     }
     buffer_free(&name);
     free(fields);

@@ -1,27 +1,12 @@
-/* `moontail subscription ...`, and the module's place in the host. */
+#include "modules/subscription/commands.h"
+
 #include "modules/subscription/engine.h"
 #include "runtime/commands/client.h"
-#include "runtime/commands/command.h"
 #include "runtime/commands/table.h"
-#include "runtime/control/control.h"
-#include "runtime/entry/module.h"
 #include "runtime/json/parser.h"
-#include "runtime/log/log.h"
 
 #define ACTOR "command line"
 enum { DEFAULT_PAGE = 50 };
-
-static const struct table_column subscription_columns[] = {
-    {"SUBSCRIPTION", "id", TABLE_PLAIN},
-    {"KIND", "kind", TABLE_PLAIN},
-    {"STATE", "state", TABLE_PLAIN},
-    {"SNAPSHOT", "snapshot", TABLE_PLAIN},
-    {"LAG", "lag.events", TABLE_PLAIN},
-    {"BEHIND", "lag.behind_ms", TABLE_MILLISECONDS},
-    {"DELIVERED", "delivered", TABLE_PLAIN},
-    {"FAILURES", "failures", TABLE_PLAIN},
-    {0},
-};
 
 static const struct table_column list_columns[] = {
     {"SUBSCRIPTION", "id", TABLE_PLAIN}, {"KIND", "kind", TABLE_PLAIN},
@@ -250,46 +235,14 @@ static void handle_delete(struct control_call *call) {
         dormant_delete(id, ACTOR, finish, call);
 }
 
-static int ask(const struct invocation *call, const char *name) {
-    return command_exit(control_ask(call->manifest, name, call->params, NULL));
-}
-
-static int list_main(const struct invocation *call) {
-    return ask(call, "subscription list");
-}
-
-static int pause_main(const struct invocation *call) {
-    return ask(call, "subscription pause");
-}
-
-static int resume_main(const struct invocation *call) {
-    return ask(call, "subscription resume");
-}
-
-static int replay_main(const struct invocation *call) {
-    return ask(call, "subscription replay");
-}
-
-static int snapshot_main(const struct invocation *call) {
-    return ask(call, "subscription snapshot");
-}
-
-static int skip_main(const struct invocation *call) {
-    return ask(call, "subscription skip");
-}
-
-static int deliveries_main(const struct invocation *call) {
-    return ask(call, "subscription deliveries");
-}
-
-static int audit_main(const struct invocation *call) {
-    return ask(call, "subscription audit");
+static int ask(const struct invocation *call) {
+    return command_exit(control_ask(call->manifest, call->name, call->params, NULL));
 }
 
 static int delete_main(const struct invocation *call) {
     struct error *error = command_confirm(call, "This forgets the checkpoint of %s.",
                                           config_text(call->params, "id"));
-    return error ? command_exit(error) : ask(call, "subscription delete");
+    return error ? command_exit(error) : ask(call);
 }
 
 #define JSON_OPTION                                                                                \
@@ -298,24 +251,24 @@ static int delete_main(const struct invocation *call) {
 static const struct command_option log_options[] = {
     {"limit", "N", "Print this many records (50)"}, JSON_OPTION, {0}};
 
-static const struct command commands[] = {
+const struct command subscription_commands[] = {
     {.name = "subscription list",
      .summary = "List the subscriptions, with their state and lag",
      .options = (const struct command_option[]){JSON_OPTION, {0}},
      .examples = "moontail subscription list",
-     .main = list_main},
+     .main = ask},
     {.name = "subscription pause",
      .operands = "ID",
      .summary = "Stop delivering, and keep the checkpoint",
      .details = "ID is a subscription's id, or the name of the entry that owns it. It stays paused "
                 "across restarts.",
      .examples = "moontail subscription pause search",
-     .main = pause_main},
+     .main = ask},
     {.name = "subscription resume",
      .operands = "ID",
      .summary = "Deliver again, from the checkpoint",
      .examples = "moontail subscription resume search",
-     .main = resume_main},
+     .main = ask},
     {.name = "subscription replay",
      .operands = "ID",
      .summary = "Move the checkpoint, and make the subscription active",
@@ -327,7 +280,7 @@ static const struct command commands[] = {
              {0}},
      .examples = "moontail subscription replay search --since 2024-02-03T10:00:00Z\n"
                  "moontail subscription replay search --since 15m",
-     .main = replay_main},
+     .main = ask},
     {.name = "subscription snapshot",
      .operands = "ID",
      .summary = "Backfill: a truncate for each table, its rows, then live changes",
@@ -338,26 +291,26 @@ static const struct command commands[] = {
                                                  "Leave out the changes that wait"},
                                                 {0}},
      .examples = "moontail subscription snapshot search --tables public.posts",
-     .main = snapshot_main},
+     .main = ask},
     {.name = "subscription skip",
      .operands = "ID",
      .summary = "Set aside the one event that blocks a subscription",
      .details = "The audit log keeps the event.",
      .examples = "moontail subscription skip search",
-     .main = skip_main},
+     .main = ask},
     {.name = "subscription deliveries",
      .operands = "ID",
      .summary = "Show the latest attempts to deliver, newest first",
      .options = log_options,
      .examples = "moontail subscription deliveries search --limit 10",
-     .main = deliveries_main},
+     .main = ask},
     {.name = "subscription audit",
      .operands = "[ID]",
      .summary = "Show what was done to subscriptions, newest first",
      .details = "With --json, the record of a skip holds the event.",
      .options = log_options,
      .examples = "moontail subscription audit search --json",
-     .main = audit_main},
+     .main = ask},
     {.name = "subscription delete",
      .operands = "ID",
      .summary = "Forget the checkpoint of an entry that was removed",
@@ -367,7 +320,7 @@ static const struct command commands[] = {
     {0},
 };
 
-static const struct control_handler handlers[] = {
+const struct control_handler subscription_handlers[] = {
     {"subscription list", handle_list},
     {"subscription pause", handle_pause},
     {"subscription resume", handle_resume},
@@ -378,27 +331,4 @@ static const struct control_handler handlers[] = {
     {"subscription audit", handle_audit},
     {"subscription delete", handle_delete},
     {0},
-};
-
-static void on_first_load(void *data, struct error *error) {
-    (void)data;
-    if (error)
-        log_error(NULL, "cannot list the stored subscriptions: %s", error->message);
-    error_free(error);
-}
-
-static void init(void) {
-    source_set_retention_guard(records_guard);
-    dormant_load(on_first_load, NULL);
-}
-
-const struct module subscription_module = {
-    .name = "subscription",
-    .commands = commands,
-    .handlers = handlers,
-    .status =
-        &(const struct status_section){"subscriptions", status_write_all, subscription_columns},
-    .migrations = "modules/subscription/migrations/",
-    .init = init,
-    .shutdown = dormant_free,
 };

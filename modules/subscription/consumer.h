@@ -37,7 +37,8 @@ struct batch {
 /* `data` is that of the subscription's options. */
 struct consumer {
     const char *kind; /* for status: "sink", "projection", "kafka", "webhook", "pull" */
-    /* An OP_BIT for each op wanted, such as OPS_CHANGES. A snapshot's rows always come. */
+    /* An OP_BIT for each op wanted, such as OPS_CHANGES, unless a view decides that. A snapshot's
+     * rows always come. */
     unsigned ops;
     /* A batch that keeps failing is halved until the event that fails is alone. */
     bool narrows;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "modules/subscription/engine.h"
+#include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 

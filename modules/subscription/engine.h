@@ -220,5 +220,5 @@ void dormant_free(void);
 /* An object for each subscription, open or not. */
 void status_write_all(struct json_writer *json);
 
-enum { DEFAULT_RETENTION_DAYS = 7 };
-#define DEFAULT_RETENTION_US (DEFAULT_RETENTION_DAYS * INT64_C(86400000000))
+/* How long the logs are kept when there is no source to say: seven days. */
+#define DEFAULT_RETENTION_US (7 * INT64_C(86400000000))

@@ -196,7 +196,7 @@ static struct error *add_tables(struct subscription *subscription, const cJSON *
     CONFIG_EACH (name, names) {
         struct relation *relation;
         TRY(resolve_table(subscription, name->valuestring, &relation));
-        table_list_add(list, relation->name);
+        record_list_add(list, relation->name);
     }
     return NULL;
 }

@@ -40,8 +40,3 @@ size_t queue_batch_size(const struct queue *queue, size_t items, size_t bytes, u
 void queue_remove(struct queue *queue, size_t count);
 void queue_clear(struct queue *queue);
 void queue_free(struct queue *queue);
-
-/* Describes the event for people: `update of public.users {"id":7}`. */
-void event_describe(struct buffer *out, const struct event *event);
-/* The id of item `index` of a batch: its cursor, or what the view calls it. */
-void batch_write_id(struct buffer *out, const struct batch *batch, size_t index);

@@ -29,11 +29,7 @@ bool reading_wants(void *data, const struct relation *relation) {
 
 static bool snapshot_wants_table(void *data, const struct relation *relation) {
     const cJSON *tables = ((struct subscription *)data)->reading.tables;
-    bool named = !tables;
-    CONFIG_EACH (name, tables) {
-        named = named || strcmp(name->valuestring, relation->name) == 0;
-    }
-    return named && reading_wants(data, relation);
+    return (!tables || config_includes(tables, relation->name)) && reading_wants(data, relation);
 }
 
 struct error *reading_open(struct subscription *subscription, struct position from,
@@ -120,7 +116,7 @@ static void refresh_after(struct subscription *subscription, const struct event 
     struct record *record = &subscription->record;
     struct reading *reading = &subscription->reading;
     if (!may_rewrite_rows(schema) || (record->snapshot && !record->snapshot_tables) ||
-        !table_list_add(&record->snapshot_tables, schema->relation->name))
+        !record_list_add(&record->snapshot_tables, schema->relation->name))
         return;
     if (!record->snapshot)
         record->snapshot = SNAPSHOT_ROWS;
@@ -271,7 +267,7 @@ static char *row_digest(const struct event *row) {
 
 void reading_skip_row(struct subscription *subscription, const struct event *row) {
     char *digest = row_digest(row);
-    table_list_add(&subscription->record.skipped_rows, digest);
+    record_list_add(&subscription->record.skipped_rows, digest);
     free(digest);
 }
 

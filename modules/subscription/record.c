@@ -4,9 +4,8 @@
 
 #define COLUMNS                                                                                    \
     "id, owner, kind, source, settings, error, snapshot_tables, skipped_rows, snapshot, state, "   \
-    "placed, "                                                                                     \
-    "journal, sequence, part, floor, acked_sequence, acked_part, failures, rounds, attempts, "     \
-    "created_at, updated_at, delivered_at"
+    "placed, journal, sequence, part, floor, acked_sequence, acked_part, failures, rounds, "       \
+    "attempts, created_at, updated_at, delivered_at"
 
 enum { TEXT_COUNT = 8 };
 
@@ -36,7 +35,7 @@ void record_free(struct record *record) {
     *record = (struct record){0};
 }
 
-bool table_list_add(char **list, const char *name) {
+bool record_list_add(char **list, const char *name) {
     struct buffer quoted = {0};
     json_text(&(struct json_writer){.out = &quoted}, name);
     char *old = *list;

@@ -1,5 +1,5 @@
-/* What the state store keeps of a subscription: its record, its deliveries and its audit trail. The
- * functions that take a store are for the store's thread. */
+/* What the state store keeps of a subscription, but for its logs (history.h). The functions that
+ * take a store are for the store's thread. */
 #pragma once
 
 #include "modules/subscription/subscription.h"
@@ -64,9 +64,9 @@ struct record {
 struct record record_copy(const struct record *record);
 void record_free(struct record *record);
 
-/* Adds a table's exact name to a JSON list such as `snapshot_tables`, which may be NULL. False if
+/* Adds a string to `snapshot_tables` or `skipped_rows`: the text of a JSON list, or NULL. False if
  * it is there already. */
-bool table_list_add(char **list, const char *name);
+bool record_list_add(char **list, const char *name);
 
 /* A growing list. A zeroed one is empty. */
 struct records {

@@ -1,5 +1,6 @@
 /* What a subscription shows of itself. */
 #include "modules/subscription/engine.h"
+#include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 #include "runtime/entry/host.h"
 
@@ -110,9 +111,7 @@ static void write_blocker(struct json_writer *json, const struct subscription *s
     buffer_free(&event);
 }
 
-/* One JSON object, as `status` and `subscription list` show it. */
-static void subscription_write_status(const struct subscription *subscription,
-                                      struct json_writer *json) {
+static void write_open(struct json_writer *json, const struct subscription *subscription) {
     struct subscription_info info = subscription_info(subscription);
     const char *snapshot =
         subscription->reading.phase == PHASE_ROWS && subscription->reading.snapshot ? "running"
@@ -145,7 +144,7 @@ static void write_dormant(struct json_writer *json, const struct record *record)
 
 void status_write_all(struct json_writer *json) {
     for (struct subscription *each = NULL; (each = subscription_next(each));)
-        subscription_write_status(each, json);
+        write_open(json, each);
     const struct records *dormant = dormant_records();
     for (size_t i = 0; i < dormant->count; i++)
         write_dormant(json, &dormant->items[i]);

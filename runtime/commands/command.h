@@ -21,6 +21,7 @@ struct command_option {
     { "yes", NULL, "Do not ask for confirmation" }
 
 struct invocation {
+    const char *name;     /* the command's */
     const char *manifest; /* the path from -c, or the default */
     /* Each option that was given, by its name: a string, or true for a flag. Each operand, by its
      * name in lower case: a string, or a list for `[NAME...]`. `terminal` is true when stdout is

@@ -211,8 +211,8 @@ static int run_parsed(struct parse *parse) {
         cJSON_AddBoolToObject(parse->params, "color", takes_color());
     }
     const char *manifest = config_text(parse->params, "config");
-    return parse->command->main(
-        &(struct invocation){manifest ? manifest : "moontail.yaml", parse->params});
+    return parse->command->main(&(struct invocation){
+        parse->command->name, manifest ? manifest : "moontail.yaml", parse->params});
 }
 
 int command_line_run(char **words) {

@@ -7,6 +7,7 @@
 #include <cjson/cJSON.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 static inline const cJSON *config_get(const cJSON *config, const char *name) {
     return cJSON_GetObjectItemCaseSensitive(config, name);
@@ -29,3 +30,12 @@ static inline bool config_flag(const cJSON *config, const char *name) {
 #define CONFIG_EACH(item, container)                                                               \
     for (const cJSON *(item) = (container) ? (container)->child : NULL; (item);                    \
          (item) = (item)->next)
+
+/* Whether a list, which may be NULL, has this string. */
+static inline bool config_includes(const cJSON *list, const char *text) {
+    CONFIG_EACH (item, list) {
+        if (cJSON_IsString(item) && strcmp(item->valuestring, text) == 0)
+            return true;
+    }
+    return false;
+}

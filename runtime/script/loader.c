@@ -85,11 +85,7 @@ void script_push_module(lua_State *L, const char *name) {
 }
 
 static bool is_allowed(const struct script *script, const char *name) {
-    CONFIG_EACH (item, script->modules) {
-        if (strcmp(item->valuestring, name) == 0)
-            return true;
-    }
-    return !script->modules;
+    return !script->modules || config_includes(script->modules, name);
 }
 
 /* host_module(name): its value, or nil if the host has no such module. */

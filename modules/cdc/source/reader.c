@@ -121,8 +121,11 @@ static bool passes(struct reader *reader, const struct event *event) {
     if (event->op != OP_GAP && event->transaction.position < reader->place.floor)
         return false;
     reader->place.floor = 0;
-    return event->op == OP_GAP ||
-           (reader->options.ops & OP_BIT(event->op) && wants_relation(reader, event->relation));
+    if (event->op == OP_GAP)
+        return true;
+    return reader->options.ops & OP_BIT(event->op) &&
+           (wants_relation(reader, event->relation) ||
+            (event->previous && wants_relation(reader, event->previous)));
 }
 
 /* The chunk after the reader's place, from memory or a finished load; else a load is under way. */

@@ -14,7 +14,8 @@ struct reader_options {
     /* An OP_BIT for each op wanted. Gaps and a snapshot's events always come. */
     unsigned ops;
     /* Whether a table is wanted; NULL for all. The answer is cached for each relation. For a
-     * snapshot it is called on another thread, until reader_close returns. */
+     * snapshot it is called on another thread, until reader_close returns. A schema change comes
+     * if either version is wanted. */
     bool (*wants)(void *data, const struct relation *relation);
     /* Called on a later turn, once, after reader_next has found nothing: try again. */
     void (*wake)(void *data);

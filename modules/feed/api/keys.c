@@ -87,7 +87,7 @@ static struct error *search_keys(const struct http_request *request, const char 
         const struct feed *feed = feed_of(entry);
         if (feed && feed->server == request->server)
             search_feed(feed, digest, site, search);
-        search->incomplete |= !feed && strcmp(entry->kind->name, "cdc.feed") == 0;
+        search->incomplete |= !feed && entry->kind == &feed_kind;
     }
     if (search->incomplete && !search->for_site)
         return api_error("UNAVAILABLE", "a feed is being reloaded; try again");

@@ -3,14 +3,6 @@
 #include "modules/postgres/connection.h"
 #include "runtime/log/log.h"
 
-bool names_include(const cJSON *names, const char *name) {
-    CONFIG_EACH (item, names) {
-        if (strcmp(item->valuestring, name) == 0)
-            return true;
-    }
-    return false;
-}
-
 static bool is_reserved(const char *name) {
     return text_has_prefix(name, "moontail_") || text_has_prefix(name, "lumibase_") ||
            text_has_prefix(name, "mat_");
@@ -60,7 +52,7 @@ const char *collections_name(const struct collections *collections,
 }
 
 bool collection_exposes(const struct collection *collection, const char *column) {
-    return !collection->columns || names_include(collection->columns, column);
+    return !collection->columns || config_includes(collection->columns, column);
 }
 
 static struct collection *collection_create(const struct collections *collections,

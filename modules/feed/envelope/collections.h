@@ -42,6 +42,3 @@ MUST_CHECK struct error *collection_check_name(const char *name);
 /* Whether these tables can be served rightly. It logs the settings that match nothing. */
 MUST_CHECK struct error *collections_verify(const struct collections *collections,
                                             const struct relations *tables, bool full_old_rows);
-
-/* Whether a JSON list of strings holds `name`. */
-bool names_include(const cJSON *names, const char *name);

@@ -61,7 +61,7 @@ static bool passes(const struct filter *filter, struct collection *collection,
 static const char *name_of(const struct view *view, const struct relation *relation) {
     const struct filter *filter = filter_of(view);
     const char *name = collections_name(&filter->envelopes->collections, relation);
-    if (!name || (filter->collections && !names_include(filter->collections, name)))
+    if (!name || (filter->collections && !config_includes(filter->collections, name)))
         return NULL;
     return !filter->permissions || permissions_allow(filter->permissions, READ_ACTION, name) ? name
                                                                                              : NULL;
@@ -300,7 +300,7 @@ void filter_narrow(struct filter *filter, const cJSON *collections, const cJSON 
     if (collections && collections->child)
         filter->collections = collections;
     for (unsigned i = 0; operations && operations->child && i < OPERATION_COUNT; i++)
-        if (!names_include(operations, operation_names[i]))
+        if (!config_includes(operations, operation_names[i]))
             filter->operations &= ~(1U << i);
 }
 

@@ -4,7 +4,7 @@
 #include "modules/kafka/format/compose.h"
 #include "modules/kafka/names.h"
 #include "modules/kafka/output/producer.h"
-#include "modules/subscription/queue.h"
+#include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 
 /* A larger row is not held back: were it too large for Kafka, the wrong batch would fail. */
