@@ -214,6 +214,37 @@ describe("sites that share a table", function()
         wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
     end)
 
+    for _, engine in ipairs(fixture.engines) do
+        it("learn when a table leaves the feed with its tenant column, and when it is back, from " .. engine, function()
+            local shop = fixture.start({
+                engine = engine,
+                tables = POSTS .. (engine == "postgres" and FULL or ""),
+                source = engine == "sqlite" and { capture = "hook" } or nil,
+                feed = { tenant_column = "site", allow_private = "127.0.0.1/32" },
+            })
+            local receiver = http.receiver()
+            shop.api:hook(receiver)
+            local function write_offline(text)
+                shop.host:stop():succeed()
+                shop.app:exec("assert(require('sql').get('app:db'):execute(arg[1]))", { args = { text } })
+                shop:start()
+            end
+            write_offline([[INSERT INTO posts VALUES (1, 'eu', 'a'); ALTER TABLE posts RENAME site TO shop;
+                INSERT INTO posts VALUES (2, 'us', 'b')]])
+            local left = "items.create posts 1, collections.update posts posts, collections.delete posts posts"
+            assert.equal(left, summary(shop.api:events(3, "limit=1")))
+            assert.same({}, shop.api:data("status").collections)
+
+            write_offline("ALTER TABLE posts RENAME shop TO site; INSERT INTO posts VALUES (3, 'eu', 'c')")
+            local events = shop.api:events(6)
+            assert.equal(left .. ", collections.create posts posts, collections.update posts posts, "
+                .. "items.create posts 3", summary(events))
+            local notices = shop.api:events(2, "operations=update&collections=posts")
+            assert.same({ { incomplete = true }, { incomplete = true } }, { notices[1].data, notices[2].data })
+            wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
+        end)
+    end
+
     it("learn of a row that was written while its table had no tenant column, and never see it", function()
         local shop = fixture.start({
             engine = "postgres",

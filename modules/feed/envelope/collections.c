@@ -58,10 +58,12 @@ bool collection_exposes(const struct collection *collection, const char *column)
 static struct collection *collection_create(const struct collections *collections,
                                             const struct relation *relation) {
     struct collection *collection = memory_alloc(sizeof *collection);
+    const cJSON *mapped = mapping_of(collections, relation);
     collection->serial = relation->serial;
     json_text(&(struct json_writer){.out = &collection->json_name},
-              collections_name(collections, relation));
-    collection->columns = config_get(mapping_of(collections, relation), "columns");
+              mapped ? mapped->string : relation->table);
+    collection->columns = config_get(mapped, "columns");
+    collection->served_with = mapped ? NULL : collections->tenant_column;
     collection->exposed = memory_alloc(relation->column_count + 1);
     collection->keys = memory_alloc((relation->column_count + 1) * sizeof *collection->keys);
     collection->tenant = -1;

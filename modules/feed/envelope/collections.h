@@ -14,6 +14,7 @@ struct collection {
     size_t key_count;
     long tenant;       /* the tenant column, or -1 */
     bool lacks_tenant; /* the feed has a tenant column, and this version of the table has not */
+    const char *served_with; /* the column without which the feed leaves the table out, or NULL */
     bool complained;
 };
 
@@ -32,7 +33,7 @@ void collections_free(struct collections *collections);
 /* The collection that a table is served as, or NULL. Any thread. */
 const char *collections_name(const struct collections *collections,
                              const struct relation *relation);
-/* For a table that has a name. Valid until the next call. */
+/* For a table that has a name, or had one in its previous version. Valid until the next call. */
 struct collection *collections_find(struct collections *collections,
                                     const struct relation *relation);
 bool collection_exposes(const struct collection *collection, const char *column);

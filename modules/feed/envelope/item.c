@@ -6,6 +6,11 @@ static bool changes_columns(const struct event *event) {
     return event->op == OP_SCHEMA && event->previous && !event->dropped;
 }
 
+static bool enters_or_leaves(const struct collection *collection, const struct event *event) {
+    return collection->served_with && changes_columns(event) &&
+           (collection->lacks_tenant || !relation_column(event->previous, collection->served_with));
+}
+
 static bool is_sent(struct slice encoded) {
     return value_is_sent(value_tag_of(encoded));
 }
@@ -18,6 +23,8 @@ static bool hides_old_tenant(const struct collection *collection, const struct e
 }
 
 uint64_t item_last_part(const struct collection *collection, const struct event *event) {
+    if (enters_or_leaves(collection, event))
+        return 2;
     if (changes_columns(event))
         return event->previous->column_count + event->relation->column_count;
     if (event->op != OP_UPDATE)
@@ -71,6 +78,23 @@ static bool read_column(const struct collection *collection, const struct event 
 static const struct item INCOMPLETE = {
     .subject = SUBJECT_TABLE, .operation = OPERATION_UPDATE, .incomplete = true};
 
+static struct item table_item(bool gone) {
+    return (struct item){.subject = SUBJECT_TABLE,
+                         .operation = gone ? OPERATION_DELETE : OPERATION_CREATE};
+}
+
+static bool read_schema(const struct collection *collection, const struct event *event,
+                        uint64_t part, struct item *item) {
+    bool leaves = collection->lacks_tenant;
+    if (enters_or_leaves(collection, event))
+        *item = part == (leaves ? 1 : 2) ? INCOMPLETE : table_item(leaves);
+    else if (changes_columns(event))
+        return read_column(collection, event, part, item);
+    else
+        *item = table_item(event->dropped);
+    return true;
+}
+
 static bool read_part(const struct collection *collection, const struct event *event, uint64_t part,
                       struct item *item) {
     *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, .other_row = event->before};
@@ -97,11 +121,7 @@ static bool read_part(const struct collection *collection, const struct event *e
         *item = (struct item){.subject = SUBJECT_TABLE, .operation = OPERATION_UPDATE};
         return true;
     case OP_SCHEMA:
-        if (changes_columns(event))
-            return read_column(collection, event, part, item);
-        *item = (struct item){.subject = SUBJECT_TABLE,
-                              .operation = event->dropped ? OPERATION_DELETE : OPERATION_CREATE};
-        return true;
+        return read_schema(collection, event, part, item);
     default:
         return false;
     }

@@ -5,6 +5,8 @@
  *                                                     tenant
  *   changed columns                                   one for each old column, then each new one;
  *                                                     only those that differ are items
+ *   ...that take the table out of the feed            1 `incomplete`, 2 the table's delete
+ *   ...that bring it in                               1 the table's create, 2 `incomplete`
  *
  * A row change that was captured without its tenant can be shown to no site, so it is an
  * `incomplete` update of the table, for them all. An update that lacks only the old tenant is 1
