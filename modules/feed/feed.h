@@ -28,6 +28,8 @@ struct feed {
     struct list keys;
     struct list subscribers;
     cJSON *webhooks; /* the settings of each, by id */
+    bool saving_webhook;
+    struct list after_saving; /* the calls that wait for that */
 
     /* The rest is feed.c's. */
     struct list tasks;

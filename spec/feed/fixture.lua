@@ -11,6 +11,8 @@
 --
 --   client:get(path)  :post(path, value)  :patch(path, value)  :delete(path)   a response, as in http.lua
 --   client:start(path)          a GET that is under way
+--   client:poll(path)           the same, once the host has it
+--   client:at_once(requests)    sends each {method, path, value} before any answer; counts their outcomes
 --   client:data(path)           the `data` of a GET that must succeed
 --   client:events(count, [query])   every event, paged, once there are at least so many
 --   client:subscribe(fields)    the record of a new subscription, by default of the kind pull
@@ -44,6 +46,25 @@ end
 
 for _, method in ipairs({ "get", "post", "patch", "delete" }) do
     Client[method] = function(self, path, value) return self:send(method:upper(), path, value):wait() end
+end
+
+-- The host takes connections in order, so it has the first request when it has answered the second.
+function Client:poll(path)
+    local request = self:start(path)
+    self:get("/healthz")
+    return request
+end
+
+function Client:at_once(requests)
+    local pending, counts = {}, {}
+    for i, request in ipairs(requests) do
+        pending[i] = self:send(table.unpack(request))
+    end
+    for _, request in ipairs(pending) do
+        local result = fixture.outcome(request:wait())
+        counts[result] = (counts[result] or 0) + 1
+    end
+    return counts
 end
 
 local function data_of(response, status)

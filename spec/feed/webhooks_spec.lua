@@ -59,6 +59,34 @@ describe("a webhook", function()
         assert.equal("404 NOT_FOUND", outcome(shop.api:get(path)))
     end)
 
+    it("keeps each of several changes that come at once, and stays deleted", function()
+        local shop, url = start(), http.receiver().url
+        for round = 1, 10 do
+            local id = shop.api:webhook({ url = url }).id
+            local path, name = "/api/v1/webhooks/" .. id, "round " .. round
+            assert.same({ ["200"] = 3 }, shop.api:at_once({
+                { "PATCH", path, { name = name } },
+                { "PATCH", path, { url = url .. "/new" } },
+                { "PATCH", path, { headers = { A = "b" } } },
+            }))
+            local webhook = shop.api:data(path)
+            assert.same({ name, url .. "/new", { A = "b" } }, { webhook.name, webhook.url, webhook.headers })
+
+            local subscription = { "POST", "subscriptions", { name = name, kind = "webhook", webhook_id = id } }
+            local rename = { "PATCH", path, { name = "late" } }
+            local subscribed = shop.api:at_once({ rename, subscription, { "DELETE", path }, subscription, rename })["201"]
+            assert.equal(subscribed and "200" or "404 NOT_FOUND", outcome(shop.api:get(path)))
+        end
+    end)
+
+    it("is refused past 50 a site, also when they come at once", function()
+        local url, requests = http.receiver().url, {}
+        for i = 1, 55 do
+            requests[i] = { "POST", "/api/v1/webhooks", { name = "hook", url = url } }
+        end
+        assert.same({ ["201"] = 50, ["403 LIMIT_EXCEEDED"] = 5 }, start().api:at_once(requests))
+    end)
+
     it("gets the envelopes that a reader gets, with its headers, and each attempt is recorded", function()
         local shop, receiver = start(), http.receiver(function(_, number) return number == 1 and 503 or 200 end)
         local webhook = shop.api:webhook({ url = receiver.url, headers = { Authorization = "Basic eA==" } })

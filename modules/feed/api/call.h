@@ -6,6 +6,11 @@
 /* An error whose `code` is in the table in call.c, which gives it a status. */
 #define api_error(code, ...) error_with_code(error_new(ERROR_INVALID, __VA_ARGS__), code)
 
+struct call;
+
+/* A route either returns an error, or leads to one call_succeed or call_fail. */
+typedef struct error *route_fn(struct call *call);
+
 /* Valid until it is answered. The feed waits for it before it stops. */
 struct call {
     struct feed_task task;
@@ -19,10 +24,9 @@ struct call {
     struct buffer out;
     struct json_writer json; /* stands where the value of `data` goes */
     void *data;              /* the route's own */
+    route_fn *deferred;      /* runs when it leaves the list that it waits in */
+    struct list waiting;
 };
-
-/* A route either returns an error, or leads to one call_succeed or call_fail. */
-typedef struct error *route_fn(struct call *call);
 
 struct call *call_create(struct http_request *request, const struct key *key, const char *site);
 void call_discard_data(struct call *call);

@@ -14,6 +14,7 @@ struct route {
     route_fn *run;
     enum need need;
     bool takes_body;
+    bool uses_webhooks; /* it acts on what it finds in them */
     const char *const *query;
     struct error *(*open)(struct http_request *request); /* in place of `run`: needs no key */
 };
@@ -25,7 +26,7 @@ static const struct route ROUTES[] = {
      .query = NAMES("cursor", "collections", "operations", "limit", "wait", "subscription")},
     {"GET", CDC "/status", status_read, NEEDS_KEY, .query = NAMES("since")},
     {"GET", CDC "/subscriptions", .run = subscriptions_list},
-    {"POST", CDC "/subscriptions", subscriptions_create, .takes_body = true},
+    {"POST", CDC "/subscriptions", subscriptions_create, .takes_body = true, .uses_webhooks = true},
     {"GET", CDC "/subscriptions/*", .run = subscriptions_get},
     {"PATCH", CDC "/subscriptions/*", subscriptions_patch, .takes_body = true},
     {"DELETE", CDC "/subscriptions/*", .run = subscriptions_delete},
@@ -35,10 +36,10 @@ static const struct route ROUTES[] = {
     {"GET", CDC "/subscriptions/*/deliveries", subscriptions_deliveries,
      .query = NAMES("limit", "page")},
     {"GET", "/api/v1/webhooks", .run = webhooks_list},
-    {"POST", "/api/v1/webhooks", webhooks_create, .takes_body = true},
+    {"POST", "/api/v1/webhooks", webhooks_create, .takes_body = true, .uses_webhooks = true},
     {"GET", "/api/v1/webhooks/*", .run = webhooks_get},
-    {"PATCH", "/api/v1/webhooks/*", webhooks_patch, .takes_body = true},
-    {"DELETE", "/api/v1/webhooks/*", .run = webhooks_delete},
+    {"PATCH", "/api/v1/webhooks/*", webhooks_patch, .takes_body = true, .uses_webhooks = true},
+    {"DELETE", "/api/v1/webhooks/*", webhooks_delete, .uses_webhooks = true},
     {"GET", "/healthz", .open = monitor_health},
     {"GET", "/metrics", .open = monitor_metrics},
     {"GET", "/openapi.yaml", .open = serve_file},
@@ -124,7 +125,7 @@ static struct error *run_route(const struct route *route, struct call *call) {
         if (!cJSON_IsObject(call->body))
             return error_new(ERROR_INVALID, "the body must be a JSON object");
     }
-    return route->run(call);
+    return route->uses_webhooks ? webhooks_when_saved(call, route->run) : route->run(call);
 }
 
 static struct error *dispatch(struct http_request *request) {

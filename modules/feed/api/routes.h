@@ -25,6 +25,8 @@ subscription_done_fn record_answer;
 route_fn webhooks_list, webhooks_get, webhooks_create, webhooks_patch, webhooks_delete;
 MUST_CHECK struct error *webhooks_find(const struct call *call, const char *id,
                                        const cJSON **webhook);
+/* Runs `route` once no webhook of the feed is being saved, so that what it finds is up to date. */
+MUST_CHECK struct error *webhooks_when_saved(struct call *call, route_fn *route);
 
 /* status.c */
 route_fn status_read;

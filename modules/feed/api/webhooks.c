@@ -72,8 +72,33 @@ static void stamp(cJSON *settings, const char *name) {
     cJSON_AddStringToObject(settings, name, clock_format(now, clock_wall_us(), CLOCK_MILLIS).data);
 }
 
+struct error *webhooks_when_saved(struct call *call, route_fn *route) {
+    if (!call->feed->saving_webhook)
+        return route(call);
+    call->deferred = route;
+    list_append(&call->feed->after_saving, &call->waiting);
+    return NULL;
+}
+
+/* NULL deletes the call's webhook. `done` begins with end_saving. */
+static void begin_saving(struct call *call, cJSON *settings, webhooks_done_fn *done) {
+    call->feed->saving_webhook = true;
+    webhooks_save(call->feed, call->id, settings, done, call);
+}
+
+static void end_saving(struct feed *feed) {
+    feed->saving_webhook = false;
+    for (struct list *link; !feed->saving_webhook && (link = list_pop(&feed->after_saving));) {
+        struct call *call = CONTAINER_OF(link, struct call, waiting);
+        struct error *error = call->deferred(call);
+        if (error)
+            call_fail(call, error);
+    }
+}
+
 static void on_saved(void *data, struct error *error) {
     struct call *call = data;
+    end_saving(call->feed);
     if (!error) {
         log_info(call->feed->entry->id, "%s saved the webhook %s", call->key->actor, call->id);
         error = webhooks_get(call);
@@ -85,7 +110,7 @@ static void on_saved(void *data, struct error *error) {
 static void save(struct call *call, cJSON *settings) {
     input_merge(settings, call->body);
     stamp(settings, "updated_at");
-    webhooks_save(call->feed, call->id, settings, on_saved, call);
+    begin_saving(call, settings, on_saved);
 }
 
 struct error *webhooks_create(struct call *call) {
@@ -120,6 +145,7 @@ struct error *webhooks_patch(struct call *call) {
 
 static void on_deleted(void *data, struct error *error) {
     struct call *call = data;
+    end_saving(call->feed);
     if (!error)
         log_info(call->feed->entry->id, "%s deleted the webhook %s", call->key->actor, call->id);
     call_confirm(call, error, "deleted");
@@ -133,6 +159,6 @@ struct error *webhooks_delete(struct call *call) {
             return api_error("WEBHOOK_IN_USE", "delete the subscription %s first",
                              SUBSCRIBER_OF(link)->id);
     }
-    webhooks_save(call->feed, call->id, NULL, on_deleted, call);
+    begin_saving(call, NULL, on_deleted);
     return NULL;
 }
