@@ -103,15 +103,12 @@ describe("a feed's subscription", function()
         assert.equal("400 VALIDATION_ERROR", outcome(api:post("subscriptions", { 1 })))
         assert.equal("400 RESERVED_NAME", outcome(create({ collections = { "moontail_outbox" } }):wait()))
 
-        local pending, counts = {}, {}
-        for i = 1, 55 do
-            pending[i] = create({ name = "n" .. math.max(i, 3) })
+        local twin, requests = { "POST", "subscriptions", { name = "twin", kind = "pull" } }, {}
+        assert.same({ ["201"] = 1, ["409 NAME_CONFLICT"] = 2 }, api:at_once({ twin, twin, twin }))
+        for i = 1, 52 do
+            requests[i] = { "POST", "subscriptions", { name = "n" .. i, kind = "pull" } }
         end
-        for _, request in ipairs(pending) do
-            local result = outcome(request:wait())
-            counts[result] = (counts[result] or 0) + 1
-        end
-        assert.same({ ["201"] = 50, ["409 NAME_CONFLICT"] = 2, ["403 LIMIT_EXCEEDED"] = 3 }, counts)
+        assert.same({ ["201"] = 49, ["403 LIMIT_EXCEEDED"] = 3 }, api:at_once(requests))
         local list = api:data("subscriptions")
         assert.equal("409 NAME_CONFLICT", outcome(api:patch("subscriptions/" .. list[1].id, { name = list[2].name })))
     end)
@@ -176,7 +173,7 @@ describe("a feed's subscription", function()
     it("follows a reload that changes the feed's keys and lowers its mode", function()
         local shop = fixture.start()
         local id = shop.api:subscribe({ payload_mode = "snapshot" }).id
-        local poll = shop.api:start("events?wait=25")
+        local poll = shop.api:poll("events?wait=25")
         shop.feed.api_keys, shop.feed.payload_mode = { key("rotated", "admin") }, "reference"
         shop:save()
         shop.app:run({ "reload" }):succeed()

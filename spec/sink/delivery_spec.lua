@@ -137,14 +137,14 @@ describe("a sink", function()
             local rig = fixture.new({ sinks = { a = { script = script, batch_size = 10 } } }):start({ fault = fault })
             rig:insert(1, 300)
             local before = rig.host:wait():json()
-            rig:start():await_lag("a", 0)
+            rig:start():insert(301, 301)
             local after = wait.eventually(function()
                 local events = rig.host:json()
-                return events[#events].after.id == 300 and events
+                return events[#events].after.id == 301 and events
             end)
             assert.same(inserts(1, #before), fixture.brief(before))
             assert.is_true(after[1].after.id > 1 and after[1].after.id <= #before + 1)
-            assert.same(inserts(after[1].after.id, 300), fixture.brief(after))
+            assert.same(inserts(after[1].after.id, 301), fixture.brief(after))
         end)
     end
 
