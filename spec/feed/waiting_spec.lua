@@ -59,6 +59,17 @@ describe("a waiting read", function()
         end)
     end
 
+    it("does not wait out its time under a filter that was widened", function()
+        local shop = fixture.start()
+        local id = shop.api:subscribe({ operations = { "delete" } }).id
+        local poll = shop.api:poll("events?wait=25&subscription=" .. id)
+        shop.api:patch("subscriptions/" .. id, { operations = {} })
+        shop:insert(1)
+        poll.timeout = 15
+        assert.equal(200, poll:wait().status)
+        assert.equal("items.create posts 1", summary(shop.api:events(1, "subscription=" .. id)))
+    end)
+
     it("gets nothing once its subscription is deleted", function()
         local shop, path, poll = waiting_consumer()
         shop.api:delete(path)

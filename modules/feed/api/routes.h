@@ -8,6 +8,8 @@ void routes_handle(struct http_request *request);
 
 /* events.c */
 route_fn events_read;
+/* Answers now the reads that began to wait before this subscription was changed. */
+void events_refresh(const char *subscription_id);
 
 /* subscriptions.c */
 route_fn subscriptions_create, subscriptions_patch, subscriptions_delete, subscriptions_ack,
@@ -34,6 +36,3 @@ route_fn status_read;
 /* monitor.c: these are for the whole host. They answer at once, or return an error. */
 MUST_CHECK struct error *monitor_health(struct http_request *request);
 MUST_CHECK struct error *monitor_metrics(struct http_request *request);
-
-/* Answers now the reads that began to wait before this subscription was changed. */
-void events_refresh(const char *subscription_id);

@@ -87,6 +87,12 @@ struct error *subscriptions_create(struct call *call) {
     return NULL;
 }
 
+static void on_changed(void *data, struct error *error) {
+    struct call *call = data;
+    events_refresh(call->id);
+    record_answer(call, error);
+}
+
 static struct error *manifest_owns(void) {
     return error_new(ERROR_INVALID, "the manifest defines an extension: change or remove it there");
 }
@@ -112,7 +118,7 @@ static struct error *change_settings(struct call *call) {
         return subscriptions_get(call);
     cJSON *settings = cJSON_Duplicate(subscriber->settings, true);
     input_merge(settings, call->body);
-    subscriber_update(subscriber, settings, call->key->actor, record_answer, call);
+    subscriber_update(subscriber, settings, call->key->actor, on_changed, call);
     return NULL;
 }
 
@@ -163,12 +169,6 @@ struct error *subscriptions_ack(struct call *call) {
     return NULL;
 }
 
-static void on_replayed(void *data, struct error *error) {
-    struct call *call = data;
-    events_refresh(call->id);
-    record_answer(call, error);
-}
-
 struct error *subscriptions_replay(struct call *call) {
     struct subscription *subscription;
     TRY(record_find(call, call->id, &subscription));
@@ -180,7 +180,7 @@ struct error *subscriptions_replay(struct call *call) {
     if (time && !clock_parse(time, &time_us))
         return error_new(ERROR_INVALID, "occurred_after takes a time like 2024-02-03T10:00:00Z");
     subscription_replay(subscription, config_text(call->body, CURSOR.name), time_us,
-                        call->key->actor, on_replayed, call);
+                        call->key->actor, on_changed, call);
     return NULL;
 }
 
