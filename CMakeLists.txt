@@ -39,6 +39,7 @@ embed_files(${PROJECT_BINARY_DIR}/embedded_files.s runtime modules scripts)
 add_library(moontail_core STATIC ${sources} ${PROJECT_BINARY_DIR}/embedded_files.s)
 target_include_directories(moontail_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(moontail_core PUBLIC vendor_libraries)
+target_link_options(moontail_core INTERFACE -T${PROJECT_SOURCE_DIR}/runtime/script/preempt.ld)
 
 add_executable(moontail runtime/main.c)
 target_link_libraries(moontail PRIVATE moontail_core)

@@ -37,7 +37,8 @@ static void mark_binary(lua_State *L, int depth) {
     lua_createtable(L, 0, 1);
     lua_insert(L, -2);
     lua_setfield(L, -2, "bytes");
-    luaL_newmetatable(L, BINARY_TYPE);
+    if (luaL_newmetatable(L, BINARY_TYPE))
+        data_shield_metatable(L);
     lua_setmetatable(L, -2);
 }
 

@@ -105,6 +105,7 @@ static void select_metatable(lua_State *L, int layout, struct slice forms) {
         lua_setfield(L, -2, DATA_ROW_COLUMNS);
         lua_pushvalue(L, -2);
         lua_setfield(L, -2, DATA_ROW_FORMS);
+        data_shield_metatable(L);
         lua_pushvalue(L, -2);
         lua_pushvalue(L, -2);
         lua_rawset(L, -5);

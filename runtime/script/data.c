@@ -2,11 +2,36 @@
 
 #include "runtime/script/internal.h"
 
-/* Its address is the registry's key for the metatable of arrays. */
-static const char array_key;
+#define ARRAY_FIELD "__array"
+
+/* Their addresses are keys: the registry's for the metatable of arrays, and a metatable's for its
+ * copy. */
+static const char array_key, copy_key;
+
+void data_shield_metatable(lua_State *L) {
+    luaL_checkstack(L, 4, NULL);
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, -3); lua_rawset(L, -4)) {
+        lua_pushvalue(L, -2);
+        lua_insert(L, -2);
+    }
+    lua_rawsetp(L, -2, &copy_key);
+}
+
+bool data_push_metatable_copy(lua_State *L, int index) {
+    if (!lua_getmetatable(L, index))
+        return false;
+    bool found = lua_rawgetp(L, -1, &copy_key) != LUA_TNIL;
+    lua_remove(L, -2);
+    lua_pop(L, !found);
+    return found;
+}
 
 void data_open(lua_State *L) {
     lua_newtable(L);
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, ARRAY_FIELD);
+    data_shield_metatable(L);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &array_key);
 }
 
@@ -16,10 +41,7 @@ void data_mark_array(lua_State *L) {
 }
 
 bool data_is_marked_array(lua_State *L, int index) {
-    if (!lua_getmetatable(L, index))
-        return false;
-    lua_rawgetp(L, LUA_REGISTRYINDEX, &array_key);
-    bool marked = lua_rawequal(L, -1, -2);
-    lua_pop(L, 2);
+    bool marked = luaL_getmetafield(L, index, ARRAY_FIELD) != LUA_TNIL;
+    lua_pop(L, marked);
     return marked;
 }

@@ -159,11 +159,10 @@ static bool has_position(const char *message) {
            strncmp(colon - 4, ".lua", 4) == 0;
 }
 
-/* The innermost line of a user's file, or else of an embedded one. */
-static void add_position(lua_State *L, struct error *error) {
+bool errors_add_position(lua_State *L, int level, struct error *error) {
     enum { LEVELS_SEARCHED = 20 };
     lua_Debug frame, best = {.currentline = 0};
-    for (int level = 1; level < LEVELS_SEARCHED && lua_getstack(L, level, &frame); level++) {
+    for (; level < LEVELS_SEARCHED && lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sl", &frame);
         bool is_users = frame.source[0] == '@';
         if (frame.currentline > 0 && (is_users || best.currentline == 0))
@@ -173,6 +172,7 @@ static void add_position(lua_State *L, struct error *error) {
     }
     if (best.currentline > 0)
         error_wrap(error, "%s:%d", best.short_src, best.currentline);
+    return best.currentline > 0;
 }
 
 /* Without the host's own frames at the bottom. */
@@ -193,7 +193,7 @@ int errors_record(lua_State *L) {
     error_free(task->raised);
     task->raised = errors_from_value(L, -1);
     if (!has_position(task->raised->message))
-        add_position(L, task->raised);
+        errors_add_position(L, 1, task->raised);
     add_traceback(L, task->raised);
     lua_settop(L, 1);
     return 1;

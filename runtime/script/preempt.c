@@ -1,7 +1,7 @@
 /* Takes the loop back from a script that computes without waiting. A count hook slows Lua down
  * badly, so none is set until a turn has outlasted its slice. A timer on the thread's CPU clock
- * finds that out, and so never ticks in an idle host. Lua allows lua_sethook
- * in a signal handler. */
+ * finds that out, and so never ticks in an idle host. Lua allows lua_sethook in a signal handler.
+ */
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
@@ -29,23 +29,29 @@ uint64_t preempt_lap_ms(void) {
 
 static void doom_for_computing(lua_State *L, struct task *task, uint64_t limit_ms,
                                const char *circumstance) {
-    lua_Debug where;
-    lua_getstack(L, 0, &where);
-    lua_getinfo(L, "Sl", &where);
-    task->doom =
-        error_new(ERROR_TIMEOUT, "%s:%d: stopped after computing for %g s %s", where.short_src,
-                  where.currentline, (double)limit_ms / 1000, circumstance);
+    task->doom = error_new(ERROR_TIMEOUT, "stopped after computing for %g s %s",
+                           (double)limit_ms / 1000, circumstance);
     error_with_code(task->doom, "BUSY_LIMIT");
+    while (L && !errors_add_position(L, 0, task->doom))
+        L = *resumer_of(L);
 }
 
-static void enforce_limits(lua_State *L, struct task *task, bool can_yield) {
+/* `stuck` says where the task is if the loop cannot be taken back from it, and is NULL if not. */
+static void enforce_limits(lua_State *L, struct task *task, const char *stuck) {
+    if (task->doom)
+        return;
     uint64_t limit_ms = task->script->busy_limit_ms;
     task->busy_ms += preempt_lap_ms();
     if (task->busy_ms >= limit_ms)
         doom_for_computing(L, task, limit_ms, "without a blocking call (busy_limit)");
-    else if (!can_yield && clock_ms - turn_began_ms >= STUCK_LIMIT_MS)
-        doom_for_computing(L, task, STUCK_LIMIT_MS,
-                           "inside a callback of a C function, where other scripts cannot run");
+    else if (stuck && clock_ms - turn_began_ms >= STUCK_LIMIT_MS)
+        doom_for_computing(L, task, STUCK_LIMIT_MS, stuck);
+}
+
+static void suspend(lua_State *L, struct task *task) {
+    lua_sethook(L, NULL, 0, 0);
+    task->preempted = task->suspending = true;
+    lua_yield(L, 0);
 }
 
 /* Lua calls no message handler for this text. One would run inside the hook, where none fires. */
@@ -71,17 +77,14 @@ static void on_hook(lua_State *L, lua_Debug *event) {
         return;
     }
     bool can_yield = task_can_wait(L);
-    if (!task->doom)
-        enforce_limits(L, task, can_yield);
-    if (can_yield) {
-        lua_sethook(L, NULL, 0, 0);
-        task->preempted = task->suspending = true;
-        lua_yield(L, 0);
-    } else if (task->doom) {
+    const char *stuck = "inside a callback of a C function, where other scripts cannot run";
+    enforce_limits(L, task, can_yield ? NULL : stuck);
+    if (can_yield)
+        suspend(L, task);
+    else if (task->doom)
         preempt_raise(L); /* and again at every instruction, until the task can yield */
-    } else {
+    else
         lua_sethook(L, on_return, LUA_MASKRET, 0);
-    }
 }
 
 static void hook_if_over(lua_State *L) {
@@ -94,14 +97,45 @@ void preempt_watch(lua_State *L) {
     hook_if_over(L);
 }
 
+static bool is_in_library(const ucontext_t *interrupted) {
+    extern const char lua_libraries_start[], lua_libraries_end[]; /* from preempt.ld */
+#if defined(__x86_64__)
+    uintptr_t at = (uintptr_t)interrupted->uc_mcontext.gregs[REG_RIP];
+#elif defined(__aarch64__)
+    uintptr_t at = interrupted->uc_mcontext.pc;
+#else
+#error "name the register that holds this processor's program counter"
+#endif
+    return at >= (uintptr_t)lua_libraries_start && at < (uintptr_t)lua_libraries_end;
+}
+
+/* No hook fires inside a function such as string.find or table.move, which can run for years. The
+ * signal has interrupted that function's own code, and so neither Lua's core nor the C library: the
+ * state is whole, no lock is held, and the function owns nothing but what is on Lua's stack. The
+ * handler may therefore do whatever the function could, such as allocate, yield or raise. */
+static void leave_library_if_overdue(lua_State *L, const ucontext_t *interrupted) {
+    struct task *task = task_current(L);
+    enforce_limits(L, task,
+                   "in one call of a string or table function, such as a pattern that backtracks, "
+                   "where other scripts cannot run");
+    if (!task->doom)
+        return;
+    pthread_sigmask(SIG_SETMASK, &interrupted->uc_sigmask, NULL); /* as returning would */
+    if (task_can_wait(L))
+        suspend(L, task);
+    hook_if_over(L);
+    preempt_raise(L);
+}
+
 static void on_tick(int number, siginfo_t *tick, void *context) {
     (void)number;
-    (void)context;
     clock_ms += TICK_MS * (1 + (uint64_t)tick->si_overrun);
+    lua_State *L = watched;
+    if (L && preempt_turn_is_over() && is_in_library(context))
+        leave_library_if_overdue(L, context);
     /* Setting a hook walks every frame, which on a deep stack outlasts a tick. So one that is set
      * is renewed only now and then, in case the signal came just as Lua was clearing its trap. */
     static uint64_t hooked_ms;
-    lua_State *L = watched;
     if (L && lua_gethookmask(L) & LUA_MASKCOUNT && clock_ms - hooked_ms < RENEW_MS)
         return;
     hooked_ms = clock_ms;

@@ -1,6 +1,7 @@
 /* The globals of a new state: Lua's own, less whatever reaches outside the script. */
 #include <lualib.h>
 
+#include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
 #include "runtime/script/internal.h"
 #include "runtime/script/output.h"
@@ -28,14 +29,38 @@ static int set_metatable(lua_State *L) {
     return call_original(L);
 }
 
-/* The metatables of the host's objects are the host's. Those of rows and arrays stay in reach, so
- * that a copy can keep its types. */
+/* A script never gets a metatable that the host sets, since it could add a __gc. */
 static int get_metatable(lua_State *L) {
     luaL_checkany(L, 1);
-    if (!lua_isuserdata(L, 1) && !errors_is_error(L, 1))
+    if (lua_isuserdata(L, 1) || errors_is_error(L, 1))
+        lua_pushnil(L);
+    else if (!data_push_metatable_copy(L, 1))
         return call_original(L);
-    lua_pushnil(L);
     return 1;
+}
+
+/* Lua's plain search compares the whole needle at each place, in the C library, where it cannot be
+ * stopped. So a long needle is left to memmem, which takes linear time. */
+static int find_text(lua_State *L) {
+    enum { LONG_NEEDLE = 256 };
+    if (lua_type(L, 2) != LUA_TSTRING || lua_rawlen(L, 2) < LONG_NEEDLE)
+        return call_original(L);
+    struct slice text = binding_check_bytes(L, 1), needle = binding_check_bytes(L, 2);
+    lua_Integer from = luaL_optinteger(L, 3, 1);
+    bool is_plain = lua_toboolean(L, 4) || strcspn(needle.data, "^$*+?.([%-") == needle.size;
+    if (from < 0)
+        from += (lua_Integer)text.size + 1;
+    size_t skipped = from > 1 ? (size_t)from - 1 : 0;
+    if (!is_plain || skipped > text.size)
+        return call_original(L);
+    const char *found = memmem(text.data + skipped, text.size - skipped, needle.data, needle.size);
+    if (!found) {
+        lua_pushnil(L);
+        return 1;
+    }
+    lua_pushinteger(L, found - text.data + 1);
+    lua_pushinteger(L, found - text.data + (lua_Integer)needle.size);
+    return 2;
 }
 
 static int collect_garbage(lua_State *L) {
@@ -44,10 +69,13 @@ static int collect_garbage(lua_State *L) {
     return call_original(L);
 }
 
-static void replace_global(lua_State *L, const char *name, lua_CFunction replacement) {
-    lua_getglobal(L, name);
+static void replace(lua_State *L, const char *library, const char *name,
+                    lua_CFunction replacement) {
+    lua_getglobal(L, library);
+    lua_getfield(L, -1, name);
     lua_pushcclosure(L, replacement, 1);
-    lua_setglobal(L, name);
+    lua_setfield(L, -2, name);
+    lua_pop(L, 1);
 }
 
 /* `removed` ends with NULL. */
@@ -79,10 +107,11 @@ int sandbox_open(lua_State *L) {
     open_library(L, LUA_MATHLIBNAME, luaopen_math, NULL);
     open_library(L, LUA_UTF8LIBNAME, luaopen_utf8, NULL);
     open_library(L, LUA_OSLIBNAME, open_os, NULL);
-    replace_global(L, "load", load_text);
-    replace_global(L, "setmetatable", set_metatable);
-    replace_global(L, "getmetatable", get_metatable);
-    replace_global(L, "collectgarbage", collect_garbage);
+    replace(L, LUA_GNAME, "load", load_text);
+    replace(L, LUA_GNAME, "setmetatable", set_metatable);
+    replace(L, LUA_GNAME, "getmetatable", get_metatable);
+    replace(L, LUA_GNAME, "collectgarbage", collect_garbage);
+    replace(L, LUA_STRLIBNAME, "find", find_text);
     lua_register(L, "print", output_print);
     coroutine_open(L);
     data_open(L);

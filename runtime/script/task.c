@@ -195,13 +195,15 @@ static void release(struct task *task) {
     free(task);
 }
 
-/* Closes the chain from its inner end. The closers get a turn of their own, and the doom is lifted
- * so that they can run. */
+/* Closes the chain from its inner end. The closers get a turn and a busy limit of their own, and
+ * the doom is lifted so that they can run. */
 static void unwind(struct task *task) {
     struct error *reason = task->doom;
     task->doom = NULL;
+    task->busy_ms = 0;
     running = task;
     preempt_begin_turn();
+    preempt_lap_ms();
     for (lua_State *thread = task->innermost; thread && thread != task->script->main;) {
         lua_State *resumer = *resumer_of(thread);
         coroutine_unwind(NULL, thread);

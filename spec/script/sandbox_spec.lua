@@ -36,6 +36,30 @@ describe("the sandbox", function()
         ]])
     end)
 
+    it("runs no finalizer that is put on the metatable of a row, an array or bytes", function()
+        inside.run([[
+            local sql = require("sql")
+            local db = assert(sql.get("app:db"))
+            local ran = {}
+            local function samples()
+                local rows = assert(db:query("SELECT x'00' AS bytes UNION ALL SELECT x'01'"))
+                return { row = rows[1], array = json.decode("[]"), bytes = sql.as.binary("") }
+            end
+            for name, sample in pairs(samples()) do
+                assert(getmetatable(sample) == getmetatable(sample))
+                local copy = setmetatable({ bytes = name == "row" and "\0" or nil }, getmetatable(sample))
+                assert(name == "bytes" or json.encode(copy) == json.encode(sample))
+                rawset(getmetatable(sample), "__gc", function() ran[name] = true end)
+                expect.raises("__gc is not available", setmetatable, {}, getmetatable(sample))
+                getmetatable(sample).__index = { reached = true }
+                expect.same(nil, sample.reached)
+            end
+            samples()
+            collectgarbage()
+            expect.same({}, ran)
+        ]], { entries = { { name = "db", kind = "db.sql.sqlite", file = ":memory:" } } })
+    end)
+
     for name, source in pairs({
         ["a plain loop"] = "while true do end",
         ["a loop in pcall"] = "while true do pcall(function() while true do end end) end",
@@ -45,6 +69,17 @@ describe("the sandbox", function()
         ["a loop in a C callback"] = "while true do pcall(table.sort, { 1, 2 }, function() while true do end end) end",
         ["a loop in a message handler"] = "while true do xpcall(error, function() while true do end end) end",
         ["a loop in a spawned task"] = "coroutine.spawn(function() while true do end end) time.sleep('1h')",
+        ["a find that backtracks"] = "while true do pcall(string.find, ('a'):rep(1e5), '.-.-.-b') end",
+        ["a match that backtracks"] = "coroutine.wrap(string.match)(('a'):rep(1e5), '(a*)(a*)%a*b')",
+        ["a gmatch that backtracks"] = "for _ in ('a'):rep(1e5):gmatch('.-.-.-b') do end",
+        ["a gsub that backtracks, late"] = "string.gsub(('b'):rep(1e4) .. ('a'):rep(1e5), '.-.-.-b', string.upper)",
+        ["backtracking in a C callback"] = [[local text = ('a'):rep(1e5) table.sort({ 1, 2 }, function() ]]
+            .. [[while true do xpcall(text.find, function() while true do end end, text, '.-.-.-b') end end)]],
+        ["backtracking in a closer"] = "local _ <close> = setmetatable({}, { __close = function() "
+            .. "('a'):rep(1e5):find('.-.-.-b') end }) while true do end",
+        ["an endless string.rep"] = "string.rep('', math.maxinteger)",
+        ["an endless table.move"] = "table.move({}, 1, 1 << 60, 2)",
+        ["an endless table.insert"] = "table.insert(setmetatable({}, { __len = function() return 1 << 60 end }), 1, 0)",
         ["loops in closers"] = [[local function spin() while true do end end
             local _ <close> = setmetatable({}, { __close = spin })
             string.gsub("x", ".", coroutine.wrap(function() local _ <close> = setmetatable({}, { __close = spin })
@@ -60,15 +95,36 @@ describe("the sandbox", function()
         has(inside.fail("string.gsub('x', '.', function() while true do end end)"), "5 s inside a callback")
     end)
 
-    it("closes the variables of a task that it stops", function()
-        has(inside.fail([[
-            local function guard(name) return setmetatable({}, { __close = function() log[#log + 1] = name end }) end
-            log = {}
-            local function report() require("logger"):info(table.concat(log, " ")) end
-            local _ <close> = setmetatable({}, { __close = report })
-            local _ <close> = guard("outer")
-            coroutine.wrap(function() local _ <close> = guard("inner") while true do end end)()
-        ]], { entry = { busy_limit = "30ms" } }), "inner outer")
+    it("stops a pattern that blocks the host much sooner than the busy limit #release", function()
+        has(inside.fail("string.find(('a'):rep(1e5), '.-.-.-b')"), "5 s in one call of a string or table function")
+    end)
+
+    for name, mistake in pairs({ loop = "while true do end", pattern = "('a'):rep(1e5):find('.-.-.-b')" }) do
+        it("closes the variables of a task that it stops in a " .. name, function()
+            has(inside.fail([[
+                local log = {}
+                local function on_close(action) return setmetatable({}, { __close = action }) end
+                local function guard(name) return on_close(function() log[#log + 1] = name end) end
+                local logger = require("logger")
+                local _ <close> = on_close(function() logger:info(table.concat(log, " ")) end)
+                local _ <close> = guard("outer")
+                coroutine.wrap(function() local _ <close> = guard("inner"); ]] .. mistake .. " end)()",
+                { entry = { busy_limit = "30ms" } }), "inner outer")
+        end)
+    end
+
+    it("finds a long text in linear time, and where Lua would", function()
+        inside.run([[
+            local text, needle = ("a"):rep(1e7), ("a"):rep(5e6) .. "b"
+            expect.same({}, { text:find(needle) })
+            expect.same({ 5000001, 10000001 }, { (text .. "b"):find(needle, 1, true) })
+            needle = ("x"):rep(299) .. "\0"
+            text = "." .. needle .. "." .. needle
+            for _, from in ipairs({ math.mininteger, -603, -601, -600, -300, -299, 0, 2, 3, 303, 304, 603, 604 }) do
+                expect.same({ text:find("x?" .. needle, from) }, { text:find(needle, from, true) })
+            end
+            expect.same({ 1, 301 }, { text:find("^." .. needle) })
+        ]])
     end)
 
     for name, source in pairs({
@@ -120,6 +176,7 @@ describe("the sandbox", function()
         local mistakes = {
             spin = "while true do end",
             sorter = "while true do table.sort({ 3, 2, 1 }, function(a, b) return a < b end) end",
+            pattern = "string.find(('a'):rep(1e5), '.-.-.-b')",
             hog = "local all = {} while true do all[#all + 1] = {} end",
             recurse = "local function f() return 1 + f() end f()",
             yield = "coroutine.yield()",
@@ -139,11 +196,11 @@ describe("the sandbox", function()
                 source = name .. ".lua",
                 modules = { "json" },
                 memory_limit = "4MiB",
-                busy_limit = "1h",
+                busy_limit = name == "pattern" and "30ms" or "1h",
             }
         end
         local host = inside.project(entries, sources):start_host()
-        for _, name in ipairs({ "hog", "recurse", "yield", "denied", "reuse", "vandal" }) do
+        for _, name in ipairs({ "pattern", "hog", "recurse", "yield", "denied", "reuse", "vandal" }) do
             wait.eventually(function() return host.stderr:find("error app:" .. name) end, name .. " to fail")
         end
         local lines = host:wait_lines(#host:lines() + 10)
