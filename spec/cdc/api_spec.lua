@@ -99,8 +99,10 @@ describe("source records", function()
             end
             print("checked")
         ]]))
-        site.app:start_host():wait_for("checked")
-        assert.equal(1, site.app:try_exec("print('ran')").code)
+        site.app:start_host():wait_for("checked"):stop():succeed()
+        local refused = site.app:try_exec("print('ran')")
+        assert.same({ 1, "" }, { refused.code, refused.stdout })
+        assert.matches("app:src cannot start", refused.stderr)
     end)
 end)
 
@@ -218,11 +220,20 @@ describe("cdc.stream", function()
                 expect.same(true, stream[close](stream))
                 expect.fails(errors.INVALID, "closed", stream:channel())
             end
-            local attaching = cdc.stream("app:src", { snapshot = true })
-            coroutine.spawn(function() attaching:close() end)
-            expect.fails(errors.INVALID, "closed", attaching:channel())
-            expect.same({ active = 0, snapshots = 0, reserved_bytes = 0, rejected = 0 },
-                cdc.source("app:src").admission)
+        ]])
+    end)
+
+    it("closes while it attaches", function()
+        fixture.new("postgres"):run([[
+            local writer = assert(require("sql").get("app:db"):begin())
+            assert(writer:execute("INSERT INTO users (id) VALUES (1)")) -- a snapshot waits for this
+            for _, snapshot in ipairs({ false, true }) do
+                local attaching = cdc.stream("app:src", { snapshot = snapshot })
+                coroutine.spawn(function() attaching:close() end)
+                expect.fails(errors.INVALID, "closed", attaching:channel())
+                expect.same({ active = 0, snapshots = 0, reserved_bytes = 0, rejected = 0 },
+                    cdc.source("app:src").admission)
+            end
         ]])
     end)
 

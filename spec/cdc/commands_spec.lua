@@ -30,6 +30,9 @@ for _, engine in ipairs(fixture.engines) do
             site:sql("INSERT INTO orders VALUES (1, 1, 1); INSERT INTO users (id) VALUES (2)")
             assert.equal("snapshot users 1, insert users 2", summary(tail:wait_json(2)))
             assert.equal(0, tail:stop("sigint").code)
+            if engine == "postgres" then -- which drops a temporary slot once it notices that its client has gone
+                wait.eventually(function() return site:sql("SELECT 1 FROM pg_replication_slots") == "" end)
+            end
             assert.equal(0, leftovers(site, engine))
         end)
 
@@ -148,7 +151,7 @@ describe("tail of a source", function()
         ]])
         local command = ("'%s' tail src --since 1h"):format(project.binary)
         local options = { cwd = site.app.dir, input = true, env = { TERM = "xterm", NO_COLOR = false } }
-        local terminal = process.start({ "script", "-qec", command, "/dev/null" }, options):wait_for("Grace")
+        local terminal = process.start({ "script", "-qec", command, "/dev/null" }, options):wait_for('[2J"', 2)
         terminal:write("\3")
         local shown = terminal:wait().stdout
         has(shown, "\27[33mupdate")

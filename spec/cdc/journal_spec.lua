@@ -17,21 +17,33 @@ end
 
 describe("retention", function()
     it("expires old cursors, and names the earliest that skips nothing", function()
-        fixture.new("sqlite", { retention = "500ms" }):run([[
+        local site = fixture.new("sqlite")
+        local function run(retention, script, cursors)
+            site.source.retention = retention
+            site:save()
+            return site:run(script, { args = cursors }):lines()
+        end
+        local cursors = run("1d", [[
             local changes = open()
             write("INSERT INTO users (id) VALUES (1), (2)")
-            local first, last = changes:receive().cursor, changes:receive().cursor
-            local behind = open({ after = first })
-            while cdc.stream("app:src", { after = first }) do time.sleep("20ms") end
-            local err = expect.fails(errors.NOT_FOUND, "retention", cdc.stream("app:src", { after = first }))
-            expect.same({ code = "CURSOR_EXPIRED", earliest_cursor = last }, err:details())
-            expect.same("CURSOR_EXPIRED", behind:receive():details().code)
-
-            local resumed = open({ after = last })
-            write("INSERT INTO users (id) VALUES (3)")
-            expect.same("insert users 3", take(resumed, 1))
-            expect.same("insert users 3", take(changes, 1))
+            for _ = 1, 2 do print(changes:receive().cursor) end
         ]])
+        local earliest = run("100ms", [[
+            local function expire(cursor)
+                while cdc.stream("app:src", { after = cursor }) do time.sleep("20ms") end
+                return expect.fails(errors.NOT_FOUND, "retention", cdc.stream("app:src", { after = cursor })):details()
+            end
+            expect.same({ code = "CURSOR_EXPIRED", earliest_cursor = arg[2] }, expire(arg[1]))
+            local behind = open({ after = arg[2] })
+            write("INSERT INTO users (id) VALUES (3)")
+            print(expire(arg[2]).earliest_cursor)
+            expect.same("CURSOR_EXPIRED", behind:receive():details().code)
+        ]], cursors)
+        run("1d", [[
+            local resumed = open({ after = arg[1] })
+            write("INSERT INTO users (id) VALUES (4)")
+            expect.same("insert users 4", take(resumed, 1))
+        ]], earliest)
     end)
 
     local FILL = [[

@@ -126,7 +126,7 @@ describe("a host", function()
             stuck:signal("sigterm")
             return stuck.code
         end)
-        assert.equal(1, stuck.code)
+        assert.equal(1, stuck:wait().code)
         assert.matches("second signal", stuck.stderr)
     end)
 

@@ -1,4 +1,5 @@
 local files = require("spec.support.files")
+local has = require("spec.support.has")
 local json = require("spec.support.json")
 local project = require("spec.support.project")
 
@@ -8,10 +9,6 @@ local function refusal(manifest, options)
     local run = project.new(manifest, { ["s.lua"] = "" }):run({ "run" }, options)
     assert.equal(2, run.code, run.stderr)
     return run.stderr
-end
-
-local function holds(text, part)
-    assert(text:find(part, 1, true), ("no %q in:\n%s"):format(part, text))
 end
 
 --- One script entry on line 2, with more fields on the lines after it.
@@ -29,8 +26,8 @@ describe("a bad manifest", function()
     it("has a policy whose action matches none", function()
         local rule = { effect = "deny", actions = { "cdc.*", "cdc.subscibe", "htp*" }, resources = "*" }
         local problems = refusal({ { name = "p", kind = "security.policy", policy = rule } })
-        holds(problems, 'unknown action "cdc.subscibe"; did you mean "cdc.subscribe"?')
-        holds(problems, 'unknown action "htp*"')
+        has(problems, 'unknown action "cdc.subscibe"; did you mean "cdc.subscribe"?')
+        has(problems, 'unknown action "htp*"')
         assert.is_nil(problems:find("cdc.*", 1, true))
     end)
 
@@ -90,31 +87,31 @@ entries:
     }) do
         it("is refused for " .. what, function()
             local message = refusal(script_with(case[1]))
-            holds(message, "moontail.yaml:5: ")
-            holds(message, case[2])
+            has(message, "moontail.yaml:5: ")
+            has(message, case[2])
         end)
     end
 
     it("is refused when it is empty, missing, two documents or has odd spaces", function()
-        holds(refusal(""), "the manifest is empty")
-        holds(refusal("entries: []\n---\nentries: []\n"), ":3: a manifest is one YAML document")
-        holds(refusal("entries:\n\t- name: a\n"), "indent with spaces")
-        holds(refusal("version:\u{A0}1.0\nentries: []\n"), "no-break space")
+        has(refusal(""), "the manifest is empty")
+        has(refusal("entries: []\n---\nentries: []\n"), ":3: a manifest is one YAML document")
+        has(refusal("entries:\n\t- name: a\n"), "indent with spaces")
+        has(refusal("version:\u{A0}1.0\nentries: []\n"), "no-break space")
         local run = project.new():run({ "run", "-c", "nope.yaml" })
         assert.equal(2, run.code)
-        holds(run.stderr, "nope.yaml: cannot read the manifest: No such file")
+        has(run.stderr, "nope.yaml: cannot read the manifest: No such file")
     end)
 
     it("is refused for a name that could be a path", function()
-        holds(refusal({ { name = "../x", kind = "process.lua", source = "s.lua" } }), "name: expected a name of")
+        has(refusal({ { name = "../x", kind = "process.lua", source = "s.lua" } }), "name: expected a name of")
     end)
 
     it("is refused for a script, or a file that it requires, that is missing or does not compile", function()
-        holds(refusal({ { name = "s", kind = "process.lua", source = "nope.lua" } }), "nope.lua")
+        has(refusal({ { name = "s", kind = "process.lua", source = "nope.lua" } }), "nope.lua")
         local app = project.new(script_with(""), { ["s.lua"] = 'require("lib.a")', ["lib/a.lua"] = "\nx = = 1" })
         local run = app:run({ "check" })
         assert.equal(2, run.code)
-        holds(run.stderr, "a.lua:2:")
+        has(run.stderr, "a.lua:2:")
     end)
 
     it("never has a secret repeated", function()
@@ -129,19 +126,19 @@ entries:
     end)
 
     it("is refused past the limits of size, nesting, aliases and problems", function()
-        holds(refusal("#" .. ("x"):rep(5 << 20)), "larger than the limit of 4 MiB")
-        holds(refusal("entries: " .. ("["):rep(1000000)), "nested more than 64 levels")
+        has(refusal("#" .. ("x"):rep(5 << 20)), "larger than the limit of 4 MiB")
+        has(refusal("entries: " .. ("["):rep(1000000)), "nested more than 64 levels")
         local wide, deep = { "a0: &a0 [x, x]" }, { "a0: &a0 []" }
         for i = 1, 100 do
             wide[i + 1] = ("a%d: &a%d [*a%d, *a%d]"):format(i, i, i - 1, i - 1)
             deep[i + 1] = ("a%d: &a%d [*a%d]"):format(i, i, i - 1)
         end
-        holds(refusal(table.concat(wide, "\n")), "too large with its aliases expanded")
-        holds(refusal(table.concat(deep, "\n")), "nested more than 64 levels")
+        has(refusal(table.concat(wide, "\n")), "too large with its aliases expanded")
+        has(refusal(table.concat(deep, "\n")), "nested more than 64 levels")
         local repeated = project.new(script_with("method: " .. ("${file:big}"):rep(9)), { big = ("x"):rep(1 << 20) })
-        holds(repeated:run({ "run" }).stderr, "secret files come to more than the limit")
-        holds(refusal("a: &a [*a]"), "an alias has no anchor")
-        holds(refusal("entries: [" .. ("1,"):rep(1000) .. "]"), "stopped at 50 problems")
+        has(repeated:run({ "run" }).stderr, "secret files come to more than the limit")
+        has(refusal("a: &a [*a]"), "an alias has no anchor")
+        has(refusal("entries: [" .. ("1,"):rep(1000) .. "]"), "stopped at 50 problems")
     end)
 end)
 

@@ -90,13 +90,14 @@ end)
 
 describe("a Postgres source's stream", function()
     local server, db
-    setup(function() server = postgres.start({ settings = { wal_sender_timeout = "2s" } }) end)
+    setup(function() server = postgres.start({ settings = { wal_sender_timeout = 0 } }) end)
     before_each(function()
         db = server:database()
         db:sql(SCHEMA)
     end)
 
     it("continues through a blocked consumer, a lost walsender, a restart and a dead link", function()
+        db:sql(("ALTER DATABASE %s SET wal_sender_timeout = '3s'"):format(db.name))
         local link = proxy.start(server.port)
         local pg = fixture.new(db, { url = db:url_with({ port = link.port, query = "connect_timeout=2" }) }):start()
         local tail, count = pg:tail(), 0
@@ -112,7 +113,7 @@ describe("a Postgres source's stream", function()
         tail:signal("sigstop")
         insert()
         wait.eventually(function()
-            return db:value("SELECT reply_time > backend_start + '3s' FROM pg_stat_replication")
+            return db:value("SELECT reply_time > backend_start + '4s' FROM pg_stat_replication")
         end, "the timeout to pass")
         assert.equal(first, walsender())
         tail:signal("sigcont")
@@ -141,8 +142,7 @@ describe("a Postgres source's stream", function()
         db:sql("INSERT INTO t VALUES (1); INSERT INTO other VALUES ('x')")
         db:session():sql("BEGIN; INSERT INTO t VALUES (2)")
         pg.host:wait_for("sink is down")
-        server:restart("fast")
-        assert.not_matches("replication timeout", server:log())
+        server:restart("fast") -- with no wal_sender_timeout, this waits for the source however long it takes
         assert.same({ "insert 1" }, summary(pg:journal(1)))
     end)
 
@@ -155,7 +155,9 @@ describe("a Postgres source's stream", function()
         wait.eventually(function()
             return db:sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'SELECT pg_visible_in_snapshot%'") ~= ""
         end, "the source to wait")
-        db:sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+        wait.eventually(function()
+            return db:sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "t"
+        end, "the commit to be let go")
         assert.same({ id = 1, n = { 7 } }, pg:journal(1)[1].after)
     end)
 

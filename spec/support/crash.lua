@@ -96,7 +96,7 @@ function crash.follow(options)
                 options.disturb(round)
             end
             if point then
-                until_ended(fault_kills[point] and 0.5 or 3)
+                until_ended(fault_kills[point] and 0.5 or wait.deadline) -- each must be reached once
                 fault_kills[point] = child.code == 137 and (fault_kills[point] or 0) + 1 or fault_kills[point]
             else
                 wait.sleep(rng:float() * 0.1)

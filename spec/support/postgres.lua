@@ -46,6 +46,7 @@ local DEFAULTS = {
     listen_addresses = tcp.host,
     wal_level = "logical",
     fsync = "off",
+    autovacuum = "off", -- which would write WAL and take locks at times of its own
     max_replication_slots = 40,
     max_wal_senders = 40,
     max_prepared_transactions = 10,
@@ -175,6 +176,7 @@ function Server:configure(settings)
         local before = self:sql("SELECT pg_conf_load_time()")
         self.process:signal("sighup")
         wait.eventually(function() return self:sql("SELECT pg_conf_load_time()") ~= before end, "a reload")
+        self:sql("CHECKPOINT") -- the checkpointer applies synchronous_standby_names for all sessions
     end
 end
 
