@@ -8,6 +8,9 @@ struct topic {
     struct shape shape;
     uint64_t judged; /* the serial of the relation that `is_wanted` is about */
     bool is_wanted;
+    /* The last wrapper up to its payload, and the schema in that. Most messages repeat it. */
+    struct buffer opening;
+    struct slice schema;
 };
 
 struct parser {
@@ -33,7 +36,7 @@ struct parser *parser_create(const char *topic_prefix, const struct input_option
 static void free_topic(void *data) {
     struct topic *topic = data;
     shape_free(&topic->shape);
-
+    buffer_free(&topic->opening);
     free(topic);
 }
 
@@ -139,12 +142,39 @@ static struct error *read_rows(struct parser *parser, const struct shape *shape,
                      shape->relation->name);
 }
 
+static void keep_opening(struct topic *topic, struct slice value, const struct slice *parts) {
+    struct slice schema = parts[SCHEMA];
+    if (!schema.data || schema.data > parts[PAYLOAD].data)
+        return;
+    buffer_clear(&topic->opening);
+    buffer_put(&topic->opening, value.data, (size_t)(parts[PAYLOAD].data - value.data));
+    topic->schema = (struct slice){topic->opening.data + (schema.data - value.data), schema.size};
+}
+
+/* Reads only the payload of a change that has the same wrapper as the last. */
+static bool unwrap_repeat(const struct topic *topic, struct slice value, struct slice *parts) {
+    size_t size = topic->opening.size;
+    if (!size || value.size <= size || value.data[value.size - 1] != '}' ||
+        memcmp(value.data, topic->opening.data, size) != 0)
+        return false;
+    struct slice payload = {value.data + size, value.size - size - 1};
+    struct error *error = members_pick(payload, part_names, parts);
+    bool is_change = !error && parts[OP].data;
+    error_free(error);
+    parts[SCHEMA] = topic->schema;
+    return is_change;
+}
+
 /* Leaves OP missing for a tombstone. */
-static struct error *unwrap_value(struct slice value, struct slice *parts) {
+static struct error *unwrap_value(struct topic *topic, struct slice value, struct slice *parts) {
+    if (unwrap_repeat(topic, value, parts))
+        return NULL;
     TRY(error_wrap(members_pick(value, part_names, parts), "it is not JSON"));
     struct slice schema = parts[SCHEMA];
-    if (parts[PAYLOAD].data)
+    if (parts[PAYLOAD].data) {
+        keep_opening(topic, value, parts);
         TRY(members_pick(parts[PAYLOAD], part_names, parts));
+    }
     parts[SCHEMA] = schema;
     if (parts[OP].data || slice_equal(value, slice_of("null")))
         return NULL;
@@ -168,14 +198,14 @@ struct error *parse_message(struct parser *parser, const struct message *message
                             struct event *event) {
     *event = (struct event){0};
     struct slice parts[PART_COUNT] = {0}, source[SOURCE_COUNT];
+    struct topic *topic = find_topic(parser, message->topic);
     if (message->value.size)
-        TRY(unwrap_value(slice_without_bom(message->value), parts));
+        TRY(unwrap_value(topic, slice_without_bom(message->value), parts));
     if (!parts[OP].data)
         return NULL;
     TRY(members_pick(parts[SOURCE], source_names, source));
     if (is_of_longer_prefix(parser, message->topic, members_unquote(source[NAME])))
         return NULL;
-    struct topic *topic = find_topic(parser, message->topic);
     struct description description = describe(parser, message, parts, source);
     TRY(shape_update(&topic->shape, &description));
     if (!is_wanted(parser, topic))

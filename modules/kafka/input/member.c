@@ -16,7 +16,6 @@ enum {
     LEAVE_MS = 3000,
     PARCEL_MESSAGES = 2000,
     BURST_BYTES = 1 << 20,
-    BURST_END_MS = 5,
 };
 
 const struct client_role member_role = {
@@ -28,8 +27,11 @@ const struct client_role member_role = {
             {"heartbeat.interval.ms", "1000"},
             {"auto.commit.interval.ms", "500"},
             {"topic.metadata.refresh.interval.ms", "2000"}, /* to notice a new table's topic */
-            {"queued.max.messages.kbytes", "16384"},
-            {"fetch.max.bytes", "1048576"},
+            /* With the schema wrapper, a fetch unpacks to twenty times its size. A larger message
+             * still arrives. The library wants message.max.bytes no higher than the fetch. */
+            {"fetch.max.bytes", "262144"},
+            {"message.max.bytes", "262144"},
+            {"queued.max.messages.kbytes", "6144"},
             {"auto.offset.reset", "error"},
             {0},
         },
@@ -259,7 +261,7 @@ static void wake_fetchers(struct member *member) {
 static rd_kafka_message_t *await_message(struct member *member) {
     bool in_burst = member->burst_bytes >= BURST_BYTES;
     rd_kafka_message_t *message =
-        rd_kafka_consumer_poll(member->client.kafka, in_burst ? BURST_END_MS : POLL_MS);
+        rd_kafka_consumer_poll(member->client.kafka, in_burst ? 0 : POLL_MS);
     if (message)
         return message;
     if (in_burst && member->assigned && member->assigned->cnt && !member->revoked)

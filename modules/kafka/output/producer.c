@@ -6,7 +6,7 @@
 #include "runtime/base/clock.h"
 
 enum {
-    MOST_PENDING_BYTES = 8 << 20,
+    MOST_PENDING_BYTES = 4 << 20,
     MESSAGE_OVERHEAD = 256, /* the library's own record of a message, about */
     TRUSTED_BYTES = 32 << 10,
     POLL_MS = 100,
@@ -76,7 +76,7 @@ static void note_failure(struct producer *producer, rd_kafka_resp_err_t code, co
 static void on_report(rd_kafka_t *kafka, const rd_kafka_message_t *message, void *client) {
     (void)kafka;
     struct producer *producer = CONTAINER_OF(client, struct producer, client);
-    producer->pending_bytes -= message->len + message->key_len + MESSAGE_OVERHEAD;
+    producer->pending_bytes -= (uintptr_t)message->_private;
     if (message->err)
         note_failure(producer, message->err, rd_kafka_topic_name(message->rkt));
     else
@@ -102,7 +102,6 @@ static void free_destination(void *data) {
     struct destination *destination = data;
     if (destination->handle)
         rd_kafka_topic_destroy(destination->handle);
-
     free(destination);
 }
 
@@ -124,7 +123,6 @@ void producer_close(struct producer *producer) {
     names_free(&producer->destinations, free_destination);
     client_close(&producer->client);
     free(producer->failed_topic);
-
     producer->pending_bytes = 0;
     producer->failure = RD_KAFKA_RESP_ERR_NO_ERROR;
     producer->failed_topic = NULL;
@@ -148,8 +146,8 @@ void producer_need_topic(struct producer *producer, const char *topic) {
                               setting_or_brokers(producer, "replication_factor"), NULL, 0);
 }
 
-/* A slow broker is waited for; one that cannot be reached fails the batch, so
- * that status shows it. */
+/* A slow broker is waited for; one that cannot be reached fails the batch, so that status
+ * shows it. */
 static struct error *reason_to_give_up(struct producer *producer, int64_t silent_since_ms) {
     if (*producer->canceled)
         return error_new(ERROR_CANCELED, "the output is stopping");
@@ -252,8 +250,9 @@ struct error *producer_flush(struct producer *producer) {
     return settle(producer, 0, false);
 }
 
+/* The message's report gets `size` back, as its opaque pointer. */
 static void enqueue(struct producer *producer, struct destination *destination,
-                    const struct outgoing *message) {
+                    const struct outgoing *message, size_t size) {
     rd_kafka_t *kafka = producer->client.kafka;
     if (!destination->handle)
         destination->handle = rd_kafka_topic_new(kafka, message->topic, NULL);
@@ -273,12 +272,12 @@ static void enqueue(struct producer *producer, struct destination *destination,
         RD_KAFKA_V_PARTITION(key.size ? RD_KAFKA_PARTITION_UA : 0),
         RD_KAFKA_V_KEY(key.size ? key.data : NULL, key.size),
         RD_KAFKA_V_VALUE((void *)(value.size ? value.data : NULL), value.size),
-        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END);
+        RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE((void *)size), RD_KAFKA_V_END);
     if (code) {
         rd_kafka_headers_destroy(headers);
         note_failure(producer, code, message->topic);
     } else {
-        producer->pending_bytes += key.size + value.size + MESSAGE_OVERHEAD;
+        producer->pending_bytes += size;
     }
 }
 
@@ -290,7 +289,7 @@ struct error *producer_send(struct producer *producer, const struct outgoing *me
     bool alone = size > destination->trusted_bytes || size > producer->pack_bytes;
     if (alone || producer->pending_bytes > MOST_PENDING_BYTES)
         TRY(settle(producer, alone ? 0 : MOST_PENDING_BYTES * 3 / 4, false));
-    enqueue(producer, destination, message);
+    enqueue(producer, destination, message, size);
     if (alone || producer->failure)
         TRY(settle(producer, 0, alone));
     if (size > destination->trusted_bytes)
