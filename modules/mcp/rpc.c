@@ -44,7 +44,7 @@ static void write_line(struct buffer *line) {
     buffer_put_byte(line, '\n');
     if (!rpc.output_ended && !file_write_all(STDOUT_FILENO, buffer_slice(line))) {
         rpc.output_ended = true;
-        if (errno != EPIPE && !rpc.error)
+        if (!file_reader_left(errno) && !rpc.error)
             rpc.error = error_from_errno("cannot write the output");
     }
 }

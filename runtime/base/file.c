@@ -68,3 +68,7 @@ bool file_write_all(int fd, struct slice bytes) {
     }
     return true;
 }
+
+bool file_reader_left(int failure) {
+    return failure == EPIPE || failure == ECONNRESET;
+}

@@ -12,3 +12,5 @@ MUST_CHECK struct error *file_read(const char *path, size_t max_size, struct buf
 MUST_CHECK struct error *file_make_folders(const char *path, mode_t mode);
 /* Writes every byte to a descriptor, also a non-blocking one. False sets errno. */
 bool file_write_all(int fd, struct slice bytes);
+/* Whether a write failed with this errno because the reader of its pipe or socket has left. */
+bool file_reader_left(int failure);

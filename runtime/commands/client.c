@@ -52,7 +52,7 @@ static void print_output(struct exchange *exchange, struct slice bytes) {
     if (exchange->captured) {
         buffer_put(exchange->captured, bytes.data, bytes.size);
     } else if (!exchange->stdout_closed && !file_write_all(STDOUT_FILENO, bytes)) {
-        if (errno != EPIPE)
+        if (!file_reader_left(errno))
             exchange->error = error_from_errno("cannot write the output");
         lose_stdout(exchange);
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/file.h"
 #include "runtime/log/log.h"
 
 static void print_lines(const char *prefix, const char *text) {
@@ -38,7 +39,7 @@ int command_exit(struct error *error) {
 
 int command_print(struct slice text) {
     bool written = text.size == 0 || fwrite(text.data, text.size, 1, stdout) == 1;
-    if ((written && fflush(stdout) == 0) || errno == EPIPE)
+    if ((written && fflush(stdout) == 0) || file_reader_left(errno))
         return EXIT_SUCCESS;
     return command_exit(error_from_errno("cannot write the output"));
 }

@@ -126,7 +126,7 @@ struct error *output_settle(void) {
         return NULL;
     errno = failure;
     struct error *error = error_from_errno("cannot write to stdout");
-    if (failure == EPIPE || failure == ECONNRESET) {
+    if (file_reader_left(failure)) {
         if (!shutting_down)
             (void)raise(SIGTERM);
         shutting_down = true;

@@ -20,7 +20,7 @@
 --       hba       lines that go before the default (trust) in pg_hba.conf
 --       files     { name = text } for the data folder, such as TLS keys
 --       env       for the server, such as LOCPATH
---   server.port  server.dir (also holds its socket)  server.data  server.version  server:log()
+--   server.port  server.dir (also holds its socket)  server.data  server.version
 --   server:database([options])  server:connect(name)  server:sql(text)  server:program(name)
 --   server:stop([mode])  server:start()  server:restart([mode])   mode: fast, smart or immediate
 --   server:configure(settings)                writes them and reloads
@@ -132,10 +132,6 @@ function Server:database(options)
     local name = "test_" .. self.databases
     self:sql(("CREATE DATABASE %s TEMPLATE template0 %s"):format(name, options or ""))
     return self:connect(name)
-end
-
-function Server:log()
-    return self.process.stderr
 end
 
 function Server:start()
