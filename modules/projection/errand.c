@@ -123,15 +123,8 @@ static void finish(void *data, struct error *error) {
 
 /* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
 static struct error *create_script(struct projection *projection) {
-    const cJSON *config = projection->entry->config;
-    struct script_options options = {
-        .name = projection->entry->id,
-        .permissions = permissions_create(),
-        .modules = config_get(config, "modules"),
-        .memory_limit = (size_t)config_integer(config, "memory_limit"),
-        .busy_limit_ms = (uint64_t)config_integer(config, "busy_limit"),
-    };
-    return script_create(&options, &projection->script);
+    const struct entry *entry = projection->entry;
+    return script_create(entry->id, entry->config, permissions_create(), &projection->script);
 }
 
 struct errand *errand_start(const struct errand *wanted) {

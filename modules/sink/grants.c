@@ -19,7 +19,7 @@ static void grant_host(struct permissions *permissions, const char *host) {
         char *resource = text_format("%s://%s%s", schemes[i], host, has_port ? "" : ":*");
         for (char *at = resource; *at; at++)
             *at = (char)tolower((unsigned char)*at);
-        permissions_add(permissions, true, "http_client.request", resource);
+        permissions_add(permissions, "http_client.request", resource);
         free(resource);
     }
 }
@@ -35,7 +35,7 @@ void grants_add(const cJSON *config, struct permissions *permissions) {
             grant_host(permissions, argument);
         for (size_t i = 0; i < COUNT_OF(plain); i++)
             if ((argument = argument_of(capability, plain[i].prefix)))
-                permissions_add(permissions, true, plain[i].action, argument);
+                permissions_add(permissions, plain[i].action, argument);
     }
     permissions_add_policies(permissions, config_get(config, "security"));
 }
@@ -45,7 +45,7 @@ void table_filter_init(struct table_filter *filter, const cJSON *config, const s
     CONFIG_EACH (capability, config_get(config, "capabilities")) {
         const char *name = argument_of(capability, SUBSCRIBE);
         if (name)
-            permissions_add(filter->granted, true, TABLE_ACTION, name);
+            permissions_add(filter->granted, TABLE_ACTION, name);
     }
 }
 

@@ -244,15 +244,9 @@ static void on_task_failed(void *data, struct error *error) {
 
 static void create_state(struct handler *handler) {
     const cJSON *config = handler->entry->config;
-    struct script_options options = {
-        .name = handler->entry->id,
-        .permissions = permissions_create(),
-        .modules = config_get(config, "modules"),
-        .memory_limit = (size_t)config_integer(config, "memory_limit"),
-        .busy_limit_ms = (uint64_t)config_integer(config, "busy_limit"),
-    };
-    grants_add(config, options.permissions);
-    error_free(script_create(&options, &handler->script));
+    struct permissions *permissions = permissions_create();
+    grants_add(config, permissions);
+    error_free(script_create(handler->entry->id, config, permissions, &handler->script));
     if (handler->script)
         script_on_failure(handler->script, on_task_failed, handler);
 }

@@ -22,7 +22,7 @@ static void on_ended(struct program *program, struct error *error) {
 
 static struct error *grant(struct exec *exec, struct permissions *permissions) {
     if (!exec->as) {
-        permissions_add(permissions, true, "*", "*");
+        permissions_add(permissions, "*", "*");
         return NULL;
     }
     struct entry *entry;

@@ -3,7 +3,6 @@
 #include "runtime/entry/host.h"
 
 struct rule {
-    bool allow;
     char *action;
     char *resource;
 };
@@ -40,12 +39,11 @@ void permissions_destroy(struct permissions *permissions) {
     free(permissions);
 }
 
-void permissions_add(struct permissions *permissions, bool allow, const char *action,
-                     const char *resource) {
+void permissions_add(struct permissions *permissions, const char *action, const char *resource) {
     permissions->rules =
         memory_resize(permissions->rules, permissions->rule_count + 1, sizeof(struct rule));
     permissions->rules[permissions->rule_count++] =
-        (struct rule){allow, text_copy(action), text_copy(resource)};
+        (struct rule){text_copy(action), text_copy(resource)};
 }
 
 void permissions_add_policies(struct permissions *permissions, const cJSON *security) {
@@ -90,11 +88,7 @@ bool permissions_allow(const struct permissions *permissions, const char *action
     bool allowed = false;
     for (size_t i = 0; i < permissions->rule_count; i++) {
         const struct rule *rule = &permissions->rules[i];
-        if (matches(rule->action, action) && matches(rule->resource, resource)) {
-            if (!rule->allow)
-                return false;
-            allowed = true;
-        }
+        allowed |= matches(rule->action, action) && matches(rule->resource, resource);
     }
     for (size_t i = 0; i < permissions->policy_count; i++) {
         const struct entry *entry = host_entry(permissions->policies[i]);

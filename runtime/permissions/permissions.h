@@ -1,5 +1,5 @@
-/* The one permission check, for policies, sink capabilities and API keys. A rule allows or denies
- * an action on a resource. Whatever no rule allows is denied, and a deny wins. */
+/* The one permission check, for policies, sink capabilities and API keys. Whatever nothing
+ * allows is denied, and a policy that denies wins. */
 #pragma once
 
 #include "runtime/base/error.h"
@@ -11,11 +11,11 @@ extern const struct kind policy_kind;
 
 /* A set that allows nothing. */
 struct permissions *permissions_create(void);
+/* Accepts NULL. */
 void permissions_destroy(struct permissions *permissions);
 
-/* `*` in either pattern matches any text. */
-void permissions_add(struct permissions *permissions, bool allow, const char *action,
-                     const char *resource);
+/* Allows an action on a resource. `*` in either pattern matches any text. */
+void permissions_add(struct permissions *permissions, const char *action, const char *resource);
 /* Adds the `security.policy` entries that an entry's `security` setting names. They are looked up
  * at each check, so a reload takes effect at once. */
 void permissions_add_policies(struct permissions *permissions, const cJSON *security);

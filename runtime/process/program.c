@@ -66,14 +66,7 @@ static void on_ended(void *data, struct error *error) {
 
 struct error *program_start(struct program *program, const char *name, const cJSON *settings,
                             struct permissions *permissions) {
-    struct script_options options = {
-        .name = name,
-        .permissions = permissions,
-        .modules = config_get(settings, "modules"),
-        .memory_limit = (size_t)config_integer(settings, "memory_limit"),
-        .busy_limit_ms = (uint64_t)config_integer(settings, "busy_limit"),
-    };
-    TRY(script_create(&options, &program->script));
+    TRY(script_create(name, settings, permissions, &program->script));
     script_on_failure(program->script, on_ended, program);
     script_start(program->script, run_file, on_ended, program);
     return NULL;

@@ -18,7 +18,7 @@ struct program {
     struct script *script;
 };
 
-/* `settings` holds the fields of fields.lua, or is NULL. Takes `permissions`. */
+/* The arguments are those of script_create. */
 MUST_CHECK struct error *program_start(struct program *program, const char *name,
                                        const cJSON *settings, struct permissions *permissions);
 /* Does not call `ended`. Harmless on one that is not running. */

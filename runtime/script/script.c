@@ -15,13 +15,18 @@ static struct error *open_state(struct script *script) {
     return status == LUA_OK ? NULL : errors_from_status(L, status);
 }
 
-struct error *script_create(const struct script_options *options, struct script **created) {
+static uint64_t limit_of(const cJSON *settings, const char *name, uint64_t otherwise) {
+    return config_get(settings, name) ? (uint64_t)config_integer(settings, name) : otherwise;
+}
+
+struct error *script_create(const char *name, const cJSON *settings,
+                            struct permissions *permissions, struct script **created) {
     struct script *script = memory_alloc(sizeof *script);
-    script->name = text_copy(options->name);
-    script->permissions = options->permissions;
-    script->modules = cJSON_Duplicate(options->modules, true);
-    script->heap.limit = options->memory_limit ? options->memory_limit : DEFAULT_MEMORY_LIMIT;
-    script->busy_limit_ms = options->busy_limit_ms ? options->busy_limit_ms : DEFAULT_BUSY_LIMIT_MS;
+    script->name = text_copy(name);
+    script->permissions = permissions;
+    script->modules = cJSON_Duplicate(config_get(settings, "modules"), true);
+    script->heap.limit = limit_of(settings, "memory_limit", DEFAULT_MEMORY_LIMIT);
+    script->busy_limit_ms = limit_of(settings, "busy_limit", DEFAULT_BUSY_LIMIT_MS);
     script->turn.run = tasks_run;
     struct error *error = open_state(script);
     if (error)
@@ -39,8 +44,7 @@ void script_destroy(struct script *script) {
     script->main = NULL;
     heap_trim();
     loop_unpost(&script->turn);
-    if (script->permissions)
-        permissions_destroy(script->permissions);
+    permissions_destroy(script->permissions);
     cJSON_Delete(script->modules);
     error_free(script->in_transit);
     free(script->name);

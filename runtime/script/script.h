@@ -10,16 +10,10 @@
 struct script;
 struct task;
 
-struct script_options {
-    const char *name;                /* the entry id, for logs */
-    struct permissions *permissions; /* the script takes them */
-    const cJSON *modules;            /* the names that `require` may load; NULL for all */
-    size_t memory_limit;             /* 0 for the default */
-    uint64_t busy_limit_ms; /* CPU time that a task may use without a blocking call; 0 for 30 s */
-};
-
-MUST_CHECK struct error *script_create(const struct script_options *options,
-                                       struct script **script);
+/* `name` is the entry's id, for logs. `settings` may have `modules`, `memory_limit` and
+ * `busy_limit`, as runtime/process/fields.lua describes them, or be NULL. Takes `permissions`. */
+MUST_CHECK struct error *script_create(const char *name, const cJSON *settings,
+                                       struct permissions *permissions, struct script **script);
 /* Cancels every task, without calling their `done`, and closes the state. It may be called from a
  * task's `done`. Accepts NULL. */
 void script_destroy(struct script *script);

@@ -70,7 +70,7 @@ static void is_canceled(const char *source, bool once_started) {
 
 int main(void) {
     loop_init();
-    assert(!script_create(&(struct script_options){.name = "test"}, &script));
+    assert(!script_create("test", NULL, NULL, &script));
     succeeds("ch, closed = channel.new(), 0 "
              "guard = setmetatable({}, {__close = function() closed = closed + 1 end})");
 

@@ -14,11 +14,11 @@ enum { MAX_SITE_SIZE = 255 };
 static void grant(struct key *key, const char *capability) {
     bool admin = strcmp(capability, "admin") == 0;
     if (admin || strcmp(capability, MANAGE_ACTION) == 0)
-        permissions_add(key->permissions, true, MANAGE_ACTION, "*");
+        permissions_add(key->permissions, MANAGE_ACTION, "*");
     if (!admin && !text_has_prefix(capability, READ_ACTION))
         return;
     const char *suffix = admin ? "" : capability + strlen(READ_ACTION);
-    permissions_add(key->permissions, true, READ_ACTION, *suffix ? suffix + 1 : "*");
+    permissions_add(key->permissions, READ_ACTION, *suffix ? suffix + 1 : "*");
     key->reads = true;
 }
 
