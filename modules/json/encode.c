@@ -1,4 +1,5 @@
-/* Lua values as JSON. Nothing here runs a script's code, so one buffer serves every call. */
+/* Lua values as JSON. Nothing here runs a script's code, so one buffer serves every call, and
+ * a table or name that comes again within a call is copied from where it was first written. */
 #include <lauxlib.h>
 
 #include "modules/json/json_lua.h"
@@ -8,7 +9,7 @@
 #include "runtime/script/errors.h"
 #include "runtime/script/script.h"
 
-enum { SLOTS_PER_LEVEL = 8, PATH_LEVELS_SHOWN = 8 };
+enum { SLOTS_PER_LEVEL = 8, PATH_LEVELS_SHOWN = 8, MEMO_BITS = 10 };
 
 /* A table that is being written. */
 struct level {
@@ -17,8 +18,18 @@ struct level {
     int depth;
 };
 
+/* Where a table or a name stands in the output. All changes to a table share their `columns`, which
+ * is half of their JSON. */
+struct memo {
+    const void *object;
+    uint64_t context; /* all else that the text depends on */
+    size_t start;
+    size_t size;
+};
+
 struct encoder {
     lua_State *L;
+    uint64_t number; /* of the call */
     struct json_writer json;
     size_t limit;
     const struct level *level;
@@ -39,6 +50,34 @@ static struct slice string_at(lua_State *L, int index) {
     return text;
 }
 
+static inline struct memo memo_of(const struct encoder *encoder, const void *object, int depth,
+                                  enum data_form form) {
+    return (struct memo){object, encoder->number << 24 | (uint64_t)depth << 8 | form,
+                         encoder->json.out->size + encoder->json.needs_comma, 0};
+}
+
+static inline struct memo *memo_slot(const struct memo *memo) {
+    static struct memo slots[1 << MEMO_BITS];
+    return &slots[(uintptr_t)memo->object * UINT64_C(0x9e3779b97f4a7c15) >> (64 - MEMO_BITS)];
+}
+
+/* Writes the object again, if its text is known. */
+static inline bool recall(struct encoder *encoder, const struct memo *memo) {
+    const struct memo *known = memo_slot(memo);
+    if (known->object != memo->object || known->context != memo->context)
+        return false;
+    struct buffer *out = json_value(&encoder->json);
+    char *end = buffer_reserve(out, known->size);
+    memcpy(end, out->data + known->start, known->size);
+    out->size += known->size;
+    return true;
+}
+
+static inline void remember(const struct encoder *encoder, struct memo memo) {
+    memo.size = encoder->json.out->size - memo.start;
+    *memo_slot(&memo) = memo;
+}
+
 /* Puts the member that failed, a name or else a position, at the front of the path. */
 static bool blame(struct encoder *encoder, const char *name, lua_Integer position) {
     if (encoder->level->depth > PATH_LEVELS_SHOWN)
@@ -57,7 +96,12 @@ static bool write_member(struct encoder *encoder, int value, enum data_form form
     if (lua_type(encoder->L, value - 1) != LUA_TSTRING)
         return refuse(encoder, "a table whose keys are neither all strings nor 1 to n");
     struct slice name = string_at(encoder->L, value - 1);
-    json_key(&encoder->json, name);
+    struct memo memo = memo_of(encoder, name.data, 0, DATA_PLAIN);
+    if (!recall(encoder, &memo)) {
+        json_key(&encoder->json, name);
+        remember(encoder, memo);
+    }
+    encoder->json.needs_comma = false;
     return write_value(encoder, value, form) || blame(encoder, name.data, 0);
 }
 
@@ -68,10 +112,9 @@ static lua_Integer count_keys(lua_State *L, int table) {
     return count;
 }
 
-static bool write_array(struct encoder *encoder, int table, enum data_form form) {
+static bool write_items(struct encoder *encoder, int table, enum data_form form, bool as_lines) {
     lua_State *L = encoder->L;
     int value = lua_gettop(L) + 1;
-    json_open(&encoder->json, '[');
     for (lua_Integer i = 1, count = count_keys(L, table); i <= count; i++) {
         if (lua_rawgeti(L, table, i) == LUA_TNIL)
             return refuse(encoder, "a sparse array, or one with other keys too; fill holes with "
@@ -79,9 +122,19 @@ static bool write_array(struct encoder *encoder, int table, enum data_form form)
         if (!write_value(encoder, value, form))
             return blame(encoder, NULL, i);
         lua_settop(L, value - 1);
+        if (as_lines) {
+            buffer_put_byte(encoder->json.out, '\n');
+            encoder->json.needs_comma = false;
+        }
     }
-    json_close(&encoder->json, ']');
     return true;
+}
+
+static bool write_array(struct encoder *encoder, int table, enum data_form form) {
+    json_open(&encoder->json, '[');
+    bool written = write_items(encoder, table, form, false);
+    json_close(&encoder->json, ']');
+    return written;
 }
 
 static bool write_plain_table(struct encoder *encoder, int table, enum data_form form) {
@@ -151,16 +204,21 @@ static bool push_row_layout(lua_State *L, int table) {
 
 static bool write_table(struct encoder *encoder, int table, enum data_form form) {
     lua_State *L = encoder->L;
-    struct level level = {lua_topointer(L, table), encoder->level, 1};
-    for (const struct level *outer = level.outer; outer; outer = outer->outer, level.depth++)
+    struct level level = {lua_topointer(L, table), encoder->level,
+                          encoder->level ? encoder->level->depth + 1 : 1};
+    for (const struct level *outer = level.outer; outer; outer = outer->outer)
         if (outer->table == level.table)
             return refuse(encoder, "a cyclic table, one that contains itself");
     if (level.depth > JSON_MAX_DEPTH || !lua_checkstack(L, SLOTS_PER_LEVEL))
         return refuse(encoder, "tables nested more than 1000 deep");
+    struct memo memo = memo_of(encoder, level.table, level.depth, form);
+    if (recall(encoder, &memo))
+        return true;
     encoder->level = &level;
     bool written = push_row_layout(L, table) ? write_row(encoder, table)
                                              : write_plain_table(encoder, table, form);
     encoder->level = level.outer;
+    remember(encoder, memo);
     return written;
 }
 
@@ -208,12 +266,24 @@ static bool write_value(struct encoder *encoder, int index, enum data_form form)
     }
 }
 
-struct error *json_encode_value(lua_State *L, int index, struct slice *text) {
+static bool write_lines(struct encoder *encoder, int list, enum data_form form) {
+    struct level level = {lua_topointer(encoder->L, list), NULL, 0};
+    encoder->level = &level;
+    bool written = write_items(encoder, list, form, true);
+    encoder->level = NULL;
+    return written;
+}
+
+static struct error *encode(lua_State *L, int index,
+                            bool (*write)(struct encoder *, int, enum data_form),
+                            struct slice *text) {
     static struct buffer out;
+    static uint64_t calls;
     buffer_clear(&out);
-    struct encoder encoder = {.L = L, .json.out = &out, .limit = script_memory_limit(script_of(L))};
+    struct encoder encoder = {
+        .L = L, .number = ++calls, .json.out = &out, .limit = script_memory_limit(script_of(L))};
     int top = lua_gettop(L);
-    bool written = write_value(&encoder, lua_absindex(L, index), DATA_PLAIN);
+    bool written = write(&encoder, lua_absindex(L, index), DATA_PLAIN);
     lua_settop(L, top);
     *text = buffer_slice(&out);
     if (written)
@@ -223,4 +293,12 @@ struct error *json_encode_value(lua_State *L, int index, struct slice *text) {
                                     buffer_text(&encoder.path), encoder.problem);
     buffer_free(&encoder.path);
     return error;
+}
+
+struct error *json_encode_value(lua_State *L, int index, struct slice *text) {
+    return encode(L, index, write_value, text);
+}
+
+struct error *json_encode_lines(lua_State *L, int index, struct slice *text) {
+    return encode(L, index, write_lines, text);
 }

@@ -13,6 +13,12 @@ json.null = nil
 ---@return Error? err
 function json.encode(value) end
 
+--- JSON Lines: each item of a list as `json.encode` gives it, and a newline.
+---@param list any[]
+---@return string? text
+---@return Error? err
+function json.encode_lines(list) end
+
 ---@param text string
 ---@return any value
 ---@return Error? err

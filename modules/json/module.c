@@ -6,14 +6,23 @@
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
 
-static int encode(lua_State *L) {
-    luaL_checkany(L, 1);
-    struct slice text;
-    struct error *error = json_encode_value(L, 1, &text);
+static int push_encoded(lua_State *L, struct error *error, const struct slice *text) {
     if (error)
         return errors_fail(L, error);
-    binding_push_bytes(L, text);
+    binding_push_bytes(L, *text);
     return 1;
+}
+
+static int encode(lua_State *L) {
+    struct slice text;
+    luaL_checkany(L, 1);
+    return push_encoded(L, json_encode_value(L, 1, &text), &text);
+}
+
+static int encode_lines(lua_State *L) {
+    struct slice text;
+    luaL_checktype(L, 1, LUA_TTABLE);
+    return push_encoded(L, json_encode_lines(L, 1, &text), &text);
 }
 
 static int decode(lua_State *L) {
@@ -33,8 +42,11 @@ static int array(lua_State *L) {
 }
 
 static int open_json(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"encode", encode}, {"decode", decode}, {"array", array}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"encode", encode},
+                                         {"encode_lines", encode_lines},
+                                         {"decode", decode},
+                                         {"array", array},
+                                         {NULL, NULL}};
     luaL_newlib(L, functions);
     data_push_null(L);
     lua_setfield(L, -2, "null");

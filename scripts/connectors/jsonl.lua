@@ -71,13 +71,7 @@ end
 
 ---@param events table[]
 local function handler(events)
-    local lines = {}
-    for index, event in ipairs(events) do
-        lines[index] = assert(json.encode(event))
-    end
-    lines[#lines + 1] = ""
-    local text = table.concat(lines, "\n")
-
+    local text = assert(json.encode_lines(events))
     local before = size or repair()
     size = nil
     if rotate_bytes > 0 and before > 0 and before + #text > rotate_bytes then

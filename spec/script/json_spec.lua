@@ -48,6 +48,20 @@ describe("json.encode", function()
         ]==])
     end)
 
+    it("writes a line for each item of a list", function()
+        inside.run([==[
+            local shared = { name = "a\n" }
+            local list = { shared, { shared, { name = shared } }, "x", json.null }
+            expect.same('{"name":"a\\n"}\n[{"name":"a\\n"},{"name":{"name":"a\\n"}}]\n"x"\nnull\n',
+                json.encode_lines(list))
+            shared.name = 1
+            expect.same('{"name":1}\n{"name":1}\n', json.encode_lines({ shared, shared }))
+            expect.same("", json.encode_lines({}))
+            expect.fails(errors.INVALID, "$[2].f as JSON: it is a function", json.encode_lines({ 1, { f = print } }))
+            expect.fails(errors.INVALID, "other keys", json.encode_lines(shared))
+        ]==])
+    end)
+
     it("refuses what JSON cannot say, and says where", function()
         inside.run([[
             local cycle, deep = { list = {} }, {}
@@ -56,6 +70,7 @@ describe("json.encode", function()
             expect.fails(errors.INVALID, "$.list[1] as JSON: it is a cyclic table", json.encode(cycle))
             expect.fails(errors.INVALID, "nested more than 1000 deep", json.encode(deep))
             assert(json.encode(deep[1]))
+            expect.fails(errors.INVALID, "nested more than 1000 deep", json.encode({ deep[1][1], deep[1] }))
             expect.fails(errors.INVALID, "$.a as JSON: it is a sparse array", json.encode({ a = { 1, nil, 3 } }))
             expect.fails(errors.INVALID, "sparse array", json.encode({ [1 << 60] = 1 }))
             expect.fails(errors.INVALID, "other keys", json.encode({ 1, name = 2 }))
