@@ -1,19 +1,21 @@
 #include "runtime/loop/loop.h"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "runtime/log/log.h"
 
 static uv_loop_t loop;
-static uv_async_t doorbell;
+/* Not a uv_async_t: the loop would spin for as long as the thread that woke it is preempted. */
+static int doorbell_fd;
+static uv_poll_t doorbell;
 static pthread_mutex_t posts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list posts;
 static size_t holds;
 
-/* Runs the posts that wait now. Those that they make wait for the next turn, so
- * I/O gets its own. */
-static void run_posts(uv_async_t *handle) {
-    (void)handle;
+/* Runs the posts that wait now. Those that they make wait for the next turn, so I/O has its own. */
+static void run_posts(void) {
     static struct list due;
     pthread_mutex_lock(&posts_lock);
     list_move(&due, &posts);
@@ -26,8 +28,18 @@ static void run_posts(uv_async_t *handle) {
     pthread_mutex_unlock(&posts_lock);
 }
 
+static void on_doorbell(uv_poll_t *handle, int status, int events) {
+    (void)handle, (void)status, (void)events;
+    eventfd_t rings;
+    eventfd_read(doorbell_fd, &rings);
+    run_posts();
+}
+
 void loop_init(void) {
-    if (uv_loop_init(&loop) != 0 || uv_async_init(&loop, &doorbell, run_posts) != 0) {
+    doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (doorbell_fd < 0 || uv_loop_init(&loop) != 0 ||
+        uv_poll_init(&loop, &doorbell, doorbell_fd) != 0 ||
+        uv_poll_start(&doorbell, UV_READABLE, on_doorbell) != 0) {
         log_error(NULL, "cannot create the event loop");
         exit(1);
     }
@@ -45,10 +57,11 @@ static void report_leak(uv_handle_t *handle, void *data) {
 
 bool loop_run(void) {
     do {
-        run_posts(&doorbell);
+        run_posts();
         uv_run(&loop, UV_RUN_DEFAULT);
     } while (!list_empty(&posts));
     uv_close((uv_handle_t *)&doorbell, NULL);
+    close(doorbell_fd);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_walk(&loop, report_leak, NULL);
     return uv_loop_close(&loop) == 0;
@@ -56,10 +69,12 @@ bool loop_run(void) {
 
 void loop_post(struct post *post) {
     pthread_mutex_lock(&posts_lock);
+    bool is_first = list_empty(&posts);
     if (list_empty(&post->link))
         list_append(&posts, &post->link);
     pthread_mutex_unlock(&posts_lock);
-    uv_async_send(&doorbell);
+    if (is_first)
+        eventfd_write(doorbell_fd, 1);
 }
 
 void loop_unpost(struct post *post) {
