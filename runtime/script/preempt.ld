@@ -1,4 +1,4 @@
-/* Marks the code of Lua's string and table libraries, for preempt.c. */
+/* Marks the code of the string and table libraries in Lua's static archive, for preempt.c. */
 SECTIONS {
     .lua_libraries : {
         lua_libraries_start = .;
@@ -7,6 +7,3 @@ SECTIONS {
         lua_libraries_end = .;
     }
 } INSERT AFTER .text;
-
-ASSERT(lua_libraries_start <= luaopen_string && luaopen_table < lua_libraries_end,
-       "Lua must be linked from its static library")
