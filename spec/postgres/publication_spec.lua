@@ -154,6 +154,21 @@ describe("a source's own publication", function()
         assert.same({ id = 1, email = "[masked]" }, pg:start():journal(1)[1].after)
     end)
 
+    it("sees that a masked table was renamed in the middle of a look at the catalog", function()
+        db:sql("ALTER TABLE t ADD email text")
+        local pg = fixture.new(db, { status_interval = "50ms", mask = { t = { "email" } }, tables = { "t" } }):start()
+        -- A look reads the slot after the tables, and before it compares them with what they were.
+        db:sql([[BEGIN; LOCK pg_replication_slots;
+            DO $$ BEGIN
+                WHILE NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'pg_replication_slots'::regclass
+                    AND NOT granted) LOOP
+                    PERFORM pg_sleep(0.005);
+                END LOOP;
+            END $$;
+            ALTER TABLE t RENAME TO people; COMMIT]])
+        pg.host:wait_for("the masked table public.t was renamed to public.people")
+    end)
+
     it("goes on without a table that was dropped, after its last changes", function()
         local pg = fixture.new(db, { tables = { "t", "u" } }):start()
         pg:stop()

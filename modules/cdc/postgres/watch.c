@@ -82,15 +82,61 @@ static struct error *republish(struct pg_watch *watch) {
 /* The fields of queries/members.sql. */
 enum { NEWS_TEXT, NEWS_SCHEMA, NEWS_TABLE, NEWS_OID, NEWS_FATE };
 
-static struct error *guard_renamed(const struct pg_session *session, const struct relation *was) {
-    const cJSON *mask = session->source->mask;
-    const struct pg_table *now = pg_catalog_find(&session->catalog, was->id);
+/* What one look at the server saw. */
+struct sight {
+    struct pg_catalog catalog;
+    struct pg_slot slot;
+    PGresult *news;
+    bool is_torn; /* a table was renamed or dropped between the catalog and the news */
+};
+
+static void sight_free(struct sight *sight) {
+    pg_catalog_free(&sight->catalog);
+    PQclear(sight->news);
+    *sight = (struct sight){0};
+}
+
+static struct relation *table_in_news(const PGresult *news, int row) {
+    struct relation *table =
+        relation_create(pg_text(news, row, NEWS_SCHEMA), pg_text(news, row, NEWS_TABLE));
+    table->id = (uint32_t)pg_integer(news, row, NEWS_OID);
+    return table;
+}
+
+static struct error *guard_renamed(const cJSON *mask, const struct relation *was,
+                                   const struct pg_table *now) {
     if (!now || !mask_names_table(mask, was) || mask_names_table(mask, now->relation))
         return NULL;
     return error_new(
         ERROR_INVALID,
         "the masked table %s was renamed to %s. Correct `mask` and `tables`, and reload", was->name,
         now->relation->name);
+}
+
+/* A table that the news has lost must not be in the catalog by that name; a new one must. */
+static struct error *vet_news(const cJSON *mask, struct sight *sight, int row) {
+    if (!pg_text(sight->news, row, NEWS_FATE))
+        return NULL;
+    struct relation *table = table_in_news(sight->news, row);
+    const struct pg_table *now = pg_catalog_find(&sight->catalog, table->id);
+    bool is_lost = pg_text(sight->news, row, NEWS_TEXT) != NULL;
+    const struct relation *named =
+        relations_find(&sight->catalog.relations, table->schema, table->table);
+    sight->is_torn |= is_lost == (now && now->relation == named);
+    struct error *error = is_lost ? guard_renamed(mask, table, now) : NULL;
+    relation_release(table);
+    return error;
+}
+
+static struct error *take_sight(struct pg_watch *watch, struct sight *sight) {
+    struct pg_session *session = watch->session;
+    TRY(pg_catalog_read(session->source, session->sql, &sight->catalog));
+    TRY(pg_watch_slot(watch, &sight->slot));
+    TRY(pg_query_tables(session->sql, &sight->news, "members", &sight->catalog.relations,
+                        watch->members ? watch->members : session->history.members));
+    for (int row = 1; row < PQntuples(sight->news); row++)
+        TRY(vet_news(session->source->mask, sight, row));
+    return NULL;
 }
 
 /* Notes a table that is captured once more, unless the settings asked for that. A publication of
@@ -119,12 +165,9 @@ static struct error *take_news(struct pg_watch *watch, const PGresult *news, int
         capture_warn(watch->session->capture, "%s", text);
     if (!fate)
         return NULL;
-    struct relation *table =
-        relation_create(pg_text(news, row, NEWS_SCHEMA), pg_text(news, row, NEWS_TABLE));
-    table->id = (uint32_t)pg_integer(news, row, NEWS_OID);
-    struct error *error = text
-                              ? guard_renamed(watch->session, table)
-                              : note_return(watch, table, strcmp(fate, "successor") == 0, returned);
+    struct relation *table = table_in_news(news, row);
+    struct error *error =
+        text ? NULL : note_return(watch, table, strcmp(fate, "successor") == 0, returned);
     if (strcmp(fate, "gone") == 0)
         relations_add(&watch->gone, table);
     relation_release(table);
@@ -150,13 +193,9 @@ static struct error *put_gap(struct pg_watch *watch, const char *tables) {
     return error ? error : journal_flush(journal);
 }
 
-static struct error *compare_members(struct pg_watch *watch) {
+static struct error *compare_members(struct pg_watch *watch, const struct sight *sight) {
     struct pg_session *session = watch->session;
-    struct pg_slot slot;
-    TRY(pg_watch_slot(watch, &slot));
-    PGresult *news;
-    TRY(pg_query_tables(session->sql, &news, "members", &session->catalog.relations,
-                        watch->members ? watch->members : session->history.members));
+    const PGresult *news = sight->news;
     struct buffer returned = {0};
     struct error *error = NULL;
     for (int row = 1; !error && row < PQntuples(news); row++)
@@ -167,14 +206,13 @@ static struct error *compare_members(struct pg_watch *watch) {
         if (returned.size)
             error = put_gap(watch, buffer_text(&returned));
     }
-    PQclear(news);
     buffer_free(&returned);
     TRY(error);
     if (watch->has_new_settings) /* the two are stored together */
         record_members(watch);
     watch->has_new_settings = false;
     if (watch->gone.count)
-        watch->due = slot.server_end;
+        watch->due = sight->slot.server_end;
     else if (strcmp(watch->members, session->history.members) != 0)
         watch->due = 1;
     return NULL;
@@ -200,12 +238,19 @@ struct error *pg_watch_look(struct pg_watch *watch, bool running) {
         TRY(pg_query(session->sql, NULL, "SET lock_timeout = '500ms'", NULL));
         TRY(republish(watch));
     }
-    struct pg_catalog fresh = {0};
-    struct error *error = pg_catalog_read(session->source, session->sql, &fresh);
-    pg_catalog_free(error ? &fresh : &session->catalog);
+    struct sight sight = {0};
+    struct error *error;
+    while (!(error = take_sight(watch, &sight)) && sight.is_torn)
+        sight_free(&sight);
+    /* Until the new catalog is vetted, the old one keeps the mask on a table that was renamed. */
+    if (!error) {
+        pg_catalog_free(&session->catalog);
+        session->catalog = sight.catalog;
+        sight.catalog = (struct pg_catalog){0};
+        error = compare_members(watch, &sight);
+    }
+    sight_free(&sight);
     TRY(error);
-    session->catalog = fresh;
-    TRY(compare_members(watch));
     return announce_tables(session);
 }
 
