@@ -12,14 +12,12 @@
 /* One more field of that query, and so evaluated after the scale. */
 #define PIN_CURRENCY ", set_config('lc_monetary', 'C', false)"
 
-/* Through pg_settings, since not every version has them all. */
 #define PIN_CAPTURE                                                                                \
     "SET search_path = ''; SET row_security = off; SET jit = off;"                                 \
     "SET quote_all_identifiers = off; SET standard_conforming_strings = on;"                       \
     "SET default_transaction_isolation = 'read committed'; SET client_min_messages = warning;"     \
-    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout',"     \
-    " 'lock_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout',"              \
-    " 'transaction_timeout');"
+    "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = "  \
+    "0;"
 
 static void ignore_notice(void *data, const char *message) {
     (void)data;
@@ -50,12 +48,16 @@ static struct error *handshake(struct pg_connection *connection, int timeout_ms)
 }
 
 static struct error *pin_session(struct pg_connection *connection) {
+    int version = PQserverVersion(connection->raw);
+    char *sql = connection->purpose == PG_FOR_SCRIPTS
+                    ? text_copy(PIN_FORMATS READ_CURRENCY)
+                    : text_format(PIN_FORMATS PIN_CAPTURE "%s%s" READ_CURRENCY PIN_CURRENCY,
+                                  version >= 140000 ? "SET idle_session_timeout = 0;" : "",
+                                  version >= 170000 ? "SET transaction_timeout = 0;" : "");
     PGresult *currency;
-    TRY(pg_query(connection, &currency,
-                 connection->purpose == PG_FOR_SCRIPTS
-                     ? PIN_FORMATS READ_CURRENCY
-                     : PIN_FORMATS PIN_CAPTURE READ_CURRENCY PIN_CURRENCY,
-                 NULL));
+    struct error *error = pg_query(connection, &currency, sql, NULL);
+    free(sql);
+    TRY(error);
     const char *zero = strchr(PQgetvalue(currency, 0, 1), '0');
     connection->money_scale = (int)pg_integer(currency, 0, 0);
     connection->money_point = zero && connection->money_scale > 0 ? zero[1] : '.';

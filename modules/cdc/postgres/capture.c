@@ -1,6 +1,7 @@
 /* Sets up one attempt at capturing. Nothing in the database changes until the server is known to
  * continue the journal's history and the slot is known to be free. */
 #include "modules/cdc/event/change.h"
+#include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/stream.h"
 #include "runtime/log/log.h"
@@ -14,13 +15,17 @@ static void take_notice(void *data, const PGresult *notice) {
     session->lacks_publication |= origin && strcmp(origin, "LoadPublications") == 0;
 }
 
-static struct error *connect_session(struct pg_session *session) {
-    const struct pg_source *source = session->source;
-    const struct interrupt *interrupt = session->capture->interrupt;
-    TRY(pg_connect(source->config, PG_FOR_CAPTURE, interrupt, &session->sql));
+static struct error *connect_for_catalog(struct pg_session *session) {
+    TRY(pg_connect(session->source->config, PG_FOR_CAPTURE, session->capture->interrupt,
+                   &session->sql));
     session->sql->silence_limit_ms = CATALOG_SILENCE_MS;
-    TRY(pg_server_read(source, session->sql, &session->server));
-    TRY(pg_connect(source->config, PG_FOR_REPLICATION, interrupt, &session->link));
+    return pg_server_read(session->source, session->sql, &session->server);
+}
+
+static struct error *connect_session(struct pg_session *session) {
+    struct pg_dial dial;
+    pg_dial_start(&dial, session->source->config, session->capture->interrupt);
+    TRY(pg_dial_finish(&dial, connect_for_catalog(session), &session->link));
     session->link->silence_limit_ms = CATALOG_SILENCE_MS;
     PQsetNoticeReceiver(session->link->raw, take_notice, session);
     return NULL;

@@ -25,6 +25,7 @@ enum {
     COLUMN_IDENTITY,
     COLUMN_GENERATED,
     COLUMN_DEFAULT_IS_CALL,
+    READ_AT_US,
 };
 
 static struct relation *named_table(const PGresult *result, int row) {
@@ -58,10 +59,12 @@ struct error *pg_list_all_tables(struct pg_connection *connection, struct relati
 
 struct error *pg_list_published(const struct pg_source *source, struct pg_connection *connection,
                                 struct relations *tables) {
+    /* The function behind the view pg_publication_tables, which takes longer to plan. */
     return pg_list_tables(connection,
-                          "SELECT c.oid, nspname, relname FROM pg_publication_tables"
-                          " JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c"
-                          " ON relnamespace = n.oid AND relname = tablename WHERE pubname = $1",
+                          "SELECT c.oid, nspname, relname FROM pg_publication,"
+                          " pg_get_publication_tables(pubname::text) sent JOIN pg_class c"
+                          " ON c.oid = sent.relid JOIN pg_namespace n ON n.oid = relnamespace"
+                          " WHERE pubname = $1",
                           source->publication, tables);
 }
 
@@ -175,6 +178,7 @@ static struct error *read_tables(struct pg_connection *connection, const struct 
     struct error *error = NULL;
     for (int row = 0; !error && row < PQntuples(result);) {
         struct pg_table *table = &catalog->tables[catalog->count++];
+        catalog->read_at_us = pg_integer(result, row, READ_AT_US);
         error = read_table(connection, result, &row, table);
         relations_add(&catalog->relations, table->relation);
     }
@@ -202,10 +206,6 @@ static void narrow(const cJSON *names, struct relations *tables) {
 
 struct error *pg_catalog_read(const struct pg_source *source, struct pg_connection *connection,
                               struct pg_catalog *catalog) {
-    PGresult *time;
-    TRY(pg_query(connection, &time, "SELECT (extract(epoch FROM now()) * 1e6)::int8", NULL));
-    catalog->read_at_us = pg_integer(time, 0, 0);
-    PQclear(time);
     struct relations tables = {0};
     struct error *error = pg_list_published(source, connection, &tables);
     if (source->tables && !source->owns_publication)

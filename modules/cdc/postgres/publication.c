@@ -73,8 +73,10 @@ static struct error *want_named(struct planner *planner, const char *name) {
 
 static struct error *list_wanted(struct planner *planner) {
     const struct pg_source *source = planner->source;
-    if (!source->tables && !source->owns_publication)
-        return pg_list_published(source, planner->connection, &planner->plan->wanted);
+    if (!source->tables && !source->owns_publication) {
+        relations_add_all(&planner->plan->wanted, &planner->members);
+        return NULL;
+    }
     if (!source->tables)
         return pg_list_tables(planner->connection,
                               "SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n"

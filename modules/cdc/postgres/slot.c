@@ -5,31 +5,40 @@
 
 enum { RELEASE_WAIT_MS = 3000, RELEASE_POLL_MS = 10 };
 
+/* NULL also for a column that this version of Postgres lacks. */
+static const char *field(const PGresult *row, const char *name) {
+    int column = PQfnumber(row, name);
+    return column < 0 ? NULL : pg_text(row, 0, column);
+}
+
+static bool field_is(const PGresult *row, const char *name, const char *value) {
+    const char *text = field(row, name);
+    return text && strcmp(text, value) == 0;
+}
+
 struct error *pg_slot_read(const struct pg_source *source, struct pg_connection *connection,
                            struct pg_slot *slot) {
-    /* Through JSON, for the columns that only some versions have. */
+    enum { SERVER_END, FREE_SLOTS, HOLDER };
     PGresult *row;
-    TRY(pg_query(
-        connection, &row,
-        "SELECT slot_name IS NOT NULL, (database, plugin) IS DISTINCT FROM (current_database(),"
-        " 'pgoutput'), wal_status = 'lost' OR to_jsonb(s) ->> 'conflicting' = 'true' OR to_jsonb(s)"
-        " ->> 'invalidation_reason' <> '', to_jsonb(s) ->> 'failover', active_pid,"
-        " confirmed_flush_lsn, restart_lsn, CASE WHEN pg_is_in_recovery() THEN"
-        " pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,"
-        " current_setting('max_replication_slots')::int - (SELECT count(*) FROM"
-        " pg_replication_slots) FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = "
-        "$1",
-        PG_PARAMETERS(source->slot)));
+    TRY(pg_query(connection, &row,
+                 "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE"
+                 " pg_current_wal_flush_lsn() END, current_setting('max_replication_slots')::int"
+                 " - (SELECT count(*) FROM pg_replication_slots), active_pid, current_database(),"
+                 " s.* FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = $1",
+                 PG_PARAMETERS(source->slot)));
+    bool exists = field(row, "slot_name") != NULL;
     *slot = (struct pg_slot){
-        .exists = pg_flag(row, 0, 0),
-        .is_foreign = pg_flag(row, 0, 0) && pg_flag(row, 0, 1),
-        .is_lost = pg_flag(row, 0, 2),
-        .failover = pg_flag(row, 0, 3),
-        .holder = (int)pg_integer(row, 0, 4),
-        .confirmed = pg_lsn(pg_text(row, 0, 5)),
-        .restart = pg_lsn(pg_text(row, 0, 6)),
-        .server_end = pg_lsn(pg_text(row, 0, 7)),
-        .free_slots = (int)pg_integer(row, 0, 8),
+        .exists = exists,
+        .is_foreign = exists && !(field_is(row, "database", field(row, "current_database")) &&
+                                  field_is(row, "plugin", "pgoutput")),
+        .is_lost = field_is(row, "wal_status", "lost") || field_is(row, "conflicting", "t") ||
+                   field(row, "invalidation_reason"),
+        .failover = field_is(row, "failover", "t"),
+        .holder = (int)pg_integer(row, 0, HOLDER),
+        .confirmed = pg_lsn(field(row, "confirmed_flush_lsn")),
+        .restart = pg_lsn(field(row, "restart_lsn")),
+        .server_end = pg_lsn(pg_text(row, 0, SERVER_END)),
+        .free_slots = (int)pg_integer(row, 0, FREE_SLOTS),
     };
     PQclear(row);
     return NULL;
@@ -130,8 +139,8 @@ struct error *pg_server_read(const struct pg_source *source, struct pg_connectio
                              struct pg_server *server) {
     PGresult *row;
     TRY(pg_query(connection, &row,
-                 "SELECT current_setting('wal_level') = 'logical', (SELECT setting FROM pg_settings"
-                 " WHERE name = 'wal_sender_timeout'), names ~* '[*]|\\mmoontail\\M',"
+                 "SELECT current_setting('wal_level') = 'logical', 1000 * date_part('epoch',"
+                 " current_setting('wal_sender_timeout')::interval), names ~* '[*]|\\mmoontail\\M',"
                  " current_setting('synchronized_standby_slots', true) <> '',"
                  " current_setting('is_superuser') = 'on'"
                  " FROM current_setting('synchronous_standby_names') names",

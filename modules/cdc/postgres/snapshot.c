@@ -1,5 +1,6 @@
 /* A snapshot: the rows as a temporary slot's exported snapshot shows them, read with COPY. */
 #include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/slot.h"
 #include "modules/postgres/decode.h"
 #include "runtime/base/fault.h"
@@ -91,10 +92,14 @@ static struct error *lock_tables(struct reading *reading) {
 
 static struct error *open_snapshot(struct reading *reading) {
     const struct interrupt *interrupt = snapshot_interrupt(reading->snapshot);
-    TRY(pg_connect(reading->source->config, PG_FOR_CAPTURE, interrupt, &reading->connection));
+    const cJSON *config = reading->source->config;
+    struct pg_dial dial;
+    pg_dial_start(&dial, config, interrupt);
     struct pg_connection *link;
-    TRY(pg_connect(reading->source->config, PG_FOR_REPLICATION, interrupt, &link));
-    struct error *error = import_snapshot(reading, link);
+    struct error *error = pg_dial_finish(
+        &dial, pg_connect(config, PG_FOR_CAPTURE, interrupt, &reading->connection), &link);
+    if (!error)
+        error = import_snapshot(reading, link);
     pg_close(link);
     TRY(error);
     TRY(pg_catalog_read(reading->source, reading->connection, &reading->catalog));

@@ -4,6 +4,7 @@
  *   stream.c    reads the link and acknowledges    pacing.c  when it reads
  *   changes.c   messages into journal events       shapes.c  the tables that they describe
  *   spool.c     transactions in progress           watch.c   what the stream does not tell
+ *   dial.c      opens the link meanwhile
  *   snapshot.c, fetch.c and check.c are the driver's other calls.
  */
 #pragma once

@@ -14,7 +14,8 @@ SELECT c.oid, nspname, relname, relkind = 'p', filter, row_count, cardinality(ke
     array_position(key, attnum), carried.leaf_count = totals.leaf_count, attgenerated <> '',
     attnotnull AND (
         SELECT pg_get_expr(adbin, 0) ~ '^([a-z0-9_.]+[(].*[)]|CURRENT_[A-Z]+)$'
-        FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum AND attgenerated = '')
+        FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum AND attgenerated = ''),
+    (SELECT extract(epoch FROM now()) * 1e6)
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = relnamespace
 LEFT JOIN totals ON totals.root = c.oid
