@@ -11,8 +11,6 @@
 
 #define EXCHANGE_CLASS "HTTP exchange"
 
-enum { MAX_BODY = 64 << 20 };
-
 struct exchange {
     struct task *task;
     struct http_call *call;
@@ -114,13 +112,12 @@ static void read_headers(lua_State *L, int first, struct http_call_options *opti
 
 /* exchange(method, url, body, milliseconds, name, value, ...): response, err, redirect URL */
 static int start_exchange(lua_State *L) {
-    size_t memory_limit = script_memory_limit(script_of(L));
     struct http_call_options options = {
         .method = binding_check_text(L, 1),
         .url = binding_check_text(L, 2),
         .body = binding_check_bytes(L, 3),
         .timeout_ms = (uint64_t)luaL_checkinteger(L, 4),
-        .max_body = memory_limit < MAX_BODY ? memory_limit : MAX_BODY,
+        .max_body = script_memory_limit(script_of(L)),
     };
     read_headers(L, 5, &options);
     struct exchange *exchange = binding_push_object(L, EXCHANGE_CLASS, sizeof *exchange, 0);

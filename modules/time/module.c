@@ -61,7 +61,8 @@ static int64_t check_duration(lua_State *L) {
 
 static struct alarm *push_alarm(lua_State *L, int64_t delay_us) {
     struct alarm *alarm = binding_push_object(L, ALARM_CLASS, sizeof *alarm, 1);
-    if (__builtin_add_overflow(clock_monotonic_us(), delay_us, &alarm->due_us))
+    /* The clock rounds down, which must not shorten a delay. */
+    if (__builtin_add_overflow(clock_monotonic_us() + (delay_us > 0), delay_us, &alarm->due_us))
         alarm->due_us = INT64_MAX;
     return alarm;
 }

@@ -13,8 +13,7 @@
 
 void frame_put(struct buffer *out, enum frame_type type, struct slice payload) {
     buffer_put_byte(out, (int)type);
-    for (int shift = 24; shift >= 0; shift -= 8)
-        buffer_put_byte(out, (uint8_t)(payload.size >> shift));
+    bytes_put_fixed(out, payload.size, 4);
     buffer_put(out, payload.data, payload.size);
 }
 

@@ -62,13 +62,11 @@ static void settle_candidate(bool keep) {
     host.candidate = NULL;
 }
 
-static void reload(struct control_call *call);
-
 static void become_ready(void) {
     host.phase = READY;
     control_set_ready(true);
     if (host.reload_waits)
-        reload(NULL);
+        host_handle_reload(NULL);
 }
 
 static void answer_reload(struct error *error, const char *summary) {
@@ -111,7 +109,8 @@ static void on_reloaded(struct error *error, struct changes changes) {
         become_ready();
 }
 
-static void reload(struct control_call *call) {
+/* `call` is NULL for SIGHUP. */
+void host_handle_reload(struct control_call *call) {
     host.reload_waits = false;
     host.reload_call = call;
     cJSON *manifest = NULL;
@@ -130,10 +129,6 @@ static void reload(struct control_call *call) {
     apply(manifest, on_reloaded);
 }
 
-void host_handle_reload(struct control_call *call) {
-    reload(call);
-}
-
 static void on_stop_signal(void) {
     host_stop(NULL);
 }
@@ -142,7 +137,7 @@ static void on_hang_up(void) {
     if (!has_own_state()) /* Nobody asks such a host to reload: its terminal has gone. */
         host_stop(NULL);
     else if (host.phase == READY)
-        reload(NULL);
+        host_handle_reload(NULL);
     else
         host.reload_waits = true;
 }

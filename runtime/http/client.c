@@ -6,7 +6,7 @@
 
 #include "runtime/http/transfers.h"
 
-enum { DEFAULT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, MAX_HEAD = 100 << 10 };
+enum { DEFAULT_TIMEOUT_MS = 30000, MAX_BODY = 64 << 20, MAX_HEAD = 100 << 10 };
 
 struct http_call {
     struct transfer transfer;
@@ -266,8 +266,8 @@ struct error *http_call_start(const struct http_call_options *options, http_done
         call->options.timeout_ms = DEFAULT_TIMEOUT_MS;
     if (call->options.timeout_ms > INT32_MAX)
         call->options.timeout_ms = INT32_MAX;
-    if (!options->max_body)
-        call->options.max_body = DEFAULT_MAX_BODY;
+    if (!options->max_body || options->max_body > MAX_BODY)
+        call->options.max_body = MAX_BODY;
     configure(call);
     transfer_start(&call->transfer);
     return NULL;

@@ -23,7 +23,7 @@ struct http_call_options {
     size_t header_count;
     struct slice body;
     uint64_t timeout_ms; /* for the whole exchange; 0 for 30 s */
-    size_t max_body;     /* of the answer; 0 for 64 MiB */
+    size_t max_body;     /* of the answer; 0 for the most, which is 64 MiB */
     bool discard_body;   /* the answer's body is read and dropped, whatever its size */
 
     /* Optional. Judges each address before connecting to it, and the address of a kept connection

@@ -29,7 +29,7 @@ struct server {
     struct list unserved; /* connections that have yet to send a whole request, oldest first */
 };
 
-/* The library does not look at a suspended connection. */
+/* Notices a client that leaves: the library does not look at a suspended connection. */
 struct watch {
     uv_poll_t poll;
     void (*left)(void *data);
@@ -311,7 +311,7 @@ static struct error *start_daemon(struct server *server) {
     TRY(read_tls(server));
     TRY(error_wrap(listen_address_open(&server->address, &fd), "cannot listen on %s", listen));
     server->max_connections =
-        listen_make_room((unsigned)config_integer(server->limits, "connections"));
+        listen_connections_that_fit((unsigned)config_integer(server->limits, "connections"));
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, fd, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, server->max_connections + SPARE_CONNECTIONS, NULL},

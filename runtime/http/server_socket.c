@@ -55,12 +55,11 @@ struct error *listen_address_open(const struct listen_address *address, int *fd)
     return error;
 }
 
-unsigned listen_make_room(unsigned wanted) {
+unsigned listen_connections_that_fit(unsigned wanted) {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) != 0)
         return wanted;
-    struct rlimit raised = {files.rlim_max, files.rlim_max};
-    rlim_t limit = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? files.rlim_max : files.rlim_cur;
+    rlim_t limit = files.rlim_cur;
     rlim_t room = limit > 2 * RESERVED_FILES ? limit - RESERVED_FILES : limit / 2;
     return room < wanted ? (unsigned)room : wanted;
 }

@@ -19,5 +19,5 @@ bool listen_address_is_loopback(const struct listen_address *address);
 /* Sets `*fd` to a socket that listens there and never blocks. */
 MUST_CHECK struct error *listen_address_open(const struct listen_address *address, int *fd);
 
-/* Raises the process's limit on open files, and returns how many of `wanted` connections fit. */
-unsigned listen_make_room(unsigned wanted);
+/* How many of `wanted` connections the process's limit on open files has room for. */
+unsigned listen_connections_that_fit(unsigned wanted);

@@ -20,9 +20,9 @@ MUST_CHECK struct error *json_parse(struct slice text, cJSON **tree);
 /* Whether `text` is one JSON value, of any size, nested no deeper than JSON_MAX_DEPTH. */
 bool json_well_formed(struct slice text);
 
-/* These accept NULL, and trees from elsewhere, and give false or NULL for another type. */
+/* These two accept NULL, and trees from elsewhere. */
 
-/* A whole number that fits 64 bits, exactly. */
+/* False unless it is a whole number that fits 64 bits, exactly. */
 bool json_as_integer(const cJSON *item, int64_t *value);
 
 /* Writes a tree with every digit and byte that it was parsed from; null for NULL. */

@@ -12,8 +12,8 @@ uv_loop_t *loop_get(void);
 /* Runs until no timer, handle or worker is left. False if a handle leaked, which it logs. */
 bool loop_run(void);
 
-/* A call that the loop makes on a later turn. Embed it, set `run`, and find
- * the owner with CONTAINER_OF. */
+/* A call that the loop makes on a later turn. Embed it, set `run`, and find the owner with
+ * CONTAINER_OF. */
 struct post {
     void (*run)(struct post *post);
     struct list link;

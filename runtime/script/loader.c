@@ -110,8 +110,8 @@ static int shipped_file(lua_State *L, const char *name) {
     return 1;
 }
 
-/* project_file(path): the compiled file under the manifest's folder, or else a shipped one,
- * or nil. */
+/* project_file(path): the compiled file under the manifest's folder, or else a shipped one, or
+ * nil. */
 static int project_file(lua_State *L) {
     const char *name = binding_check_text(L, 1);
     const char *path = lua_pushfstring(L, "%s/%s", host_manifest_dir(), name);

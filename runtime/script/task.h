@@ -1,7 +1,6 @@
 /* Tasks, and the one way to wait. A blocking call in C has this shape:
  *
- *     struct task *task = task_may_wait(L);    raises where no yield is legal, before anything is
- * armed
+ *     struct task *task = task_may_wait(L);    raises where no yield is legal, so it comes first
  *     ... arm a timer, a job or a socket, whose callback calls task_wake(task) ...
  *     return task_wait(L, cancel, operation, finish);
  *

@@ -25,21 +25,14 @@ static char *hash_of(const struct embedded_file *file) {
     return buffer_take(&hex);
 }
 
-static int by_path(const void *a, const void *b) {
-    return strcmp(((const struct migration *)a)->file->path,
-                  ((const struct migration *)b)->file->path);
-}
-
+/* Embedded files are sorted by path, and so by number. */
 static void add_folder(struct history *history, const char *folder) {
-    size_t first = history->count;
     for (const struct embedded_file *file = embedded_files; file->path; file++) {
         if (!text_has_prefix(file->path, folder))
             continue;
         history->known = memory_resize(history->known, history->count + 1, sizeof *history->known);
         history->known[history->count++] = (struct migration){file, hash_of(file), false};
     }
-    if (history->count > first)
-        qsort(history->known + first, history->count - first, sizeof *history->known, by_path);
 }
 
 static struct error *match_applied(sqlite3_stmt *row, void *data) {

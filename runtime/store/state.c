@@ -40,30 +40,28 @@ struct error *state_open(const char *path) {
 }
 
 /* Fails only if the whole transaction is lost, as SQLite may decide when the disk is full. */
-static struct error *run_request(struct state_request *request) {
-    TRY(store_run(state.store, "SAVEPOINT request", ""));
-    request->error = request->run(request, state.store);
-    if (request->error && sqlite3_get_autocommit(store_handle(state.store)))
+static struct error *run_request(struct store *store, struct state_request *request) {
+    TRY(store_run(store, "SAVEPOINT request", ""));
+    request->error = request->run(request, store);
+    if (request->error && sqlite3_get_autocommit(store_handle(store)))
         return error_copy(request->error);
     if (request->error)
-        TRY(store_run(state.store, "ROLLBACK TO request", ""));
-    return store_run(state.store, "RELEASE request", "");
+        TRY(store_run(store, "ROLLBACK TO request", ""));
+    return store_run(store, "RELEASE request", "");
 }
 
-static struct error *run_transaction(void) {
-    TRY(store_run(state.store, "BEGIN", ""));
-    LIST_EACH (link, &state.batch) {
-        TRY(run_request(CONTAINER_OF(link, struct state_request, link)));
+static struct error *run_requests(struct store *store, void *batch) {
+    LIST_EACH (link, (struct list *)batch) {
+        TRY(run_request(store, CONTAINER_OF(link, struct state_request, link)));
     }
-    return store_run(state.store, "COMMIT", "");
+    return NULL;
 }
 
 static void run_batch(struct job *job) {
     (void)job;
-    struct error *error = run_transaction();
+    struct error *error = store_transact(state.store, run_requests, &state.batch);
     if (!error)
         return;
-    store_rollback(state.store);
     LIST_EACH (link, &state.batch) {
         struct state_request *request = CONTAINER_OF(link, struct state_request, link);
         error_free(request->error);

@@ -155,17 +155,13 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data) {
     return NULL;
 }
 
-void store_rollback(struct store *store) {
-    if (!sqlite3_get_autocommit(store->handle))
-        error_free(store_run(store, "ROLLBACK", ""));
-}
-
 struct error *store_transact(struct store *store, struct error *(*body)(struct store *, void *),
                              void *data) {
     TRY(store_run(store, "BEGIN IMMEDIATE", ""));
     struct error *error = body(store, data);
     if (!error)
         error = store_run(store, "COMMIT", "");
-    store_rollback(store);
+    if (!sqlite3_get_autocommit(store->handle))
+        error_free(store_run(store, "ROLLBACK", ""));
     return error;
 }

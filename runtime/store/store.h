@@ -45,9 +45,6 @@ MUST_CHECK struct error *store_transact(struct store *store,
 /* The error for contents that make no sense; its code is DAMAGED. */
 struct error *store_damaged(const struct store *store, const char *cause);
 
-/* Undoes the open transaction, if there is one. */
-void store_rollback(struct store *store);
-
 /* Columns of a result, valid until the next row. */
 static inline const char *store_text(sqlite3_stmt *row, int column) {
     return (const char *)sqlite3_column_text(row, column);

@@ -27,7 +27,7 @@ static struct error *run_insert(struct state_request *request, struct store *sto
     TRY(store_run(store, "CREATE TABLE IF NOT EXISTS numbers (value)", ""));
     TRY(store_run(store, "INSERT INTO numbers VALUES (?)", "i", insert->value));
     if (insert->outcome == LOSES_TRANSACTION)
-        store_rollback(store);
+        TRY(store_run(store, "ROLLBACK", ""));
     return insert->outcome == SUCCEEDS ? NULL : error_new(ERROR_INVALID, "refused");
 }
 
