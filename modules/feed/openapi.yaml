@@ -421,7 +421,7 @@ components:
               data: {type: object, required: [id, dispatched], properties: {id: {type: string}, dispatched: {const: true}}}
               meta: {type: object}
     Health:
-      description: Not ready while a source or feed is faulted, or a subscription of the manifest is failing or stale.
+      description: Not ready while a source or one of its readers in the manifest is faulted, failing, dead or stale.
       content:
         application/json:
           schema: {type: object, required: [status], properties: {status: {enum: [ok, unavailable]}}}

@@ -149,12 +149,12 @@ describe("the HTTP server", function()
 end)
 
 describe("monitoring", function()
-    local function with_sink(script)
+    local function with_sink(script, preamble)
         return fixture.start({
             feed = { api_keys = { fixture.key("admin", "admin"), fixture.key("reader", "cdc:subscribe") } },
             entries = { { name = "sink", kind = "cdc.sink", from = "app:src", source = "sink.lua",
                 capabilities = { "cdc:subscribe:*" } } },
-            files = { ["sink.lua"] = "return { handler = function() " .. script .. " end }" },
+            files = { ["sink.lua"] = (preamble or "") .. " return { handler = function() " .. script .. " end }" },
         })
     end
 
@@ -166,6 +166,10 @@ describe("monitoring", function()
             local response = http.get(shop.url .. "/healthz")
             assert.same({ 503, { status = "unavailable" } }, { response.status, response.json })
         end)
+    end)
+
+    it("is not ready while a sink cannot start", function()
+        assert.equal(503, http.get(with_sink("", "error('broken')").url .. "/healthz").status)
     end)
 
     it("gives metrics that promtool accepts, and guards them behind a proxy", function()

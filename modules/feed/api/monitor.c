@@ -4,11 +4,12 @@
 #include "modules/feed/subscriber.h"
 #include "runtime/entry/host.h"
 
-/* An entry keeps its error while it starts again. */
+/* Sources, and all that read from one: a sink that cannot start has no open subscription to show it.
+ * An entry keeps its error while it starts again. */
 static bool entries_healthy(void) {
     const struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++)
-        if ((source_of(entry) || feed_of(entry)) && entry->error)
+        if ((source_of(entry) || config_get(entry->config, "from")) && entry->error)
             return false;
     return true;
 }
