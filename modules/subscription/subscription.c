@@ -135,6 +135,14 @@ static void sweep(void *data) {
         subscription_measure(subscription, NULL, NULL);
 }
 
+/* Only the sweep moves an idle consumer that pulls past filtered events, and must do that before
+ * retention removes them. */
+static uint64_t sweep_period_ms(const struct subscription *subscription) {
+    uint64_t in_time_ms = (uint64_t)subscription->retention_us / 1000 / 4 + 1;
+    return !subscription->options.consumer->deliver && in_time_ms < SWEEP_MS ? in_time_ms
+                                                                             : SWEEP_MS;
+}
+
 static void destroy(struct subscription *subscription) {
     if (subscription->deleting)
         dormant_forget(subscription->record.id);
@@ -232,7 +240,7 @@ struct subscription *subscription_open(const struct subscription_options *option
     own->batch_size = options->batch_size ? options->batch_size : DEFAULT_BATCH_SIZE;
     own->batch_bytes = options->batch_bytes ? options->batch_bytes : DEFAULT_BATCH_BYTES;
     list_append(&subscriptions, &subscription->link);
-    timer_repeat(subscription->sweep, SWEEP_MS);
+    timer_repeat(subscription->sweep, sweep_period_ms(subscription));
     opening_start(subscription, options->actor);
     return subscription;
 }

@@ -106,12 +106,12 @@ describe("reading events", function()
 
     it("answers 410 past retention, with a cursor that skips nothing retained", function()
         local shop = fixture.start({ source = { retention = "1s" } })
-        local behind, current = shop.api:subscribe({ name = "behind" }), shop.api:subscribe({ name = "current" })
+        local behind = shop.api:subscribe({ name = "behind" })
         local start = shop.api:get("events").json.meta.nextCursor
         local poll = shop.api:poll("events?wait=25")
         shop:insert(1)
         local cursor = poll:wait().json.data[1].cursor
-        shop.api:post("subscriptions/" .. current.id .. "/ack", { cursor = cursor })
+        local current = shop.api:subscribe({ name = "current", start = "now" })
         local refusal = wait.eventually(function()
             local response = shop.api:get("events?cursor=" .. start)
             return outcome(response) == "410 CURSOR_EXPIRED" and response.json.errors[1]
@@ -130,6 +130,15 @@ describe("reading events", function()
         poll = shop.api:poll("events?wait=25&cursor=" .. refusal.earliestCursor)
         shop:insert(2)
         assert.equal("items.create posts 2", summary(poll:wait().json.data))
+    end)
+
+    it("keeps an idle subscription active when only events that it filters out expire", function()
+        local shop = fixture.start({ source = { retention = "3s" } })
+        local record = shop.api:subscribe({ collections = { "other" } })
+        shop:insert(1)
+        wait.eventually(function() return shop.api:get("events?cursor=" .. record.cursor).status == 410 end)
+        assert.same({}, (shop.api:data("events?subscription=" .. record.id)))
+        assert.equal("active", shop.api:data("subscriptions/" .. record.id).status)
     end)
 
     it("stops at a gap, and goes on from the cursor in the error", function()

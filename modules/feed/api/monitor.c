@@ -4,8 +4,8 @@
 #include "modules/feed/subscriber.h"
 #include "runtime/entry/host.h"
 
-/* Sources, and all that read from one: a sink that cannot start has no open subscription to show it.
- * An entry keeps its error while it starts again. */
+/* Sources, and all that read from one: a sink that cannot start has no open subscription to show
+ * it. An entry keeps its error while it starts again. */
 static bool entries_healthy(void) {
     const struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++)
