@@ -1,5 +1,5 @@
-/* From a row's JSON back to its values. It reads tokens, because a json column
- * needs its own text. */
+/* From a row's JSON back to its values. It reads tokens, because a json column needs its own
+ * text. */
 #include <math.h>
 #include <strings.h>
 

@@ -167,8 +167,7 @@ struct position reading_position_after(const struct subscription *subscription, 
 void reading_handled(struct subscription *subscription, size_t count);
 /* Reading has failed: it starts again after a while. Takes `error`. */
 void reading_stall(struct subscription *subscription, struct error *error);
-/* Ends the database's transaction. What is in the queue stays, and then the snapshot begins again.
- */
+/* Ends the database's transaction. The queue stays, and after it the snapshot begins again. */
 void reading_release_snapshot(struct subscription *subscription);
 /* Leaves this row out of later attempts at the snapshot that is due. */
 void reading_skip_row(struct subscription *subscription, const struct event *row);

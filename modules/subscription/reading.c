@@ -1,5 +1,4 @@
-/* Fills the queue from the journal, a snapshot or an input, and moves the position as it empties.
- */
+/* Fills the queue from the journal, a snapshot or an input; moves the position as it empties. */
 #include <openssl/sha.h>
 
 #include "modules/subscription/engine.h"

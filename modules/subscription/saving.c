@@ -1,6 +1,6 @@
 /* Stores a subscription's record and its new history, one save at a time. Delivery does not wait
- * for it: the record only ever says what is handled, so a crash repeats a
- * little and loses nothing. */
+ * for it: the record only ever says what is handled, so a crash repeats a little and loses
+ * nothing. */
 #include "modules/subscription/engine.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
