@@ -1,9 +1,7 @@
 local fixture = require("spec.cdc.fixture")
+local project = require("spec.support.project")
 
-local function policy(name, effect, actions, resources)
-    local rule = { effect = effect, actions = actions, resources = resources }
-    return { name = name, kind = "security.policy", policy = rule }
-end
+local policy = project.policy
 
 local function script(...)
     return { name = "me", kind = "process.lua", source = "idle.lua", security = { policies = { ... } } }

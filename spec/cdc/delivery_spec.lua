@@ -1,4 +1,5 @@
 local fixture = require("spec.cdc.fixture")
+local project = require("spec.support.project")
 
 for _, engine in ipairs(fixture.engines) do
     describe("a stream on " .. engine, function()
@@ -135,8 +136,7 @@ for _, engine in ipairs(fixture.engines) do
 
         it("ends with one error value when its source is replaced, and resumes on the new one", function()
             local site = fixture.external(engine, nil, {
-                { name = "all", kind = "security.policy",
-                  policy = { effect = "allow", actions = "*", resources = "*" } },
+                project.policy("all", "allow", "*", "*"),
                 { name = "me", kind = "process.lua", source = "idle.lua", security = { policies = { "app:all" } } },
             })
             site.app:write("idle.lua", fixture.script([[

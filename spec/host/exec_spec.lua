@@ -1,10 +1,7 @@
 local http = require("spec.support.http")
 local project = require("spec.support.project")
 
-local function policy(name, effect, actions, resources)
-    local rule = { effect = effect, actions = actions, resources = resources }
-    return { name = name, kind = "security.policy", policy = rule }
-end
+local policy = project.policy
 
 local function script(name, policies, modules)
     local security = { policies = policies }

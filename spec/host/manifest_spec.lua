@@ -24,8 +24,7 @@ end
 
 describe("a bad manifest", function()
     it("has a policy whose action matches none", function()
-        local rule = { effect = "deny", actions = { "cdc.*", "cdc.subscibe", "htp*" }, resources = "*" }
-        local problems = refusal({ { name = "p", kind = "security.policy", policy = rule } })
+        local problems = refusal({ project.policy("p", "deny", { "cdc.*", "cdc.subscibe", "htp*" }, "*") })
         has(problems, 'unknown action "cdc.subscibe"; did you mean "cdc.subscribe"?')
         has(problems, 'unknown action "htp*"')
         assert.is_nil(problems:find("cdc.*", 1, true))

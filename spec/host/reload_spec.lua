@@ -9,8 +9,7 @@ local WATCHER = [[
 ]]
 
 local function policy(resource)
-    local rule = { effect = "allow", actions = "env.get", resources = resource }
-    return { name = "p", kind = "security.policy", policy = rule }
+    return project.policy("p", "allow", "env.get", resource)
 end
 
 local function watcher(name, label)

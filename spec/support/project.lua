@@ -5,6 +5,7 @@
 --   local host = app:start_host()
 --
 --   project.new([manifest], [files])  files maps names to texts
+--   project.policy(name, effect, actions, resources)   an entry of kind security.policy
 --   project.checked                   whether this is the sanitizer build
 --   app.dir  app:path(name)  app:write(name, text)  app:read(name)
 --   app:manifest(manifest)            writes moontail.yaml: YAML text, or a table, or a list of
@@ -20,6 +21,9 @@
 --   app:try_exec(source)   the same, whatever its code
 --   app:start_exec(source) the same, running. Options: args (the script's), as (an entry)
 --   app:start_host()       a running `moontail run` that has logged "host ready". Option: args
+--
+-- app:start_on_terminal(text) runs `moontail TEXT` through a shell on a colour terminal, whose screen
+-- is .stdout and whose keyboard is :write.
 --
 -- A crash or a sanitizer's report fails the test. What still runs when the test ends gets SIGTERM,
 -- and a host must then exit 0. host:restart() drops `fault`, and waits until the new host is ready.
@@ -45,6 +49,11 @@ function project.new(manifest, contents)
         self:write(name, text)
     end
     return self
+end
+
+function project.policy(name, effect, actions, resources)
+    local rule = { effect = effect, actions = actions, resources = resources }
+    return { name = name, kind = "security.policy", policy = rule }
 end
 
 function Project:path(name)
@@ -130,6 +139,14 @@ end
 
 function Project:start_host(options)
     return self:start(process.argv("run", options and options.args), process.merged({ host = true }, options))
+end
+
+function Project:start_on_terminal(text)
+    return process.start({ "script", "-qefc", 'exec "$MOONTAIL" ' .. text, "/dev/null" }, {
+        cwd = self.dir,
+        env = { MOONTAIL = project.binary, SHELL = "/bin/sh", TERM = "xterm", NO_COLOR = false },
+        input = true,
+    })
 end
 
 return project
