@@ -1,8 +1,8 @@
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/embedded.h"
+#include "runtime/base/file.h"
 #include "runtime/commands/builtin.h"
 
 static struct error *write_new(const char *path, const char *embedded) {
@@ -29,9 +29,8 @@ int init_main(const struct invocation *call) {
     const char *slash = strrchr(call->manifest, '/');
     char *folder = text_copy_n(call->manifest, slash ? (size_t)(slash + 1 - call->manifest) : 0);
     char *script = text_format("%smain.lua", folder);
-    if (slash)
-        mkdir(folder, 0777); /* If this fails, so does the write. */
-    int code = command_exit(write_project(call->manifest, script));
+    struct error *error = slash ? file_make_folders(folder, 0777) : NULL;
+    int code = command_exit(error ? error : write_project(call->manifest, script));
     if (code == EXIT_SUCCESS) {
         const char *named = config_text(call->params, "config");
         printf("Wrote %s and %s. Next: moontail run%s%s\n", call->manifest, script,

@@ -65,8 +65,8 @@ describe("the manual", function()
     it("has a script in README.md that runs in the project of `init`", function()
         local app = project.new()
         manual.run(app, "rm moontail.yaml; moontail init")
-        app:sqlite("example.db"):sql(USERS)
-        assert.same({ 'snapshot\tmain.users\t{"id":1,"name":"Ada"}' },
+        app:start_host():wait_for("hello, world"):stop():succeed()
+        assert.same({ 'snapshot\tmain.notes\t{"id":1,"text":"hello, world"}' },
             app:start_exec(example("README.md", "lua")):wait_lines(1))
     end)
 

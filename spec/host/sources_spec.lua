@@ -7,8 +7,7 @@ local tcp = require("spec.support.tcp")
 
 local DATABASE = { name = "db", kind = "db.sql.sqlite", file = "app.db" }
 local SOURCE = { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db" }
-local ALLOW = { effect = "allow", actions = "*", resources = "*" }
-local EVERYTHING = { name = "all", kind = "security.policy", policy = ALLOW }
+local EVERYTHING = project.policy("all", "allow", "*", "*")
 local SCRIPT = { name = "s", kind = "process.lua", source = "s.lua", security = { policies = "all" } }
 
 local function postgres_source(url)
@@ -19,21 +18,14 @@ local function source_that_is_down()
     return postgres_source(("postgres://u:hunter2@127.0.0.1:%d/d"):format(tcp.free_port()))
 end
 
-local function on_terminal(app, command)
-    return process.start({ "script", "-qefc", 'exec "$MOONTAIL" ' .. command, "/dev/null" }, {
-        cwd = app.dir,
-        env = { MOONTAIL = project.binary, SHELL = "/bin/sh" },
-        input = true,
-    })
-end
-
 describe("init", function()
     it("writes a project that passes check and runs as it is", function()
         local app = project.new()
-        app:run({ "init", "-c", "new/moontail.yaml" }):succeed()
-        app:run({ "check", "-c", "new/moontail.yaml" }):succeed()
-        assert.same({ app:path("new/main.lua"), app:path("new/moontail.yaml") }, files.list(app:path("new")))
-        local lines = app:start_host({ args = { "-c", "new/moontail.yaml" } }):wait_lines(3)
+        app:run({ "init", "-c", "new/shop/moontail.yaml" }):succeed()
+        app:run({ "check", "-c", "new/shop/moontail.yaml" }):succeed()
+        local written = files.list(app:path("new"))
+        assert.same({ app:path("new/shop/main.lua"), app:path("new/shop/moontail.yaml") }, written)
+        local lines = app:start_host({ args = { "-c", "new/shop/moontail.yaml" } }):wait_lines(2)
         assert.equal('update\tmain.notes\t{"id":1,"text":"hello, world"}', lines[2])
     end)
 
@@ -93,7 +85,7 @@ describe("a source", function()
         ]] })
         app:sqlite("app.db"):sql([[CREATE TABLE t (id INTEGER PRIMARY KEY, body);
             INSERT INTO t SELECT value, zeroblob(500) FROM generate_series(1, 20000)]])
-        local terminal = on_terminal(app, "run"):wait_for("app:changes: snapshot: ")
+        local terminal = app:start_on_terminal("run"):wait_for("app:changes: snapshot: ")
         assert.matches("app:changes: snapshot: %d+ rows", app:run({ "status" }):succeed().stdout)
         terminal:write("\3")
         terminal:succeed()
@@ -104,7 +96,7 @@ describe("a command that confirms first", function()
     it("goes on only after a yes from a terminal", function()
         local app = project.new({ DATABASE, SOURCE })
         local function answer(text)
-            local terminal = on_terminal(app, "source drop changes"):wait_for("Go on? [y/N]")
+            local terminal = app:start_on_terminal("source drop changes"):wait_for("Go on? [y/N]")
             terminal:write(text)
             return terminal:wait().code
         end

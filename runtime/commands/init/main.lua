@@ -12,13 +12,9 @@ local changes = assert(stream:channel())
 
 local id = assert(db:execute("INSERT INTO notes (text) VALUES (?)", { "hello" })).last_insert_id
 assert(db:execute("UPDATE notes SET text = ? WHERE id = ?", { "hello, world", id }))
-assert(db:execute("DELETE FROM notes WHERE id = ?", { id }))
 
-while true do
-    local change = changes:receive()
-    if not change then
-        break
-    elseif change.op == "error" then
+for change in changes.receive, changes do
+    if change.op == "error" then
         error(change) -- the host starts the script again
     end
     print(change.op, change.relation, json.encode(change.after or change.before))
