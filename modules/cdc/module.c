@@ -24,7 +24,7 @@ static const struct command_option tail_options[] = {
     {0},
 };
 
-static const struct command_option source_options[] = {COMMAND_OPTION_YES, {0}};
+static const struct command_option confirm_options[] = {COMMAND_OPTION_YES, {0}};
 
 static const struct command commands[] = {
     {
@@ -45,7 +45,7 @@ static const struct command commands[] = {
         .operands = "ID",
         .summary = "Capture again after a gap",
         .details = "The source starts from the present. Its journal is kept, with the gap in it.",
-        .options = source_options,
+        .options = confirm_options,
         .examples = "moontail source reset app:changes",
         .main = source_reset_main,
     },
@@ -54,7 +54,7 @@ static const struct command commands[] = {
         .operands = "ID",
         .summary = "Confirm the new columns of a masked table",
         .details = "First make sure that the source's mask names what must be hidden.",
-        .options = source_options,
+        .options = confirm_options,
         .examples = "moontail source accept app:changes",
         .main = source_accept_main,
     },
@@ -62,7 +62,7 @@ static const struct command commands[] = {
         .name = "source drop",
         .operands = "ID",
         .summary = "Remove what a source created in its database",
-        .options = source_options,
+        .options = confirm_options,
         .examples = "moontail source drop app:changes --yes",
         .main = source_drop_main,
     },
@@ -73,7 +73,7 @@ static const struct command commands[] = {
         .details = "SQLite refuses DROP COLUMN while a trigger mentions the column. This replaces "
                    "the triggers in the same transaction, so no change is missed. The host and the "
                    "application may be running.",
-        .options = source_options,
+        .options = confirm_options,
         .examples = "moontail drop-column app.db users nickname",
         .main = drop_column_main,
     },

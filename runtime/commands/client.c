@@ -93,8 +93,7 @@ static void take_frames(struct exchange *exchange, struct buffer *received) {
     received->size = rest.size;
 }
 
-/* False once the host has hung up. Also notices a pipe whose reader leaves
- * while nothing is sent. */
+/* False once the host has hung up. Also notices a pipe whose reader leaves in a silence. */
 static bool receive(struct exchange *exchange, struct buffer *received) {
     bool watches_stdout = !exchange->captured && !exchange->stdout_closed;
     struct pollfd watched[] = {{.fd = exchange->fd, .events = POLLIN},

@@ -1,8 +1,17 @@
 #include "runtime/commands/progress.h"
 
 #include "runtime/commands/table.h"
+#include "runtime/host/requests.h"
+#include "runtime/loop/timer.h"
 
-enum { BEHIND_BYTES = 4 << 20 };
+enum { BEHIND_BYTES = 4 << 20, WATCH_PERIOD_MS = 2000 };
+
+struct progress_watch {
+    struct timer *timer;
+    cJSON *last_status;
+    progress_say_fn *say;
+    void *data;
+};
 
 static double number(const cJSON *object, const char *name) {
     return (double)config_integer(object, name);
@@ -74,4 +83,30 @@ void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_f
         }
     }
     buffer_free(&line);
+}
+
+static void on_period(void *data) {
+    struct progress_watch *watch = data;
+    struct buffer text = {0};
+    host_status(&(struct json_writer){.out = &text});
+    cJSON *status = cJSON_Parse(buffer_text(&text));
+    progress_describe(status, watch->last_status, watch->say, watch->data);
+    cJSON_Delete(watch->last_status);
+    watch->last_status = status;
+    buffer_free(&text);
+}
+
+struct progress_watch *progress_watch(progress_say_fn *say, void *data) {
+    struct progress_watch *watch = memory_alloc(sizeof *watch);
+    *watch = (struct progress_watch){timer_create_for(on_period, watch), NULL, say, data};
+    timer_repeat(watch->timer, WATCH_PERIOD_MS);
+    return watch;
+}
+
+void progress_stop(struct progress_watch *watch) {
+    if (!watch)
+        return;
+    timer_destroy(watch->timer);
+    cJSON_Delete(watch->last_status);
+    free(watch);
 }

@@ -11,3 +11,8 @@ bool progress_is_behind(const cJSON *status);
  * catching up, or NULL. */
 typedef void progress_say_fn(void *data, const char *id, const char *line);
 void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_fn *say, void *data);
+
+/* On the loop of a host: describes its progress every few seconds, until stopped. */
+struct progress_watch *progress_watch(progress_say_fn *say, void *data);
+/* Accepts NULL. */
+void progress_stop(struct progress_watch *watch);

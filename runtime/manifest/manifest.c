@@ -44,9 +44,8 @@ static int open_native(lua_State *L) {
     luaL_newlib(L, functions);
     lua_newtable(L);
     for (const struct module *const *module = modules; *module; module++)
-        for (const struct kind *const *kind = (*module)->kinds; kind && *kind; kind++) {
+        for (const struct kind *const *kind = (*module)->kinds; kind && *kind; kind++)
             binding_set_text(L, (*kind)->name, (*kind)->schema);
-        }
     lua_setfield(L, -2, "kinds");
     return 1;
 }
@@ -61,8 +60,8 @@ static int search_embedded(lua_State *L) {
     return 1;
 }
 
-/* A function of runtime/manifest/load.lua. It takes the request, and returns text, or
- * nil and the problems. */
+/* A function of runtime/manifest/load.lua. It takes the request, and returns text, or nil and the
+ * problems. */
 struct lua_request {
     const char *function;
     const struct manifest_request *request;

@@ -1,5 +1,6 @@
 /* `moontail tail`, in the command's process: finds or makes the host that has the source. */
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "modules/cdc/commands/commands.h"
 #include "runtime/commands/client.h"
@@ -118,6 +119,7 @@ static struct error *tail(const struct invocation *call) {
         return usage_error("give only one of --snapshot, --after and --since");
     TRY(split_tables(params));
     TRY(read_since(params));
+    cJSON_AddBoolToObject(params, "progress", isatty(STDERR_FILENO));
     if (is_postgres_url(target) || is_path(target))
         return replays ? usage_error("--after and --since need a source of a manifest, which keeps "
                                      "a journal")

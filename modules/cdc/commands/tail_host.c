@@ -1,6 +1,7 @@
 /* `moontail tail`, in the host: copies a stream to the client as fast as it reads. */
 #include "modules/cdc/commands/commands.h"
 #include "modules/cdc/stream/stream.h"
+#include "runtime/commands/progress.h"
 #include "runtime/loop/loop.h"
 
 enum { BATCH_BYTES = 128 << 10 };
@@ -10,6 +11,8 @@ struct tail {
     struct control_call *call;
     struct post resume;
     struct buffer lines;
+    struct progress_watch *progress;
+    bool has_written; /* since progress was last told */
     bool announced;
     bool blocked;
     bool readable;
@@ -19,6 +22,7 @@ struct tail {
 static void finish(struct tail *tail, struct error *error) {
     struct control_call *call = tail->call;
     loop_unpost(&tail->resume);
+    progress_stop(tail->progress);
     stream_free(&tail->stream);
     buffer_free(&tail->lines);
     free(tail);
@@ -45,6 +49,7 @@ static void pump(struct stream *stream) {
     buffer_clear(&tail->lines);
     while (tail->lines.size < BATCH_BYTES && (event = stream_next(stream)))
         put_line(tail, event);
+    tail->has_written |= tail->lines.size > 0;
     tail->blocked = tail->lines.size && !control_write(tail->call, buffer_slice(&tail->lines));
     if (stream->error)
         finish(tail, error_copy(stream->error));
@@ -66,7 +71,27 @@ static void on_canceled(struct control_call *call) {
     finish(call->data, NULL);
 }
 
-static struct error *attach(struct stream *stream, const cJSON *params) {
+/* Notes queue behind the output, so a client that has stalled gets none. */
+static void note_progress(void *data, const char *id, const char *line) {
+    struct tail *tail = data;
+    if (strcmp(id, tail->stream.source_id) != 0 || (tail->blocked && !tail->has_written))
+        return;
+    control_note(tail->call, "%s", line);
+    tail->has_written = false;
+}
+
+/* It is no error, since the journal may hold a table that has gone, and a new one may come. */
+static void note_if_absent(struct control_call *call, const struct source *source,
+                           const char *name) {
+    const struct relations *tables = source_tables(source);
+    for (size_t i = 0; i < tables->count; i++)
+        if (relation_matches(tables->items[i], name))
+            return;
+    control_note(call, "%s captures no table named %s at present", source_entry(source)->id, name);
+}
+
+static struct error *attach(struct stream *stream, struct control_call *call) {
+    const cJSON *params = call->params;
     struct source *source;
     TRY(source_named(config_text(params, "target"), &source));
     *stream = (struct stream){
@@ -83,7 +108,10 @@ static struct error *attach(struct stream *stream, const cJSON *params) {
     CONFIG_EACH (name, config_get(params, "tables"))
         if (cJSON_IsString(name))
             stream_add_table(stream, name->valuestring);
-    return stream_attach(stream, source);
+    TRY(stream_attach(stream, source));
+    for (size_t i = 0; i < stream->table_count; i++)
+        note_if_absent(call, source, stream->tables[i]);
+    return NULL;
 }
 
 void tail_handle(struct control_call *call) {
@@ -95,7 +123,9 @@ void tail_handle(struct control_call *call) {
     call->data = tail;
     call->drained = on_drained;
     call->canceled = on_canceled;
-    struct error *error = attach(&tail->stream, call->params);
+    if (config_flag(call->params, "progress"))
+        tail->progress = progress_watch(note_progress, tail);
+    struct error *error = attach(&tail->stream, call);
     if (error)
         finish(tail, error);
     else if (tail->stream.stage == STREAM_ATTACHED || tail->stream.error)

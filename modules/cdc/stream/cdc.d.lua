@@ -58,7 +58,7 @@ local cdc = {}
 ---@class cdc.Options
 ---@field tables? string[] `schema.table` or bare names, in any case
 ---@field ops? ("insert"|"update"|"delete"|"truncate")[] Does not apply to snapshot rows
----@field buffer? integer The most events read ahead, 1 to 65536
+---@field buffer? integer 1 to 65536. Every value acts the same: a change is made only when it is received.
 ---@field max_bytes? integer Bytes read ahead, reserved from the source's budget
 ---@field snapshot? boolean Existing rows first
 ---@field after? string The cursor to resume after
