@@ -82,11 +82,7 @@ function Site:run(source, options)
 end
 
 function Site:status()
-    for _, entry in ipairs(self.app:run({ "status", "--json" }):succeed():json()[1].entries) do
-        if entry.id == "app:src" then
-            return entry
-        end
-    end
+    return self.app:entry("app:src")
 end
 
 function Site:await(state)

@@ -22,8 +22,7 @@ local json = require("spec.support.json")
 
 local fixture = {}
 
-local Rig = {}
-Rig.__index = Rig
+local Rig = require("spec.support.rig").class()
 
 function fixture.printer(body)
     return ([[
@@ -102,11 +101,6 @@ function Rig:configure(sinks)
     self.app:manifest(entries)
 end
 
-function Rig:start(options)
-    self.host = self.app:start_host(options)
-    return self
-end
-
 function Rig:restart()
     self.host:stop():succeed()
     return self:start()
@@ -133,20 +127,12 @@ function Rig:json(...)
     return json.decode(self.app:run(process.argv("subscription", { ... }, "--json")):succeed().stdout)
 end
 
-local function find(list, id)
-    for _, item in ipairs(list) do
-        if item.id == id then
-            return item
-        end
-    end
-end
-
 function Rig:entry(name)
-    return find(json.decode(self.app:run({ "status", "--json" }):succeed().stdout).entries, "app:" .. name)
+    return self.app:entry("app:" .. name)
 end
 
 function Rig:status(name)
-    return find(json.decode(self.app:run({ "status", "--json" }):succeed().stdout).subscriptions, "ext:" .. name)
+    return self.app:subscription("ext:" .. name)
 end
 
 -- A field given as true must be there and not null.

@@ -56,11 +56,7 @@ function fixture.cursor(app)
 end
 
 function fixture.status(app)
-    for _, entry in ipairs(json.decode(app:run({ "status", "--json" }):succeed().stdout).entries) do
-        if entry.id == "app:changes" then
-            return entry
-        end
-    end
+    return app:entry("app:changes")
 end
 
 return fixture

@@ -11,6 +11,7 @@
 --   app:manifest(manifest)            writes moontail.yaml: YAML text, or a table, or a list of
 --                                     entries (in the namespace "app")
 --   app:sqlite(name)                  see sqlite.lua
+--   app:entry(id)  app:subscription(id)   that one in the running host's `status --json`, or nil
 --
 -- These return a Process and take its options (see process.lua), and also `fault`, such as
 -- "name:kill:3", for a test tagged #faults:
@@ -119,6 +120,22 @@ end
 
 function Project:run(args, options)
     return self:start(args, options):wait()
+end
+
+local function in_status(self, list, id)
+    for _, item in ipairs(self:run({ "status", "--json" }):succeed():json()[1][list]) do
+        if item.id == id then
+            return item
+        end
+    end
+end
+
+function Project:entry(id)
+    return in_status(self, "entries", id)
+end
+
+function Project:subscription(id)
+    return in_status(self, "subscriptions", id)
 end
 
 function Project:start_exec(source, options)
