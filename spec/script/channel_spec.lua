@@ -7,7 +7,8 @@ describe("a channel", function()
             for size = 0, 2 do
                 local ch, sent = channel.new(size), 0
                 coroutine.spawn(function() for i = 1, 5 do ch:send(i) sent = i end end)
-                time.sleep(0)
+                repeat time.sleep(0) until sent >= size
+                for _ = 1, 10 do time.sleep(0) end -- turns in which it must get no further
                 expect.same(size, sent)
                 for i = 1, 5 do expect.same({ i, true }, { ch:receive() }) end
             end
@@ -34,7 +35,7 @@ describe("a channel", function()
             time.sleep(0)
             do local _ <close> = empty end
             full:close()
-            time.sleep(0)
+            repeat time.sleep(0) until seen.receive and seen.send ~= nil
             expect.same({ receive = { nil, false }, send = false }, seen)
         ]])
     end)
@@ -64,8 +65,9 @@ describe("channel.select", function()
             coroutine.spawn(function() a:send("first") end)
             coroutine.spawn(function() b:send("second") end)
             local received = channel.select({ a:case_receive(), b:case_receive() })
-            expect.same({ channel = a, ok = true, value = "first" }, received)
-            expect.same("second", (b:receive()))
+            local values, other = { [a] = "first", [b] = "second" }, received.channel == a and b or a
+            expect.same({ true, values[received.channel] }, { received.ok, received.value })
+            expect.same(values[other], (other:receive()))
             b:close()
             expect.same({ channel = b, ok = false }, channel.select({ a:case_receive(), b:case_receive() }))
         ]])

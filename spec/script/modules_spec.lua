@@ -21,6 +21,7 @@ describe("time", function()
             local start, alarm, results = time.now(), time.after("5ms"), channel.new()
             for _ = 1, 2 do coroutine.spawn(function() results:send({ alarm:receive() }) end) end
             local first, second = results:receive(), results:receive()
+            if second[2] then first, second = second, first end -- either task may report first
             assert(first[1] - start >= 0.005)
             expect.same({ nil, false }, second)
             expect.same({ default = true }, channel.select({ time.after(math.huge):case_receive(), default = true }))
