@@ -1,7 +1,7 @@
 #include "modules/feed/feed.h"
 
 #include "modules/feed/subscriber.h"
-#include "modules/feed/webhook/store.h"
+#include "modules/feed/webhook_store.h"
 #include "modules/subscription/operate.h"
 #include "runtime/entry/check.h"
 #include "runtime/loop/timer.h"

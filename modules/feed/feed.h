@@ -1,6 +1,5 @@
 /* The kind `cdc.feed`: a source's changes as envelopes, for one site or many. envelope/ writes
- * them, api/ serves them, webhook/ keeps webhooks and posts to them, and subscriber.h ties those
- * to the subscription engine. */
+ * them, api/ serves them, webhook/ sends them, and subscriber.h ties those to the engine. */
 #pragma once
 
 #include "modules/feed/envelope/envelope.h"

@@ -74,8 +74,8 @@ describe("a webhook", function()
 
             local subscription = { "POST", "subscriptions", { name = name, kind = "webhook", webhook_id = id } }
             local rename = { "PATCH", path, { name = "late" } }
-            local subscribed = shop.api:at_once({ rename, subscription, { "DELETE", path }, subscription, rename })["201"]
-            assert.equal(subscribed and "200" or "404 NOT_FOUND", outcome(shop.api:get(path)))
+            local outcomes = shop.api:at_once({ rename, subscription, { "DELETE", path }, subscription, rename })
+            assert.equal(outcomes["201"] and "200" or "404 NOT_FOUND", outcome(shop.api:get(path)))
         end
     end)
 

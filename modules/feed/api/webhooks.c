@@ -3,7 +3,7 @@
 #include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
 #include "modules/feed/webhook/send.h"
-#include "modules/feed/webhook/store.h"
+#include "modules/feed/webhook_store.h"
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
 

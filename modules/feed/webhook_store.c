@@ -1,4 +1,4 @@
-#include "modules/feed/webhook/store.h"
+#include "modules/feed/webhook_store.h"
 
 #include "runtime/json/parser.h"
 #include "runtime/store/state.h"

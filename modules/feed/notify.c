@@ -1,4 +1,4 @@
-#include "modules/feed/webhook/notify.h"
+#include "modules/feed/notify.h"
 
 #include "modules/feed/webhook/send.h"
 #include "runtime/log/log.h"
