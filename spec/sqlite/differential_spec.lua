@@ -53,14 +53,45 @@ local function check_hook(rounds, database)
     assert.is_true(tonumber(applied) > rounds * 10)
 end
 
-local function start_writer(rng, db, transactions)
-    local lines = { "PRAGMA synchronous = OFF; PRAGMA trusted_schema = OFF;" }
-    for _ = 1, transactions do
-        lines[#lines + 1] = rng:chance(0.05) and workload.setting(rng) .. ";" or nil
-        lines[#lines + 1] = table.concat(workload.transaction(rng), ";\n") .. ";"
-    end
+local function start_shell(db, lines)
     local argv = { "sqlite3", "-init", "/dev/null", "-batch", "-cmd", ".timeout 30000", db.path }
-    return process.start(argv, { input = table.concat(lines, "\n") })
+    local settings = "PRAGMA synchronous = OFF; PRAGMA trusted_schema = OFF;\n"
+    return process.start(argv, { input = settings .. table.concat(lines, ";\n") .. ";" })
+end
+
+local function start_writer(rng, db, transactions)
+    local lines = {}
+    for _ = 1, transactions do
+        lines[#lines + 1] = rng:chance(0.05) and workload.setting(rng) or nil
+        lines[#lines + 1] = table.concat(workload.transaction(rng), ";\n")
+    end
+    return start_shell(db, lines)
+end
+
+local function finish(writer)
+    writer:wait()
+    assert.is_nil(writer.stderr:match("[^\n]*moontail[^\n]*"))
+end
+
+-- Returns how many changes there were.
+local function verify(app, cursor)
+    return tonumber(fixture.run(app, [[
+        local model = require("model")
+        model.verify(open({ after = arg[1] }))
+        print(model.applied)
+    ]], { args = { cursor }, timeout = 600 })[1])
+end
+
+local function check_nested(statements)
+    local rng = random.new()
+    local app, db = fixture.new("PRAGMA journal_mode = WAL;" .. workload.schema(true), { capture = "triggers" })
+    local cursor = fixture.cursor(app)
+    local lines = { "PRAGMA foreign_keys = ON" }
+    for _ = 1, statements do
+        lines[#lines + 1] = rng:chance(0.02) and "PRAGMA recursive_triggers = " .. rng:int(0, 1) or workload.nested(rng)
+    end
+    finish(start_shell(db, lines))
+    assert.is_true(verify(app, cursor) > statements / 4)
 end
 
 local function check_triggers(mode, rounds)
@@ -76,15 +107,9 @@ local function check_triggers(mode, rounds)
         host:kill()
         wait.sleep(rng:float() * 0.05)
         first:kill()
-        second:wait()
-        assert.is_nil(second.stderr:match("[^\n]*moontail[^\n]*"))
+        finish(second)
     end
-    local applied = fixture.run(app, [[
-        local model = require("model")
-        model.verify(open({ after = arg[1] }))
-        print(model.applied)
-    ]], { args = { cursor }, timeout = 600 })[1]
-    assert.is_true(tonumber(applied) > rounds * 100)
+    assert.is_true(verify(app, cursor) > rounds * 100)
     assert.equal(mode, db:value("PRAGMA journal_mode"))
 end
 
@@ -92,6 +117,9 @@ describe("changes from random statements", function()
     it("give the tables, with the hook", function() check_hook(150) end)
     it("give the tables, with the hook in memory", function() check_hook(60, { file = ":memory:" }) end)
     it("give the tables, with the hook #soak", function() check_hook(3000) end)
+
+    it("give the tables, with triggers and nested writes", function() check_nested(800) end)
+    it("give the tables, with triggers and nested writes #soak", function() check_nested(10000) end)
 
     for _, mode in ipairs({ "wal", "delete" }) do
         it("give the tables, with triggers, two writers and kills, in mode " .. mode, function()

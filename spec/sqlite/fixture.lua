@@ -6,6 +6,7 @@
 --   fixture.run(app, body)     runs such a script, and returns the lines that it printed
 --   fixture.watch(app, [options])   a running script that prints each change, as prelude.show does
 --   fixture.cursor(app)        a cursor after all that has happened so far
+--   fixture.changes_since(app, cursor)   the lines that fixture.watch would print for them
 --   fixture.status(app)        the source's entry in the running host's status
 local files = require("spec.support.files")
 local json = require("spec.support.json")
@@ -53,6 +54,10 @@ end
 
 function fixture.cursor(app)
     return fixture.run(app, "print(prelude.until_mark(open(), function() end).cursor)")[1]
+end
+
+function fixture.changes_since(app, cursor)
+    return fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
 end
 
 function fixture.status(app)

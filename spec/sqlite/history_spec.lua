@@ -78,7 +78,7 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             local cursor = fixture.cursor(app)
             app:manifest(fixture.manifest({ capture = capture == "hook" and "triggers" or "hook" }))
             db:sql("INSERT INTO t VALUES (1)")
-            local lines = fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
+            local lines = fixture.changes_since(app, cursor)
             assert.equal(1, #lines)
             assert.matches(capture == "hook" and "^error: .*table t" or "^insert t", lines[1])
         end)

@@ -19,7 +19,7 @@ describe("hook capture", function()
         assert.same({ "insert t (id=1)", "insert t (id=5)" }, changes_of(TABLE, [[
             local tx = assert(db:begin())
             assert(tx:execute([=[INSERT INTO t (id) VALUES (1); SAVEPOINT s;
-                INSERT INTO t VALUES (2, randomblob(900000)), (3, randomblob(900000)); ROLLBACK TO s]=]))
+                INSERT INTO t VALUES (2, randomblob(5000000)), (3, randomblob(5000000)); ROLLBACK TO s]=]))
             assert(not tx:execute("INSERT INTO t (id) VALUES (4), (1)"))
             assert(tx:execute("INSERT INTO t (id) VALUES (5)"))
             assert(tx:commit())
@@ -100,7 +100,7 @@ describe("hook capture", function()
         assert.same({
             "insert t (a=1)", "insert t (a=2 b=2)", "insert t (b=3 c=3)", "insert t (c=4)", "insert t (c=5)",
             "insert t (c=6 d=6)", "insert later (x=7)",
-        }, fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } }))
+        }, fixture.changes_since(app, cursor))
     end)
 
     it("records writes while a change to a masked table has the source faulted", function()
@@ -115,7 +115,7 @@ describe("hook capture", function()
         ]])
         app:run({ "source", "accept", "app:changes", "--yes" }):succeed()
         assert.same({ "insert t (key=1 v='[masked]')" },
-            fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } }))
+            fixture.changes_since(app, cursor))
     end)
 
     it("keeps a context from its call to the end of its transaction, across a rollback to a savepoint", function()

@@ -1,7 +1,9 @@
--- The writer is always another process: the stock sqlite3 shell.
+-- The writer is always another process: the stock sqlite3 shell, or Python.
 local fixture = require("spec.sqlite.fixture")
 local process = require("spec.support.process")
 local wait = require("spec.support.wait")
+
+local changes_since = fixture.changes_since
 
 local TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, v UNIQUE);"
 
@@ -14,10 +16,6 @@ local function wait_for_triggers(db, text)
         return db:value(("SELECT 1 FROM sqlite_schema WHERE name GLOB 'moontail_*_insert_*' AND instr(sql, '%s')")
             :format(text))
     end, "triggers with " .. text)
-end
-
-local function changes_since(app, cursor)
-    return fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
 end
 
 local function leftovers(db)
@@ -70,27 +68,20 @@ describe("trigger capture", function()
         assert.equal(before, db:sql(theirs))
     end)
 
-    it("keeps the order of a row's changes when its update cascades back to it", function()
-        local app, db = new_app([[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON UPDATE CASCADE);
-            CREATE TABLE p (id INTEGER PRIMARY KEY, moves); CREATE TABLE c (p REFERENCES p ON UPDATE CASCADE);
-            CREATE TRIGGER count AFTER UPDATE ON c BEGIN UPDATE p SET moves = moves + 1; END;
-            INSERT INTO t VALUES (1, 1), (3, NULL); INSERT INTO p VALUES (1, 0); INSERT INTO c VALUES (1)]])
-        local watcher = fixture.watch(app)
-        db:sql("PRAGMA foreign_keys = ON; UPDATE t SET id = 2 WHERE id = 1;"
-            .. "UPDATE OR REPLACE t SET id = 3 WHERE id = 2; UPDATE p SET id = 2")
-        assert.same({
-            "update t (id=1 up=1) (id=2 up=1)", "update t (id=2 up=1) (id=2 up=2)",
-            "delete t (id=3)", "update t (id=2 up=2) (id=3 up=2)", "update t (id=3 up=2) (id=3 up=3)",
-            "update c (p=1) (p=2)", "update p (id=1 moves=0) (id=2 moves=0)", "update p (id=2 moves=0) (id=2 moves=1)",
-        }, watcher:wait_lines(8))
-    end)
-
-    it("reports a displaced row whose cascade deletes the row that displaced it", function()
-        local app, db = new_app([[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE);
-            INSERT INTO t VALUES (1, NULL), (2, 1)]])
+    it("makes an incremental BLOB write fail, since no trigger would see it, until the source is dropped", function()
+        local app, db = new_app("CREATE TABLE t (v BLOB)")
+        local function write_blob()
+            return process.run({ "python3", "-c", [[
+import sqlite3, sys
+with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a")]], db.path })
+        end
         local cursor = fixture.cursor(app)
-        db:sql("PRAGMA foreign_keys = ON; UPDATE OR REPLACE t SET id = 1 WHERE id = 2")
-        assert.same({ "delete t (id=1)", "delete t (id=2 up=1)" }, changes_since(app, cursor))
+        db:sql("INSERT INTO t VALUES (zeroblob(1))")
+        assert.matches("cannot open indexed column for writing", write_blob().stderr)
+        db:sql("UPDATE t SET v = x'62'")
+        assert.same({ [[insert t (v='\00')]], [[update t (v='\00') (v='b')]] }, changes_since(app, cursor))
+        app:run({ "source", "drop", "app:changes", "--yes" }):succeed()
+        write_blob():succeed()
     end)
 
     it("delivers the rows of a table that is made and filled at once, host up or down", function()

@@ -17,6 +17,10 @@ local SHAPES = {
     indexed = "(k INTEGER PRIMARY KEY, a TEXT, b)",
     child = "(k INTEGER PRIMARY KEY, a, b INT REFERENCES plain ON DELETE CASCADE ON UPDATE SET NULL)",
     tree = "(k INTEGER PRIMARY KEY, a UNIQUE, b INT REFERENCES tree ON UPDATE CASCADE ON DELETE CASCADE)",
+    orphans = "(k INTEGER PRIMARY KEY, a UNIQUE, b INT REFERENCES orphans ON UPDATE SET NULL ON DELETE SET NULL)",
+    keyed_tree = "(a UNIQUE, k INT PRIMARY KEY, b INT REFERENCES keyed_tree ON UPDATE CASCADE ON DELETE CASCADE)"
+        .. " WITHOUT ROWID",
+    stamped = "(k INTEGER PRIMARY KEY, a UNIQUE, b, stamps INT DEFAULT 0)",
     shadowed = "(k INTEGER PRIMARY KEY, a UNIQUE, b)",
     touched = "(k INTEGER PRIMARY KEY, a UNIQUE, b, touches INT DEFAULT 0)",
     ["odd \"na'me"] = [[(k INTEGER PRIMARY KEY, a UNIQUE, b, "rowid" DEFAULT 7, "new" DEFAULT 'n', "x""y")]],
@@ -34,6 +38,10 @@ local EXTRAS = [[
     CREATE TRIGGER shadow BEFORE INSERT ON shadowed WHEN NEW.k BETWEEN 0 AND 4 BEGIN
         INSERT INTO shadowed VALUES (NEW.k + 5, NEW.a, NEW.b);
     END;
+    CREATE TRIGGER stamp BEFORE UPDATE OF k, a ON stamped BEGIN
+        UPDATE stamped SET stamps = stamps + 1 WHERE k = OLD.k;
+    END;
+    CREATE TRIGGER hand_on BEFORE DELETE ON stamped BEGIN UPDATE stamped SET b = OLD.b WHERE OLD.k IN (k, b); END;
     CREATE VIRTUAL TABLE search USING fts5 (a);
     CREATE TRIGGER searchable AFTER INSERT ON stored WHEN NEW.k % 2 BEGIN INSERT INTO search VALUES (NEW.a); END;
 ]]
@@ -113,6 +121,21 @@ function workload.transaction(rng)
     end
     statements[#statements + 1] = rng:chance(0.85) and "COMMIT" or "ROLLBACK"
     return statements
+end
+
+-- A write to a table whose rows change each other, from so few values that most writes make them do so.
+function workload.nested(rng)
+    local sql = rng:pick({
+        "INSERT$mode INTO $table (k, a, b) VALUES (?, ?, ?), (?, ?, ?)",
+        "INSERT$mode INTO $table (k, a, b) VALUES (?, ?, NULL), (?, NULL, ?)",
+        "INSERT INTO $table (k, a, b) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET b = excluded.b",
+        "UPDATE$mode $table SET k = k + 1 WHERE k > ?",
+        "UPDATE$mode $table SET k = ?, a = ? WHERE k = ?",
+        "UPDATE$mode $table SET a = ?, b = k WHERE k < ?",
+        "DELETE FROM $table WHERE k = ?",
+    })
+    local words = { mode = rng:pick(MODES), table = rng:pick({ "tree", "orphans", "keyed_tree", "stamped" }) }
+    return (sql:gsub("%$(%l+)", words):gsub("%?", function() return rng:int(1, 5) end))
 end
 
 function workload.setting(rng)

@@ -85,7 +85,7 @@ struct error *outbox_create(sqlite3 *handle, const char *tag, size_t width) {
 }
 
 struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width) {
-    return create_wide(handle, SAVED_PREFIX, tag, "for_update, time, name, id", width);
+    return create_wide(handle, SAVED_PREFIX, tag, "role, time, name, id", width);
 }
 
 struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists) {
@@ -133,27 +133,36 @@ struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reaso
 }
 
 static struct error *put_drop(sqlite3_stmt *row, void *script) {
-    buffer_put_text(script, "DROP TRIGGER main.");
-    sqlite_put_identifier(script, store_text(row, 0));
+    buffer_printf(script, "DROP %s main.", store_text(row, 0));
+    sqlite_put_identifier(script, store_text(row, 1));
     buffer_put_byte(script, ';');
     return NULL;
 }
 
-struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table) {
+static struct error *drop_from_table(sqlite3 *handle, const char *tag, const char *table,
+                                     const char *types) {
     struct buffer script = {0};
     struct error *error = query_each(
         handle, put_drop, &script,
-        "SELECT name FROM main.sqlite_schema WHERE type = 'trigger'"
+        "SELECT type, name FROM main.sqlite_schema WHERE type IN (%s)"
         "  AND name GLOB 'moontail_%s_*' AND tbl_name = coalesce(%Q, tbl_name) COLLATE NOCASE",
-        tag, table);
+        types, tag, table);
     if (!error)
         error = sqlite_exec(handle, buffer_text(&script));
     buffer_free(&script);
     return error;
 }
 
+struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table) {
+    return drop_from_table(handle, tag, table, "'trigger'");
+}
+
+struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table) {
+    return drop_from_table(handle, tag, table, "'trigger', 'index'");
+}
+
 struct error *outbox_drop(sqlite3 *handle, const char *tag) {
-    TRY(outbox_drop_triggers(handle, tag, NULL));
+    TRY(outbox_leave_table(handle, tag, NULL));
     TRY(query_run(handle, "DROP TABLE IF EXISTS main." SAVED_PREFIX "%s", tag));
     return query_run(handle, "DROP TABLE IF EXISTS main." OUTBOX_PREFIX "%s", tag);
 }

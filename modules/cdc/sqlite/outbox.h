@@ -71,9 +71,11 @@ MUST_CHECK struct error *outbox_put_catalog(sqlite3 *handle, const char *tag,
                                             const struct catalog *catalog);
 MUST_CHECK struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason);
 
-/* Drops the source's triggers on one table, or on all for NULL. */
+/* Drops the source's triggers on a table. */
 MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);
-/* Drops the source's triggers and tables. */
+/* Drops all that the source has put on one table, or on every table for NULL. */
+MUST_CHECK struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table);
+/* That, and the source's own tables. */
 MUST_CHECK struct error *outbox_drop(sqlite3 *handle, const char *tag);
 
 /* For a handle that has read its database. It takes no lock. */

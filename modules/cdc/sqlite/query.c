@@ -1,5 +1,7 @@
 #include "modules/cdc/sqlite/query.h"
 
+#include "runtime/entry/config.h"
+
 static struct error *prepare(sqlite3 *handle, sqlite3_stmt **statement, const char *format,
                              va_list arguments) {
     char *sql = sqlite3_vmprintf(format, arguments);
@@ -44,6 +46,11 @@ struct error *query_each(sqlite3 *handle, store_row_fn *row, void *data, const c
     struct error *error = each(handle, row, data, format, arguments);
     va_end(arguments);
     return error;
+}
+
+struct error *query_add_text(sqlite3_stmt *row, void *list) {
+    cJSON_AddItemToArray(list, cJSON_CreateString(store_text(row, 0)));
+    return NULL;
 }
 
 struct error *query_integer(sqlite3 *handle, int64_t *value, const char *format, ...) {

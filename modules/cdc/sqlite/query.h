@@ -11,6 +11,8 @@ MUST_CHECK struct error *query_run(sqlite3 *handle, const char *format, ...);
 /* Calls `row` for each result. A failure of `row` ends the query. */
 MUST_CHECK struct error *query_each(sqlite3 *handle, store_row_fn *row, void *data,
                                     const char *format, ...);
+/* A store_row_fn that adds the first column to a cJSON list. */
+struct error *query_add_text(sqlite3_stmt *row, void *list);
 /* The one column of the last row; 0 for NULL and for no rows. */
 MUST_CHECK struct error *query_integer(sqlite3 *handle, int64_t *value, const char *format, ...);
 

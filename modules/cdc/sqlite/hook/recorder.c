@@ -6,7 +6,7 @@
 struct error *recorder_start(struct recorder *recorder, sqlite3 *handle) {
     int64_t end;
     TRY(outbox_create(handle, recorder->tag, 1));
-    TRY(outbox_drop_triggers(handle, recorder->tag, NULL));
+    TRY(outbox_leave_table(handle, recorder->tag, NULL));
     TRY(outbox_end(handle, recorder->tag, &end));
     TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     recorder->end = end;

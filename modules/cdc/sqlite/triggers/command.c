@@ -24,7 +24,7 @@ static struct error *survey_source(sqlite3 *handle, const cJSON *selection, bool
 static struct error *lift_triggers(sqlite3 *handle, const char *tag, const char *table,
                                    cJSON *sources) {
     cJSON *selection = cJSON_AddArrayToObject(sources, tag);
-    TRY(query_each(handle, survey_add_name, selection,
+    TRY(query_each(handle, query_add_text, selection,
                    "SELECT DISTINCT tbl_name FROM main.sqlite_schema "
                    "WHERE type = 'trigger' AND name GLOB 'moontail_%s_*'",
                    tag));

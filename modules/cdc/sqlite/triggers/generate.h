@@ -3,7 +3,8 @@
  * Three copy rows to the outbox. The others are there because REPLACE deletes rows without firing
  * delete triggers: before a write, the rows that it collides with are saved in a second table, and
  * after it those that are gone are reported. A saved row counts only in the millisecond of its
- * statement, and follows its row's updates, so one that a skipped write leaves behind is harmless.
+ * statement and until the next write, so one that a skipped write leaves behind is harmless. A
+ * table whose writes can nest needs more (reentrant.h).
  *
  * SQLite fires the newest trigger first, and these must fire next to the write itself. So they are
  * newer than the application's AFTER triggers, whose writes would otherwise be reported too early,
@@ -12,9 +13,14 @@
 
 #include "modules/cdc/sqlite/catalog.h"
 
-/* Appends the statements, each ended by a semicolon, in the order in which to run them. Refuses a
- * table that cannot be captured exactly. */
+struct triggers {
+    struct buffer script; /* statements, each ended by a semicolon, in the order to run them in */
+    size_t saved_width;   /* how many values they put in a saved row */
+};
+
+/* Refuses a table that cannot be captured exactly. Free the script either way. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,
-                                           const struct table *table, struct buffer *script);
+                                           const struct table *table, bool is_reentrant,
+                                           struct triggers *triggers);
 /* Appends a statement that puts the table's present rows in the outbox, as inserts. */
 void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script);

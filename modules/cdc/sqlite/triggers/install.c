@@ -1,21 +1,18 @@
 #include "modules/cdc/sqlite/triggers/install.h"
 
-#include "modules/cdc/sqlite/outbox.h"
-#include "modules/cdc/sqlite/triggers/generate.h"
-#include "modules/cdc/sqlite/triggers/index_sql.h"
+#include <sys/param.h>
 
-struct error *survey_add_name(sqlite3_stmt *row, void *list) {
-    cJSON_AddItemToArray(list, cJSON_CreateString(store_text(row, 0)));
-    return NULL;
-}
+#include "modules/cdc/sqlite/triggers/reentrant.h"
+#include "modules/cdc/sqlite/triggers/schema_sql.h"
+
+enum { MOST_INDEXED_ROWS = 100000 };
 
 struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
-    return query_each(handle, survey_add_name, tags,
-                      "SELECT substr(name, length('" OUTBOX_PREFIX
-                      "') + 1) FROM main.sqlite_schema "
+    return query_each(handle, query_add_text, tags,
+                      "SELECT substr(name, %d) FROM main.sqlite_schema "
                       "WHERE type = 'table' AND name GLOB '" OUTBOX_PREFIX "%s*'"
                       "  AND name NOT GLOB '*[^a-z0-9_]*'",
-                      prefix);
+                      (int)sizeof OUTBOX_PREFIX, prefix);
 }
 
 /* Triggers that come after the seal were made again by a migration, from their saved text. */
@@ -32,17 +29,26 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
     struct survey *survey = data;
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) == 0) {
-            survey->states[i] = state_of(row, &survey->scripts[i]);
+            survey->states[i] = state_of(row, &survey->needed[i].script);
             return NULL;
         }
     }
-    return survey_add_name(row, survey->strays);
+    return query_add_text(row, survey->strays);
 }
 
-static void is_before(sqlite3_context *context, int count, sqlite3_value **arguments) {
-    (void)count;
-    const char *sql = (const char *)sqlite3_value_text(arguments[0]);
-    sqlite3_result_int(context, sql && trigger_sql_is_before(sql));
+static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
+    cJSON *reentrant = cJSON_CreateArray();
+    struct error *error = reentrant_find(handle, reentrant);
+    for (size_t i = 0; i < survey->catalog.count && !error; i++) {
+        const struct table *table = survey->catalog.tables[i];
+        bool is_reentrant = false;
+        CONFIG_EACH (name, reentrant) {
+            is_reentrant |= strcmp(name->valuestring, table->relation->table) == 0;
+        }
+        error = triggers_generate(handle, survey->tag, table, is_reentrant, &survey->needed[i]);
+    }
+    cJSON_Delete(reentrant);
+    return error;
 }
 
 struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
@@ -50,20 +56,18 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
     *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
     TRY(catalog_load(&survey->catalog, handle, selection));
     size_t count = survey->catalog.count;
-    survey->scripts = memory_alloc((count + 1) * sizeof *survey->scripts);
+    survey->needed = memory_alloc((count + 1) * sizeof *survey->needed);
     survey->states = memory_alloc((count + 1) * sizeof *survey->states);
-    for (size_t i = 0; i < count; i++)
-        TRY(triggers_generate(handle, tag, survey->catalog.tables[i], &survey->scripts[i]));
-    TRY(sqlite_check(handle, sqlite3_create_function(handle, "is_before", 1, SQLITE_UTF8, NULL,
-                                                     is_before, NULL, NULL)));
+    TRY(trigger_sql_register(handle));
+    TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
-        "SELECT max(tbl_name) FILTER (WHERE ours), group_concat(sql || ';', '') FILTER (WHERE "
-        "ours),"
+        "SELECT max(tbl_name) FILTER (WHERE ours),"
+        "  group_concat(sql || ';', '') FILTER (WHERE ours),"
         "  min(place) FILTER (WHERE ours) >"
-        "    coalesce(max(place) FILTER (WHERE theirs AND NOT is_before(sql)), 0) AND"
+        "    coalesce(max(place) FILTER (WHERE theirs AND NOT trigger_is_before(sql)), 0) AND"
         "  max(place) FILTER (WHERE ours) <"
-        "    coalesce(min(place) FILTER (WHERE theirs AND is_before(sql)), 1e18),"
+        "    coalesce(min(place) FILTER (WHERE theirs AND trigger_is_before(sql)), 1e18),"
         "  max(place) FILTER (WHERE ours) <"
         "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal') "
         "FROM (SELECT rowid AS place, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
@@ -83,19 +87,20 @@ bool survey_is_current(const struct survey *survey) {
 
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
     size_t width = 1;
+    size_t saved_width = 1;
     for (size_t i = 0; i < survey->catalog.count; i++) {
-        if (survey->catalog.tables[i]->relation->column_count > width)
-            width = survey->catalog.tables[i]->relation->column_count;
+        width = MAX(width, survey->catalog.tables[i]->relation->column_count);
+        saved_width = MAX(saved_width, survey->needed[i].saved_width);
     }
     TRY(outbox_create(handle, survey->tag, width));
-    return outbox_create_saved(handle, survey->tag, width);
+    return outbox_create_saved(handle, survey->tag, saved_width);
 }
 
 /* The seal is a trigger that never fires, and is made last. */
 static struct error *seal(sqlite3 *handle, const char *tag) {
     TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
     return query_run(handle,
-                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF for_update ON " SAVED_PREFIX
+                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF name ON " SAVED_PREFIX
                      "%s BEGIN SELECT 0; END",
                      tag, tag);
 }
@@ -109,11 +114,12 @@ static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
 static struct error *install(sqlite3 *handle, const char *table, struct buffer *script) {
     TRY(sqlite_exec(handle, buffer_text(script)));
     cJSON *remakes = cJSON_CreateObject();
-    struct error *error = query_each(
-        handle, note_trigger, remakes,
-        "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
-        "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND is_before(sql) ORDER BY rowid",
-        table);
+    struct error *error =
+        query_each(handle, note_trigger, remakes,
+                   "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+                   "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND "
+                   "trigger_is_before(sql) ORDER BY rowid",
+                   table);
     CONFIG_EACH (trigger, remakes) {
         if (!error)
             error = query_run(handle, "DROP TRIGGER main.\"%w\"", trigger->string);
@@ -124,11 +130,42 @@ static struct error *install(sqlite3 *handle, const char *table, struct buffer *
     return error;
 }
 
+static bool declares_blob(const struct relation *relation) {
+    for (size_t i = 0; i < relation->column_count; i++) {
+        if (strcasestr(relation->columns[i].type, "BLOB"))
+            return true;
+    }
+    return false;
+}
+
+/* sqlite3_blob_write fires no trigger, but SQLite refuses it on a table that has an index on an
+ * expression, even an empty one. Making that reads the whole table while the application waits, so
+ * a large table gets none. Neither does a mere look at the file change what the application can do.
+ */
+static struct error *forbid_blob_writes(sqlite3 *handle, const char *tag,
+                                        const struct table *table) {
+    if (table->without_rowid || !declares_blob(table->relation) || strstr(tag, TEMPORARY_TAG))
+        return NULL;
+    const char *name = table->relation->table;
+    int64_t is_spared;
+    TRY(query_integer(handle, &is_spared,
+                      "SELECT 1 FROM pragma_index_list(%Q, 'main') WHERE name GLOB 'moontail_%s_*' "
+                      "UNION ALL SELECT * FROM (SELECT 1 FROM main.\"%w\" LIMIT 1 OFFSET %d)",
+                      name, tag, name, MOST_INDEXED_ROWS));
+    if (is_spared)
+        return NULL;
+    int64_t version; /* a table's name would clash after a rename */
+    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
+    return query_run(handle,
+                     "CREATE INDEX main.moontail_%s_no_blob_writes_%lld ON \"%w\" (0) WHERE 0", tag,
+                     (long long)version, name);
+}
+
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
     CONFIG_EACH (stray, survey->strays) {
-        TRY(outbox_drop_triggers(handle, survey->tag, stray->valuestring));
+        TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {
         if (survey->states[i] == TRIGGERS_STALE || survey->states[i] == TRIGGERS_REMADE)
@@ -136,8 +173,10 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     }
     TRY(create_tables(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {
-        if (survey->states[i] != TRIGGERS_CURRENT)
-            TRY(install(handle, catalog->tables[i]->relation->table, &survey->scripts[i]));
+        if (survey->states[i] == TRIGGERS_CURRENT)
+            continue;
+        TRY(forbid_blob_writes(handle, survey->tag, catalog->tables[i]));
+        TRY(install(handle, catalog->tables[i]->relation->table, &survey->needed[i].script));
     }
     TRY(seal(handle, survey->tag));
     return outbox_put_catalog(handle, survey->tag, catalog);
@@ -145,10 +184,10 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
 
 void survey_free(struct survey *survey) {
     for (size_t i = 0; i < survey->catalog.count; i++)
-        buffer_free(&survey->scripts[i]);
+        buffer_free(&survey->needed[i].script);
     catalog_free(&survey->catalog);
     cJSON_Delete(survey->strays);
-    free(survey->scripts);
+    free(survey->needed);
     free(survey->states);
     *survey = (struct survey){0};
 }

@@ -2,14 +2,14 @@
  * all of these inside one transaction. */
 #pragma once
 
-#include "modules/cdc/sqlite/catalog.h"
+#include "modules/cdc/sqlite/triggers/generate.h"
 
 enum trigger_state { TRIGGERS_MISSING, TRIGGERS_REMADE, TRIGGERS_STALE, TRIGGERS_CURRENT };
 
 struct survey {
     const char *tag;
     struct catalog catalog;
-    struct buffer *scripts; /* for each table: the triggers that it needs */
+    struct triggers *needed; /* for each table */
     enum trigger_state *states;
     cJSON *strays; /* the names of other tables that have the source's triggers */
 };
@@ -22,7 +22,5 @@ bool survey_is_current(const struct survey *survey);
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
 void survey_free(struct survey *survey);
 
-/* A store_row_fn that adds the first column to a cJSON list. */
-struct error *survey_add_name(sqlite3_stmt *row, void *list);
 /* Adds to `tags` the tag of each outbox whose tag starts with `prefix`. */
 MUST_CHECK struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags);

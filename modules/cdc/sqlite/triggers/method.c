@@ -184,9 +184,9 @@ static struct error *now(struct sqlite_source *source, const struct interrupt *i
 }
 
 static struct error *admit(sqlite3 *handle, const struct table *table) {
-    struct buffer script = {0};
-    struct error *error = triggers_generate(handle, "", table, &script);
-    buffer_free(&script);
+    struct triggers triggers = {0};
+    struct error *error = triggers_generate(handle, "", table, false, &triggers);
+    buffer_free(&triggers.script);
     return error;
 }
 
@@ -196,7 +196,7 @@ static struct error *follows(const struct sqlite_source *source, sqlite3 *handle
     struct error *error =
         query_integer(handle, &found,
                       "SELECT 1 FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
-                      "  AND name GLOB 'moontail_%s_*' LIMIT 1",
+                      "  AND type = 'trigger' AND name GLOB 'moontail_%s_*' LIMIT 1",
                       table, source->tag);
     *followed = found;
     return error;

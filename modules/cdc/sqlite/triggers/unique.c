@@ -1,6 +1,6 @@
 #include "modules/cdc/sqlite/triggers/unique.h"
 
-#include "modules/cdc/sqlite/triggers/index_sql.h"
+#include "modules/cdc/sqlite/triggers/schema_sql.h"
 
 struct loading {
     struct uniques *uniques;
@@ -14,15 +14,13 @@ struct loading {
     sqlite3_str *condition;
 };
 
-/* Conflict resolution puts a default in place of a NULL only after BEFORE triggers have run. */
-static void put_new_value(const struct loading *loading, size_t index) {
-    const struct column *column = &loading->table->relation->columns[index];
-    const char *fallback = loading->table->fields[index].default_sql;
+void uniques_put_new_value(sqlite3_str *out, const struct table *table, size_t index) {
+    const struct column *column = &table->relation->columns[index];
+    const char *fallback = table->fields[index].default_sql;
     if (column->not_null && fallback)
-        sqlite3_str_appendf(loading->condition, "coalesce(NEW.\"%w\", (%s\n))", column->name,
-                            fallback);
+        sqlite3_str_appendf(out, "coalesce(NEW.\"%w\", (%s\n))", column->name, fallback);
     else
-        sqlite3_str_appendf(loading->condition, "NEW.\"%w\"", column->name);
+        sqlite3_str_appendf(out, "NEW.\"%w\"", column->name);
 }
 
 /* The predicate keeps the expression from a row that it would fail on and the index leaves out. */
@@ -56,7 +54,7 @@ static struct error *add_term(sqlite3_stmt *row, void *data) {
     }
     sqlite3_str_appendf(out, ROW_ALIAS ".\"%w\" COLLATE \"%w\" = ",
                         loading->table->relation->columns[column].name, collation);
-    put_new_value(loading, column);
+    uniques_put_new_value(out, loading->table, column);
     if (loading->is_key) {
         struct uniques *uniques = loading->uniques;
         uniques->key = memory_resize(uniques->key, uniques->key_count + 1, sizeof *uniques->key);

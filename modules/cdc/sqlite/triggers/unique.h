@@ -23,3 +23,6 @@ struct uniques {
 MUST_CHECK struct error *uniques_load(struct uniques *uniques, sqlite3 *handle,
                                       const struct table *table);
 void uniques_free(struct uniques *uniques);
+
+/* A column of NEW in a BEFORE trigger, with the default that REPLACE is yet to put for a NULL. */
+void uniques_put_new_value(sqlite3_str *out, const struct table *table, size_t index);

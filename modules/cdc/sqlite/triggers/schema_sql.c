@@ -1,4 +1,4 @@
-#include "modules/cdc/sqlite/triggers/index_sql.h"
+#include "modules/cdc/sqlite/triggers/schema_sql.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -87,12 +87,45 @@ struct slice index_sql_predicate(const char *sql) {
     return next_term(&at, &more);
 }
 
-bool trigger_sql_is_before(const char *sql) {
-    for (int place = 0;; place++) {
-        struct slice token = next_token(&sql);
-        if (place < 3) /* CREATE TRIGGER name */
-            continue;
-        if (!token.size || is_word(*token.data))
-            return !is_token(token, "AFTER");
+/* What follows CREATE TRIGGER and the name's first token. */
+static const char *past_name(sqlite3_value *sql) {
+    const char *at = (const char *)sqlite3_value_text(sql);
+    for (int place = 0; place < 3; place++)
+        next_token(&at);
+    return at;
+}
+
+static void trigger_is_before(sqlite3_context *call, int count, sqlite3_value **arguments) {
+    (void)count;
+    const char *at = past_name(arguments[0]);
+    struct slice token;
+    do
+        token = next_token(&at);
+    while (token.size && !is_word(*token.data));
+    sqlite3_result_int(call, !is_token(token, "AFTER"));
+}
+
+static void trigger_event(sqlite3_context *call, int count, sqlite3_value **arguments) {
+    static const char *const events[] = {"INSERT", "UPDATE", "DELETE"};
+    (void)count;
+    const char *at = past_name(arguments[0]);
+    for (struct slice token; (token = next_token(&at)).size;) {
+        for (size_t i = 0; i < COUNT_OF(events); i++) {
+            if (is_token(token, events[i])) {
+                sqlite3_result_text(call, events[i], -1, SQLITE_STATIC);
+                return;
+            }
+        }
     }
+}
+
+static struct error *define(sqlite3 *handle, const char *name,
+                            void (*function)(sqlite3_context *, int, sqlite3_value **)) {
+    return sqlite_check(
+        handle, sqlite3_create_function(handle, name, 1, SQLITE_UTF8, NULL, function, NULL, NULL));
+}
+
+struct error *trigger_sql_register(sqlite3 *handle) {
+    TRY(define(handle, "trigger_is_before", trigger_is_before));
+    return define(handle, "trigger_event", trigger_event);
 }

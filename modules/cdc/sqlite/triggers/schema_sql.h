@@ -1,0 +1,15 @@
+/* SQLite describes an index's expressions and its WHERE only by the text of its CREATE INDEX, and
+ * likewise when a trigger fires. These find them there. SQLite has accepted the text, so they check
+ * nothing. */
+#pragma once
+
+#include "modules/sqlite/sqlite.h"
+
+/* Indexed term number `place`, from 0, without ASC or DESC. */
+struct slice index_sql_term(const char *sql, int place);
+/* What follows WHERE; empty if nothing does. */
+struct slice index_sql_predicate(const char *sql);
+
+/* Gives the connection two functions of a CREATE TRIGGER's text: trigger_is_before(sql), which is
+ * also true of INSTEAD OF, and trigger_event(sql), which is 'INSERT', 'UPDATE' or 'DELETE'. */
+MUST_CHECK struct error *trigger_sql_register(sqlite3 *handle);
