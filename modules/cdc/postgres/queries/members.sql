@@ -26,8 +26,9 @@
             WHEN successor = root THEN 'is no longer captured: it left the publication or `tables`'
             WHEN successor IS NOT NULL THEN 'was replaced by a new table of that name; no event tells of the old '
                 || 'rows going, or of rows written before the new table was published'
-            WHEN EXISTS (SELECT FROM pg_class WHERE oid = root) THEN 'was renamed to ' || root::regclass
-            ELSE 'was dropped'
+            ELSE coalesce((
+                SELECT format('was renamed to %I.%I', nspname, relname)
+                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = root), 'was dropped')
         END, schema, "table", root, CASE WHEN successor IS NULL THEN 'gone' ELSE 'left' END
     FROM lost
     UNION ALL
