@@ -7,6 +7,7 @@
 struct row {
     struct list link;
     uint64_t sequence;
+    struct buffer packed; /* empty until it is compressed, and once it is stored */
     size_t stored_bytes;
 
     struct chunk *chunk;
@@ -46,39 +47,43 @@ static void free_rows(struct list *rows) {
         struct row *row = CONTAINER_OF(link, struct row, link);
         chunk_release(row->chunk);
         relation_release(row->relation);
+        buffer_free(&row->packed);
         free(row);
     }
 }
 
-static struct error *insert_row(struct archive *file, struct row *row, struct buffer *packed) {
-    packed->size = 0;
+static void pack(struct codec *codec, struct row *row) {
+    if (row->packed.size)
+        return;
     if (row->chunk)
-        chunk_pack(&file->codec, row->chunk, packed);
+        chunk_pack(codec, row->chunk, &row->packed);
     else if (!row->dropped)
-        relation_pack(&file->codec, row->relation, packed);
-    row->stored_bytes = packed->size;
-    if (row->chunk)
-        return store_run(file->store, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", "iiiib",
-                         (int64_t)row->sequence, (int64_t)row->position, row->time_us,
-                         clock_wall_us(), buffer_slice(packed));
-    return store_run(file->store,
-                     "INSERT INTO relations VALUES (?, ?, json_array(?, ?), nullif(?, x''))",
-                     "iittb", (int64_t)row->relation->id, (int64_t)row->sequence,
-                     row->relation->schema, row->relation->table, buffer_slice(packed));
+        relation_pack(codec, row->relation, &row->packed);
+}
+
+static struct error *insert_row(struct archive *file, struct row *row) {
+    pack(&file->codec, row);
+    struct slice packed = buffer_slice(&row->packed);
+    struct error *error =
+        row->chunk
+            ? store_run(file->store, "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", "iiiib",
+                        (int64_t)row->sequence, (int64_t)row->position, row->time_us,
+                        clock_wall_us(), packed)
+            : store_run(file->store,
+                        "INSERT INTO relations VALUES (?, ?, json_array(?, ?), nullif(?, x''))",
+                        "iittb", (int64_t)row->relation->id, (int64_t)row->sequence,
+                        row->relation->schema, row->relation->table, packed);
+    row->stored_bytes = packed.size;
+    buffer_free(&row->packed);
+    return error;
 }
 
 static struct error *store_rows(struct store *store, void *data) {
     struct flusher *flusher = data;
     if (FAULT(journal_before_insert))
         return error_new(ERROR_UNAVAILABLE, "fault point journal_before_insert");
-    struct buffer packed = {0};
-    struct error *error = NULL;
-    LIST_EACH (link, &flusher->rows) {
-        if (!error)
-            error = insert_row(flusher->file, CONTAINER_OF(link, struct row, link), &packed);
-    }
-    buffer_free(&packed);
-    TRY(error);
+    LIST_EACH (link, &flusher->rows)
+        TRY(insert_row(flusher->file, CONTAINER_OF(link, struct row, link)));
     TRY(store_run(store, "REPLACE INTO state VALUES (1, ?)", "b",
                   buffer_slice(&flusher->packed_state)));
     if (FAULT(journal_before_commit))
@@ -106,6 +111,7 @@ static void *run_flush(void *data) {
     struct flusher *flusher = data;
     flusher->error = store_and_publish(flusher);
     free_rows(&flusher->rows);
+    flusher->is_busy = false;
     return NULL;
 }
 
@@ -118,7 +124,13 @@ struct error *flusher_wait(struct flusher *flusher) {
 
 struct error *flusher_flush(struct flusher *flusher, const struct journal_state *state,
                             bool in_background) {
+    /* Time that would go on waiting for the last flush goes on compressing for this one. */
+    LIST_EACH (link, &flusher->queued) {
+        if (flusher->is_busy)
+            pack(&flusher->spare_codec, CONTAINER_OF(link, struct row, link));
+    }
     TRY(flusher_wait(flusher));
+    flusher->is_busy = true;
     list_move(&flusher->rows, &flusher->queued);
     flusher->queued_bytes = 0;
     flusher->state = *state;
@@ -137,4 +149,5 @@ void flusher_free(struct flusher *flusher) {
     error_free(flusher->error);
     free_rows(&flusher->queued);
     buffer_free(&flusher->packed_state);
+    codec_free(&flusher->spare_codec);
 }

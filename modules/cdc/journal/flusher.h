@@ -10,11 +10,13 @@ struct flusher {
     struct archive *file;
     struct list queued;
     size_t queued_bytes;
+    struct codec spare_codec; /* for the queue, while a flush has the file's */
 
     /* The flush that is under way. */
     struct list rows;
     struct journal_state state; /* its numbers only */
     struct buffer packed_state;
+    atomic_bool is_busy;
     bool has_thread;
     pthread_t thread;
     struct error *error; /* once a flush has failed, none may follow it */
