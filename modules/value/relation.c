@@ -15,18 +15,24 @@ struct relation *relation_create(const char *schema, const char *table) {
     return relation;
 }
 
+static void put_string(struct buffer *out, const char *text) {
+    buffer_put(out, text, strlen(text) + 1);
+}
+
 struct column *relation_add_column(struct relation *relation, const char *name, const char *type) {
-    struct buffer key = {0};
-    json_key(&(struct json_writer){.out = &key}, slice_of(name));
+    struct buffer texts = {0};
+    put_string(&texts, name);
+    size_t type_at = texts.size;
+    put_string(&texts, type);
+    size_t key_at = texts.size;
+    json_key(&(struct json_writer){.out = &texts}, slice_of(name));
+    char *kept = memcpy(memory_alloc(texts.size + 1), texts.data, texts.size);
     relation->columns =
         memory_resize(relation->columns, relation->column_count + 1, sizeof *relation->columns);
     struct column *column = &relation->columns[relation->column_count++];
     *column = (struct column){
-        .name = text_copy(name),
-        .type = text_copy(type),
-        .json_key = {text_copy_n(key.data, key.size), key.size},
-    };
-    buffer_free(&key);
+        .name = kept, .type = kept + type_at, .json_key = {kept + key_at, texts.size - key_at}};
+    buffer_free(&texts);
     return column;
 }
 
@@ -38,11 +44,8 @@ struct relation *relation_retain(struct relation *relation) {
 void relation_release(struct relation *relation) {
     if (!relation || --relation->references)
         return;
-    for (size_t i = 0; i < relation->column_count; i++) {
+    for (size_t i = 0; i < relation->column_count; i++)
         free(relation->columns[i].name);
-        free(relation->columns[i].type);
-        free((char *)relation->columns[i].json_key.data);
-    }
     free(relation->columns);
     free(relation->schema);
     free(relation->table);
@@ -146,10 +149,6 @@ void relations_free(struct relations *relations) {
 /* relation = schema NUL, table NUL, then to the end, for each column:
  *            name NUL, type NUL, flags byte, varint key, varint base type, zigzag modifier */
 enum { FLAG_IDENTITY = 1, FLAG_NOT_NULL = 2, FLAG_MASKED = 4, FLAG_ARRAY = 8, FLAG_CALL = 16 };
-
-static void put_string(struct buffer *out, const char *text) {
-    buffer_put(out, text, strlen(text) + 1);
-}
 
 void relation_encode(const struct relation *relation, struct buffer *out) {
     put_string(out, relation->schema);

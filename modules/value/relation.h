@@ -9,7 +9,7 @@
 #include "runtime/json/writer.h"
 
 struct column {
-    char *name;
+    char *name;            /* its allocation holds the next two as well */
     char *type;            /* the database's own name for it: `character varying(20)` */
     struct slice json_key; /* `"name":` */
 
