@@ -33,14 +33,13 @@ enum value_tag {
 #define VALUE_MASK_TEXT "[masked]"
 enum { VALUE_MAX_DEPTH = 16 };
 
+/* Not a union, which would keep the compiler from holding a value in registers. */
 struct value {
     enum value_tag tag;
-    union {
-        int64_t integer;
-        double real;
-        /* TEXT, BYTES and JSON; VALUE_MASK_TEXT for a masked value; an ARRAY's encoded elements. */
-        struct slice bytes;
-    };
+    int64_t integer;
+    double real;
+    /* TEXT, BYTES and JSON; VALUE_MASK_TEXT for a masked value; an ARRAY's encoded elements. */
+    struct slice bytes;
 };
 
 static inline bool value_is_sent(enum value_tag tag) {
@@ -82,7 +81,9 @@ __attribute__((always_inline)) static inline struct value value_read(struct byte
         break;
     case VALUE_FLOAT: {
         uint64_t bits = bytes_u64(in);
-        memcpy(&value.real, &bits, sizeof bits);
+        double real; /* taking the address of `value` would keep it out of registers */
+        memcpy(&real, &bits, sizeof bits);
+        value.real = real;
         break;
     }
     case VALUE_TEXT:

@@ -20,7 +20,8 @@ struct layout {
 static enum data_form push_array(lua_State *L, struct slice elements);
 
 /* Pushes nothing for NULL and for what was not sent. */
-static inline bool push_present(lua_State *L, struct value value, enum data_form *form) {
+__attribute__((always_inline)) static inline bool push_present(lua_State *L, struct value value,
+                                                               enum data_form *form) {
     switch (value.tag) {
     case VALUE_INTEGER:
         lua_pushinteger(L, value.integer);

@@ -3,6 +3,8 @@
  * whole events sort as text in the order of the journal. */
 #include "modules/cdc/event/cursor.h"
 
+#include <endian.h>
+
 /* With a part it is over 40 bytes, which spares Lua from interning one for each snapshot row. */
 enum { JOURNAL_DIGITS = 8, SEQUENCE_DIGITS = 16, PART_DIGITS = 16 };
 
@@ -15,19 +17,30 @@ struct cursor cursor_of_event(uint32_t journal, const struct event *event) {
     return (struct cursor){.journal = journal, .sequence = event->sequence};
 }
 
-static char *put_digits(char *at, uint64_t value, int count) {
-    for (int i = count - 1; i >= 0; i--, value >>= 4)
-        at[i] = digits[value & 15];
-    return at + count;
+/* Eight digits at once: each nibble is spread to a byte, and those over 9 move up to the letters.
+ */
+static char *put_eight_digits(char *at, uint32_t value) {
+    uint64_t spread = value;
+    spread = (spread | spread << 16) & 0x0000ffff0000ffff;
+    spread = (spread | spread << 8) & 0x00ff00ff00ff00ff;
+    spread = (spread | spread << 4) & 0x0f0f0f0f0f0f0f0f;
+    uint64_t letters = (spread + 0x0606060606060606) >> 4 & 0x0101010101010101;
+    uint64_t text = htobe64(spread + 0x3030303030303030 + letters * ('a' - '9' - 1));
+    memcpy(at, &text, sizeof text);
+    return at + sizeof text;
+}
+
+static char *put_sixteen_digits(char *at, uint64_t value) {
+    return put_eight_digits(put_eight_digits(at, (uint32_t)(value >> 32)), (uint32_t)value);
 }
 
 struct slice cursor_format(char text[CURSOR_TEXT_SIZE], struct cursor cursor) {
-    char *at = put_digits(text, cursor.journal, JOURNAL_DIGITS);
+    char *at = put_eight_digits(text, cursor.journal);
     *at++ = cursor.in_snapshot ? 's' : '-';
-    at = put_digits(at, cursor.sequence, SEQUENCE_DIGITS);
+    at = put_sixteen_digits(at, cursor.sequence);
     if (cursor.part) {
         *at++ = '-';
-        at = put_digits(at, cursor.part, PART_DIGITS);
+        at = put_sixteen_digits(at, cursor.part);
     }
     *at = '\0';
     return (struct slice){text, (size_t)(at - text)};
