@@ -14,6 +14,8 @@ static const struct {
     {"08P01", ERROR_INVALID},
     {"08", ERROR_UNAVAILABLE},
     {"0A", ERROR_INVALID},
+    {"23", ERROR_CONFLICT},
+    {"28", ERROR_PERMISSION_DENIED},
     {"2", ERROR_INVALID},
     {"3D", ERROR_NOT_FOUND},
     {"3F", ERROR_NOT_FOUND},
@@ -51,10 +53,6 @@ static const struct {
 };
 
 static enum error_kind kind_of(const char *sqlstate) {
-    if (text_has_prefix(sqlstate, "23"))
-        return ERROR_CONFLICT;
-    if (text_has_prefix(sqlstate, "28"))
-        return ERROR_PERMISSION_DENIED;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (text_has_prefix(sqlstate, kinds[i].prefix))
             return kinds[i].kind;

@@ -23,9 +23,16 @@ struct slice row_column(struct slice row, size_t column) {
     return value_take(&in);
 }
 
-bool row_has_unchanged(struct slice row) {
-    for (struct bytes in = bytes_of(row); bytes_left(&in);)
-        if (value_read(&in).tag == VALUE_UNCHANGED)
+bool unchanged_next(struct unchanged *walk) {
+    while (bytes_left(&walk->in)) {
+        walk->column++;
+        if (value_read(&walk->in).tag == VALUE_UNCHANGED)
             return true;
+    }
     return false;
+}
+
+bool row_has_unchanged(struct slice row) {
+    struct unchanged walk = unchanged_in(row);
+    return unchanged_next(&walk);
 }

@@ -121,4 +121,16 @@ static inline enum value_tag value_tag_of(struct slice encoded) {
 
 /* One column of a row, as it is encoded. */
 struct slice row_column(struct slice row, size_t column);
+
+/* A walk over the columns of a row that are VALUE_UNCHANGED. */
+struct unchanged {
+    struct bytes in;
+    size_t column; /* where the walk stands, once unchanged_next has given true */
+};
+
+static inline struct unchanged unchanged_in(struct slice row) {
+    return (struct unchanged){bytes_of(row), SIZE_MAX};
+}
+
+bool unchanged_next(struct unchanged *walk);
 bool row_has_unchanged(struct slice row);

@@ -57,10 +57,8 @@ static void change_write_unchanged(struct json_writer *json, const struct event 
         return;
     JSON_KEY(json, "unchanged");
     json_open(json, '[');
-    struct bytes in = bytes_of(event->after);
-    for (size_t i = 0; i < event->relation->column_count; i++)
-        if (value_read(&in).tag == VALUE_UNCHANGED)
-            json_text(json, event->relation->columns[i].name);
+    for (struct unchanged walk = unchanged_in(event->after); unchanged_next(&walk);)
+        json_text(json, event->relation->columns[walk.column].name);
     json_close(json, ']');
 }
 

@@ -204,13 +204,10 @@ static inline void set_slice(lua_State *L, int maker, enum field field, struct s
 static void set_unchanged(lua_State *L, int maker, const struct event *event) {
     push_name(L, maker, FIELD_UNCHANGED);
     lua_newtable(L);
-    struct bytes in = bytes_of(event->after);
     lua_Integer count = 0;
-    for (size_t i = 0; i < event->relation->column_count; i++) {
-        if (value_read(&in).tag == VALUE_UNCHANGED) {
-            lua_pushstring(L, event->relation->columns[i].name);
-            lua_rawseti(L, -2, ++count);
-        }
+    for (struct unchanged walk = unchanged_in(event->after); unchanged_next(&walk);) {
+        lua_pushstring(L, event->relation->columns[walk.column].name);
+        lua_rawseti(L, -2, ++count);
     }
     lua_rawset(L, -3);
 }

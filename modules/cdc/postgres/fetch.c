@@ -15,13 +15,10 @@ struct lookup {
 };
 
 static void put_wanted(struct buffer *sql, const struct relation *relation, struct slice row) {
-    struct bytes in = bytes_of(row);
     const char *separator = "SELECT ";
-    for (size_t i = 0; i < relation->column_count; i++) {
-        if (value_read(&in).tag != VALUE_UNCHANGED)
-            continue;
+    for (struct unchanged walk = unchanged_in(row); unchanged_next(&walk);) {
         buffer_put_text(sql, separator);
-        pg_put_identifier(sql, relation->columns[i].name);
+        pg_put_identifier(sql, relation->columns[walk.column].name);
         separator = ", ";
     }
     buffer_put_text(sql, " FROM ");

@@ -184,12 +184,11 @@ static void write_row(struct json_writer *json, const struct collection *collect
     json_close(json, '}');
     if (!some_unchanged)
         return;
-    in = bytes_of(row);
     JSON_KEY(json, "unchanged");
     json_open(json, '[');
-    for (size_t i = 0; i < relation->column_count; i++)
-        if (value_read(&in).tag == VALUE_UNCHANGED && collection->exposed[i])
-            json_text(json, relation->columns[i].name);
+    for (struct unchanged walk = unchanged_in(row); unchanged_next(&walk);)
+        if (collection->exposed[walk.column])
+            json_text(json, relation->columns[walk.column].name);
     json_close(json, ']');
 }
 
