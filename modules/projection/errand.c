@@ -71,6 +71,8 @@ static void push_host(lua_State *L, struct projection *projection) {
     sql_push_database(L, config_text(config, "db"));
     lua_setfield(L, -2, "db");
     binding_set_text(L, "id", projection->entry->id);
+    lua_pushboolean(L, projection->is_input);
+    lua_setfield(L, -2, "is_input");
     char *settings = cJSON_PrintUnformatted(config);
     lua_pushstring(L, settings);
     free(settings);

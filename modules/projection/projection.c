@@ -159,11 +159,6 @@ static void on_set_up(struct errand *errand, struct error *error) {
     free(id);
 }
 
-static int push_is_input(lua_State *L, struct errand *errand) {
-    lua_pushboolean(L, !source_behind(errand->projection));
-    return 1;
-}
-
 static struct error *check_source(const struct projection *projection) {
     const struct source *source = source_behind(projection);
     if (!source)
@@ -178,8 +173,8 @@ static void start(struct entry *entry) {
     if (error)
         entry_failed(entry, error);
     else
-        errand_start(&(struct errand){
-            .projection = projection, .method = "start", .push = push_is_input, .done = on_set_up});
+        errand_start(
+            &(struct errand){.projection = projection, .method = "start", .done = on_set_up});
 }
 
 static void stop(struct entry *entry) {
@@ -191,9 +186,9 @@ static void stop(struct entry *entry) {
 static struct error *create(struct entry *entry) {
     struct projection *projection = entry->instance = memory_alloc(sizeof *projection);
     projection->entry = entry;
-    projection->routes =
-        routes_create(config_get(entry->config, "tables"), !source_behind(projection),
-                      config_text(entry->config, "source") != NULL);
+    projection->is_input = !source_behind(projection);
+    projection->routes = routes_create(config_get(entry->config, "tables"), projection->is_input,
+                                       config_text(entry->config, "source") != NULL);
     return NULL;
 }
 

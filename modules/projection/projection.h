@@ -12,6 +12,7 @@
 
 struct projection {
     struct entry *entry;
+    bool is_input; /* what it reads is, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
     struct list errands;
@@ -29,8 +30,7 @@ struct errand {
     const char *method;
     /* Pushes the arguments, and says how many; may be NULL. */
     int (*push)(lua_State *L, struct errand *errand);
-    /* Called exactly once. Owns `error`. `answer` is the string that the method returned,
-     * or NULL. */
+    /* Called once, and owns `error`. `answer` is the string that the method returned, or NULL. */
     void (*done)(struct errand *errand, struct error *error);
     void *data;
 

@@ -139,11 +139,9 @@ static struct slice route_at(const struct routes *routes, size_t offset) {
     return bytes_sized(&in);
 }
 
-/* The slot that holds a route, or the empty one where it belongs. The hash is FNV-1a. */
+/* The slot that holds a route, or the empty one where it belongs. */
 static uint32_t *find_slot(const struct routes *routes, struct slice route) {
-    uint64_t hash = 0xcbf29ce484222325;
-    for (size_t i = 0; i < route.size; i++)
-        hash = (hash ^ (uint8_t)route.data[i]) * 0x100000001b3;
+    uint64_t hash = slice_hash(route);
     for (hash ^= hash >> 32;; hash++) {
         uint32_t *slot = &routes->slots[hash & (routes->slot_count - 1)];
         if (!*slot || slice_equal(route, route_at(routes, *slot - 1)))

@@ -115,11 +115,6 @@ static void do_chore(struct job *job) {
     connection->left_transaction_open = engine->in_transaction(connection->session);
 }
 
-/* Whether the lease cannot go on after this call. */
-static bool call_ends_lease(const struct connection *connection) {
-    return connection->lease->is_explicit && !connection->in_transaction;
-}
-
 static void on_chore_done(struct job *job) {
     struct connection *connection = CONTAINER_OF(job, struct connection, job);
     struct sql_call *call = connection->call;
@@ -137,7 +132,7 @@ static void on_chore_done(struct job *job) {
         error_free(call->error);
         call->error = error_copy(lease->reason);
     }
-    if (call_ends_lease(connection))
+    if (lease->is_explicit && !connection->in_transaction)
         lease_end(lease, error_wrap(error_copy(call->error), "the transaction was rolled back"));
     else
         advance(connection);

@@ -46,8 +46,7 @@ void pool_write_status(const struct pool *pool, struct json_writer *json);
 /* Runs a call outside any transaction, or in the one that `task` opened with an earlier call of
  * this kind. `task` may be NULL. Fails, leaving the call unused, if it could only wait for ever. */
 MUST_CHECK struct error *pool_submit(struct pool *pool, struct task *task, struct sql_call *call);
-/* The same for a call that starts a transaction on a lease of its own,
- * which the caller releases. */
+/* The same for a call that starts a transaction on a new lease, which the caller releases. */
 MUST_CHECK struct error *pool_begin(struct pool *pool, struct task *task, struct sql_call *call,
                                     struct lease **lease);
 

@@ -65,9 +65,8 @@ static int push_rows(lua_State *L, const struct sql_result *result) {
 static int push_summary(lua_State *L, const struct sql_result *result) {
     lua_createtable(L, 0, 2);
     binding_set_integer(L, "rows_affected", result->rows_affected);
-    if (result->has_insert_id) {
+    if (result->has_insert_id)
         binding_set_integer(L, "last_insert_id", result->last_insert_id);
-    }
     return 1;
 }
 

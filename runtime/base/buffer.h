@@ -26,6 +26,14 @@ static inline bool slice_equal(struct slice a, struct slice b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+/* FNV-1a: the same in every process, and no defence against chosen collisions. */
+static inline uint64_t slice_hash(struct slice text) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (size_t i = 0; i < text.size; i++)
+        hash = (hash ^ (uint8_t)text.data[i]) * 0x100000001b3;
+    return hash;
+}
+
 static inline bool slice_has_prefix(struct slice text, const char *prefix) {
     return text.size >= strlen(prefix) && memcmp(text.data, prefix, strlen(prefix)) == 0;
 }

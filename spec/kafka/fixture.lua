@@ -32,7 +32,6 @@ function fixture.input(broker, prefix, options)
         name = "bus", kind = "cdc.kafka.input", brokers = broker.address, topic_prefix = prefix,
         options = process.merged({
             ["topic.metadata.refresh.interval.ms"] = 300,
-            ["session.timeout.ms"] = 3000,
             ["heartbeat.interval.ms"] = 200,
             ["fetch.wait.max.ms"] = 50,
         }, options),
@@ -63,17 +62,9 @@ function fixture.publish(entries)
     return app:start_host():wait_for("the snapshot for kafka:out is complete"), app
 end
 
-function fixture.subscription(app, id)
-    for _, subscription in ipairs(json.decode(app:run({ "status", "--json" }):succeed().stdout).subscriptions) do
-        if subscription.id == id then
-            return subscription
-        end
-    end
-end
-
 function fixture.wait_for_error(app, id, text)
     return wait.eventually(function()
-        local subscription = fixture.subscription(app, id)
+        local subscription = app:subscription(id)
         return subscription.error ~= json.null and subscription.error:find(text, 1, true) and subscription,
             json.encode(subscription)
     end, ("%s to report %q"):format(id, text))

@@ -40,7 +40,7 @@ describe("a consumer group #release", function()
         local workers = {}
         for index = 1, 3 do
             workers[index] = project.new({
-                fixture.input(broker, "shop"),
+                fixture.input(broker, "shop", { ["session.timeout.ms"] = 3000 }),
                 { name = "db", kind = "db.sql.postgres", url = db.url },
                 { name = "replica", kind = "db.sql.postgres", url = replica.url },
                 {
@@ -99,7 +99,7 @@ describe("a consumer group #release", function()
             taken[change.cursor] = true
         end
         wait.eventually(function()
-            local status = fixture.subscription(stuck, "ext:printer")
+            local status = stuck:subscription("ext:printer")
             return status.lag.events < 30 and not taken[status.blocked_by.id], json.encode(status)
         end)
     end)

@@ -8,6 +8,7 @@ local process = require("spec.support.process")
 local project = require("spec.support.project")
 local samples = require("spec.sql.samples")
 local types = require("spec.kafka.types")
+local wait = require("spec.support.wait")
 
 local BROKER_LIMIT = 200000
 
@@ -128,6 +129,29 @@ describe("through Kafka", function()
         fixture.wait_for_error(app, "ext:printer", "public.t was truncated")
     end)
 
+    it("rebuilds a projection when a column is converted, of which no message tells", function()
+        local db = publish("typed", "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 150)", { "t" })
+        local app = project.new({
+            fixture.input(broker, "typed"),
+            { name = "db", kind = "db.sql.postgres", url = db.url },
+            {
+                name = "copy", kind = "cdc.projection", group_id = "typed", from = "app:bus", db = "app:db",
+                tables = { t = "id" }, key = "id", query = "SELECT n FROM t WHERE id = $1", retry = fixture.RETRY,
+            },
+        })
+        local function await(expected)
+            wait.eventually(function() assert.equal(expected, db:sql("SELECT n FROM mat_copy")) end)
+        end
+        local host = app:start_host()
+        await("150")
+        db:sql("ALTER TABLE t ALTER n TYPE numeric(9,2) USING n / 100.0")
+        await("1.50")
+        host:stop():succeed()
+        db:sql("ALTER TABLE t ALTER n TYPE numeric(9,3) USING n / 2")
+        app:start_host()
+        await("0.750")
+    end)
+
     it("stops at a row that is too large, names it, and goes on after a skip", function()
         local db, _, app = publish("large", "CREATE TABLE t (id int PRIMARY KEY, body text)", { "t" },
             { partitions = 1, options = { ["compression.type"] = "none" } })
@@ -202,6 +226,22 @@ describe("through Kafka", function()
             app:run({ "subscription", "skip", "ext:printer" }):succeed()
         end
         assert.same({ id = 2 }, host:wait_json(1)[1].after)
+    end)
+
+    it("reads a message that starts as the last one did, and finds what is wrong with its end", function()
+        local opening = '{"schema": {"fields": [{"field": "after", "fields": [{"field": "id", "type": "int32"}]}]}, '
+        local messages = {}
+        for id, ending in ipairs({ "}", "}", ', "more": {}}', "} ", "}}" }) do
+            messages[id] = { value = ('%s"payload": {"op": "c", "after": {"id": %d}}%s'):format(opening, id, ending) }
+        end
+        table.insert(messages, 2, { value = opening .. '"payload": null}' })
+        broker:produce("alike.public.t", messages, { partition = 0 })
+        local host, app = fixture.read(broker, "alike")
+        local changes = host:wait_json(4)
+        for id = 1, 4 do
+            assert.same({ id = id }, changes[id].after)
+        end
+        fixture.wait_for_error(app, "ext:printer", "offset 5 of alike.public.t, partition 0: it is not JSON")
     end)
 
     it("gives a message the same cursor on every delivery", function()

@@ -8,10 +8,9 @@
 --   rig:command(verb, [name])    a finished `moontail projection VERB`
 --   fixture.points(fields)       the sum of ledger's amounts for each user, in the query form
 --   fixture.scripted(parts)      the same in the script form, with some of its functions' bodies replaced
-local json = require("spec.support.json")
-local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
+local rig = require("spec.support.rig")
 local wait = require("spec.support.wait")
 
 local fixture = { engines = { "postgres", "sqlite" } }
@@ -58,39 +57,19 @@ function fixture.scripted(parts, fields)
     return process.merged({ tables = { ledger = { "user_id" } }, script = script, output = "mat_scripted" }, fields)
 end
 
-local Rig = {}
-Rig.__index = Rig
-
-local function on_postgres(self, options)
-    self.db = options.db or postgres.database()
-    self.database = { name = "db", kind = "db.sql.postgres", url = self.db.url }
-    self.source = { name = "changes", kind = "db.cdc.postgres", url = self.db.url, slot_name = self.db.name }
-    self.source.tables = options.tables or { "public.ledger" }
-    if options.db then
-        return
-    end
-    self.db:sql(options.sql or fixture.ledger)
-    for _, name in ipairs(options.narrow and {} or self.source.tables) do
-        self.db:sql("ALTER TABLE " .. name .. " REPLICA IDENTITY FULL")
-    end
-end
-
-local function on_sqlite(self, options)
-    self.db = self.app:sqlite("app.db")
-    self.db:sql("PRAGMA journal_mode = WAL;" .. (options.sql or fixture.ledger))
-    self.database = { name = "db", kind = "db.sql.sqlite", file = "app.db" }
-    self.source = { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db", capture = "triggers" }
-    self.source.tables = {}
-    for i, name in ipairs(options.tables or { "public.ledger" }) do
-        self.source.tables[i] = name:match("[^.]*$")
-    end
-end
+local Rig = rig.class()
 
 function fixture.new(engine, options)
     local self = setmetatable({ app = project.new(), others = options.entries or {} }, Rig)
-    local connect = engine == "postgres" and on_postgres or on_sqlite
-    connect(self, options)
-    self.source = process.merged(self.source, options.source)
+    local tables = options.tables or { "public.ledger" }
+    self.db, self.database = rig.database(self.app, engine, "db", options.db)
+    self.source = process.merged(rig.source(self.db, self.database, tables), options.source)
+    if not options.db then
+        self.db:sql(options.sql or fixture.ledger)
+        for _, name in ipairs(engine == "postgres" and not options.narrow and tables or {}) do
+            self.db:sql("ALTER TABLE " .. name .. " REPLICA IDENTITY FULL")
+        end
+    end
     self:configure(options.projections or { points = fixture.points() })
     return self
 end
@@ -118,11 +97,6 @@ function Rig:configure(projections)
     return self
 end
 
-function Rig:start()
-    self.host = self.app:start_host()
-    return self
-end
-
 -- Starts the host, and waits until each projection has filled its table.
 function Rig:start_filled()
     self:start()
@@ -131,11 +105,7 @@ function Rig:start_filled()
 end
 
 function Rig:entry(name)
-    for _, entry in ipairs(json.decode(self.app:run({ "status", "--json" }):succeed().stdout).entries) do
-        if entry.id == "app:" .. (name or self.names[1]) then
-            return entry
-        end
-    end
+    return self.app:entry("app:" .. (name or self.names[1]))
 end
 
 function Rig:await(query, expected)

@@ -1,4 +1,5 @@
 local fixture = require("spec.projection.fixture")
+local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
 local POINTS = "SELECT * FROM mat_points ORDER BY 1"
@@ -149,7 +150,7 @@ describe("a projection at a gap", function()
         end)
         rig:start()
         rig.app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
-        rig.host:wait_for("stale")
+        rig.host:wait_for("projection:points-group is stale")
         rig:command("rebuild"):succeed()
         assert.equal("1|10", rig.db:sql(POINTS))
         rig.db:sql("INSERT INTO ledger VALUES (2, 1, 1)")
@@ -159,11 +160,10 @@ end)
 
 describe("a projection on a SQLite file that scripts write", function()
     it("shares the one connection with them and with capture, which sees its output too", function()
-        local everything = { effect = "allow", actions = "*", resources = "*" }
         local rig = fixture.new("sqlite", {
             source = { capture = "hook" },
             entries = {
-                { name = "all", kind = "security.policy", policy = everything },
+                project.policy("all", "allow", "*", "*"),
                 { name = "writer", kind = "process.lua", source = "writer.lua", security = { policies = "app:all" } },
             },
         })

@@ -144,6 +144,20 @@ for _, engine in ipairs(fixture.engines) do
             end
         end)
 
+        it("readers see the old output until a rebuild is whole", function()
+            local rig = scripted(engine, {
+                top = "local runs = 0",
+                recompute = [[
+                    runs = runs + 1
+                    if runs == 2 then print("halfway") require("time").sleep("1h") end
+                ]],
+            })
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 1)")
+            rig:start_filled().app:start({ "projection", "rebuild", "s" })
+            rig.host:wait_for("halfway")
+            assert.equal("1|1", rig.db:sql(SCRIPTED))
+        end)
+
         it("verify names a target whose result does not depend only on the rows", function()
             local rig = scripted(engine, {
                 top = "local runs = 0",
@@ -358,7 +372,8 @@ describe("a projection's races:", function()
             local db = first.db
             local source = { slot_name = "second" }
             local second = fixture.new("postgres", { db = db, source = source, projections = projections })
-            second:start().host:wait_for("rebuilding")
+            local fill = db:sql("SELECT filled_for FROM moontail_projections")
+            second:start():await(("SELECT filled_for <> '%s' FROM moontail_projections"):format(fill), "t")
             second.app:run({ "subscription", "pause", "projection:points-group" }):succeed()
             local waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
 

@@ -77,6 +77,7 @@ for _, engine in ipairs(fixture.engines) do
                 end
             end
             for _, name in ipairs(rig.names) do
+                wait.eventually(function() return rig:entry(name).state == "running" end, name .. " to run")
                 local id = "projection:" .. name .. "-group"
                 rig.app:run({ "subscription", "replay", id, "--since", "2000-01-01" }):succeed()
                 write()
@@ -96,7 +97,7 @@ describe("a projection that is far behind", function()
         rig:start_filled().app:run({ "subscription", "pause", "projection:s-group" }):succeed()
         rig.db:sql("INSERT INTO ledger SELECT i, i % 3, 1 FROM generate_series(1, 60000) i")
         wait.eventually(function()
-            return rig.app:run({ "subscription", "list", "--json" }):json()[1][1].lag.events >= 60000
+            return rig.app:subscription("projection:s-group").lag.events >= 60000
         end)
         rig.app:run({ "subscription", "resume", "projection:s-group" }):succeed()
         rig:await("SELECT sum(total) FROM mat_scripted", "60000")

@@ -51,14 +51,15 @@ describe("the sql connector's replica equals its source after random writes and 
                 end
                 if kill <= 5 then
                     rig.host:wait_for("begins")
-                elseif kill == 6 and in_snapshot == 5 then
+                elseif kill == 6 then
                     rig.host:wait_for("is complete")
                 end
                 wait.sleep(rng:float() * (kill <= 5 and 0.02 or 0.06))
                 in_snapshot = in_snapshot + (kill <= 5 and not rig.host:kill().stderr:find("is complete") and 1 or 0)
                 assert.not_matches("failed on", rig.host.stderr)
                 rig.host = rig.host:restart()
-                if kill <= 5 and in_snapshot < kill then
+                if kill <= 5 then -- the log cannot tell whether the snapshot's end was stored before the kill
+                    wait.eventually(function() return rig.app:entry("app:mirror").state == "running" end)
                     rig.app:run({ "subscription", "snapshot", "ext:mirror" }):succeed()
                 end
             end

@@ -11,7 +11,7 @@ local TOASTED = [[
 local function replay(rig)
     rig.app:run({ "subscription", "replay", "ext:mirror", "--since", "2000-01-01" }):succeed()
     wait.eventually(function()
-        return rig.app:run({ "subscription", "list", "--json" }):json()[1][1].lag.events == 0
+        return rig.app:subscription("ext:mirror").lag.events == 0
     end)
 end
 

@@ -1,5 +1,6 @@
 -- A project with one database, `app:db`, on either engine, and scripts that find it in `db`.
 local postgres = require("spec.support.postgres")
+local process = require("spec.support.process")
 local project = require("spec.support.project")
 
 local harness = { engines = { "postgres", "sqlite" } }
@@ -20,9 +21,7 @@ function harness.new(engine, fields)
     local outside = engine == "postgres" and postgres.database() or nil
     local entry = { name = "db", kind = "db.sql." .. engine, url = outside and outside.url }
     entry.file = not outside and "app.db" or nil
-    for name, value in pairs(fields or {}) do
-        entry[name] = value
-    end
+    entry = process.merged(entry, fields)
     local app = project.new({ entry })
     outside = outside or app:sqlite("app.db")
     outside:sql("CREATE TABLE t (id int PRIMARY KEY, v text)")

@@ -4,38 +4,21 @@
 --   rig.source  rig.replica  rig.app  rig.host (after :start)
 --   rig:await(query, [expected])   until the replica gives those lines, or else what the source gives
 local assert = require("luassert")
-local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
+local rig = require("spec.support.rig")
 local wait = require("spec.support.wait")
 
 local mirror = {}
 
-local Rig = {}
-Rig.__index = Rig
-
-local function database(app, engine, name)
-    if engine == "postgres" then
-        local db = postgres.database()
-        return db, { name = name, kind = "db.sql.postgres", url = db.url }
-    end
-    local db = app:sqlite(name .. ".db")
-    db:sql("PRAGMA journal_mode = WAL")
-    return db, { name = name, kind = "db.sql.sqlite", file = name .. ".db" }
-end
+local Rig = rig.class()
 
 function mirror.new(from, to, options)
     local self, entries = setmetatable({ app = project.new() }, Rig), {}
-    self.source, entries[1] = database(self.app, from, "source")
-    self.replica, entries[2] = database(self.app, to, "replica")
+    self.source, entries[1] = rig.database(self.app, from, "source")
+    self.replica, entries[2] = rig.database(self.app, to, "replica")
     self.source:sql(options.sql)
-    local source = { kind = "db.cdc.sqlite", db_resource = "app:source", capture = "triggers" }
-    if from == "postgres" then
-        source = { kind = "db.cdc.postgres", url = self.source.url, slot_name = self.source.name }
-        source.tables = options.tables or { "public.t" }
-    end
-    source.name = "changes"
-    entries[3] = process.merged(source, options.source)
+    entries[3] = process.merged(rig.source(self.source, entries[1], options.tables or { "public.t" }), options.source)
     entries[4] = process.merged({
         name = "mirror",
         kind = "cdc.sink",
@@ -47,11 +30,6 @@ function mirror.new(from, to, options)
         retry = { initial_delay = "20ms", max_delay = "100ms" },
     }, options.sink)
     self.app:manifest(entries)
-    return self
-end
-
-function Rig:start()
-    self.host = self.app:start_host()
     return self
 end
 

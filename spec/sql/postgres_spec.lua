@@ -125,6 +125,7 @@ describe("sql on a Postgres server", function()
     it("cancels a running statement when the host stops", function()
         local app, db = harness.new("postgres")
         local sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+            .. " AND datname = current_database()"
         local script = app:start_exec(harness.prelude .. 'db:query("SELECT pg_sleep(600)")')
         wait.eventually(function()
             return db:value(sleeping) == 1

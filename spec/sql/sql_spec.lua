@@ -1,4 +1,6 @@
 local harness = require("spec.sql.harness")
+local process = require("spec.support.process")
+local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
 local endless = {
@@ -17,16 +19,12 @@ for _, engine in ipairs(harness.engines) do
 
         -- Adds scripts that may use the database to the manifest.
         local function add_scripts(scripts, fields)
-            local policy = { effect = "allow", actions = "db.get", resources = "app:db" }
-            local entries = { entry, { name = "may", kind = "security.policy", policy = policy } }
+            local entries = { entry, project.policy("may", "allow", "db.get", "app:db") }
             for name, source in pairs(scripts) do
                 app:write(name .. ".lua", harness.prelude .. source)
                 local script = { name = name, kind = "process.lua", source = name .. ".lua" }
                 script.security = { policies = { "app:may" } }
-                for field, value in pairs(fields or {}) do
-                    script[field] = value
-                end
-                entries[#entries + 1] = script
+                entries[#entries + 1] = process.merged(script, fields)
             end
             app:manifest(entries)
         end

@@ -30,7 +30,7 @@ static bool take_base64(struct decode_scratch *scratch, struct slice json) {
 static bool take_real(struct decode_scratch *scratch, struct slice json, double *real) {
     struct slice text = members_unquote(json);
     text = text.data ? text : json;
-    scratch->string.size = 0;
+    buffer_clear(&scratch->string);
     buffer_put(&scratch->string, text.data, text.size);
     char *end;
     *real = strtod(buffer_text(&scratch->string), &end);

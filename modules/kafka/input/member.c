@@ -169,13 +169,11 @@ static void set_paused(struct member *member, bool paused) {
     member->paused = paused;
 }
 
-/* Each partition counts from its own place in 62 bits, found by FNV-1a. */
+/* Each partition counts from its own place in 62 bits. */
 static uint64_t sequence_of(const char *topic, int32_t partition, int64_t offset) {
-    const uint64_t prime = 0x100000001b3;
-    uint64_t hash = (0xcbf29ce484222325 ^ (uint32_t)partition) * prime;
-    for (; *topic; topic++)
-        hash = (hash ^ (uint8_t)*topic) * prime;
-    return (hash * prime >> 2) + (uint64_t)offset + 1;
+    const uint64_t scatter = 0x9e3779b97f4a7c15;
+    uint64_t place = (slice_hash(slice_of(topic)) + ((uint64_t)partition << 20)) * scatter >> 2;
+    return place + (uint64_t)offset + 1;
 }
 
 static struct slice header_of(const rd_kafka_message_t *message, const char *name) {

@@ -46,8 +46,8 @@ void producer_need_topic(struct producer *producer, const char *topic);
 MUST_CHECK struct error *producer_create_topics(struct producer *producer);
 
 /* Copies the message, and waits only while too many bytes are on their way. A message that is
- * larger than its topic is known to take goes alone, so when it fails, all
- * before it is acknowledged. */
+ * larger than its topic is known to take goes alone, so when it fails, all before it is
+ * acknowledged. */
 MUST_CHECK struct error *producer_send(struct producer *producer, const struct outgoing *message);
 /* Returns once the brokers have acknowledged everything. */
 MUST_CHECK struct error *producer_flush(struct producer *producer);

@@ -8,8 +8,7 @@
 
 struct publishing;
 
-/* Copies of the batch's events for which publish_needs_fetch holds, in order,
- * after source_fetch. */
+/* Copies, in order, of the batch's events that publish_needs_fetch picks, after source_fetch. */
 struct fetched {
     struct event *events;
     struct buffer *rows;

@@ -30,8 +30,27 @@ local longest_delay = math.max(first_delay, (retry.max_delay or 60000) / 1000)
 
 local worker = setmetatable({ settings = settings, dialect = dialect, ledger = ledger, watchers = {} }, Worker)
 local nudges = channel.new(1)
-local wanted_fill ---@type string? What the output must have been filled for; known once the subscription is open
+local checkpoint ---@type string? Its name; known once the subscription is open
+local columns = "" -- of the listed tables, as last read; only behind an input
 local is_set_up = false
+
+--- What the output must have been filled for.
+---@return string?
+local function wanted_fill()
+    local definition = identity.encode({ settings.tables, settings.key or {}, settings.deletes or "" })
+    return checkpoint and crypto.sha256(checkpoint .. definition .. worker.form.definition .. columns)
+end
+
+--- An input carries no schema events, so the projection's database says what the columns are now.
+---@param tx sql.Runner
+---@return string
+local function read_columns(tx)
+    local described = {}
+    for name in pairs(host.is_input and settings.tables or {}) do
+        described[name] = dialect.describe_table(tx, name)
+    end
+    return host.is_input and identity.encode(described) or ""
+end
 
 --- Makes the tables that are missing.
 ---@param tx sql.Transaction
@@ -39,6 +58,7 @@ local is_set_up = false
 local function set_up(tx)
     dialect.lock_setup(tx)
     ledger:create_tables(tx, dialect)
+    columns = read_columns(tx)
     local record = ledger:record(tx)
     local is_same_output = record.output == settings.output
     local output, shape, is_new = worker.form.set_up(tx, is_same_output and record.shape or nil)
@@ -72,13 +92,14 @@ local function rebuild(reason, is_fill)
         end,
     })
     ledger:report()
-    if wanted_fill and ledger:record(host.db).filled_for ~= wanted_fill then
+    local fill = wanted_fill()
+    if fill and ledger:record(host.db).filled_for ~= fill then
         dialect.await_commits(host.db)
     end
     local count = 0
     Worker.transact(function(tx)
         dialect.lock_output(tx, worker.output)
-        if is_fill and ledger:record(tx).filled_for == wanted_fill then
+        if is_fill and ledger:record(tx).filled_for == fill then
             return
         end
         logger:info("rebuilding " .. settings.output .. ": " .. reason, { group_id = settings.group_id })
@@ -89,8 +110,8 @@ local function rebuild(reason, is_fill)
             ledger:log(items)
             count = count + (items[1] and items[1].kind == "target" and #items or 0)
         end)
-        if wanted_fill then
-            ledger:set(tx, "filled_for", wanted_fill)
+        if fill then
+            ledger:set(tx, "filled_for", fill)
         end
     end)
     for watcher in pairs(worker.watchers) do
@@ -104,18 +125,17 @@ local function rebuild(reason, is_fill)
 end
 
 local function fill_if_needed()
-    if ledger:record(host.db).filled_for ~= wanted_fill then
-        rebuild("its table, definition or checkpoint is new", true)
+    if ledger:record(host.db).filled_for ~= wanted_fill() then
+        rebuild("its table, definition, checkpoint or source columns are new", true)
     end
 end
 
 local engine = {}
 
 --- An input has no catalog, so the projection's database answers for the replica identities.
----@param is_input boolean
-function engine:start(is_input)
+function engine:start()
     load_form()
-    for name, route in pairs(is_input and settings.tables or {}) do
+    for name, route in pairs(host.is_input and settings.tables or {}) do
         for _, column in ipairs(route.column) do
             dialect.check_identity(host.db, name, column)
         end
@@ -125,25 +145,36 @@ function engine:start(is_input)
     ledger:refresh()
 end
 
-local function retry_failures()
+local followed ---@type string? The columns that `follow_columns` has dealt with
+
+local function follow_columns()
+    local now = read_columns(host.db)
+    if now ~= followed then
+        Worker.transact(set_up)
+        fill_if_needed()
+        followed = now
+    end
+end
+
+local function look_after()
+    follow_columns()
     local due = ledger:due()
     ledger.failed = math.max(ledger.failed, #due)
     worker:handle(due)
     ledger:refresh()
 end
 
---- Fills the output if it needs that, and then retries failures for as long as the entry runs.
----@param checkpoint string
-function engine:keep_up(checkpoint)
-    local definition = identity.encode({ settings.tables, settings.key or {}, settings.deletes or "" })
-    wanted_fill = crypto.sha256(checkpoint .. definition .. worker.form.definition)
+--- Fills the output if it needs that, and then looks after it for as long as the entry runs.
+---@param checkpoint_name string
+function engine:keep_up(checkpoint_name)
+    checkpoint, followed = checkpoint_name, columns
     fill_if_needed()
     local delay, due = first_delay, time.after(first_delay)
     while true do
         if channel.select({ due:case_receive(), nudges:case_receive() }).channel == due then
-            local ok, err = pcall(retry_failures)
+            local ok, err = pcall(look_after)
             if not ok then
-                logger:warn("cannot retry failures for now: " .. tostring(err), { group_id = settings.group_id })
+                logger:warn("cannot retry failures or check columns for now: " .. tostring(err), { group_id = settings.group_id })
             end
             delay = ledger.failed > 0 and math.min(2 * delay, longest_delay) or longest_delay
             due = time.after(delay)

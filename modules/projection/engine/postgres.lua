@@ -22,6 +22,15 @@ function postgres.find_table(tx, name)
     ))[1]
 end
 
+function postgres.describe_table(tx, name)
+    local found = postgres.find_table(tx, name)
+    return assert(tx:query(
+        [[SELECT string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns
+          FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0]],
+        { found and found.quoted }
+    ))[1].columns
+end
+
 function postgres.lock_setup(tx)
     assert(tx:execute("SELECT pg_advisory_xact_lock(hashtext('moontail_projections'))"))
 end

@@ -35,6 +35,12 @@ function sqlite.find_table(tx, name)
     return found and { quoted = sql.quote_ident(found.name), relation = "main." .. found.name }
 end
 
+function sqlite.describe_table(tx, name)
+    local found = sqlite.find_table(tx, name)
+    local query = "SELECT group_concat(name || ' ' || type) AS columns FROM pragma_table_xinfo(?)"
+    return found and assert(tx:query(query, { found.relation:match("%.(.*)") }))[1].columns
+end
+
 function sqlite.scan(tx, query, visit)
     assert(tx:execute("CREATE TEMP TABLE moontail_scan AS " .. query))
     local page, done = "SELECT * FROM temp.moontail_scan WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT ?", 0

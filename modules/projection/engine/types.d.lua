@@ -6,6 +6,7 @@
 ---@field id string
 ---@field settings string The entry's, as JSON
 ---@field db sql.Database
+---@field is_input boolean Whether it reads an input, and not a source
 ---@field load fun(path: string): function Compiles a file; a relative path names an embedded one
 ---@field embedded fun(path: string): string
 ---@field source_text fun(): string The user's script
@@ -41,6 +42,7 @@
 --- What differs between the engines. Every function raises if it fails.
 ---@class projection.Dialect
 ---@field find_table fun(tx: sql.Runner, name: string): projection.Table?
+---@field describe_table fun(tx: sql.Runner, name: string): string? Text that changes when its columns do
 ---@field lock_setup fun(tx: sql.Transaction) Keeps other workers from making tables
 ---@field lock_targets fun(tx: sql.Transaction, output: string, targets: projection.Item[])
 ---@field lock_output fun(tx: sql.Transaction, output: string) Locks all targets

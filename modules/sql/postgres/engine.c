@@ -186,7 +186,7 @@ static struct error *run_prepared(struct run *run) {
     if (run->request->action == SQL_PREPARE)
         return NULL;
     struct error *error = run_statement(run);
-    if (!error || !session->connection || error->kind == ERROR_CONFLICT)
+    if (!error || !session->connection || !run->statement || error->kind == ERROR_CONFLICT)
         return error;
     bool is_outdated = run->statement->runs > 1 && may_be_outdated(error);
     cache_remove(&session->statements.cache, &run->statement->cached);

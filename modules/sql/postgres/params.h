@@ -12,8 +12,7 @@ struct pg_params {
     struct buffer bytes;
 };
 
-/* Writes a request's parameters for placeholders of these types. They may
- * point into the request. */
+/* Writes a request's parameters for placeholders of these types. They may point into it. */
 MUST_CHECK struct error *pg_params_fill(struct pg_params *params, struct pg_connection *connection,
                                         const struct sql_request *request,
                                         const struct pg_type *const *types, size_t count);
