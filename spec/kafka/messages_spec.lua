@@ -130,7 +130,8 @@ describe("through Kafka", function()
     end)
 
     it("rebuilds a projection when a column is converted, of which no message tells", function()
-        local db = publish("typed", "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 150)", { "t" })
+        local db = publish("typed", "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 150)",
+            { "t" })
         local app = project.new({
             fixture.input(broker, "typed"),
             { name = "db", kind = "db.sql.postgres", url = db.url },

@@ -174,7 +174,7 @@ function engine:keep_up(checkpoint_name)
         if channel.select({ due:case_receive(), nudges:case_receive() }).channel == due then
             local ok, err = pcall(look_after)
             if not ok then
-                logger:warn("cannot retry failures or check columns for now: " .. tostring(err), { group_id = settings.group_id })
+                logger:warn("its upkeep failed for now: " .. tostring(err), { group_id = settings.group_id })
             end
             delay = ledger.failed > 0 and math.min(2 * delay, longest_delay) or longest_delay
             due = time.after(delay)
