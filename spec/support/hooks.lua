@@ -1,6 +1,7 @@
 -- Loaded by busted before any spec: ties clean-up scopes to tests, blocks and the run.
 local busted = require("busted")
 local cleanup = require("spec.support.cleanup")
+require("spec.support.wait") -- once for all the files of a run, since its clean-up closes every handle
 
 local function on(channel, action)
     busted.subscribe(channel, function()
