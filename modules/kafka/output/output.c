@@ -11,8 +11,8 @@
 enum {
     /* Messages flow while a batch is written, and only its end waits for the brokers: so batches
      * are large, and that wait is rare. */
-    BATCH_EVENTS_AT_MOST = 32768,
-    BATCH_BYTES = 4 << 20,
+    BATCH_EVENTS_AT_MOST = 16384,
+    BATCH_BYTES = 2 << 20,
     DRAIN_MS = 3000,
 };
 
