@@ -152,7 +152,11 @@ void entry_failed(struct entry *entry, struct error *error) {
 }
 
 void entry_halted(struct entry *entry, struct error *error) {
-    if (record_failure(entry, error))
+    if (!record_failure(entry, error))
+        return;
+    if (error->kind == ERROR_CANCELED) /* an operator asked for it */
+        log_info(entry->id, "%s", error->message);
+    else
         log_error(entry->id, "%s", error->message);
 }
 

@@ -64,7 +64,7 @@ void operation_proceed(struct source *source) {
     }
     struct entry *entry = source->entry;
     if (entry->state == ENTRY_RUNNING || entry->state == ENTRY_STARTING)
-        entry_halted(entry, error_new(ERROR_UNAVAILABLE, "paused by an operator's command"));
+        entry_halted(entry, error_new(ERROR_CANCELED, "paused by an operator's command"));
     source->operation->stage = WORKING;
     interrupt_clear(&source->capture_interrupt);
     source_submit(source, source->capture_worker, &source->operation->job);
