@@ -111,7 +111,8 @@ void sqlite_put_identifier(struct buffer *out, const char *name) {
     buffer_put_byte(out, '"');
 }
 
-void sqlite_put_value(struct buffer *out, sqlite3_value *value) {
+/* Asking for text as text would have SQLite copy it, to end it with a NUL. */
+int sqlite_put_value(struct buffer *out, sqlite3_value *value) {
     int type = sqlite3_value_type(value);
     if (type == SQLITE_INTEGER) {
         value_put_integer(out, sqlite3_value_int64(value));
@@ -120,11 +121,12 @@ void sqlite_put_value(struct buffer *out, sqlite3_value *value) {
     } else if (type == SQLITE_NULL) {
         value_put_tag(out, VALUE_NULL);
     } else {
-        bool is_text = type == SQLITE_TEXT;
-        const void *data = is_text ? sqlite3_value_text(value) : sqlite3_value_blob(value);
+        bool converts = type == SQLITE_TEXT && sqlite3_value_encoding(value) != SQLITE_UTF8;
+        const void *data = converts ? sqlite3_value_text(value) : sqlite3_value_blob(value);
         struct slice bytes = {data, (size_t)sqlite3_value_bytes(value)};
-        value_put_bytes(out, is_text ? VALUE_TEXT : VALUE_BYTES, bytes);
+        value_put_bytes(out, type == SQLITE_TEXT ? VALUE_TEXT : VALUE_BYTES, bytes);
     }
+    return type;
 }
 
 void sqlite_put_row(struct buffer *out, sqlite3_stmt *statement) {

@@ -32,8 +32,8 @@ MUST_CHECK struct error *sqlite_prepare(sqlite3 *handle, const char *sql, sqlite
 /* Appends `"name"`, with inner quotes doubled. */
 void sqlite_put_identifier(struct buffer *out, const char *name);
 
-/* Appends a value by its storage class. */
-void sqlite_put_value(struct buffer *out, sqlite3_value *value);
+/* Appends a value by its storage class, which it returns. */
+int sqlite_put_value(struct buffer *out, sqlite3_value *value);
 /* Appends every column of the statement's current row. */
 void sqlite_put_row(struct buffer *out, sqlite3_stmt *statement);
 /* Binds parameter `index`, from 1. The value's bytes must last until it is unbound. Booleans become

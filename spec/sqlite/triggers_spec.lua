@@ -1,6 +1,7 @@
 -- The writer is always another process: the stock sqlite3 shell, or Python.
 local fixture = require("spec.sqlite.fixture")
 local process = require("spec.support.process")
+local vendor = require("spec.support.vendor")
 local wait = require("spec.support.wait")
 
 local changes_since = fixture.changes_since
@@ -71,7 +72,7 @@ describe("trigger capture", function()
     it("makes an incremental BLOB write fail, since no trigger would see it, until the source is dropped", function()
         local app, db = new_app("CREATE TABLE t (v BLOB)")
         local function write_blob()
-            return process.run({ "python3", "-c", [[
+            return process.run({ vendor.python("python"), "-c", [[
 import sqlite3, sys
 with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a")]], db.path })
         end

@@ -49,8 +49,8 @@ uint32_t outbox_hash(struct slice bytes) {
     return hash;
 }
 
-/* ADD COLUMN would read the whole schema again for each column, so a table
- * is widened by copying. */
+/* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying.
+ */
 static struct error *create_wide(sqlite3 *handle, const char *prefix, const char *tag,
                                  const char *fixed, size_t width) {
     int64_t had;
@@ -130,6 +130,11 @@ struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reaso
     return query_run(
         handle, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name) VALUES (%d, %lld, %Q)",
         tag, OUTBOX_GAP, (long long)clock_wall_us(), reason);
+}
+
+struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {
+    return query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld", tag,
+                     (long long)end);
 }
 
 static struct error *put_drop(sqlite3_stmt *row, void *script) {

@@ -1,7 +1,6 @@
 /* The outbox: a table in the user's database, one for each source, that gets every change in the
  * transaction that makes it. Its rows are numbered without holes. Pruning always leaves the newest,
- * so no number is used twice, and that row's time tells this file from an older copy or another
- * one.
+ * so no number is used twice, and that row's time tells this file from an older or another one.
  *
  *   seq | kind                        | time                 | name  | c1, c2...
  *       | PART..., then LAST          | microseconds         |       | a piece of a run of records
@@ -70,6 +69,8 @@ MUST_CHECK struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct
 MUST_CHECK struct error *outbox_put_catalog(sqlite3 *handle, const char *tag,
                                             const struct catalog *catalog);
 MUST_CHECK struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason);
+/* Deletes the rows below `end`. */
+MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
 
 /* Drops the source's triggers on a table. */
 MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);

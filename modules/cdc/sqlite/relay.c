@@ -251,8 +251,7 @@ static struct error *delete_rows(struct relay *relay, sqlite3 *handle, int64_t l
     int64_t end = relay_prunable(relay) < limit ? relay->mark.seq : relay->pruned + limit;
     if (FAULT(sqlite_before_prune))
         return error_new(ERROR_UNAVAILABLE, "fault before pruning the outbox");
-    TRY(query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld",
-                  relay->source->tag, (long long)end));
+    TRY(outbox_prune(handle, relay->source->tag, end));
     if (FAULT(sqlite_after_prune))
         return error_new(ERROR_UNAVAILABLE, "fault after pruning the outbox");
     relay->pruned = end;

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+enum { TAIL_BYTES = 2 * 1024 * 1024 };
+
 static struct error *open_file(struct spool *spool) {
     char *path =
         text_format("%s.spool-XXXXXX", spool->beside ? spool->beside : P_tmpdir "/moontail");
@@ -21,7 +23,7 @@ static struct error *open_file(struct spool *spool) {
 
 struct error *spool_settle(struct spool *spool) {
     struct buffer *tail = &spool->tail;
-    if (tail->size < SPOOL_PIECE_BYTES)
+    if (tail->size < TAIL_BYTES)
         return NULL;
     if (!spool->fd)
         TRY(open_file(spool));

@@ -5,6 +5,10 @@
 /* How long a recorder outlives its source. A reload takes far less. */
 enum { ORPHAN_MS = 10 * 60 * 1000 };
 
+/* More than SQLite's 1,000: the outbox doubles what goes to the WAL, mostly in the same few pages.
+ */
+enum { CHECKPOINT_PAGES = 4000 };
+
 int hook_fail(struct hook *hook, struct error *error) {
     if (!error)
         return SQLITE_OK;
@@ -132,6 +136,7 @@ static struct error *attach(struct hook *hook, sqlite3 *handle) {
     TRY(sqlite_prepare(handle, "INSERT INTO main.moontail_transaction VALUES (0)", &hook->join));
     sqlite3_preupdate_hook(handle, on_change, hook);
     sqlite3_commit_hook(handle, on_commit, hook);
+    sqlite3_wal_autocheckpoint(handle, CHECKPOINT_PAGES);
     expire_statements(handle);
     hook->handle = handle;
     return NULL;

@@ -37,18 +37,6 @@ struct error *images_admit(sqlite3 *handle, const struct table *table) {
     return NULL;
 }
 
-/* Asking for text as text would have SQLite copy it, to end it with a NUL. */
-static void put_value(struct buffer *row, sqlite3_value *value, int type, bool is_real) {
-    if (type == SQLITE_INTEGER && is_real) {
-        value_put_float(row, sqlite3_value_double(value));
-    } else if (type == SQLITE_TEXT && sqlite3_value_encoding(value) == SQLITE_UTF8) {
-        size_t size = sqlite3_value_bytes(value);
-        value_put_bytes(row, VALUE_TEXT, (struct slice){sqlite3_value_blob(value), size});
-    } else {
-        sqlite_put_value(row, value);
-    }
-}
-
 /* Sets `*suspect` if a column with a default is NULL, and so is each one after it: the stored row
  * may end before it. */
 static struct error *put_values(sqlite3 *handle, const struct table *table, value_fn *get,
@@ -58,8 +46,11 @@ static struct error *put_values(sqlite3 *handle, const struct table *table, valu
         sqlite3_value *value;
         if (get(handle, (int)i, &value) != SQLITE_OK)
             return sqlite_error(handle);
-        int type = sqlite3_value_type(value);
-        put_value(row, value, type, table->fields[i].is_real);
+        int type = SQLITE_FLOAT;
+        if (table->fields[i].is_real && sqlite3_value_type(value) == SQLITE_INTEGER)
+            value_put_float(row, sqlite3_value_double(value));
+        else
+            type = sqlite_put_value(row, value);
         *suspect = type == SQLITE_NULL && (*suspect || table->fields[i].default_sql);
     }
     return NULL;
@@ -74,8 +65,8 @@ static struct error *prepare_lookup(sqlite3 *handle, struct table *table) {
     for (unsigned key = 1; !table->rowid && (column = relation_key(table->relation, key)); key++) {
         buffer_put_text(&match, key > 1 ? " AND " : "");
         sqlite_put_identifier(&match, column->name);
-        /* The second test keeps a key of another collation than its
-         * column's from matching twice. */
+        /* The second test keeps a key of another collation than its column's from matching twice.
+         */
         buffer_printf(&match, " = ?%u AND ", key);
         sqlite_put_identifier(&match, column->name);
         buffer_printf(&match, " = ?%u COLLATE BINARY", key);

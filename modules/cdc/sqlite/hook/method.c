@@ -87,6 +87,7 @@ static struct error *follow(struct tidying *tidying) {
     for (;;) {
         interrupt_clear(committed);
         TRY(relay_round(relay));
+        relay->source->recorder->stored = relay->mark.seq;
         TRY(tidy_when_due(tidying, &due_ms));
         TRY(relay_pace(relay));
         int64_t wait_ms = due_ms - clock_monotonic_ms();
@@ -104,6 +105,7 @@ static struct error *capture(struct sqlite_source *source, struct capture *attem
     struct error *error = relay_open(&tidying.relay, source, attempt, SQLITE_OPEN_READONLY);
     if (!error)
         error = follow(&tidying);
+    source->recorder->stored = 0;
     relay_close(&tidying.relay);
     return error;
 }

@@ -10,6 +10,7 @@ struct error *recorder_start(struct recorder *recorder, sqlite3 *handle) {
     TRY(outbox_end(handle, recorder->tag, &end));
     TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     recorder->end = end;
+    recorder->stored = 0;
     recorder->schema_version = -1;
     recorder->announced = false;
     return outbox_prepare_piece(handle, recorder->tag, &recorder->insert);
@@ -139,6 +140,9 @@ struct error *recorder_write(struct recorder *recorder, sqlite3 *handle) {
         return NULL;
     if (FAULT(sqlite_before_outbox_write))
         return error_new(ERROR_UNAVAILABLE, "fault before writing the outbox");
+    /* Pages that are used again at once are written to the file only once for each checkpoint. */
+    if (size > SPOOL_PIECE_BYTES)
+        TRY(outbox_prune(handle, recorder->tag, recorder->stored));
     for (uint64_t offset = 0; offset < size;) {
         int opening = offset == 0 && recorder->opens_with_catalog ? OUTBOX_OPENING : 0;
         buffer_clear(&recorder->piece);

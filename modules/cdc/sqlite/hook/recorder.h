@@ -1,7 +1,7 @@
 /* A recorder collects one source's changes during a transaction, and writes them to its outbox as
  * the transaction commits. It belongs to the database, not to the source, so it goes on recording
- * while the source is faulted or being replaced. Its functions are for the thread
- * that holds the connection. */
+ * while the source is faulted or being replaced. Its functions are for the thread that holds the
+ * connection. */
 #pragma once
 
 #include "modules/cdc/sqlite/outbox.h"
@@ -16,6 +16,7 @@ struct recorder {
     _Atomic(cJSON *) next_config; /* a copy of a new source's settings, for the recorder to take */
     _Atomic int64_t until_ms;     /* when it stops; 0 if it is not wanted */
     _Atomic int64_t end;          /* of the outbox, after the last commit */
+    _Atomic int64_t stored;       /* the journal has the rows below this; 0 while no relay runs */
     struct interrupt committed;   /* raised at each commit */
 
     cJSON *config;
@@ -63,6 +64,7 @@ MUST_CHECK struct error *recorder_settle(struct recorder *recorder);
 MUST_CHECK struct error *recorder_add(struct recorder *recorder, sqlite3 *handle,
                                       struct table *table, const struct row_change *change);
 
+/* Takes back a delete that a failed statement reported but did not make. */
 MUST_CHECK struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle,
                                                 bool failed);
 

@@ -84,8 +84,8 @@ static bool has_writer(sqlite3 *handle) {
     return reserved;
 }
 
-/* Here a reader can make a commit fail, so it reads only after a write, and in a
- * lull if one comes. */
+/* Here a reader can make a commit fail, so it reads only after a write, and in a lull if one comes.
+ */
 static struct error *wait_in_rollback(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     bool written = false;
