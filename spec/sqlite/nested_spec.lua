@@ -3,9 +3,11 @@ local fixture = require("spec.sqlite.fixture")
 
 -- Each row of `t` is (id, up).
 local function tree(actions, rows)
-    return ("CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t %s); INSERT INTO t VALUES %s;"):format(actions, rows)
+    return ("CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t %s); INSERT INTO t VALUES %s;")
+        :format(actions, rows)
 end
 
+-- What it is, the schema, the statements, and then their changes.
 local CASES = {
     {
         "an update that cascades back to its row",
@@ -47,6 +49,33 @@ local CASES = {
         "insert t (id=1 v='b')",
     },
     {
+        "a row that an update displaces after its own row is gone, when no trigger fires",
+        [[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE, v UNIQUE);
+            INSERT INTO t VALUES (1, NULL, 'a'), (2, 1, 'b'), (3, NULL, 'c')]],
+        "UPDATE OR REPLACE t SET id = 1, v = 'c' WHERE id = 2",
+        "delete t (id=1 v='a')", "delete t (id=2 up=1 v='b')", "delete t (id=3 v='c')",
+    },
+    {
+        "a row that a displaced row's action puts in the way",
+        tree("ON DELETE SET NULL", "(1, NULL), (2, 1)") .. "CREATE UNIQUE INDEX one_root ON t (up IS NULL)",
+        "REPLACE INTO t VALUES (1, NULL)",
+        "delete t (id=1)", "update t (id=2 up=1) (id=2)", "delete t (id=2)", "insert t (id=1)",
+    },
+    {
+        "a row that a trigger puts in the place of the one being updated",
+        tree("ON DELETE CASCADE", "(1, NULL), (2, 1)")
+            .. "CREATE TRIGGER back AFTER DELETE ON t BEGIN INSERT INTO t (id) VALUES (OLD.id); END",
+        "UPDATE OR REPLACE t SET id = 1, up = NULL WHERE id = 2",
+        "delete t (id=1)", "delete t (id=2 up=1)", "insert t (id=2)", "update t (id=2) (id=1)",
+    },
+    {
+        "a row that is displaced because of what a BEFORE trigger changed",
+        [[CREATE TABLE t (a, b, UNIQUE (a, b)); INSERT INTO t VALUES (1, 1), (2, 2);
+            CREATE TRIGGER bump BEFORE UPDATE OF a ON t BEGIN UPDATE t SET b = b + 1 WHERE a = OLD.a; END]],
+        "UPDATE OR REPLACE t SET a = 2 WHERE a = 1",
+        "update t (a=1 b=1) (a=1 b=2)", "delete t (a=2 b=2)", "update t (a=1 b=2) (a=2 b=2)",
+    },
+    {
         "a row that a BEFORE trigger changes ahead of its update or delete",
         [[CREATE TABLE t (id PRIMARY KEY, v, n) WITHOUT ROWID; INSERT INTO t VALUES (1, 'a', 0);
             CREATE TRIGGER one BEFORE UPDATE OF v ON t BEGIN UPDATE t SET n = n + 1; END;
@@ -78,4 +107,26 @@ describe("trigger capture of nested writes", function()
             assert.same({ table.unpack(case, 4) }, fixture.changes_since(app, cursor))
         end)
     end
+
+    it("refuses a table whose write RAISE(FAIL) could keep unseen, and no other", function()
+        local app, db = fixture.new([[CREATE TABLE t (id INTEGER PRIMARY KEY);
+            CREATE TABLE c (t REFERENCES t ON DELETE CASCADE);
+            CREATE TRIGGER early BEFORE DELETE ON c BEGIN SELECT raise(FAIL, 'no'); END]], { capture = "triggers" })
+        fixture.cursor(app)
+        db:sql("CREATE TRIGGER late AFTER DELETE ON c BEGIN SELECT raise ( fail, 'no'); END")
+        assert.matches("cannot capture the table t: .*trigger late.*ABORT", app:try_exec("print(1)").stderr)
+    end)
+
+    it("follows a very wide table", function()
+        local columns = {}
+        for i = 1, 1500 do
+            columns[i] = "c" .. i
+        end
+        local app, db = fixture.new(("CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON UPDATE CASCADE, %s)")
+            :format(table.concat(columns, ",")), { capture = "triggers" })
+        local cursor = fixture.cursor(app)
+        db:sql("PRAGMA foreign_keys = ON; INSERT INTO t (id, up) VALUES (1, 1); UPDATE t SET id = 2")
+        assert.same({ "insert t (id=1 up=1)", "update t (id=1 up=1) (id=2 up=1)", "update t (id=2 up=1) (id=2 up=2)" },
+            fixture.changes_since(app, cursor))
+    end)
 end)

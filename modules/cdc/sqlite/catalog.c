@@ -76,10 +76,8 @@ static struct error *describe(struct table *table, sqlite3 *handle) {
     const char *name = table->relation->table;
     TRY(query_each(handle, add_column, table, "PRAGMA main.table_xinfo(%Q)", name));
     table->rowid = table->without_rowid ? NULL : rowid_name(table->relation);
-    int64_t found;
-    TRY(query_integer(handle, &found, "SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT 1", name));
-    table->had_rows = found;
-    return NULL;
+    return query_exists(handle, &table->had_rows, "SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT 1",
+                        name);
 }
 
 static void table_free(struct table *table) {
@@ -169,16 +167,21 @@ void catalog_free(struct catalog *catalog) {
     *catalog = (struct catalog){0};
 }
 
-struct error *catalog_refuse(const char *table, const char *reason) {
+struct error *catalog_refuse(const char *table, const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    char *text = sqlite3_vmprintf(reason, arguments);
+    va_end(arguments);
     struct error *error = error_new(
         ERROR_INVALID, "cannot capture the table %s: %s; set `tables` to a list without it", table,
-        reason);
+        text);
+    sqlite3_free(text);
     return error_with_code(error, "TABLE_REFUSED");
 }
 
 static struct error *refuse_other(sqlite3_stmt *row, void *data) {
     (void)data;
-    return catalog_refuse(store_text(row, 0), store_text(row, 1));
+    return catalog_refuse(store_text(row, 0), "%s", store_text(row, 1));
 }
 
 struct error *catalog_check_selection(const struct catalog *catalog, sqlite3 *handle,

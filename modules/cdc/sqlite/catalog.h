@@ -49,4 +49,4 @@ void catalog_free(struct catalog *catalog);
 MUST_CHECK struct error *catalog_check_selection(const struct catalog *catalog, sqlite3 *handle,
                                                  const cJSON *selection, struct buffer *missing);
 /* The error for a table that cannot be captured exactly. */
-struct error *catalog_refuse(const char *table, const char *reason);
+struct error *catalog_refuse(const char *table, const char *reason, ...) PRINTF_LIKE(2);

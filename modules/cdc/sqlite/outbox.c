@@ -89,11 +89,8 @@ struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width
 }
 
 struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists) {
-    int64_t found;
-    TRY(query_integer(handle, &found,
-                      "SELECT 1 FROM main.sqlite_schema WHERE name = '" OUTBOX_PREFIX "%s'", tag));
-    *exists = found;
-    return NULL;
+    return query_exists(handle, exists,
+                        "SELECT 1 FROM main.sqlite_schema WHERE name = '" OUTBOX_PREFIX "%s'", tag);
 }
 
 struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end) {

@@ -53,6 +53,21 @@ struct error *query_add_text(sqlite3_stmt *row, void *list) {
     return NULL;
 }
 
+static struct error *note_row(sqlite3_stmt *row, void *exists) {
+    (void)row;
+    *(bool *)exists = true;
+    return NULL;
+}
+
+struct error *query_exists(sqlite3 *handle, bool *exists, const char *format, ...) {
+    *exists = false;
+    va_list arguments;
+    va_start(arguments, format);
+    struct error *error = each(handle, note_row, exists, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
 struct error *query_integer(sqlite3 *handle, int64_t *value, const char *format, ...) {
     *value = 0;
     va_list arguments;

@@ -13,6 +13,8 @@ MUST_CHECK struct error *query_each(sqlite3 *handle, store_row_fn *row, void *da
                                     const char *format, ...);
 /* A store_row_fn that adds the first column to a cJSON list. */
 struct error *query_add_text(sqlite3_stmt *row, void *list);
+/* Whether there is any result. */
+MUST_CHECK struct error *query_exists(sqlite3 *handle, bool *exists, const char *format, ...);
 /* The one column of the last row; 0 for NULL and for no rows. */
 MUST_CHECK struct error *query_integer(sqlite3 *handle, int64_t *value, const char *format, ...);
 

@@ -94,9 +94,9 @@ struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle,
     recorder->delete_at = 0;
     if (!failed || !delete_at || !table || !table->rowid)
         return NULL;
-    int64_t remains;
-    TRY(query_integer(handle, &remains, "SELECT 1 FROM main.\"%w\" WHERE %s = %lld",
-                      table->relation->table, table->rowid, (long long)recorder->deleted_rowid));
+    bool remains;
+    TRY(query_exists(handle, &remains, "SELECT 1 FROM main.\"%w\" WHERE %s = %lld",
+                     table->relation->table, table->rowid, (long long)recorder->deleted_rowid));
     if (remains)
         spool_cut(&recorder->log, delete_at);
     return NULL;

@@ -6,7 +6,8 @@
 
 enum { PATIENCE_MS = 1000 };
 
-/* Surveys the tables in `selection`, and regenerates their triggers or only checks them. */
+/* Surveys the tables in `selection`, and regenerates their triggers or makes them ready to be
+ * dropped. */
 static struct error *survey_source(sqlite3 *handle, const cJSON *selection, bool regenerate) {
     struct survey survey;
     struct error *error = survey_take(&survey, handle, selection->string, selection);
@@ -16,6 +17,8 @@ static struct error *survey_source(sqlite3 *handle, const cJSON *selection, bool
         error =
             error_new(ERROR_CONFLICT, "the schema has changed since the triggers were made; run "
                                       "the host so that it follows, then try again");
+    else if (!error && survey.has_reentrant)
+        error = survey_catch_up(&survey, handle);
     survey_free(&survey);
     return error;
 }

@@ -2,8 +2,8 @@
 
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/sqlite/triggers/gate.h"
-#include "modules/cdc/sqlite/triggers/generate.h"
 #include "modules/cdc/sqlite/triggers/install.h"
+#include "modules/cdc/sqlite/triggers/reentrant.h"
 
 enum { PATIENCE_MS = 500, MOST_ADOPTED_ROWS = 100000 };
 
@@ -39,12 +39,12 @@ static struct error *find_miss(const struct following *following, size_t index,
     enum trigger_state state = following->survey.states[index];
     if (state == TRIGGERS_CURRENT)
         return NULL;
-    int64_t written;
+    bool written;
     int64_t rows;
-    TRY(query_integer(relay->handle, &written,
-                      "SELECT 1 FROM main." OUTBOX_PREFIX
-                      "%s WHERE seq >= %lld AND name = %Q LIMIT 1",
-                      relay->source->tag, (long long)relay->position, name));
+    TRY(query_exists(relay->handle, &written,
+                     "SELECT 1 FROM main." OUTBOX_PREFIX
+                     "%s WHERE seq >= %lld AND name = %Q LIMIT 1",
+                     relay->source->tag, (long long)relay->position, name));
     TRY(query_integer(relay->handle, &rows,
                       "SELECT count(*) FROM (SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT %d)", name,
                       MOST_ADOPTED_ROWS + 1));
@@ -125,7 +125,7 @@ static bool is_in_order(const struct following *following) {
            journal_relations(relay->capture->journal)->count == following->survey.catalog.count;
 }
 
-struct error *follow_schema(struct relay *relay) {
+struct error *follow_schema(struct relay *relay, bool *has_reentrant) {
     struct following following = {.relay = relay};
     TRY(sqlite_exec(relay->handle, "BEGIN"));
     struct error *error = query_finish(relay->handle, look(relay->handle, &following));
@@ -134,6 +134,28 @@ struct error *follow_schema(struct relay *relay) {
                            &following);
     if (!error)
         relay->mark.schema_version = following.version;
+    *has_reentrant = following.survey.has_reentrant;
+    survey_free(&following.survey);
+    return error;
+}
+
+static struct error *catch_up(sqlite3 *handle, void *data) {
+    struct following *following = data;
+    TRY(look(handle, following));
+    return survey_catch_up(&following->survey, handle);
+}
+
+struct error *follow_catch_up(struct relay *relay) {
+    bool is_behind;
+    struct error *error = reentrant_is_behind(relay->handle, relay->source->tag, &is_behind);
+    if (error_has_code(error, "SQLITE_ERROR")) { /* the table is gone: the relay will see why */
+        error_free(error);
+        return NULL;
+    }
+    struct following following = {.relay = relay};
+    if (!error && is_behind)
+        error = gate_write(relay->handle, relay->capture->interrupt, PATIENCE_MS, true, catch_up,
+                           &following);
     survey_free(&following.survey);
     return error;
 }

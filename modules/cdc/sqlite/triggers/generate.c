@@ -31,9 +31,10 @@ static void put_saving(struct generator *g, bool is_update) {
     put_head(g, is_update ? "saveupdate" : "saveinsert",
              is_update ? "BEFORE UPDATE" : "BEFORE INSERT");
     put_any_colliding(g, is_update);
-    PUT(g, " BEGIN\n  DELETE FROM %s WHERE time <> " NOW " OR name = %Q;", g->saved.name, g->name);
+    PUT(g, " BEGIN\n  DELETE FROM %s WHERE role = %d AND time <> " NOW " OR name = %Q;",
+        g->saved.name, PLAIN_ROLE, g->name);
     for (size_t i = 0; i < g->uniques.count; i++) {
-        put_save(g, 0, TABLE_ROW, 0);
+        put_save(g, PLAIN_ROLE, TABLE_ROW, 0);
         put_from_colliding(g, i, is_update);
         PUT(g, " AND NOT EXISTS (SELECT 1");
         put_from_saved(g);
@@ -83,9 +84,9 @@ static void put_forgetting(struct generator *g) {
     PUT(g, ";\nEND;");
 }
 
-static void put_triggers(struct generator *g, bool is_reentrant) {
+static void put_triggers(struct generator *g) {
     put_inserting(g);
-    if (is_reentrant) {
+    if (g->is_reentrant) {
         reentrant_put_triggers(g);
         return;
     }
@@ -104,7 +105,7 @@ static struct generator generator_for(const char *tag, const struct table *table
 
 static void take_script(struct generator *g, struct buffer *script) {
     buffer_put(script, sqlite3_str_value(g->out), sqlite3_str_length(g->out));
-    sqlite3_free(sqlite3_str_finish(g->out));
+    sqlite3_str_reset(g->out);
 }
 
 void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script) {
@@ -112,22 +113,36 @@ void triggers_put_adoption(const char *tag, const struct table *table, struct bu
     put_report(&g, OUTBOX_INSERT, TABLE_ROW);
     PUT(&g, " FROM main.\"%w\" AS " ROW_ALIAS ";", g.name);
     take_script(&g, script);
+    sqlite3_free(sqlite3_str_finish(g.out));
 }
 
 struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct table *table,
                                 bool is_reentrant, struct triggers *triggers) {
     struct generator g = generator_for(tag, table);
     char *saved = text_format(SAVED_PREFIX "%s", tag);
+    g.is_reentrant = is_reentrant;
     g.saved = (struct row){saved, IN_SAVED};
-    struct error *error = uniques_load(&g.uniques, handle, table);
+    struct error *error = uniques_load(&g.uniques, handle, table, NEW_ROW.name);
+    if (!error && is_reentrant)
+        error = uniques_load(&g.coming, handle, table, COMING_ALIAS);
     triggers->saved_width = table->relation->column_count + (is_reentrant ? key_size(&g) : 0);
     size_t limit = sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1);
     if (!error && triggers->saved_width + OUTBOX_FIXED_COLUMNS > limit)
         error = catalog_refuse(g.name, "it has more columns than an outbox row can hold");
     if (!error)
-        put_triggers(&g, is_reentrant);
+        put_triggers(&g);
     take_script(&g, &triggers->script);
+    if (!error && is_reentrant)
+        reentrant_put_catching_up(&g);
+    take_script(&g, &triggers->catching_up);
+    sqlite3_free(sqlite3_str_finish(g.out));
     uniques_free(&g.uniques);
+    uniques_free(&g.coming);
     free(saved);
     return error;
+}
+
+void triggers_free(struct triggers *triggers) {
+    buffer_free(&triggers->script);
+    buffer_free(&triggers->catching_up);
 }

@@ -15,12 +15,14 @@
 
 struct triggers {
     struct buffer script; /* statements, each ended by a semicolon, in the order to run them in */
-    size_t saved_width;   /* how many values they put in a saved row */
+    struct buffer catching_up; /* statements for the host to run; only for a reentrant table */
+    size_t saved_width;        /* how many values they put in a saved row */
 };
 
-/* Refuses a table that cannot be captured exactly. Free the script either way. */
+/* Refuses a table that cannot be captured exactly. Free them either way. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,
                                            const struct table *table, bool is_reentrant,
                                            struct triggers *triggers);
+void triggers_free(struct triggers *triggers);
 /* Appends a statement that puts the table's present rows in the outbox, as inserts. */
 void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script);

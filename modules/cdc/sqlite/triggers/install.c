@@ -2,7 +2,8 @@
 
 #include <sys/param.h>
 
-#include "modules/cdc/sqlite/triggers/reentrant.h"
+#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/triggers/reentry.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
 enum { MOST_INDEXED_ROWS = 100000 };
@@ -38,13 +39,14 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
 
 static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
     cJSON *reentrant = cJSON_CreateArray();
-    struct error *error = reentrant_find(handle, reentrant);
+    struct error *error = reentry_find_tables(handle, reentrant);
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
         bool is_reentrant = false;
         CONFIG_EACH (name, reentrant) {
             is_reentrant |= strcmp(name->valuestring, table->relation->table) == 0;
         }
+        survey->has_reentrant |= is_reentrant;
         error = triggers_generate(handle, survey->tag, table, is_reentrant, &survey->needed[i]);
     }
     cJSON_Delete(reentrant);
@@ -59,6 +61,7 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
     survey->needed = memory_alloc((count + 1) * sizeof *survey->needed);
     survey->states = memory_alloc((count + 1) * sizeof *survey->states);
     TRY(trigger_sql_register(handle));
+    TRY(reentry_refuse_failing(handle, &survey->catalog));
     TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
@@ -83,6 +86,14 @@ bool survey_is_current(const struct survey *survey) {
             return false;
     }
     return !survey->strays->child;
+}
+
+struct error *survey_catch_up(const struct survey *survey, sqlite3 *handle) {
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (survey->states[i] == TRIGGERS_CURRENT)
+            TRY(sqlite_exec(handle, buffer_text(&survey->needed[i].catching_up)));
+    }
+    return query_run(handle, "DELETE FROM main." SAVED_PREFIX "%s", survey->tag);
 }
 
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
@@ -144,14 +155,15 @@ static bool declares_blob(const struct relation *relation) {
  */
 static struct error *forbid_blob_writes(sqlite3 *handle, const char *tag,
                                         const struct table *table) {
-    if (table->without_rowid || !declares_blob(table->relation) || strstr(tag, TEMPORARY_TAG))
+    if (table->without_rowid || !declares_blob(table->relation) ||
+        text_has_prefix(tag, TEMPORARY_TAG))
         return NULL;
     const char *name = table->relation->table;
-    int64_t is_spared;
-    TRY(query_integer(handle, &is_spared,
-                      "SELECT 1 FROM pragma_index_list(%Q, 'main') WHERE name GLOB 'moontail_%s_*' "
-                      "UNION ALL SELECT * FROM (SELECT 1 FROM main.\"%w\" LIMIT 1 OFFSET %d)",
-                      name, tag, name, MOST_INDEXED_ROWS));
+    bool is_spared;
+    TRY(query_exists(handle, &is_spared,
+                     "SELECT 1 FROM pragma_index_list(%Q, 'main') WHERE name GLOB 'moontail_%s_*' "
+                     "UNION ALL SELECT * FROM (SELECT 1 FROM main.\"%w\" LIMIT 1 OFFSET %d)",
+                     name, tag, name, MOST_INDEXED_ROWS));
     if (is_spared)
         return NULL;
     int64_t version; /* a table's name would clash after a rename */
@@ -172,6 +184,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
             TRY(outbox_drop_triggers(handle, survey->tag, catalog->tables[i]->relation->table));
     }
     TRY(create_tables(survey, handle));
+    TRY(survey_catch_up(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {
         if (survey->states[i] == TRIGGERS_CURRENT)
             continue;
@@ -184,7 +197,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
 
 void survey_free(struct survey *survey) {
     for (size_t i = 0; i < survey->catalog.count; i++)
-        buffer_free(&survey->needed[i].script);
+        triggers_free(&survey->needed[i]);
     catalog_free(&survey->catalog);
     cJSON_Delete(survey->strays);
     free(survey->needed);

@@ -11,6 +11,7 @@ struct survey {
     struct catalog catalog;
     struct triggers *needed; /* for each table */
     enum trigger_state *states;
+    bool has_reentrant;
     cJSON *strays; /* the names of other tables that have the source's triggers */
 };
 
@@ -18,6 +19,8 @@ struct survey {
 MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
                                      const cJSON *selection);
 bool survey_is_current(const struct survey *survey);
+/* Reports what current triggers have yet to, and forgets all saved rows. */
+MUST_CHECK struct error *survey_catch_up(const struct survey *survey, sqlite3 *handle);
 /* Creates what is missing, replaces what is stale, and puts the catalog in the outbox. */
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
 void survey_free(struct survey *survey);

@@ -30,6 +30,7 @@ struct watching {
     struct watch watch;
     bool is_wal;
     bool has_started;
+    bool has_reentrant;
     int64_t written_ms; /* when the files were last written */
 };
 
@@ -109,7 +110,9 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
     struct relay *relay = &watching->relay;
     do {
         if (!*in_step)
-            TRY(follow_schema(relay));
+            TRY(follow_schema(relay, &watching->has_reentrant));
+        if (watching->has_reentrant)
+            TRY(follow_catch_up(relay));
         TRY(relay_round(relay));
         *in_step = !relay->schema_moved;
     } while (!*in_step);
@@ -186,20 +189,16 @@ static struct error *now(struct sqlite_source *source, const struct interrupt *i
 static struct error *admit(sqlite3 *handle, const struct table *table) {
     struct triggers triggers = {0};
     struct error *error = triggers_generate(handle, "", table, false, &triggers);
-    buffer_free(&triggers.script);
+    triggers_free(&triggers);
     return error;
 }
 
 static struct error *follows(const struct sqlite_source *source, sqlite3 *handle, const char *table,
                              bool *followed) {
-    int64_t found = 0;
-    struct error *error =
-        query_integer(handle, &found,
-                      "SELECT 1 FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
-                      "  AND type = 'trigger' AND name GLOB 'moontail_%s_*' LIMIT 1",
-                      table, source->tag);
-    *followed = found;
-    return error;
+    return query_exists(handle, followed,
+                        "SELECT 1 FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+                        "  AND type = 'trigger' AND name GLOB 'moontail_%s_*' LIMIT 1",
+                        table, source->tag);
 }
 
 /* A reload may have changed the method. */

@@ -25,7 +25,7 @@ size_t key_size(const struct generator *g) {
 }
 
 void put_key_part(struct generator *g, struct row row, size_t part) {
-    if (row.place == IN_TARGET)
+    if (row.place == IN_SAVED_KEY)
         PUT(g, "%s.c%d", row.name, (int)(column_count(g) + part) + 1);
     else if (g->table->rowid)
         PUT(g, "%s.%s", row.name, row.place == IN_TABLE ? g->table->rowid : "id");
@@ -82,7 +82,7 @@ static void put_stored(struct generator *g, struct row row) {
     PUT(g, ")");
 }
 
-/* The planner would split a bare comparison into a term for each column, nested too deep. */
+/* The plus keeps the planner from splitting this into a term for each column. */
 void put_same_values(struct generator *g, struct row left, struct row right) {
     PUT(g, "+(");
     put_stored(g, left);
@@ -91,8 +91,8 @@ void put_same_values(struct generator *g, struct row left, struct row right) {
     PUT(g, ")");
 }
 
-void put_is_current(struct generator *g, struct row saved) {
-    PUT(g, "%s.name = %Q AND %s.time = " NOW, saved.name, g->name, saved.name);
+void put_is_of_table(struct generator *g, struct row saved) {
+    PUT(g, "%s.name = %Q", saved.name, g->name);
 }
 
 void put_open_exists(struct generator *g, struct row key) {
@@ -107,7 +107,9 @@ void put_from_key(struct generator *g, struct row key) {
 
 void put_from_saved(struct generator *g) {
     PUT(g, " FROM %s WHERE ", g->saved.name);
-    put_is_current(g, g->saved);
+    put_is_of_table(g, g->saved);
+    if (!g->is_reentrant)
+        PUT(g, " AND time = " NOW);
 }
 
 void put_from_colliding(struct generator *g, size_t unique, bool is_update) {

@@ -7,12 +7,15 @@
 /* SQLite keeps it the same all through a statement. */
 #define NOW "julianday('now')"
 
+/* Of the rows that are saved from a table that is not reentrant. */
+enum { PLAIN_ROLE };
+
 struct row {
     const char *name;
     enum {
         IN_TABLE,
         IN_SAVED,
-        IN_TARGET, /* only a key: the one that a saved row is to get, kept after its values */
+        IN_SAVED_KEY, /* only a key: a second one, which a saved row may have after its values */
     } place;
 };
 
@@ -23,7 +26,9 @@ struct generator {
     const char *tag;
     const struct table *table;
     const char *name;
-    struct uniques uniques;
+    struct uniques uniques; /* for NEW */
+    struct uniques coming;  /* for COMING_ALIAS; only of a reentrant table */
+    bool is_reentrant;
     struct row saved; /* its name is that of the table of saved rows */
 };
 
@@ -43,13 +48,13 @@ void put_saved_slots(struct generator *g);
 /* Conditions. */
 void put_same_key(struct generator *g, struct row left, struct row right);
 void put_same_values(struct generator *g, struct row left, struct row right);
-/* Whether the running statement saved it, from this table. */
-void put_is_current(struct generator *g, struct row saved);
+void put_is_of_table(struct generator *g, struct row saved);
 /* Leaves a parenthesis open, in which TABLE_ROW is the row with that key. */
 void put_open_exists(struct generator *g, struct row key);
 
 /* FROM and WHERE. */
 void put_from_key(struct generator *g, struct row key);
+/* Unless the table is reentrant, only the rows that the running statement saved. */
 void put_from_saved(struct generator *g);
 void put_from_colliding(struct generator *g, size_t unique, bool is_update);
 

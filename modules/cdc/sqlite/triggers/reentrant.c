@@ -2,42 +2,22 @@
 
 /* Why a row is saved. Those below UPDATED stand for a row of the table. */
 enum role {
-    IN_INSERTS_WAY, /* until the next insert that collides, since each upsert leaves one */
+    IN_INSERTS_WAY = PLAIN_ROLE + 1, /* until the next insert that collides: upserts leave them */
     WATCHED,
     UPDATING, /* with the key that it is to get */
     UPDATED,  /* only while it is being reported */
     REPORTED, /* until its AFTER trigger, to tell that one so */
+    /* The NEW of a write that collides, until the next one; an update's with OLD's key. */
+    INSERT_COLLIDING,
+    UPDATE_COLLIDING,
+    /* The same, once that write has displaced a row. */
+    INSERT_DISPLACING,
+    UPDATE_DISPLACING,
 };
 
 static const struct row OTHER = {"moontail_other", IN_SAVED};
 static const struct row UPDATE = {"moontail_update", IN_SAVED};
-static const struct row TARGET = {"moontail_update", IN_TARGET};
-
-/* A write to `source` can lead to one to `target`: by a foreign key's action, or by a trigger whose
- * body has that name in it. A way back does not count if it starts with a trigger on INSERT or
- * AFTER UPDATE: those fire before the write has a row, or once it is reported. */
-struct error *reentrant_find(sqlite3 *handle, cJSON *names) {
-    return query_each(
-        handle, query_add_text, names,
-        "WITH RECURSIVE"
-        "  places AS MATERIALIZED (SELECT name, upper(name) AS place FROM main.sqlite_schema"
-        "    WHERE type IN ('table', 'view') AND name NOT GLOB 'moontail_*'),"
-        "  triggers AS MATERIALIZED (SELECT upper(tbl_name) AS source,"
-        "      substr(upper(sql), instr(upper(sql), 'BEGIN')) AS body,"
-        "      trigger_event(sql) = 'DELETE'"
-        "        OR trigger_event(sql) = 'UPDATE' AND trigger_is_before(sql) AS early"
-        "    FROM main.sqlite_schema WHERE type = 'trigger' AND name NOT GLOB 'moontail_*'),"
-        "  steps (source, target, early) AS MATERIALIZED ("
-        "    SELECT upper(\"table\"), place, true FROM places, pragma_foreign_key_list(name, "
-        "'main')"
-        "    WHERE on_update GLOB '[CS]*' OR on_delete GLOB '[CS]*'"
-        "    UNION SELECT source, place, early FROM triggers, places"
-        "    WHERE place GLOB '*[]\"''`[*?]*'"
-        "      OR instr(body, place) AND body GLOB '*[^A-Z0-9_]' || place || '[^A-Z0-9_]*'),"
-        "  ways (origin, reached) AS (SELECT source, target FROM steps WHERE early"
-        "    UNION SELECT origin, target FROM ways JOIN steps ON source = reached)"
-        "SELECT name FROM ways JOIN places ON place = origin WHERE origin = reached");
-}
+static const struct row TARGET = {"moontail_update", IN_SAVED_KEY};
 
 static void put_from_updated(struct generator *g) {
     PUT(g, " FROM %s AS %s WHERE %s.role = %d", g->saved.name, UPDATE.name, UPDATE.name, UPDATED);
@@ -52,18 +32,24 @@ static void put_is_updated(struct generator *g, struct row key) {
     PUT(g, ")");
 }
 
-/* TABLE_ROW is the UPDATED row as it is now. */
-static void put_from_updated_row(struct generator *g) {
+/* The saved rows in a role, each with the TABLE_ROW that has its `key`. */
+static void put_from_joined(struct generator *g, struct row key, enum role role) {
     PUT(g, " FROM %s AS %s CROSS JOIN \"%w\" AS " ROW_ALIAS " WHERE %s.role = %d AND ",
-        g->saved.name, UPDATE.name, g->name, UPDATE.name, UPDATED);
-    put_same_key(g, TABLE_ROW, TARGET);
+        g->saved.name, key.name, g->name, key.name, role);
+    put_same_key(g, TABLE_ROW, key);
+}
+
+static void put_from_updates_of(struct generator *g, struct row row) {
+    put_from_saved(g);
+    PUT(g, " AND role IN (%d, %d) AND ", UPDATING, REPORTED);
+    put_same_key(g, row, g->saved);
 }
 
 /* Leaves a parenthesis open, in which OTHER stands for the row with that key. */
 static void put_open_other(struct generator *g, struct row key) {
     PUT(g, "EXISTS (SELECT 1 FROM %s AS %s WHERE %s.role < %d AND ", g->saved.name, OTHER.name,
         OTHER.name, UPDATED);
-    put_is_current(g, OTHER);
+    put_is_of_table(g, OTHER);
     PUT(g, " AND ");
     put_same_key(g, OTHER, key);
 }
@@ -106,9 +92,9 @@ static void put_report_gone(struct generator *g, enum write write) {
 static void put_is_awaited(struct generator *g, struct row row) {
     PUT(g, "EXISTS (SELECT 1 FROM %s AS %s WHERE %s.role = %d AND ", g->saved.name, OTHER.name,
         OTHER.name, UPDATING);
-    put_is_current(g, OTHER);
+    put_is_of_table(g, OTHER);
     PUT(g, " AND ");
-    put_same_key(g, (struct row){OTHER.name, IN_TARGET}, row);
+    put_same_key(g, (struct row){OTHER.name, IN_SAVED_KEY}, row);
     PUT(g, " AND NOT ");
     put_same_key(g, OTHER, row);
     PUT(g, ");");
@@ -121,21 +107,21 @@ static void put_report_all(struct generator *g) {
     put_from_updated(g);
     PUT(g, ";");
     put_report(g, OUTBOX_UPDATE, TABLE_ROW);
-    put_from_updated_row(g);
+    put_from_joined(g, TARGET, UPDATED);
 
     PUT(g, ";\n  UPDATE %s SET (", g->saved.name);
     put_saved_slots(g);
     PUT(g, ") = (SELECT ");
     put_saved_values(g, TABLE_ROW);
-    put_from_updated_row(g);
+    put_from_joined(g, TARGET, UPDATED);
     PUT(g, ") WHERE role < %d AND ", UPDATED);
-    put_is_current(g, g->saved);
+    put_is_of_table(g, g->saved);
     PUT(g, " AND ");
     put_is_updated(g, UPDATE);
     PUT(g, ";");
 
     put_save(g, WATCHED, TABLE_ROW, 0);
-    put_from_updated_row(g);
+    put_from_joined(g, TARGET, UPDATED);
     PUT(g, " AND NOT ");
     put_same_key(g, UPDATE, TARGET);
     PUT(g, " AND ");
@@ -149,7 +135,7 @@ static void put_find_updated(struct generator *g) {
     PUT(g, "\n  UPDATE %s SET role = %d WHERE rowid = (SELECT max(rowid) FROM %s AS %s",
         g->saved.name, UPDATED, g->saved.name, UPDATE.name);
     PUT(g, " WHERE role = %d AND ", UPDATING);
-    put_is_current(g, UPDATE);
+    put_is_of_table(g, UPDATE);
     PUT(g, " AND NOT ");
     put_open_exists(g, UPDATE);
     PUT(g, " AND (NOT ");
@@ -167,35 +153,65 @@ static void put_find_updated(struct generator *g) {
     PUT(g, "))));");
 }
 
-/* An insert that has displaced a row is under way, and its other rows must outlast inner ones. */
-static void put_keep_inserts_rows(struct generator *g) {
-    PUT(g, "\n  UPDATE %s SET role = %d WHERE role = %d AND ", g->saved.name, WATCHED,
-        IN_INSERTS_WAY);
-    put_is_current(g, g->saved);
+/* A write that has displaced a row is under way, and what it saved must outlast inner ones. */
+static void put_keep_displacing(struct generator *g) {
+    PUT(g, "\n  UPDATE %s SET role = CASE role WHEN %d THEN %d ELSE role + %d END", g->saved.name,
+        IN_INSERTS_WAY, WATCHED, INSERT_DISPLACING - INSERT_COLLIDING);
+    PUT(g, " WHERE role IN (%d, %d, %d) AND ", IN_INSERTS_WAY, INSERT_COLLIDING, UPDATE_COLLIDING);
+    put_is_of_table(g, g->saved);
     PUT(g, " AND EXISTS (SELECT 1");
-    put_from_gone(g, A_DELETE);
-    PUT(g, " AND role = %d);", IN_INSERTS_WAY);
+    put_from_gone(g, AN_UPDATE);
+    PUT(g, ");");
+}
+
+static void put_forget_earlier(struct generator *g) {
+    PUT(g, "\n  DELETE");
+    put_from_saved(g);
+    PUT(g, " AND time <> " NOW);
+}
+
+/* What earlier statements left is trusted only if it has to be: VACUUM may have changed rowids. */
+void reentrant_put_catching_up(struct generator *g) {
+    put_forget_earlier(g);
+    PUT(g, " AND NOT EXISTS (SELECT 1");
+    put_from_saved(g);
+    PUT(g, " AND role = %d);", UPDATE_DISPLACING);
+    put_find_updated(g);
+    put_keep_displacing(g);
+    put_report_all(g);
+    put_forget_earlier(g);
+    PUT(g, ";");
+}
+
+struct error *reentrant_is_behind(sqlite3 *handle, const char *tag, bool *is_behind) {
+    return query_exists(handle, is_behind, "SELECT 1 FROM main." SAVED_PREFIX "%s WHERE role = %d",
+                        tag, UPDATE_DISPLACING);
 }
 
 static void put_catching_up(struct generator *g, const char *purpose, const char *when) {
     put_head(g, purpose, when);
     put_any_saved(g);
     PUT(g, " BEGIN");
-    put_find_updated(g);
-    put_keep_inserts_rows(g);
-    put_report_all(g);
+    reentrant_put_catching_up(g);
     PUT(g, "\nEND;");
 }
 
-/* Begins a trigger's body. The rows of skipped writes must not pile up, and none is skipped inside
- * a foreign key's action or a REPLACE, so the newest rows include those of every write under way.
+/* Begins a trigger's body. The rows of skipped writes must not pile up. No write is skipped inside
+ * a foreign key's action or a REPLACE, so the newest rows include those of all that are under way.
  */
 static void put_forget_old(struct generator *g) {
     const int nested_writes = 8;
-    PUT(g, " BEGIN\n  DELETE FROM %s WHERE time <> " NOW " OR name = %Q AND", g->saved.name,
-        g->name);
-    PUT(g, " rowid < (SELECT max(rowid) FROM %s) - %d;", g->saved.name,
-        nested_writes * ((int)g->uniques.count + 1));
+    PUT(g, " BEGIN\n  DELETE");
+    put_from_saved(g);
+    PUT(g, " AND rowid < (SELECT max(rowid) FROM %s) - %d;", g->saved.name,
+        nested_writes * ((int)g->uniques.count + 2));
+}
+
+static void put_key(struct generator *g, struct row row) {
+    for (size_t i = 0; i < key_size(g); i++) {
+        PUT(g, ", ");
+        put_key_part(g, row, i);
+    }
 }
 
 static void put_save_colliding(struct generator *g, bool is_update) {
@@ -204,6 +220,99 @@ static void put_save_colliding(struct generator *g, bool is_update) {
         put_from_colliding(g, i, is_update);
         PUT(g, ";");
     }
+    enum role role = is_update ? UPDATE_COLLIDING : INSERT_COLLIDING;
+    put_save(g, role, NEW_ROW, is_update ? key_size(g) : 0);
+    if (is_update)
+        put_key(g, OLD_ROW);
+    PUT(g, " WHERE (SELECT role FROM %s ORDER BY rowid DESC LIMIT 1) < %d;\n  DELETE",
+        g->saved.name, UPDATING);
+    put_from_saved(g);
+    PUT(g, " AND role = %d AND rowid < (SELECT max(rowid) FROM %s WHERE role = %d);", role,
+        g->saved.name, role);
+}
+
+typedef void rows_fn(struct generator *g);
+
+/* Saves the rows that collide with those that `put_rows` selects. */
+static void put_watch_colliding(struct generator *g, rows_fn *put_rows) {
+    for (size_t i = 0; i < g->uniques.count; i++) {
+        put_save(g, WATCHED, TABLE_ROW, 0);
+        PUT(g, " FROM \"%w\" AS " ROW_ALIAS " WHERE ", g->name);
+        for (size_t part = 0; part < key_size(g); part++) {
+            PUT(g, part ? ", " : "(");
+            put_key_part(g, TABLE_ROW, part);
+        }
+        for (size_t part = 0; part < key_size(g); part++) {
+            PUT(g, part ? ", (SELECT " : ") IN (SELECT (SELECT ");
+            put_key_part(g, TABLE_ROW, part);
+            PUT(g, " FROM \"%w\" AS " ROW_ALIAS " WHERE %s)", g->name, g->coming.collisions[i]);
+        }
+        PUT(g, " FROM (");
+        put_rows(g);
+        PUT(g, ") AS " COMING_ALIAS ") AND NOT ");
+        put_open_other(g, TABLE_ROW);
+        PUT(g, ");");
+    }
+}
+
+static void put_select_rowid(struct generator *g, struct row row) {
+    PUT(g, "SELECT ");
+    put_key_part(g, row, 0);
+    PUT(g, " AS %s", g->table->rowid ? g->table->rowid : "moontail_unused");
+}
+
+static void put_displacing_rows(struct generator *g) {
+    put_select_rowid(g, g->saved);
+    for (size_t i = 0; i < g->table->relation->column_count; i++)
+        PUT(g, ", c%d AS \"%w\"", (int)i + 1, g->table->relation->columns[i].name);
+    put_from_saved(g);
+    PUT(g, " AND role >= %d", INSERT_DISPLACING);
+}
+
+/* An update whose row has gone goes on with any other that has taken its key. */
+static void put_save_successor(struct generator *g) {
+    const struct row origin = {OTHER.name, IN_SAVED_KEY};
+    put_save(g, UPDATING, TABLE_ROW, key_size(g));
+    put_key(g, OTHER);
+    put_from_joined(g, origin, UPDATE_DISPLACING);
+    PUT(g, " AND ");
+    put_is_of_table(g, OTHER);
+    PUT(g, " AND NOT EXISTS (SELECT 1");
+    put_from_updates_of(g, TABLE_ROW);
+    PUT(g, ");");
+}
+
+/* An inner write may put a row in the way of an outer one. */
+static void put_watching(struct generator *g, const char *purpose, const char *when) {
+    put_head(g, purpose, when);
+    PUT(g, "\nWHEN EXISTS (SELECT 1");
+    put_from_saved(g);
+    PUT(g, " AND role >= %d) BEGIN", INSERT_DISPLACING);
+    put_save_successor(g);
+    put_watch_colliding(g, put_displacing_rows);
+    PUT(g, "\nEND;");
+}
+
+/* After the BEFORE triggers, SQLite reads again the columns that the update does not set. */
+static void put_reloaded_row(struct generator *g) {
+    put_select_rowid(g, NEW_ROW);
+    for (size_t i = 0; i < g->table->relation->column_count; i++) {
+        const char *name = g->table->relation->columns[i].name;
+        PUT(g, ", CASE WHEN NEW.\"%w\" IS OLD.\"%w\" COLLATE BINARY", name, name);
+        PUT(g, " THEN " ROW_ALIAS ".\"%w\" ELSE NEW.\"%w\" END AS \"%w\"", name, name, name);
+    }
+    put_from_key(g, OLD_ROW);
+}
+
+static void put_reloading(struct generator *g) {
+    put_head(g, "watchreload", "BEFORE UPDATE");
+    PUT(g, "\nWHEN ");
+    put_open_exists(g, OLD_ROW);
+    PUT(g, " AND NOT ");
+    put_same_values(g, TABLE_ROW, OLD_ROW);
+    PUT(g, ") BEGIN");
+    put_watch_colliding(g, put_reloaded_row);
+    PUT(g, "\nEND;");
 }
 
 static void put_before_insert(struct generator *g) {
@@ -224,11 +333,12 @@ static void put_new_key(struct generator *g) {
         if (g->table->rowid)
             put_key_part(g, NEW_ROW, i);
         else
-            uniques_put_new_value(g->out, g->table, g->uniques.key[i].column);
+            uniques_put_new_value(g->out, g->table, NEW_ROW.name, g->uniques.key[i].column);
     }
 }
 
 static void put_before_update(struct generator *g) {
+    put_reloading(g);
     put_head(g, "saveupdate", "BEFORE UPDATE");
     put_forget_old(g);
     put_save(g, UPDATING, TABLE_ROW, key_size(g));
@@ -261,19 +371,17 @@ static void put_after_insert(struct generator *g) {
     PUT(g, "\nEND;");
 }
 
-/* The row that was saved for the update at hand. */
-static void put_where_own(struct generator *g) {
-    PUT(g, " WHERE rowid = (SELECT max(rowid)");
-    put_from_saved(g);
-    PUT(g, " AND role >= %d AND ", UPDATING);
-    put_same_key(g, OLD_ROW, g->saved);
+/* Compares with the row that was saved for the update at hand. */
+static void put_where_own(struct generator *g, const char *comparison) {
+    PUT(g, " WHERE rowid %s (SELECT max(rowid)", comparison);
+    put_from_updates_of(g, OLD_ROW);
     PUT(g, ")");
 }
 
 static void put_report_own(struct generator *g, enum outbox_kind kind, struct row row) {
     put_report(g, kind, row);
     PUT(g, " FROM %s", g->saved.name);
-    put_where_own(g);
+    put_where_own(g, "=");
     PUT(g, " AND role = %d;", UPDATING);
 }
 
@@ -284,14 +392,14 @@ static void put_after_update(struct generator *g) {
     put_report_own(g, OUTBOX_OLD, g->saved);
     put_report_own(g, OUTBOX_UPDATE, NEW_ROW);
     PUT(g, "\n  DELETE FROM %s", g->saved.name);
-    put_where_own(g);
-    PUT(g, ";\nEND;");
+    put_where_own(g, ">=");
+    PUT(g, " AND role >= %d;\nEND;", UPDATING);
 
     put_head(g, "displaceupdate", "AFTER UPDATE");
     PUT(g, "\nWHEN (SELECT count(*)");
     put_from_saved(g);
     PUT(g, ") > 1 BEGIN\n  UPDATE %s SET role = %d", g->saved.name, UPDATED);
-    put_where_own(g);
+    put_where_own(g, "=");
     PUT(g, " AND role = %d;", UPDATING);
     put_report_all(g);
     PUT(g, "\nEND;");
@@ -300,11 +408,15 @@ static void put_after_update(struct generator *g) {
 static void put_after_delete(struct generator *g) {
     put_head(g, "delete", "AFTER DELETE");
     PUT(g, " BEGIN");
+    put_keep_displacing(g);
     put_report_gone(g, A_DELETE);
     PUT(g, "\nEND;");
 }
 
+/* Of those for one event, the last fires first. */
 void reentrant_put_triggers(struct generator *g) {
+    put_watching(g, "watchinsert", "AFTER INSERT");
+    put_watching(g, "watchupdate", "AFTER UPDATE");
     put_after_insert(g);
     put_after_update(g);
     put_after_delete(g);

@@ -119,6 +119,16 @@ static void trigger_event(sqlite3_context *call, int count, sqlite3_value **argu
     }
 }
 
+static void trigger_fails(sqlite3_context *call, int count, sqlite3_value **arguments) {
+    (void)count;
+    const char *at = past_name(arguments[0]);
+    bool fails = false;
+    for (struct slice token; !fails && (token = next_token(&at)).size;)
+        fails = is_token(token, "RAISE") && is_token(next_token(&at), "(") &&
+                is_token(next_token(&at), "FAIL");
+    sqlite3_result_int(call, fails);
+}
+
 static struct error *define(sqlite3 *handle, const char *name,
                             void (*function)(sqlite3_context *, int, sqlite3_value **)) {
     return sqlite_check(
@@ -127,5 +137,6 @@ static struct error *define(sqlite3 *handle, const char *name,
 
 struct error *trigger_sql_register(sqlite3 *handle) {
     TRY(define(handle, "trigger_is_before", trigger_is_before));
+    TRY(define(handle, "trigger_fails", trigger_fails));
     return define(handle, "trigger_event", trigger_event);
 }

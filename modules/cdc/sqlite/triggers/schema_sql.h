@@ -10,6 +10,8 @@ struct slice index_sql_term(const char *sql, int place);
 /* What follows WHERE; empty if nothing does. */
 struct slice index_sql_predicate(const char *sql);
 
-/* Gives the connection two functions of a CREATE TRIGGER's text: trigger_is_before(sql), which is
- * also true of INSTEAD OF, and trigger_event(sql), which is 'INSERT', 'UPDATE' or 'DELETE'. */
+/* Gives the connection these functions of a CREATE TRIGGER's text:
+ *   trigger_is_before(sql)   also true of INSTEAD OF
+ *   trigger_event(sql)       'INSERT', 'UPDATE' or 'DELETE'
+ *   trigger_fails(sql)       whether it has RAISE(FAIL, ...) */
 MUST_CHECK struct error *trigger_sql_register(sqlite3 *handle);

@@ -6,6 +6,7 @@ struct loading {
     struct uniques *uniques;
     sqlite3 *handle;
     const struct table *table;
+    const char *new_row;
 
     /* The index at hand. */
     const char *sql;
@@ -14,13 +15,14 @@ struct loading {
     sqlite3_str *condition;
 };
 
-void uniques_put_new_value(sqlite3_str *out, const struct table *table, size_t index) {
+void uniques_put_new_value(sqlite3_str *out, const struct table *table, const char *new_row,
+                           size_t index) {
     const struct column *column = &table->relation->columns[index];
     const char *fallback = table->fields[index].default_sql;
     if (column->not_null && fallback)
-        sqlite3_str_appendf(out, "coalesce(NEW.\"%w\", (%s\n))", column->name, fallback);
+        sqlite3_str_appendf(out, "coalesce(%s.\"%w\", (%s\n))", new_row, column->name, fallback);
     else
-        sqlite3_str_appendf(out, "NEW.\"%w\"", column->name);
+        sqlite3_str_appendf(out, "%s.\"%w\"", new_row, column->name);
 }
 
 /* The predicate keeps the expression from a row that it would fail on and the index leaves out. */
@@ -30,7 +32,8 @@ static void put_new_expression(const struct loading *loading, struct slice term)
     sqlite3_str_appendf(out, "(SELECT %.*s FROM (SELECT ", (int)term.size, term.data);
     for (size_t i = 0; i < relation->column_count; i++) {
         const char *name = relation->columns[i].name;
-        sqlite3_str_appendf(out, "%sNEW.\"%w\" AS \"%w\"", i ? ", " : "", name, name);
+        sqlite3_str_appendf(out, "%s%s.\"%w\" AS \"%w\"", i ? ", " : "", loading->new_row, name,
+                            name);
     }
     sqlite3_str_appendall(out, ")");
     if (loading->predicate.size)
@@ -54,7 +57,7 @@ static struct error *add_term(sqlite3_stmt *row, void *data) {
     }
     sqlite3_str_appendf(out, ROW_ALIAS ".\"%w\" COLLATE \"%w\" = ",
                         loading->table->relation->columns[column].name, collation);
-    uniques_put_new_value(out, loading->table, column);
+    uniques_put_new_value(out, loading->table, loading->new_row, column);
     if (loading->is_key) {
         struct uniques *uniques = loading->uniques;
         uniques->key = memory_resize(uniques->key, uniques->key_count + 1, sizeof *uniques->key);
@@ -73,20 +76,19 @@ static void add_collision(struct uniques *uniques, char *condition) {
 static struct error *validate(const struct loading *loading, const char *index) {
     const char *table = loading->table->relation->table;
     sqlite3_stmt *statement = NULL;
-    struct error *error = query_prepare(loading->handle, &statement,
-                                        "SELECT EXISTS (SELECT 1 FROM main.\"%w\" AS " ROW_ALIAS
-                                        " WHERE %s) FROM main.\"%w\" AS NEW",
-                                        table, sqlite3_str_value(loading->condition), table);
+    struct error *error =
+        query_prepare(loading->handle, &statement,
+                      "SELECT EXISTS (SELECT 1 FROM main.\"%w\" AS " ROW_ALIAS
+                      " WHERE %s) FROM main.\"%w\" AS %s",
+                      table, sqlite3_str_value(loading->condition), table, loading->new_row);
     sqlite3_finalize(statement);
     if (!error_has_code(error, "SQLITE_ERROR"))
         return error;
-    char *reason =
-        text_format("a trigger cannot tell which rows collide in its unique index %s (%s)", index,
-                    error->message);
+    struct error *refusal = catalog_refuse(
+        table, "a trigger cannot tell which rows collide in its unique index %s (%s)", index,
+        error->message);
     error_free(error);
-    error = catalog_refuse(table, reason);
-    free(reason);
-    return error;
+    return refusal;
 }
 
 static struct error *add_index(sqlite3_stmt *row, void *data) {
@@ -108,14 +110,16 @@ static struct error *add_index(sqlite3_stmt *row, void *data) {
     return error;
 }
 
-struct error *uniques_load(struct uniques *uniques, sqlite3 *handle, const struct table *table) {
+struct error *uniques_load(struct uniques *uniques, sqlite3 *handle, const struct table *table,
+                           const char *new_row) {
     const char *name = table->relation->table;
     if (table->rowid)
-        add_collision(uniques,
-                      sqlite3_mprintf(ROW_ALIAS ".%s = NEW.%s", table->rowid, table->rowid));
+        add_collision(
+            uniques, sqlite3_mprintf(ROW_ALIAS ".%s = %s.%s", table->rowid, new_row, table->rowid));
     else if (!table->without_rowid)
         return catalog_refuse(name, "columns hide every name of its rowid");
-    struct loading loading = {.uniques = uniques, .handle = handle, .table = table};
+    struct loading loading = {
+        .uniques = uniques, .handle = handle, .table = table, .new_row = new_row};
     return query_each(handle, add_index, &loading,
                       "SELECT list.name, CASE origin WHEN 'c' THEN"
                       "    (SELECT sql FROM main.sqlite_schema WHERE name = list.name"
