@@ -84,12 +84,21 @@ function measure.consumer_latency(consumer, count)
     return measure.latency(micros)
 end
 
+-- Seconds, to the nanosecond: cpu_time counts hundredths, and one of those in ten seconds is already 0.1%.
+local function cpu_of_threads(child)
+    local tasks, total = ("/proc/%d/task/"):format(child.pid), 0
+    for thread in uv.fs_scandir_next, assert(uv.fs_scandir(tasks)) do
+        total = total + tonumber(files.read(tasks .. thread .. "/schedstat"):match("%d+"))
+    end
+    return total / 1e9
+end
+
 -- The share of one core that a process uses while nothing happens.
 function measure.idle(child, seconds)
     wait.sleep(1)
-    local before = child:cpu_time()
+    local before = cpu_of_threads(child)
     wait.sleep(seconds)
-    return { idle = (child:cpu_time() - before) / seconds * 100, memory = child:peak_memory() }
+    return { idle = (cpu_of_threads(child) - before) / seconds * 100, memory = child:peak_memory() }
 end
 
 return measure
