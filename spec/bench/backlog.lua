@@ -25,13 +25,14 @@ local backlog = {}
 local Backlog = {}
 Backlog.__index = Backlog
 
--- The peers send no status while they drain, so the sender must not give up on them.
+-- The peers send no status while they drain, so the sender must not give up on them. A timeout of 0
+-- would make it poll for a reply after every row, as no default server does.
 local SETTINGS = {
     fsync = "on",
     shared_buffers = "256MB",
     max_wal_size = "20GB",
     autovacuum = "off",
-    wal_sender_timeout = 0,
+    wal_sender_timeout = "2h",
 }
 
 local LOAD = [[
