@@ -120,6 +120,17 @@ describe("the rows of a Postgres table", function()
         pg:start():warned("the partition public.high of public.t was detached")
     end)
 
+    it("keep coming when the last partition of a partition is dropped", function()
+        local pg = capture([[CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+            CREATE TABLE year PARTITION OF t DEFAULT PARTITION BY RANGE (id);
+            CREATE TABLE may PARTITION OF year DEFAULT]], { status_interval = "50ms" })
+        db:sql("DROP TABLE may")
+        pg:warned("the partition public.may of public.t was detached or dropped")
+        db:sql("CREATE TABLE june PARTITION OF year DEFAULT; INSERT INTO t VALUES (1)")
+        assert.same({ "insert 1" }, summary(pg:journal(1)))
+        assert.equal(1, #pg:status().warnings)
+    end)
+
     it("have a generated column both live and in a snapshot, or in neither", function()
         local pg = capture([[CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED);
             ALTER TABLE t REPLICA IDENTITY FULL]])

@@ -18,5 +18,7 @@ WITH RECURSIVE tree(root, oid) AS (
                     AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))
         ) AS identity
     FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind <> 'p' OR c.oid = root AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = root)
+    -- A partitioned table stands for itself while nothing under it, at any depth, can store a row.
+    WHERE relkind <> 'p' OR c.oid = root AND root NOT IN (
+        SELECT root FROM tree JOIN pg_class USING (oid) WHERE relkind <> 'p')
 )
