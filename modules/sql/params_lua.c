@@ -10,11 +10,11 @@ enum { MOST_PARAMS = 1 << 18, MOST_PARAM_BYTES = 1 << 30 };
 
 static struct error *encode(lua_State *L, struct buffer *out, int depth);
 
-/* Of the table on top of the stack. */
+/* Of the table on top of the stack. By name, since a script has only a copy of the metatable. */
 static bool is_binary(lua_State *L) {
-    if (!lua_getmetatable(L, -1))
+    if (luaL_getmetafield(L, -1, "__name") == LUA_TNIL)
         return false;
-    luaL_getmetatable(L, BINARY_TYPE);
+    lua_pushliteral(L, BINARY_TYPE);
     bool is_marked = lua_rawequal(L, -1, -2);
     lua_pop(L, 2);
     return is_marked;

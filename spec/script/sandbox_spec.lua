@@ -47,8 +47,9 @@ describe("the sandbox", function()
             end
             for name, sample in pairs(samples()) do
                 assert(getmetatable(sample) == getmetatable(sample))
-                local copy = setmetatable({ bytes = name == "row" and "\0" or nil }, getmetatable(sample))
-                assert(name == "bytes" or json.encode(copy) == json.encode(sample))
+                local copy = setmetatable({ bytes = sample.bytes }, getmetatable(sample))
+                expect.same(json.encode(sample), json.encode(copy))
+                assert(name ~= "bytes" or assert(db:query("SELECT typeof(?) AS type", { copy }))[1].type == "blob")
                 rawset(getmetatable(sample), "__gc", function() ran[name] = true end)
                 expect.raises("__gc is not available", setmetatable, {}, getmetatable(sample))
                 getmetatable(sample).__index = { reached = true }
