@@ -108,6 +108,21 @@ describe("trigger capture of nested writes", function()
         end)
     end
 
+    it("remembers a displaced row through any number of inner upserts", function()
+        local app, db = fixture.new([[
+            CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE, v UNIQUE);
+            INSERT INTO t VALUES (0, NULL, 0), (1, NULL, 'a'), (2, NULL, 'b');
+            INSERT INTO t SELECT value, 1, NULL FROM generate_series(101, 300);
+            CREATE TRIGGER count AFTER DELETE ON t BEGIN
+                INSERT INTO t (id) VALUES (0) ON CONFLICT DO UPDATE SET v = v + 1;
+                INSERT INTO t (id) VALUES (0) ON CONFLICT DO NOTHING;
+            END]], { capture = "triggers" })
+        local cursor = fixture.cursor(app)
+        db:sql("PRAGMA foreign_keys = ON; REPLACE INTO t VALUES (1, NULL, 'b')")
+        assert.same({ "update t (id=0 v=199) (id=0 v=200)", "delete t (id=2 v='b')", "insert t (id=1 v='b')" },
+            { table.unpack(fixture.changes_since(app, cursor), 401) })
+    end)
+
     it("refuses a table whose write RAISE(FAIL) could keep unseen, and no other", function()
         local app, db = fixture.new([[CREATE TABLE t (id INTEGER PRIMARY KEY);
             CREATE TABLE c (t REFERENCES t ON DELETE CASCADE);

@@ -159,9 +159,10 @@ static void put_keep_displacing(struct generator *g) {
         IN_INSERTS_WAY, WATCHED, INSERT_DISPLACING - INSERT_COLLIDING);
     PUT(g, " WHERE role IN (%d, %d, %d) AND ", IN_INSERTS_WAY, INSERT_COLLIDING, UPDATE_COLLIDING);
     put_is_of_table(g, g->saved);
-    PUT(g, " AND EXISTS (SELECT 1");
+    PUT(g, " AND (SELECT min(role)");
     put_from_gone(g, AN_UPDATE);
-    PUT(g, ");");
+    PUT(g, ") <= CASE role WHEN %d THEN %d ELSE %d END;", UPDATE_COLLIDING, UPDATING,
+        IN_INSERTS_WAY);
 }
 
 static void put_forget_earlier(struct generator *g) {
@@ -203,8 +204,9 @@ static void put_forget_old(struct generator *g) {
     const int nested_writes = 8;
     PUT(g, " BEGIN\n  DELETE");
     put_from_saved(g);
-    PUT(g, " AND rowid < (SELECT max(rowid) FROM %s) - %d;", g->saved.name,
-        nested_writes * ((int)g->uniques.count + 2));
+    PUT(g, " AND rowid <= (SELECT rowid");
+    put_from_saved(g);
+    PUT(g, " ORDER BY rowid DESC LIMIT 1 OFFSET %d);", nested_writes * ((int)g->uniques.count + 2));
 }
 
 static void put_key(struct generator *g, struct row row) {
