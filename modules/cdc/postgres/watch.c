@@ -139,6 +139,17 @@ static struct error *take_sight(struct pg_watch *watch, struct sight *sight) {
     return NULL;
 }
 
+static struct error *take_whole_sight(struct pg_watch *watch, struct sight *sight) {
+    enum { MOST_TRIES = 10 };
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        sight_free(sight);
+        TRY(take_sight(watch, sight));
+        if (!sight->is_torn)
+            return NULL;
+    }
+    return error_new(ERROR_UNAVAILABLE, "captured tables keep being renamed or dropped");
+}
+
 /* Notes a table that is captured once more, unless the settings asked for that. A publication of
  * all tables, or of a schema, has sent its rows from the start. */
 static struct error *note_return(struct pg_watch *watch, const struct relation *table,
@@ -239,9 +250,7 @@ struct error *pg_watch_look(struct pg_watch *watch, bool running) {
         TRY(republish(watch));
     }
     struct sight sight = {0};
-    struct error *error;
-    while (!(error = take_sight(watch, &sight)) && sight.is_torn)
-        sight_free(&sight);
+    struct error *error = take_whole_sight(watch, &sight);
     /* Until the new catalog is vetted, the old one keeps the mask on a table that was renamed. */
     if (!error) {
         pg_catalog_free(&session->catalog);
