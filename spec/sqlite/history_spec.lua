@@ -84,3 +84,12 @@ for _, capture in ipairs({ "hook", "triggers" }) do
         end)
     end)
 end
+
+it("with capture by hook, a file that is moved over the open one between attempts is a gap #faults", function()
+    local app = fixture.new(TABLE, { capture = "hook" })
+    fixture.cursor(app)
+    app:start_host({ fault = "sqlite_before_prune:fail" }):wait_for("fault before pruning")
+    app:write("other.db", app:read("app.db"))
+    assert(os.rename(app:path("other.db"), app:path("app.db")))
+    wait.eventually(function() assert.matches("replaced while it was open", fixture.status(app).error) end)
+end)

@@ -215,19 +215,9 @@ static struct error *report_tables(struct relay *relay, sqlite3 *handle) {
     return error;
 }
 
-static struct error *check_not_moved(const struct relay *relay) {
-    int moved = false;
-    if (relay->handle)
-        sqlite3_file_control(relay->handle, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
-    return moved ? capture_gap(
-                       "%s was moved, deleted or replaced while it was open; restart the host",
-                       relay->source->path)
-                 : NULL;
-}
-
 struct error *relay_round(struct relay *relay) {
     relay->transactions = 0;
-    TRY(check_not_moved(relay));
+    TRY(sqlite_source_unless_moved(relay->source, relay->handle, NULL));
     TRY(look(relay, read_first_batch));
     if (relay->schema_moved)
         return NULL;

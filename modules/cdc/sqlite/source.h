@@ -41,4 +41,8 @@ extern const struct method triggers_method;
 /* A connection of the caller's own to the source's file, which obeys `interrupt`. */
 MUST_CHECK struct error *sqlite_source_open(const struct sqlite_source *source, int access,
                                             const struct interrupt *interrupt, sqlite3 **handle);
+/* `outcome`, or a gap in its place if the file of `handle` (which may be NULL) is no longer at the
+ * source's path. SQLite itself only says that such a file is read-only. */
+MUST_CHECK struct error *sqlite_source_unless_moved(const struct sqlite_source *source,
+                                                    sqlite3 *handle, struct error *outcome);
 MUST_CHECK struct error *sqlite_source_snapshot(void *self, struct snapshot *snapshot);

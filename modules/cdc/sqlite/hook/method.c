@@ -21,7 +21,7 @@ static struct error *take_turn(const struct sqlite_source *source,
         error = work(source, handle, data);
         counters_resume(&hook->counters, handle, before);
     }
-    error = hook_end_turn(hook, error);
+    error = sqlite_source_unless_moved(source, handle, hook_end_turn(hook, error));
     sqlite_database_return(source->database);
     return error;
 }

@@ -157,7 +157,7 @@ static struct error *capture(struct sqlite_source *source, struct capture *attem
     struct watching watching = {.written_ms = clock_monotonic_ms()};
     struct error *error = relay_open(&watching.relay, source, attempt, SQLITE_OPEN_READWRITE);
     if (!error)
-        error = watch_file(&watching);
+        error = sqlite_source_unless_moved(source, watching.relay.handle, watch_file(&watching));
     watch_close(&watching.watch);
     relay_close(&watching.relay);
     return error;
