@@ -1,18 +1,36 @@
 /* The kind `fs.directory`. */
 #include "runtime/entry/module.h"
 
+#include <errno.h>
+#include <libgen.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "modules/fs/binding.h"
 #include "runtime/base/file.h"
 #include "runtime/entry/check.h"
 #include "runtime/loop/worker.h"
 
-/* A directory that does not exist yet is no problem. */
+/* The nearest folder above `path` that exists must take a new one. */
+static struct error *check_creatable(const char *path) {
+    char *copy = text_copy(path);
+    char *above = dirname(copy);
+    while (access(above, F_OK) != 0 && errno == ENOENT)
+        above = dirname(above);
+    struct error *error = NULL;
+    if (access(above, W_OK | X_OK) != 0)
+        error = error_from_errno("cannot create %s; set `directory` to where this user may write",
+                                 path);
+    free(copy);
+    return error;
+}
+
 static struct error *find_obstacle(const struct entry *entry) {
     const char *path = config_text(entry->config, "directory");
     struct stat status;
-    if (stat(path, &status) != 0 || S_ISDIR(status.st_mode))
+    if (stat(path, &status) != 0)
+        return check_creatable(path);
+    if (S_ISDIR(status.st_mode))
         return NULL;
     return error_new(ERROR_INVALID, "%s is not a directory; set `directory` to one", path);
 }
