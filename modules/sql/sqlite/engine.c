@@ -1,6 +1,9 @@
 /* Runs scripts' statements on SQLite. The database is its own only session. */
 #include <ctype.h>
+#include <grp.h>
 #include <libgen.h>
+#include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "modules/sql/database.h"
@@ -273,9 +276,45 @@ static struct error *check_file(const char *path) {
     return error_wrap(error, "cannot read %s", path);
 }
 
+/* The group of a file that this process creates beside `path`. */
+static gid_t group_of_new_files(const char *path) {
+    char *copy = text_copy(path);
+    struct stat folder;
+    bool inherited = stat(dirname(copy), &folder) == 0 && (folder.st_mode & S_ISGID);
+    free(copy);
+    return inherited ? folder.st_gid : getegid();
+}
+
+static bool is_in_group(const struct passwd *user, gid_t id) {
+    const struct group *group = getgrgid(id);
+    for (size_t i = 0; group && group->gr_mem[i]; i++) {
+        if (strcmp(group->gr_mem[i], user->pw_name) == 0)
+            return true;
+    }
+    return user->pw_gid == id;
+}
+
+/* SQLite gives its -wal, -shm and -journal files the database's mode, but only root gives them its
+ * owner and group. An owner who cannot write to those files cannot write to the database. */
+static void check_sharing(const char *path, struct check *check) {
+    struct stat file;
+    if (geteuid() == 0 || stat(path, &file) != 0 || file.st_uid == geteuid() || file.st_uid == 0 ||
+        (file.st_mode & S_IWOTH) || access(path, W_OK) != 0)
+        return;
+    const struct passwd *owner = getpwuid(file.st_uid);
+    if (owner && !is_in_group(owner, group_of_new_files(path)))
+        check_warning(check,
+                      "the files that SQLite creates beside %s can lock out its owner, %s. Give "
+                      "its folder a group that both users are in, and run chmod g+s on it",
+                      path, owner->pw_name);
+}
+
 static void check_entry(struct entry *entry, struct check *check) {
-    if (path_of(entry))
-        check_problem(check, check_file(path_of(entry)));
+    const char *path = path_of(entry);
+    if (!path)
+        return;
+    check_problem(check, check_file(path));
+    check_sharing(path, check);
 }
 
 /* A transaction takes the write lock at once: one that upgrades later can fail without waiting. */
