@@ -7,6 +7,22 @@ local function tree(actions, rows)
         :format(actions, rows)
 end
 
+local function wide_tree(width)
+    local columns = { "id INTEGER PRIMARY KEY", "up REFERENCES t ON UPDATE CASCADE" }
+    for i = 3, width do
+        columns[i] = "c" .. i
+    end
+    return fixture.new(("CREATE TABLE t (%s)"):format(table.concat(columns, ",")), { capture = "triggers" })
+end
+
+-- Both when the source starts and by `moontail check`.
+local function assert_refused(app, pattern)
+    for _, result in ipairs({ app:try_exec("print(1)"), app:run({ "check" }) }) do
+        assert.equal(1, result.code)
+        assert.matches(pattern, result.stdout .. result.stderr)
+    end
+end
+
 -- What it is, the schema, the statements, and then their changes.
 local CASES = {
     {
@@ -127,18 +143,18 @@ describe("trigger capture of nested writes", function()
         local app, db = fixture.new([[CREATE TABLE t (id INTEGER PRIMARY KEY);
             CREATE TABLE c (t REFERENCES t ON DELETE CASCADE);
             CREATE TRIGGER early BEFORE DELETE ON c BEGIN SELECT raise(FAIL, 'no'); END]], { capture = "triggers" })
+        app:run({ "check" }):succeed()
         fixture.cursor(app)
         db:sql("CREATE TRIGGER late AFTER DELETE ON c BEGIN SELECT raise ( fail, 'no'); END")
-        assert.matches("cannot capture the table t: .*trigger late.*ABORT", app:try_exec("print(1)").stderr)
+        assert_refused(app, "cannot capture the table t: .*trigger late.*ABORT")
+    end)
+
+    it("refuses a table that is too wide only because its writes nest", function()
+        assert_refused(wide_tree(1996), "cannot capture the table t: it has more columns")
     end)
 
     it("follows a very wide table", function()
-        local columns = {}
-        for i = 1, 1500 do
-            columns[i] = "c" .. i
-        end
-        local app, db = fixture.new(("CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON UPDATE CASCADE, %s)")
-            :format(table.concat(columns, ",")), { capture = "triggers" })
+        local app, db = wide_tree(1500)
         local cursor = fixture.cursor(app)
         db:sql("PRAGMA foreign_keys = ON; INSERT INTO t (id, up) VALUES (1, 1); UPDATE t SET id = 2")
         assert.same({ "insert t (id=1 up=1)", "update t (id=1 up=1) (id=2 up=1)", "update t (id=2 up=1) (id=2 up=2)" },

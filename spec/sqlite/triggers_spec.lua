@@ -85,6 +85,28 @@ with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a"
         write_blob():succeed()
     end)
 
+    it("guards a new table's BLOBs when the schema's version comes round again, as after a restored dump", function()
+        local app, db = new_app("CREATE TABLE t (v BLOB)")
+        local guards = " FROM sqlite_schema WHERE name GLOB 'moontail_*_no_blob_writes_*'"
+        fixture.cursor(app)
+        local number = db:value("SELECT name" .. guards):match("%d+$")
+        db:sql("CREATE TABLE later (v BLOB); PRAGMA schema_version = " .. number)
+        fixture.cursor(app)
+        assert.equal(2, db:value("SELECT count(*)" .. guards))
+    end)
+
+    it("serves a client that forbids the double-quoted strings that a unique index has", function()
+        local app, db = new_app([[CREATE TABLE t (v, "s""t");
+            CREATE UNIQUE INDEX one ON t ("lower"(CAST("V" AS "text")) COLLATE "nocase" || "name")
+                WHERE "s""t" IN ("it's ""on""", "")]])
+        local cursor = fixture.cursor(app)
+        db:sql([[.dbconfig dqs_dml off
+            INSERT INTO t VALUES ('a', 'it''s "on"'), ('a', 'off'); REPLACE INTO t VALUES ('A', '')]])
+        local changes = changes_since(app, cursor)
+        assert.equal(4, #changes)
+        assert.equal((changes[1]:gsub("^insert", "delete")), changes[3])
+    end)
+
     it("delivers the rows of a table that is made and filled at once, host up or down", function()
         local app, db = new_app(TABLE)
         local cursor = fixture.cursor(app)

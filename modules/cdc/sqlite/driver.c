@@ -77,8 +77,7 @@ static struct error *check_tables(const struct sqlite_source *source, sqlite3 *h
     check_problem(findings, catalog_check_selection(&catalog, handle, source->tables, &missing));
     if (missing.size)
         check_warning(findings, "no such table yet: %s", buffer_text(&missing));
-    for (size_t i = 0; i < catalog.count; i++)
-        check_problem(findings, source->method->admit(handle, catalog.tables[i]));
+    source->method->check_tables(handle, &catalog, findings);
     struct relations tables = catalog_relations(&catalog);
     check_problem(findings, source_check_tables(source->entry, &tables));
     relations_free(&tables);

@@ -78,11 +78,3 @@ MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, 
 MUST_CHECK struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table);
 /* That, and the source's own tables. */
 MUST_CHECK struct error *outbox_drop(sqlite3 *handle, const char *tag);
-
-/* For a handle that has read its database. It takes no lock. */
-bool outbox_in_wal(sqlite3 *handle);
-/* The handle's main file. */
-sqlite3_file *outbox_file(sqlite3 *handle);
-/* Puts on disk whatever has been committed to the handle's file, also by a writer that does not
- * sync. Nothing that a power loss could take back may reach the journal. */
-MUST_CHECK struct error *outbox_sync(sqlite3 *handle);

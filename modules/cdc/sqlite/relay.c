@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "modules/cdc/sqlite/dbfile.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
 
@@ -185,7 +186,7 @@ static struct error *replay_batch(struct relay *relay) {
 
 static struct error *copy_rows(struct relay *relay) {
     if (relay->handle)
-        TRY(outbox_sync(relay->handle));
+        TRY(dbfile_sync(relay->handle));
     TRY(replay_batch(relay));
     while (relay->position < relay->end) {
         TRY(interrupt_wait(relay->capture->interrupt, -1, 0, 0, NULL));

@@ -1,6 +1,7 @@
 /* Snapshots. One read transaction sees the tables and the end of the outbox together. In WAL mode
  * it holds up nobody, so rows go straight to the subscriber. Otherwise it would block writers for
  * as long as the subscriber takes, so the rows are first copied to a spool. */
+#include "modules/cdc/sqlite/dbfile.h"
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/source.h"
 #include "modules/cdc/sqlite/spool.h"
@@ -62,9 +63,9 @@ static struct error *take_row(sqlite3_stmt *row, void *data) {
 static struct error *read_tables(struct reading *reading, sqlite3 *handle) {
     TRY(outbox_end(handle, reading->source->tag, &reading->floor));
     TRY(choose_tables(reading, handle));
-    reading->spooled = !outbox_in_wal(handle);
+    reading->spooled = !dbfile_in_wal(handle);
     if (reading->source->path)
-        TRY(outbox_sync(handle));
+        TRY(dbfile_sync(handle));
     if (!reading->spooled)
         TRY(count_and_begin(reading, handle));
     for (size_t i = 0; i < reading->tables.count; i++) {

@@ -5,7 +5,7 @@
 #include "modules/cdc/source/driver.h"
 #include "modules/sql/sqlite/shared.h"
 
-struct table;
+struct catalog;
 
 struct sqlite_source {
     const struct entry *entry;
@@ -18,12 +18,12 @@ struct sqlite_source {
     struct recorder *recorder; /* with hook capture */
 };
 
-/* As in `struct driver`, but for `admit` and `follows`. */
+/* As in `struct driver`, but for `check_tables` and `follows`. */
 struct method {
     struct error *(*create)(struct sqlite_source *source);
     void (*destroy)(struct sqlite_source *source); /* may be NULL */
-    /* Refuses a table that this method cannot capture exactly. */
-    struct error *(*admit)(sqlite3 *handle, const struct table *table);
+    /* Finds the tables that this method would refuse, since it cannot capture them exactly. */
+    void (*check_tables)(sqlite3 *handle, struct catalog *catalog, struct check *findings);
     /* Whether a table's changes are recorded yet; NULL if always. A snapshot leaves out one whose
      * changes are not, since its rows, or else a gap, are still to come. */
     struct error *(*follows)(const struct sqlite_source *source, sqlite3 *handle, const char *table,

@@ -4,6 +4,7 @@
 #include "modules/cdc/sqlite/hook/images.h"
 #include "modules/cdc/sqlite/relay.h"
 #include "runtime/base/clock.h"
+#include "runtime/entry/check.h"
 
 enum { TIDY_MS = 1000, TURN_WAIT_MS = 50 };
 
@@ -141,10 +142,15 @@ static void destroy(struct sqlite_source *source) {
     hook_release(source->recorder);
 }
 
+static void check_tables(sqlite3 *handle, struct catalog *catalog, struct check *findings) {
+    for (size_t i = 0; i < catalog->count; i++)
+        check_problem(findings, images_admit(handle, catalog->tables[i]));
+}
+
 const struct method hook_method = {
     .create = create,
     .destroy = destroy,
-    .admit = images_admit,
+    .check_tables = check_tables,
     .capture = capture,
     .reset = reset,
     .drop = drop,

@@ -1,5 +1,6 @@
 #include "modules/cdc/sqlite/triggers/command.h"
 
+#include "modules/cdc/sqlite/dbfile.h"
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/triggers/gate.h"
 #include "modules/cdc/sqlite/triggers/install.h"
@@ -68,7 +69,7 @@ static struct error *drop_column(const struct invocation *call) {
     TRY(sqlite_open(file, SQLITE_OPEN_READWRITE, &handle));
     struct error *error = gate_write(handle, NULL, PATIENCE_MS, true, in_transaction, call->params);
     if (!error)
-        error = outbox_sync(handle);
+        error = dbfile_sync(handle);
     sqlite3_close_v2(handle);
     return error;
 }

@@ -1,6 +1,7 @@
 #include "modules/cdc/sqlite/triggers/gate.h"
 
-#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/dbfile.h"
+#include "modules/cdc/sqlite/query.h"
 
 /* Among the locks of a WAL index, as its file format numbers them. */
 enum { FIRST_READ_LOCK = 3, READ_LOCK_COUNT = 5 };
@@ -18,7 +19,7 @@ static int lock_while_closed(sqlite3_file *file, int offset, int count, int flag
 }
 
 static bool close_gate(struct gate *gate, sqlite3 *handle) {
-    sqlite3_file *file = outbox_file(handle);
+    sqlite3_file *file = dbfile_of(handle);
     if (file->pMethods->xShmLock(file, FIRST_READ_LOCK, READ_LOCK_COUNT,
                                  SQLITE_SHM_LOCK | SQLITE_SHM_EXCLUSIVE) != SQLITE_OK)
         return false;
@@ -53,7 +54,7 @@ static struct error *begin_alone(struct gate *gate, sqlite3 *handle, bool is_wal
 
 struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int patience_ms,
                          bool insist, gate_fn *work, void *data) {
-    bool is_wal = outbox_in_wal(handle);
+    bool is_wal = dbfile_in_wal(handle);
     /* Neither a sync nor a checkpoint should keep the application waiting. */
     if (is_wal)
         TRY(sqlite_exec(handle, "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0"));

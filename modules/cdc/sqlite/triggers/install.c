@@ -3,10 +3,9 @@
 #include <sys/param.h>
 
 #include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/triggers/blobs.h"
 #include "modules/cdc/sqlite/triggers/reentry.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
-
-enum { MOST_INDEXED_ROWS = 100000 };
 
 struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
     return query_each(handle, query_add_text, tags,
@@ -37,20 +36,44 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
     return query_add_text(row, survey->strays);
 }
 
+static bool is_listed(const cJSON *names, const struct table *table) {
+    CONFIG_EACH (name, names) {
+        if (strcmp(name->valuestring, table->relation->table) == 0)
+            return true;
+    }
+    return false;
+}
+
+static struct error *study_nesting(sqlite3 *handle, struct catalog *catalog, cJSON *reentrant) {
+    TRY(trigger_sql_register(handle));
+    TRY(reentry_find_tables(handle, reentrant));
+    return reentry_refuse_failing(handle, catalog);
+}
+
 static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
     cJSON *reentrant = cJSON_CreateArray();
-    struct error *error = reentry_find_tables(handle, reentrant);
+    struct error *error = study_nesting(handle, &survey->catalog, reentrant);
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
-        bool is_reentrant = false;
-        CONFIG_EACH (name, reentrant) {
-            is_reentrant |= strcmp(name->valuestring, table->relation->table) == 0;
-        }
+        bool is_reentrant = is_listed(reentrant, table);
         survey->has_reentrant |= is_reentrant;
         error = triggers_generate(handle, survey->tag, table, is_reentrant, &survey->needed[i]);
     }
     cJSON_Delete(reentrant);
     return error;
+}
+
+void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findings) {
+    cJSON *reentrant = cJSON_CreateArray();
+    check_problem(findings, study_nesting(handle, catalog, reentrant));
+    for (size_t i = 0; i < catalog->count; i++) {
+        const struct table *table = catalog->tables[i];
+        struct triggers triggers = {0};
+        check_problem(findings,
+                      triggers_generate(handle, "", table, is_listed(reentrant, table), &triggers));
+        triggers_free(&triggers);
+    }
+    cJSON_Delete(reentrant);
 }
 
 struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
@@ -60,8 +83,6 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
     size_t count = survey->catalog.count;
     survey->needed = memory_alloc((count + 1) * sizeof *survey->needed);
     survey->states = memory_alloc((count + 1) * sizeof *survey->states);
-    TRY(trigger_sql_register(handle));
-    TRY(reentry_refuse_failing(handle, &survey->catalog));
     TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
@@ -141,38 +162,6 @@ static struct error *install(sqlite3 *handle, const char *table, struct buffer *
     return error;
 }
 
-static bool declares_blob(const struct relation *relation) {
-    for (size_t i = 0; i < relation->column_count; i++) {
-        if (strcasestr(relation->columns[i].type, "BLOB"))
-            return true;
-    }
-    return false;
-}
-
-/* sqlite3_blob_write fires no trigger, but SQLite refuses it on a table that has an index on an
- * expression, even an empty one. Making that reads the whole table while the application waits, so
- * a large table gets none. Neither does a mere look at the file change what the application can do.
- */
-static struct error *forbid_blob_writes(sqlite3 *handle, const char *tag,
-                                        const struct table *table) {
-    if (table->without_rowid || !declares_blob(table->relation) ||
-        text_has_prefix(tag, TEMPORARY_TAG))
-        return NULL;
-    const char *name = table->relation->table;
-    bool is_spared;
-    TRY(query_exists(handle, &is_spared,
-                     "SELECT 1 FROM pragma_index_list(%Q, 'main') WHERE name GLOB 'moontail_%s_*' "
-                     "UNION ALL SELECT * FROM (SELECT 1 FROM main.\"%w\" LIMIT 1 OFFSET %d)",
-                     name, tag, name, MOST_INDEXED_ROWS));
-    if (is_spared)
-        return NULL;
-    int64_t version; /* a table's name would clash after a rename */
-    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
-    return query_run(handle,
-                     "CREATE INDEX main.moontail_%s_no_blob_writes_%lld ON \"%w\" (0) WHERE 0", tag,
-                     (long long)version, name);
-}
-
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
@@ -188,7 +177,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     for (size_t i = 0; i < catalog->count; i++) {
         if (survey->states[i] == TRIGGERS_CURRENT)
             continue;
-        TRY(forbid_blob_writes(handle, survey->tag, catalog->tables[i]));
+        TRY(blobs_forbid_writes(handle, survey->tag, catalog->tables[i]));
         TRY(install(handle, catalog->tables[i]->relation->table, &survey->needed[i].script));
     }
     TRY(seal(handle, survey->tag));

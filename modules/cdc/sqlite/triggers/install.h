@@ -3,6 +3,7 @@
 #pragma once
 
 #include "modules/cdc/sqlite/triggers/generate.h"
+#include "runtime/entry/check.h"
 
 enum trigger_state { TRIGGERS_MISSING, TRIGGERS_REMADE, TRIGGERS_STALE, TRIGGERS_CURRENT };
 
@@ -24,6 +25,9 @@ MUST_CHECK struct error *survey_catch_up(const struct survey *survey, sqlite3 *h
 /* Creates what is missing, replaces what is stale, and puts the catalog in the outbox. */
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
 void survey_free(struct survey *survey);
+
+/* Finds the tables that survey_take would refuse. It needs no transaction. */
+void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findings);
 
 /* Adds to `tags` the tag of each outbox whose tag starts with `prefix`. */
 MUST_CHECK struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags);

@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "modules/cdc/sqlite/dbfile.h"
 #include "modules/cdc/sqlite/hook/hook.h"
 #include "modules/cdc/sqlite/triggers/follow.h"
 #include "modules/cdc/sqlite/triggers/gate.h"
-#include "modules/cdc/sqlite/triggers/generate.h"
 #include "modules/cdc/sqlite/triggers/install.h"
 #include "modules/cdc/sqlite/triggers/watch.h"
 #include "runtime/base/clock.h"
@@ -79,7 +79,7 @@ static struct error *wait_in_wal(struct watching *watching) {
 }
 
 static bool has_writer(sqlite3 *handle) {
-    sqlite3_file *file = outbox_file(handle);
+    sqlite3_file *file = dbfile_of(handle);
     int reserved = false;
     file->pMethods->xCheckReservedLock(file, &reserved);
     return reserved;
@@ -116,7 +116,7 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
         TRY(relay_round(relay));
         *in_step = !relay->schema_moved;
     } while (!*in_step);
-    watching->is_wal = outbox_in_wal(relay->handle);
+    watching->is_wal = dbfile_in_wal(relay->handle);
     return prune(watching);
 }
 
@@ -180,16 +180,9 @@ static struct error *now(struct sqlite_source *source, const struct interrupt *i
     TRY(sqlite_source_open(source, SQLITE_OPEN_READONLY, interrupt, &handle));
     struct error *error = outbox_end(handle, source->tag, &end);
     if (!error)
-        error = outbox_sync(handle);
+        error = dbfile_sync(handle);
     sqlite3_close_v2(handle);
     *floor = end;
-    return error;
-}
-
-static struct error *admit(sqlite3 *handle, const struct table *table) {
-    struct triggers triggers = {0};
-    struct error *error = triggers_generate(handle, "", table, false, &triggers);
-    triggers_free(&triggers);
     return error;
 }
 
@@ -209,7 +202,7 @@ static struct error *create(struct sqlite_source *source) {
 
 const struct method triggers_method = {
     .create = create,
-    .admit = admit,
+    .check_tables = survey_check,
     .follows = follows,
     .capture = capture,
     .reset = drop,

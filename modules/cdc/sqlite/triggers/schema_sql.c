@@ -87,6 +87,47 @@ struct slice index_sql_predicate(const char *sql) {
     return next_term(&at, &more);
 }
 
+/* Takes the rest of a double-quoted text that `token` begins, and gives what it stands for. */
+static void unquote(struct slice token, const char **at, struct buffer *text) {
+    buffer_put(text, token.data + 1, token.size - 2);
+    while (**at == '"') {
+        token = next_token(at);
+        buffer_put(text, token.data, token.size - 1);
+    }
+}
+
+static bool is_operand(struct slice previous, const char *rest) {
+    struct slice next = next_token(&rest);
+    return !is_token(previous, "COLLATE") && !is_token(previous, "AS") && !is_token(next, "(") &&
+           !is_token(next, ".");
+}
+
+static bool is_column(sqlite3 *handle, const char *table, const char *name) {
+    return sqlite3_table_column_metadata(handle, "main", table, name, NULL, NULL, NULL, NULL,
+                                         NULL) == SQLITE_OK;
+}
+
+char *index_sql_requote(sqlite3 *handle, const char *table, const char *sql) {
+    sqlite3_str *out = sqlite3_str_new(NULL);
+    const char *at = first_term(sql);
+    for (struct slice previous = {0}, token; (token = next_token(&at)).size; previous = token) {
+        if (*token.data != '"')
+            continue;
+        struct buffer text = {0};
+        unquote(token, &at, &text);
+        if (is_operand(previous, at) && !is_column(handle, table, buffer_text(&text))) {
+            sqlite3_str_append(out, sql, (int)(token.data - sql));
+            sqlite3_str_appendf(out, " %Q ", buffer_text(&text));
+            sql = at;
+        }
+        buffer_free(&text);
+    }
+    sqlite3_str_appendall(out, sql);
+    char *requoted = text_copy(sqlite3_str_length(out) ? sqlite3_str_value(out) : "");
+    sqlite3_free(sqlite3_str_finish(out));
+    return requoted;
+}
+
 /* What follows CREATE TRIGGER and the name's first token. */
 static const char *past_name(sqlite3_value *sql) {
     const char *at = (const char *)sqlite3_value_text(sql);

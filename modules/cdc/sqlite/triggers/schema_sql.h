@@ -10,6 +10,10 @@ struct slice index_sql_term(const char *sql, int place);
 /* What follows WHERE; empty if nothing does. */
 struct slice index_sql_predicate(const char *sql);
 
+/* A copy, to free, in which "text" that names no column is 'text'. Every client accepts the first
+ * in an index that exists, but many refuse it in a trigger. */
+char *index_sql_requote(sqlite3 *handle, const char *table, const char *sql);
+
 /* Gives the connection these functions of a CREATE TRIGGER's text:
  *   trigger_is_before(sql)   also true of INSTEAD OF
  *   trigger_event(sql)       'INSERT', 'UPDATE' or 'DELETE'

@@ -9,7 +9,7 @@ struct loading {
     const char *new_row;
 
     /* The index at hand. */
-    const char *sql;
+    char *sql;
     bool is_key;
     struct slice predicate;
     sqlite3_str *condition;
@@ -94,7 +94,8 @@ static struct error *validate(const struct loading *loading, const char *index) 
 static struct error *add_index(sqlite3_stmt *row, void *data) {
     struct loading *loading = data;
     const char *name = store_text(row, 0);
-    loading->sql = store_text(row, 1);
+    loading->sql =
+        index_sql_requote(loading->handle, loading->table->relation->table, store_text(row, 1));
     loading->is_key = loading->table->without_rowid && sqlite3_column_int(row, 2);
     loading->predicate = index_sql_predicate(loading->sql);
     loading->condition = sqlite3_str_new(NULL);
@@ -107,6 +108,7 @@ static struct error *add_index(sqlite3_stmt *row, void *data) {
     if (!error)
         error = validate(loading, name);
     add_collision(loading->uniques, sqlite3_str_finish(loading->condition));
+    free(loading->sql);
     return error;
 }
 
