@@ -1,5 +1,6 @@
 #include "runtime/script/heap.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,30 +39,37 @@ void heap_trim(void) {
     kept = 0;
 }
 
-static void *take(size_t size) {
-    if (size > LARGEST_KEPT)
-        return malloc(size);
+static void *take_spare(size_t size) {
     size_t bin = bin_of(size);
-    struct spare *spare = spares[bin];
-    if (!spare)
-        return malloc(room_of(bin));
-    spares[bin] = spare->next;
-    kept -= room_of(bin);
+    struct spare *spare = size <= LARGEST_KEPT ? spares[bin] : NULL;
+    if (spare) {
+        spares[bin] = spare->next;
+        kept -= room_of(bin);
+    }
     return spare;
 }
 
-static void give_back(void *block, size_t size) {
-    if (size > LARGEST_KEPT) {
-        free(block);
-        return;
-    }
+static bool keep_spare(void *block, size_t size) {
+    if (size > LARGEST_KEPT || kept > MOST_KEPT)
+        return false;
     size_t bin = bin_of(size);
     struct spare *spare = block;
     spare->next = spares[bin];
     spares[bin] = spare;
     kept += room_of(bin);
+    return true;
+}
+
+static void *take(size_t size) {
+    void *spare = take_spare(size);
+    return spare ? spare : malloc(size <= LARGEST_KEPT ? room_of(bin_of(size)) : size);
+}
+
+static void give_back(void *block, size_t size) {
     if (kept > MOST_KEPT)
         heap_trim();
+    if (!keep_spare(block, size))
+        free(block);
 }
 
 static void *resize(void *block, size_t old_size, size_t new_size) {
@@ -75,8 +83,8 @@ static void *resize(void *block, size_t old_size, size_t new_size) {
     return moved;
 }
 
-void *heap_allocate(void *data, void *block, size_t old_size, size_t new_size) {
-    struct heap *heap = data;
+__attribute__((noinline)) static void *allocate_in_general(struct heap *heap, void *block,
+                                                           size_t old_size, size_t new_size) {
     if (!block)
         old_size = 0; /* Lua passes the type of the new object instead */
     if (new_size == 0) {
@@ -91,4 +99,20 @@ void *heap_allocate(void *data, void *block, size_t old_size, size_t new_size) {
     if (block)
         heap->used += new_size - old_size;
     return block;
+}
+
+/* Nearly every call takes or returns a spare, and is done here without calling anything. */
+void *heap_allocate(void *data, void *block, size_t old_size, size_t new_size) {
+    struct heap *heap = data;
+    if (!block && new_size && new_size <= heap->limit - heap->used) {
+        void *spare = take_spare(new_size);
+        if (spare) {
+            heap->used += new_size;
+            return spare;
+        }
+    } else if (block && !new_size && keep_spare(block, old_size)) {
+        heap->used -= old_size;
+        return NULL;
+    }
+    return allocate_in_general(heap, block, old_size, new_size);
 }
