@@ -3,6 +3,8 @@
  * end. Fixed-width integers are big-endian; varints are LEB128. */
 #pragma once
 
+#include <endian.h>
+
 #include "runtime/base/buffer.h"
 
 struct bytes {
@@ -44,9 +46,9 @@ static inline uint8_t bytes_u8(struct bytes *in) {
 static inline uint64_t bytes_fixed(struct bytes *in, size_t width) {
     uint64_t value = 0;
     struct slice taken = bytes_take(in, width);
-    for (size_t i = 0; i < taken.size; i++)
-        value = value << 8 | (uint8_t)taken.data[i];
-    return value;
+    if (taken.size == width)
+        memcpy((char *)&value + sizeof value - width, taken.data, width);
+    return be64toh(value);
 }
 
 static inline uint16_t bytes_u16(struct bytes *in) {

@@ -148,12 +148,14 @@ static struct error *change_row(struct pg_changes *changes, const struct pgoutpu
     size_t split = rows->size;
     if (message->new_row.data && !put_new_row(changes, table, message))
         return pg_malformed();
-    struct event event = {.op = op, .relation = table->relation, .lsn = lsn};
-    if (message->old_row.data)
-        event.before = (struct slice){rows->data, split};
-    if (message->new_row.data)
-        event.after = (struct slice){rows->data + split, rows->size - split};
-    struct error *error = journal_append(changes->session->capture->journal, &event);
+    struct event *event = &changes->row_event;
+    event->op = op;
+    event->relation = table->relation;
+    event->lsn = lsn;
+    event->before = (struct slice){message->old_row.data ? rows->data : NULL, split};
+    event->after =
+        (struct slice){message->new_row.data ? rows->data + split : NULL, rows->size - split};
+    struct error *error = journal_append(changes->session->capture->journal, event);
     buffer_clear(rows);
     return error;
 }

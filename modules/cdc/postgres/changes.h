@@ -13,7 +13,8 @@ struct pg_changes {
     struct transaction transaction;
     bool in_transaction;
     bool is_repeat;
-    bool has_events; /* that it can be recognized by */
+    bool has_events;        /* that it can be recognized by */
+    struct event row_event; /* kept, since zeroing one costs as much as decoding a few values */
     struct buffer rows;
 };
 
