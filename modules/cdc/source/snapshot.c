@@ -18,6 +18,7 @@ struct snapshot {
 
     /* The snapshot's thread alone. */
     struct chunk_builder builder;
+    struct event row_event;
     struct buffer scratch;
     uint64_t ordinal;
 
@@ -123,9 +124,11 @@ struct error *snapshot_row(struct snapshot *snapshot, struct relation *relation,
                                     .time_us = snapshot->start.time_us};
         chunk_put_transaction(builder, &whole, snapshot->ordinal);
     }
-    struct event event = {.op = OP_SNAPSHOT, .relation = relation, .after = row};
-    mask_event(&event, &snapshot->scratch);
-    chunk_put_event(builder, &event);
+    struct event *event = &snapshot->row_event;
+    event->relation = relation;
+    event->after = row;
+    mask_event(event, &snapshot->scratch);
+    chunk_put_event(builder, event);
     snapshot->ordinal++;
     return builder->chunk.records.size >= CHUNK_BYTES ? hand_over(snapshot) : NULL;
 }
@@ -175,6 +178,7 @@ struct error *snapshot_open(struct source *source, const struct reader_options *
         snapshot_free(snapshot);
         return error;
     }
+    snapshot->row_event.op = OP_SNAPSHOT;
     snapshot->progress = progress;
     snapshot->wants = options->wants;
     snapshot->data = options->data;
