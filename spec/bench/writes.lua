@@ -1,4 +1,5 @@
 -- What the benchmarks of SQLite capture share.
+local measure = require("spec.bench.measure")
 local project = require("spec.support.project")
 
 local writes = {}
@@ -18,6 +19,11 @@ function writes.project(capture)
     local db = app:sqlite("app.db")
     db:sql("PRAGMA journal_mode = WAL; " .. SETUP)
     return app, db
+end
+
+-- Checks that a stream has read all the rows that were written.
+function writes.verify(reader, db, rows)
+    measure.verify(reader, { count = rows, checksum = db:value("SELECT sum(id + length(note)) FROM orders") })
 end
 
 -- Races write(capture, rows, batch) with and without capture, in bulk and row by row.

@@ -18,6 +18,11 @@ local function write(capture, rows, batch)
     local writer = app:start_exec(SCRIPT, { args = { rows, batch, writes.INSERT } })
     local figures = measure.consumer(writer, { count = rows })
     assert(db:value("SELECT count(*) FROM orders") == rows)
+    if capture then
+        local start = app:entry("app:changes").earliest_cursor
+        writer:stop()
+        writes.verify(backlog.start_stream(app, "app:changes", rows, { after = start }), db, rows)
+    end
     return figures
 end
 

@@ -14,7 +14,7 @@ local function write(capture, rows, batch)
     end
     local figures = measure.command(db.argv, rows, { input = table.concat(statements) })
     if reader then
-        measure.verify(reader, { count = rows, checksum = db:value("SELECT sum(id + length(note)) FROM orders") })
+        writes.verify(reader, db, rows)
     end
     return figures
 end

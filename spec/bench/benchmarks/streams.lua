@@ -11,7 +11,7 @@ return {
         local log = backlog.new(shapes.orders(), bench:size(1000) * STREAMS)
         local each = log.expected.count // STREAMS * 2
         local checksum = log.db:value("SELECT sum(id + length(note)) FROM orders WHERE id <= " .. each)
-        local replays = bench:race("replay", {
+        local replays = bench:race(("replay of %d changes to one, or %d to each"):format(log.expected.count, each), {
             { "moontail, 1 stream", function()
                 return measure.consumer(log:start_stream(log:captured()), log.expected)
             end },
@@ -20,11 +20,8 @@ return {
                 return measure.consumer(reader, { count = each * STREAMS, checksum = checksum * STREAMS })
             end },
         })
-        local function cost(figures)
-            return figures.cpu / (figures.rate * figures.seconds)
-        end
-        bench:at_most("CPU per delivered event ÷ one stream's",
-            cost(replays["moontail, 1,000 streams"]) / cost(replays["moontail, 1 stream"]), 1)
+        local growth = replays["moontail, 1,000 streams"].cpu / replays["moontail, 1 stream"].cpu
+        bench:at_most("CPU per delivered event ÷ one stream's", growth * log.expected.count / (each * STREAMS), 1)
 
         local drains = bench:race(readers.label(log), {
             readers.moontail(log, "moontail, alone"),
