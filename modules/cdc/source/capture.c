@@ -1,12 +1,11 @@
 /* Attempts at capturing: runs the driver on the capture thread, carries its reports to the loop,
  * and decides what each way of ending means. */
-#include <errno.h>
 #include <libgen.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/source/private.h"
+#include "runtime/base/file.h"
 #include "runtime/log/log.h"
 
 static struct source *source_of_capture(struct capture *capture) {
@@ -155,9 +154,7 @@ static struct error *stored_gap(const struct source *source) {
 
 static struct error *make_folder_for(const char *path) {
     char *copy = text_copy(path);
-    const char *folder = dirname(copy);
-    bool made = mkdir(folder, 0700) == 0 || errno == EEXIST;
-    struct error *error = made ? NULL : error_from_errno("cannot create %s", folder);
+    struct error *error = file_make_folders(dirname(copy), 0700);
     free(copy);
     return error;
 }
