@@ -17,8 +17,7 @@ struct cursor cursor_of_event(uint32_t journal, const struct event *event) {
     return (struct cursor){.journal = journal, .sequence = event->sequence};
 }
 
-/* Eight digits at once: each nibble is spread to a byte, and those over 9 move up to the letters.
- */
+/* Eight digits at once: each nibble is spread to a byte, and those over 9 become letters. */
 static char *put_eight_digits(char *at, uint32_t value) {
     uint64_t spread = value;
     spread = (spread | spread << 16) & 0x0000ffff0000ffff;

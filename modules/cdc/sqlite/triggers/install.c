@@ -36,14 +36,6 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
     return query_add_text(row, survey->strays);
 }
 
-static bool is_listed(const cJSON *names, const struct table *table) {
-    CONFIG_EACH (name, names) {
-        if (strcmp(name->valuestring, table->relation->table) == 0)
-            return true;
-    }
-    return false;
-}
-
 static struct error *study_nesting(sqlite3 *handle, struct catalog *catalog, cJSON *reentrant) {
     TRY(trigger_sql_register(handle));
     TRY(reentry_find_tables(handle, reentrant));
@@ -55,7 +47,7 @@ static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
     struct error *error = study_nesting(handle, &survey->catalog, reentrant);
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
-        bool is_reentrant = is_listed(reentrant, table);
+        bool is_reentrant = config_includes(reentrant, table->relation->table);
         survey->has_reentrant |= is_reentrant;
         error = triggers_generate(handle, survey->tag, table, is_reentrant, &survey->needed[i]);
     }
@@ -69,8 +61,8 @@ void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findin
     for (size_t i = 0; i < catalog->count; i++) {
         const struct table *table = catalog->tables[i];
         struct triggers triggers = {0};
-        check_problem(findings,
-                      triggers_generate(handle, "", table, is_listed(reentrant, table), &triggers));
+        bool is_reentrant = config_includes(reentrant, table->relation->table);
+        check_problem(findings, triggers_generate(handle, "", table, is_reentrant, &triggers));
         triggers_free(&triggers);
     }
     cJSON_Delete(reentrant);
