@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "runtime/base/bytes.h"
+
 enum { BUSY_TIMEOUT_MS = 30000 };
 
 struct prepared {
@@ -45,6 +47,28 @@ struct error *store_script(struct store *store, const char *sql) {
     return sqlite3_exec(store->handle, sql, NULL, NULL, NULL) ? last_error(store) : NULL;
 }
 
+/* Stores keep what this returns, so neither the encoding nor the hash may ever change. */
+static void checksum(sqlite3_context *context, int count, sqlite3_value **values) {
+    struct buffer encoded = {0};
+    for (int i = 0; i < count; i++) {
+        int type = sqlite3_value_type(values[i]);
+        buffer_put_byte(&encoded, type);
+        if (type == SQLITE_INTEGER) {
+            bytes_put_signed(&encoded, sqlite3_value_int64(values[i]));
+        } else if (type == SQLITE_FLOAT) {
+            double real = sqlite3_value_double(values[i]);
+            uint64_t bits;
+            memcpy(&bits, &real, sizeof bits);
+            bytes_put_fixed(&encoded, bits, sizeof bits);
+        } else if (type != SQLITE_NULL) {
+            const char *data = sqlite3_value_blob(values[i]);
+            bytes_put_sized(&encoded, (struct slice){data, (size_t)sqlite3_value_bytes(values[i])});
+        }
+    }
+    sqlite3_result_int64(context, (int64_t)slice_hash(buffer_slice(&encoded)));
+    buffer_free(&encoded);
+}
+
 static struct error *connect_store(struct store *store) {
     /* Only a new file is opened here: closing a descriptor drops the process's locks on it. */
     int created = open(store->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
@@ -52,6 +76,10 @@ static struct error *connect_store(struct store *store) {
         close(created);
     if (sqlite3_open_v2(store->path, &store->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL))
+        return last_error(store);
+    if (sqlite3_create_function(store->handle, "checksum", -1,
+                                SQLITE_UTF8 | SQLITE_DETERMINISTIC | SQLITE_INNOCUOUS, NULL,
+                                checksum, NULL, NULL))
         return last_error(store);
     sqlite3_busy_timeout(store->handle, BUSY_TIMEOUT_MS);
     return store_script(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"

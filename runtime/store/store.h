@@ -10,7 +10,11 @@
 struct store;
 
 /* Opens or creates the file, readable by its owner alone, in WAL mode with a sync at each commit.
- * A damaged file is refused with the code DAMAGED and left as it is. */
+ * A damaged file is refused with the code DAMAGED and left as it is.
+ *
+ * SQLite does not notice a changed bit inside a row. So statements and migrations have the function
+ * checksum(a, b, ...), a 64-bit integer over the types and values of its arguments, to store beside
+ * them. Text and a blob of the same bytes differ, so compute it from the columns as stored. */
 MUST_CHECK struct error *store_open(const char *path, struct store **store);
 /* Accepts NULL. */
 void store_close(struct store *store);
