@@ -18,7 +18,7 @@ entries:
 end
 
 local function eventually_holds(db, query, rows)
-    wait.eventually(function() assert.equal(rows, db:sql(query)) end)
+    wait.passes(function() assert.equal(rows, db:sql(query)) end)
 end
 
 describe("docs/sinks.md", function()
@@ -59,7 +59,7 @@ describe("docs/sinks.md", function()
         db:sql("INSERT INTO orders VALUES (7)")
         local request = api:wait_for(1)[1]
         assert.same({ "Bearer token", 7 }, { request.headers.authorization, request.json.events[1].after.id })
-        wait.eventually(function() assert.equal(7, json.decode(app:read("exports/changes.jsonl")).after.id) end)
+        wait.passes(function() assert.equal(7, json.decode(app:read("exports/changes.jsonl")).after.id) end)
     end)
 end)
 

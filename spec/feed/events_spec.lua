@@ -194,7 +194,7 @@ describe("reading events", function()
             end
             assert.equal(501, count)
             assert.is_true(#events <= 501 + 2 * 50, "more than an unacked page was repeated")
-            wait.eventually(function() assert.equal(0, shop.api:data("subscriptions/" .. id).lag.events) end)
+            wait.passes(function() assert.equal(0, shop.api:data("subscriptions/" .. id).lag.events) end)
         end)
     end
 end)

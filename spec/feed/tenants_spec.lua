@@ -138,7 +138,7 @@ describe("sites that share a table", function()
                     assert.equal(tenant.site, event.siteId)
                     assert_nothing_foreign(event.data and event.data.title or "", tenant, tenants)
                 end
-                wait.eventually(function() assert.same(events, fixture.received(tenant.receiver)) end)
+                wait.passes(function() assert.same(events, fixture.received(tenant.receiver)) end)
                 assert.equal(#want, tenant.api:data("subscriptions/" .. tenant.pull.id).lag.events)
                 assert.equal(#want, tenant.api:data("status").sources[1].events)
                 assert.equal(2, #tenant.api:data("subscriptions"))
@@ -177,7 +177,7 @@ describe("sites that share a table", function()
         assert.same({ "503 UNAVAILABLE", 503 }, { outcome(response), shop.api:get("/healthz").status })
         assert.not_matches("posts", response.body)
         shop:sql(FULL)
-        wait.eventually(function() assert.equal(200, shop.api:get("events").status) end)
+        wait.passes(function() assert.equal(200, shop.api:get("events").status) end)
     end)
 
     it("wait while the feed is faulted, and then learn of changes that were captured without a tenant", function()
@@ -205,13 +205,13 @@ describe("sites that share a table", function()
         assert.equal(0, #receiver.requests)
 
         shop:sql(FULL)
-        wait.eventually(function() assert.equal(200, shop.api:get("events").status) end)
+        wait.passes(function() assert.equal(200, shop.api:get("events").status) end)
         local notices = "collections.update posts posts, collections.update posts posts"
         local events = shop.api:events(3, "limit=1")
         assert.equal(notices .. ", items.update posts 2", summary(events))
         assert.same({ { incomplete = true }, { type = "system" } }, { events[1].data, events[1].actor })
         assert.equal(notices, summary(shop:client("us", "us"):events(2, "operations=delete")))
-        wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
+        wait.passes(function() assert.same(events, fixture.received(receiver)) end)
     end)
 
     for _, engine in ipairs(fixture.engines) do
@@ -241,7 +241,7 @@ describe("sites that share a table", function()
                 .. "items.create posts 3", summary(events))
             local notices = shop.api:events(2, "operations=update&collections=posts")
             assert.same({ { incomplete = true }, { incomplete = true } }, { notices[1].data, notices[2].data })
-            wait.eventually(function() assert.same(events, fixture.received(receiver)) end)
+            wait.passes(function() assert.same(events, fixture.received(receiver)) end)
         end)
     end
 

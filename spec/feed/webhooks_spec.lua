@@ -109,7 +109,7 @@ describe("a webhook", function()
             { second.status, second.httpStatus, second.attempt, second.eventCount, second.eventIdFrom,
                 second.eventIdTo })
         assert.same({ { first }, { total = 2 } }, { shop.api:data(path .. "/deliveries?limit=1&page=2") })
-        wait.eventually(function() assert.equal(events[2].cursor, shop.api:data(path).cursor) end)
+        wait.passes(function() assert.equal(events[2].cursor, shop.api:data(path).cursor) end)
         assert.equal("400 VALIDATION_ERROR", outcome(shop.api:post(path .. "/ack", { cursor = events[2].cursor })))
     end)
 
@@ -126,7 +126,7 @@ describe("a webhook", function()
             receiver:wait_lines(4)
             shop:restart()
 
-            wait.eventually(function()
+            wait.passes(function()
                 local newest = 0
                 for _, request in ipairs(receiver:json()) do
                     assert.same({ true, false, "/hook" }, { request.valid, request.forgeable, request.path })

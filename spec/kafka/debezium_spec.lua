@@ -174,7 +174,7 @@ describe("beside real Debezium #release", function()
             },
         }):start_host()
         local function wait_until_right()
-            wait.eventually(function()
+            wait.passes(function()
                 assert.same(db:query(totals:format("ledger")), db:query(totals:format("mat_days")))
             end)
         end

@@ -57,7 +57,7 @@ describe("a consumer group #release", function()
         end
         local function wait_until_right()
             local rows = "SELECT * FROM ledger ORDER BY id"
-            wait.eventually(function()
+            wait.passes(function()
                 assert.same(db:query(rows), replica:query(rows))
                 assert.same(db:query("SELECT user_id, sum(amount) AS total FROM ledger GROUP BY 1 ORDER BY 1"),
                     db:query("SELECT user_id, total FROM mat_points ORDER BY 1"))

@@ -141,7 +141,7 @@ describe("through Kafka", function()
             },
         })
         local function await(expected)
-            wait.eventually(function() assert.equal(expected, db:sql("SELECT n FROM mat_copy")) end)
+            wait.passes(function() assert.equal(expected, db:sql("SELECT n FROM mat_copy")) end)
         end
         local host = app:start_host()
         await("150")

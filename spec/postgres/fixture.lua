@@ -91,7 +91,7 @@ function Fixture:snapshot(count)
 end
 
 function Fixture:warned(text)
-    wait.eventually(function()
+    wait.passes(function()
         local warnings = table.concat(self:status().warnings or {}, "\n")
         assert(warnings:find(text, 1, true), warnings)
     end, "the warning " .. text)

@@ -109,7 +109,7 @@ function Rig:entry(name)
 end
 
 function Rig:await(query, expected)
-    wait.eventually(function()
+    wait.passes(function()
         local found = self.db:sql(query)
         assert(found == expected, found .. "\n" .. self.host.stderr)
     end, query)

@@ -11,7 +11,7 @@ local function scripted(engine, parts, fields)
 end
 
 local function await_error(rig, text, name)
-    wait.eventually(function()
+    wait.passes(function()
         assert.matches(text, rig:entry(name).error, 1, true)
     end)
 end

@@ -78,7 +78,7 @@ describe("the http connector", function()
                 { request.method, request.path, request.headers.authorization })
             assert.same({ "insert t 1" }, fixture.brief(request.json.events))
         end
-        wait.eventually(function()
+        wait.passes(function()
             local log = rig:json("deliveries", "a")
             assert.same({ "success", 302, 503 }, { log[1].status, log[2].httpStatus, log[3].httpStatus })
         end)

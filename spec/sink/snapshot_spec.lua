@@ -24,7 +24,7 @@ local WITH_HOOKS = [[
 ]]
 
 local function await_replica(rig, earlier, names)
-    wait.eventually(function()
+    wait.passes(function()
         local replica = fixture.apply(rig.host:json(), fixture.apply(earlier))
         for _, name in ipairs(names) do
             assert.same(rig:rows(name), replica[name] or {})
@@ -179,7 +179,7 @@ describe("a sink's snapshot", function()
         rig:start().host:wait_for("gets its rows again")
         rig.host:kill()
         rig:start()
-        wait.eventually(function()
+        wait.passes(function()
             assert.equal("1|V|7\n2|x|7", rig.app:sqlite("copy.db"):sql("SELECT id, w, n FROM t ORDER BY id"))
         end, "the old row's new columns")
     end)

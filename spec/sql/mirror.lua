@@ -41,7 +41,7 @@ end
 
 function Rig:await(query, expected)
     expected = expected or self.source:sql(query)
-    wait.eventually(function()
+    wait.passes(function()
         assert.equal(expected, self.replica:sql(query))
     end, query)
 end

@@ -195,7 +195,7 @@ for _, engine in ipairs(harness.engines) do
                 return kind .. ', "lifecycle": {"restart": {"max_attempts": 9}}'
             end)))
             app:run({ "reload" }):succeed()
-            wait.eventually(function()
+            wait.passes(function()
                 assert.equal("2|after", outside:sql("SELECT * FROM t"))
             end)
         end)

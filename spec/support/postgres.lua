@@ -248,7 +248,7 @@ local DROP = [[
     DROP DATABASE %s WITH (FORCE)]]
 
 local function drop(db)
-    wait.eventually(function() shared:sql(DROP:format(db.name, db.name)) end, "the database to be dropped")
+    wait.passes(function() shared:sql(DROP:format(db.name, db.name)) end, "the database to be dropped")
 end
 
 function postgres.database(options)

@@ -22,6 +22,21 @@ describe("spec support #release", function()
         assert.has_error(function() wait.eventually(function() return nil end, "nothing", 0.02) end)
     end)
 
+    it("fails a wait whose check returns nothing", function()
+        assert.error_matches(function() wait.eventually(function() end, "nothing", 0.02) end, "returned nothing")
+    end)
+
+    it("waits for assertions to pass, and takes no condition for one", function()
+        local calls = 0
+        wait.passes(function()
+            calls = calls + 1
+            assert.equal(3, calls)
+        end)
+        assert.equal(3, calls)
+        assert.error_matches(function() wait.passes(function() assert.equal(1, 2) end, nil, 0.02) end, "equal")
+        assert.error_matches(function() wait.passes(function() return false end) end, "use wait.eventually")
+    end)
+
     it("ends a process with its scope", function()
         local child = cleanup.scope(function()
             local cat = process.start({ "cat" }, { input = true })

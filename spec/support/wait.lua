@@ -2,11 +2,14 @@
 -- one of the support functions, so never use os.execute or io.popen.
 --
 --   wait.eventually(check, [what], [seconds])
---       Calls check() until it returns a true value, and returns that. A check that raises is
---       tried again, and one that returns nothing at all has passed, so it may simply assert.
+--       Calls check() until it returns a true value, and returns that. A check that raises, or
+--       that returns nothing, is tried again until the deadline, and then the wait fails.
+--   wait.passes(assertions, [what], [seconds])
+--       Calls assertions() until it no longer raises. It must return nothing, so that a condition
+--       is never taken for an assertion.
 --   wait.event(check, what, [seconds])
---       The same for state that I/O callbacks change: no polling delay, and errors are not caught.
---       `what` may be a function that gives the text.
+--       Like eventually, for state that I/O callbacks change: no polling delay, and errors are not
+--       caught. `what` may be a function that gives the text.
 --   wait.sleep(seconds)    only to pick a moment, as for a random kill
 --   wait.now()             seconds on a monotonic clock
 local uv = require("luv")
@@ -66,15 +69,21 @@ function wait.eventually(check, what, seconds)
     local deadline, pause = wait.now() + seconds, 0.005
     while true do
         local outcome = table.pack(pcall(check))
-        if outcome[1] and (outcome.n == 1 or outcome[2]) then
+        if outcome[1] and outcome[2] then
             return table.unpack(outcome, 2, outcome.n)
         elseif wait.now() > deadline then
-            local last = outcome[1] and outcome[3] or outcome[2]
+            local last = outcome.n == 1 and "the check returned nothing" or outcome[1] and outcome[3] or outcome[2]
             time_out((what or "a condition") .. (last and ": " .. tostring(last) or ""), seconds)
         end
         wait.sleep(pause)
         pause = math.min(pause * 1.5, 0.2)
     end
+end
+
+function wait.passes(assertions, what, seconds)
+    local function check() return select("#", assertions()) end
+    local returned = wait.eventually(check, what or "assertions to pass", seconds)
+    assert(returned == 0, "wait.passes takes assertions; for a check that returns a value, use wait.eventually")
 end
 
 return wait
