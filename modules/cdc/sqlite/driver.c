@@ -1,9 +1,11 @@
 /* The kind `db.cdc.sqlite`: what both methods of capture share, and the choice between them. */
+#include <openssl/rand.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/source.h"
+#include "runtime/base/lease.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
 #include "runtime/log/log.h"
@@ -27,11 +29,13 @@ struct error *sqlite_source_unless_moved(const struct sqlite_source *source, sql
                        source->path);
 }
 
-/* A temporary source's tag holds its process, so that a later run can tell that it is left over. */
+/* A temporary source's tag names its lease, so that a later run can tell that it is left over. */
 static void choose_tag(struct sqlite_source *source) {
     unsigned hash = outbox_hash(slice_of(source->entry->id));
+    RAND_bytes((unsigned char *)&source->lease, sizeof source->lease);
+    source->lease_fd = -1;
     if (source->temporary)
-        snprintf(source->tag, sizeof source->tag, TEMPORARY_TAG "%d_%08x", (int)getpid(), hash);
+        snprintf(source->tag, sizeof source->tag, TEMPORARY_TAG "%u_%08x", source->lease, hash);
     else
         snprintf(source->tag, sizeof source->tag, "%08x", hash);
 }
@@ -66,6 +70,8 @@ static void destroy(void *self) {
     struct sqlite_source *source = self;
     if (source->method->destroy)
         source->method->destroy(source);
+    if (source->lease_fd >= 0)
+        close(source->lease_fd);
     free(source);
 }
 
@@ -103,6 +109,8 @@ static void check(void *self, struct check *findings) {
 
 static struct error *capture(void *self, struct capture *attempt) {
     struct sqlite_source *source = self;
+    if (source->temporary && source->path && source->lease_fd < 0)
+        TRY(lease_take(source->path, source->lease, &source->lease_fd));
     return source->method->capture(source, attempt);
 }
 

@@ -14,7 +14,9 @@ struct sqlite_source {
     const char *path;    /* NULL for `:memory:` */
     const cJSON *tables; /* NULL for all */
     bool temporary;
-    char tag[32];              /* in the names of all that it creates */
+    char tag[32];   /* in the names of all that it creates */
+    uint32_t lease; /* a temporary source holds it, and has its number in the tag */
+    int lease_fd;
     struct recorder *recorder; /* with hook capture */
 };
 

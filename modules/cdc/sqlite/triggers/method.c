@@ -1,7 +1,4 @@
 /* `capture: triggers`, as the source's threads see it. Each uses a connection of its own. */
-#include <errno.h>
-#include <signal.h>
-
 #include "modules/cdc/sqlite/dbfile.h"
 #include "modules/cdc/sqlite/hook/hook.h"
 #include "modules/cdc/sqlite/triggers/follow.h"
@@ -9,6 +6,7 @@
 #include "modules/cdc/sqlite/triggers/install.h"
 #include "modules/cdc/sqlite/triggers/watch.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/lease.h"
 
 enum {
     IDLE_MS = 1000, /* without a write for this long, the application is idle */
@@ -128,8 +126,11 @@ static struct error *drop_leftovers(sqlite3 *handle, const struct interrupt *int
     cJSON *tags = cJSON_CreateArray();
     struct error *error = survey_tags(handle, TEMPORARY_TAG, tags);
     CONFIG_EACH (tag, tags) {
-        pid_t owner = (pid_t)strtol(tag->valuestring + strlen(TEMPORARY_TAG), NULL, 10);
-        if (!error && kill(owner, 0) != 0 && errno == ESRCH)
+        uint32_t lease = (uint32_t)strtoul(tag->valuestring + strlen(TEMPORARY_TAG), NULL, 10);
+        bool in_use = true;
+        if (!error)
+            error = lease_is_held(sqlite3_db_filename(handle, "main"), lease, &in_use);
+        if (!in_use)
             error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, tag->valuestring);
     }
     cJSON_Delete(tags);
