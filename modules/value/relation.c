@@ -60,6 +60,20 @@ const struct column *relation_column(const struct relation *relation, const char
     return NULL;
 }
 
+const struct column *relation_twin(const struct relation *relation, const struct column *column) {
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *other = &relation->columns[i];
+        if (column->id && other->id ? column->id == other->id
+                                    : strcmp(column->name, other->name) == 0)
+            return other;
+    }
+    return NULL;
+}
+
+bool column_same_type(const struct column *a, const struct column *b) {
+    return strcmp(a->type, b->type) == 0 && column_type_equal(a->neutral, b->neutral);
+}
+
 const struct column *relation_key(const struct relation *relation, unsigned place) {
     for (size_t i = 0; i < relation->column_count; i++)
         if (relation->columns[i].key == place)
@@ -146,11 +160,15 @@ void relations_free(struct relations *relations) {
     *relations = (struct relations){0};
 }
 
-/* relation = schema NUL, table NUL, then to the end, for each column:
+/* relation = 0xff, sized extras, plain; or only plain, which is UTF-8 and so never starts with 0xff
+ * extras   = varint table id, then for each column:
+ *            varint id, kind byte, element byte, varint precision, zigzag scale
+ * plain    = schema NUL, table NUL, then to the end, for each column:
  *            name NUL, type NUL, flags byte, varint key, varint base type, zigzag modifier */
+enum { HAS_EXTRAS = 0xff };
 enum { FLAG_IDENTITY = 1, FLAG_NOT_NULL = 2, FLAG_MASKED = 4, FLAG_ARRAY = 8, FLAG_CALL = 16 };
 
-void relation_encode(const struct relation *relation, struct buffer *out) {
+void relation_encode_plain(const struct relation *relation, struct buffer *out) {
     put_string(out, relation->schema);
     put_string(out, relation->table);
     for (size_t i = 0; i < relation->column_count; i++) {
@@ -166,8 +184,56 @@ void relation_encode(const struct relation *relation, struct buffer *out) {
     }
 }
 
+void relation_encode(const struct relation *relation, struct buffer *out) {
+    struct buffer extras = {0};
+    bytes_put_varint(&extras, relation->table_id);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *column = &relation->columns[i];
+        bytes_put_varint(&extras, column->id);
+        buffer_put_byte(&extras, (int)column->neutral.kind);
+        buffer_put_byte(&extras, (int)column->neutral.element);
+        bytes_put_varint(&extras, column->neutral.precision);
+        bytes_put_signed(&extras, column->neutral.scale);
+    }
+    buffer_put_byte(out, HAS_EXTRAS);
+    bytes_put_sized(out, buffer_slice(&extras));
+    buffer_free(&extras);
+    relation_encode_plain(relation, out);
+}
+
+static enum column_kind take_kind(struct bytes *in) {
+    uint8_t kind = bytes_u8(in);
+    return kind < KIND_COUNT ? kind : KIND_OTHER;
+}
+
+static bool take_extras(struct relation *relation, struct slice extras) {
+    struct bytes in = bytes_of(extras);
+    relation->table_id = bytes_varint(&in);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct column *column = &relation->columns[i];
+        column->id = (uint32_t)bytes_varint(&in);
+        column->neutral.kind = take_kind(&in);
+        column->neutral.element = take_kind(&in);
+        column->neutral.precision = (uint32_t)bytes_varint(&in);
+        column->neutral.scale = (int32_t)bytes_signed(&in);
+    }
+    return !in.failed;
+}
+
+/* In the plain form, only a column from SQLite lacks a base type. */
+static struct column_type type_of_plain(const struct column *column) {
+    return column->base_type
+               ? column_type_of_postgres(column->base_type, column->modifier, column->is_array)
+               : column_type_of_sqlite(column->type);
+}
+
 struct relation *relation_decode(struct slice encoded) {
-    struct bytes in = bytes_of(encoded);
+    struct bytes in = bytes_of(encoded), ahead = in;
+    struct slice extras = {0};
+    if (bytes_u8(&ahead) == HAS_EXTRAS) {
+        extras = bytes_sized(&ahead);
+        in = ahead;
+    }
     const char *schema = bytes_string(&in);
     struct relation *relation = relation_create(schema, bytes_string(&in));
     while (bytes_left(&in)) {
@@ -182,8 +248,9 @@ struct relation *relation_decode(struct slice encoded) {
         column->key = (unsigned)bytes_varint(&in);
         column->base_type = (uint32_t)bytes_varint(&in);
         column->modifier = (int32_t)bytes_signed(&in);
+        column->neutral = type_of_plain(column);
     }
-    if (!in.failed)
+    if (!in.failed && (!extras.data || take_extras(relation, extras)))
         return relation;
     relation_release(relation);
     return NULL;

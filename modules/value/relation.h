@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "modules/value/column_type.h"
 #include "runtime/base/error.h"
 #include "runtime/json/writer.h"
 
@@ -14,6 +15,10 @@ struct column {
     struct slice json_key; /* `"name":` */
 
     /* The maker sets these after relation_add_column; all start as zero. */
+    /* It survives a rename, and differs for a column that was dropped and added again. It is 0
+     * where that is not known, and the column is then matched by its name. */
+    uint32_t id;
+    struct column_type neutral;
     unsigned key;  /* its place in the primary key, from 1 */
     bool identity; /* old rows carry it */
     bool not_null;
@@ -26,8 +31,9 @@ struct column {
 
 struct relation {
     atomic_size_t references;
-    uint64_t serial; /* unique in this process: a key for caches */
-    uint32_t id;     /* its number in a journal or snapshot */
+    uint64_t serial;   /* unique in this process: a key for caches */
+    uint32_t id;       /* its number in a journal or snapshot */
+    uint64_t table_id; /* as a column's `id`, for the table */
     char *schema;
     char *table;
     char *name; /* schema.table */
@@ -47,6 +53,9 @@ void relation_release(struct relation *relation);
 
 /* A column by its exact name, or NULL. */
 const struct column *relation_column(const struct relation *relation, const char *name);
+/* The column that is the same as `column`, which is from another version of the table; or NULL. */
+const struct column *relation_twin(const struct relation *relation, const struct column *column);
+bool column_same_type(const struct column *a, const struct column *b);
 /* The column at `place` in the primary key, from 1; NULL past the last. */
 const struct column *relation_key(const struct relation *relation, unsigned place);
 /* Whether old rows carry the whole primary key. They may not under REPLICA IDENTITY USING INDEX. */
@@ -76,4 +85,6 @@ void relations_free(struct relations *relations);
 
 /* The stored form. Decoding gives NULL for malformed bytes. */
 void relation_encode(const struct relation *relation, struct buffer *out);
+/* The same without identities and engine-neutral types, which is all that 0.1.0 wrote and reads. */
+void relation_encode_plain(const struct relation *relation, struct buffer *out);
 struct relation *relation_decode(struct slice encoded);

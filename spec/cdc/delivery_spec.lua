@@ -16,13 +16,17 @@ for _, engine in ipairs(fixture.engines) do
 
                 local int = first.columns[1].type
                 assert(int == "integer" or int:lower() == "int")
+                local function column(place, name)
+                    return {
+                        name = name, type = int, kind = "integer", precision = is_postgres and 32 or 64,
+                        id = assert(first.columns[place].id), not_null = is_postgres and place < 3 or nil,
+                    }
+                end
                 expect.same({
                     op = "insert", schema = schema, table = "orders", relation = schema .. ".orders",
                     after = { shop = 7, id = 1, total = 10 }, source = "app:src", source_id = "app:src",
                     generation = cdc.source("app:src").generation, primary_key = { "id", "shop" },
-                    columns = {
-                        { name = "shop", type = int }, { name = "id", type = int }, { name = "total", type = int },
-                    },
+                    columns = { column(1, "shop"), column(2, "id"), column(3, "total") },
                     cursor = first.cursor, transaction = second.transaction, commit_time = second.commit_time,
                     lsn = first.lsn, commit_lsn = second.commit_lsn, xid = second.xid,
                 }, first)

@@ -181,7 +181,7 @@ describe("the rows of a Postgres table", function()
         local changes = pg:start():journal(3)
         assert.same({ { after = { id = 1 } }, { after = { id = 2, a = "x" } }, { after = { k = 3, b = "y" } } },
             images(changes))
-        assert.same({ name = "a", type = "character varying(5)" }, changes[2].columns[2])
+        assert.equal("character varying(5)", changes[2].columns[2].type)
         assert.same({ { "id" }, { "k" } }, { changes[2].primary_key, changes[3].primary_key })
     end)
 

@@ -169,7 +169,7 @@ describe("a Postgres value", function()
             COMMIT]])
         local change = pg:journal(1)[1]
         assert.same({ id = 1, m = "good", ms = { "so so" }, p = 7, pairs = { { 1, 2 }, { 3 } } }, change.after)
-        assert.same({ name = "ms", type = "mood[]" }, change.columns[3])
+        assert.same({ "ms", "mood[]" }, { change.columns[3].name, change.columns[3].type })
     end)
 
     it("of a type that has since been dropped still has its form", function()

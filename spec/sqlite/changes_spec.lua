@@ -29,7 +29,8 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             ]])):json()
             local change, record = printed[1], printed[2]
             assert.same({ "main", 'main.a"b', { "y", "x" } }, { change.schema, change.relation, change.primary_key })
-            assert.same({ { name = "x", type = "TEXT" }, { name = "y", type = "varchar(5)" } }, change.columns)
+            local x, y = table.unpack(change.columns)
+            assert.same({ "x", "TEXT", "y", "varchar(5)", "text" }, { x.name, x.type, y.name, y.type, y.kind })
             assert.equal(os.date("!%Y"), change.commit_time:sub(1, 4))
             assert.same({ "sqlite", "app:db", true }, { record.engine, record.db_resource, record.streaming })
             assert.equal(capture == "triggers", record.capabilities.captures_external_writes)

@@ -1,5 +1,6 @@
 #include "modules/cdc/event/change.h"
 
+#include "modules/cdc/event/table_change.h"
 #include "modules/value/value_json.h"
 #include "runtime/base/clock.h"
 
@@ -25,6 +26,34 @@ struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct even
     return (struct slice){text, (size_t)(end - text)};
 }
 
+static void write_names(struct json_writer *json, const struct relation *relation) {
+    JSON_KEY(json, "schema");
+    json_text(json, relation->schema);
+    JSON_KEY(json, "table");
+    json_text(json, relation->table);
+    JSON_KEY(json, "relation");
+    json_text(json, relation->name);
+}
+
+static void write_number(struct json_writer *json, const char *key, int64_t number) {
+    json_raw_key(json, slice_of(key));
+    json_integer(json, number);
+}
+
+static void write_type(struct json_writer *json, const struct column *column) {
+    struct column_type type = column->neutral;
+    JSON_KEY(json, "type");
+    json_text(json, column->type);
+    JSON_KEY(json, "kind");
+    json_text(json, column_kind_name(type.kind));
+    if (type.kind == KIND_ARRAY)
+        json_text_field(json, "element", column_kind_name(type.element));
+    if (type.precision)
+        write_number(json, "\"precision\":", type.precision);
+    if (column_type_has_scale(type))
+        write_number(json, "\"scale\":", type.scale);
+}
+
 static void write_table(struct json_writer *json, const struct relation *relation) {
     JSON_KEY(json, "primary_key");
     json_open(json, '[');
@@ -40,8 +69,10 @@ static void write_table(struct json_writer *json, const struct relation *relatio
         json_open(json, '{');
         JSON_KEY(json, "name");
         json_raw(json, (struct slice){column->json_key.data, column->json_key.size - 1});
-        JSON_KEY(json, "type");
-        json_text(json, column->type);
+        write_number(json, "\"id\":", column->id);
+        write_type(json, column);
+        if (column->not_null)
+            json_boolean_field(json, "not_null", true);
         if (column->masked)
             json_boolean_field(json, "masked", true);
         if (column->identity && !by_key)
@@ -83,18 +114,41 @@ static void write_positions(struct json_writer *json, const struct origin *origi
     }
 }
 
+static void write_table_change(struct json_writer *json, const struct event *event) {
+    struct table_change change = table_change_of(event);
+    json_integer_field(json, "table_id", (int64_t)event->relation->table_id);
+    if (event->previous) {
+        JSON_KEY(json, "previous");
+        json_open(json, '{');
+        write_names(json, event->previous);
+        json_integer_field(json, "table_id", (int64_t)event->previous->table_id);
+        write_table(json, event->previous);
+        json_close(json, '}');
+    }
+    if (event->dropped)
+        json_boolean_field(json, "dropped", true);
+    if (change.uncaptured)
+        json_boolean_field(json, "uncaptured", true);
+    json_text_field(json, "rows", rows_effect_name(change.rows));
+    if (change.reason.size) {
+        JSON_KEY(json, "reason");
+        json_string(json, change.reason);
+    }
+    if (change.bounds.size) {
+        JSON_KEY(json, "bounds");
+        json_embed(json, change.bounds);
+    }
+}
+
 void change_write_json(struct json_writer *json, const struct origin *origin,
                        const struct event *event) {
     const struct relation *relation = event->relation;
     json_open(json, '{');
     JSON_KEY(json, "op");
     json_text(json, op_name(event->op));
-    JSON_KEY(json, "schema");
-    json_text(json, relation->schema);
-    JSON_KEY(json, "table");
-    json_text(json, relation->table);
-    JSON_KEY(json, "relation");
-    json_text(json, relation->name);
+    write_names(json, relation);
+    if (event->op == OP_SCHEMA)
+        write_table_change(json, event);
     if (event->before.data) {
         JSON_KEY(json, "before");
         row_write_json(json, relation, event->before);

@@ -1,5 +1,5 @@
 /* A change as users see it: the same fields as JSON, here, and as a Lua table, in change_lua.h.
- * Only the ops up to OP_SNAPSHOT are changes. */
+ * It serves the ops up to OP_SCHEMA. */
 #pragma once
 
 #include "modules/cdc/event/cursor.h"

@@ -2,6 +2,8 @@
 
 #include <lauxlib.h>
 
+#include "modules/cdc/event/table_change.h"
+#include "modules/json/json_lua.h"
 #include "modules/value/value_lua.h"
 #include "runtime/base/clock.h"
 #include "runtime/script/binding.h"
@@ -45,7 +47,7 @@ enum {
     SLOT_NAMES = 1,
     SLOT_VALUES = SLOT_NAMES + FIELD_COUNT,
     SLOT_OPS = SLOT_VALUES + FIELD_OP,
-    SLOT_LAYOUT = SLOT_OPS + OP_SNAPSHOT + 1,
+    SLOT_LAYOUT = SLOT_OPS + OP_SCHEMA + 1,
     /* Relations that a script keeps ready. Past this it starts over, so that memory stays flat. */
     CACHED_RELATIONS = 4096,
 };
@@ -71,7 +73,7 @@ void change_push_maker(lua_State *L, const struct origin *origin) {
         lua_pushstring(L, field_names[field]);
         lua_setiuservalue(L, maker, SLOT_NAMES + field);
     }
-    for (int op = 0; op <= OP_SNAPSHOT; op++) {
+    for (int op = 0; op <= OP_SCHEMA; op++) {
         lua_pushstring(L, op_name(op));
         lua_setiuservalue(L, maker, SLOT_OPS + op);
     }
@@ -83,12 +85,38 @@ void change_push_maker(lua_State *L, const struct origin *origin) {
     keep(L, maker, FIELD_GENERATION);
 }
 
+static void set_flag(lua_State *L, const char *name, bool flag) {
+    if (!flag)
+        return;
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, name);
+}
+
+static void push_column(lua_State *L, const struct column *column, bool by_key) {
+    struct column_type type = column->neutral;
+    lua_createtable(L, 0, 6);
+    binding_set_text(L, "name", column->name);
+    binding_set_integer(L, "id", column->id);
+    binding_set_text(L, "type", column->type);
+    binding_set_text(L, "kind", column_kind_name(type.kind));
+    if (type.kind == KIND_ARRAY)
+        binding_set_text(L, "element", column_kind_name(type.element));
+    if (type.precision)
+        binding_set_integer(L, "precision", type.precision);
+    if (column_type_has_scale(type))
+        binding_set_integer(L, "scale", type.scale);
+    set_flag(L, "not_null", column->not_null);
+    set_flag(L, "masked", column->masked);
+    set_flag(L, "identity", column->identity && !by_key);
+}
+
 void change_push_table(lua_State *L, const struct relation *relation) {
     luaL_checkstack(L, 6, NULL);
     lua_createtable(L, 0, FIELD_COLUMNS + 1);
     binding_set_text(L, field_names[FIELD_SCHEMA], relation->schema);
     binding_set_text(L, field_names[FIELD_TABLE], relation->table);
     binding_set_text(L, field_names[FIELD_RELATION], relation->name);
+    binding_set_integer(L, "table_id", (lua_Integer)relation->table_id);
 
     lua_newtable(L);
     data_mark_array(L);
@@ -103,17 +131,7 @@ void change_push_table(lua_State *L, const struct relation *relation) {
     lua_createtable(L, (int)relation->column_count, 0);
     data_mark_array(L);
     for (size_t i = 0; i < relation->column_count; i++) {
-        lua_createtable(L, 0, 2);
-        binding_set_text(L, "name", relation->columns[i].name);
-        binding_set_text(L, "type", relation->columns[i].type);
-        if (relation->columns[i].masked) {
-            lua_pushboolean(L, true);
-            lua_setfield(L, -2, "masked");
-        }
-        if (relation->columns[i].identity && !by_key) {
-            lua_pushboolean(L, true);
-            lua_setfield(L, -2, "identity");
-        }
+        push_column(L, &relation->columns[i], by_key);
         lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     lua_setfield(L, -2, field_names[FIELD_COLUMNS]);
@@ -231,6 +249,30 @@ static void set_rows(lua_State *L, int maker, const struct event *event) {
         set_unchanged(L, maker, event);
 }
 
+static void set_table_change(lua_State *L, const struct event *event) {
+    struct table_change change = table_change_of(event);
+    binding_set_integer(L, "table_id", (lua_Integer)event->relation->table_id);
+    if (event->previous) {
+        change_push_table(L, event->previous);
+        lua_setfield(L, -2, "previous");
+    }
+    set_flag(L, "dropped", event->dropped);
+    set_flag(L, "uncaptured", change.uncaptured);
+    binding_set_text(L, "rows", rows_effect_name(change.rows));
+    if (change.reason.size) {
+        binding_push_bytes(L, change.reason);
+        lua_setfield(L, -2, "reason");
+    }
+    if (!change.bounds.size)
+        return;
+    /* Without bounds the event concerns the whole table, which is always safe. */
+    struct error *error = json_push(L, change.bounds);
+    if (error)
+        error_free(error);
+    else
+        lua_setfield(L, -2, "bounds");
+}
+
 void change_push(lua_State *L, int maker, const struct event *event) {
     struct maker *state = lua_touserdata(L, maker);
     luaL_checkstack(L, 8, NULL);
@@ -258,5 +300,8 @@ void change_push(lua_State *L, int maker, const struct event *event) {
     }
     if (has_xid)
         set_from(L, maker, FIELD_XID, SLOT_VALUES + FIELD_XID);
-    set_rows(L, maker, event);
+    if (event->op == OP_SCHEMA)
+        set_table_change(L, event);
+    else
+        set_rows(L, maker, event);
 }

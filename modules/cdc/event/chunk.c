@@ -7,8 +7,9 @@
  *                 zigzag (position - lsn)        with HAS_LSN
  *                 sized row                      with HAS_BEFORE
  *                 sized row                      with HAS_AFTER
+ *                 sized table change             with HAS_CHANGE
  *
- * A schema event has no rows, and uses the bits of their flags for its own. */
+ * A schema event has no rows or lsn, and uses the bits of their flags for its own. */
 #include "modules/cdc/event/chunk.h"
 
 enum {
@@ -19,6 +20,7 @@ enum {
     HAS_LSN = 0x40,
     HAS_PREVIOUS = HAS_BEFORE,
     WAS_DROPPED = HAS_AFTER,
+    HAS_CHANGE = HAS_LSN,
     CHUNK_SPARE_BYTES = 64, /* for the trailer that the journal adds */
 };
 
@@ -90,7 +92,8 @@ void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
     buffer_put_byte(out, (int)event->op | (event->before.data ? HAS_BEFORE : 0) |
                              (event->after.data ? HAS_AFTER : 0) | (event->lsn ? HAS_LSN : 0) |
                              (event->previous ? HAS_PREVIOUS : 0) |
-                             (event->dropped ? WAS_DROPPED : 0));
+                             (event->dropped ? WAS_DROPPED : 0) |
+                             (event->change.data ? HAS_CHANGE : 0));
     put_relation(builder, event->relation);
     put_relation(builder, event->previous);
     if (event->lsn)
@@ -99,6 +102,8 @@ void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
         bytes_put_sized(out, event->before);
     if (event->after.data)
         bytes_put_sized(out, event->after);
+    if (event->change.data)
+        bytes_put_sized(out, event->change);
     builder->chunk.ops |= OP_BIT(event->op);
     builder->chunk.count++;
 }
@@ -187,7 +192,9 @@ bool chunk_next(struct chunk_cursor *cursor) {
     event->relation = event->op == OP_GAP ? NULL : take_relation(cursor, event->relation);
     event->previous = is_schema && head & HAS_PREVIOUS ? take_relation(cursor, NULL) : NULL;
     event->dropped = is_schema && head & WAS_DROPPED;
-    event->lsn = head & HAS_LSN ? event->transaction.position - (uint64_t)bytes_signed(in) : 0;
+    event->change = is_schema && head & HAS_CHANGE ? bytes_sized(in) : (struct slice){0};
+    event->lsn =
+        !is_schema && head & HAS_LSN ? event->transaction.position - (uint64_t)bytes_signed(in) : 0;
     event->before = !is_schema && head & HAS_BEFORE ? bytes_sized(in) : (struct slice){0};
     event->after = !is_schema && head & HAS_AFTER ? bytes_sized(in) : (struct slice){0};
     return !in->failed;

@@ -12,7 +12,7 @@ enum op {
     OP_TRUNCATE = 3,
     OP_SNAPSHOT = 4,
     /* A table went from `previous` to `relation`. One that is new has no `previous`; for one that
-     * was dropped, see `dropped`. */
+     * was dropped, see `dropped`. The two may be equal; table_change.h tells the rest. */
     OP_SCHEMA = 5,
     /* Changes may be missing here. `after` is the reason, as plain text; there is no relation. */
     OP_GAP = 6,
@@ -48,6 +48,7 @@ struct event {
     bool in_snapshot;  /* a snapshot's row, or a truncate that clears the way for one */
     struct relation *previous;
     bool dropped;
+    struct slice change; /* for table_change_of; `data` is NULL when there is none */
     struct chunk *chunk; /* retain it to keep a copy of the event valid */
 };
 

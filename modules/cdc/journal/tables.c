@@ -12,6 +12,20 @@ struct relation *journal_relation(const struct journal_writer *writer, const cha
     return relations_find(&writer->tables, schema, table);
 }
 
+struct relation *journal_relation_by_id(const struct journal_writer *writer, uint64_t table_id) {
+    for (size_t i = 0; table_id && i < writer->tables.count; i++)
+        if (writer->tables.items[i]->table_id == table_id)
+            return writer->tables.items[i];
+    return NULL;
+}
+
+/* The version that `relation` follows, or NULL. */
+static struct relation *previous_of(const struct journal_writer *writer,
+                                    const struct relation *relation) {
+    struct relation *previous = journal_relation_by_id(writer, relation->table_id);
+    return previous ? previous : journal_relation(writer, relation->schema, relation->table);
+}
+
 struct error *journal_has_known(struct journal_writer *writer, const char *schema,
                                 const char *table, bool *known) {
     int64_t found = 0;
@@ -45,7 +59,7 @@ struct error *journal_load_tables(struct journal_writer *writer) {
     for (size_t i = 0; i < stored.count && !error; i++) {
         struct relation *current = NULL;
         if (mask_names_table(writer->mask, stored.items[i]))
-            error = journal_define(writer, relation_copy(stored.items[i]), &current);
+            error = journal_define(writer, relation_copy(stored.items[i]), NULL, &current);
         relation_release(current);
     }
     relations_free(&stored);
@@ -60,14 +74,41 @@ static void describe(struct buffer *out, const struct relation *relation) {
     buffer_put_byte(out, ')');
 }
 
-/* The masked table that `relation` may be a changed form of: its own last version, if the columns
- * did more than grow, or one with its columns under another name. */
+/* Whether identities prove that the mask still hides each column that it hid in `previous`. */
+static bool hides_same_columns(const struct relation *previous, const struct relation *relation) {
+    if (!previous->table_id || previous->table_id != relation->table_id)
+        return false;
+    for (size_t i = 0; i < previous->column_count; i++) {
+        const struct column *was = &previous->columns[i], *is = relation_twin(relation, was);
+        if (was->masked && !(was->id && is && is->id && is->masked))
+            return false;
+    }
+    return true;
+}
+
+/* Whether no column has moved: the names and types are in their places, and no identity differs. */
+static bool only_grew(const struct relation *previous, const struct relation *relation) {
+    if (!relation_extends(relation, previous))
+        return false;
+    for (size_t i = 0; i < previous->column_count; i++) {
+        const struct column *moved = relation_twin(relation, &previous->columns[i]);
+        if (previous->table_id == relation->table_id && moved && moved != &relation->columns[i])
+            return false;
+    }
+    return true;
+}
+
+/* The masked table that `relation` may be a changed form of: its own last version, if a masked
+ * value may have moved, or one with its columns under another name. */
 static const struct relation *suspect_origin(const struct journal_writer *writer,
                                              const struct relation *relation) {
-    const struct relation *previous = journal_relation(writer, relation->schema, relation->table);
+    const struct relation *previous = previous_of(writer, relation);
     bool is_masked = mask_names_table(writer->mask, relation);
+    if (previous && !is_masked)
+        return mask_names_table(writer->mask, previous) ? previous : NULL;
     if (previous)
-        return is_masked && !relation_extends(relation, previous) ? previous : NULL;
+        return only_grew(previous, relation) || hides_same_columns(previous, relation) ? NULL
+                                                                                       : previous;
     for (size_t i = 0; !is_masked && i < writer->tables.count; i++) {
         const struct relation *other = writer->tables.items[i];
         if (mask_names_table(writer->mask, other) && relation_extends(relation, other))
@@ -156,43 +197,85 @@ static void forget(struct journal_writer *writer, struct relation *relation) {
     }
 }
 
+static bool ids_differ(uint64_t a, uint64_t b) {
+    return a && b && a != b;
+}
+
+/* Whether consumers need an event. An identity that has only become known is no difference. */
+static bool differs_visibly(const struct relation *previous, const struct relation *relation) {
+    if (!previous || strcmp(previous->name, relation->name) != 0 ||
+        ids_differ(previous->table_id, relation->table_id) ||
+        previous->column_count != relation->column_count)
+        return true;
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *was = &previous->columns[i], *is = &relation->columns[i];
+        if (strcmp(was->name, is->name) != 0 || !column_same_type(was, is) ||
+            ids_differ(was->id, is->id) || was->key != is->key || was->not_null != is->not_null ||
+            was->masked != is->masked)
+            return true;
+    }
+    return false;
+}
+
+static struct error *announce(struct journal_writer *writer, struct event event,
+                              const struct table_change *change) {
+    struct buffer encoded = {0};
+    if (change)
+        table_change_encode(change, &encoded);
+    event.op = OP_SCHEMA;
+    event.change = buffer_slice(&encoded);
+    struct error *error = writer->in_transaction ? journal_append(writer, &event) : NULL;
+    buffer_free(&encoded);
+    return error;
+}
+
+/* Stores that no table has the name of `last` any more. */
+static void vacate_name(struct journal_writer *writer, const struct relation *last) {
+    struct relation *tombstone = relation_create(last->schema, last->table);
+    tombstone->id = ++writer->last_relation_id;
+    journal_queue_relation(writer, tombstone, true);
+    relation_release(tombstone);
+}
+
 static struct error *add_version(struct journal_writer *writer, struct relation *relation,
-                                 struct relation *previous) {
+                                 struct relation *previous, const struct table_change *change) {
     TRY(journal_guard_mask(writer, relation));
+    if (previous && previous != journal_relation(writer, relation->schema, relation->table)) {
+        TRY(journal_undefine(writer, relation->schema, relation->table, NULL));
+        vacate_name(writer, previous);
+    }
     relation->id = ++writer->last_relation_id;
     journal_queue_relation(writer, relation, false);
-    bool same_columns = previous && previous->column_count == relation->column_count &&
-                        relation_extends(relation, previous);
-    if (writer->in_transaction && !same_columns)
-        TRY(journal_append(
-            writer, &(struct event){.op = OP_SCHEMA, .relation = relation, .previous = previous}));
+    if (change || differs_visibly(previous, relation))
+        TRY(announce(writer, (struct event){.relation = relation, .previous = previous}, change));
     forget(writer, previous);
     relations_add(&writer->tables, relation);
     return NULL;
 }
 
 struct error *journal_define(struct journal_writer *writer, struct relation *draft,
-                             struct relation **relation) {
-    struct relation *previous = journal_relation(writer, draft->schema, draft->table);
+                             const struct table_change *change, struct relation **relation) {
+    struct relation *previous = previous_of(writer, draft);
     mark_masks(writer, draft, previous);
     bool known = previous && same_definition(draft, previous);
-    struct error *error = known ? NULL : add_version(writer, draft, previous);
+    struct error *error = NULL;
+    if (!known)
+        error = add_version(writer, draft, previous, change);
+    else if (change)
+        error =
+            announce(writer, (struct event){.relation = previous, .previous = previous}, change);
     *relation = error ? NULL : relation_retain(known ? previous : draft);
     relation_release(draft);
     return error;
 }
 
-struct error *journal_undefine(struct journal_writer *writer, const char *schema,
-                               const char *table) {
+struct error *journal_undefine(struct journal_writer *writer, const char *schema, const char *table,
+                               const struct table_change *change) {
     struct relation *last = journal_relation(writer, schema, table);
     if (!last)
         return NULL;
-    struct relation *tombstone = relation_create(schema, table);
-    tombstone->id = ++writer->last_relation_id;
-    journal_queue_relation(writer, tombstone, true);
-    relation_release(tombstone);
-    TRY(journal_append(writer,
-                       &(struct event){.op = OP_SCHEMA, .relation = last, .dropped = true}));
+    vacate_name(writer, last);
+    TRY(announce(writer, (struct event){.relation = last, .dropped = true}, change));
     forget(writer, last);
     return NULL;
 }

@@ -8,7 +8,7 @@
  * from the durable position. */
 #pragma once
 
-#include "modules/cdc/event/event.h"
+#include "modules/cdc/event/table_change.h"
 
 struct journal_writer;
 
@@ -28,16 +28,22 @@ MUST_CHECK struct error *journal_has_known(struct journal_writer *writer, const 
                                            const char *table, bool *known);
 /* The last version of each table. */
 const struct relations *journal_relations(const struct journal_writer *writer);
-/* Records the shape that a table has from here on. It takes `draft`, and sets `*relation` to a new
- * reference, for use in events. Inside a transaction, a new table or a change of columns is also an
- * OP_SCHEMA event; so a driver defines the tables that it finds at first sight outside one. A
- * change to a masked table, but for added columns, fails with the code MASK_CHANGED
- * until it is accepted. */
+/* The same by a `table_id` other than 0. */
+struct relation *journal_relation_by_id(const struct journal_writer *writer, uint64_t table_id);
+/* Records the definition that a table has from here on. It takes `draft`, and sets `*relation` to a
+ * new reference, for use in events. The table is the one with that `table_id`, else the one with
+ * that name. If it was renamed and another table still has the new name, that one is dropped first.
+ *
+ * Inside a transaction this is also an OP_SCHEMA event: always with a `change`, and with NULL if
+ * consumers can see a difference. So a driver defines the tables that it finds at first sight
+ * outside one. A change that may have moved a masked value out from under its mask fails with the
+ * code MASK_CHANGED until it is accepted. */
 MUST_CHECK struct error *journal_define(struct journal_writer *writer, struct relation *draft,
+                                        const struct table_change *change,
                                         struct relation **relation);
-/* Inside a transaction: the table was dropped. */
+/* Inside a transaction: the table was dropped, or is no longer captured. `change` may be NULL. */
 MUST_CHECK struct error *journal_undefine(struct journal_writer *writer, const char *schema,
-                                          const char *table);
+                                          const char *table, const struct table_change *change);
 
 /* A transaction that gets no event leaves nothing but its position. */
 void journal_begin(struct journal_writer *writer, const struct transaction *transaction);

@@ -105,7 +105,7 @@ static struct error *define_first_tables(struct pg_session *session) {
         if (journal_relation(journal, table->schema, table->table))
             continue;
         struct relation *defined;
-        TRY(journal_define(journal, relation_copy(table), &defined));
+        TRY(journal_define(journal, relation_copy(table), NULL, &defined));
         relation_release(defined);
     }
     return NULL;

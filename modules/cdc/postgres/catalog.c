@@ -126,6 +126,7 @@ struct error *pg_table_add_column(struct pg_table *table, struct pg_connection *
     column->is_array = type->form == PG_ARRAY;
     column->base_type = type->base;
     column->modifier = modifier >= 0 ? modifier : type->modifier;
+    column->neutral = column_type_of_postgres(type->base, column->modifier, column->is_array);
     return NULL;
 }
 

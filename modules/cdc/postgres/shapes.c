@@ -245,7 +245,7 @@ static struct error *complete(struct pg_shapes *shapes, struct pg_shape *shape,
     choose_key(shape, guides);
     struct relation *draft = shape->table.relation;
     shape->table.relation = NULL;
-    return journal_define(journal, draft, &shape->table.relation);
+    return journal_define(journal, draft, NULL, &shape->table.relation);
 }
 
 struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,

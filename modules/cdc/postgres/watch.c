@@ -274,7 +274,7 @@ static struct error *undefine_gone(struct pg_watch *watch) {
         /* The journal guards a mask by comparing a table with what it was. */
         if (!mask_names_table(session->source->mask, table) &&
             !relations_find(&session->catalog.relations, table->schema, table->table))
-            TRY(journal_undefine(journal, table->schema, table->table));
+            TRY(journal_undefine(journal, table->schema, table->table, NULL));
     }
     relations_free(&watch->gone);
     return journal_commit(journal, session->received);

@@ -43,6 +43,7 @@ static struct error *add_column(sqlite3_stmt *row, void *data) {
     struct table *table = data;
     struct column *column =
         relation_add_column(table->relation, store_text(row, 1), store_text(row, 2));
+    column->neutral = column_type_of_sqlite(column->type);
     column->not_null = sqlite3_column_int(row, 3);
     column->key = sqlite3_column_int(row, 5);
     column->identity = true;

@@ -28,7 +28,7 @@ static struct error *define_table(struct replay *replay, struct bytes *in,
         in_transaction(replay);
     }
     struct relation *relation;
-    TRY(journal_define(journal, draft, &relation));
+    TRY(journal_define(journal, draft, NULL, &relation));
     relations_add(defined, relation);
     relation_release(relation);
     return NULL;
@@ -45,8 +45,8 @@ static struct error *undefine_others(struct replay *replay, const struct relatio
     }
     struct error *error = NULL;
     for (size_t i = 0; i < gone.count && !error; i++)
-        error =
-            journal_undefine(in_transaction(replay), gone.items[i]->schema, gone.items[i]->table);
+        error = journal_undefine(in_transaction(replay), gone.items[i]->schema,
+                                 gone.items[i]->table, NULL);
     relations_free(&gone);
     return error;
 }

@@ -3,10 +3,41 @@
 ---@class cdc
 local cdc = {}
 
+--- A type that belongs to no engine. Values of `other` come as text; `any` is an SQLite column that declares no kind.
+---@alias cdc.Kind "boolean"|"integer"|"float"|"decimal"|"text"|"bytes"|"date"|"time"|"timetz"|"timestamp"
+---| "timestamptz"|"interval"|"uuid"|"json"|"array"|"other"|"any"
+
+---@class cdc.Column
+---@field name string
+---@field id integer Survives a rename, and differs after a drop and an add. It is 0 where that is not known.
+---@field type string The engine's own name for the type
+---@field kind cdc.Kind A domain has the kind of its base type
+---@field element? cdc.Kind Of an array, whose `precision` and `scale` are its elements'
+---@field precision? integer Bits of an integer or a float, digits of a decimal, or the most characters of text
+---@field scale? integer Of a decimal with a precision
+---@field not_null? true
+---@field masked? true
+---@field identity? true
+
+---@class cdc.Table
+---@field schema string
+---@field table string
+---@field relation string
+---@field table_id integer As a column's `id`
+---@field primary_key string[]
+---@field columns cdc.Column[]
+
+--- Rows whose `column` is one of `values`, or else is at least `from` and below `to`. Either limit may be absent.
+---@class cdc.Bound
+---@field column string
+---@field values? any[]
+---@field from? any
+---@field to? any
+
 --- One committed change, or one row of a snapshot. The last value of a stream that failed is an Error with
 --- `op == "error"` and the text in `error`.
 ---@class cdc.Change
----@field op "insert"|"update"|"delete"|"truncate"|"snapshot"|"error"
+---@field op "insert"|"update"|"delete"|"truncate"|"snapshot"|"schema"|"error"
 ---@field schema string `main` for SQLite
 ---@field table string
 ---@field relation string `schema.table`
@@ -23,7 +54,14 @@ local cdc = {}
 ---@field commit_lsn? string Postgres only
 ---@field xid? integer Postgres only, and not in snapshots
 ---@field primary_key string[] Shared between changes: do not modify it
----@field columns {name: string, type: string, masked: true?, identity: true?}[] Shared: do not modify it
+---@field columns cdc.Column[] Shared: do not modify it
+---@field table_id? integer This and the fields down to `bounds` are a schema event's
+---@field previous? cdc.Table Absent for a table that is new or dropped
+---@field dropped? true
+---@field uncaptured? true With `dropped`: the table still exists
+---@field rows? "same"|"added"|"rewritten"|"removed"|"unknown" What happened to its rows without a change to tell of it
+---@field reason? string
+---@field bounds? cdc.Bound[] Only the rows within all of these are concerned
 ---@field error? string
 
 ---@class cdc.Capabilities

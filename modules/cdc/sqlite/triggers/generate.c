@@ -5,7 +5,7 @@
 /* RENAME COLUMN edits the triggers to match, so the comment is what then shows them out of date. */
 static void put_inserting(struct generator *g) {
     struct buffer shape = {0};
-    relation_encode(g->table->relation, &shape);
+    relation_encode_plain(g->table->relation, &shape);
     put_head(g, "insert", "AFTER INSERT");
     PUT(g, " BEGIN /* shape %08x */", outbox_hash(buffer_slice(&shape)));
     buffer_free(&shape);
