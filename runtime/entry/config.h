@@ -19,7 +19,9 @@ static inline const char *config_text(const cJSON *config, const char *name) {
 
 static inline int64_t config_integer(const cJSON *config, const char *name) {
     const cJSON *value = config_get(config, name);
-    return cJSON_IsNumber(value) ? (int64_t)value->valuedouble : 0;
+    bool fits =
+        cJSON_IsNumber(value) && value->valuedouble >= -0x1p63 && value->valuedouble < 0x1p63;
+    return fits ? (int64_t)value->valuedouble : 0;
 }
 
 static inline bool config_flag(const cJSON *config, const char *name) {

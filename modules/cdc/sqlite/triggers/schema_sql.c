@@ -45,17 +45,31 @@ static bool is_token(struct slice token, const char *text) {
     return token.size == strlen(text) && strncasecmp(token.data, text, token.size) == 0;
 }
 
-/* Takes an expression and what ends it. Sets `*more` if that is a comma. */
-static struct slice next_term(const char **at, bool *more) {
+/* SQLite lets a column be called asc or desc without quotes. Such a word is a sort order only where
+ * it follows a whole expression, and not an operator. */
+static bool is_sort_order(struct slice token, struct slice previous) {
+    static const char *const operators[] = {"AND",  "OR",    "NOT",    "IS",     "FROM",   "LIKE",
+                                            "GLOB", "MATCH", "REGEXP", "ESCAPE", "COLLATE"};
+    if (!previous.size || !(is_token(token, "ASC") || is_token(token, "DESC")))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (is_token(previous, operators[i]))
+            return false;
+    return !strchr("+-*/%<>=&|~", *previous.data);
+}
+
+/* Takes an expression and what ends it, after a sort order if it is `sorted`. Sets `*more` if that
+ * is a comma. */
+static struct slice next_term(const char **at, bool sorted, bool *more) {
     const char *start = skip_blanks(*at);
     const char *end = start;
     int depth = 0;
     struct slice token;
-    while ((token = next_token(at)).size) {
+    for (struct slice previous = {0}; (token = next_token(at)).size; previous = token) {
         depth += is_token(token, "(") - is_token(token, ")");
         if (depth < 0 || (depth == 0 && is_token(token, ",")))
             break;
-        if (!is_token(token, "ASC") && !is_token(token, "DESC"))
+        if (!sorted || !is_sort_order(token, previous))
             end = *at;
     }
     *more = is_token(token, ",");
@@ -74,17 +88,17 @@ struct slice index_sql_term(const char *sql, int place) {
     const char *at = first_term(sql);
     bool more;
     while (place-- > 0)
-        next_term(&at, &more);
-    return next_term(&at, &more);
+        next_term(&at, true, &more);
+    return next_term(&at, true, &more);
 }
 
 struct slice index_sql_predicate(const char *sql) {
     const char *at = first_term(sql);
     bool more = true;
     while (more)
-        next_term(&at, &more);
+        next_term(&at, true, &more);
     next_token(&at);
-    return next_term(&at, &more);
+    return next_term(&at, false, &more);
 }
 
 /* Takes the rest of a double-quoted text that `token` begins, and gives what it stands for. */
