@@ -1,3 +1,4 @@
+local listed = require("modules.cdc.source.listed")
 local schema = require("runtime.manifest.schema")
 
 local ALL_SITES = "*"
@@ -89,6 +90,20 @@ local function check_sharing(feed, earlier, context)
     end
 end
 
+---@param capability string
+---@param feed Entry
+---@param context CheckContext
+---@return string? problem
+local function check_capability(capability, feed, context)
+    local collection = capability:match("^cdc:subscribe:(.+)")
+    if collection then
+        return (select(2, listed.named_by(collection, feed, context)))
+    elseif capability ~= "admin" and capability ~= "cdc:manage" and capability ~= "cdc:subscribe" then
+        return ("%q is none of cdc:subscribe, cdc:subscribe:<collection>, cdc:manage and admin"):format(capability)
+    end
+    return nil
+end
+
 --- A token and a site must lead to one key of one feed.
 ---@param feed Entry
 ---@param earlier Entry[]
@@ -117,10 +132,9 @@ local function check_keys(feed, earlier, context)
             context.problem(where, holders[slot(feed, key)] .. " has the same token and site")
         end
         for place, capability in ipairs(key.capabilities) do
-            if not (capability == "admin" or capability == "cdc:manage" or capability == "cdc:subscribe"
-                    or capability:find("^cdc:subscribe:.")) then
-                context.problem({ "api_keys", index, "capabilities", place }, ("%q is none of cdc:subscribe, "
-                    .. "cdc:subscribe:<collection>, cdc:manage and admin"):format(capability))
+            local problem = check_capability(capability, feed, context)
+            if problem then
+                context.problem({ "api_keys", index, "capabilities", place }, problem)
             end
         end
         ids[key.id], holders[slot(feed, key)] = true, ("the key %q"):format(key.id)

@@ -1,56 +1,29 @@
 #include "modules/sink/grants.h"
 
-#include <ctype.h>
+#include "runtime/entry/check.h"
+#include "runtime/entry/host.h"
+#include "runtime/log/log.h"
+#include "runtime/manifest/nearest.h"
 
 #define SUBSCRIBE "cdc:subscribe:"
-#define TABLE_ACTION "cdc.table"
 
-/* What follows `prefix` in a capability, or NULL. */
-static const char *argument_of(const cJSON *capability, const char *prefix) {
-    const char *text = capability->valuestring;
-    return text_has_prefix(text, prefix) ? text + strlen(prefix) : NULL;
-}
-
-static void grant_host(struct permissions *permissions, const char *host) {
-    const char *colon = strrchr(host, ':');
-    bool has_port = colon && !strchr(colon, ']');
-    const char *schemes[] = {"http", "https"};
-    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
-        char *resource = text_format("%s://%s%s", schemes[i], host, has_port ? "" : ":*");
-        for (char *at = resource; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
-        permissions_add(permissions, "http_client.request", resource);
-        free(resource);
-    }
+/* schema.lua has turned the capabilities into `rules` and `subscribes`. */
+static const cJSON *grants_of(const struct table_filter *filter) {
+    return config_get(filter->config, "subscribes");
 }
 
 void grants_add(const cJSON *config, struct permissions *permissions) {
-    static const struct {
-        const char *prefix;
-        const char *action;
-    } plain[] = {{"db:", "db.get"}, {"fs:", "fs.get"}, {"env:", "env.get"}};
-    CONFIG_EACH (capability, config_get(config, "capabilities")) {
-        const char *argument = argument_of(capability, "http:fetch:");
-        if (argument)
-            grant_host(permissions, argument);
-        for (size_t i = 0; i < COUNT_OF(plain); i++)
-            if ((argument = argument_of(capability, plain[i].prefix)))
-                permissions_add(permissions, plain[i].action, argument);
+    CONFIG_EACH (rule, config_get(config, "rules")) {
+        permissions_add(permissions, config_text(rule, "action"), config_text(rule, "resource"));
     }
     permissions_add_policies(permissions, config_get(config, "security"));
 }
 
 void table_filter_init(struct table_filter *filter, const cJSON *config, const struct view *view) {
-    *filter = (struct table_filter){config, view, permissions_create(), NULL, {0}};
-    CONFIG_EACH (capability, config_get(config, "capabilities")) {
-        const char *name = argument_of(capability, SUBSCRIBE);
-        if (name)
-            permissions_add(filter->granted, TABLE_ACTION, name);
-    }
+    *filter = (struct table_filter){.config = config, .view = view};
 }
 
 void table_filter_free(struct table_filter *filter) {
-    permissions_destroy(filter->granted);
     cJSON_Delete(filter->narrowed);
     relations_free(&filter->seen);
 }
@@ -70,10 +43,19 @@ static struct names names_of(const struct table_filter *filter, const struct rel
     return (struct names){name, name};
 }
 
+static bool grant_fits(const cJSON *grant, struct names names) {
+    const char *pattern = config_text(grant, "pattern");
+    return names.full &&
+           (pattern_matches(pattern, names.full) || pattern_matches(pattern, names.bare));
+}
+
 static bool is_granted(const struct table_filter *filter, const struct relation *relation) {
     struct names names = names_of(filter, relation);
-    return names.full && (permissions_allow(filter->granted, TABLE_ACTION, names.full) ||
-                          permissions_allow(filter->granted, TABLE_ACTION, names.bare));
+    CONFIG_EACH (grant, grants_of(filter)) {
+        if (grant_fits(grant, names))
+            return true;
+    }
+    return false;
 }
 
 static bool has_name(const struct table_filter *filter, const struct relation *relation,
@@ -101,18 +83,18 @@ struct error *table_filter_admit(struct table_filter *filter, struct relation *r
     bool named = false;
     if (filter->view || relations_find(&filter->seen, relation->schema, relation->table))
         return NULL;
-    CONFIG_EACH (capability, config_get(filter->config, "capabilities")) {
-        const char *name = argument_of(capability, SUBSCRIBE);
-        if (!name || !has_name(filter, relation, name))
+    CONFIG_EACH (grant, grants_of(filter)) {
+        const char *name = config_text(grant, "pattern");
+        if (!has_name(filter, relation, name))
             continue;
         named = true;
         for (size_t i = 0; i < filter->seen.count; i++)
             if (has_name(filter, filter->seen.items[i], name))
-                return error_new(ERROR_INVALID,
-                                 "the capability %s fits both %s and %s; name the one that is "
-                                 "meant, as in " SUBSCRIBE "%s",
-                                 capability->valuestring, filter->seen.items[i]->name,
-                                 relation->name, filter->seen.items[i]->name);
+                return error_new(
+                    ERROR_INVALID,
+                    "the capability " SUBSCRIBE "%s fits both %s and %s; name the one that is "
+                    "meant, as in " SUBSCRIBE "%s",
+                    name, filter->seen.items[i]->name, relation->name, filter->seen.items[i]->name);
     }
     if (named)
         relations_add(&filter->seen, relation);
@@ -125,36 +107,86 @@ struct error *table_filter_admit_all(struct table_filter *filter, const struct r
     return NULL;
 }
 
-typedef bool name_test_fn(const struct table_filter *filter, const struct relation *relation,
-                          const char *name);
+/* Whether the source lists a table that the grant may name, and that does not exist yet. */
+static bool awaits_table(const cJSON *grant, const struct relations *tables) {
+    CONFIG_EACH (listed, config_get(grant, "listed")) {
+        bool exists = false;
+        for (size_t i = 0; i < tables->count; i++)
+            exists = exists || relation_matches(tables->items[i], listed->valuestring);
+        if (!exists)
+            return true;
+    }
+    return false;
+}
 
-static bool fits_a_granted_table(const struct table_filter *filter, const struct relations *tables,
-                                 name_test_fn *fits, const char *name) {
+/* NULL if the grant fits one of `tables` or awaits one. */
+static struct error *review_grant(const struct table_filter *filter, const struct entry *entry,
+                                  const cJSON *grant, const struct relations *tables) {
+    const char *pattern = config_text(grant, "pattern");
+    struct nearest nearest = {.typed = pattern};
+    if (awaits_table(grant, tables) || strcmp(pattern, "*") == 0)
+        return NULL;
+    for (size_t i = 0; i < tables->count; i++) {
+        struct names names = names_of(filter, tables->items[i]);
+        if (grant_fits(grant, names))
+            return NULL;
+        if (names.full)
+            nearest_offer(&nearest, strchr(pattern, '.') ? names.full : names.bare);
+    }
+    return error_new(
+        ERROR_INVALID, "%s: the capability " SUBSCRIBE "%s fits no captured table; %s%s%s",
+        entry_place(entry, config_text(grant, "setting")), pattern,
+        nearest.best
+            ? "did you mean \""
+            : "correct it, or list a table that is yet to be created in the source's `tables`",
+        nearest.best ? nearest.best : "", nearest.best ? "\"?" : "");
+}
+
+static bool passes_any(const struct table_filter *filter, const struct relations *tables,
+                       const char *name) {
     for (size_t i = 0; i < tables->count; i++)
-        if (fits(filter, tables->items[i], name) && is_granted(filter, tables->items[i]))
+        if (is_asked_for(filter, tables->items[i], name) && is_granted(filter, tables->items[i]))
             return true;
     return false;
 }
 
-void table_filter_review(const struct table_filter *filter, const struct relations *tables,
-                         void (*warn)(void *data, const char *message), void *data) {
-    struct buffer message = {0};
-    CONFIG_EACH (capability, config_get(filter->config, "capabilities")) {
-        const char *name = argument_of(capability, SUBSCRIBE);
-        if (!name || strchr(name, '*') || fits_a_granted_table(filter, tables, has_name, name))
-            continue;
-        buffer_printf(&message, "the capability %s fits no captured table",
-                      capability->valuestring);
-        warn(data, buffer_text(&message));
-        buffer_clear(&message);
+/* A source that lists no tables may gain one at any time, or have lost one whose changes are still
+ * to be delivered. There, a grant that fits nothing must not keep the sink from starting. */
+struct error *table_filter_review(const struct table_filter *filter, const struct entry *entry,
+                                  const struct relations *tables) {
+    CONFIG_EACH (grant, grants_of(filter)) {
+        struct error *error = review_grant(filter, entry, grant, tables);
+        if (error && config_get(grant, "listed"))
+            return error;
+        if (error)
+            log_warn(entry->id, "%s", error->message);
+        error_free(error);
     }
     CONFIG_EACH (name, filter->narrowed) {
-        if (fits_a_granted_table(filter, tables, is_asked_for, name->valuestring))
-            continue;
-        buffer_printf(&message, "the script asks for %s, which is not captured or not granted",
-                      name->valuestring);
-        warn(data, buffer_text(&message));
-        buffer_clear(&message);
+        if (!passes_any(filter, tables, name->valuestring))
+            log_warn(entry->id, "the script asks for %s, which is not captured or not granted",
+                     name->valuestring);
     }
-    buffer_free(&message);
+    return NULL;
+}
+
+void grants_check(struct entry *entry, struct check *check) {
+    const struct entry *from = host_entry(config_text(entry->config, "from"));
+    const struct source *source = upstream_source(from);
+    if (!source || !source_tables(source)->count)
+        return;
+    struct table_filter filter;
+    table_filter_init(&filter, entry->config, upstream_view(from));
+    CONFIG_EACH (grant, grants_of(&filter)) {
+        struct error *error = review_grant(&filter, entry, grant, source_tables(source));
+        /* A wildcard is the way to grant tables that nothing lists and that come later. */
+        if (error && !config_get(grant, "listed") && strchr(config_text(grant, "pattern"), '*')) {
+            check_warning(check, "%s", error->message);
+            error_free(error);
+        } else {
+            check_problem(check, error);
+        }
+    }
+    check_problem(check, table_filter_admit_all(&filter, source_tables(source)));
+    table_filter_free(&filter);
 }

@@ -6,12 +6,13 @@
 
 /* Adds what the script of a sink with these settings may do. */
 void grants_add(const cJSON *config, struct permissions *permissions);
+/* The `check` of the kind: whether each `cdc:subscribe` fits the tables that the source's found. */
+void grants_check(struct entry *entry, struct check *check);
 
 struct table_filter {
     const cJSON *config;
     const struct view *view; /* with one, its names stand for the tables' */
-    struct permissions *granted;
-    cJSON *narrowed; /* the script's own list of names, or NULL; the filter owns it */
+    cJSON *narrowed;         /* the script's own list of names, or NULL; the filter owns it */
     struct relations seen;
 };
 
@@ -26,6 +27,8 @@ MUST_CHECK struct error *table_filter_admit(struct table_filter *filter, struct 
 MUST_CHECK struct error *table_filter_admit_all(struct table_filter *filter,
                                                 const struct relations *tables);
 
-/* Calls `warn` about each name, granted or the script's, that lets none of `tables` through. */
-void table_filter_review(const struct table_filter *filter, const struct relations *tables,
-                         void (*warn)(void *data, const char *message), void *data);
+/* As the sink starts: refuses a grant that can never fit a table, and logs each other name, granted
+ * or the script's, that lets none of `tables` through. */
+MUST_CHECK struct error *table_filter_review(const struct table_filter *filter,
+                                             const struct entry *entry,
+                                             const struct relations *tables);

@@ -1,28 +1,48 @@
+local connectors = require("modules.sink.connectors")
+local encode = require("runtime.manifest.encode")
+local listed = require("modules.cdc.source.listed")
+local native = require("runtime.manifest.native")
 local schema = require("runtime.manifest.schema")
 
 --- The capabilities that name an entry, and the kinds that fit.
-local ENTRY_GRANTS = { db = "db.sql.", fs = "fs.directory" }
+local ENTRY_GRANTS = { db = "db.sql.*", fs = "fs.directory" }
 
----@param capability string
+--- Adds what a capability allows to the entry's `rules`, or the tables that it names to its `subscribes`; grants.c
+--- reads both.
 ---@param entry Entry
+---@param index integer
 ---@param context CheckContext
 ---@return string? problem
----@return string? full The capability with a full entry id
-local function check_capability(capability, entry, context)
+local function add_capability(entry, index, context)
+    local function allow(action, resource)
+        table.insert(entry.rules, { action = action, resource = resource })
+    end
+    local capability = entry.capabilities[index]
     local prefix, name = capability:match("^(%l+):(.+)$")
-    local kind = ENTRY_GRANTS[prefix]
-    if kind then
+    local pattern, host = capability:match("^cdc:subscribe:(.+)"), capability:lower():match("^http:fetch:(.+)")
+    if pattern then
+        local tables, problem = listed.named_by(pattern, context.by_id[entry.from], context)
+        local setting = context.locate({ "capabilities", index })
+        table.insert(entry.subscribes, { pattern = pattern, listed = tables, setting = setting })
+        return problem
+    elseif ENTRY_GRANTS[prefix] then
         local target = context.by_id[name] or context.by_id[entry.id:match("^[^:]*:") .. name]
-        if target and target.kind:sub(1, #kind) == kind then
-            return nil, prefix .. ":" .. target.id
-        elseif not name:find("*", 1, true) then
-            return ("%q names no %s entry"):format(capability, (kind:gsub("%.$", ".*")))
+        local fits = target and native.matches(ENTRY_GRANTS[prefix], target.kind)
+        if not fits and not name:find("*", 1, true) then
+            return ("%q names no %s entry"):format(capability, ENTRY_GRANTS[prefix])
         end
-    elseif capability:find("^http:fetch:.*[/@?#%s]") then
-        return ("%q must name a host and no URL, as in http:fetch:example.com:443"):format(capability)
-    elseif not (prefix == "env" or capability:find("^cdc:subscribe:.") or capability:find("^http:fetch:.")) then
+        allow(prefix .. ".get", fits and target.id or name)
+    elseif prefix == "env" then
+        allow("env.get", name)
+    elseif not (prefix and host) then
         return ("%q is none of cdc:subscribe:TABLE, http:fetch:HOST[:PORT], db:ID, fs:ID and env:NAME")
             :format(capability)
+    elseif host:find("[/@?#%s]") then
+        return ("%q must name a host and no URL, as in http:fetch:example.com:443"):format(capability)
+    else
+        local address = host:find(":[^%]]*$") and host or host .. ":*"
+        allow("http_client.request", "http://" .. address)
+        allow("http_client.request", "https://" .. address)
     end
     return nil
 end
@@ -30,17 +50,65 @@ end
 ---@param entry Entry
 ---@param context CheckContext
 local function check_capabilities(entry, context)
-    local subscribes = false
-    for index, capability in ipairs(entry.capabilities) do
-        local problem, full = check_capability(capability, entry, context)
+    entry.rules, entry.subscribes = encode.list({}), encode.list({})
+    for index in ipairs(entry.capabilities) do
+        local problem = add_capability(entry, index, context)
         if problem then
             context.problem({ "capabilities", index }, problem)
         end
-        entry.capabilities[index] = full or capability
-        subscribes = subscribes or capability:find("^cdc:subscribe") ~= nil
     end
-    if not subscribes then
+    if #entry.subscribes == 0 then
         context.problem("capabilities", "grants no table: add cdc:subscribe:TABLE, or cdc:subscribe:* for all")
+    end
+end
+
+---@param patterns string[]
+---@param text string
+---@return boolean
+local function any_matches(patterns, text)
+    for _, pattern in ipairs(patterns) do
+        if native.matches(pattern, text) then
+            return true
+        end
+    end
+    return false
+end
+
+--- Why the permission check would refuse what the connector needs, if it would.
+---@param entry Entry
+---@param need Need
+---@param context CheckContext
+---@return string?
+local function refusal(entry, need, context)
+    local allowed = false
+    for _, rule in ipairs(entry.rules) do
+        allowed = allowed or rule.action == need.action and native.matches(rule.resource, need.resource)
+    end
+    for _, id in ipairs(entry.security and entry.security.policies or {}) do
+        local policy = context.by_id[id].policy
+        if any_matches(policy.actions, need.action) and any_matches(policy.resources, need.resource) then
+            if policy.effect == "deny" then
+                return ("the %s connector needs %s, which the policy %s denies"):format(entry.use, need.resource, id)
+            end
+            allowed = true
+        end
+    end
+    return not allowed and ('the %s connector needs the capability "%s"'):format(entry.use, need.capability) or nil
+end
+
+---@param entry Entry
+---@param context CheckContext
+local function check_connector(entry, context)
+    local connector = connectors[entry.use]
+    local need, problem = connector.needs(entry.config[connector.reaches])
+    local refused = need and refusal(entry, need, context)
+    if refused then
+        context.problem("capabilities", refused)
+    elseif problem then
+        context.problem({ "config", connector.reaches }, problem)
+    end
+    if connector.needs_changes and context.by_id[entry.from].kind == "cdc.feed" then
+        context.problem("from", ("the %s connector needs changes: name the feed's source"):format(entry.use))
     end
 end
 
@@ -51,6 +119,9 @@ local function check(entry, context)
         context.problem(entry.use and "use", "a sink needs either `source`, its script, or `use`, a shipped connector")
     end
     check_capabilities(entry, context)
+    if entry.use then
+        check_connector(entry, context)
+    end
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh == nil then
@@ -69,6 +140,11 @@ local function check(entry, context)
     end
 end
 
+local configs = {}
+for name, connector in pairs(connectors) do
+    configs[name] = schema.record({ fields = connector.fields })
+end
+
 return schema.entry({
     doc = "A Lua handler that gets batches of changes, in order and at least once.",
     check = check,
@@ -79,7 +155,8 @@ return schema.entry({
             required = true,
         }),
         source = schema.script({ doc = "The script's file." }),
-        use = schema.enum({ doc = "A shipped connector, in place of a script.", values = { "http", "jsonl", "sql" } }),
+        use = schema.enum({ doc = "A shipped connector, in place of `source`.", values = encode.sorted_keys(configs) }),
+        config = schema.config({ doc = "Any value, handed to the script.", chosen_by = "use", variants = configs }),
         capabilities = schema.list({
             doc = "What it may read and reach: cdc:subscribe:TABLE, http:fetch:HOST[:PORT], db:ID, fs:ID, env:NAME.",
             of = schema.string(),

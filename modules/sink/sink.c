@@ -119,15 +119,11 @@ static void on_opened(void *data, struct error *error) {
         entry_running(sink->entry);
 }
 
-static void warn_in_log(void *entry, const char *message) {
-    log_warn(((const struct entry *)entry)->id, "%s", message);
-}
-
 static struct error *review_tables(struct sink *sink, struct source *source) {
     TRY(source_check_open(source));
     const struct relations *tables = source_tables(source);
     if (tables->count)
-        table_filter_review(&sink->filter, tables, warn_in_log, sink->entry);
+        TRY(table_filter_review(&sink->filter, sink->entry, tables));
     relations_free(&sink->filter.seen);
     sink->admitted_serial = 0;
     return table_filter_admit_all(&sink->filter, tables);
@@ -227,5 +223,6 @@ const struct kind sink_kind = {
     .stop = stop,
     .destroy = destroy,
     .status = status,
+    .check = grants_check,
     .grant = grant,
 };

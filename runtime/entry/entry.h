@@ -71,5 +71,9 @@ void entry_restart(struct entry *entry);
 /* Also for an entry whose work is done. It may be called from inside `stop`. */
 void entry_stopped(struct entry *entry);
 
+/* "file:line" of a setting that the kind's schema has marked with `context.locate`, such as
+ * "capabilities[2]"; for any other, that of the entry. */
+const char *entry_place(const struct entry *entry, const char *setting);
+
 /* "running" for ENTRY_RUNNING. */
 const char *entry_state_name(enum entry_state state);

@@ -177,6 +177,12 @@ void entry_stopped(struct entry *entry) {
     set_state(entry, ENTRY_STOPPED);
 }
 
+const char *entry_place(const struct entry *entry, const char *setting) {
+    const cJSON *spec = CONTAINER_OF(entry, struct slot, entry)->spec;
+    const char *place = config_text(config_get(spec, "places"), setting);
+    return place ? place : config_text(spec, "place");
+}
+
 const char *entry_state_name(enum entry_state state) {
     static const char *const names[] = {"unknown", "starting", "running", "faulted", "stopped"};
     return names[state];

@@ -3,7 +3,7 @@ local encode = {}
 
 ---@type table<table, string[]>
 local key_orders = setmetatable({}, { __mode = "k" })
-local LIST, RAW = {}, {}
+local LIST, RAW, NESTED = {}, {}, {}
 
 --- Marks a table as a list, so that it is `[]` when empty.
 ---@generic T: table
@@ -26,6 +26,13 @@ end
 ---@return table
 function encode.raw(text)
     return setmetatable({ text = text }, RAW)
+end
+
+--- Marks a map to be written as a string that holds its JSON text.
+---@param map table
+---@return table
+function encode.nested(map)
+    return setmetatable(map, NESTED)
 end
 
 ---@param map table<string, any>
@@ -67,7 +74,8 @@ function encode.json(value)
             parts[#parts + 1] = encode.json(key) .. ":" .. encode.json(value[key])
         end
     end
-    return "{" .. table.concat(parts, ",") .. "}"
+    local text = "{" .. table.concat(parts, ",") .. "}"
+    return getmetatable(value) == NESTED and encode.json(text) or text
 end
 
 return encode

@@ -61,12 +61,28 @@ function by_type.map(described)
     return { type = "object", additionalProperties = convert(described.of), minProperties = described.min }
 end
 
+--- The conditions under which a field must fit one of its variants.
+---@param name string
+---@param field Type
+---@param cases table[]
+local function add_variants(name, field, cases)
+    for _, value in ipairs(encode.sorted_keys(field.variants or {})) do
+        cases[#cases + 1] = {
+            ["if"] = { properties = { [field.chosen_by] = { const = value } }, required = { field.chosen_by } },
+            ["then"] = { properties = { [name] = convert(field.variants[value]) } },
+        }
+    end
+end
+
 function by_type.record(described)
+    local cases = {}
     local record = { type = "object", additionalProperties = false, properties = {}, required = encode.list({}) }
     for _, name in ipairs(encode.sorted_keys(described.fields)) do
         record.properties[name] = convert(described.fields[name])
         record.required[#record.required + 1] = described.fields[name].required and name or nil
+        add_variants(name, described.fields[name], cases)
     end
+    record.allOf = cases[1] and cases
     return record
 end
 

@@ -21,6 +21,7 @@ local TOO_MANY_PROBLEMS = {}
 ---@field config Entry
 ---@field node Node
 ---@field reader Reader
+---@field places table<string, string> "file:line" of the settings that its check has marked
 ---@field described? Type Absent when the kind is unknown
 
 ---@class Load
@@ -79,7 +80,7 @@ function Load:add_entry(node)
     end
     local name, kind = text_of(node.values.name), text_of(node.values.kind)
     local id = name and self.namespace .. ":" .. name
-    local entry = { node = node, reader = self:reader(id and id .. ": " or ""), config = {} }
+    local entry = { node = node, reader = self:reader(id and id .. ": " or ""), config = {}, places = {} }
     if native.kinds[kind] then
         entry.described = common.entry(kind --[[@as string]])
         entry.config = entry.reader:value(node, entry.described, "")
@@ -102,7 +103,7 @@ end
 ---@return boolean
 local function is_of(entry, kinds)
     for _, kind in ipairs(kinds or { "*" }) do
-        if not entry.described or entry.config.kind:find("^" .. kind:gsub("%.", "%%."):gsub("%*", ".*") .. "$") then
+        if not entry.described or native.matches(kind, entry.config.kind) then
             return true
         end
     end
@@ -130,17 +131,19 @@ end
 
 ---@param entry Loaded
 ---@param visits table<Loaded, "open"|"closed">
-function Load:check_cycles(entry, visits)
+---@param ordered Loaded[] Gets the entry after those that it refers to
+function Load:check_cycles(entry, visits, ordered)
     visits[entry] = "open"
     for _, reference in ipairs(entry.reader.references) do
         local target = self.by_id[reference.id]
         if visits[target] == "open" and is_of(target, reference.kinds) then
             entry.reader:problem(reference.node, reference.label, reference.id .. " depends on this entry in turn")
         elseif target and not visits[target] then
-            self:check_cycles(target, visits)
+            self:check_cycles(target, visits, ordered)
         end
     end
     visits[entry] = "closed"
+    ordered[#ordered + 1] = entry
 end
 
 --- The deepest node on a path below an entry, and the path as text.
@@ -156,12 +159,19 @@ local function locate(node, where)
     return node, label
 end
 
-function Load:run_kind_checks()
+---@param line integer
+---@return string
+function Load:place(line)
+    return self.file .. ((line == 0 or self.request.text) and "" or ":" .. line)
+end
+
+---@param ordered Loaded[] Each after those that it refers to
+function Load:run_kind_checks(ordered)
     local configs, by_id = {}, {}
     for i, entry in ipairs(self.entries) do
         configs[i], by_id[entry.config.id] = entry.config, entry.config
     end
-    for _, entry in ipairs(self.entries) do
+    for _, entry in ipairs(ordered) do
         if entry.described.check then
             entry.described.check(entry.config, {
                 entries = configs,
@@ -170,6 +180,11 @@ function Load:run_kind_checks()
                 problem = function(where, message, code)
                     local node, label = locate(entry.node, where)
                     entry.reader:problem(node, label, code and ("%s (%s)"):format(message, code) or message)
+                end,
+                locate = function(where)
+                    local node, label = locate(entry.node, where)
+                    entry.places[label] = self:place(node.line)
+                    return label
                 end,
             })
         end
@@ -188,17 +203,17 @@ function Load:read_entries(list)
     for _, node in ipairs(list.items) do
         self:add_entry(node)
     end
-    local visits = {}
+    local visits, ordered = {}, {}
     for _, entry in ipairs(self.entries) do
         for _, reference in ipairs(entry.reader.references) do
             self:check_reference(entry.reader, reference)
         end
         if not visits[entry] then
-            self:check_cycles(entry, visits)
+            self:check_cycles(entry, visits, ordered)
         end
     end
     if #self.problems == 0 then
-        self:run_kind_checks()
+        self:run_kind_checks(ordered)
     end
 end
 
@@ -217,8 +232,13 @@ function Load:manifest(root)
         for j, reference in ipairs(entry.reader.references) do
             references[j] = reference.id
         end
-        local place = self.file .. (self.request.text and "" or ":" .. entry.node.line)
-        entries[i] = { config = entry.config, references = references, files = entry.reader.files, place = place }
+        entries[i] = {
+            config = entry.config,
+            references = references,
+            files = entry.reader.files,
+            place = self:place(entry.node.line),
+            places = entry.places,
+        }
     end
     return encode.json({ folder = self.folder, state_dir = top.state_dir, entries = entries })
 end
@@ -236,8 +256,7 @@ function Load:describe_problems()
     table.sort(self.problems, function(a, b) return a.line < b.line or (a.line == b.line and a.order < b.order) end)
     local lines = {}
     for i, problem in ipairs(self.problems) do
-        local line = (problem.line == 0 or self.request.text) and "" or ":" .. problem.line
-        lines[i] = ("%s%s: %s"):format(self.file, line, problem.text:gsub("\n", " "))
+        lines[i] = ("%s: %s"):format(self:place(problem.line), problem.text:gsub("\n", " "))
     end
     lines[#lines + 1] = #lines == MAX_PROBLEMS and ("%s: stopped at %d problems"):format(self.file, #lines) or nil
     return table.concat(lines, "\n")

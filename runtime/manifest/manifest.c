@@ -7,8 +7,10 @@
 #include "runtime/base/embedded.h"
 #include "runtime/entry/entry.h"
 #include "runtime/entry/module.h"
+#include "runtime/http/client.h"
 #include "runtime/manifest/nearest.h"
 #include "runtime/manifest/yaml.h"
+#include "runtime/permissions/permissions.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/script.h"
 
@@ -35,11 +37,31 @@ static int compile_problem(lua_State *L) {
     return 1;
 }
 
+static int matches(lua_State *L) {
+    lua_pushboolean(L, pattern_matches(luaL_checkstring(L, 1), luaL_checkstring(L, 2)));
+    return 1;
+}
+
+static int origin_of(lua_State *L) {
+    struct http_origin origin;
+    struct error *error = http_origin_parse(luaL_checkstring(L, 1), &origin);
+    if (error)
+        lua_pushnil(L);
+    else
+        lua_pushfstring(L, "%s://%s:%d", origin.secure ? "https" : "http", origin.host,
+                        origin.port);
+    lua_pushstring(L, error ? error->message : NULL);
+    error_free(error);
+    return 2;
+}
+
 static int open_native(lua_State *L) {
     static const luaL_Reg functions[] = {{"yaml_events", yaml_events},
                                          {"parse_duration", parse_duration},
                                          {"nearest", find_nearest},
                                          {"compile_problem", compile_problem},
+                                         {"matches", matches},
+                                         {"origin_of", origin_of},
                                          {NULL, NULL}};
     luaL_newlib(L, functions);
     lua_newtable(L);

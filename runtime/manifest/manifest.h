@@ -14,7 +14,8 @@ struct manifest_request {
 
 /* Gives an object that the caller deletes: `folder`, `state_dir` and `entries`. Each of those has
  * `config` (see config.h; with `id`, `name`, `kind` and `lifecycle`), `place` ("file:line"),
- * `references` (ids), and `files`, the contents of the files that a reload compares. */
+ * `places` (the same for some of its settings), `references` (ids), and `files`, the contents of
+ * the files that a reload compares. */
 MUST_CHECK struct error *manifest_load(const struct manifest_request *request, cJSON **manifest);
 
 /* Reads only as much as names the state directory, so it needs none of the entries' secrets. */

@@ -25,4 +25,15 @@ function native.nearest(typed, names) end
 ---@return string?
 function native.compile_problem(path) end
 
+--- Whether the text fits a pattern in which `*` matches any text, as in a permission.
+---@param pattern string
+---@param text string
+---@return boolean
+function native.matches(pattern, text) end
+
+--- A URL's "scheme://host:port", or nil and what is wrong with it.
+---@param url string
+---@return string?, string?
+function native.origin_of(url) end
+
 return native

@@ -23,6 +23,7 @@ local scalars = require("runtime.manifest.scalars")
 ---@field references Reference[]
 ---@field files table<string, string> Contents by path
 ---@field literal? boolean
+---@field in_config? boolean Where a `${` that names no secret is plain text
 local Reader = {}
 Reader.__index = Reader
 
@@ -59,15 +60,14 @@ end
 --- A scalar's text, with its secrets read.
 ---@param node Node
 ---@param label string
----@param strict boolean
 ---@return string?
-function Reader:text(node, label, strict)
+function Reader:text(node, label)
     if not self.substitutes or not node.text:find("${", 1, true) then
         return node.text
     elseif self.literal then
         return self:problem(node, label, "must be a literal, with no ${env:} or ${file:}")
     end
-    local text, problem = files.substitute(node.text, self.folder, strict)
+    local text, problem = files.substitute(node.text, self.folder, not self.in_config)
     return text or self:problem(node, label, assert(problem))
 end
 
@@ -75,7 +75,7 @@ end
 local read = {}
 
 function read.scalar(reader, node, described, label)
-    local text = reader:text(node, label, true)
+    local text = reader:text(node, label)
     if not text then
         return nil
     end
@@ -90,7 +90,7 @@ function read.scalar(reader, node, described, label)
 end
 
 function read.path(reader, node, described, label)
-    local text = reader:text(node, label, true)
+    local text = reader:text(node, label)
     if text == "" then
         return reader:problem(node, label, "expected a path, not empty text")
     elseif not text or text == ":memory:" then
@@ -119,7 +119,7 @@ function read.script(reader, node, described, label)
 end
 
 function read.reference(reader, node, described, label)
-    local text = reader:text(node, label, true)
+    local text = reader:text(node, label)
     local id = text and (text:find(":", 1, true) and text or reader.namespace .. ":" .. text)
     if id then
         local hidden = text ~= node.text or not id:find("^[%w_.:-]*$")
@@ -151,7 +151,7 @@ end
 function Reader:free_form(node, label)
     if node.shape == "scalar" then
         local literal = document.is_null(node) and "null" or node.plain and json_literal(node.text)
-        return literal and encode.raw(literal) or self:text(node, label, false) or ""
+        return literal and encode.raw(literal) or self:text(node, label) or ""
     elseif node.shape == "list" then
         local list = encode.list({})
         for i, item in ipairs(node.items) do
@@ -166,8 +166,16 @@ function Reader:free_form(node, label)
     return map
 end
 
-function read.config(reader, node, _, label)
-    return encode.json(reader:free_form(node, label))
+function read.config(reader, node, described, label)
+    local value
+    reader.in_config = true
+    if described.of then
+        value = encode.nested(reader:value(node, described.of, label) or {})
+    else
+        value = encode.json(reader:free_form(node, label))
+    end
+    reader.in_config = false
+    return value
 end
 
 ---@param node Node
@@ -202,7 +210,7 @@ end
 function read.map(reader, node, described, label)
     local map, keys = {}, {}
     for i, key in ipairs(node.keys or {}) do
-        keys[i] = reader.literal and reader:text(key, label, true) or key.text
+        keys[i] = reader.literal and reader:text(key, label) or key.text
         map[key.text] = reader:value(node.values[key.text], described.of, label .. "." .. key.text)
     end
     reader:check_count(node, described, label, #keys)
@@ -224,8 +232,20 @@ function Reader:unknown_key(key, names, label)
     end
 end
 
+--- A field's type, given the fields beside it.
+---@param field Type
+---@param values table<string, Node>
+---@param reader Reader
+---@return Type
+local function variant_of(field, values, reader)
+    local chooser = values[field.chosen_by]
+    local chosen = chooser and chooser.text and field.variants[reader:text(chooser, field.chosen_by)]
+    return chosen and { type = "config", of = chosen, default = {} } or field
+end
+
 function read.record(reader, node, described, label)
     local record, names, meant = {}, encode.sorted_keys(described.fields), {}
+    local values = node.values or {}
     for _, key in ipairs(node.keys or {}) do
         if not described.fields[key.text] then
             reader:unknown_key(key, names, label)
@@ -233,7 +253,7 @@ function read.record(reader, node, described, label)
         end
     end
     for _, name in ipairs(names) do
-        local field, given = described.fields[name], (node.values or {})[name]
+        local field, given = variant_of(described.fields[name], values, reader), values[name]
         local field_label = label == "" and name or label .. "." .. name
         if not document.is_null(given) then
             record[name] = reader:value(given, field, field_label)

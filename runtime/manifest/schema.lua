@@ -22,19 +22,24 @@ local schema = {}
 ---@field unique? boolean For a list: refuses an item that is there twice
 ---@field fields? table<string, Type> For a record
 ---@field choices? Type[] For one_of: at most one scalar, one list and one map or record
+---@field chosen_by? string For a config: the field beside it whose value picks one of...
+---@field variants? table<string, Type> ...these records, which it must then fit. A `check` sees it as a table.
 ---@field kinds? string[] For a reference; `*` matches any text, as in "db.sql.*"
 ---@field check? fun(entry: Entry, context: CheckContext) For an entry
 
 --- An entry's settings as C will see them (see config.h), with `id`, `name` and `kind`.
 ---@alias Entry table<string, any>
 
---- A kind's `check` runs once every entry is well-formed and every reference is known.
+--- A kind's `check` runs once every entry is well-formed and every reference is known, and after the checks of
+--- the entries that it refers to.
 ---@class CheckContext
 ---@field entries Entry[] All of them, in manifest order
 ---@field by_id table<string, Entry>
 --- `where` is a field, a path such as {"tables", 2} or {"mask", "public.users"}, or nil for the entry. `code` is
 --- a name such as "RESERVED_NAME". Never put a secret into `message`.
 ---@field problem fun(where: string|(string|integer)[]|nil, message: string, code?: string)
+--- Keeps a setting's line for problems that are found later, and gives the name under which entry_place finds it.
+---@field locate fun(where: string|(string|integer)[]): string
 ---@field given fun(field: string): boolean Whether the user wrote the field, as opposed to its default
 
 ---@param name string

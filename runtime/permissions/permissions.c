@@ -55,7 +55,7 @@ void permissions_add_policies(struct permissions *permissions, const cJSON *secu
 }
 
 /* Only `*` is special, unlike in fnmatch: `?` and `[` are ordinary in URLs. */
-static bool matches(const char *pattern, const char *text) {
+bool pattern_matches(const char *pattern, const char *text) {
     const char *after_star = NULL;
     const char *star_end = NULL;
     while (*text) {
@@ -77,7 +77,7 @@ static bool matches(const char *pattern, const char *text) {
 
 static bool any_matches(const cJSON *patterns, const char *text) {
     CONFIG_EACH (pattern, patterns) {
-        if (matches(pattern->valuestring, text))
+        if (pattern_matches(pattern->valuestring, text))
             return true;
     }
     return false;
@@ -88,7 +88,8 @@ bool permissions_allow(const struct permissions *permissions, const char *action
     bool allowed = false;
     for (size_t i = 0; i < permissions->rule_count; i++) {
         const struct rule *rule = &permissions->rules[i];
-        allowed |= matches(rule->action, action) && matches(rule->resource, resource);
+        allowed |=
+            pattern_matches(rule->action, action) && pattern_matches(rule->resource, resource);
     }
     for (size_t i = 0; i < permissions->policy_count; i++) {
         const struct entry *entry = host_entry(permissions->policies[i]);

@@ -9,6 +9,9 @@ struct permissions;
 
 extern const struct kind policy_kind;
 
+/* `*` in `pattern` matches any text. */
+bool pattern_matches(const char *pattern, const char *text);
+
 /* A set that allows nothing. */
 struct permissions *permissions_create(void);
 /* Accepts NULL. */

@@ -4,7 +4,7 @@ local json = require("json")
 
 ---@class HttpSinkConfig
 ---@field url string
----@field headers? table<string, string>
+---@field headers? table<string, string[]>
 
 --- A receiver's reason is usually at the start of its answer.
 local QUOTED_BYTES = 200
@@ -13,18 +13,17 @@ local SECRET_BYTES = 4
 --- The sink's own `timeout` is what ends a request.
 local NO_TIMEOUT = "24h"
 
-local headers = { ["content-type"] = "application/json" } ---@type table<string, string>
+local headers = { ["content-type"] = "application/json" } ---@type table<string, string|string[]>
 --- The URL and the headers' values, any of which may hold a secret.
 local confidential = ""
 
 ---@param ctx SinkContext
 local function init(ctx)
     local config = ctx.config --[[@as HttpSinkConfig]]
-    assert(type(config.url) == "string", "the http connector needs config.url")
     confidential = config.url
-    for name, value in pairs(config.headers or {}) do
-        headers[name:lower()] = value
-        confidential = confidential .. " " .. tostring(value)
+    for name, values in pairs(config.headers or {}) do
+        headers[name:lower()] = values
+        confidential = confidential .. " " .. table.concat(values, " ")
     end
 end
 

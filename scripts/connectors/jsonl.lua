@@ -6,9 +6,8 @@ local json = require("json")
 ---@class JsonlSinkConfig
 ---@field fs string The id of an fs.directory entry
 ---@field path string
----@field rotate_bytes? integer The size at which a file is full; 0 for never
+---@field rotate_bytes integer The size at which a file is full; 0 for never
 
-local DEFAULT_ROTATE_BYTES = 256 << 20
 local BLOCK_BYTES = 64 << 10
 
 local directory ---@type fs.Directory
@@ -54,10 +53,7 @@ end
 ---@param ctx SinkContext
 local function init(ctx)
     local config = ctx.config --[[@as JsonlSinkConfig]]
-    assert(type(config.fs) == "string" and type(config.path) == "string",
-        "the jsonl connector needs config.fs and config.path")
-    local limit = math.tointeger(tonumber(config.rotate_bytes or DEFAULT_ROTATE_BYTES))
-    rotate_bytes = assert(limit, "config.rotate_bytes must be a whole number of bytes")
+    rotate_bytes = config.rotate_bytes
     directory, path = assert(fs.get(config.fs)), config.path
     local name
     folder, name = path:match("^(.-)([^/]*)$")

@@ -54,10 +54,6 @@ describe("the jsonl connector", function()
             assert.is_true(#files.read(path) <= 4000)
         end
     end)
-
-    it("says what its config lacks", function()
-        assert.matches("needs config.fs and config.path", jsonl({}):start():entry("a").error)
-    end)
 end)
 
 describe("the http connector", function()

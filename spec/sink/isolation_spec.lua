@@ -98,13 +98,12 @@ describe("a sink's capabilities", function()
     it("grant exact tables, in snapshots too, which the script can narrow and not widen", function()
         local rig = fixture.new({ sql = TWO_SCHEMAS .. ONE_EACH, source = ALL_THREE, sinks = { a = {
             snapshot = true,
-            capabilities = { "cdc:subscribe:public.t", "cdc:subscribe:u", "cdc:subscribe:typo" },
+            capabilities = { "cdc:subscribe:public.t", "cdc:subscribe:u" },
             script = narrowed("{ 't' }"),
         } } }):start()
         rig:printed(1)
         rig.db:sql((ONE_EACH:gsub("%((%d)%)", "(1%1)")))
         assert.same({ "snapshot t 3", "insert t 13" }, rig:printed(2))
-        assert.matches("cdc:subscribe:typo fits no captured table", rig.host.stderr)
         assert.matches("does not subscribe to other.t", rig:command("snapshot", "a", "--tables", "other.t").stderr)
     end)
 
@@ -157,7 +156,7 @@ describe("a sink's capabilities", function()
             ["is none of"] = { capabilities = { "cdc:subscribe:*", "web:all" } },
             ["a host and no URL"] = { capabilities = { "cdc:subscribe:*", "http:fetch:https://example.com/" } },
             ["names no fs.directory"] = { capabilities = { "cdc:subscribe:*", "fs:app:pg" } },
-            ["either `source`"] = { use = "http", source = "a.lua" },
+            ["either `source`"] = { use = "http", source = "a.lua", config = { url = "http://localhost/" } },
             ["consumer group"] = { group_id = "g" },
         }) do
             rig:configure({ a = fields })

@@ -55,7 +55,11 @@ describe("a subscription", function()
     end)
 
     it("forgets a failure that no event is left to repeat", function()
-        local rig = fixture.new({ sinks = { a = { script = fixture.printer("error('broken')") } } }):start()
+        local rig = fixture.new({
+            sql = "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE other (id int PRIMARY KEY)",
+            source = { tables = { "public.t", "public.other" } },
+            sinks = { a = { script = fixture.printer("error('broken')") } },
+        }):start()
         rig:insert(1, 1):await("a", { blocked_by = true })
         rig:configure({ a = { capabilities = { "cdc:subscribe:other" } } })
         rig:restart():await("a", { error = json.null, failures = 0 })
