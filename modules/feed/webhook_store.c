@@ -3,6 +3,9 @@
 #include "runtime/json/parser.h"
 #include "runtime/store/state.h"
 
+#define COMPUTED_TOTAL                                                                             \
+    "(SELECT coalesce(sum(checksum(id, feed, settings) >> 32), 0) FROM feed_webhooks)"
+
 struct exchange {
     struct state_request request;
     struct feed *feed;
@@ -24,13 +27,8 @@ static struct error *read_row(sqlite3_stmt *row, void *webhooks) {
     return NULL;
 }
 
-static struct error *run(struct state_request *request, struct store *store) {
-    struct exchange *exchange = exchange_of(request);
+static struct error *write_row(const struct exchange *exchange, struct store *store) {
     const char *feed_id = exchange->feed->entry->id;
-    if (!exchange->id)
-        return store_each(store, read_row, exchange->settings,
-                          "SELECT id, settings FROM feed_webhooks WHERE feed = ? ORDER BY rowid",
-                          "t", feed_id);
     if (!exchange->settings)
         return store_run(store, "DELETE FROM feed_webhooks WHERE id = ?", "t", exchange->id);
     struct buffer text = {0};
@@ -41,6 +39,21 @@ static struct error *run(struct state_request *request, struct store *store) {
                                     "ttt", exchange->id, feed_id, buffer_text(&text));
     buffer_free(&text);
     return error;
+}
+
+static struct error *run(struct state_request *request, struct store *store) {
+    struct exchange *exchange = exchange_of(request);
+    int64_t intact = 0;
+    TRY(store_each(store, store_read_integers, &intact,
+                   "SELECT 1 FROM feed_webhooks_total WHERE total = " COMPUTED_TOTAL, ""));
+    if (!intact)
+        return store_damaged(store, "the feed's webhooks fail their checksum");
+    if (!exchange->id)
+        return store_each(store, read_row, exchange->settings,
+                          "SELECT id, settings FROM feed_webhooks WHERE feed = ? ORDER BY rowid",
+                          "t", exchange->feed->entry->id);
+    TRY(write_row(exchange, store));
+    return store_run(store, "UPDATE feed_webhooks_total SET total = " COMPUTED_TOTAL, "");
 }
 
 static void apply(struct feed *feed, const char *id, cJSON *settings) {

@@ -1,5 +1,6 @@
 #include "modules/sink/saved.h"
 
+#include "modules/cdc/event/epoch.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/file.h"
 #include "runtime/json/parser.h"
@@ -93,9 +94,12 @@ static uint64_t read_lsn(const cJSON *change, const char *name) {
 /* Undoes cursor_of_event and transaction_format. A line written by hand may lack all of these. */
 static uint32_t read_positions(const cJSON *change, size_t number, struct event *event) {
     struct cursor cursor;
-    if (!cursor_parse(slice_of(text_or(change, "cursor", "")), &cursor))
+    struct slice text = slice_of(text_or(change, "cursor", ""));
+    if (!cursor_parse(text, &cursor))
         cursor = (struct cursor){
             .sequence = number, .in_snapshot = event->op == OP_SNAPSHOT, .part = number};
+    else if (!cursor.in_snapshot && cursor_epoch(text) != epoch_of(cursor.journal, cursor.sequence))
+        epoch_begin(cursor.journal, cursor.sequence - 1, cursor_epoch(text));
     const char *transaction = text_or(change, "transaction", "");
     event->in_snapshot = cursor.in_snapshot;
     event->sequence = cursor.sequence;

@@ -2,6 +2,7 @@
 
 #include "runtime/entry/module.h"
 #include "runtime/loop/worker.h"
+#include "runtime/store/disk.h"
 
 static struct {
     struct store *store;
@@ -27,9 +28,15 @@ static struct error *migrate(struct store *store) {
 }
 
 struct error *state_open(const char *path) {
+    char *spare = text_format("%s-spare", path);
+    disk_set_spare(spare);
+    free(spare);
     struct store *store;
     TRY(store_open(path, &store));
-    struct error *error = migrate(store);
+    /* A damaged index would answer that a checkpoint does not exist. */
+    struct error *error = store_verify(store);
+    if (!error)
+        error = migrate(store);
     if (error) {
         store_close(store);
         return error;

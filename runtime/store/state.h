@@ -15,7 +15,8 @@ struct state_request {
     struct error *error;
 };
 
-/* Opens the store and applies every module's migrations. It blocks: the host calls it at start. */
+/* Opens and verifies the store, and applies every module's migrations. It blocks: the host calls it
+ * at start. */
 MUST_CHECK struct error *state_open(const char *path);
 /* Closes it once every request is done. */
 void state_close(void);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "runtime/base/bytes.h"
+#include "runtime/store/disk.h"
 
 enum { BUSY_TIMEOUT_MS = 30000 };
 
@@ -18,6 +19,8 @@ struct store {
     struct prepared *prepared;
     size_t prepared_count;
 };
+
+struct error store_enough;
 
 struct error *store_damaged(const struct store *store, const char *cause) {
     struct error *error =
@@ -74,6 +77,7 @@ static struct error *connect_store(struct store *store) {
     int created = open(store->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
     if (created >= 0)
         close(created);
+    disk_relieve(store->path);
     if (sqlite3_open_v2(store->path, &store->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL))
         return last_error(store);
@@ -84,7 +88,8 @@ static struct error *connect_store(struct store *store) {
     sqlite3_busy_timeout(store->handle, BUSY_TIMEOUT_MS);
     return store_script(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                                "PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608;"
-                               "PRAGMA secure_delete = OFF; PRAGMA foreign_keys = ON");
+                               "PRAGMA secure_delete = OFF; PRAGMA foreign_keys = ON;"
+                               "PRAGMA cell_size_check = ON");
 }
 
 struct error *store_open(const char *path, struct store **store) {
@@ -156,7 +161,7 @@ static struct error *execute(struct store *store, store_row_fn *row, void *data,
         error = last_error(store);
     sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
-    return error;
+    return error == &store_enough ? NULL : error;
 }
 
 struct error *store_run(struct store *store, const char *sql, const char *types, ...) {
@@ -183,8 +188,20 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data) {
     return NULL;
 }
 
+static struct error *judge_pages(sqlite3_stmt *row, void *store) {
+    bool is_sound = slice_equal(store_bytes(row, 0), slice_of("ok"));
+    return is_sound ? NULL : store_damaged(store, "its pages fail SQLite's integrity check");
+}
+
+struct error *store_verify(struct store *store) {
+    return store_each(store, judge_pages, store, "PRAGMA integrity_check(1)", "");
+}
+
 struct error *store_transact(struct store *store, struct error *(*body)(struct store *, void *),
                              void *data) {
+    /* After a checkpoint the log is written from its start again, in room that it already has. */
+    if (disk_relieve(store->path))
+        sqlite3_wal_checkpoint(store->handle, NULL);
     TRY(store_run(store, "BEGIN IMMEDIATE", ""));
     struct error *error = body(store, data);
     if (!error)

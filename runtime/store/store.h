@@ -30,7 +30,9 @@ MUST_CHECK struct error *store_migrate(struct store *store, const char *const *f
  * struct slice. */
 MUST_CHECK struct error *store_run(struct store *store, const char *sql, const char *types, ...);
 
-/* The same, calling `row` for each result. A failure of `row` ends the query. */
+/* The same, calling `row` for each result. A failure of `row` ends the query; so does
+ * `&store_enough`, which is no failure. */
+extern struct error store_enough;
 typedef struct error *store_row_fn(sqlite3_stmt *row, void *data);
 MUST_CHECK struct error *store_each(struct store *store, store_row_fn *row, void *data,
                                     const char *sql, const char *types, ...);
@@ -40,6 +42,9 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data);
 
 /* Runs statements that have no parameters and are not worth keeping prepared. */
 MUST_CHECK struct error *store_script(struct store *store, const char *sql);
+
+/* Reads every page, and compares each index with its table. */
+MUST_CHECK struct error *store_verify(struct store *store);
 
 /* Runs `body` in a write transaction, which commits unless it fails. */
 MUST_CHECK struct error *store_transact(struct store *store,

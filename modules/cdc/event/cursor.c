@@ -1,19 +1,24 @@
-/* cursor = 8 hex digits of journal, '-', 16 of sequence, then '-' and the part if there is one. A
- * snapshot row has 's' for the first dash, and the time of its snapshot for a sequence. Cursors of
- * whole events sort as text in the order of the journal. */
+/* cursor = 8 hex digits of journal, 'e' and 14 of epoch unless that is 0, '-', 16 of sequence, then
+ * '-' and the part if there is one. A snapshot row has no epoch, 's' for the first dash, and the
+ * time of its snapshot for a sequence. Cursors of whole events sort as text in the order of the
+ * journal. */
 #include "modules/cdc/event/cursor.h"
 
 #include <endian.h>
 
+#include "modules/cdc/event/epoch.h"
+
 /* With a part it is over 40 bytes, which spares Lua from interning one for each snapshot row. */
-enum { JOURNAL_DIGITS = 8, SEQUENCE_DIGITS = 16, PART_DIGITS = 16 };
+enum { JOURNAL_DIGITS = 8, EPOCH_DIGITS = 14, SEQUENCE_DIGITS = 16, PART_DIGITS = 16 };
 
 static const char digits[16] = "0123456789abcdef";
 
 struct cursor cursor_of_event(uint32_t journal, const struct event *event) {
     if (event->in_snapshot)
-        return (struct cursor){journal, (uint64_t)event->transaction.time_us, event->ordinal + 1,
-                               true};
+        return (struct cursor){.journal = journal,
+                               .sequence = (uint64_t)event->transaction.time_us,
+                               .part = event->ordinal + 1,
+                               .in_snapshot = true};
     return (struct cursor){.journal = journal, .sequence = event->sequence};
 }
 
@@ -33,8 +38,15 @@ static char *put_sixteen_digits(char *at, uint64_t value) {
     return put_eight_digits(put_eight_digits(at, (uint32_t)(value >> 32)), (uint32_t)value);
 }
 
-struct slice cursor_format(char text[CURSOR_TEXT_SIZE], struct cursor cursor) {
+static struct slice format_in_epoch(char text[CURSOR_TEXT_SIZE], struct cursor cursor,
+                                    uint64_t epoch) {
     char *at = put_eight_digits(text, cursor.journal);
+    if (epoch && !cursor.in_snapshot) {
+        char wide[16];
+        put_sixteen_digits(wide, epoch);
+        *at++ = 'e';
+        at = mempcpy(at, wide + sizeof wide - EPOCH_DIGITS, EPOCH_DIGITS);
+    }
     *at++ = cursor.in_snapshot ? 's' : '-';
     at = put_sixteen_digits(at, cursor.sequence);
     if (cursor.part) {
@@ -43,6 +55,10 @@ struct slice cursor_format(char text[CURSOR_TEXT_SIZE], struct cursor cursor) {
     }
     *at = '\0';
     return (struct slice){text, (size_t)(at - text)};
+}
+
+struct slice cursor_format(char text[CURSOR_TEXT_SIZE], struct cursor cursor) {
+    return format_in_epoch(text, cursor, epoch_of(cursor.journal, cursor.sequence));
 }
 
 static uint64_t take_digits(struct bytes *in, int count) {
@@ -54,12 +70,21 @@ static uint64_t take_digits(struct bytes *in, int count) {
     return value;
 }
 
+uint64_t cursor_epoch(struct slice text) {
+    struct bytes in = bytes_of(text);
+    bytes_take(&in, JOURNAL_DIGITS);
+    return bytes_u8(&in) == 'e' ? take_digits(&in, EPOCH_DIGITS) : 0;
+}
+
 bool cursor_parse(struct slice text, struct cursor *cursor) {
     struct bytes in = bytes_of(text);
     cursor->journal = (uint32_t)take_digits(&in, JOURNAL_DIGITS);
+    uint64_t epoch = cursor_epoch(text);
+    bytes_take(&in, epoch ? 1 + EPOCH_DIGITS : 0);
     cursor->in_snapshot = bytes_u8(&in) == 's';
     cursor->sequence = take_digits(&in, SEQUENCE_DIGITS);
     cursor->part = bytes_u8(&in) ? take_digits(&in, PART_DIGITS) : 0;
     char canonical[CURSOR_TEXT_SIZE];
-    return slice_equal(text, cursor_format(canonical, *cursor)) && cursor->sequence <= INT64_MAX;
+    return slice_equal(text, format_in_epoch(canonical, *cursor, epoch)) &&
+           cursor->sequence <= INT64_MAX;
 }

@@ -12,16 +12,18 @@ struct cursor {
     bool in_snapshot;
 };
 
-enum { CURSOR_TEXT_SIZE = 48 };
+enum { CURSOR_TEXT_SIZE = 64 };
 
 struct cursor cursor_of_event(uint32_t journal, const struct event *event);
-/* Writes the text and a NUL to `text`, and returns the text. */
+/* Writes the text, which names the epoch of the sequence (epoch.h), and a NUL to `text`, and
+ * returns the text. */
 struct slice cursor_format(char text[CURSOR_TEXT_SIZE], struct cursor cursor);
 bool cursor_parse(struct slice text, struct cursor *cursor);
+/* The epoch that the text of a cursor names. */
+uint64_t cursor_epoch(struct slice text);
 
 /* How many events lie after sequence `from`, up to and including `to`. Sequences count events in
- * their low bits; the high bits count gaps, so that a cursor from a history that was lost lands on
- * the gap and never on another event. */
+ * their low bits; the high bits count gaps. */
 enum { SEQUENCE_GAP_SHIFT = 48 };
 
 static inline uint64_t sequence_distance(uint64_t from, uint64_t to) {

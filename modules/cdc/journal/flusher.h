@@ -29,10 +29,14 @@ void flusher_add_chunk(struct flusher *flusher, struct chunk *chunk, uint64_t af
 /* A version of a table, in force from `sequence`. */
 void flusher_add_relation(struct flusher *flusher, struct relation *relation, uint64_t sequence,
                           bool dropped);
+void flusher_add_fingerprint(struct flusher *flusher, uint64_t table_id, struct slice data);
 
 /* Flushes what is queued. With `in_background`, the next call reports a failure. */
 MUST_CHECK struct error *flusher_flush(struct flusher *flusher, const struct journal_state *state,
                                        bool in_background);
 MUST_CHECK struct error *flusher_wait(struct flusher *flusher);
+/* For a file that no flush is using: checks the tables' definitions and fingerprints, and removes
+ * what was stored of a transaction that did not commit by `head`. */
+MUST_CHECK struct error *flusher_recover(struct flusher *flusher, uint64_t head);
 /* Waits, and drops what is queued. */
 void flusher_free(struct flusher *flusher);

@@ -1,7 +1,8 @@
 /* Inside each zstd frame:
  *
  *   state    = varint identity, varint head, zigzag head time, varint position,
- *              then sized note, gap, refused and accepted
+ *              then sized note, gap, refused and accepted,
+ *              then, unless it ends there, varint last gap, varint times rise after
  *   relation = varint id, then as relation_encode
  *   chunk    = records (chunk.c), trailer, 4-byte size of the trailer
  *   trailer  = varint first sequence, varint count, varint ops, a varint id for each relation
@@ -90,6 +91,8 @@ void state_pack(struct codec *codec, const struct journal_state *state, struct b
     put_optional(plain, state->gap);
     put_optional(plain, state->refused);
     put_optional(plain, state->accepted);
+    bytes_put_varint(plain, state->last_gap);
+    bytes_put_varint(plain, state->times_rise_after);
     compress(codec, buffer_slice(plain), out);
 }
 
@@ -103,6 +106,10 @@ bool state_unpack(struct codec *codec, struct slice packed, struct journal_state
     state->gap = take_optional(&in);
     state->refused = take_optional(&in);
     state->accepted = take_optional(&in);
+    if (bytes_left(&in)) {
+        state->last_gap = bytes_varint(&in);
+        state->times_rise_after = bytes_varint(&in);
+    }
     return !in.failed;
 }
 

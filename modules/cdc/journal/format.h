@@ -19,6 +19,8 @@ struct journal_state {
     uint64_t head;
     int64_t head_time;
     uint64_t position;
+    uint64_t last_gap;         /* its sequence, or 0 */
+    uint64_t times_rise_after; /* the head when `head_time` last fell */
     char *note;
     char *gap;      /* why the source is faulted until a reset */
     char *refused;  /* the change to a masked table that waits for `source accept` */

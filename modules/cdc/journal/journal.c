@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-enum { CACHE_BYTES = 4 << 20, CACHE_CHUNKS = 256 };
+enum { CACHE_BYTES = 4 << 20, CACHE_CHUNKS = 256, NAMES_BYTES = 64 };
 
 struct cached {
     struct list link;
@@ -16,9 +16,19 @@ void journal_init(struct journal *journal, char *path, struct post *grew) {
     pthread_mutex_init(&journal->lock, NULL);
 }
 
+/* A chunk shares its relations with the writer, except for the versions that its own schema events
+ * have replaced. */
+static size_t weight_of(const struct chunk *chunk) {
+    size_t bytes = chunk->records.size;
+    for (size_t i = 0; chunk->ops & OP_BIT(OP_SCHEMA) && i < chunk->relations.count; i++)
+        bytes += sizeof(struct relation) +
+                 chunk->relations.items[i]->column_count * (sizeof(struct column) + NAMES_BYTES);
+    return bytes;
+}
+
 static void evict_oldest(struct journal *journal) {
     struct cached *cached = CONTAINER_OF(list_pop(&journal->cached), struct cached, link);
-    journal->cached_bytes -= cached->chunk->records.size;
+    journal->cached_bytes -= weight_of(cached->chunk);
     journal->cached_count--;
     chunk_release(cached->chunk);
     free(cached);
@@ -28,6 +38,7 @@ void journal_free(struct journal *journal) {
     while (journal->cached_count)
         evict_oldest(journal);
     pthread_mutex_destroy(&journal->lock);
+    buffer_free(&journal->epochs);
     free(journal->path);
 }
 
@@ -44,19 +55,21 @@ void journal_erase(const struct journal *journal) {
 void journal_publish(struct journal *journal, const struct journal_state *state) {
     journal->identity = state->identity;
     journal->head_time = state->head_time;
+    journal->times_rise_after = state->times_rise_after;
     journal->head = state->head;
+    journal->last_gap = state->last_gap;
     journal->position = state->position;
     loop_post(journal->grew);
 }
 
 void journal_cache(struct journal *journal, uint64_t after, struct chunk *chunk) {
-    if (chunk->records.size > CACHE_BYTES)
+    if (weight_of(chunk) > CACHE_BYTES)
         return;
     struct cached *cached = memory_alloc(sizeof *cached);
     *cached = (struct cached){.after = after, .chunk = chunk_retain(chunk)};
     pthread_mutex_lock(&journal->lock);
     list_append(&journal->cached, &cached->link);
-    journal->cached_bytes += chunk->records.size;
+    journal->cached_bytes += weight_of(chunk);
     journal->cached_count++;
     while (journal->cached_bytes > CACHE_BYTES || journal->cached_count > CACHE_CHUNKS)
         evict_oldest(journal);

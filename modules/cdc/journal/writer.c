@@ -40,6 +40,7 @@ static struct error *flush(struct journal_writer *writer, bool in_background) {
     if (!writer->state_changed)
         return flusher_wait(&writer->flusher);
     writer->state_changed = false;
+    writer->file.journal->table_count = writer->tables.count;
     return flusher_flush(&writer->flusher, &writer->state, in_background);
 }
 
@@ -87,11 +88,13 @@ void journal_begin(struct journal_writer *writer, const struct transaction *tran
 }
 
 void journal_context(struct journal_writer *writer, struct slice context) {
+    buffer_clear(&writer->context);
     if (context.size > CONTEXT_BYTES) {
-        log_warn(writer->source_id, "ignored a context of %zu bytes; the limit is %d", context.size,
-                 CONTEXT_BYTES);
+        log_warn(
+            writer->source_id,
+            "ignored a context of %zu bytes, so the changes after it have none; the limit is %d",
+            context.size, CONTEXT_BYTES);
     } else {
-        buffer_clear(&writer->context);
         buffer_put(&writer->context, context.data, context.size);
     }
     writer->transaction.context = buffer_slice(&writer->context);
@@ -122,13 +125,25 @@ void journal_advance(struct journal_writer *writer, uint64_t position) {
     }
 }
 
+/* The head's time is the latest commit time so far, so that a search can bisect by it. One that a
+ * wrong clock put in the future would stay the latest until then, so it is given up. */
+static void advance_time(struct journal_writer *writer, uint64_t head, int64_t time_us) {
+    struct journal_state *state = &writer->state;
+    if (journal_time_is_wrong(state->head_time, time_us)) {
+        seal_committed(writer);
+        state->times_rise_after = head;
+        state->head_time = time_us;
+    }
+    state->head_time = MAX(state->head_time, time_us);
+}
+
 struct error *journal_commit(struct journal_writer *writer, uint64_t position) {
     writer->in_transaction = false;
     journal_advance(writer, position);
     if (!writer->ordinal)
         return NULL;
+    advance_time(writer, writer->state.head + writer->ordinal, writer->transaction.time_us);
     writer->state.head += writer->ordinal;
-    writer->state.head_time = MAX(writer->state.head_time, writer->transaction.time_us);
     writer->state_changed = true;
     writer->committed_position = writer->transaction.position;
     chunk_builder_move(&writer->committed, &writer->open);
@@ -139,11 +154,12 @@ struct error *journal_commit(struct journal_writer *writer, uint64_t position) {
 
 static void put_gap(struct journal_writer *writer, const char *reason) {
     seal_committed(writer);
-    struct transaction now = {.time_us = MAX(writer->state.head_time, clock_wall_us())};
+    advance_time(writer, writer->state.head, clock_wall_us());
+    struct transaction now = {.time_us = writer->state.head_time};
     chunk_put_transaction(&writer->committed, &now, 0);
     chunk_put_event(&writer->committed, &(struct event){.op = OP_GAP, .after = slice_of(reason)});
     writer->state.head += ((uint64_t)1 << SEQUENCE_GAP_SHIFT) + 1;
-    writer->state.head_time = now.time_us;
+    writer->state.last_gap = writer->state.head;
     writer->committed_position = 0;
     seal_committed(writer);
 }
@@ -211,25 +227,22 @@ static struct error *take_state(sqlite3_stmt *row, void *data) {
     struct journal_writer *writer = data;
     if (state_unpack(&writer->file.codec, store_bytes(row, 0), &writer->state))
         return NULL;
-    return store_damaged(writer->file.store, "its position fails its checks");
+    return archive_fails_checks(&writer->file, "its position");
 }
 
 static struct error *start_journal(struct journal_writer *writer) {
     int64_t used = 0;
     TRY(store_each(writer->file.store, store_read_integers, &used,
-                   "SELECT EXISTS (SELECT 1 FROM chunks) OR EXISTS (SELECT 1 FROM relations)", ""));
+                   "SELECT EXISTS (SELECT 1 FROM chunks) OR EXISTS (SELECT 1 FROM relations) "
+                   "OR EXISTS (SELECT 1 FROM epochs WHERE length(data))",
+                   ""));
     if (used)
         return store_damaged(writer->file.store, "its position is missing");
     while (!writer->state.identity)
         RAND_bytes((unsigned char *)&writer->state.identity, sizeof writer->state.identity);
+    TRY(archive_begin_run(&writer->file, &writer->state));
     writer->state_changed = true;
     return journal_flush(writer);
-}
-
-static struct error *drop_uncommitted(struct store *store, void *data) {
-    int64_t head = (int64_t)((struct journal_writer *)data)->state.head;
-    TRY(store_run(store, "DELETE FROM chunks WHERE last_sequence > ?", "i", head));
-    return store_run(store, "DELETE FROM relations WHERE sequence > ?", "i", head);
 }
 
 struct error *journal_rewind(struct journal_writer *writer) {
@@ -239,12 +252,23 @@ struct error *journal_rewind(struct journal_writer *writer) {
     struct store *store = writer->file.store;
     TRY(store_migrate(store, migrations));
     TRY(store_each(store, take_state, writer, "SELECT data FROM state", ""));
+    struct journal *journal = writer->file.journal;
+    if (journal->identity &&
+        (writer->state.identity != journal->identity || writer->state.head < journal->head))
+        return error_with_code(error_new(ERROR_CONFLICT,
+                                         "%s was removed or replaced while the host was running; "
+                                         "restart the host",
+                                         journal->path),
+                               "DAMAGED");
     if (!writer->state.identity)
         TRY(start_journal(writer));
-    TRY(store_transact(store, drop_uncommitted, writer));
-    TRY(journal_load_tables(writer));
+    TRY(flusher_recover(&writer->flusher, writer->state.head));
     TRY(archive_measure(&writer->file));
+    if (!journal->identity)
+        TRY(archive_begin_run(&writer->file, &writer->state));
+    TRY(journal_load_tables(writer));
+    journal->table_count = writer->tables.count;
     writer->sealed_through = writer->state.head;
-    journal_publish(writer->file.journal, &writer->state);
+    journal_publish(journal, &writer->state);
     return NULL;
 }

@@ -213,6 +213,12 @@ static bool needs_operator(const struct error *error) {
 static void on_attempt_ended(struct source_job *job, struct error *error) {
     struct source *source = job->source;
     source->capturing = false;
+    if (source->halt) {
+        error_free(error);
+        error = source->halt;
+        source->halt = NULL;
+        interrupt_clear(&source->capture_interrupt);
+    }
     if (!error)
         error = error_new(ERROR_INTERNAL, "capture ended");
     if (source->stopping || operation_awaits_capture(source->operation)) {
@@ -234,6 +240,13 @@ void capture_start(struct source *source) {
         return;
     source->capturing = true;
     source_submit(source, source->capture_worker, &source->capture_job);
+}
+
+void capture_halt(struct source *source, const struct error *error) {
+    if (!source->capturing || source->halt)
+        return;
+    source->halt = error_copy(error);
+    interrupt_raise(&source->capture_interrupt);
 }
 
 void capture_init(struct source *source) {

@@ -13,8 +13,8 @@ source.fields = {
     }),
     retention = schema.duration({ doc = "How long events are kept.", default = "7d", min = "1ms", max = "90d" }),
     max_journal_bytes = schema.size({
-        doc = "Past this size, the oldest events that every subscription has consumed go early.",
-        default = "10GiB",
+        doc = "Past this size, the oldest events that every subscription has consumed go early. "
+            .. "The default is 10GiB, or half of the disk if that is less.",
         min = 1,
     }),
     subscriptions = schema.record({

@@ -62,6 +62,7 @@ struct source {
     struct capture capture;
     struct source_job capture_job;
     bool capturing;
+    struct error *halt; /* why capture was interrupted, if that was for capture_halt */
     struct report report;
     struct operation *operation;
 
@@ -83,6 +84,8 @@ struct error *source_gone(const struct source *source);
 /* capture.c */
 void capture_init(struct source *source);
 void capture_start(struct source *source);
+/* Ends the capture that is under way as if it had failed with a copy of `error`. */
+void capture_halt(struct source *source, const struct error *error);
 /* On the capture thread: opens and rewinds the journal. */
 MUST_CHECK struct error *capture_rewind(struct source *source);
 /* On that thread too: has the driver reset or drop the source, and forgets its position. */
@@ -104,4 +107,6 @@ void readers_detach(struct source *source);
 /* retention.c */
 struct pruner *pruner_create(struct source *source);
 void pruner_notice_growth(struct pruner *pruner);
+/* Adds a string for each to an open list. Accepts NULL. */
+void pruner_write_warnings(const struct pruner *pruner, struct json_writer *json);
 void pruner_destroy(struct pruner *pruner);

@@ -1,5 +1,8 @@
 /* A source's life as an entry, and the plain questions that consumers ask of it. */
 
+#include <sys/param.h>
+
+#include "modules/cdc/event/epoch.h"
 #include "modules/cdc/source/private.h"
 #include "runtime/entry/host.h"
 
@@ -68,6 +71,22 @@ struct error *source_check_running(const struct source *source) {
     return source->entry->state == ENTRY_RUNNING ? source_check_open(source) : not_running(source);
 }
 
+/* Where the two histories part is not known. A reader from before the last gap would stop at that
+ * gap, so nothing is gained by resuming earlier. */
+static struct error *lost_history(const struct source *source) {
+    uint64_t gap = source->journal.last_gap, tail = source_tail(source);
+    char text[CURSOR_TEXT_SIZE];
+    cursor_format(text,
+                  (struct cursor){.journal = source->origin.journal, .sequence = MAX(gap, tail)});
+    struct error *error = error_new(
+        ERROR_CONFLICT,
+        "there is a gap: the cursor is from a history that was lost when the journal was restored "
+        "from an older copy; take a new snapshot, or go on from the cursor %s",
+        text);
+    error_with(error_with_code(error, "GAP"), "cursor", text);
+    return error_with(error, "earliest_cursor", text);
+}
+
 struct error *source_parse_cursor(const struct source *source, struct slice text,
                                   struct cursor *cursor) {
     if (!cursor_parse(text, cursor))
@@ -77,10 +96,14 @@ struct error *source_parse_cursor(const struct source *source, struct slice text
                          "the cursor belongs to another source, or to a journal that was deleted");
     if (cursor->in_snapshot)
         return NULL;
+    uint64_t whole_events = cursor->sequence - (cursor->part && cursor->sequence);
+    if (whole_events < source_tail(source))
+        return journal_expired(&source->journal);
+    if (cursor_epoch(text) != epoch_of(cursor->journal, cursor->sequence))
+        return lost_history(source);
     if (cursor->sequence > source_head(source))
         return error_new(ERROR_INVALID, "the cursor is ahead of the journal");
-    uint64_t whole_events = cursor->sequence - (cursor->part && cursor->sequence);
-    return whole_events < source_tail(source) ? journal_expired(&source->journal) : NULL;
+    return NULL;
 }
 
 static void run_job(struct job *job) {

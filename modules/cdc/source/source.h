@@ -43,7 +43,8 @@ struct source_backlog source_backlog(struct source *source);
 
 /* Reads a user's cursor. ERROR_INVALID if it is malformed, foreign or ahead of the journal. If
  * retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED and the
- * detail `earliest_cursor`; `*cursor` is still set. */
+ * detail `earliest_cursor`; `*cursor` is still set. If it is from a history that a restore has
+ * lost: ERROR_CONFLICT, with the code GAP and the details `cursor` and `earliest_cursor`. */
 MUST_CHECK struct error *source_parse_cursor(const struct source *source, struct slice text,
                                              struct cursor *cursor);
 
@@ -60,7 +61,8 @@ typedef void source_place_fn(void *data, struct error *error, struct place place
 /* The place before every change committed from now on, and after every one committed so far. */
 void source_find_now(struct source *source, source_place_fn *found, void *data);
 /* The place before the first event committed at or after a time. ERROR_NOT_FOUND, with the code
- * CURSOR_EXPIRED, if retention has removed such an event. */
+ * CURSOR_EXPIRED, if retention has removed such an event; ERROR_INVALID for a time in the future.
+ */
 void source_find_time(struct source *source, int64_t time_us, source_place_fn *found, void *data);
 
 /* Reads the VALUE_UNCHANGED columns of `count` events from the current rows. `rows[i]` is a zeroed
@@ -68,9 +70,7 @@ void source_find_time(struct source *source, int64_t time_us, source_place_fn *f
 void source_fetch(struct source *source, struct event *events, struct buffer *rows, size_t count,
                   void (*fetched)(void *data, struct error *error), void *data);
 
-/* Past `max_journal_bytes`, events go early only if every subscription has consumed them. This sets
- * how sources learn that: `guard` runs on the state store's thread, and lowers `*consumed` to the
- * least stored checkpoint of the source's subscriptions. */
+/* As retention_set_checkpoints, for a `guard` that only lowers `*consumed` to the least of them. */
 typedef struct error *source_guard_fn(struct store *state, const char *source_id,
                                       uint64_t *consumed);
 void source_set_retention_guard(source_guard_fn *guard);

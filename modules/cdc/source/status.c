@@ -1,5 +1,6 @@
 /* A source's part of `moontail status`. */
 #include "modules/cdc/source/private.h"
+#include "modules/cdc/source/retention.h"
 #include "modules/cdc/source/snapshot.h"
 
 static void write_cursor(struct json_writer *json, const char *name, const struct source *source,
@@ -17,11 +18,13 @@ struct source_backlog source_backlog(struct source *source) {
     return backlog;
 }
 
-static void write_report(struct json_writer *json, struct report *report) {
+static void write_report(struct json_writer *json, struct source *source) {
+    struct report *report = &source->report;
     pthread_mutex_lock(&report->lock);
     json_text_field(json, "waiting", report->waiting);
     JSON_KEY(json, "warnings");
     json_open(json, '[');
+    pruner_write_warnings(source->pruner, json);
     for (size_t i = 0; i < KEPT_WARNINGS && report->warnings[i]; i++)
         json_text(json, report->warnings[i]);
     json_close(json, ']');
@@ -36,10 +39,11 @@ void source_status(struct entry *entry, struct json_writer *json) {
     write_cursor(json, "earliest_cursor", source, source_tail(source));
     write_cursor(json, "latest_cursor", source, source_head(source));
     json_integer_field(json, "journal_bytes", (int64_t)backlog.journal_bytes);
+    json_integer_field(json, "journal_limit_bytes", (int64_t)retention_limit(source));
     json_integer_field(json, "wal_held_bytes", (int64_t)backlog.held_bytes);
     json_integer_field(json, "lag_bytes", (int64_t)backlog.unread_bytes);
     json_integer_field(json, "streams", source->admission.active);
-    write_report(json, &source->report);
+    write_report(json, source);
     JSON_KEY(json, "snapshots");
     json_open(json, '[');
     snapshots_write_status(&source->snapshots, json);

@@ -1,4 +1,5 @@
 /* /healthz and /metrics. Neither names a site, a table, or what a site called its subscriptions. */
+#include "modules/cdc/source/retention.h"
 #include "modules/feed/api/input.h"
 #include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
@@ -73,6 +74,7 @@ static const struct family SOURCE_FAMILIES[] = {
     {"source_lag_bytes", "The database's log that is yet to be captured."},
     {"source_wal_held_bytes", "The log that the database keeps for the source."},
     {"source_journal_bytes", "The size of the journal."},
+    {"source_journal_limit_bytes", "The size past which consumed events go early."},
 };
 
 static double source_value(struct source *source, size_t family) {
@@ -83,6 +85,7 @@ static double source_value(struct source *source, size_t family) {
         (double)backlog.unread_bytes,
         (double)backlog.held_bytes,
         (double)backlog.journal_bytes,
+        (double)retention_limit(source),
     };
     return values[family];
 }
@@ -121,6 +124,28 @@ static void put_subscriptions(struct buffer *out, size_t family) {
     }
 }
 
+static const struct family HOLD_FAMILIES[] = {
+    {"subscription_held_bytes", "The part of the journal that it has yet to consume."},
+    {"subscription_expires_in_seconds", "How long until retention removes the oldest of that."},
+};
+
+static void put_holds(struct buffer *out, size_t family) {
+    const struct entry *entry;
+    put_family(out, HOLD_FAMILIES[family].name, HOLD_FAMILIES[family].help);
+    for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        struct holds holds =
+            source_of(entry) ? retention_holds(source_of(entry)) : (struct holds){0};
+        for (size_t h = 0; h < holds.count; h++) {
+            const struct hold *hold = &holds.items[h];
+            const double values[COUNT_OF(HOLD_FAMILIES)] = {(double)hold->bytes,
+                                                            (double)hold->expires_in_us / 1e6};
+            put_sample(out, HOLD_FAMILIES[family].name,
+                       NAMES("subscription", hold->subscription_id, "source", entry->id),
+                       values[family]);
+        }
+    }
+}
+
 static void put_states(struct buffer *out) {
     put_family(out, "subscription_state", "Whether the subscription is in this state.");
     for (struct subscription *each = NULL; (each = subscription_next(each));) {
@@ -145,6 +170,8 @@ struct error *monitor_metrics(struct http_request *request) {
     put_states(&out);
     for (size_t i = 0; i < COUNT_OF(SUBSCRIPTION_FAMILIES); i++)
         put_subscriptions(&out, i);
+    for (size_t i = 0; i < COUNT_OF(HOLD_FAMILIES); i++)
+        put_holds(&out, i);
     reply(request, 200, "text/plain; version=0.0.4; charset=utf-8", &out);
     return NULL;
 }
