@@ -1,5 +1,6 @@
 #include "modules/cdc/event/change.h"
 
+#include "modules/cdc/event/epoch.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/value/value_json.h"
 #include "runtime/base/clock.h"
@@ -18,11 +19,18 @@ struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn) {
     return (struct slice){text, (size_t)(put_hex(at, lsn & UINT32_MAX) - text)};
 }
 
-/* A transaction is named for the sequence of its first event, and a snapshot for its time. */
-struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event) {
+/* A transaction is named for the sequence and the epoch of its first event, and a snapshot for its
+ * time. */
+struct slice transaction_format(char text[POSITION_TEXT_SIZE], uint32_t journal,
+                                const struct event *event) {
     text[0] = event->in_snapshot ? 's' : 't';
     char *end = put_hex(text + 1, event->in_snapshot ? (uint64_t)event->transaction.time_us
                                                      : event->sequence - event->ordinal);
+    uint64_t epoch = event->in_snapshot ? 0 : epoch_of(journal, event->sequence);
+    if (epoch) {
+        *end++ = '-';
+        end = put_hex(end, epoch);
+    }
     return (struct slice){text, (size_t)(end - text)};
 }
 
@@ -99,7 +107,7 @@ static void write_positions(struct json_writer *json, const struct origin *origi
     JSON_KEY(json, "cursor");
     json_string(json, cursor_format(text, cursor_of_event(origin->journal, event)));
     JSON_KEY(json, "transaction");
-    json_string(json, transaction_format(text, event));
+    json_string(json, transaction_format(text, origin->journal, event));
     JSON_KEY(json, "commit_time");
     json_string(json, clock_format(text, event->transaction.time_us, CLOCK_TRIMMED));
     if (origin->has_lsn && event->transaction.position) {

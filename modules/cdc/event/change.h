@@ -12,12 +12,13 @@ struct origin {
     bool has_lsn; /* positions, but for 0, are Postgres LSNs */
 };
 
-enum { POSITION_TEXT_SIZE = 24 };
+enum { POSITION_TEXT_SIZE = 40 };
 
 /* "0/16B3748". Writes the text and a NUL to `text`, and returns the text. */
 struct slice lsn_format(char text[POSITION_TEXT_SIZE], uint64_t lsn);
 /* A change's `transaction`: text that no other transaction of the source has. */
-struct slice transaction_format(char text[POSITION_TEXT_SIZE], const struct event *event);
+struct slice transaction_format(char text[POSITION_TEXT_SIZE], uint32_t journal,
+                                const struct event *event);
 
 void change_write_json(struct json_writer *json, const struct origin *origin,
                        const struct event *event);

@@ -189,7 +189,7 @@ static void keep_transaction(lua_State *L, int maker, struct maker *state,
         return;
     state->has_transaction = false;
     char text[CLOCK_TEXT_SIZE];
-    binding_push_bytes(L, transaction_format(text, event));
+    binding_push_bytes(L, transaction_format(text, state->journal, event));
     keep(L, maker, FIELD_TRANSACTION);
     binding_push_bytes(L, clock_format(text, transaction->time_us, CLOCK_TRIMMED));
     keep(L, maker, FIELD_COMMIT_TIME);
