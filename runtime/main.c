@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "runtime/commands/command_line.h"
+#include "runtime/store/wal_guard.h"
 
 static void raise_open_files_limit(void) {
     struct rlimit limit;
@@ -18,6 +19,7 @@ int main(int count, char **words) {
     signal(SIGXFSZ, SIG_IGN); /* A file at its size limit fails a write, as a full disk does. */
     mallopt(M_ARENA_MAX, 2);  /* An arena for each thread would keep that thread's peak. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0); /* It takes a mutex for each allocation. */
+    wal_guard_install();
     raise_open_files_limit();
     return command_line_run(count > 0 ? words + 1 : words);
 }
