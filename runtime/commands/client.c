@@ -14,10 +14,11 @@
 #include "runtime/loop/worker.h"
 #include "runtime/manifest/manifest.h"
 
-enum { READ_BYTES = 256 << 10, STALL_SECONDS = 1 };
+enum { READ_BYTES = 256 << 10, STALL_SECONDS = 1, SILENCE_MS = 5000, PING_MS = 25000 };
 
 struct exchange {
     int fd;
+    const char *manifest; /* NULL for a host of this process */
     const char *name;
     const cJSON *params;
     struct buffer *captured;
@@ -93,13 +94,59 @@ static void take_frames(struct exchange *exchange, struct buffer *received) {
     received->size = rest.size;
 }
 
-/* False once the host has hung up. Also notices a pipe whose reader leaves in a silence. */
+static struct error *control_connect(const char *manifest, int *fd) {
+    char *state_dir;
+    TRY(manifest_state_dir(manifest, &state_dir));
+    struct error *error = NULL;
+    *fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (*fd < 0 || frame_attach_socket(*fd, SOCKET_CONNECT, state_dir) < 0) {
+        if (errno == ENOENT || errno == ECONNREFUSED)
+            error = error_with_code(
+                error_new(ERROR_UNAVAILABLE,
+                          "no host is running on %s; start one with `moontail run`", state_dir),
+                "NO_HOST");
+        else
+            error = error_from_errno("cannot reach the host of %s, which answers only its own user",
+                                     state_dir);
+        if (*fd >= 0)
+            close(*fd);
+    }
+    free(state_dir);
+    return error;
+}
+
+/* A command may rightly say nothing for hours, so a silence is tested with a second request. A host
+ * answers one that it does not know at once, whatever else it is doing. */
+static bool host_is_frozen(const char *manifest) {
+    cJSON none = {.type = cJSON_Object};
+    struct exchange ping = {.name = "ping", .params = &none};
+    struct error *error = control_connect(manifest, &ping.fd);
+    if (error) {
+        error_free(error);
+        return false;
+    }
+    send_request(&ping);
+    bool is_frozen = poll(&(struct pollfd){.fd = ping.fd, .events = POLLIN}, 1, PING_MS) == 0;
+    close(ping.fd);
+    return is_frozen;
+}
+
+/* False once the host has hung up, or is frozen. Also notices a pipe whose reader leaves in a
+ * silence. */
 static bool receive(struct exchange *exchange, struct buffer *received) {
     bool watches_stdout = !exchange->captured && !exchange->stdout_closed;
     struct pollfd watched[] = {{.fd = exchange->fd, .events = POLLIN},
                                {.fd = watches_stdout ? STDOUT_FILENO : -1}};
-    if (poll(watched, COUNT_OF(watched), -1) < 0)
+    int ready = poll(watched, COUNT_OF(watched), exchange->manifest ? SILENCE_MS : -1);
+    if (ready < 0)
         return errno == EINTR;
+    if (!ready && !exchange->error && host_is_frozen(exchange->manifest)) {
+        exchange->error = error_new(ERROR_TIMEOUT,
+                                    "the host has not answered for %d seconds; its process may be "
+                                    "suspended, and may still carry out this command",
+                                    (SILENCE_MS + PING_MS) / 1000);
+        return false;
+    }
     if (watched[1].revents)
         lose_stdout(exchange);
     if (!watched[0].revents)
@@ -140,27 +187,6 @@ static void run_exchange(struct exchange *exchange) {
     buffer_free(&received);
 }
 
-static struct error *control_connect(const char *manifest, int *fd) {
-    char *state_dir;
-    TRY(manifest_state_dir(manifest, &state_dir));
-    struct error *error = NULL;
-    *fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (*fd < 0 || frame_attach_socket(*fd, SOCKET_CONNECT, state_dir) < 0) {
-        if (errno == ENOENT || errno == ECONNREFUSED)
-            error = error_with_code(
-                error_new(ERROR_UNAVAILABLE,
-                          "no host is running on %s; start one with `moontail run`", state_dir),
-                "NO_HOST");
-        else
-            error = error_from_errno("cannot reach the host of %s, which answers only its own user",
-                                     state_dir);
-        if (*fd >= 0)
-            close(*fd);
-    }
-    free(state_dir);
-    return error;
-}
-
 bool control_host_runs(const char *manifest) {
     int fd;
     struct error *error = control_connect(manifest, &fd);
@@ -189,7 +215,8 @@ static void handle_interrupts(void (*handler)(int)) {
 
 struct error *control_ask(const char *manifest, const char *name, const cJSON *params,
                           struct buffer *captured) {
-    struct exchange exchange = {.name = name, .params = params, .captured = captured};
+    struct exchange exchange = {
+        .manifest = manifest, .name = name, .params = params, .captured = captured};
     TRY(control_connect(manifest, &exchange.fd));
     asking_fd = exchange.fd;
     handle_interrupts(on_interrupt);

@@ -1,5 +1,7 @@
 #include "runtime/host/supervisor.h"
 
+#include <unistd.h>
+
 #include "runtime/entry/host.h"
 #include "runtime/host/slot.h"
 #include "runtime/log/log.h"
@@ -8,6 +10,8 @@
 
 /* How long a tier holds up the next, and how long a slow stop goes unmentioned. */
 enum { PATIENCE_MS = 10000 };
+/* How many such periods may pass after the last entry was told to stop. */
+enum { STOP_PERIODS = 6 };
 
 struct slots {
     struct slot **at;
@@ -31,6 +35,7 @@ static struct {
     int tier; /* the last that was started */
     struct timer *patience;
     bool impatient;
+    int stop_periods;
     bool applied; /* whether any application has finished */
 } self = {.advance.run = advance};
 
@@ -147,8 +152,10 @@ static bool stop_retiring(void) {
         bool is_due = slot->retiring && !slot->stop_called;
         for (size_t j = 0; is_due && j < busy.count; j++)
             is_due = !must_stop_before(busy.at[j], slot);
-        if (is_due)
+        if (is_due) {
+            self.stop_periods = 0;
             slot_stop(slot);
+        }
         if (slot->retiring && !slot->stop_done)
             slots_add(&busy, slot);
     }
@@ -226,13 +233,34 @@ static bool is_of_current_tier(const struct slot *slot) {
            self.plan->tiers & 1U << self.tier;
 }
 
-static void on_patience(void *data) {
-    (void)data;
+/* An entry cannot be destroyed while it works, and a host that waited for ever would neither
+ * deliver nor be restarted. What is stored survives an exit at any moment. */
+static void await_stop(void) {
+    bool gives_up = ++self.stop_periods >= STOP_PERIODS;
     for (size_t i = 0; i < self.listed.count; i++) {
         const struct slot *slot = self.listed.at[i];
-        if (slot->stop_called && !slot->stop_done)
+        if (!slot->stop_called || slot->stop_done)
+            continue;
+        if (gives_up)
+            log_error(slot->entry.id, "did not stop within %d seconds, so the host exits",
+                      STOP_PERIODS * PATIENCE_MS / 1000);
+        else if (self.stop_periods == 1)
             log_warn(slot->entry.id, "still stopping; a second SIGINT or SIGTERM exits at once");
-        else if (is_of_current_tier(slot) && slot->entry.state == ENTRY_STARTING)
+    }
+    if (gives_up)
+        _exit(EXIT_FAILURE);
+    timer_start(self.patience, PATIENCE_MS);
+}
+
+static void on_patience(void *data) {
+    (void)data;
+    if (self.phase == RETIRING) {
+        await_stop();
+        return;
+    }
+    for (size_t i = 0; i < self.listed.count; i++) {
+        const struct slot *slot = self.listed.at[i];
+        if (is_of_current_tier(slot) && slot->entry.state == ENTRY_STARTING)
             log_warn(slot->entry.id, "still starting; `moontail status` may say why");
     }
     self.impatient = true;

@@ -105,6 +105,17 @@ describe("a journal whose disk is full", function()
     end)
 end)
 
+describe("a writer's context that is too large", function()
+    it("leaves the changes after it with no actor, and not with the one before", function()
+        local shop = require("spec.feed.fixture").start({ engine = "postgres" })
+        local claim = [[SELECT pg_logical_emit_message(true, 'moontail', '{"actor":{"type":"user","id":"%s"}}');]]
+        shop:sql("BEGIN;" .. claim:format("ada") .. "INSERT INTO posts VALUES (1);" .. claim:format(("x"):rep(5000))
+            .. "INSERT INTO posts VALUES (2); COMMIT")
+        local events = shop.api:events(2)
+        assert.same({ { type = "user", id = "ada" }, { type = "system" } }, { events[1].actor, events[2].actor })
+    end)
+end)
+
 describe("a damaged journal", function()
     local function written()
         local site = fixture.new("sqlite")
@@ -153,6 +164,13 @@ describe("a damaged journal", function()
             has(run.stderr, "app:src.db is damaged")
         end)
     end
+
+    it("faults its source when retention comes upon the damage", function()
+        local site = fixture.new("sqlite", { retention = "1s" })
+        site.app:start_host()
+        site.app:sqlite(JOURNAL):sql("DELETE FROM pruned")
+        assert.equal("DAMAGED", site:await("faulted").error_code)
+    end)
 
     it("never gives a wrong event, wherever a byte changes", function()
         local site, cursor = written()
