@@ -1,5 +1,7 @@
 #include "modules/kafka/client.h"
 
+#include <strings.h>
+
 #include "runtime/base/clock.h"
 #include "runtime/entry/check.h"
 #include "runtime/log/log.h"
@@ -8,6 +10,7 @@ enum {
     REASON_SIZE = 512,
     LOG_AGAIN_MS = 30000,
     CHECK_TIMEOUT_MS = 3000,
+    SOUND_SCRAM_VERSION = 0x020601ff,
     /* syslog's levels, which the library uses */
     LEVEL_ERROR = 3,
     LEVEL_WARNING = 4,
@@ -71,11 +74,35 @@ static bool note_trouble(struct client *client, const char *text, bool is_summar
     return is_due;
 }
 
+/* The broker answers a wrong nonce just as it answers a wrong password, and the library passes
+ * that on only as text. */
+static bool may_be_scram_bug(const struct entry *entry, const char *said) {
+    const cJSON *options = config_get(entry->config, "options");
+    const char *mechanism = config_text(options, "sasl.mechanism");
+    mechanism = mechanism ? mechanism : config_text(options, "sasl.mechanisms");
+    return mechanism && strncasecmp(mechanism, "SCRAM", strlen("SCRAM")) == 0 &&
+           rd_kafka_version() < SOUND_SCRAM_VERSION && strstr(said, "invalid credentials");
+}
+
+static char *explained(const struct entry *entry, const char *said) {
+    char *clean = without_secrets(entry, said);
+    if (!may_be_scram_bug(entry, said))
+        return clean;
+    char *text = text_format(
+        "%s; the password may well be right: librdkafka %s repeats its nonce in a SCRAM login, "
+        "which Kafka 4 refuses; install librdkafka 2.6.1 or later, or use PLAIN over TLS",
+        clean, rd_kafka_version_str());
+    free(clean);
+    return text;
+}
+
 /* On the library's threads. Without an error callback its errors come here too, so none pile up
  * while nothing polls. */
 static void on_log(const rd_kafka_t *kafka, int level, const char *facility, const char *said) {
     struct client *client = rd_kafka_opaque(kafka);
-    char *text = without_secrets(client->entry, said);
+    if (client->is_auxiliary && strcmp(facility, "CONFWARN") == 0)
+        return;
+    char *text = explained(client->entry, said);
     enum log_level ours = level == LEVEL_WARNING ? LOG_WARN : LOG_DEBUG;
     if (level <= LEVEL_ERROR && note_trouble(client, text, strcmp(facility, "ERROR") == 0))
         ours = LOG_WARN;
@@ -89,6 +116,37 @@ struct error *client_trouble(struct client *client) {
         client->trouble ? error_new(ERROR_UNAVAILABLE, "Kafka: %s", client->trouble) : NULL;
     pthread_mutex_unlock(&client->lock);
     return error;
+}
+
+struct error *client_failure(struct client *client, rd_kafka_resp_err_t code) {
+    if (!code)
+        return NULL;
+    if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
+        code == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED) {
+        struct error *error = error_new(ERROR_PERMISSION_DENIED, "%s", rd_kafka_err2str(code));
+        error->retryable = true; /* the right may be granted, and no event is to blame */
+        return error;
+    }
+    struct error *trouble = code < 0 ? client_trouble(client) : NULL;
+    return trouble ? trouble : error_new(ERROR_UNAVAILABLE, "%s", rd_kafka_err2str(code));
+}
+
+struct error *wait_limit_check(const struct wait_limit *limit) {
+    if (limit->canceled && *limit->canceled)
+        return error_new(ERROR_CANCELED, "the entry is stopping");
+    if (limit->deadline_ms && clock_monotonic_ms() > limit->deadline_ms)
+        return error_new(ERROR_TIMEOUT, "Kafka did not answer in time");
+    return NULL;
+}
+
+struct slice message_header(const rd_kafka_message_t *message, const char *name) {
+    rd_kafka_headers_t *headers;
+    const void *value;
+    size_t size;
+    if (rd_kafka_message_headers(message, &headers) ||
+        rd_kafka_header_get_last(headers, name, &value, &size))
+        return (struct slice){0};
+    return (struct slice){value, size};
 }
 
 void client_recovered(struct client *client) {
@@ -197,8 +255,8 @@ void client_check(const struct entry *entry, const struct client_role *role, str
     struct error *error = client_open(&client, NULL);
     if (!error && !client_probe(&client, CHECK_TIMEOUT_MS))
         error =
-            error_new(ERROR_UNAVAILABLE,
-                      "no Kafka broker answers; check `brokers`, and TLS and SASL in `options`");
+            error_wrap(client_failure(&client, RD_KAFKA_RESP_ERR__TIMED_OUT),
+                       "no Kafka broker answers; check `brokers`, and TLS and SASL in `options`");
     check_problem(check, error);
     client_close(&client);
     client_free(&client);

@@ -4,7 +4,9 @@
 
 #include <librdkafka/rdkafka.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
+#include "runtime/base/buffer.h"
 #include "runtime/entry/entry.h"
 
 struct setting {
@@ -24,10 +26,21 @@ struct client {
     const struct entry *entry;
     const struct client_role *role;
     rd_kafka_t *kafka; /* NULL unless it is open */
+    /* It is not the client that `options` were written for, so some of them do not apply. */
+    bool is_auxiliary;
     pthread_mutex_t lock;
     char *trouble;
     int64_t logged_ms;
 };
+
+/* What ends a wait early. Either may be zero. */
+struct wait_limit {
+    const atomic_bool *canceled;
+    int64_t deadline_ms; /* on the monotonic clock */
+};
+
+/* ERROR_CANCELED or ERROR_TIMEOUT, once the limit is reached. */
+MUST_CHECK struct error *wait_limit_check(const struct wait_limit *limit);
 
 /* Refuses `options` that the library does not take. It does no I/O. */
 MUST_CHECK struct error *client_validate(const struct entry *entry, const struct client_role *role);
@@ -49,5 +62,28 @@ struct error *client_trouble(struct client *client);
 void client_recovered(struct client *client);
 /* An error with the library's own text. */
 struct error *client_error(const struct client *client, enum error_kind kind, const char *text);
+/* The error for one of the library's codes, with the trouble behind it; NULL for no error. */
+struct error *client_failure(struct client *client, rd_kafka_resp_err_t code);
 /* Whether a broker answers within the time; it blocks. */
 bool client_probe(struct client *client, int timeout_ms);
+
+/* `data` is NULL if the message lacks it. */
+struct slice message_header(const rd_kafka_message_t *message, const char *name);
+
+/* Lists of offsets, in which a partition is named by an item of another list. */
+
+static inline rd_kafka_topic_partition_t *offsets_find(const rd_kafka_topic_partition_list_t *list,
+                                                       const rd_kafka_topic_partition_t *like) {
+    return rd_kafka_topic_partition_list_find(list, like->topic, like->partition);
+}
+
+static inline void offsets_add(rd_kafka_topic_partition_list_t *list,
+                               const rd_kafka_topic_partition_t *like, int64_t offset) {
+    rd_kafka_topic_partition_list_add(list, like->topic, like->partition)->offset = offset;
+}
+
+static inline void offsets_set(rd_kafka_topic_partition_list_t *list,
+                               const rd_kafka_topic_partition_t *like, int64_t offset) {
+    if (rd_kafka_topic_partition_list_set_offset(list, like->topic, like->partition, offset))
+        offsets_add(list, like, offset);
+}

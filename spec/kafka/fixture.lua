@@ -75,6 +75,15 @@ function fixture.wait_until_blocked(app, id, text)
     wait.eventually(function() return fixture.wait_for_error(app, id, text).blocked_by or false end, id .. " to block")
 end
 
+-- An insert as another producer writes it.
+function fixture.insert(id)
+    local schema = '{"fields": [{"field": "after", "fields": [{"field": "id", "type": "int32"}]}]}'
+    return {
+        key = ('{"id": %d}'):format(id),
+        value = ('{"schema": %s, "payload": {"op": "c", "after": {"id": %d}}}'):format(schema, id),
+    }
+end
+
 function fixture.payload(text)
     return text and json.decode(text).payload
 end

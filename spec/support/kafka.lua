@@ -2,8 +2,10 @@
 -- start one in setup(), give each test its own topics, and tag the tests #release.
 --
 --   local broker = kafka.start([options])   options: settings (the broker's, such as
---                                           { ["num.partitions"] = 1 }; 3 by default), java_options
---   broker.address  broker.port
+--                                           { ["num.partitions"] = 1 }; 3 by default), java_options,
+--                                           listeners (more of them: { NAME = "SASL_SSL" }), format (more
+--                                           arguments for formatting its storage)
+--   broker.address  broker.port  broker.listeners[NAME].address
 --   broker:stop()  broker:kill()  broker:start()  broker:restart()   the port and the data stay
 --   broker:topics()                  maps each topic to its number of partitions
 --   broker:count(topic)              how many messages it holds
@@ -13,6 +15,10 @@
 --   broker:wait_for(topic, count)    the same, once there are so many
 --   broker:produce(topic, messages, [options])   messages: a list of { key, value }, where nil or ""
 --                                    is null; options: partition, headers. Creates the topic.
+--   broker:create(topic, partitions, [settings])   broker:configure(topic, name, value)
+--   broker:trim(topic, partition)    removes all that the partition holds, as retention does
+--   broker:forget(group)             removes an idle group and its offsets, as their expiry does
+--   broker:deny(user, topic)         denies the user everything on it; the broker needs an authorizer
 local cleanup = require("spec.support.cleanup")
 local files = require("spec.support.files")
 local json = require("spec.support.json")
@@ -133,15 +139,71 @@ function Broker:produce(topic, messages, options)
     self:kcat(args, table.concat(input))
 end
 
-local function write_config(broker, folder, settings)
+-- Kafka's own tools take seconds to start, so these few requests are made by hand. Each gives the
+-- body of its answer, without the throttle time that begins it.
+local function request(broker, api, version, body)
+    local connection = tcp.connect(broker.port)
+    connection:send(string.pack(">s4", string.pack(">i2i2i4s2", api, version, 1, "spec") .. body))
+    wait.event(function()
+        local received = connection.received
+        return #received >= 4 and #received >= 4 + string.unpack(">i4", received)
+    end, "Kafka's answer")
+    connection:close()
+    return connection.received:sub(13)
+end
+
+local function expect_success(code)
+    assert(code == 0, "Kafka answered with the error " .. code)
+end
+
+function Broker:create(topic, partitions, settings)
+    local list = {}
+    for name, value in pairs(settings or {}) do
+        list[#list + 1] = string.pack(">s2s2", name, tostring(value))
+    end
+    local body = string.pack(">i4s2i4i2i4i4", 1, topic, partitions, 1, 0, #list) .. table.concat(list)
+    expect_success((select(3, string.unpack(">i4s2i2", request(self, 19, 2, body .. string.pack(">i4b", 30000, 0))))))
+    wait.eventually(function() return self:count(topic) == 0 and self:topics()[topic] end, topic .. " to exist")
+end
+
+function Broker:configure(topic, name, value)
+    local body = string.pack(">i4bs2i4s2bs2b", 1, 2, topic, 1, name, 0, tostring(value), 0)
+    expect_success((string.unpack(">i2", request(self, 44, 0, body), 5)))
+end
+
+function Broker:trim(topic, partition)
+    local body = string.pack(">i4s2i4i4i8i4", 1, topic, 1, partition, -1, 30000)
+    expect_success((select(6, string.unpack(">i4s2i4i4i8i2", request(self, 21, 0, body)))))
+end
+
+function Broker:forget(group)
+    wait.passes(function()
+        expect_success((select(3, string.unpack(">i4s2i2", request(self, 42, 0, string.pack(">i4s2", 1, group))))))
+    end, group .. " to be idle")
+end
+
+function Broker:deny(user, topic)
+    local body = string.pack(">i4bs2bs2s2bb", 1, 2, topic, 3, "User:" .. user, "*", 2, 2)
+    expect_success((string.unpack(">i2", request(self, 30, 1, body), 5)))
+end
+
+local function write_config(broker, folder, options)
     local controller = ("%s:%d"):format(tcp.host, tcp.free_port())
+    local listeners = { "PLAINTEXT://" .. broker.address, "CONTROLLER://" .. controller }
+    local protocols = { "PLAINTEXT:PLAINTEXT", "CONTROLLER:PLAINTEXT" }
+    for name, protocol in pairs(options.listeners or {}) do
+        broker.listeners[name] = { address = tcp.host .. ":" .. tcp.free_port() }
+        listeners[#listeners + 1] = name .. "://" .. broker.listeners[name].address
+        protocols[#protocols + 1] = name .. ":" .. protocol
+    end
     local lines = {}
     for name, value in pairs(process.merged({
         ["process.roles"] = "broker,controller",
         ["node.id"] = 1,
         ["controller.quorum.voters"] = "1@" .. controller,
         ["controller.listener.names"] = "CONTROLLER",
-        ["listeners"] = ("PLAINTEXT://%s,CONTROLLER://%s"):format(broker.address, controller),
+        ["listeners"] = table.concat(listeners, ","),
+        ["listener.security.protocol.map"] = table.concat(protocols, ","),
         ["log.dirs"] = folder .. "/data",
         ["num.partitions"] = 3,
         ["offsets.topic.num.partitions"] = 1,
@@ -151,7 +213,7 @@ local function write_config(broker, folder, settings)
         ["broker.heartbeat.interval.ms"] = 500,
         ["broker.session.timeout.ms"] = 5000,
         ["log.cleaner.dedupe.buffer.size"] = 2 << 20,
-    }, settings)) do
+    }, options.settings)) do
         lines[#lines + 1] = ("%s=%s\n"):format(name, value)
     end
     files.write(broker.config, table.concat(lines))
@@ -164,10 +226,12 @@ function kafka.start(options)
         port = port,
         address = tcp.host .. ":" .. port,
         config = folder .. "/server.properties",
+        listeners = {},
         java_options = options.java_options,
     }, Broker)
-    write_config(self, folder, options.settings)
-    process.output(self:java("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config))
+    write_config(self, folder, options)
+    process.output(self:java("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", self.config,
+        options.format or {}))
     cleanup.defer(function() self:kill() end)
     return self:start()
 end

@@ -160,6 +160,14 @@ void compose_message(struct composed *composed, struct layout *layout, const str
         buffer_put_base64(&composed->exact_header, buffer_slice(&composed->exact));
 }
 
+struct slice compose_truncate_key(const struct publisher *publisher) {
+    if (!publisher->schemas)
+        return slice_of("{\"__truncate\":true}");
+    return slice_of("{\"schema\":{\"type\":\"struct\",\"fields\":[{\"type\":\"boolean\","
+                    "\"optional\":false,\"field\":\"__truncate\"}],\"optional\":false,"
+                    "\"name\":\"moontail.TruncateKey\"},\"payload\":{\"__truncate\":true}}");
+}
+
 void composed_free(struct composed *composed) {
     buffer_free(&composed->key);
     buffer_free(&composed->value);

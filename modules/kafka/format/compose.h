@@ -26,6 +26,9 @@ struct composed {
 void compose_message(struct composed *composed, struct layout *layout, const struct draft *draft);
 void composed_free(struct composed *composed);
 
+/* The key that a truncate gets where every message needs one. No row has it. */
+struct slice compose_truncate_key(const struct publisher *publisher);
+
 /* Whether an update moves its row to another message key. */
 bool compose_changes_key(const struct layout *layout, const struct event *event);
 /* Appends a key without its wrapper. What `row` does not carry is taken from `fallback`. */

@@ -63,13 +63,17 @@ bool column_is_blob(const struct column *column) {
     return strcasecmp(column->type, "BLOB") == 0;
 }
 
-static enum form form_of_affinity(const char *type) {
-    if (strcasestr(type, "INT"))
+static enum form form_of_kind(enum column_kind kind) {
+    switch (kind) {
+    case KIND_INTEGER:
         return FORM_INT64;
-    if (strcasestr(type, "BLOB"))
+    case KIND_BYTES:
         return FORM_BYTES;
-    bool is_real = strcasestr(type, "REAL") || strcasestr(type, "FLOA") || strcasestr(type, "DOUB");
-    return is_real ? FORM_DOUBLE : FORM_STRING;
+    case KIND_FLOAT:
+        return FORM_DOUBLE;
+    default:
+        return FORM_STRING;
+    }
 }
 
 /* An extension's type has no fixed OID, and may be in any schema. */
@@ -115,11 +119,11 @@ static void apply_modifier(struct field *field, const struct column *column) {
         field->size = modifier < 0 ? INT32_MAX : modifier;
         field->form = modifier == 1 ? FORM_BIT : FORM_BITS;
         break;
-    case FORM_NUMERIC: /* the scale is a signed number in the low 11 bits, after an offset of 4 */
+    case FORM_NUMERIC:
         if (column->base_type == MONEY_OID)
             field->size = 2;
-        else if (modifier >= 4 && !((modifier - 4) & 0x400))
-            field->size = (modifier - 4) & 0x3ff;
+        else if (column->neutral.scale > 0)
+            field->size = column->neutral.scale;
         break;
     default:
         break;
@@ -129,7 +133,7 @@ static void apply_modifier(struct field *field, const struct column *column) {
 struct field field_of_column(const struct column *column) {
     struct field field = {.form = FORM_STRING, .optional = !column->not_null && !column->key};
     if (column_is_dynamic(column)) {
-        field.form = form_of_affinity(column->type);
+        field.form = form_of_kind(column->neutral.kind);
     } else if (!column->masked) {
         field.form = form_of_type(column);
         field.is_array = column->is_array;
@@ -248,6 +252,10 @@ struct column *field_add_column(struct relation *relation, const char *name, str
     column->is_array = field.is_array;
     column->base_type = traits->oid;
     column->modifier = -1;
+    if (field.form == FORM_ANY)
+        column->neutral = (struct column_type){.kind = field.is_array ? KIND_ARRAY : KIND_ANY};
+    else
+        column->neutral = column_type_of_postgres(traits->oid, -1, field.is_array);
     return column;
 }
 

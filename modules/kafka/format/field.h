@@ -8,10 +8,26 @@
 #include "modules/value/value.h"
 
 /* Two headers carry what Debezium's format cannot, both in base64. The first is the table, as
- * relation_encode writes it. The second is only there when a value does not survive the format, and
- * holds for each such value: varint (2 * column + 1 if it is in `after`), the encoded value. */
+ * relation_encode_plain writes it. The second is only there when a value does not survive the
+ * format, and holds for each such value: varint (2 * column + 1 if it is in `after`), the encoded
+ * value. */
 #define HEADER_TABLE "__moontail.table"
 #define HEADER_EXACT "__moontail.exact"
+/* What relation_encode writes before that, in base64: identities and engine-neutral types. It is a
+ * header of its own because a 0.1.0 reader would take the two together for damage. */
+#define HEADER_IDENTITIES "__moontail.identities"
+/* On a tombstone, which has no `source` to say it: the prefix of its topic. */
+#define HEADER_PREFIX "__moontail.prefix"
+/* The replication slot that a row came through. Shards of one table can share a topic. */
+#define HEADER_SLOT "__moontail.slot"
+
+/* In a compacted topic, a truncate is a tombstone for each row, and then a `t` with a key of its
+ * own and a tombstone for that key. This header says which a message is, and of the last two
+ * whether the tombstones covered every row. */
+#define HEADER_TRUNCATE "__moontail.truncate"
+#define TRUNCATE_ROW "row"
+#define TRUNCATE_COMPLETE "complete"
+#define TRUNCATE_PARTIAL "partial"
 
 /* A message's `op`, for each op from OP_INSERT to OP_SNAPSHOT. */
 #define OP_LETTERS "cudtr"
@@ -58,7 +74,7 @@ struct field {
     int32_t size;         /* the length of bits, or the digits after the point */
 };
 
-/* A SQLite column, whose values each have their own type. */
+/* A SQLite column, whose values each have their own type whatever its kind. */
 static inline bool column_is_dynamic(const struct column *column) {
     return !column->base_type && !column->masked;
 }

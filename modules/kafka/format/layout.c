@@ -1,9 +1,5 @@
 #include "modules/kafka/format/layout.h"
 
-#include <ctype.h>
-
-enum { MOST_TOPIC_BYTES = 249 };
-
 #define FIELD(type, optional, name)                                                                \
     "{\"type\":\"" type "\",\"optional\":" #optional ",\"field\":\"" name "\"}"
 
@@ -41,21 +37,6 @@ static const char envelope_fields[] =
     FIELD("int64", true, "ts_us") ","
     FIELD("int64", true, "ts_ns");
 // clang-format on
-
-/* Each UTF-16 unit that Kafka does not allow becomes an underscore. */
-static char *topic_of(const char *prefix, const struct relation *relation) {
-    struct buffer topic = {0};
-    buffer_printf(&topic, "%s.", prefix);
-    for (const unsigned char *at = (const unsigned char *)relation->name; *at; at++) {
-        if (*at < 0x80 && (isalnum(*at) || *at == '.' || *at == '-'))
-            buffer_put_byte(&topic, *at);
-        else if ((*at & 0xc0) != 0x80)
-            buffer_put_text(&topic, *at >= 0xf0 ? "__" : "_");
-    }
-    if (topic.size > MOST_TOPIC_BYTES)
-        topic.size = MOST_TOPIC_BYTES;
-    return buffer_take(&topic);
-}
 
 /* The primary key, unless deletes would not carry it: then the replica identity. */
 static void choose_key(struct layout *layout) {
@@ -141,12 +122,24 @@ static void write_source_text(struct layout *layout) {
     JSON_KEY(&json, "txId");
 }
 
-struct layout *layout_create(const struct publisher *publisher, struct relation *relation) {
+static void write_headers(struct layout *layout) {
+    struct buffer plain = {0}, whole = {0};
+    relation_encode_plain(layout->relation, &plain);
+    relation_encode(layout->relation, &whole);
+    buffer_put_base64(&layout->table_header, buffer_slice(&plain));
+    buffer_put_base64(&layout->identities_header,
+                      (struct slice){whole.data, whole.size - plain.size});
+    buffer_free(&plain);
+    buffer_free(&whole);
+}
+
+struct layout *layout_create(const struct publisher *publisher, struct relation *relation,
+                             char *topic) {
     struct layout *layout = memory_alloc(sizeof *layout);
     *layout = (struct layout){
         .publisher = publisher,
         .relation = relation_retain(relation),
-        .topic = topic_of(publisher->topic_prefix, relation),
+        .topic = topic,
         .fields = memory_alloc((relation->column_count + 1) * sizeof *layout->fields),
         .key = memory_alloc((relation->column_count + 1) * sizeof *layout->key),
     };
@@ -156,10 +149,7 @@ struct layout *layout_create(const struct publisher *publisher, struct relation 
     write_source_text(layout);
     if (publisher->schemas)
         write_schemas(layout);
-    struct buffer encoded = {0};
-    relation_encode(relation, &encoded);
-    buffer_put_base64(&layout->table_header, buffer_slice(&encoded));
-    buffer_free(&encoded);
+    write_headers(layout);
     return layout;
 }
 
@@ -171,6 +161,7 @@ void layout_destroy(struct layout *layout) {
     free(layout->fields);
     free(layout->key);
     buffer_free(&layout->table_header);
+    buffer_free(&layout->identities_header);
     for (size_t i = 0; i < COUNT_OF(layout->source_text); i++)
         buffer_free(&layout->source_text[i]);
     buffer_free(&layout->key_start);

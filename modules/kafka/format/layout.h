@@ -8,6 +8,7 @@ struct publisher {
     const char *topic_prefix;
     const char *connector;
     const char *database;
+    struct slice slot; /* empty for a source that has none */
     bool has_lsn;
     bool schemas;
 };
@@ -20,6 +21,7 @@ struct layout {
     size_t *key; /* the columns of the message key */
     size_t key_count;
     struct buffer table_header;
+    struct buffer identities_header;
     /* The text of `source` before `ts_ms`'s value, before `sequence`'s and before `txId`'s. */
     struct buffer source_text[3];
     /* `{"schema":…,"payload":`, or empty without the wrapper. */
@@ -27,8 +29,9 @@ struct layout {
     struct buffer value_start;
 };
 
-/* Takes a reference to the relation. */
-struct layout *layout_create(const struct publisher *publisher, struct relation *relation);
+/* Takes a reference to the relation, and takes `topic`. */
+struct layout *layout_create(const struct publisher *publisher, struct relation *relation,
+                             char *topic);
 /* Accepts NULL. */
 void layout_destroy(struct layout *layout);
 

@@ -70,10 +70,15 @@ static struct slice unwrap_key(struct slice key) {
     return is_wrapped ? parts[PAYLOAD] : key;
 }
 
+static struct description describe_native(const struct message *message) {
+    return (struct description){.table_header = message->table_header,
+                                .identities_header = message->identities_header};
+}
+
 static struct description describe(const struct parser *parser, const struct message *message,
                                    const struct slice *parts, const struct slice *source) {
     if (message->table_header.size)
-        return (struct description){.table_header = message->table_header};
+        return describe_native(message);
     struct description description = {
         .schema_name = members_unquote(source[SCHEMA_NAME]),
         .table_name = members_unquote(source[TABLE_NAME]),
@@ -194,13 +199,43 @@ static bool is_wanted(const struct parser *parser, struct topic *topic) {
     return topic->is_wanted;
 }
 
+/* A tombstone follows the message that it belongs to, and then tells nothing new. But compaction
+ * can leave it alone, and a truncate in a compacted topic sends nothing else for its rows. A sink
+ * gets a delete. A projection needs more of an old row than its key, so it gets a truncate, at
+ * which it rebuilds. */
+static struct error *parse_tombstone(struct parser *parser, struct topic *topic,
+                                     const struct message *message, struct event *event) {
+    bool exact = parser->options->exact;
+    bool is_swept = slice_equal(message->truncate_header, slice_of(TRUNCATE_ROW));
+    if (!message->table_header.size || (is_swept ? !exact : message->follows_removal))
+        return NULL;
+    if (is_of_longer_prefix(parser, message->topic, message->prefix_header))
+        return NULL;
+    struct description description = describe_native(message);
+    TRY(shape_update(&topic->shape, &description));
+    if (!is_wanted(parser, topic))
+        return NULL;
+    event->relation = topic->shape.relation;
+    event->transaction.time_us = message->time_us;
+    if (!exact || (message->truncate_header.size && !is_swept)) {
+        event->op = OP_TRUNCATE;
+        return NULL;
+    }
+    event->op = OP_DELETE;
+    return read_rows(parser, &topic->shape, message, (struct slice[PART_COUNT]){0}, event);
+}
+
 struct error *parse_message(struct parser *parser, const struct message *message,
                             struct event *event) {
     *event = (struct event){0};
     struct slice parts[PART_COUNT] = {0}, source[SOURCE_COUNT];
     struct topic *topic = find_topic(parser, message->topic);
-    if (message->value.size)
-        TRY(unwrap_value(topic, slice_without_bom(message->value), parts));
+    if (parser->options->exact &&
+        slice_equal(message->truncate_header, slice_of(TRUNCATE_COMPLETE)))
+        return NULL; /* each of its rows has come as a delete */
+    if (!message->value.size)
+        return parse_tombstone(parser, topic, message, event);
+    TRY(unwrap_value(topic, slice_without_bom(message->value), parts));
     if (!parts[OP].data)
         return NULL;
     TRY(members_pick(parts[SOURCE], source_names, source));

@@ -10,7 +10,12 @@ struct message {
     struct slice key;
     struct slice value;
     struct slice table_header;
+    struct slice identities_header;
     struct slice exact_header;
+    struct slice truncate_header;
+    struct slice prefix_header;
+    int64_t time_us;
+    bool follows_removal; /* the message just before it was read, and was a delete or a truncate */
 };
 
 struct parser;
@@ -19,7 +24,7 @@ struct parser;
 struct parser *parser_create(const char *topic_prefix, const struct input_options *options);
 void parser_destroy(struct parser *parser);
 
-/* The event is valid until the next call. It has no relation if the message is a tombstone or is
+/* The event is valid until the next call. It has no relation if the message tells nothing new or is
  * not wanted. The error says what is wrong with the message. */
 MUST_CHECK struct error *parse_message(struct parser *parser, const struct message *message,
                                        struct event *event);

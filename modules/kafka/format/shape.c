@@ -26,6 +26,7 @@ static void sign_names(struct buffer *out, struct slice object) {
 static void sign(struct buffer *out, const struct description *description) {
     buffer_clear(out);
     bytes_put_sized(out, description->table_header);
+    bytes_put_sized(out, description->identities_header);
     if (description->table_header.size)
         return;
     bytes_put_sized(out, description->schema_name);
@@ -40,10 +41,12 @@ static struct error *too_wide(void) {
     return error_new(ERROR_INVALID, "it has more than %d columns", MOST_COLUMNS);
 }
 
-static struct error *read_header(struct shape *shape, struct slice header) {
+static struct error *read_header(struct shape *shape, const struct description *description) {
     enum { MOST_BYTES = MOST_COLUMNS * 1024 };
     struct buffer encoded = {0};
-    if (header.size <= MOST_BYTES && buffer_put_unbase64(&encoded, header))
+    struct slice identities = description->identities_header, table = description->table_header;
+    if (identities.size + table.size <= MOST_BYTES && buffer_put_unbase64(&encoded, identities) &&
+        buffer_put_unbase64(&encoded, table))
         shape->relation = relation_decode(buffer_slice(&encoded));
     buffer_free(&encoded);
     if (!shape->relation)
@@ -149,7 +152,7 @@ struct error *shape_update(struct shape *shape, const struct description *descri
     if (slice_equal(buffer_slice(&shape->candidate), buffer_slice(&shape->signature)))
         return NULL;
     forget(shape);
-    TRY(description->table_header.size ? read_header(shape, description->table_header)
+    TRY(description->table_header.size ? read_header(shape, description)
                                        : read_foreign(shape, description));
     shape->relation->id = (uint32_t)shape->relation->serial;
     buffer_put(&shape->signature, shape->candidate.data, shape->candidate.size);

@@ -7,6 +7,7 @@
 /* Raw text from one message; `data` is NULL for what it lacks. */
 struct description {
     struct slice table_header;
+    struct slice identities_header;
     struct slice schema_name; /* these two are JSON strings without their quotes */
     struct slice table_name;
     struct slice schema;

@@ -152,12 +152,8 @@ static void on_turn(struct job *job) {
 }
 
 static void note_offset(struct kafka_input *self, const struct receipt *receipt) {
-    rd_kafka_topic_partition_t *known =
-        rd_kafka_topic_partition_list_find(self->handled, receipt->topic, receipt->partition);
-    if (!known)
-        known =
-            rd_kafka_topic_partition_list_add(self->handled, receipt->topic, receipt->partition);
-    known->offset = receipt->offset + 1;
+    rd_kafka_topic_partition_t like = {(char *)receipt->topic, .partition = receipt->partition};
+    offsets_set(self->handled, &like, receipt->offset + 1);
 }
 
 /* Passes `*events` of what was given, and the messages without an event around them. */

@@ -4,6 +4,7 @@
 
 #include "modules/kafka/format/field.h"
 #include "modules/kafka/format/parse.h"
+#include "modules/kafka/input/offsets.h"
 #include "modules/kafka/names.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
@@ -44,18 +45,34 @@ const struct client_role member_role = {
         },
 };
 
+/* What was last read from a partition, since it was assigned. */
+struct partition_reading {
+    int64_t next_offset;
+    bool was_removal; /* a delete or a truncate, which a tombstone may follow */
+};
+
+struct topic_reading {
+    struct partition_reading *partitions;
+    size_t count;
+};
+
 struct member {
     struct client client;
     const struct input_options *options;
+    struct group group;
     struct parser *parser;
-    struct names topics; /* for receipts */
+    struct names topics; /* struct topic_reading; the names are for receipts */
 
-    rd_kafka_topic_partition_list_t *offered;  /* by the group, and not yet taken */
-    rd_kafka_topic_partition_list_t *assigned; /* or NULL */
+    rd_kafka_topic_partition_list_t *offered; /* by the group, and not yet taken */
+    /* NULL, or the partitions with the offsets that were last committed while they were ours. */
+    rd_kafka_topic_partition_list_t *assigned;
+    rd_kafka_topic_partition_list_t *handled; /* since they were assigned */
+    rd_kafka_topic_partition_list_t *rewinds; /* NULL, or what the registry has yet to be told */
     bool revoked;
     bool paused;
     bool leaving;
     struct error *failure; /* what the library reported, until the next assignment */
+    struct error *damage;  /* what it could not repair, until the host restarts */
     size_t burst_bytes;    /* read since the library last had nothing */
     int64_t reviewed_ms;
     uint64_t lag;
@@ -65,14 +82,39 @@ struct member *member_create(const struct entry *entry, const struct input_optio
     struct member *member = memory_alloc(sizeof *member);
     client_init(&member->client, entry, &member_role);
     member->options = options;
+    member->group = (struct group){.entry = entry, .id = options->group_id};
     member->parser = parser_create(config_text(entry->config, "topic_prefix"), options);
     return member;
+}
+
+static void free_topic_reading(void *topic) {
+    free(((struct topic_reading *)topic)->partitions);
+    free(topic);
+}
+
+/* `*name` gets a copy of the topic's name that lasts as long as the member, unless it is NULL. */
+static struct partition_reading *reading_of(struct member *member, const char *topic,
+                                            int32_t partition, const char **name) {
+    struct named *named = names_get(&member->topics, topic);
+    if (!named->value)
+        named->value = memory_alloc(sizeof(struct topic_reading));
+    if (name)
+        *name = named->name;
+    struct topic_reading *reading = named->value;
+    size_t needed = (size_t)partition + 1;
+    if (reading->count < needed)
+        reading->partitions =
+            memory_resize(reading->partitions, needed, sizeof *reading->partitions);
+    while (reading->count < needed)
+        reading->partitions[reading->count++] = (struct partition_reading){0};
+    return &reading->partitions[partition];
 }
 
 void member_destroy(struct member *member) {
     client_free(&member->client);
     parser_destroy(member->parser);
-    names_free(&member->topics, free);
+    names_free(&member->topics, free_topic_reading);
+    error_free(member->damage);
     error_free(member->failure);
     free(member);
 }
@@ -91,13 +133,76 @@ static void drop_list(rd_kafka_topic_partition_list_t **list) {
     *list = NULL;
 }
 
+static void forget_assignment(struct member *member) {
+    drop_list(&member->assigned);
+    drop_list(&member->handled);
+    drop_list(&member->offered);
+    for (size_t i = 0; i < member->topics.count; i++)
+        ((struct topic_reading *)member->topics.items[i].value)->count = 0;
+    member->paused = false;
+}
+
+static bool was_read_from(struct member *member, const rd_kafka_topic_partition_t *partition) {
+    const struct partition_reading *reading =
+        reading_of(member, partition->topic, partition->partition, NULL);
+    return partition->offset >= 0 && reading->next_offset > partition->offset;
+}
+
+/* Commits what was handled, which also proves that the partitions were still ours. If they were
+ * not, the group may have given them to another host while this one finished its batch, and a sink
+ * may have written old rows over that host's newer ones. Reading them again repairs that. A
+ * projection needs no repair, because it reads the rows as they are now. */
+static void close_assignment(struct member *member) {
+    if (!member->assigned || member->rewinds)
+        return;
+    member->rewinds = rd_kafka_topic_partition_list_new(0);
+    rd_kafka_topic_partition_list_t *final = rd_kafka_topic_partition_list_new(0);
+    for (int i = 0; i < member->assigned->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &member->assigned->elems[i];
+        const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, partition);
+        if (!was_read_from(member, partition))
+            continue;
+        offsets_add(member->rewinds, partition, partition->offset);
+        offsets_add(final, partition, handled ? handled->offset : partition->offset);
+    }
+    struct error *error = final->cnt && rd_kafka_assignment_lost(member->client.kafka)
+                              ? error_new(ERROR_UNAVAILABLE, "this host has lost its partitions")
+                              : offsets_commit(&member->client, final);
+    if (error)
+        log_warn(member->client.entry->id, "group %s: %s, so its last messages will be read again",
+                 member->options->group_id, error->message);
+    if (!error || !member->options->exact)
+        drop_list(&member->rewinds);
+    error_free(error);
+    drop_list(&final);
+}
+
+/* False while the registry cannot be told. The member then stays out of the group, because it is
+ * its return that makes the others look there. */
+static bool request_rewinds(struct member *member) {
+    struct error *error =
+        member->rewinds ? registry_set_rewinds(&member->group, member->rewinds, true) : NULL;
+    if (error && error->kind != ERROR_PERMISSION_DENIED && !member->leaving) {
+        set_failure(member, error);
+        return false;
+    }
+    if (error) {
+        error_free(member->damage);
+        member->damage = error_wrap(error, "this host was cut off, and may have written old rows "
+                                           "last; send a new snapshot, and restart it");
+        log_error(member->client.entry->id, "group %s: %s", member->options->group_id,
+                  member->damage->message);
+    }
+    drop_list(&member->rewinds);
+    return true;
+}
+
 static void release(struct member *member) {
     if (member->paused && member->assigned)
         rd_kafka_resume_partitions(member->client.kafka, member->assigned);
     rd_kafka_assign(member->client.kafka, NULL);
-    drop_list(&member->assigned);
-    drop_list(&member->offered);
-    member->revoked = member->paused = false;
+    forget_assignment(member);
+    member->revoked = false;
 }
 
 /* The group waits for the answer, which a later step gives. */
@@ -114,10 +219,26 @@ static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
         member->revoked = true;
 }
 
+static void on_commit(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
+                      rd_kafka_topic_partition_list_t *offsets, void *client) {
+    (void)kafka;
+    struct member *member = CONTAINER_OF(client, struct member, client);
+    for (int i = 0; !code && offsets && member->assigned && i < offsets->cnt; i++) {
+        const rd_kafka_topic_partition_t *committed = &offsets->elems[i];
+        const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, committed);
+        rd_kafka_topic_partition_t *known = offsets_find(member->assigned, committed);
+        /* The answer to a commit of an earlier assignment can come late. */
+        if (known && handled && !committed->err && committed->offset > known->offset &&
+            committed->offset <= handled->offset)
+            known->offset = committed->offset;
+    }
+}
+
 static void adjust(struct client *client, rd_kafka_conf_t *conf) {
     const struct member *member = CONTAINER_OF(client, struct member, client);
     rd_kafka_conf_set(conf, "group.id", member->options->group_id, NULL, 0);
     rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
+    rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
 }
 
 static struct error *join(struct member *member) {
@@ -140,19 +261,15 @@ static struct error *join(struct member *member) {
     return error_new(ERROR_UNAVAILABLE, "cannot join: %s", rd_kafka_err2str(code));
 }
 
-/* A partition that the group has never read starts at its oldest message. auto.offset.reset could
- * do that, but would also jump in silence over messages that expired unread. */
+/* After a failure, the next turn tries again. */
 static void take_offer(struct member *member) {
     rd_kafka_topic_partition_list_t *offered = member->offered;
-    if (offered->cnt && rd_kafka_committed(member->client.kafka, offered, REQUEST_MS))
+    struct error *error = offsets_choose(&member->client, &member->group, offered);
+    if (error) {
+        set_failure(member, error);
         return;
-    bool has_own_rule =
-        config_get(config_get(member->client.entry->config, "options"), "auto.offset.reset");
-    for (int i = 0; i < offered->cnt; i++) {
-        rd_kafka_topic_partition_t *partition = &offered->elems[i];
-        if (partition->offset < 0 && !partition->err && !has_own_rule)
-            partition->offset = RD_KAFKA_OFFSET_BEGINNING;
     }
+    member->handled = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(member->client.kafka, offered);
     member->assigned = offered;
     member->offered = NULL;
@@ -176,25 +293,24 @@ static uint64_t sequence_of(const char *topic, int32_t partition, int64_t offset
     return place + (uint64_t)offset + 1;
 }
 
-static struct slice header_of(const rd_kafka_message_t *message, const char *name) {
-    rd_kafka_headers_t *headers;
-    const void *value;
-    size_t size;
-    if (rd_kafka_message_headers(message, &headers) ||
-        rd_kafka_header_get_last(headers, name, &value, &size))
-        return (struct slice){0};
-    return (struct slice){value, size};
-}
-
 static struct receipt add_message(struct member *member, struct chunk_builder *builder,
                                   const rd_kafka_message_t *raw) {
     struct message message = {
-        .topic = names_get(&member->topics, rd_kafka_topic_name(raw->rkt))->name,
         .key = {raw->key, raw->key_len},
         .value = {raw->payload, raw->len},
-        .table_header = header_of(raw, HEADER_TABLE),
-        .exact_header = header_of(raw, HEADER_EXACT),
+        .table_header = message_header(raw, HEADER_TABLE),
+        .identities_header = message_header(raw, HEADER_IDENTITIES),
+        .exact_header = message_header(raw, HEADER_EXACT),
+        .truncate_header = message_header(raw, HEADER_TRUNCATE),
     };
+    struct partition_reading *reading =
+        reading_of(member, rd_kafka_topic_name(raw->rkt), raw->partition, &message.topic);
+    if (!raw->len) {
+        int64_t time_ms = rd_kafka_message_timestamp(raw, NULL);
+        message.time_us = time_ms > 0 && time_ms < INT64_MAX / 1000 ? time_ms * 1000 : 0;
+        message.prefix_header = message_header(raw, HEADER_PREFIX);
+        message.follows_removal = reading->was_removal && reading->next_offset == raw->offset;
+    }
     struct event event;
     struct error *error = error_wrap(parse_message(member->parser, &message, &event),
                                      "the message at offset %" PRId64 " of %s, partition %d",
@@ -209,6 +325,8 @@ static struct receipt add_message(struct member *member, struct chunk_builder *b
         .offset = raw->offset,
         .sequence = sequence_of(message.topic, raw->partition, raw->offset),
     };
+    reading->next_offset = raw->offset + 1;
+    reading->was_removal = raw->len && (event.op == OP_DELETE || event.op == OP_TRUNCATE);
     if (receipt.has_event) {
         chunk_put_transaction(builder, &event.transaction, 0);
         chunk_put_event(builder, &event);
@@ -218,17 +336,16 @@ static struct receipt add_message(struct member *member, struct chunk_builder *b
 }
 
 static void disconnect(struct member *member) {
-    drop_list(&member->assigned);
-    drop_list(&member->offered);
+    forget_assignment(member);
     client_close(&member->client);
-    member->paused = false;
 }
 
 static struct error *gap_error(const rd_kafka_message_t *message) {
     return error_with_code(
         error_new(ERROR_NOT_FOUND,
-                  "Kafka no longer has the next messages of %s, partition %d; to go on without "
-                  "them, set `auto.offset.reset: earliest` in `options`, then send a new snapshot",
+                  "Kafka no longer has the next messages of %s, partition %d, or the group's "
+                  "offset there has expired; to go on from the oldest that it has, start once with "
+                  "`auto.offset.reset: earliest` in `options`, then send a new snapshot",
                   rd_kafka_topic_name(message->rkt), message->partition),
         "GAP");
 }
@@ -338,6 +455,8 @@ static void review(struct member *member, bool is_idle) {
 static void store_offsets(struct member *member, const struct turn *turn) {
     if (!member->assigned || !turn->handled->cnt)
         return;
+    for (int i = 0; i < turn->handled->cnt; i++)
+        offsets_set(member->handled, &turn->handled->elems[i], turn->handled->elems[i].offset);
     rd_kafka_topic_partition_list_t *copy = rd_kafka_topic_partition_list_copy(turn->handled);
     rd_kafka_offsets_store(member->client.kafka, copy);
     drop_list(&copy);
@@ -345,8 +464,11 @@ static void store_offsets(struct member *member, const struct turn *turn) {
 
 static void take_part(struct member *member, struct turn *turn) {
     store_offsets(member, turn);
-    if (turn->releases)
-        release(member);
+    if (turn->releases) {
+        close_assignment(member);
+        if (request_rewinds(member))
+            release(member);
+    }
     if (member->offered)
         take_offer(member);
     set_paused(member, turn->pauses);
@@ -356,13 +478,14 @@ static void take_part(struct member *member, struct turn *turn) {
 
 void member_turn(struct member *member, struct turn *turn) {
     struct client *client = &member->client;
-    if (!client->kafka) {
+    if (!client->kafka && request_rewinds(member)) {
         member->revoked = false;
         set_failure(member, join(member));
     }
     if (client->kafka)
         take_part(member, turn);
     if (client->kafka && rd_kafka_fatal_error(client->kafka, NULL, 0)) {
+        close_assignment(member);
         disconnect(member);
         member->revoked = true;
     }
@@ -370,15 +493,18 @@ void member_turn(struct member *member, struct turn *turn) {
         error_free(interrupt_wait(NULL, -1, 0, REQUEST_MS, NULL));
     turn->revoked = member->revoked;
     turn->lag = member->lag;
-    turn->trouble = member->failure ? error_copy(member->failure) : client_trouble(client);
+    const struct error *failure = member->damage ? member->damage : member->failure;
+    turn->trouble = failure ? error_copy(failure) : client_trouble(client);
 }
 
 void member_leave(struct member *member, const struct turn *turn) {
     rd_kafka_t *kafka = member->client.kafka;
-    if (!kafka)
-        return;
     store_offsets(member, turn);
     member->leaving = true;
+    close_assignment(member);
+    request_rewinds(member);
+    if (!kafka)
+        return;
     if (member->revoked || member->offered)
         release(member);
     rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);

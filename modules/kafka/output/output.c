@@ -1,7 +1,8 @@
 #include "modules/kafka/output/output.h"
 
-#include "modules/kafka/output/producer.h"
 #include "modules/kafka/output/publish.h"
+#include "modules/kafka/output/topics.h"
+#include "modules/kafka/producer.h"
 #include "modules/subscription/subscription.h"
 #include "runtime/entry/host.h"
 #include "runtime/log/log.h"
@@ -22,6 +23,7 @@ struct output {
     struct subscription *subscription;
     struct worker *worker; /* NULL unless it is running or winding down */
     struct publishing *publishing;
+    struct topic_claims claims;
     struct timer *drain;
     atomic_bool canceled;
     bool winding_down;
@@ -68,6 +70,12 @@ static void on_fetched(void *data, struct error *error) {
 static void deliver(void *data, const struct batch *batch) {
     struct output *output = data;
     struct fetched *fetched = &output->fetched;
+    struct error *clash = topic_claims_check(&output->claims, output->entry,
+                                             source_tables(source_of(output->from)), batch);
+    if (clash) {
+        end_batch(output, clash);
+        return;
+    }
     output->batch = batch;
     for (size_t i = 0; i < batch->count; i++) {
         if (!publish_needs_fetch(&batch->events[i]))
@@ -167,7 +175,7 @@ static void start(struct entry *entry) {
     output->winding_down = false;
     output->canceled = false;
     output->worker = worker_create("kafka-output");
-    output->publishing = publish_create(entry, source_of(output->from), &output->canceled);
+    output->publishing = publish_create(entry, output->from, &output->canceled);
     worker_submit(output->worker, &output->opening);
 
     bool snapshot =
@@ -200,6 +208,7 @@ static void stop(struct entry *entry) {
 static void destroy(struct entry *entry) {
     struct output *output = entry->instance;
     timer_destroy(output->drain);
+    topic_claims_free(&output->claims);
     free(output);
 }
 

@@ -3,7 +3,9 @@
 #include "modules/cdc/event/chunk.h"
 #include "modules/kafka/format/compose.h"
 #include "modules/kafka/names.h"
-#include "modules/kafka/output/producer.h"
+#include "modules/kafka/output/receipts.h"
+#include "modules/kafka/output/sweep.h"
+#include "modules/kafka/output/topics.h"
 #include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 
@@ -13,41 +15,42 @@ enum { MOST_HELD_BYTES = 16 << 10 };
 /* `source.snapshot` marks the last row of each table, so a batch's last row waits for the next
  * batch. That is safe: no checkpoint moves during a snapshot. */
 struct snapshot_marks {
-    struct event held;        /* its `chunk` is NULL when there is none */
+    struct event held; /* its `chunk` is NULL when there is none */
+    bool held_taken;
     uint64_t previous_serial; /* of the relation of the last row sent; 0 before the first */
 };
 
-/* The events of a failed batch that came before the one too large. The engine delivers them again
- * as it narrows the batch, and they are not sent twice. */
-struct sent_range {
-    struct cursor from;
-    struct cursor until;
-};
-
 struct publishing {
+    const struct entry *entry;
+    struct wait_limit limit;
     struct publisher publisher;
     struct producer *producer;
     struct names layouts; /* by table */
     struct composed composed;
     struct buffer other_key;
     struct snapshot_marks marks;
-    struct sent_range sent;
+    struct receipts receipts;
     int64_t now_us;
 };
 
-struct publishing *publish_create(const struct entry *entry, const struct source *source,
+struct publishing *publish_create(const struct entry *entry, const struct entry *from,
                                   const atomic_bool *canceled) {
+    const struct source *source = source_of(from);
+    const char *slot = config_text(from->config, "slot_name");
     const struct source_traits *traits = source_traits(source);
     const char *engine = source_engine(source);
     struct publishing *publishing = memory_alloc(sizeof *publishing);
+    publishing->entry = entry;
+    publishing->limit.canceled = canceled;
     publishing->publisher = (struct publisher){
         .topic_prefix = config_text(entry->config, "topic_prefix"),
         .connector = strcmp(engine, "postgres") == 0 ? "postgresql" : engine,
         .database = traits->database,
+        .slot = slice_of(slot ? slot : ""),
         .has_lsn = traits->has_lsn,
         .schemas = config_flag(entry->config, "schemas"),
     };
-    publishing->producer = producer_create(entry, canceled);
+    publishing->producer = producer_create(entry, publishing->limit, false);
     return publishing;
 }
 
@@ -58,6 +61,7 @@ static void free_layout(void *layout) {
 static void drop_held(struct snapshot_marks *marks) {
     chunk_release(marks->held.chunk);
     marks->held.chunk = NULL;
+    marks->held_taken = false;
 }
 
 void publish_destroy(struct publishing *publishing) {
@@ -66,6 +70,7 @@ void publish_destroy(struct publishing *publishing) {
     composed_free(&publishing->composed);
     buffer_free(&publishing->other_key);
     drop_held(&publishing->marks);
+    free(publishing->receipts.items);
     free(publishing);
 }
 
@@ -84,27 +89,78 @@ static struct layout *layout_of(struct publishing *publishing, struct relation *
     if (layout && layout->relation == relation)
         return layout;
     layout_destroy(layout);
-    return named->value = layout_create(&publishing->publisher, relation);
+    return named->value = layout_create(&publishing->publisher, relation,
+                                        topic_of(publishing->entry, relation));
 }
 
-/* A delete is followed by a tombstone, so that compaction can remove its key. */
-static struct error *send_draft(struct publishing *publishing, struct layout *layout,
-                                const struct draft *draft, struct header other_key) {
+/* `extra` is one more header, or none. */
+static struct outgoing message_of(struct publishing *publishing, struct layout *layout,
+                                  const struct draft *draft, struct header extra) {
     struct composed *composed = &publishing->composed;
     compose_message(composed, layout, draft);
-    struct outgoing message = {
+    return (struct outgoing){
         .topic = layout->topic,
         .key = buffer_slice(&composed->key),
         .value = buffer_slice(&composed->value),
-        .headers = {other_key,
+        .headers = {extra,
                     {HEADER_TABLE, buffer_slice(&layout->table_header)},
-                    {HEADER_EXACT, buffer_slice(&composed->exact_header)}},
+                    {HEADER_EXACT, buffer_slice(&composed->exact_header)},
+                    {HEADER_SLOT, publishing->publisher.slot},
+                    {HEADER_IDENTITIES, buffer_slice(&layout->identities_header)}},
     };
-    TRY(producer_send(publishing->producer, &message));
-    if (draft->op != OP_DELETE)
+}
+
+/* The tombstone lets compaction remove the key. It has a table only if it can stand for a delete.
+ */
+static struct error *send_with_tombstone(struct publishing *publishing, struct outgoing message,
+                                         bool taken[2]) {
+    TRY(producer_send(publishing->producer, &message, &taken[0]));
+    message.value = (struct slice){0};
+    message.headers[2] =
+        (struct header){HEADER_PREFIX, slice_of(publishing->publisher.topic_prefix)};
+    if (!message.key.size)
+        message.headers[1] = message.headers[2] = (struct header){0};
+    return producer_send(publishing->producer, &message, &taken[1]);
+}
+
+static struct error *send_draft(struct publishing *publishing, struct layout *layout,
+                                const struct draft *draft, struct header other_key, bool *taken) {
+    struct outgoing message = message_of(publishing, layout, draft, other_key);
+    if (draft->op == OP_DELETE)
+        return send_with_tombstone(publishing, message, taken);
+    return producer_send(publishing->producer, &message, taken);
+}
+
+static void need_topic(struct publishing *publishing, const struct layout *layout) {
+    const cJSON *config = publishing->entry->config;
+    struct topic_plan plan = {
+        .partitions = (int)config_integer(config, "partitions"),
+        .replicas = (int)config_integer(config, "replication_factor"),
+    };
+    producer_need_topic(publishing->producer, layout->topic, &plan);
+}
+
+/* A topic shows that it is compacted by refusing the truncate, which has no key. That needs no
+ * right to read its settings, and is never out of date. All that came before is in the topic by
+ * then. */
+static struct error *send_truncate(struct publishing *publishing, struct layout *layout,
+                                   const struct draft *draft, bool *taken) {
+    struct error *error =
+        taken[1] ? NULL : send_draft(publishing, layout, draft, (struct header){0}, taken);
+    if (!taken[1] && !error_has_code(error, PRODUCER_NEEDS_KEY))
+        return error;
+    error_free(error);
+    if (taken[2])
         return NULL;
-    message = (struct outgoing){.topic = message.topic, .key = message.key, .headers = {other_key}};
-    return producer_send(publishing->producer, &message);
+    bool complete;
+    TRY(producer_resume(publishing->producer));
+    TRY(sweep_topic(publishing->producer, publishing->entry, layout, publishing->limit, &complete));
+    struct header mark = {HEADER_TRUNCATE,
+                          slice_of(complete ? TRUNCATE_COMPLETE : TRUNCATE_PARTIAL)};
+    struct outgoing message = message_of(publishing, layout, draft, mark);
+    message.key = compose_truncate_key(&publishing->publisher);
+    message.is_placed = true;
+    return send_with_tombstone(publishing, message, taken + 1);
 }
 
 static struct header key_header(struct publishing *publishing, struct layout *layout,
@@ -116,16 +172,17 @@ static struct header key_header(struct publishing *publishing, struct layout *la
 }
 
 static struct error *send_key_change(struct publishing *publishing, struct layout *layout,
-                                     struct draft create) {
+                                     struct draft create, bool *taken) {
     struct slice before = create.before, after = create.after;
     struct draft removal = create;
     removal.op = OP_DELETE;
     removal.after = create.before = (struct slice){0};
     create.op = OP_INSERT;
     TRY(send_draft(publishing, layout, &removal,
-                   key_header(publishing, layout, "__debezium.newkey", after, before)));
+                   key_header(publishing, layout, "__debezium.newkey", after, before), taken));
     return send_draft(publishing, layout, &create,
-                      key_header(publishing, layout, "__debezium.oldkey", before, before));
+                      key_header(publishing, layout, "__debezium.oldkey", before, before),
+                      taken + 2);
 }
 
 static const char *mark_of(struct snapshot_marks *marks, const struct event *row,
@@ -143,7 +200,7 @@ static const char *mark_of(struct snapshot_marks *marks, const struct event *row
 
 /* `next` is the event that follows, if that is known. */
 static struct error *send_event(struct publishing *publishing, const struct event *event,
-                                const struct event *next, struct slice fetched) {
+                                const struct event *next, struct slice fetched, bool *taken) {
     struct layout *layout = layout_of(publishing, event->relation);
     struct draft draft = {
         .event = event,
@@ -156,9 +213,11 @@ static struct error *send_event(struct publishing *publishing, const struct even
     struct error *error;
     if (compose_changes_key(layout, event)) {
         draft.fetched = fetched;
-        error = send_key_change(publishing, layout, draft);
+        error = send_key_change(publishing, layout, draft, taken);
+    } else if (event->op == OP_TRUNCATE) {
+        error = send_truncate(publishing, layout, &draft, taken);
     } else {
-        error = send_draft(publishing, layout, &draft, (struct header){0});
+        error = send_draft(publishing, layout, &draft, (struct header){0}, taken);
     }
     if (!error_has_code(error, PRODUCER_TOO_LARGE))
         return error;
@@ -170,27 +229,18 @@ static struct error *send_event(struct publishing *publishing, const struct even
     return error;
 }
 
-static bool is_before(struct cursor a, struct cursor b) {
-    return a.sequence < b.sequence || (a.sequence == b.sequence && a.part < b.part);
-}
-
-static bool was_sent(const struct publishing *publishing, const struct event *event) {
-    struct cursor cursor = cursor_of_event(0, event);
-    return !is_before(cursor, publishing->sent.from) && is_before(cursor, publishing->sent.until);
-}
-
 static struct error *create_topics(struct publishing *publishing, const struct batch *batch) {
     const struct relation *seen = NULL;
     TRY(producer_open(publishing->producer));
     for (size_t i = 0; i < batch->count; i++) {
         struct relation *relation = batch->events[i].relation;
         if (relation != seen)
-            producer_need_topic(publishing->producer, layout_of(publishing, relation)->topic);
+            need_topic(publishing, layout_of(publishing, relation));
         seen = relation;
     }
     const struct event *held = &publishing->marks.held;
     if (held->chunk)
-        producer_need_topic(publishing->producer, layout_of(publishing, held->relation)->topic);
+        need_topic(publishing, layout_of(publishing, held->relation));
     return producer_create_topics(publishing->producer);
 }
 
@@ -202,29 +252,23 @@ static struct error *send_events(struct publishing *publishing, const struct bat
     TRY(create_topics(publishing, batch));
     if (publishing->marks.held.chunk)
         TRY(send_event(publishing, &publishing->marks.held, batch->count ? events : &end,
-                       (struct slice){0}));
+                       (struct slice){0}, &publishing->marks.held_taken));
     for (size_t i = 0, next_fetched = 0; i < count; i++) {
         struct slice row = {0};
         if (next_fetched < fetched->count &&
             fetched->events[next_fetched].sequence == events[i].sequence)
             row = fetched->events[next_fetched++].after;
-        if (was_sent(publishing, &events[i]))
-            continue;
-        struct error *error =
-            send_event(publishing, &events[i], i + 1 < batch->count ? &events[i + 1] : NULL, row);
-        if (error_has_code(error, PRODUCER_TOO_LARGE)) {
-            drop_held(&publishing->marks);
-            publishing->sent =
-                (struct sent_range){cursor_of_event(0, events), cursor_of_event(0, &events[i])};
-        }
-        TRY(error);
+        TRY(send_event(publishing, &events[i], i + 1 < batch->count ? &events[i + 1] : NULL, row,
+                       publishing->receipts.items[i].taken));
     }
     return producer_flush(publishing->producer);
 }
 
-static bool waits_for_next(const struct publishing *publishing, const struct event *last) {
-    return last->op == OP_SNAPSHOT && last->after.size <= MOST_HELD_BYTES &&
-           !was_sent(publishing, last);
+static bool holds_last_row(struct publishing *publishing, const struct batch *batch) {
+    if (!batch->count || publishing->receipts.items[batch->count - 1].taken[0])
+        return false;
+    const struct event *last = &batch->events[batch->count - 1];
+    return last->op == OP_SNAPSHOT && last->after.size <= MOST_HELD_BYTES;
 }
 
 struct error *publish_batch(struct publishing *publishing, const struct batch *batch,
@@ -234,9 +278,8 @@ struct error *publish_batch(struct publishing *publishing, const struct batch *b
         drop_held(marks); /* of a snapshot that was cut short */
         marks->previous_serial = 0;
     }
-    if (!batch->count || !was_sent(publishing, batch->events))
-        publishing->sent = (struct sent_range){0};
-    bool holds = batch->count && waits_for_next(publishing, &batch->events[batch->count - 1]);
+    receipts_align(&publishing->receipts, batch);
+    bool holds = holds_last_row(publishing, batch);
     uint64_t previous_serial = marks->previous_serial;
     publishing->now_us = clock_wall_us();
     for (struct error *error;
@@ -247,6 +290,7 @@ struct error *publish_batch(struct publishing *publishing, const struct batch *b
             return error;
         error_free(error);
     }
+    receipts_drop(&publishing->receipts, batch->count);
     drop_held(marks);
     if (holds) {
         marks->held = batch->events[batch->count - 1];

@@ -21,7 +21,7 @@ static inline bool publish_needs_fetch(const struct event *event) {
 }
 
 /* These two do no I/O, and are for the loop. It must be closed before it is destroyed. */
-struct publishing *publish_create(const struct entry *entry, const struct source *source,
+struct publishing *publish_create(const struct entry *entry, const struct entry *from,
                                   const atomic_bool *canceled);
 void publish_destroy(struct publishing *publishing);
 

@@ -26,6 +26,14 @@ return schema.entry({
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
         schemas = schema.boolean({ doc = "Whether messages have the {schema, payload} wrapper.", default = true }),
+        topics = schema.map({
+            doc = "For a schema.table, what follows the prefix in its topic's name.",
+            of = schema.string({
+                pattern = "^[A-Za-z0-9_-]+%.[A-Za-z0-9_.-]+$",
+                expects = "a name such as public.orders, of letters, digits and _ . -",
+                max = 128,
+            }),
+        }),
         partitions = schema.integer({ doc = "For topics that it creates; else the broker's.", min = 1, max = 100000 }),
         replication_factor = schema.integer({ doc = "For those topics too.", min = 1, max = 1000 }),
     }),

@@ -1,0 +1,21 @@
+/* Which topic a table goes to, and the check that no two tables share one. */
+#pragma once
+
+#include "modules/kafka/names.h"
+#include "modules/subscription/consumer.h"
+#include "runtime/entry/entry.h"
+
+/* The caller frees it. Any thread. */
+char *topic_of(const struct entry *output, const struct relation *relation);
+
+/* The tables that want each topic. It belongs to the loop, and a zeroed one is ready. */
+struct topic_claims {
+    struct names topics; /* struct relations, by the topic's name as Kafka compares names */
+    uint64_t version;    /* of the captured tables that it was made from */
+};
+
+/* Refuses a batch that has a table whose topic another table wants too. */
+MUST_CHECK struct error *topic_claims_check(struct topic_claims *claims, const struct entry *output,
+                                            const struct relations *captured,
+                                            const struct batch *batch);
+void topic_claims_free(struct topic_claims *claims);

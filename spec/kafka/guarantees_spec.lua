@@ -1,0 +1,339 @@
+-- What Kafka itself can do to a stream: retention, compaction, its rules for names, and a group that
+-- goes on without one of its hosts.
+local cleanup = require("spec.support.cleanup")
+local fixture = require("spec.kafka.fixture")
+local has = require("spec.support.has")
+local json = require("spec.support.json")
+local kafka = require("spec.support.kafka")
+local postgres = require("spec.support.postgres")
+local project = require("spec.support.project")
+local wait = require("spec.support.wait")
+
+describe("Kafka's guarantees:", function()
+    local broker
+
+    lazy_setup(function()
+        -- This runs inside the first inner block, and the broker has to outlive that.
+        broker = cleanup.at_exit(function() return kafka.start({ settings = { ["log.cleaner.backoff.ms"] = 200 } }) end)
+    end)
+
+    local function produce(topic, ...)
+        local messages = {}
+        for index, id in ipairs({ ... }) do
+            messages[index] = fixture.insert(id)
+        end
+        broker:produce(topic, messages, { partition = 0 })
+    end
+
+    local function ids_of(changes)
+        local ids = {}
+        for index, change in ipairs(changes) do
+            ids[index] = change.after.id
+        end
+        return ids
+    end
+
+    describe("a group", function()
+        local function worker(prefix, options)
+            return project.new({
+                fixture.input(broker, prefix, options), fixture.printer("app:bus", { group_id = prefix }),
+            }, fixture.FILES)
+        end
+
+        -- A group that has read the first message, and is away while two more come and go.
+        local function fall_behind(prefix)
+            local topic, app = prefix .. ".public.t", worker(prefix)
+            broker:create(topic, 1)
+            produce(topic, 1)
+            local host = app:start_host()
+            host:wait_json(1)
+            host:stop()
+            produce(topic, 2, 3)
+            broker:trim(topic, 0)
+            return app, topic
+        end
+
+        local function assert_stops(app, topic)
+            local host = app:start_host()
+            fixture.wait_for_error(app, "ext:printer", "no longer has the next messages of " .. topic)
+            assert.same({}, host:stop():lines())
+        end
+
+        it("stops where messages expired unread", function()
+            local app, topic = fall_behind("unread")
+            produce(topic, 4)
+            assert_stops(app, topic)
+        end)
+
+        it("is not taken for a new one once its offsets have expired too, on any host", function()
+            local app, topic = fall_behind("expired")
+            produce(topic, 4)
+            broker:forget("expired")
+            assert_stops(app, topic)
+            assert_stops(worker("expired"), topic)
+        end)
+
+        it("goes on for good after one start that accepts the loss", function()
+            local app, topic = fall_behind("accepted")
+            broker:forget("accepted")
+            worker("accepted", { ["auto.offset.reset"] = "earliest" }):start_host()
+                :wait_for("goes on without the offsets 0 to 2"):wait_for("reads 1 partitions"):stop()
+            produce(topic, 4)
+            assert.same({ 4 }, ids_of(app:start_host():wait_json(1)))
+        end)
+
+        it("stops at a topic that appeared and was trimmed while it was away", function()
+            local app = worker("away")
+            broker:create("away.public.old", 1)
+            app:start_host():wait_for("reads 1 partitions"):stop()
+            broker:create("away.public.new", 1)
+            produce("away.public.new", 1)
+            broker:trim("away.public.new", 0)
+            produce("away.public.new", 2)
+            assert_stops(app, "away.public.new")
+        end)
+
+        it("starts at the oldest message when it is new, and again if it loses only its offsets", function()
+            local topic, app = "fresh.public.t", worker("fresh")
+            broker:create(topic, 1)
+            produce(topic, 1)
+            broker:trim(topic, 0)
+            produce(topic, 2)
+            for _ = 1, 2 do
+                local host = app:start_host()
+                assert.same({ 2 }, ids_of(host:wait_json(1)))
+                host:stop()
+                broker:forget("fresh")
+            end
+        end)
+
+        it("repairs the old row that a host writes after it has lost its partition", function()
+            local replica, topic = postgres.database(), "zombie.public.t"
+            replica:sql("CREATE TABLE copy (n int); INSERT INTO copy VALUES (0); CREATE TABLE gate (open bool)")
+            broker:create(topic, 1)
+            local function start(name, waits)
+                return project.new({
+                    fixture.input(broker, "zombie", { ["session.timeout.ms"] = 2000, ["client.id"] = name }),
+                    { name = "db", kind = "db.sql.postgres", url = replica.url },
+                    fixture.printer("app:bus", { group_id = "zombie", config = { waits = waits },
+                        capabilities = { "cdc:subscribe:*", "db:app:db" } }),
+                }, { ["printer.lua"] = [[
+                    local db = require("sql").get("app:db")
+                    return { handler = function(events, ctx)
+                        print("began")
+                        while ctx.config.waits and #db:query("SELECT 1 FROM gate") == 0 do
+                            require("time").sleep("20ms")
+                        end
+                        db:execute("UPDATE copy SET n = $1", { events[#events].after.id })
+                        print("wrote " .. events[#events].after.id)
+                    end }
+                ]] }):start_host()
+            end
+            produce(topic, 1)
+            local zombie = start("late", true):wait_for("began")
+            zombie:signal("sigstop")
+            local successor = start("early", false):wait_for("wrote 1")
+            produce(topic, 2)
+            successor:wait_for("wrote 2"):stop()
+            replica:sql("INSERT INTO gate VALUES (true)")
+            zombie:signal("sigcont")
+            zombie:wait_for("wrote 1")
+            wait.passes(function() assert.equal("2", replica:sql("SELECT n FROM copy")) end)
+        end)
+    end)
+
+    local function publish(prefix, sql, tables, output)
+        local db = postgres.database()
+        db:sql(sql)
+        local host, app = fixture.publish({ fixture.postgres(db, tables), fixture.output(broker, prefix, output) })
+        return db, app, host
+    end
+
+    describe("a compacted topic", function()
+        local COMPACT = { ["cleanup.policy"] = "compact" }
+        local ROWS = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 9)"
+
+        -- The ids that compaction would leave, and how often each op was sent.
+        local function contents(topic)
+            local last, ops, ids = {}, {}, {}
+            for _, message in ipairs(broker:read(topic)) do
+                local payload = fixture.payload(message.value)
+                last[message.key or ""] = payload
+                ops[payload and payload.op or "tombstone"] = (ops[payload and payload.op or "tombstone"] or 0) + 1
+            end
+            for _, payload in pairs(last) do
+                ids[#ids + 1] = payload.after.id
+            end
+            table.sort(ids)
+            return ids, ops
+        end
+
+        local function await_contents(topic, ids, ops)
+            wait.passes(function() assert.same({ ids, ops }, { contents(topic) }) end)
+        end
+
+        local function mirror(prefix, replica)
+            return project.new({
+                fixture.input(broker, prefix),
+                { name = "replica", kind = "db.sql.postgres", url = replica.url },
+                {
+                    name = "mirror", kind = "cdc.sink", group_id = prefix, from = "app:bus", use = "sql",
+                    config = { db = "app:replica" }, capabilities = { "cdc:subscribe:*", "db:app:replica" },
+                    retry = fixture.RETRY,
+                },
+            })
+        end
+
+        local function await_ids(db, table_name, ids)
+            local query = "SELECT string_agg(id::text, ',' ORDER BY id) FROM " .. table_name
+            wait.passes(function() assert.equal(ids, db:sql(query)) end)
+        end
+
+        it("loses its keys at a truncate, and gets no message twice", function()
+            broker:create("cut.public.t", 3, COMPACT)
+            local db = publish("cut", ROWS, { "t" })
+            db:sql([[BEGIN; INSERT INTO t VALUES (10); DELETE FROM t WHERE id = 1; TRUNCATE t;
+                INSERT INTO t VALUES (2), (11); COMMIT]])
+            await_contents("cut.public.t", { 2, 11 }, { r = 9, c = 3, d = 1, t = 1, tombstone = 1 + 9 + 1 })
+        end)
+
+        it("loses at a backfill the keys that the table no longer has", function()
+            broker:create("refill.public.t", 3, COMPACT)
+            local _, app = publish("refill", ROWS, { "t" })
+            broker:produce("refill.public.t", { fixture.insert(99) })
+            app:run({ "subscription", "snapshot", "kafka:out" }):succeed()
+            await_contents("refill.public.t", { 1, 2, 3, 4, 5, 6, 7, 8, 9 }, { r = 18, c = 1, t = 1, tombstone = 11 })
+        end)
+
+        it("keeps a sink and a projection right through a truncate", function()
+            broker:create("both.public.t", 3, COMPACT)
+            local db, replica = publish("both", ROWS, { "t" }), postgres.database()
+            mirror("both", replica):start_host()
+            project.new({
+                fixture.input(broker, "both"),
+                { name = "db", kind = "db.sql.postgres", url = db.url },
+                {
+                    name = "ids", kind = "cdc.projection", group_id = "both-ids", from = "app:bus", db = "app:db",
+                    tables = { t = "id" }, key = "id", query = "SELECT 1 AS one FROM t WHERE id = $1",
+                },
+            }):start_host()
+            await_ids(replica, "t", "1,2,3,4,5,6,7,8,9")
+            await_ids(db, "mat_ids", "1,2,3,4,5,6,7,8,9")
+            db:sql("TRUNCATE t; INSERT INTO t VALUES (2), (11)")
+            await_ids(replica, "t", "2,11")
+            await_ids(db, "mat_ids", "2,11")
+        end)
+
+        it("stops a sink at a truncate if retention has taken keys that it may hold", function()
+            broker:create("part.public.t", 1, { ["cleanup.policy"] = "compact,delete" })
+            local db = publish("part", ROWS, { "t" })
+            local host, app = fixture.read(broker, "part")
+            host:wait_json(9)
+            broker:trim("part.public.t", 0)
+            db:sql("TRUNCATE t")
+            fixture.wait_for_error(app, "ext:printer", "public.t was truncated")
+        end)
+
+        it("keeps the keys of another shard at a backfill", function()
+            broker:create("shard.public.t", 1, COMPACT)
+            publish("shard", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)", { "t" })
+            local _, app = publish("shard", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (2)", { "t" })
+            app:run({ "subscription", "snapshot", "kafka:out" }):succeed()
+            await_contents("shard.public.t", { 1, 2 }, { r = 3, t = 1, tombstone = 2 })
+        end)
+
+        it("gives a sink the delete of which compaction has left only the tombstone", function()
+            local topic = "late.public.t"
+            broker:create(topic, 1, {
+                ["cleanup.policy"] = "compact", ["segment.ms"] = 1, ["min.cleanable.dirty.ratio"] = 0,
+            })
+            local db, replica = publish("late", ROWS, { "t" }), postgres.database()
+            local app = mirror("late", replica)
+            local host = app:start_host()
+            await_ids(replica, "t", "1,2,3,4,5,6,7,8,9")
+            host:stop()
+            db:sql("DELETE FROM t WHERE id > 1")
+            wait.passes(function()
+                db:sql("UPDATE t SET id = id") -- The segment that is being written is never compacted.
+                local _, ops = contents(topic)
+                assert.same({ 8 }, { ops.tombstone, ops.d })
+            end)
+            app:start_host()
+            await_ids(replica, "t", "1")
+        end)
+
+        it("refuses a table without a key by name, and repeats nothing while it retries", function()
+            broker:create("bare.public.log", 1, COMPACT)
+            local db, app, host = publish("bare", ROWS .. [[; CREATE TABLE log (id int);
+                ALTER TABLE log REPLICA IDENTITY FULL]], { "t", "log" })
+            db:sql("BEGIN; INSERT INTO t VALUES (10); INSERT INTO log VALUES (1); INSERT INTO t VALUES (11); COMMIT")
+            fixture.wait_until_blocked(app, "kafka:out", "bare.public.log is compacted")
+            host:wait_for("tries again", 3)
+            broker:configure("bare.public.log", "cleanup.policy", "delete")
+            broker:wait_for("bare.public.log", 1)
+            await_contents("bare.public.t", { 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 }, { r = 9, c = 2 })
+        end)
+    end)
+
+    it("sends one topic its messages once while another refuses its own", function()
+        broker:create("once.public.b", 1, { ["message.timestamp.before.max.ms"] = 0 })
+        local db, _, host = publish("once", "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)",
+            { "a", "b" }, { partitions = 1, options = { ["linger.ms"] = 0 } })
+        db:sql("BEGIN; INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (1); INSERT INTO a VALUES (3); COMMIT")
+        host:wait_for("did not take a message for once.public.b", 3)
+        broker:configure("once.public.b", "message.timestamp.before.max.ms", 3600000)
+        host:wait_for("delivers again")
+        assert.same({ 3, 1 }, { broker:count("once.public.a"), broker:count("once.public.b") })
+    end)
+
+    describe("tables whose names make one topic", function()
+        local function create(name)
+            return ("CREATE TABLE %s (id int PRIMARY KEY); INSERT INTO %s VALUES (1);"):format(name, name)
+        end
+
+        for prefix, names in pairs({
+            letters = { "public.заказы", "public.товары" },
+            dots = { "a_b.c", "a.b_c" },
+        }) do
+            it("are refused until one has a topic of its own: " .. prefix, function()
+                local db = postgres.database()
+                db:sql("CREATE SCHEMA a; CREATE SCHEMA a_b;" .. create(names[1]) .. create(names[2]))
+                local app = project.new({ fixture.postgres(db, names), fixture.output(broker, prefix) })
+                local host = app:start_host()
+                local status = fixture.wait_for_error(app, "kafka:out", "would share the topic")
+                assert.is_nil(status.blocked_by)
+                has(status.error, names[1])
+                has(status.error, names[2])
+                host:stop()
+
+                app:manifest({
+                    fixture.postgres(db, names), fixture.output(broker, prefix, { topics = { [names[2]] = "x.own" } }),
+                })
+                app:start_host():wait_for("the snapshot for kafka:out is complete")
+                assert.equal(1, broker:count(prefix .. ".x.own"))
+                local relations = {}
+                for _, change in ipairs(fixture.read(broker, prefix):wait_json(2)) do
+                    relations[change.relation] = true
+                end
+                assert.same({ [names[1]] = true, [names[2]] = true }, relations)
+            end)
+        end
+
+        it("are refused when the second appears after a restart", function()
+            local app = project.new({
+                { name = "db", kind = "db.sql.sqlite", file = "app.db" },
+                { name = "src", kind = "db.cdc.sqlite", db_resource = "app:db", capture = "triggers" },
+                fixture.output(broker, "later"),
+            })
+            local db = app:sqlite("app.db")
+            db:sql(create("заказы"))
+            app:start_host():wait_for("the snapshot for kafka:out is complete"):stop()
+            db:sql(create("товары"))
+            app:start_host()
+            db:sql("INSERT INTO товары VALUES (2)")
+            fixture.wait_for_error(app, "kafka:out", "would share the topic later.main.______")
+            local messages = broker:read("later.main.______")
+            assert.same({ 1, "заказы" }, { #messages, json.decode(messages[1].value).payload.source.table })
+        end)
+    end)
+end)
