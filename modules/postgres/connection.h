@@ -1,10 +1,12 @@
 /* A blocking connection to Postgres, for one worker thread at a time. Every wait obeys the
  * connection's interrupt. The session is pinned to the output formats that decode.h reads, and
- * speaks the server's own encoding, so that the server never fails to convert a value. */
+ * speaks the server's own encoding, so that the server never fails to convert a value. A statement
+ * may take any time, but a wait on a link that has gone silent fails: see backend.h. */
 #pragma once
 
 #include <libpq-fe.h>
 
+#include "modules/postgres/backend.h"
 #include "modules/postgres/encoding.h"
 #include "modules/postgres/errors.h"
 #include "modules/postgres/settings.h"
@@ -15,14 +17,31 @@ enum pg_purpose {
     PG_FOR_SCRIPTS,     /* keeps the role's timeouts, search path and currency */
     PG_FOR_CAPTURE,     /* pins those too, and turns row security off */
     PG_FOR_REPLICATION, /* the same, on a walsender; its queries take no parameters */
+    PG_FOR_PROBE,       /* sets nothing, and waits no longer than `connect_timeout` */
 };
+
+/* Statements that pin the output formats, with the scope "SET " or "SET LOCAL ". */
+#define PG_PIN_FORMATS(set)                                                                        \
+    set "client_encoding = 'SQL_ASCII';" set "DateStyle = 'ISO';" set                              \
+        "IntervalStyle = 'iso_8601';" set "TimeZone = 'UTC';" set "extra_float_digits = 3;" set    \
+        "bytea_output = 'hex';"
+enum { PG_PIN_STATEMENTS = 6 };
+
+/* The code of the error for a server that has not answered in time. */
+#define PG_NO_ANSWER "NO_ANSWER"
 
 struct pg_connection {
     PGconn *raw;
-    /* The owner may change these two between calls. */
+    /* The owner may change these four between calls. */
     const struct interrupt *interrupt;
-    int silence_limit_ms; /* a server that is silent for so long is given up; 0 for no limit */
+    /* For a caller that cannot wait even for a statement that is at work; 0 for no limit. */
+    int silence_limit_ms;
+    /* Unless NULL, it is called now and then while a statement sends nothing. */
+    void (*on_quiet)(void *data);
+    void *quiet_data;
 
+    struct pg_backend backend;
+    int timeout_ms; /* `connect_timeout`, which is also the time between probes */
     struct pg_encoding encoding;
     int money_scale;  /* the decimals of the database's currency */
     char money_point; /* what this session reads as the point in a `money` */
@@ -36,14 +55,17 @@ struct pg_connection {
 MUST_CHECK struct error *pg_connect(const cJSON *config, enum pg_purpose purpose,
                                     const struct interrupt *interrupt,
                                     struct pg_connection **connection);
+/* A PG_FOR_PROBE connection to the same address. */
+MUST_CHECK struct error *pg_connect_beside(const struct pg_connection *connection,
+                                           struct pg_connection **probe);
 /* Starts a new session, and keeps the types that were looked up. */
 MUST_CHECK struct error *pg_reconnect(struct pg_connection *connection);
 /* Accepts NULL. */
 void pg_close(struct pg_connection *connection);
 /* Whether the session is still there, as far as can be told without waiting. */
 bool pg_alive(struct pg_connection *connection);
-/* Pins the output formats again, if a statement has changed one that the server reports. */
-MUST_CHECK struct error *pg_repin(struct pg_connection *connection);
+/* Whether a statement has changed one of the output formats that the server reports. */
+bool pg_formats_changed(const struct pg_connection *connection);
 
 /* Runs `sql`, with text parameters from a list that ends with NULL; without any, it may be several
  * statements. All text, in and out, is UTF-8. The caller clears `*result`, which may be NULL. */
@@ -54,6 +76,10 @@ MUST_CHECK struct error *pg_query(struct pg_connection *connection, PGresult **r
 /* For callers that use a PQsend function on `raw`. Their text is in the server's encoding. An
  * interrupt cancels the statement and gives ERROR_CANCELED; pg_alive then says
  * whether the session survived. */
+
+/* Appends a statement's text in that encoding, after the tag that it needs behind a pooler. */
+MUST_CHECK struct error *pg_put_statement(struct pg_connection *connection, const char *sql,
+                                          struct buffer *out);
 
 /* The next result, or NULL after the last. A failed one becomes the error, after which the
  * connection is ready for another statement. */

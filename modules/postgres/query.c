@@ -1,11 +1,14 @@
 /* Statements on a connection: waiting, results and cancelling. */
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "modules/postgres/connection.h"
+#include "runtime/base/clock.h"
+#include "runtime/loop/timer.h"
 
-enum { CANCEL_WAIT_S = 2 };
+enum { CANCEL_WAIT_S = 2, FIRST_QUIET_MS = 500 };
 
 static struct error *lost(struct pg_connection *connection) {
     connection->broken = true;
@@ -22,18 +25,41 @@ bool pg_consume(struct pg_connection *connection) {
     return false;
 }
 
+/* Until the socket is ready for `events`, or the link is given up. */
+static struct error *await_socket(struct pg_connection *connection, short events) {
+    int limit_ms = connection->silence_limit_ms, doubts = 0;
+    int64_t now = clock_monotonic_ms(), probe_at = now + connection->timeout_ms;
+    int64_t deadline = limit_ms ? now + limit_ms : INT64_MAX;
+    for (uint64_t pauses = 1;; pauses++) {
+        int64_t pause = MIN(deadline, probe_at) - clock_monotonic_ms();
+        if (connection->on_quiet)
+            pause = MIN(pause, (int64_t)backoff_ms(FIRST_QUIET_MS, connection->timeout_ms, pauses));
+        bool ready;
+        TRY(interrupt_wait(connection->interrupt, PQsocket(connection->raw), events,
+                           (int)MAX(pause, 0), &ready));
+        if (ready)
+            return NULL;
+        now = clock_monotonic_ms();
+        if (now >= deadline) {
+            connection->broken = true;
+            return error_with_code(
+                error_new(ERROR_UNAVAILABLE, "Postgres has not answered for %d s", limit_ms / 1000),
+                PG_NO_ANSWER);
+        }
+        if (now >= probe_at) {
+            TRY(pg_backend_probe(connection, PG_AWAITS_RESULT, events, &doubts));
+            probe_at = clock_monotonic_ms() + connection->timeout_ms;
+        }
+        if (connection->on_quiet && doubts == 0)
+            connection->on_quiet(connection->quiet_data);
+    }
+}
+
 struct error *pg_receive(struct pg_connection *connection) {
     int unsent = PQflush(connection->raw);
     if (unsent < 0)
         return lost(connection);
-    int limit_ms = connection->silence_limit_ms;
-    bool ready;
-    TRY(interrupt_wait(connection->interrupt, PQsocket(connection->raw),
-                       unsent ? POLLIN | POLLOUT : POLLIN, limit_ms ? limit_ms : -1, &ready));
-    if (!ready && limit_ms) {
-        connection->broken = true;
-        return error_new(ERROR_UNAVAILABLE, "Postgres has not answered for %d s", limit_ms / 1000);
-    }
+    TRY(await_socket(connection, unsent ? POLLIN | POLLOUT : POLLIN));
     return pg_consume(connection) ? NULL : lost(connection);
 }
 
@@ -89,11 +115,14 @@ static bool request_cancel(struct pg_connection *connection) {
 static void cancel(struct pg_connection *connection) {
     const struct interrupt *interrupt = connection->interrupt;
     int limit_ms = connection->silence_limit_ms;
+    void (*on_quiet)(void *data) = connection->on_quiet;
     connection->broken |= !request_cancel(connection);
     connection->interrupt = NULL;
+    connection->on_quiet = NULL;
     connection->silence_limit_ms = CANCEL_WAIT_S * 1000;
     drain(connection);
     connection->interrupt = interrupt;
+    connection->on_quiet = on_quiet;
     connection->silence_limit_ms = limit_ms;
 }
 
@@ -143,6 +172,12 @@ static struct error *put_text(struct pg_connection *connection, const char *text
     return pg_from_utf8(&connection->encoding, (struct slice){text, strlen(text) + 1}, out);
 }
 
+struct error *pg_put_statement(struct pg_connection *connection, const char *sql,
+                               struct buffer *out) {
+    pg_backend_put_tag(&connection->backend, out);
+    return put_text(connection, sql, out);
+}
+
 static void convert_result(struct pg_connection *connection, PGresult *result) {
     for (int row = 0; row < PQntuples(result); row++) {
         for (int column = 0; column < PQnfields(result); column++) {
@@ -160,7 +195,7 @@ struct error *pg_query(struct pg_connection *connection, PGresult **result, cons
         *result = NULL;
     struct buffer texts = {0};
     int count = 0;
-    struct error *error = put_text(connection, sql, &texts);
+    struct error *error = pg_put_statement(connection, sql, &texts);
     while (!error && parameters && parameters[count])
         error = put_text(connection, parameters[count++], &texts);
     if (!error)

@@ -102,15 +102,22 @@ struct error *pg_read_config(const cJSON *config, const char *name, char **value
     return error;
 }
 
-struct error *pg_start_connecting(const cJSON *config, bool replication, PGconn **raw,
-                                  int *timeout_ms) {
+struct error *pg_start_connecting(const cJSON *config, bool replication, const PGconn *beside,
+                                  PGconn **raw, int *timeout_ms) {
     struct parameters parameters = {0};
     struct error *error = gather(config, &parameters);
     if (!error) {
         long seconds = strtol(get(&parameters, "connect_timeout"), NULL, 10);
         *timeout_ms = seconds > 0 && seconds < INT_MAX / 1000 ? (int)seconds * 1000 : -1;
-        set(&parameters, "replication", replication ? "database" : "false");
+        /* An empty value is not sent, and a pooler may refuse even replication=false. */
+        set(&parameters, "replication", replication ? "database" : "");
         set(&parameters, "client_encoding", "SQL_ASCII"); /* which means: do not convert */
+        if (beside) {
+            set(&parameters, "host", PQhost(beside));
+            set(&parameters, "hostaddr", PQhostaddr(beside));
+            set(&parameters, "port", PQport(beside));
+            set(&parameters, "target_session_attrs", "any");
+        }
         *raw = PQconnectStartParams(parameters.names, parameters.values, 0);
         if (!*raw)
             error = error_new(ERROR_UNAVAILABLE, "libpq is out of memory");

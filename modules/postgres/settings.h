@@ -11,6 +11,7 @@
  * that parameter of libpq's, or to NULL if the settings leave it open. */
 MUST_CHECK struct error *pg_read_config(const cJSON *config, const char *name, char **value);
 
-/* Starts to connect. `*timeout_ms` is the time allowed for each address, or -1 for no limit. */
-MUST_CHECK struct error *pg_start_connecting(const cJSON *config, bool replication, PGconn **raw,
-                                             int *timeout_ms);
+/* Starts to connect: to the address that `beside` has reached, unless that is NULL. `*timeout_ms`
+ * is the time allowed for each address, or -1 for no limit. */
+MUST_CHECK struct error *pg_start_connecting(const cJSON *config, bool replication,
+                                             const PGconn *beside, PGconn **raw, int *timeout_ms);

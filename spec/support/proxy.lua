@@ -4,6 +4,8 @@
 --   link:cut()             drops the open connections; new ones work
 --   link:refuse()          drops the open connections and each new one, until resume()
 --   link:stall()           passes nothing on, in either direction, until resume()
+--   link:silence()         the open connections pass nothing on for ever, not even their end; new ones work
+--   link:silence("replies")   the same, only for what the target sends
 --   link:resume()
 --   link:delay(seconds)    holds all bytes for so long in each direction
 --   link.connections  link.bytes    counts since the start
@@ -57,7 +59,7 @@ function Pipe:pass(data)
 end
 
 function Pipe:flush()
-    while self.queue[self.first] and not self.link.stalled and not self.to:is_closing() do
+    while self.queue[self.first] and not self.link.stalled and not self.silent and not self.to:is_closing() do
         local item = self.queue[self.first]
         if item.due > uv.now() then
             return self.timer:start(item.due - uv.now(), 0, function() self:flush() end)
@@ -85,6 +87,7 @@ local function accept(link, client)
     link.connections = link.connections + 1
     local server = uv.new_tcp()
     local up, down = new_pipe(link, client, server), new_pipe(link, server, client)
+    down.has_replies = true
     server:connect(tcp.host, link.target, function(problem)
         for _, pipe in ipairs({ up, down }) do
             if problem or not link.pipes[pipe] then
@@ -117,6 +120,12 @@ end
 
 function Proxy:stall()
     self.stalled = true
+end
+
+function Proxy:silence(what)
+    for pipe in pairs(self.pipes) do
+        pipe.silent = what ~= "replies" or pipe.has_replies
+    end
 end
 
 function Proxy:resume()

@@ -1,4 +1,8 @@
-/* Runs scripts' statements on Postgres. */
+/* Runs scripts' statements on Postgres.
+ *
+ * Behind a pooler, only a transaction is the connection's own. There the output formats are pinned
+ * with SET LOCAL, and a statement that comes outside a transaction is given one. */
+#include <ctype.h>
 #include <strings.h>
 
 #include "modules/postgres/decode.h"
@@ -8,6 +12,8 @@
 #include "modules/sql/postgres/statements.h"
 #include "runtime/base/clock.h"
 #include "runtime/entry/check.h"
+
+#define PIN_LOCALLY PG_PIN_FORMATS("SET LOCAL ")
 
 struct server {
     const cJSON *config;
@@ -23,6 +29,7 @@ struct session {
     struct pg_params params;
     uint64_t schema_changes; /* the server's, when the statements were last dropped */
     bool changed_schema;     /* in the open transaction */
+    bool pinned;             /* no statement since the last pin can have changed a format */
 };
 
 /* One request. Text without parameters is executed as it is, and has no statement. */
@@ -31,7 +38,19 @@ struct run {
     const struct sql_request *request;
     struct sql_result *result;
     struct pg_statement *statement;
+    int pins_left;     /* results still to come that are not the script's */
+    bool has_results;  /* one of the script's has come */
+    bool began;        /* the script's statement was BEGIN */
+    bool self_blocked; /* and so was canceled */
 };
+
+static bool is_pooled(const struct session *session) {
+    return session->connection->backend.tag != 0;
+}
+
+static bool has_failed_transaction(const struct session *session) {
+    return PQtransactionStatus(session->connection->raw) == PQTRANS_INERROR;
+}
 
 static bool in_transaction(void *self) {
     const struct session *session = self;
@@ -56,6 +75,7 @@ static struct error *connect_if_needed(struct session *session) {
         return NULL;
     disconnect(session);
     session->connected_ms = clock_monotonic_ms();
+    session->pinned = true;
     return pg_connect(config, PG_FOR_SCRIPTS, session->interrupt, &session->connection);
 }
 
@@ -70,6 +90,10 @@ static void note_command(struct run *run, PGresult *finished) {
     if (starts_with(tag, "ALTER") || starts_with(tag, "DROP") || starts_with(tag, "CREATE") ||
         starts_with(tag, "DO"))
         session->changed_schema = true;
+    run->began = starts_with(tag, "BEGIN") || starts_with(tag, "START");
+    bool ends = starts_with(tag, "COMMIT") || starts_with(tag, "ROLLBACK");
+    if (starts_with(tag, "SET") || starts_with(tag, "RESET") || (ends && is_pooled(session)))
+        session->pinned = false;
     if (starts_with(tag, "DISCARD ALL") || starts_with(tag, "DEALLOCATE ALL")) {
         run->statement = NULL;
         pg_statements_forget(&session->statements);
@@ -88,6 +112,11 @@ static void note_insert_id(struct sql_result *result, const PGresult *row) {
 static struct error *take_result(struct run *run, PGresult *part) {
     struct sql_result *result = run->result;
     ExecStatusType status = PQresultStatus(part);
+    if (run->pins_left > 0) {
+        run->pins_left--;
+        return NULL;
+    }
+    run->has_results = true;
     if (status == PGRES_COPY_IN || status == PGRES_COPY_OUT)
         return error_new(ERROR_INVALID, "COPY from STDIN or to STDOUT cannot be used here");
     if (status != PGRES_SINGLE_TUPLE) {
@@ -99,6 +128,8 @@ static struct error *take_result(struct run *run, PGresult *part) {
         return NULL;
     }
     const struct pg_statement *statement = run->statement;
+    if ((size_t)PQnfields(part) != statement->relation->column_count)
+        return error_new(ERROR_UNAVAILABLE, "the statement's columns changed as it began");
     if (!result->relation)
         result->relation = relation_retain(statement->relation);
     size_t begun = sql_row_begin(result);
@@ -119,13 +150,8 @@ static struct error *read_results(struct run *run) {
     struct pg_connection *connection = run->session->connection;
     PQsetSingleRowMode(connection->raw);
     for (;;) {
-        bool self_blocked = pg_cancel_if_self_blocked(connection, run->request);
         PGresult *part;
         struct error *error = pg_next_result(connection, &part);
-        if (error && self_blocked) {
-            error_free(error);
-            return deadlock_error();
-        }
         if (error || !part)
             return error;
         error = take_result(run, part);
@@ -137,14 +163,49 @@ static struct error *read_results(struct run *run) {
     }
 }
 
-static struct error *run_text(struct run *run) {
+/* `prefix` has statements of ours, which go in the same message and so in the same transaction. */
+static struct error *send_text(struct run *run, const char *prefix) {
     struct pg_connection *connection = run->session->connection;
     struct buffer *text = &run->session->params.bytes;
     buffer_clear(text);
+    pg_backend_put_tag(&connection->backend, text);
+    buffer_put_text(text, prefix);
     TRY(pg_from_utf8(&connection->encoding, slice_of(run->request->text), text));
     if (!PQsendQuery(connection->raw, buffer_text(text)))
         return pg_error(connection, NULL);
     return read_results(run);
+}
+
+/* VACUUM, CREATE INDEX CONCURRENTLY and a procedure that commits refuse to run in the transaction
+ * that they were given. Nothing has been written then, so they can run again without it. */
+static bool refuses_transaction(const struct run *run, const struct error *error) {
+    return !run->has_results && (pg_error_is(error, "25001") || pg_error_is(error, "2D000"));
+}
+
+static struct error *run_text(struct run *run) {
+    struct session *session = run->session;
+    if (!is_pooled(session) || has_failed_transaction(session))
+        return send_text(run, "");
+    bool was_in_transaction = in_transaction(session);
+    run->pins_left = PG_PIN_STATEMENTS;
+    session->pinned = true;
+    struct error *error = send_text(run, PIN_LOCALLY);
+    if (was_in_transaction || !refuses_transaction(run, error))
+        return error;
+    error_free(error);
+    return send_text(run, "");
+}
+
+static struct error *send_unnamed(struct run *run) {
+    struct pg_connection *connection = run->session->connection;
+    const struct pg_params *params = &run->session->params;
+    struct buffer text = {0};
+    struct error *error = pg_put_statement(connection, run->request->text, &text);
+    if (!error && !PQsendQueryParams(connection->raw, text.data, (int)run->statement->param_count,
+                                     NULL, params->values, params->sizes, params->formats, 0))
+        error = pg_error(connection, NULL);
+    buffer_free(&text);
+    return error;
 }
 
 static struct error *run_statement(struct run *run) {
@@ -153,8 +214,10 @@ static struct error *run_statement(struct run *run) {
     struct pg_statement *statement = run->statement;
     statement->runs++;
     TRY(pg_params_fill(params, connection, run->request, statement->types, statement->param_count));
-    if (!PQsendQueryPrepared(connection->raw, statement->name, (int)statement->param_count,
-                             params->values, params->sizes, params->formats, 0))
+    if (!*statement->name)
+        TRY(send_unnamed(run));
+    else if (!PQsendQueryPrepared(connection->raw, statement->name, (int)statement->param_count,
+                                  params->values, params->sizes, params->formats, 0))
         return pg_error(connection, NULL);
     return read_results(run);
 }
@@ -199,6 +262,63 @@ static struct error *run_prepared(struct run *run) {
     return run_prepared(run);
 }
 
+static void roll_back(struct session *session) {
+    if (!in_transaction(session) || !pg_alive(session->connection))
+        return;
+    struct error *error = pg_query(session->connection, NULL, "ROLLBACK", NULL);
+    if (error)
+        disconnect(session);
+    error_free(error);
+}
+
+static struct error *run_in_own_transaction(struct run *run) {
+    struct session *session = run->session;
+    TRY(pg_query(session->connection, NULL, "BEGIN;" PIN_LOCALLY, NULL));
+    session->pinned = true;
+    struct error *error = find_statement(run);
+    if (!error && run->request->action != SQL_PREPARE)
+        error = run_statement(run);
+    if (!error)
+        return run->began ? NULL : pg_query(session->connection, NULL, "COMMIT", NULL);
+    roll_back(session);
+    if (!session->connection || !run->statement || !refuses_transaction(run, error))
+        return error;
+    error_free(error);
+    return run_statement(run);
+}
+
+/* Whether the text starts with a SET that lasts beyond its transaction. */
+static bool sets_session(const char *text) {
+    const char *word = text + strspn(text, " \t\r\n");
+    if (strncasecmp(word, "SET", 3) != 0 || !isspace((unsigned char)word[3]))
+        return false;
+    return !starts_with(word + 3, "LOCAL") && !starts_with(word + 3, "TRANSACTION") &&
+           !starts_with(word + 3, "CONSTRAINTS");
+}
+
+static struct error *run_request(struct run *run) {
+    struct session *session = run->session;
+    const struct sql_request *request = run->request;
+    if (is_pooled(session) && sets_session(request->text))
+        return error_new(ERROR_INVALID, "behind a pooler, SET would change the sessions of other "
+                                        "clients. Use SET LOCAL in a transaction");
+    if (request->action == SQL_EXECUTE && !request->has_params)
+        return run_text(run);
+    if (is_pooled(session) && !in_transaction(session))
+        return run_in_own_transaction(run);
+    return run_prepared(run);
+}
+
+static struct error *repin(struct session *session) {
+    bool pooled = is_pooled(session);
+    if ((pooled && !in_transaction(session)) ||
+        (session->pinned && !pg_formats_changed(session->connection)))
+        return NULL;
+    TRY(pg_query(session->connection, NULL, pooled ? PIN_LOCALLY : PG_PIN_FORMATS("SET "), NULL));
+    session->pinned = true;
+    return NULL;
+}
+
 static void settle(struct session *session, bool failed) {
     if (session->changed_schema)
         session->server->schema_changes++;
@@ -209,38 +329,43 @@ static void settle(struct session *session, bool failed) {
         session->changed_schema = false;
 }
 
+static void look_for_own_locks(void *data) {
+    struct run *run = data;
+    run->self_blocked |= pg_cancel_if_self_blocked(run->session->connection, run->request);
+}
+
 static struct error *engine_run(void *self, const struct sql_request *request,
                                 struct sql_result *result) {
     struct session *session = self;
     TRY(connect_if_needed(session));
-    PGconn *raw = session->connection->raw;
-    int process = PQbackendPID(raw);
+    int64_t id = pg_backend_id(&session->connection->backend);
     bool commits_in_vain =
-        PQtransactionStatus(raw) == PQTRANS_INERROR &&
+        has_failed_transaction(session) &&
         (starts_with(request->text, "COMMIT") || starts_with(request->text, "END"));
-    struct run run = {session, request, result, NULL};
-    bool is_text = request->action == SQL_EXECUTE && !request->has_params;
-    struct error *error = is_text ? run_text(&run) : run_prepared(&run);
+    struct run run = {.session = session, .request = request, .result = result};
+    session->connection->on_quiet = request->stalled_count ? look_for_own_locks : NULL;
+    session->connection->quiet_data = &run;
+    struct error *error = run_request(&run);
+    if (session->connection)
+        session->connection->on_quiet = NULL;
+    if (error && run.self_blocked) {
+        error_free(error);
+        error = deadlock_error();
+    }
     if (!error && commits_in_vain)
         error = error_with(error_new(ERROR_INVALID, "the transaction was rolled back, because one "
                                                     "of its statements had failed"),
                            "sqlstate", "25P02");
     if (!error)
-        error = pg_repin(session->connection);
+        error = repin(session);
     settle(session, error != NULL);
-    result->session_id = process;
+    result->session_id = id;
     return error;
 }
 
 static void engine_rollback(void *self) {
-    struct session *session = self;
-    if (!in_transaction(session))
-        return;
-    struct error *error = pg_query(session->connection, NULL, "ROLLBACK", NULL);
-    if (error)
-        disconnect(session);
-    error_free(error);
-    settle(session, false);
+    roll_back(self);
+    settle(self, true);
 }
 
 static struct error *validate(const cJSON *config) {

@@ -10,7 +10,8 @@ enum { LIFETIME_MS = 5000, GARBAGE_BYTES = 512 };
 static void release(struct statement_cache *cache, struct cached_statement *cached) {
     struct pg_statements *statements = CONTAINER_OF(cache, struct pg_statements, cache);
     struct pg_statement *statement = CONTAINER_OF(cached, struct pg_statement, cached);
-    buffer_printf(&statements->garbage, "DEALLOCATE %s;", statement->name);
+    if (*statement->name)
+        buffer_printf(&statements->garbage, "DEALLOCATE %s;", statement->name);
     relation_release(statement->relation);
     free(statement);
 }
@@ -37,7 +38,7 @@ static struct error *collect_garbage(struct pg_statements *statements,
 static struct error *describe(struct pg_connection *connection, const char *name, const char *text,
                               PGresult **description) {
     struct buffer encoded = {0};
-    struct error *error = pg_from_utf8(&connection->encoding, slice_of(text), &encoded);
+    struct error *error = pg_put_statement(connection, text, &encoded);
     if (!error && !PQsendPrepare(connection->raw, name, buffer_text(&encoded), 0, NULL))
         error = pg_error(connection, NULL);
     buffer_free(&encoded);
@@ -67,7 +68,8 @@ static struct error *prepare(struct pg_statements *statements, struct pg_connect
                              const char *text, struct pg_statement **prepared) {
     TRY(collect_garbage(statements, connection));
     struct pg_statement head = {.prepared_ms = clock_monotonic_ms()};
-    snprintf(head.name, sizeof head.name, "moontail_%" PRIu64, ++statements->last_number);
+    if (!connection->backend.tag)
+        snprintf(head.name, sizeof head.name, "moontail_%" PRIu64, ++statements->last_number);
     PGresult *description = NULL;
     TRY(describe(connection, head.name, text, &description));
     head.param_count = (size_t)PQnparams(description);
@@ -91,7 +93,7 @@ struct error *pg_statements_get(struct pg_statements *statements, struct pg_conn
     struct cached_statement *cached = cache_find(&statements->cache, slice_of(text));
     if (cached) {
         *statement = CONTAINER_OF(cached, struct pg_statement, cached);
-        if (clock_monotonic_ms() - (*statement)->prepared_ms < LIFETIME_MS)
+        if (*(*statement)->name && clock_monotonic_ms() - (*statement)->prepared_ms < LIFETIME_MS)
             return NULL;
         cache_remove(&statements->cache, cached);
     }

@@ -1,6 +1,9 @@
 /* The statements that one Postgres session has prepared, with the types of their parameters and
  * columns. The server does not say when a change of schema outdates those, so a statement is kept
- * only for a few seconds, and the engine drops them all when it sees such a change. */
+ * only for a few seconds, and the engine drops them all when it sees such a change.
+ *
+ * Behind a pooler, a statement would outlive its transaction on a backend that others share. There
+ * it has no name, and is described anew for each run, inside the transaction that runs it. */
 #pragma once
 
 #include "modules/postgres/types.h"

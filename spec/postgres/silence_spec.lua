@@ -1,0 +1,98 @@
+local fixture = require("spec.postgres.fixture")
+local harness = require("spec.sql.harness")
+local postgres = require("spec.support.postgres")
+local project = require("spec.support.project")
+local proxy = require("spec.support.proxy")
+local wait = require("spec.support.wait")
+
+describe("a link to Postgres that answers only keepalives", function()
+    local db, link, url
+    before_each(function()
+        db = postgres.database()
+        db:sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+        link = proxy.start(db.port)
+        url = db:url_with({ port = link.port, query = "connect_timeout=2" })
+    end)
+
+    local function start_script(text)
+        local app = project.new({ { name = "db", kind = "db.sql.postgres", url = url } })
+        return app:start_exec(harness.prelude .. text)
+    end
+
+    local function await_waiter(event)
+        local query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = '%s'"
+        return wait.eventually(function() return db:value(query:format(event)) end, "a wait for " .. event)
+    end
+
+    for _, how in ipairs({ "silence", "stall" }) do
+        it("fails a statement, and the retry does not wait for the lost transaction: " .. how, function()
+            local script = start_script([[
+                local tx = assert(db:begin())
+                assert(tx:execute("INSERT INTO t VALUES (1, 'lost')"))
+                print("open")
+                local rows, err
+                repeat rows, err = tx:query("SELECT pg_sleep(0.01)") until not rows
+                assert(fails("UNAVAILABLE", rows, err):retryable())
+                print(err)
+                repeat until db:execute("INSERT INTO t VALUES (1, 'again')")
+            ]]):wait_for("open")
+            link:silence()
+            link[how](link)
+            script:wait_for("the connection is silent")
+            link:resume()
+            script:succeed()
+            assert.equal("again", db:sql("SELECT v FROM t"))
+        end)
+    end
+
+    it("is told from a statement that is slow or waits for a lock", function()
+        local holder = db:session()
+        holder:sql("BEGIN; LOCK t")
+        local script = start_script([[
+            assert(db:query("SELECT pg_sleep(4)") and count() == 0)
+        ]])
+        await_waiter("Lock")
+        local before = link.connections
+        wait.eventually(function() return link.connections >= before + 2 end, "two probes")
+        holder:sql("COMMIT")
+        script:succeed()
+    end)
+
+    it("ends a snapshot, which then holds no lock", function()
+        db:sql("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 40000) n")
+        local pg = fixture.new(db, { url = url }):start()
+        local tail = pg.app:start({ "tail", "app:pg", "--snapshot" })
+        tail:pause_output()
+        wait.eventually(function()
+            return db:value("SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'COPY%'")
+        end, "the snapshot to start")
+        link:silence()
+        tail:resume_output()
+        assert.matches("the connection is silent", tail:wait().stderr)
+        local retry = pg.app:start({ "tail", "app:pg", "--snapshot" })
+        retry:wait_lines(1)
+        retry:stop()
+        db:sql("TRUNCATE t")
+    end)
+
+    it("ends the wait for a slot", function()
+        local writer = db:session()
+        writer:sql("BEGIN; SELECT txid_current()")
+        local pg = fixture.new(db, { url = url })
+        pg.host = pg.app:start({ "run" })
+        await_waiter("Lock")
+        link:silence()
+        writer:sql("COMMIT")
+        pg.host:wait_for("the connection is silent"):wait_for("host ready")
+        pg:await("running")
+    end)
+
+    it("is replaced under a stream, though the walsender keeps the slot", function()
+        db:sql(("ALTER DATABASE %s SET wal_sender_timeout = '3s'"):format(db.name))
+        local pg = fixture.new(db, { url = url }):start()
+        local tail = pg:tail()
+        link:silence("replies")
+        db:sql("INSERT INTO t VALUES (1)")
+        assert.same({ "insert 1" }, fixture.summary(tail:wait_json(1)))
+    end)
+end)

@@ -1,0 +1,112 @@
+local fixture = require("spec.postgres.fixture")
+local harness = require("spec.sql.harness")
+local pgbouncer = require("spec.support.pgbouncer")
+local postgres = require("spec.support.postgres")
+local project = require("spec.support.project")
+local proxy = require("spec.support.proxy")
+
+local SETTINGS = [[SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings WHERE name IN
+    ('DateStyle', 'IntervalStyle', 'TimeZone', 'extra_float_digits', 'bytea_output', 'search_path', 'row_security')]]
+
+local function project_on(url)
+    return project.new({ { name = "db", kind = "db.sql.postgres", url = url } })
+end
+
+describe("sql through PgBouncer", function()
+    local db
+    before_each(function()
+        db = postgres.database()
+        db:sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    end)
+
+    it("leaves nothing on the backend that other clients share", function()
+        local pooled = pgbouncer.start(db, { default_pool_size = 1 })
+        local before = pooled:sql(SETTINGS)
+        harness.run(project_on(pooled.url), [[
+            for i = 1, 200 do assert(db:query("SELECT $1::int + " .. i .. " AS n", { 1 })[1].n == i + 1) end
+            assert(db:execute("INSERT INTO t VALUES (1, 'a'); INSERT INTO t VALUES (2, 'b')").rows_affected == 2)
+            assert(fails("INVALID", db:execute("SET search_path = other")):message():find("SET LOCAL"))
+            local tx = assert(db:begin())
+            assert(tx:execute("SET LOCAL search_path = other") and tx:commit() and count() == 2)
+        ]])
+        assert.equal(before, pooled:sql(SETTINGS))
+        assert.equal("0", pooled:sql("SELECT count(*) FROM pg_prepared_statements"))
+    end)
+
+    for _, mode in ipairs({ "transaction", "session" }) do
+        it("gives the same values whatever the backend's settings, in " .. mode .. " mode", function()
+            for _, setting in ipairs({ "IntervalStyle = sql_standard", "extra_float_digits = -5",
+                "TimeZone = 'Asia/Tokyo'", "DateStyle = German", "bytea_output = escape" }) do
+                db:sql(("ALTER DATABASE %s SET %s"):format(db.name, setting))
+            end
+            local pooled = pgbouncer.start(db, { pool_mode = mode, server_reset_query_always = 1 })
+            harness.run(project_on(pooled.url), [[
+                local function check(on)
+                    local row = assert(on:query([=[SELECT '1 day'::interval AS i, 0.1::float8 + $1 AS f,
+                        '2024-02-03 12:00'::timestamptz AS t, '\x00'::bytea::text AS b]=], { 0.2 }))[1]
+                    assert(row.i == "P1D" and row.f == 0.1 + 0.2 and row.b == "\\x00", json.encode(row))
+                    assert(row.t == "2024-02-03T12:00:00Z", row.t)
+                end
+                check(db)
+                check(db)
+                local tx = assert(db:begin({ isolation = "serializable" }))
+                check(tx)
+                assert(tx:execute("SET LOCAL extra_float_digits = 0"))
+                check(tx)
+                assert(tx:execute("COMMIT AND CHAIN"))
+                check(tx)
+                assert(tx:commit())
+                assert(db:execute("INSERT INTO t VALUES (1, '1 day'::interval::text)"))
+            ]])
+            assert.equal("P1D", db:sql("SELECT v FROM t"))
+        end)
+    end
+
+    it("keeps the meaning of transactions, and of statements that refuse one", function()
+        db:sql([[CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE late (id int UNIQUE DEFERRABLE INITIALLY DEFERRED);
+            CREATE PROCEDURE put(n int) LANGUAGE plpgsql AS 'BEGIN INSERT INTO t VALUES (n); COMMIT; END']])
+        harness.run(project_on(pgbouncer.start(db).url), [[
+            assert(db:execute("VACUUM t") and db:query("CREATE INDEX CONCURRENTLY ON t (v)"))
+            assert(db:execute("CALL put($1)", { 1 }) and db:execute("CALL put(2)") and count() == 2)
+            fails("CONFLICT", db:execute("INSERT INTO t VALUES ($1)", { 1 }))
+            fails("CONFLICT", db:execute("INSERT INTO late VALUES ($1), ($1)", { 1 }))
+            fails("INVALID", db:execute("INSERT INTO t VALUES (3); COMMIT; VACUUM t"))
+            assert(db:query("BEGIN") and db:execute("DELETE FROM t", {}) and db:execute("ROLLBACK") and count() == 3)
+            assert(assert(db:prepare("SELECT $1::mood[] AS m")):query({ { "ok" } })[1].m[1] == "ok")
+            local tx = assert(db:begin())
+            assert(tx:execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ") and tx:savepoint("s"))
+            assert(not tx:query("SELECT 1 / 0") and tx:rollback_to("s") and tx:execute("DELETE FROM t", {}))
+            assert(fails("CONFLICT", db:execute("DELETE FROM t", {})):details().code == "DEADLOCK")
+            assert(tx:commit() and count() == 0)
+        ]])
+    end)
+
+    it("waits for a slow statement, also when the pooler has no other backend", function()
+        for _, size in ipairs({ 1, 2 }) do
+            local pooled = pgbouncer.start(db, { default_pool_size = size })
+            harness.run(project_on(pooled.url .. "?connect_timeout=2"), [[assert(db:query("SELECT pg_sleep(4.5)"))]])
+        end
+    end)
+
+    it("gives up a silent link, and frees the locks of its transaction", function()
+        local link = proxy.start(pgbouncer.start(db).port)
+        local app = project_on(db:url_with({ port = link.port, query = "connect_timeout=2" }))
+        local script = app:start_exec(harness.prelude .. [[
+            local tx = assert(db:begin())
+            assert(tx:execute("INSERT INTO t VALUES (1, 'lost')"))
+            print("open")
+            while tx:query("SELECT 1") do time.sleep("10ms") end
+            assert(db:execute("INSERT INTO t VALUES (1, 'again')"))
+        ]]):wait_for("open")
+        link:silence()
+        script:succeed()
+        assert.equal("again", db:sql("SELECT v FROM t"))
+    end)
+
+    it("is no way for a source, which says so before it sets anything", function()
+        local pooled = pgbouncer.start(db)
+        local before = pooled:sql(SETTINGS)
+        assert.matches("Connect to Postgres itself", fixture.new(pooled).app:run({ "check" }).stdout)
+        assert.equal(before, pooled:sql(SETTINGS))
+    end)
+end)
