@@ -115,6 +115,24 @@ describe("a role that is no superuser", function()
         assert.same({ "snapshot 1", "insert 2" }, fixture.summary(tail:wait_json(2)))
     end)
 
+    it("gets its grants from an admin who is none either, as on RDS", function()
+        local db = postgres.start():database()
+        db:sql(([[CREATE ROLE admin LOGIN CREATEROLE; ALTER DATABASE %s OWNER TO admin; SET ROLE admin;
+            CREATE TABLE t (id int PRIMARY KEY); ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+            CREATE ROLE "o'dd$$" LOGIN]]):format(db.name))
+        local pg = fixture.new(db, { username = "o'dd$$" })
+        local script = "SET SESSION AUTHORIZATION admin;" .. pg.app:run({ "check", "--sql" }).stdout
+        local run = db:try(script):succeed()
+        assert.matches([[Have a superuser run: ALTER ROLE "o'dd$$" WITH REPLICATION]], run.stderr, 1, true)
+        assert.equal("t|t", db:sql([[SELECT has_table_privilege('o''dd$$', 't', 'SELECT'),
+            EXISTS (SELECT FROM pg_publication_tables)]]))
+
+        db:sql("CREATE ROLE rds_replication; GRANT rds_replication TO admin WITH ADMIN OPTION")
+        script = "SET SESSION AUTHORIZATION admin;" .. pg.app:run({ "check", "--sql" }).stdout
+        assert.not_matches("REPLICATION", db:try(script):succeed().stderr)
+        assert.equal("t", db:sql("SELECT pg_has_role('o''dd$$', 'rds_replication', 'MEMBER')"))
+    end)
+
     it("is told what is left to a DBA by `tail` of a URL, and by `source drop`", function()
         local db = postgres.database()
         db:sql("CREATE TABLE t (id int PRIMARY KEY); CREATE ROLE guest LOGIN")

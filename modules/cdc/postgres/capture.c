@@ -1,12 +1,12 @@
 /* Sets up one attempt at capturing. Nothing in the database changes until the server is known to
  * continue the journal's history and the slot is known to be free. */
 #include "modules/cdc/event/change.h"
+#include "modules/cdc/event/table_change.h"
 #include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/stream.h"
+#include "runtime/base/clock.h"
 #include "runtime/log/log.h"
-
-enum { CATALOG_SILENCE_MS = 30000 };
 
 /* From Postgres 18, a missing publication is only a warning, and the change is left out. */
 static void take_notice(void *data, const PGresult *notice) {
@@ -18,7 +18,6 @@ static void take_notice(void *data, const PGresult *notice) {
 static struct error *connect_for_catalog(struct pg_session *session) {
     TRY(pg_connect(session->source->config, PG_FOR_CAPTURE, session->capture->interrupt,
                    &session->sql));
-    session->sql->silence_limit_ms = CATALOG_SILENCE_MS;
     return pg_server_read(session->source, session->sql, &session->server);
 }
 
@@ -26,7 +25,6 @@ static struct error *connect_session(struct pg_session *session) {
     struct pg_dial dial;
     pg_dial_start(&dial, session->source->config, session->capture->interrupt);
     TRY(pg_dial_finish(&dial, connect_for_catalog(session), &session->link));
-    session->link->silence_limit_ms = CATALOG_SILENCE_MS;
     PQsetNoticeReceiver(session->link->raw, take_notice, session);
     return NULL;
 }
@@ -82,18 +80,17 @@ static struct error *skip_incomparable(struct pg_session *session, const struct 
 /* Each step may wait for other sessions, for any length of time. */
 static struct error *create_objects(struct pg_session *session, struct pg_watch *watch,
                                     struct pg_slot *slot) {
-    session->sql->silence_limit_ms = session->link->silence_limit_ms = 0;
     if (session->source->temporary)
         TRY(pg_publication_claim(session->source, session->link));
     capture_waiting(session->capture, "a lock on the tables to publish");
     TRY(pg_watch_publish(watch, session->resumed));
-    capture_waiting(session->capture, PG_SLOT_WAITING);
+    capture_waiting(session->capture,
+                    session->server.is_standby ? PG_STANDBY_SLOT_WAITING : PG_SLOT_WAITING);
     TRY(pg_slot_prepare(session->source, session->link, slot));
     TRY(skip_incomparable(session, slot));
     TRY(choose_publication(session));
     capture_waiting(session->capture, "a lock on the published tables");
     TRY(pg_watch_look(watch, false));
-    session->sql->silence_limit_ms = session->link->silence_limit_ms = CATALOG_SILENCE_MS;
     return NULL;
 }
 
@@ -111,10 +108,34 @@ static struct error *define_first_tables(struct pg_session *session) {
     return NULL;
 }
 
+/* Whoever read the slot before may have delivered less than it acknowledged, and those changes are
+ * in no journal of this host. Commits lie on multiples of 8, so the transaction that is made up to
+ * say so has a position of its own. */
+static struct error *report_former_reader(struct pg_session *session, const struct pg_slot *slot) {
+    struct journal_writer *journal = session->capture->journal;
+    char position[POSITION_TEXT_SIZE];
+    char *reason = text_format("the slot %s was read by another state directory or client, so "
+                               "changes before %s may be missing",
+                               session->source->slot, lsn_format(position, slot->confirmed).data);
+    capture_warn(session->capture, "%s", reason);
+    struct table_change change = {.rows = ROWS_UNKNOWN, .reason = slice_of(reason)};
+    journal_begin(journal, &(struct transaction){.position = slot->confirmed - 1,
+                                                 .time_us = clock_wall_us()});
+    struct error *error = NULL;
+    for (size_t i = 0; !error && i < session->catalog.count; i++) {
+        struct relation *defined = NULL;
+        error = journal_define(journal, relation_copy(session->catalog.tables[i].relation), &change,
+                               &defined);
+        relation_release(defined);
+    }
+    free(reason);
+    return error ? error : journal_commit(journal, slot->confirmed);
+}
+
 /* A new journal starts where the slot is: that may be one which a crash left before this point. */
 static struct error *start_journal(struct pg_session *session, const struct pg_slot *slot) {
     struct journal_writer *journal = session->capture->journal;
-    if (journal_durable_position(journal))
+    if (session->source->temporary && journal_durable_position(journal))
         TRY(journal_gap(journal, "the connection was lost, and with it the temporary slot"));
     session->resumed = session->history.comparable_from = slot->confirmed;
     session->history.commit = 0;
@@ -126,21 +147,31 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
     const struct pg_source *source = session->source;
     struct journal_writer *journal = session->capture->journal;
     TRY(connect_session(session));
-    TRY(pg_history_check_server(&session->history, session->link, session->resumed));
+    TRY(pg_history_check_server(&session->history, session->link, session->server.is_standby,
+                                session->resumed));
     struct pg_slot slot;
     TRY(pg_slot_await(source, session->sql, &slot));
     TRY(pg_history_check_slot(source, &slot, session->resumed));
     TRY(pg_slot_problem(source, &slot));
+    bool had_reader = false;
+    if (!session->resumed && slot.exists)
+        TRY(pg_slot_was_read(source, session->sql, &had_reader));
 
     struct error *error = create_objects(session, watch, &slot);
     capture_waiting(session->capture, NULL);
+    if (session->server.is_standby && pg_error_is(error, "25006"))
+        pg_error_fix(error, PG_STANDBY_FIX);
     TRY(error);
+    if (had_reader)
+        TRY(report_former_reader(session, &slot));
     if (!session->resumed)
         TRY(start_journal(session, &slot));
     if (session->history.comparable_from == session->resumed)
         TRY(define_first_tables(session));
     pg_history_store(&session->history, journal);
     TRY(journal_flush(journal));
+    if (!source->temporary)
+        pg_slot_mark_read(source, session->sql);
     error = pg_stream(session, watch);
     struct error *failure = error_has_code(error, PG_HANDED_OVER) ? finish_handover(session) : NULL;
     if (!failure)

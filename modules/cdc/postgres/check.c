@@ -13,22 +13,56 @@ struct checkup {
     struct pg_plan plan;
     struct buffer role; /* quoted */
     bool has_refusals;
+    bool lacks_wal_level;
 };
+
+/* Takes `body`, which is PL/pgSQL. */
+static void script_block(struct checkup *checkup, char *body) {
+    struct buffer block = {0};
+    pg_put_literal(&block, body);
+    check_sql(checkup->check, "DO %s;\n", buffer_text(&block));
+    buffer_free(&block);
+    free(body);
+}
+
+/* An admin who is no superuser may not give every attribute, and the rest of the script must still
+ * run. `managed_role`, unless NULL, is the role by which a managed service gives the same right. */
+static void script_attribute(struct checkup *checkup, const char *attribute, const char *column,
+                             const char *managed_role) {
+    const char *role = checkup->role.data;
+    struct buffer name = {0}, body = {0};
+    pg_put_literal(&name, role);
+    buffer_printf(&body,
+                  "BEGIN\n  IF NOT (SELECT %s FROM pg_roles WHERE oid = to_regrole(%s)) THEN\n"
+                  "    ALTER ROLE %s WITH %s;\n  END IF;\n"
+                  "EXCEPTION WHEN insufficient_privilege THEN\n",
+                  column, buffer_text(&name), role, attribute);
+    if (managed_role)
+        buffer_printf(&body,
+                      "  BEGIN\n    GRANT %s TO %s;\n    RETURN;\n"
+                      "  EXCEPTION WHEN undefined_object OR insufficient_privilege THEN NULL;\n"
+                      "  END;\n",
+                      managed_role, role);
+    buffer_printf(&body, "  RAISE WARNING 'Have a superuser run: ALTER ROLE %% WITH %s', %s;\nEND",
+                  attribute, name.data);
+    script_block(checkup, text_copy(buffer_text(&body)));
+    buffer_free(&name);
+    buffer_free(&body);
+}
 
 /* A superuser needs no script, so theirs sets up a role that is not one. */
 static void script_role(struct checkup *checkup, const char *name) {
-    const char *role = name && !checkup->server.is_superuser ? name : "moontail";
-    pg_put_identifier(&checkup->role, role);
-    const char *quoted = buffer_text(&checkup->role);
-    struct buffer block = {0};
-    char *body =
-        text_format("BEGIN CREATE ROLE %s; EXCEPTION WHEN duplicate_object THEN NULL; END", quoted);
-    pg_put_literal(&block, body);
-    check_sql(checkup->check, "DO %s;\n-- A new role also needs a password: \\password in psql.\n",
-              buffer_text(&block));
-    check_sql(checkup->check, "ALTER ROLE %s WITH LOGIN REPLICATION;\n", quoted);
-    free(body);
-    buffer_free(&block);
+    pg_put_identifier(&checkup->role, name && !checkup->server.is_superuser ? name : "moontail");
+    const char *role = buffer_text(&checkup->role);
+    struct buffer literal = {0};
+    pg_put_literal(&literal, role);
+    script_block(checkup,
+                 text_format("BEGIN\n  IF to_regrole(%s) IS NULL THEN CREATE ROLE %s; END IF;\nEND",
+                             buffer_text(&literal), role));
+    buffer_free(&literal);
+    check_sql(checkup->check, "-- A new role also needs a password: \\password in psql.\n");
+    script_attribute(checkup, "LOGIN", "rolcanlogin", NULL);
+    script_attribute(checkup, "REPLICATION", "rolreplication", "rds_replication");
 }
 
 static void script_grant(struct checkup *checkup, const char *right, const char *name) {
@@ -71,18 +105,33 @@ static void script_unconnected(struct checkup *checkup) {
                               "prints the grants and the publication.\n");
 }
 
+/* A standby does not show the primary's wal_level, but checks it before it looks for a slot. */
+static struct error *check_primary(struct pg_connection *link) {
+    struct error *error = pg_query(
+        link, NULL, "START_REPLICATION SLOT " PG_OWN_PREFIX "no_such_slot LOGICAL 0/0", NULL);
+    if (!pg_error_is(error, "42704"))
+        return pg_error_fix(error, "Set wal_level = logical on the primary, and restart it");
+    error_free(error);
+    return NULL;
+}
+
 static void check_server(struct checkup *checkup) {
     const struct pg_source *source = checkup->source;
     struct check *check = checkup->check;
     struct error *problem = pg_server_read(source, checkup->connection, &checkup->server);
-    if (error_has_code(problem, "WAL_LEVEL"))
-        check_sql(check, "ALTER SYSTEM SET wal_level = logical; -- then restart Postgres\n");
+    checkup->lacks_wal_level = error_has_code(problem, "WAL_LEVEL");
+    if (checkup->server.is_standby)
+        check_sql(check, "-- The source is a standby. Run this on its primary.\n");
     bool may_replicate = !problem;
     check_problem(check, problem);
     if (checkup->server.any_standby_counts)
         check_warning(check, "synchronous_standby_names admits this source as a synchronous "
-                             "standby, so commits may wait for it instead of a real one. Name "
+                             "standby, so a commit may return before a real one has it. Name only "
                              "the real standbys there");
+    if (may_replicate && checkup->server.is_standby && !checkup->server.sends_feedback)
+        check_warning(check, "the primary can remove catalog rows that this standby's slot needs, "
+                             "which is a gap. On the standby, set hot_standby_feedback = on and "
+                             "primary_slot_name");
     if (source->failover && !checkup->server.holds_for_failover)
         check_warning(check, "synchronized_standby_slots is empty, so the source can get ahead of "
                              "the standby, and a failover is then a gap. Name the standby's slot "
@@ -90,18 +139,20 @@ static void check_server(struct checkup *checkup) {
     struct pg_connection *link = NULL;
     if (may_replicate)
         check_problem(check, pg_connect(source->config, PG_FOR_REPLICATION, NULL, &link));
+    if (link && checkup->server.is_standby)
+        check_problem(check, check_primary(link));
     pg_close(link);
 }
 
 static struct error *check_slot(struct checkup *checkup) {
     struct pg_slot slot;
     TRY(pg_slot_read(checkup->source, checkup->connection, &slot));
-    if (slot.holder && !slot.is_foreign && check_beside_host(checkup->check))
+    if (slot.holder && !slot.is_foreign && !slot.is_synced && check_beside_host(checkup->check))
         return NULL;
-    if (slot.is_lost)
+    if (slot.invalidation && !slot.is_foreign)
         return error_new(ERROR_CONFLICT,
-                         "Postgres invalidated the slot %s. Run `moontail source reset %s`",
-                         checkup->source->slot, checkup->source->id);
+                         "Postgres invalidated the slot %s: %s. Run `moontail source reset %s`",
+                         checkup->source->slot, slot.invalidation, checkup->source->id);
     TRY(pg_slot_problem(checkup->source, &slot));
     if (!slot.exists && slot.free_slots == 1)
         check_warning(checkup->check, "the source takes the last free replication slot, and each "
@@ -131,13 +182,21 @@ static struct error *check_access(struct checkup *checkup) {
     pg_publication_put_sql(checkup->source, 0, plan, &changes);
     const char *publication = changes.size ? checkup->source->publication : "";
     buffer_free(&changes);
+    if (*publication && checkup->server.is_standby) {
+        check_problem(
+            checkup->check,
+            error_new(ERROR_INVALID,
+                      "the publication %s is missing or differs from `tables`. " PG_STANDBY_FIX,
+                      publication));
+        publication = "";
+    }
     PGresult *result;
     TRY(pg_query_tables(checkup->connection, &result, "access", &plan->wanted, publication));
     for (int row = 0; row < PQntuples(result); row++) {
         check_problem(checkup->check,
                       error_new(ERROR_PERMISSION_DENIED, "%s", pg_text(result, row, 0)));
         if (pg_flag(result, row, 1))
-            check_sql(checkup->check, "ALTER ROLE %s BYPASSRLS;\n", checkup->role.data);
+            script_attribute(checkup, "BYPASSRLS", "rolbypassrls", NULL);
     }
     PQclear(result);
     return NULL;
@@ -178,6 +237,10 @@ void pg_check(void *self, struct check *check) {
     } else {
         script_unconnected(&checkup);
     }
+    /* It comes last, since only a superuser gets past it. */
+    if (checkup.lacks_wal_level)
+        check_sql(check, "-- On a managed service, turn logical replication on in its settings.\n"
+                         "ALTER SYSTEM SET wal_level = logical; -- then restart Postgres\n");
     pg_close(checkup.connection);
     pg_plan_free(&checkup.plan);
     buffer_free(&checkup.role);

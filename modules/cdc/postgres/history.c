@@ -51,7 +51,7 @@ static struct error *find_fork(struct pg_connection *link, uint32_t timeline, ui
 }
 
 struct error *pg_history_check_server(struct pg_history *history, struct pg_connection *link,
-                                      uint64_t position) {
+                                      bool is_standby, uint64_t position) {
     PGresult *identity;
     TRY(pg_query(link, &identity, "IDENTIFY_SYSTEM", NULL));
     uint64_t system = strtoull(PQgetvalue(identity, 0, 0), NULL, 10);
@@ -64,7 +64,13 @@ struct error *pg_history_check_server(struct pg_history *history, struct pg_conn
     if (position && system != history->system)
         return capture_gap("this is another Postgres cluster than the one that the journal was "
                            "captured from");
-    if (position && timeline != history->timeline) {
+    /* After a restart, a standby replays again what it had sent before. */
+    if (is_standby && end < position)
+        return error_new(ERROR_UNAVAILABLE,
+                         "the standby has reached only %s, and capture goes on when it reaches %s",
+                         lsn_format(found, end).data, stored);
+    /* A standby's slot is on no other server, so there the slot itself vouches for the history. */
+    if (position && history->timeline && timeline != history->timeline) {
         uint64_t fork;
         TRY(find_fork(link, timeline, history->timeline, &fork));
         if (fork < position)
@@ -78,7 +84,7 @@ struct error *pg_history_check_server(struct pg_history *history, struct pg_conn
                            "restored from a backup",
                            lsn_format(found, end).data, stored);
     history->system = system;
-    history->timeline = timeline;
+    history->timeline = is_standby ? 0 : timeline;
     return NULL;
 }
 
@@ -88,17 +94,17 @@ struct error *pg_history_check_slot(const struct pg_source *source, const struct
     lsn_format(stored, position);
     if (slot->is_foreign)
         return NULL;
-    if (slot->is_lost)
-        return capture_gap("Postgres invalidated the slot %s, and no longer has the WAL that it "
-                           "needs (see max_slot_wal_keep_size)",
-                           source->slot);
+    if (slot->invalidation)
+        return capture_gap("Postgres invalidated the slot %s: %s", source->slot,
+                           slot->invalidation);
     if (position && !slot->exists)
         return capture_gap("the slot %s was dropped, with the changes after %s", source->slot,
                            stored);
     /* Every position is stored before it is acknowledged, so only another client can do this. */
     if (position && slot->confirmed > position)
         return capture_gap("the slot %s is at %s, past the captured position %s: it was recreated "
-                           "or advanced by another client, or the state directory is an old copy",
+                           "or advanced by another client, such as a host with another state "
+                           "directory, or this state directory is an old copy",
                            source->slot, lsn_format(found, slot->confirmed).data, stored);
     return NULL;
 }

@@ -5,8 +5,8 @@
 #include "modules/cdc/postgres/slot.h"
 
 struct pg_history {
-    uint64_t system; /* the cluster's identifier; 0 in a new journal */
-    uint32_t timeline;
+    uint64_t system;   /* the cluster's identifier; 0 in a new journal */
+    uint32_t timeline; /* 0 on a standby, whose timeline can change in the middle of a stream */
     Oid publication;
     Oid former_publication;    /* the one before the setting changed, while it is needed; or 0 */
     uint32_t publication_name; /* digests of two settings */
@@ -28,7 +28,8 @@ uint32_t pg_digest_tables(const struct pg_source *source);
  * history up to date. A journal at 0 can always go on. */
 
 MUST_CHECK struct error *pg_history_check_server(struct pg_history *history,
-                                                 struct pg_connection *link, uint64_t position);
+                                                 struct pg_connection *link, bool is_standby,
+                                                 uint64_t position);
 MUST_CHECK struct error *pg_history_check_slot(const struct pg_source *source,
                                                const struct pg_slot *slot, uint64_t position);
 /* `publication` is 0 if it does not exist. */

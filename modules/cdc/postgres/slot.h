@@ -5,10 +5,12 @@
 
 struct pg_slot {
     bool exists;
-    bool is_foreign; /* of another database or plugin, or physical */
-    bool is_lost;    /* invalidated */
+    bool is_foreign;          /* of another database or plugin, or physical */
+    const char *invalidation; /* why Postgres has invalidated it, or NULL; a constant */
     bool failover;
-    int holder; /* the process that uses it, or 0 */
+    bool two_phase;
+    bool is_synced; /* a standby's copy of the primary's slot */
+    int holder;     /* the process that uses it, or 0 */
     uint64_t confirmed;
     uint64_t restart;
     uint64_t server_end; /* of the WAL that can be sent */
@@ -29,16 +31,33 @@ MUST_CHECK struct error *pg_slot_prepare(const struct pg_source *source, struct 
 MUST_CHECK struct error *pg_slot_drop(const struct pg_source *source,
                                       struct pg_connection *connection);
 
+/* Whether anyone has read from the slot, which exists. Postgres's statistics tell, until it crashes
+ * or fails over. So a source also leaves a comment on its own publication, if it may. */
+MUST_CHECK struct error *pg_slot_was_read(const struct pg_source *source,
+                                          struct pg_connection *connection, bool *was_read);
+void pg_slot_mark_read(const struct pg_source *source, struct pg_connection *connection);
+
 /* Waits for the open write transactions to end. One that commits at or after `*position` wrote
  * nothing before this call. It takes a slot for a moment. */
 MUST_CHECK struct error *pg_slot_await_writers(struct pg_connection *link, uint64_t *position);
 
 /* The reason to give while a slot is being created. */
 #define PG_SLOT_WAITING "Postgres to create a slot, which waits for open write transactions to end"
+#define PG_STANDBY_SLOT_WAITING                                                                    \
+    "the standby to create a slot, which waits for the primary to log its running transactions. "  \
+    "If the primary is idle, run SELECT pg_log_standby_snapshot() there"
+
+/* What to do when the publication has to change, and the server is a standby. */
+#define PG_STANDBY_FIX                                                                             \
+    "A standby cannot change a publication: run the script of `moontail check --sql` on the "      \
+    "primary"
 
 struct pg_server {
     int sender_timeout_ms;
     bool any_standby_counts; /* a source would become a synchronous standby */
+    bool names_source;       /* and is named as one, rather than matched by `*` */
+    bool is_standby;
+    bool sends_feedback;     /* a standby keeps the primary from removing what its slots need */
     bool holds_for_failover; /* synchronized_standby_slots is set */
     bool is_superuser;
 };

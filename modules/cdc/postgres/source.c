@@ -7,7 +7,7 @@
 #include "modules/cdc/postgres/slot.h"
 #include "runtime/log/log.h"
 
-enum { MAX_NAME = 63, DIGEST_DIGITS = 8, QUERY_SILENCE_MS = 30000, CLOSE_SILENCE_MS = 5000 };
+enum { MAX_NAME = 63, DIGEST_DIGITS = 8, CLOSE_SILENCE_MS = 5000 };
 enum { PAGE_HEADER_BYTES = 24, SEGMENT_HEADER_BYTES = 40 };
 
 uint32_t pg_digest(const char *text) {
@@ -126,7 +126,6 @@ struct error *pg_source_queries(struct pg_source *source, const struct interrupt
     if (!source->queries)
         TRY(pg_connect(source->config, PG_FOR_CAPTURE, interrupt, &source->queries));
     source->queries->interrupt = interrupt;
-    source->queries->silence_limit_ms = QUERY_SILENCE_MS;
     return pg_alive(source->queries) ? NULL : pg_reconnect(source->queries);
 }
 

@@ -38,6 +38,7 @@ struct stream {
     uint64_t measured; /* the acknowledged position when the backlog was last measured */
     uint64_t noted;    /* the history's commit, as last given to the journal */
     bool reply_wanted;
+    int doubts; /* see pg_backend_probe */
     int64_t now, heard_at, flushed_at, noted_at, status_at, measured_at, looked_at;
     int64_t unflushed_since; /* 0 while no committed event waits */
     int64_t wake_at;         /* when the next chore is due */
@@ -49,16 +50,29 @@ static uint64_t safe_position(const struct stream *stream) {
     return durable < stream->session->received ? durable : stream->session->received;
 }
 
+static bool put_status(const struct pg_session *session, uint64_t position, bool wants_reply) {
+    struct buffer status = {0};
+    pgoutput_put_status(&status, session->received, position, clock_wall_us(), wants_reply);
+    bool queued = PQputCopyData(session->link->raw, status.data, (int)status.size) >= 0;
+    buffer_free(&status);
+    return queued;
+}
+
+/* With `*` in synchronous_standby_names, Postgres may pick the source over a real standby, and the
+ * application's commits would stop whenever the source does. It passes over a client whose last
+ * report has no flushed position, so one such report follows each acknowledgement. */
+static bool declines_to_be_standby(const struct pg_server *server) {
+    return server->any_standby_counts && !server->names_source;
+}
+
 static struct error *send_status(struct stream *stream, uint64_t position, bool wants_reply) {
     struct pg_connection *link = stream->session->link;
     if (FAULT(postgres_before_ack))
         return error_new(ERROR_UNAVAILABLE, "fault before an acknowledgement");
-    struct buffer status = {0};
-    pgoutput_put_status(&status, stream->session->received, position, clock_wall_us(), wants_reply);
-    bool sent =
-        PQputCopyData(link->raw, status.data, (int)status.size) >= 0 && PQflush(link->raw) >= 0;
-    buffer_free(&status);
-    if (!sent)
+    const struct pg_session *session = stream->session;
+    if (!put_status(session, position, wants_reply) ||
+        (declines_to_be_standby(&session->server) && !put_status(session, 0, false)) ||
+        PQflush(link->raw) < 0)
         return pg_error(link, NULL);
     stream->acknowledged = position;
     stream->status_at = stream->now;
@@ -124,15 +138,13 @@ static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
     return NULL;
 }
 
-/* A walsender can be silent because it is busy. One that has lost its client gives up the slot. */
+/* A walsender can be silent because it is busy. One that is not answers a request at once. */
 static struct error *probe_silent_link(struct stream *stream) {
-    struct pg_session *session = stream->session;
-    struct pg_slot slot;
-    struct error *error = pg_watch_slot(stream->watch, &slot);
-    if (!error && slot.holder != session->source->last_walsender)
-        error = error_new(ERROR_UNAVAILABLE, "Postgres has given it up");
-    stream->heard_at = stream->now;
-    return error_wrap(error, "the replication connection is silent");
+    TRY(send_status(stream, safe_position(stream), true));
+    TRY(pg_backend_probe(stream->session->link, PG_AWAITS_KEEPALIVE, POLLIN, &stream->doubts));
+    stream->now = stream->heard_at = clock_monotonic_ms();
+    is_due(stream, stream->heard_at + stream->silence_ms);
+    return NULL;
 }
 
 /* The stream goes on even if the catalog cannot be read for now. */
@@ -159,7 +171,11 @@ static struct error *watch_server(struct stream *stream) {
     struct pg_slot slot;
     stream->measured = stream->acknowledged;
     stream->measured_at = stream->now;
-    return unless_passing(stream, pg_watch_slot(stream->watch, &slot));
+    struct pg_session *session = stream->session;
+    struct error *error = pg_watch_slot(stream->watch, &slot);
+    if (!error) /* a reload may have changed synchronous_standby_names */
+        error = pg_server_read(session->source, session->sql, &session->server);
+    return unless_passing(stream, error);
 }
 
 /* Everything that is done by the clock. */
@@ -280,6 +296,7 @@ static struct error *run(struct stream *stream) {
         TRY(do_chores(stream, dry));
         if (!dry) {
             may_pause = true;
+            stream->doubts = 0;
             continue;
         }
         /* With part of a long message in hand, the socket need not be dry at all. */

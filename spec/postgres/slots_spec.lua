@@ -1,0 +1,107 @@
+local fixture = require("spec.postgres.fixture")
+local postgres = require("spec.support.postgres")
+local wait = require("spec.support.wait")
+
+local summary = fixture.summary
+local SCHEMA = "CREATE TABLE t (id int PRIMARY KEY)"
+local BY_HAND = "SELECT pg_create_logical_replication_slot('test', 'pgoutput', false, %s)"
+
+local function await_idle_slot(db)
+    wait.eventually(function() return db:sql("SELECT 1 FROM pg_replication_slots WHERE active") == "" end)
+end
+
+-- Starts a host with a new state directory, whose sink prints what it is told.
+local function start_with_sink(db, settings)
+    local pg = fixture.new(db, settings, { {
+        name = "sink", kind = "cdc.sink", from = "app:pg", source = "sink.lua", capabilities = { "cdc:subscribe:*" },
+    } })
+    pg.app:write("sink.lua", [[return { handler = function(changes)
+        for _, change in ipairs(changes) do print("got " .. change.op .. " " .. (change.after or change.before).id) end
+    end }]])
+    return pg:start()
+end
+
+local function first_event(pg)
+    local script = [[
+        local stream = assert(require("cdc").stream("app:pg", { after = arg[1], ops = { "schema", "insert" } }))
+        local change = stream:channel():receive()
+        print(change.op, change.rows)
+    ]]
+    local start = pg:status().earliest_cursor
+    pg:stop()
+    await_idle_slot(pg.db)
+    return pg.app:exec(script, { args = { start } }).stdout
+end
+
+describe("a slot that a new state directory adopts", function()
+    local function lose_state(db, settings)
+        local first = fixture.new(db, settings):start()
+        db:sql("INSERT INTO t VALUES (1)")
+        first:catch_up()
+        first:stop()
+        await_idle_slot(db)
+        db:sql("INSERT INTO t VALUES (2)")
+        return first
+    end
+
+    local function reports_loss(db, settings)
+        local second = start_with_sink(db, settings)
+        second:warned("was read by another state directory")
+        second.host:wait_for("got insert 2")
+        assert.equal("schema\tunknown\n", first_event(second))
+    end
+
+    it("is reported to its consumers, and to the first host when that comes back", function()
+        local db = postgres.database()
+        db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t")
+        local first = lose_state(db, { publication = "mine" })
+        reports_loss(db, { publication = "mine" })
+        await_idle_slot(db)
+        first:start_faulted("a host with another state directory")
+    end)
+
+    it("is reported after Postgres has lost its statistics", function()
+        local db = postgres.database()
+        db:sql(SCHEMA)
+        lose_state(db)
+        db:sql("SELECT pg_stat_reset_replication_slot('test')")
+        reports_loss(db)
+    end)
+
+    it("has lost nothing if it was made by hand", function()
+        local db = postgres.database()
+        db:sql(SCHEMA)
+        db:sql(fixture.new(db).app:run({ "check", "--sql" }).stdout)
+        db:sql(BY_HAND:format("false") .. "; INSERT INTO t VALUES (1)")
+        local pg = start_with_sink(db)
+        pg.host:wait_for("got insert 1")
+        assert.same({}, pg:status().warnings or {})
+        assert.equal("insert\tnil\n", first_event(pg))
+    end)
+
+    it("is refused if it has two_phase, with a fix that keeps its place", function()
+        local db = postgres.database()
+        db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t")
+        db:sql(BY_HAND:format("true"))
+        db:sql("BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'p'; COMMIT PREPARED 'p'")
+        local pg = fixture.new(db, { publication = "mine" })
+        assert.matches("has two_phase", pg.app:try_exec("").stderr)
+        db:sql((assert(pg.app:run({ "check" }).stdout:match("has two_phase.-(SELECT [^\n]*)"))))
+        assert.same({ "insert 1" }, summary(pg:start():journal(1)))
+    end)
+end)
+
+describe("an invalidated slot", function()
+    it("is explained by the server's own reason #conda", function()
+        local server = postgres.start({ version = 18, settings = { idle_replication_slot_timeout = "1s" } })
+        local db = server:database()
+        db:sql(SCHEMA)
+        local pg = fixture.new(db):start()
+        pg:stop()
+        wait.eventually(function()
+            return db:sql("CHECKPOINT; SELECT invalidation_reason FROM pg_replication_slots") == "idle_timeout"
+        end)
+        assert.matches("idle_replication_slot_timeout", pg.app:run({ "check" }).stdout)
+        assert.not_matches("max_slot_wal_keep_size", pg:start_faulted("idle_replication_slot_timeout"))
+    end)
+end)
