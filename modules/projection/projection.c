@@ -160,10 +160,11 @@ static void on_set_up(struct errand *errand, struct error *error) {
 }
 
 static struct error *check_source(const struct projection *projection) {
-    const struct source *source = source_behind(projection);
+    struct source *source = source_behind(projection);
     if (!source)
         return NULL;
     TRY(source_check_running(source));
+    TRY(source_check_complete(source));
     return coverage_check(config_get(projection->entry->config, "tables"), source_tables(source));
 }
 

@@ -17,6 +17,13 @@ static struct error *read_op(const cJSON *change, enum op *op) {
     return error_new(ERROR_INVALID, "`op` must be insert, update, delete, truncate or snapshot");
 }
 
+static enum column_kind read_kind(const cJSON *described, const char *field) {
+    enum column_kind kind = KIND_COUNT - 1;
+    while (kind != KIND_ANY && strcmp(column_kind_name(kind), text_or(described, field, "")) != 0)
+        kind--;
+    return kind;
+}
+
 static struct error *add_columns(struct relation *relation, const cJSON *change) {
     bool by_key = true;
     CONFIG_EACH (described, config_get(change, "columns")) {
@@ -35,6 +42,14 @@ static struct error *add_columns(struct relation *relation, const cJSON *change)
         }
         column->identity = by_key ? column->key != 0 : config_flag(described, "identity");
         column->masked = config_flag(described, "masked");
+        column->not_null = config_flag(described, "not_null");
+        column->deferrable = config_flag(described, "deferrable");
+        column->id = (uint32_t)config_integer(described, "id");
+        column->neutral =
+            (struct column_type){.kind = read_kind(described, "kind"),
+                                 .element = read_kind(described, "element"),
+                                 .precision = (uint32_t)config_integer(described, "precision"),
+                                 .scale = (int32_t)config_integer(described, "scale")};
     }
     return NULL;
 }

@@ -162,7 +162,7 @@ void relations_free(struct relations *relations) {
 
 /* relation = 0xff, sized extras, plain; or only plain, which is UTF-8 and so never starts with 0xff
  * extras   = varint table id, then for each column:
- *            varint id, kind byte, element byte, varint precision, zigzag scale
+ *            varint id, deferrable byte, kind byte, element byte, varint precision, zigzag scale
  * plain    = schema NUL, table NUL, then to the end, for each column:
  *            name NUL, type NUL, flags byte, varint key, varint base type, zigzag modifier */
 enum { HAS_EXTRAS = 0xff };
@@ -190,6 +190,7 @@ void relation_encode(const struct relation *relation, struct buffer *out) {
     for (size_t i = 0; i < relation->column_count; i++) {
         const struct column *column = &relation->columns[i];
         bytes_put_varint(&extras, column->id);
+        buffer_put_byte(&extras, column->deferrable);
         buffer_put_byte(&extras, (int)column->neutral.kind);
         buffer_put_byte(&extras, (int)column->neutral.element);
         bytes_put_varint(&extras, column->neutral.precision);
@@ -212,6 +213,7 @@ static bool take_extras(struct relation *relation, struct slice extras) {
     for (size_t i = 0; i < relation->column_count; i++) {
         struct column *column = &relation->columns[i];
         column->id = (uint32_t)bytes_varint(&in);
+        column->deferrable = bytes_u8(&in);
         column->neutral.kind = take_kind(&in);
         column->neutral.element = take_kind(&in);
         column->neutral.precision = (uint32_t)bytes_varint(&in);

@@ -22,6 +22,7 @@ struct column {
     unsigned key;  /* its place in the primary key, from 1 */
     bool identity; /* old rows carry it */
     bool not_null;
+    bool deferrable; /* it is in a key that rows may share until a statement or transaction ends */
     bool default_is_call; /* Postgres: its default is a function's result, as for `serial` */
     bool masked;
     bool is_array;

@@ -17,14 +17,14 @@ static bool is_path(const char *target) {
     return strchr(target, '/') || (strchr(target, '.') && !strchr(target, ':'));
 }
 
-/* Turns `--tables a,b` into a list. */
-static struct error *split_tables(cJSON *params) {
-    const char *text = config_text(params, "tables");
+/* Turns an option such as `--tables a,b` into a list. */
+static struct error *split_option(cJSON *params, const char *option) {
+    const char *text = config_text(params, option);
     if (!text)
         return NULL;
     cJSON *names = command_split_list(text);
-    cJSON_ReplaceItemInObjectCaseSensitive(params, "tables", names);
-    return names->child ? NULL : usage_error("--tables needs at least one name");
+    cJSON_ReplaceItemInObjectCaseSensitive(params, option, names);
+    return names->child ? NULL : usage_error("--%s needs at least one name", option);
 }
 
 static struct error *read_since(cJSON *params) {
@@ -117,7 +117,8 @@ static struct error *tail(const struct invocation *call) {
     int replays = !!config_get(params, "after") + !!config_get(params, "since");
     if (replays + config_flag(params, "snapshot") > 1)
         return usage_error("give only one of --snapshot, --after and --since");
-    TRY(split_tables(params));
+    TRY(split_option(params, "tables"));
+    TRY(split_option(params, "ops"));
     TRY(read_since(params));
     cJSON_AddBoolToObject(params, "progress", isatty(STDERR_FILENO));
     if (is_postgres_url(target) || is_path(target))

@@ -96,7 +96,7 @@ static struct error *attach(struct stream *stream, struct control_call *call) {
     TRY(source_named(config_text(params, "target"), &source));
     *stream = (struct stream){
         .source_id = text_copy(source_entry(source)->id),
-        .ops = OPS_CHANGES,
+        .ops = config_get(params, "ops") ? 0 : OPS_CHANGES,
         .max_bytes = STREAM_DEFAULT_BYTES,
         .after = text_copy(config_text(params, "after")),
         .has_since = config_get(params, "since_us"),
@@ -108,6 +108,9 @@ static struct error *attach(struct stream *stream, struct control_call *call) {
     CONFIG_EACH (name, config_get(params, "tables"))
         if (cJSON_IsString(name))
             stream_add_table(stream, name->valuestring);
+    CONFIG_EACH (name, config_get(params, "ops"))
+        if (cJSON_IsString(name))
+            TRY(stream_add_op(stream, name->valuestring));
     TRY(stream_attach(stream, source));
     for (size_t i = 0; i < stream->table_count; i++)
         note_if_absent(call, source, stream->tables[i]);

@@ -2,6 +2,7 @@
  *
  *     10:00:00.500 update   public.users  id=1 name="Ada" → "Grace" */
 #include "modules/cdc/commands/commands.h"
+#include "modules/cdc/event/table_change.h"
 #include "modules/value/value_json.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
@@ -59,10 +60,27 @@ static void put_columns(const struct line *line, const struct event *event) {
     }
 }
 
+static void put_table_change(const struct line *line, const struct event *event) {
+    struct table_change change = table_change_of(event);
+    struct buffer text = {0};
+    if (event->dropped)
+        buffer_put_text(&text, change.uncaptured ? " no longer captured" : " dropped");
+    else if (event->previous && strcmp(event->previous->name, event->relation->name) != 0)
+        buffer_printf(&text, " renamed from %s", event->previous->name);
+    for (size_t i = 0; !event->dropped && i < event->relation->column_count; i++)
+        buffer_printf(&text, "%s%s %s", i ? ", " : " ", event->relation->columns[i].name,
+                      event->relation->columns[i].type);
+    if (change.rows != ROWS_SAME)
+        buffer_printf(&text, "; rows %s: %.*s", rows_effect_name(change.rows),
+                      (int)change.reason.size, change.reason.data);
+    log_put_printable(line->out, buffer_slice(&text));
+    buffer_free(&text);
+}
+
 void tail_put_readable(struct buffer *out, const struct event *event, bool color) {
     static const char *const styles[] = {
         [OP_INSERT] = "32",     [OP_UPDATE] = "33",   [OP_DELETE] = "31",
-        [OP_TRUNCATE] = "1;31", [OP_SNAPSHOT] = "36",
+        [OP_TRUNCATE] = "1;31", [OP_SNAPSHOT] = "36", [OP_SCHEMA] = "35",
     };
     const struct line line = {out, color};
     char time[CLOCK_TEXT_SIZE];
@@ -74,5 +92,8 @@ void tail_put_readable(struct buffer *out, const struct event *event, bool color
     buffer_printf(out, "%*s", (int)(sizeof "snapshot" - strlen(op_name(event->op))), "");
     put_styled(&line, BOLD, slice_of(event->relation->name));
     buffer_put_byte(out, ' ');
-    put_columns(&line, event);
+    if (event->op == OP_SCHEMA)
+        put_table_change(&line, event);
+    else
+        put_columns(&line, event);
 }

@@ -81,6 +81,8 @@ static void write_table(struct json_writer *json, const struct relation *relatio
         write_type(json, column);
         if (column->not_null)
             json_boolean_field(json, "not_null", true);
+        if (column->deferrable)
+            json_boolean_field(json, "deferrable", true);
         if (column->masked)
             json_boolean_field(json, "masked", true);
         if (column->identity && !by_key)

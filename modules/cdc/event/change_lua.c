@@ -106,6 +106,7 @@ static void push_column(lua_State *L, const struct column *column, bool by_key) 
     if (column_type_has_scale(type))
         binding_set_integer(L, "scale", type.scale);
     set_flag(L, "not_null", column->not_null);
+    set_flag(L, "deferrable", column->deferrable);
     set_flag(L, "masked", column->masked);
     set_flag(L, "identity", column->identity && !by_key);
 }

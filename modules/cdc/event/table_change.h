@@ -16,7 +16,8 @@ enum rows_effect {
 /* It borrows its texts. */
 struct table_change {
     enum rows_effect rows;
-    bool uncaptured;     /* with `dropped`: the table still exists, but is no longer captured */
+    bool uncaptured; /* with `dropped`: the table still exists, but is no longer captured */
+    bool lossless;   /* with ROWS_UNKNOWN: a copy needs repair, but no change of a row was missed */
     struct slice reason; /* for people */
     struct slice
         where; /* empty, or a condition in the source's SQL that picks the rows concerned */
@@ -33,5 +34,9 @@ struct table_change table_change_of(const struct event *schema);
 /* The worst that can have happened, to judge by the definitions alone. `previous` may be NULL. */
 struct table_change table_change_between(const struct relation *previous,
                                          const struct relation *relation);
+/* Whether consumers can see a difference. An identity that has only become known is none. */
+bool table_definition_differs(const struct relation *previous, const struct relation *relation);
+/* Whether both have the same columns as their key, whatever their names and types. */
+bool table_keeps_key(const struct relation *previous, const struct relation *relation);
 /* Appends the form that an event's `change` has. */
 void table_change_encode(const struct table_change *change, struct buffer *out);

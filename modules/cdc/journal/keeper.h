@@ -14,6 +14,7 @@ struct journal_writer {
     struct journal_state state; /* as of the last commit of a transaction, synced or not */
     bool state_changed;
     struct relations tables; /* the last version of each */
+    void *by_name, *by_id;   /* the same, as trees for tsearch */
     uint32_t last_relation_id;
 
     /* The open transaction. */
@@ -59,3 +60,4 @@ MUST_CHECK struct error *journal_accept(struct journal_writer *writer);
 /* Queues a row of `relations` for the next flush. */
 void journal_queue_relation(struct journal_writer *writer, struct relation *relation, bool dropped);
 MUST_CHECK struct error *journal_load_tables(struct journal_writer *writer);
+void journal_free_tables(struct journal_writer *writer);

@@ -1,5 +1,7 @@
 /* The versions of tables in a journal, and the guard that keeps a mask over its
  * values when columns move. */
+#include <search.h>
+
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/journal/keeper.h"
 
@@ -7,16 +9,59 @@ const struct relations *journal_relations(const struct journal_writer *writer) {
     return &writer->tables;
 }
 
+static int compare_names(const void *first, const void *second) {
+    const struct relation *a = first, *b = second;
+    int order = strcmp(a->table, b->table);
+    return order ? order : strcmp(a->schema, b->schema);
+}
+
+static int compare_ids(const void *first, const void *second) {
+    const struct relation *a = first, *b = second;
+    return (a->table_id > b->table_id) - (a->table_id < b->table_id);
+}
+
+static struct relation *relation_at(void *node) {
+    return node ? *(struct relation **)node : NULL;
+}
+
 struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
                                   const char *table) {
-    return relations_find(&writer->tables, schema, table);
+    struct relation key = {.schema = (char *)schema, .table = (char *)table};
+    return relation_at(tfind(&key, &writer->by_name, compare_names));
 }
 
 struct relation *journal_relation_by_id(const struct journal_writer *writer, uint64_t table_id) {
-    for (size_t i = 0; table_id && i < writer->tables.count; i++)
-        if (writer->tables.items[i]->table_id == table_id)
-            return writer->tables.items[i];
-    return NULL;
+    return relation_at(
+        tfind(&(struct relation){.table_id = table_id}, &writer->by_id, compare_ids));
+}
+
+static void remember(struct journal_writer *writer, struct relation *relation) {
+    relations_add(&writer->tables, relation);
+    tsearch(relation, &writer->by_name, compare_names);
+    if (relation->table_id)
+        tsearch(relation, &writer->by_id, compare_ids);
+}
+
+static void forget(struct journal_writer *writer, struct relation *relation) {
+    struct relations *tables = &writer->tables;
+    size_t place = 0;
+    while (tables->items[place] != relation)
+        place++;
+    memmove(tables->items + place, tables->items + place + 1,
+            (--tables->count - place) * sizeof(struct relation *));
+    tdelete(relation, &writer->by_name, compare_names);
+    tdelete(relation, &writer->by_id, compare_ids);
+    relation_release(relation);
+}
+
+static void keep_node(void *relation) {
+    (void)relation;
+}
+
+void journal_free_tables(struct journal_writer *writer) {
+    tdestroy(writer->by_name, keep_node);
+    tdestroy(writer->by_id, keep_node);
+    relations_free(&writer->tables);
 }
 
 /* The version that `relation` follows, or NULL. */
@@ -44,7 +89,7 @@ static struct error *take_table(sqlite3_stmt *row, void *data) {
     struct relation *relation = relation_unpack(&writer->file.codec, store_bytes(row, 1));
     if (!relation)
         return store_damaged(writer->file.store, "a table's definition fails its checks");
-    relations_add(&writer->tables, relation);
+    remember(writer, relation);
     relation_release(relation);
     return NULL;
 }
@@ -109,6 +154,8 @@ static const struct relation *suspect_origin(const struct journal_writer *writer
     if (previous)
         return only_grew(previous, relation) || hides_same_columns(previous, relation) ? NULL
                                                                                        : previous;
+    if (!writer->mask || !writer->in_transaction)
+        return NULL;
     for (size_t i = 0; !is_masked && i < writer->tables.count; i++) {
         const struct relation *other = writer->tables.items[i];
         if (mask_names_table(writer->mask, other) && relation_extends(relation, other))
@@ -185,38 +232,6 @@ static bool same_definition(const struct relation *a, const struct relation *b) 
     return same;
 }
 
-static void forget(struct journal_writer *writer, struct relation *relation) {
-    struct relations *tables = &writer->tables;
-    for (size_t i = 0; i < tables->count; i++) {
-        if (tables->items[i] == relation) {
-            memmove(tables->items + i, tables->items + i + 1,
-                    (--tables->count - i) * sizeof(struct relation *));
-            relation_release(relation);
-            return;
-        }
-    }
-}
-
-static bool ids_differ(uint64_t a, uint64_t b) {
-    return a && b && a != b;
-}
-
-/* Whether consumers need an event. An identity that has only become known is no difference. */
-static bool differs_visibly(const struct relation *previous, const struct relation *relation) {
-    if (!previous || strcmp(previous->name, relation->name) != 0 ||
-        ids_differ(previous->table_id, relation->table_id) ||
-        previous->column_count != relation->column_count)
-        return true;
-    for (size_t i = 0; i < relation->column_count; i++) {
-        const struct column *was = &previous->columns[i], *is = &relation->columns[i];
-        if (strcmp(was->name, is->name) != 0 || !column_same_type(was, is) ||
-            ids_differ(was->id, is->id) || was->key != is->key || was->not_null != is->not_null ||
-            was->masked != is->masked)
-            return true;
-    }
-    return false;
-}
-
 static struct error *announce(struct journal_writer *writer, struct event event,
                               const struct table_change *change) {
     struct buffer encoded = {0};
@@ -246,10 +261,11 @@ static struct error *add_version(struct journal_writer *writer, struct relation 
     }
     relation->id = ++writer->last_relation_id;
     journal_queue_relation(writer, relation, false);
-    if (change || differs_visibly(previous, relation))
+    if (change || table_definition_differs(previous, relation))
         TRY(announce(writer, (struct event){.relation = relation, .previous = previous}, change));
-    forget(writer, previous);
-    relations_add(&writer->tables, relation);
+    if (previous)
+        forget(writer, previous);
+    remember(writer, relation);
     return NULL;
 }
 

@@ -216,7 +216,7 @@ void journal_writer_close(struct journal_writer *writer) {
     chunk_builder_free(&writer->open);
     chunk_builder_free(&writer->committed);
     journal_state_free(&writer->state);
-    relations_free(&writer->tables);
+    journal_free_tables(writer);
     buffer_free(&writer->context);
     buffer_free(&writer->scratch);
     archive_close(&writer->file);

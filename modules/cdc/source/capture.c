@@ -117,6 +117,30 @@ void capture_backlog(struct capture *capture, uint64_t held_bytes, uint64_t unre
     pthread_mutex_unlock(&report->lock);
 }
 
+void capture_table_problems(struct capture *capture, cJSON *problems) {
+    struct report *report = begin_report(source_of_capture(capture));
+    cJSON_Delete(report->table_problems);
+    report->table_problems = problems;
+    pthread_mutex_unlock(&report->lock);
+}
+
+void source_report_omission(const struct entry *entry, const char *problem) {
+    struct report *report = begin_report(source_of(entry));
+    free(report->omission);
+    report->omission = text_copy(problem);
+    pthread_mutex_unlock(&report->lock);
+}
+
+struct error *source_check_complete(struct source *source) {
+    struct report *report = begin_report(source);
+    struct error *error =
+        report->omission
+            ? error_new(ERROR_INVALID, "a copy of the rows would be wrong: %s", report->omission)
+            : NULL;
+    pthread_mutex_unlock(&report->lock);
+    return error_with_code(error, "INCOMPLETE_SOURCE");
+}
+
 void capture_warn(struct capture *capture, const char *format, ...) {
     struct source *source = source_of_capture(capture);
     va_list arguments;
@@ -264,6 +288,8 @@ void capture_free(struct source *source) {
     loop_unpost(&report->changed);
     relations_free(&report->tables);
     free(report->waiting);
+    free(report->omission);
+    cJSON_Delete(report->table_problems);
     for (size_t i = 0; i < KEPT_WARNINGS; i++)
         free(report->warnings[i]);
     pthread_mutex_destroy(&report->lock);

@@ -43,6 +43,12 @@ void capture_waiting(struct capture *capture, const char *reason);
 void capture_backlog(struct capture *capture, uint64_t held_bytes, uint64_t unread_bytes);
 /* Logs something that capture cannot express as events, and keeps it in status. */
 void capture_warn(struct capture *capture, const char *format, ...) PRINTF_LIKE(2);
+/* What keeps single tables from being captured whole, shown in status until the next call. It takes
+ * `problems`, a list of objects with `table` and `problem`. */
+void capture_table_problems(struct capture *capture, cJSON *problems);
+/* For any thread: why the source leaves out some kind of change, with the fix; NULL if it does not.
+ */
+void source_report_omission(const struct entry *entry, const char *problem);
 /* The error to return when changes are lost. The gap is stored in the journal, and the source stays
  * faulted until `source reset`, which the message goes on to say. */
 struct error *capture_gap(const char *format, ...) PRINTF_LIKE(1);

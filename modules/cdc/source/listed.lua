@@ -22,7 +22,7 @@ local function could_name(pattern, name)
 end
 
 --- The tables that `from` lists and that `pattern` may name, and a problem when it surely names none. Neither is
---- given if `from` lists no tables.
+--- given if `from` lists no tables, or a whole schema.
 ---@param pattern string
 ---@param from Entry A source, a feed or a Kafka input
 ---@param context CheckContext
@@ -40,6 +40,9 @@ function listed.named_by(pattern, from, context)
     elseif source.kind:find("^db%.cdc%.") and source.tables then
         for i, quoted in ipairs(source.tables) do
             local name = quoted:gsub('""', "\0"):gsub('"', ""):gsub("\0", '"')
+            if quoted:find("%.%*$") then
+                return nil
+            end
             found[#found + 1] = could_name(pattern, name) and name or nil
             names[i] = pattern:find(".", 1, true) and name or name:match("[^.]*$")
         end

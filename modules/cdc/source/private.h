@@ -32,6 +32,8 @@ struct report {
     bool has_tables;
     struct relations tables;
     char *waiting;
+    char *omission;
+    cJSON *table_problems;
     char *warnings[KEPT_WARNINGS]; /* the newest first */
     uint64_t held_bytes;
     uint64_t unread_bytes;

@@ -17,6 +17,9 @@ const char *source_engine(const struct source *source);
 
 /* NULL while it captures, else ERROR_UNAVAILABLE with the reason. */
 MUST_CHECK struct error *source_check_running(const struct source *source);
+/* For a consumer that keeps a copy of rows: ERROR_INVALID, with the code INCOMPLETE_SOURCE and the
+ * fix, while the source is known to leave out inserts, updates or deletes. */
+MUST_CHECK struct error *source_check_complete(struct source *source);
 /* NULL once the journal is open, which is before the source first runs or fails, unless the journal
  * itself is at fault. Everything below needs that. */
 MUST_CHECK struct error *source_check_open(const struct source *source);

@@ -2,6 +2,7 @@
 #include "modules/cdc/source/private.h"
 #include "modules/cdc/source/retention.h"
 #include "modules/cdc/source/snapshot.h"
+#include "runtime/json/parser.h"
 
 static void write_cursor(struct json_writer *json, const char *name, const struct source *source,
                          uint64_t sequence) {
@@ -27,7 +28,13 @@ static void write_report(struct json_writer *json, struct source *source) {
     pruner_write_warnings(source->pruner, json);
     for (size_t i = 0; i < KEPT_WARNINGS && report->warnings[i]; i++)
         json_text(json, report->warnings[i]);
+    CONFIG_EACH (item, report->table_problems)
+        json_text(json, config_text(item, "problem"));
     json_close(json, ']');
+    if (cJSON_GetArraySize(report->table_problems)) {
+        JSON_KEY(json, "table_problems");
+        json_tree(json, report->table_problems);
+    }
     pthread_mutex_unlock(&report->lock);
 }
 

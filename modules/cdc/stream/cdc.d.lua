@@ -16,6 +16,7 @@ local cdc = {}
 ---@field precision? integer Bits of an integer or a float, digits of a decimal, or the most characters of text
 ---@field scale? integer Of a decimal with a precision
 ---@field not_null? true
+---@field deferrable? true It is in a deferrable key, which rows may share for a moment
 ---@field masked? true
 ---@field identity? true
 
@@ -95,7 +96,7 @@ local cdc = {}
 
 ---@class cdc.Options
 ---@field tables? string[] `schema.table` or bare names, in any case
----@field ops? ("insert"|"update"|"delete"|"truncate")[] Does not apply to snapshot rows
+---@field ops? ("insert"|"update"|"delete"|"truncate"|"schema")[] Not for snapshot rows. By default, all but `schema`.
 ---@field buffer? integer 1 to 65536. Every value acts the same: a change is made only when it is received.
 ---@field max_bytes? integer Bytes read ahead, reserved from the source's budget
 ---@field snapshot? boolean Existing rows first

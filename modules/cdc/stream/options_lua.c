@@ -32,16 +32,6 @@ static struct error *add_table(struct stream *stream, const char *name) {
     return NULL;
 }
 
-static struct error *add_op(struct stream *stream, const char *name) {
-    for (int op = OP_INSERT; op <= OP_TRUNCATE; op++) {
-        if (strcmp(name, op_name(op)) == 0) {
-            stream->ops |= OP_BIT(op);
-            return NULL;
-        }
-    }
-    return error_new(ERROR_INVALID, "%s is not one of insert, update, delete and truncate", name);
-}
-
 static struct error *read_count(lua_State *L, int64_t most, int64_t *count) {
     *count = lua_type(L, -1) == LUA_TNUMBER ? lua_tointeger(L, -1) : 0;
     if (*count < 1 || *count > most)
@@ -53,7 +43,7 @@ static struct error *read_option(lua_State *L, const char *name, struct stream *
     if (strcmp(name, "tables") == 0)
         return read_names(L, stream, add_table);
     if (strcmp(name, "ops") == 0)
-        return read_names(L, stream, add_op);
+        return read_names(L, stream, stream_add_op);
     /* A change becomes a table only when it is received, so every bound on that is met. */
     if (strcmp(name, "buffer") == 0)
         return read_count(L, MOST_BUFFERED, &(int64_t){0});

@@ -1,5 +1,6 @@
 #include "modules/cdc/stream/stream.h"
 
+#include "modules/cdc/event/table_change.h"
 #include "modules/cdc/source/admission.h"
 
 /* A search for the start. It outlives a stream that detaches first, and always ends before its
@@ -35,15 +36,52 @@ static void release(struct stream *stream) {
     stream->search = NULL;
 }
 
+struct error *stream_add_op(struct stream *stream, const char *name) {
+    for (int op = OP_INSERT; op <= OP_SCHEMA; op++) {
+        if (op != OP_SNAPSHOT && strcmp(name, op_name(op)) == 0) {
+            stream->ops |= OP_BIT(op);
+            return NULL;
+        }
+    }
+    return error_new(ERROR_INVALID, "%s is not one of insert, update, delete, truncate and schema",
+                     name);
+}
+
+/* To a stream that gets no schema events, one that tells of missed changes is a gap. */
+static bool is_gap(const struct stream *stream, const struct event *event) {
+    if (event->op != OP_SCHEMA || stream->ops & OP_BIT(OP_SCHEMA))
+        return event->op == OP_GAP;
+    struct table_change change = table_change_of(event);
+    return change.rows == ROWS_UNKNOWN && !change.lossless;
+}
+
+static bool is_passed_over(const struct stream *stream, const struct event *event) {
+    if (is_gap(stream, event))
+        return stream->passes_gaps;
+    return event->op == OP_SNAPSHOT_END ||
+           (event->op == OP_SCHEMA && !(stream->ops & OP_BIT(OP_SCHEMA)));
+}
+
+static struct error *gap_error(const struct stream *stream, const struct event *event) {
+    if (event->op == OP_GAP)
+        return reader_gap_error(&stream->origin, event);
+    struct slice reason = table_change_of(event).reason;
+    char *text = text_format("%s: %.*s", event->relation->name, (int)reason.size, reason.data);
+    struct event gap = *event;
+    gap.after = slice_of(text);
+    struct error *error = reader_gap_error(&stream->origin, &gap);
+    free(text);
+    return error;
+}
+
 const struct event *stream_next(struct stream *stream) {
     const struct event *event = NULL;
-    while (stream->reader && (event = reader_next(stream->reader)) &&
-           (event->op == OP_SNAPSHOT_END || (event->op == OP_GAP && stream->passes_gaps)))
+    while (stream->reader && (event = reader_next(stream->reader)) && is_passed_over(stream, event))
         continue;
-    if (event && event->op != OP_GAP)
+    if (event && !is_gap(stream, event))
         return event;
     if (event)
-        stream->error = reader_gap_error(&stream->origin, event);
+        stream->error = gap_error(stream, event);
     else if (stream->reader)
         stream->error = error_copy(reader_error(stream->reader));
     if (stream->error)
@@ -73,7 +111,7 @@ static struct error *open_reader(struct stream *stream, struct source *source, s
     struct reader_options options = {
         .start = start,
         .snapshot = snapshot,
-        .ops = stream->ops,
+        .ops = stream->ops | OP_BIT(OP_SCHEMA),
         .wants = stream->table_count ? wants_table : NULL,
         .wake = on_wake,
         .data = stream,

@@ -30,6 +30,7 @@ struct stream {
 };
 
 void stream_add_table(struct stream *stream, const char *name);
+MUST_CHECK struct error *stream_add_op(struct stream *stream, const char *name);
 
 /* Whether `after` can be used on this source, as far as can be told before attaching. */
 MUST_CHECK struct error *stream_check_cursor(const struct stream *stream, struct source *source);
