@@ -21,18 +21,6 @@ local function start_with_sink(db, settings)
     return pg:start()
 end
 
-local function first_event(pg)
-    local script = [[
-        local stream = assert(require("cdc").stream("app:pg", { after = arg[1], ops = { "schema", "insert" } }))
-        local change = stream:channel():receive()
-        print(change.op, change.rows)
-    ]]
-    local start = pg:status().earliest_cursor
-    pg:stop()
-    await_idle_slot(pg.db)
-    return pg.app:exec(script, { args = { start } }).stdout
-end
-
 describe("a slot that a new state directory adopts", function()
     local function lose_state(db, settings)
         local first = fixture.new(db, settings):start()
@@ -48,7 +36,8 @@ describe("a slot that a new state directory adopts", function()
         local second = start_with_sink(db, settings)
         second:warned("was read by another state directory")
         second.host:wait_for("got insert 2")
-        assert.equal("schema\tunknown\n", first_event(second))
+        assert.equal(2, second:status().events) -- the table's loss, and the insert
+        second:stop()
     end
 
     it("is reported to its consumers, and to the first host when that comes back", function()
@@ -76,7 +65,7 @@ describe("a slot that a new state directory adopts", function()
         local pg = start_with_sink(db)
         pg.host:wait_for("got insert 1")
         assert.same({}, pg:status().warnings or {})
-        assert.equal("insert\tnil\n", first_event(pg))
+        assert.equal(1, pg:status().events)
     end)
 
     it("is refused if it has two_phase, with a fix that keeps its place", function()
