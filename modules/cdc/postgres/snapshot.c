@@ -2,6 +2,7 @@
 #include "modules/cdc/postgres/catalog.h"
 #include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/slot.h"
+#include "modules/cdc/postgres/standby.h"
 #include "modules/postgres/decode.h"
 #include "runtime/base/fault.h"
 
@@ -27,7 +28,8 @@ static struct error *import_snapshot(struct reading *reading, struct pg_connecti
                   "snapshot_%u TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
                   (unsigned)PQbackendPID(link->raw));
     PGresult *slot;
-    snapshot_waiting(reading->snapshot, PG_SLOT_WAITING);
+    snapshot_waiting(reading->snapshot,
+                     pg_is_standby(link) ? PG_STANDBY_SLOT_WAITING : PG_SLOT_WAITING);
     struct error *error = pg_run(link, &slot, &sql);
     snapshot_waiting(reading->snapshot, NULL);
     TRY(error_wrap(error, "cannot create the snapshot's temporary slot"));
@@ -98,7 +100,9 @@ static struct error *open_snapshot(struct reading *reading) {
     struct pg_connection *link;
     struct error *error = pg_dial_finish(
         &dial, pg_connect(config, PG_FOR_CAPTURE, interrupt, &reading->connection), &link);
-    if (!error)
+    if (!error && pg_is_standby(reading->connection))
+        error = pg_standby_begin_snapshot(reading->connection, &reading->floor);
+    if (!error && !reading->floor)
         error = import_snapshot(reading, link);
     pg_close(link);
     TRY(error);
