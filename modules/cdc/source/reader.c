@@ -9,10 +9,13 @@ enum {
     CHUNKS_AT_A_TIME = 16,
 };
 
-/* A chunk on its way from the disk. It outlives a reader that closes first. */
+/* A chunk on its way from the disk. The readers that ask for it meanwhile share it, so one commit
+ * that wakes many of them costs one copy. It outlives readers that close first. */
 struct load {
     struct source_job job;
-    struct reader *reader;
+    struct list link;
+    struct list readers; /* that wait for it */
+    size_t references;   /* of the job and the readers */
     uint64_t after;
     bool done;
     struct chunk *chunk;
@@ -29,6 +32,7 @@ struct reader {
     struct chunk *chunk;
     struct chunk_cursor cursor;
     struct load *load;
+    struct list load_link;
 
     struct snapshot *snapshot;
     bool snapshot_announced;
@@ -45,6 +49,8 @@ struct reader {
     } verdicts[VERDICT_SLOTS];
 };
 
+static struct list loads; /* under way */
+
 static void wake(struct reader *reader) {
     if (!reader->hungry)
         return;
@@ -57,7 +63,9 @@ static void on_wake(struct post *post) {
     wake(CONTAINER_OF(post, struct reader, wake));
 }
 
-static void free_load(struct load *load) {
+static void release_load(struct load *load) {
+    if (--load->references)
+        return;
     chunk_release(load->chunk);
     error_free(load->error);
     free(load);
@@ -72,24 +80,36 @@ static void on_loaded(struct source_job *job, struct error *error) {
     struct load *load = CONTAINER_OF(job, struct load, job);
     load->done = true;
     load->error = error;
-    if (load->reader)
-        wake(load->reader);
-    else
-        free_load(load);
+    list_remove(&load->link);
+    for (struct list *link; (link = list_pop(&load->readers));)
+        wake(CONTAINER_OF(link, struct reader, load_link));
+    release_load(load);
+}
+
+static struct load *load_of(struct source *source, uint64_t after) {
+    LIST_EACH (link, &loads) {
+        struct load *load = CONTAINER_OF(link, struct load, link);
+        if (load->job.source == source && load->after == after)
+            return load;
+    }
+    struct load *load = memory_alloc(sizeof *load);
+    *load = (struct load){
+        .job = {.work = load_chunk, .done = on_loaded}, .references = 1, .after = after};
+    list_append(&loads, &load->link);
+    source_submit(source, source->disk_worker, &load->job);
+    return load;
 }
 
 static void start_load(struct reader *reader, uint64_t after) {
-    reader->load = memory_alloc(sizeof *reader->load);
-    *reader->load = (struct load){
-        .job = {.work = load_chunk, .done = on_loaded}, .reader = reader, .after = after};
-    source_submit(reader->source, reader->source->disk_worker, &reader->load->job);
+    reader->load = load_of(reader->source, after);
+    reader->load->references++;
+    list_append(&reader->load->readers, &reader->load_link);
 }
 
 static void drop_load(struct reader *reader) {
-    if (reader->load && reader->load->done)
-        free_load(reader->load);
-    else if (reader->load)
-        reader->load->reader = NULL;
+    list_remove(&reader->load_link);
+    if (reader->load)
+        release_load(reader->load);
     reader->load = NULL;
 }
 
