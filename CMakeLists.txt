@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
 project(moontail VERSION 0.1.0 LANGUAGES C ASM)
 
-set(MOONTAIL_BUILD release CACHE STRING "release, checked (sanitizers, fault points) or fuzz")
+set(MOONTAIL_BUILD release CACHE STRING
+    "release, checked (sanitizers, fault points), threads (ThreadSanitizer) or fuzz")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -19,6 +20,9 @@ add_compile_definitions(_GNU_SOURCE SQLITE_ENABLE_PREUPDATE_HOOK
 if(MOONTAIL_BUILD STREQUAL release)
     add_compile_options(-O2 -fstack-protector-strong)
     add_link_options(LINKER:-z,relro LINKER:--as-needed)
+elseif(MOONTAIL_BUILD STREQUAL threads)
+    add_compile_options(-O1 -fsanitize=thread)
+    add_link_options(-fsanitize=thread)
 else()
     add_compile_options(-O1 -fno-omit-frame-pointer -fsanitize=address,undefined
                         -fno-sanitize-recover=undefined)

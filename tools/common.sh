@@ -3,7 +3,7 @@
 set -euo pipefail
 shopt -s nullglob globstar
 
-# The folder of a build: release, checked or fuzz.
+# The folder of a build: release, checked, threads or fuzz.
 build_folder() {
     if [[ $1 == release ]]; then echo build; else echo "build/$1"; fi
 }

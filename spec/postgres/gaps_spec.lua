@@ -110,7 +110,7 @@ describe("a gap is named, and `source reset` recovers from it,", function()
 end)
 
 describe("a source with `failover`", function()
-    it("goes on from a promoted standby with nothing lost or repeated", function()
+    it("goes on from a promoted standby with nothing lost or repeated #conda", function()
         local version = math.max(tonumber(os.getenv("MOONTAIL_POSTGRES")) or 17, 17)
         local primary = postgres.start({ version = version, settings = { hot_standby_feedback = "on" } })
         local db = primary:database()

@@ -6,7 +6,8 @@
 --
 --   project.new([manifest], [files])  files maps names to texts
 --   project.policy(name, effect, actions, resources)   an entry of kind security.policy
---   project.checked                   whether this is the sanitizer build
+--   project.checked                   whether this is the build with fault points
+--   project.release                   whether this is the build with no sanitizer
 --   app.dir  app:path(name)  app:write(name, text)  app:read(name)
 --   app:manifest(manifest)            writes moontail.yaml: YAML text, or a table, or a list of
 --                                     entries (in the namespace "app")
@@ -36,6 +37,7 @@ local sqlite = require("spec.support.sqlite")
 
 local project = { binary = os.getenv("MOONTAIL_BIN") or files.root .. "/build/moontail" }
 project.checked = project.binary:find("/checked/moontail$") ~= nil
+project.release = not project.checked and not project.binary:find("/threads/moontail$")
 
 local SANITIZER_CODE = 99
 local CRASH_CODES = { [SANITIZER_CODE] = true, [132] = true, [134] = true, [135] = true, [136] = true, [139] = true }
@@ -91,6 +93,8 @@ end
 local function launch(argv, options)
     local env = process.merged({
         ASAN_OPTIONS = "exitcode=" .. SANITIZER_CODE,
+        TSAN_OPTIONS = ("halt_on_error=1:exitcode=%d:suppressions=%s/spec/support/races.supp")
+            :format(SANITIZER_CODE, files.root),
         UBSAN_OPTIONS = "print_stacktrace=1:exitcode=" .. SANITIZER_CODE,
         MOONTAIL_FAULT = options.fault,
     }, options.env)
