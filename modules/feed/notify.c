@@ -1,5 +1,7 @@
 #include "modules/feed/notify.h"
 
+#include <sys/param.h>
+
 #include "modules/feed/webhook/send.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
@@ -29,7 +31,10 @@ static void on_answer(void *data, struct http_answer *answer, struct error *erro
     notice->call = NULL;
     error = webhook_outcome(answer, error);
     if (error && ++notice->failures < ATTEMPTS) {
-        timer_start(notice->retry, backoff_ms(FIRST_DELAY_MS, LONGEST_DELAY_MS, notice->failures));
+        const char *asked = error_detail(error, "retry_after_ms");
+        timer_start(notice->retry,
+                    asked ? MIN(strtoull(asked, NULL, 10), LONGEST_DELAY_MS)
+                          : backoff_ms(FIRST_DELAY_MS, LONGEST_DELAY_MS, notice->failures));
     } else {
         if (error)
             log_error(notice->feed->entry->id, "gave up on notify: %s", error->message);

@@ -17,6 +17,7 @@ local http_client = {}
 ---@field status_code integer
 ---@field headers table<string, string> Found by name in any case
 ---@field body string
+---@field retry_after? integer The seconds to wait, if a Retry-After header names a delay or a later date
 
 --- Any status is a response, and no error.
 ---@param method string

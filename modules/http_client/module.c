@@ -59,6 +59,8 @@ static int push_outcome(lua_State *L, int status, lua_KContext context) {
         return errors_fail(L, error);
     lua_createtable(L, 0, 4);
     binding_set_integer(L, "status_code", exchange->answer->status);
+    if (exchange->answer->retry_after_ms)
+        binding_set_integer(L, "retry_after", exchange->answer->retry_after_ms / 1000);
     push_headers(L, exchange->answer);
     lua_setfield(L, -2, "headers");
     binding_push_bytes(L, buffer_slice(&exchange->answer->body));
@@ -118,6 +120,7 @@ static int start_exchange(lua_State *L) {
         .body = binding_check_bytes(L, 3),
         .timeout_ms = (uint64_t)luaL_checkinteger(L, 4),
         .max_body = script_memory_limit(script_of(L)),
+        .allowance = lua_touserdata(L, lua_upvalueindex(1)),
     };
     read_headers(L, 5, &options);
     struct exchange *exchange = binding_push_object(L, EXCHANGE_CLASS, sizeof *exchange, 0);
@@ -139,7 +142,12 @@ static int open_http_client(lua_State *L) {
                                           {NULL, NULL}};
     binding_define(L, EXCHANGE_CLASS, NULL, metamethods);
     script_load(L, "modules/http_client/request.lua");
-    luaL_newlib(L, primitives);
+    luaL_newlibtable(L, primitives);
+    /* Answers are outside the script's heap until they are whole, so they have a limit of their
+     * own. */
+    struct http_allowance *allowance = lua_newuserdatauv(L, sizeof *allowance, 0);
+    *allowance = (struct http_allowance){.limit = script_memory_limit(script_of(L))};
+    luaL_setfuncs(L, primitives, 1);
     lua_call(L, 1, 1);
     return 1;
 }

@@ -7,7 +7,7 @@
 #include "runtime/entry/config.h"
 #include "runtime/loop/loop.h"
 
-enum { MAX_LINE = 1 << 20, MAX_BATCH = 64, CHUNK_SIZE = 64 << 10 };
+enum { MAX_LINE = 1 << 20, MAX_BATCH = 64, MAX_HELD_BYTES = 64 << 20, CHUNK_SIZE = 64 << 10 };
 
 struct rpc_batch {
     struct buffer answers;
@@ -24,6 +24,8 @@ static struct {
     struct buffer out;
     struct json_writer json;
     struct rpc_batch *batch; /* takes the answers, unless NULL */
+    const char *id;          /* of the answer in `out` */
+    size_t held_bytes;       /* in all batches */
     bool output_ended;
     struct error *error;
 } rpc;
@@ -32,6 +34,7 @@ static struct {
 
 static struct json_writer *begin(const char *id, const char *member) {
     buffer_printf(&rpc.out, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"%s\":{", id ? id : "null", member);
+    rpc.id = id;
     rpc.json = (struct json_writer){.out = &rpc.out};
     return &rpc.json;
 }
@@ -49,11 +52,24 @@ static void write_line(struct buffer *line) {
     }
 }
 
+static void begin_refusal(const char *id, enum rpc_code code, const char *message) {
+    struct json_writer *json = begin(id, "error");
+    json_integer_field(json, "code", code);
+    json_text_field(json, "message", message);
+}
+
 void rpc_send(void) {
+    if (rpc.batch && rpc.held_bytes + rpc.out.size > MAX_HELD_BYTES) {
+        buffer_clear(&rpc.out);
+        begin_refusal(
+            rpc.id, RPC_INVALID_REQUEST,
+            "the answers to batches pass 64 MiB, so this one is lost; send such calls alone");
+    }
     buffer_put_text(&rpc.out, "}}");
     if (rpc.batch) {
         buffer_put_byte(&rpc.batch->answers, rpc.batch->answers.size ? ',' : '[');
         buffer_put(&rpc.batch->answers, rpc.out.data, rpc.out.size);
+        rpc.held_bytes += 1 + rpc.out.size;
     } else {
         write_line(&rpc.out);
     }
@@ -69,6 +85,7 @@ struct rpc_batch *rpc_hold(void) {
 void rpc_release(struct rpc_batch *batch) {
     if (!batch || --batch->holds)
         return;
+    rpc.held_bytes -= batch->answers.size;
     if (batch->answers.size) {
         buffer_put_byte(&batch->answers, ']');
         write_line(&batch->answers);
@@ -82,9 +99,7 @@ void rpc_resume(struct rpc_batch *batch) {
 }
 
 void rpc_refuse(const char *id, enum rpc_code code, const char *message) {
-    struct json_writer *json = begin(id, "error");
-    json_integer_field(json, "code", code);
-    json_text_field(json, "message", message);
+    begin_refusal(id, code, message);
     rpc_send();
 }
 

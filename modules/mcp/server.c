@@ -5,7 +5,7 @@
 #include "runtime/http/client.h"
 #include "runtime/loop/loop.h"
 
-enum { MAX_CALLS = 64, CALL_TIMEOUT_MS = 45000 };
+enum { MAX_CALLS = 64, CALL_TIMEOUT_MS = 45000, MAX_ANSWER_BYTES = 128 << 20 };
 
 /* Newest first. */
 static const char *const VERSIONS[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
@@ -22,8 +22,9 @@ static struct {
     bool allow_delete;
     struct list calls;
     size_t call_count;
+    struct http_allowance allowance;
     bool input_ended;
-} server;
+} server = {.allowance.limit = MAX_ANSWER_BYTES};
 
 /* The newest that is no newer than the client's, else the newest of all. */
 static const char *agree_version(const char *asked) {
@@ -135,6 +136,7 @@ static struct error *call_start(const char *id, struct tool_request *request) {
                                         .header_count = COUNT_OF(headers),
                                         .body = buffer_slice(&request->body),
                                         .timeout_ms = CALL_TIMEOUT_MS,
+                                        .allowance = &server.allowance,
                                         .guard = any_address};
     struct call *call = memory_alloc(sizeof *call);
     call->id = text_copy(id);

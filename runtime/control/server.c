@@ -10,7 +10,13 @@
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
-enum { MAX_REQUEST_BYTES = 1 << 20, HIGH_WATER_BYTES = 256 << 10, FAREWELL_MS = 1000 };
+enum {
+    MAX_REQUEST_BYTES = 1 << 20,
+    MAX_RECEIVED_BYTES = 16 << 20, /* of all connections together */
+    REQUEST_MS = 10000,
+    HIGH_WATER_BYTES = 256 << 10,
+    FAREWELL_MS = 1000,
+};
 
 /* It lives until its socket is closed and its handler, if one was called, has finished. */
 struct connection {
@@ -25,6 +31,7 @@ struct connection {
     bool wants_drain;
     struct post settle;
 
+    struct timer *deadline; /* for the request to arrive */
     struct buffer received;
     cJSON *request;
     struct buffer pending, sending;
@@ -35,6 +42,7 @@ static struct {
     uv_pipe_t listener;
     char *path; /* while listening */
     struct list connections;
+    size_t received_bytes;
     bool ready, stopping;
     struct timer *farewell;
 } server;
@@ -143,11 +151,17 @@ static void cancel(struct connection *connection) {
         canceled(&connection->call);
 }
 
+static void forget_received(struct connection *connection) {
+    server.received_bytes -= connection->received.size;
+    buffer_free(&connection->received);
+}
+
 static void destroy(struct connection *connection) {
+    timer_destroy(connection->deadline);
     list_remove(&connection->link);
     loop_unpost(&connection->settle);
     cJSON_Delete(connection->request);
-    buffer_free(&connection->received);
+    forget_received(connection);
     buffer_free(&connection->pending);
     buffer_free(&connection->sending);
     free(connection);
@@ -189,6 +203,7 @@ static void read_request(struct connection *connection) {
     if (!frame_take(&in, &type, &payload))
         return;
     connection->stage = WAITING;
+    timer_stop(connection->deadline);
     struct error *error = json_parse(payload, &connection->request);
     if (error)
         control_finish(&connection->call, error);
@@ -199,13 +214,21 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *room) {
     struct connection *connection = stream->data;
     if (size < 0)
         connection->wants_cancel = true;
-    else
-        connection->received.size += (size_t)size;
+    size_t added = size > 0 ? (size_t)size : 0;
+    connection->received.size += added;
+    server.received_bytes += added;
     if (connection->stage == READING)
         read_request(connection);
-    if ((size < 0 && connection->stage == READING) || connection->received.size > MAX_REQUEST_BYTES)
+    bool gives_up = size < 0 || server.received_bytes > MAX_RECEIVED_BYTES;
+    if ((gives_up && connection->stage == READING) || connection->received.size > MAX_REQUEST_BYTES)
         hang_up(connection);
+    if (connection->stage != READING || connection->socket != OPEN)
+        forget_received(connection);
     loop_post(&connection->settle);
+}
+
+static void on_deadline(void *data) {
+    hang_up(data);
 }
 
 static struct connection *add_connection(void) {
@@ -213,6 +236,7 @@ static struct connection *add_connection(void) {
     uv_pipe_init(loop_get(), &connection->pipe, false);
     connection->pipe.data = connection;
     connection->settle.run = settle;
+    connection->deadline = timer_create_for(on_deadline, connection);
     list_append(&server.connections, &connection->link);
     return connection;
 }
@@ -226,6 +250,7 @@ static void start_reading(struct connection *connection, int open_status) {
 static void on_connection(uv_stream_t *listener, int status) {
     if (status == 0) {
         struct connection *connection = add_connection();
+        timer_start(connection->deadline, REQUEST_MS);
         start_reading(connection, uv_accept(listener, (uv_stream_t *)&connection->pipe));
     }
 }

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "runtime/http/transfers.h"
 
@@ -18,7 +19,9 @@ struct http_call {
 
     struct buffer body;
     size_t head_size;
+    size_t counted; /* against the allowance */
     bool too_large;
+    bool over_allowance;
     bool address_refused;
     bool address_allowed;
     char reason[CURL_ERROR_SIZE];
@@ -166,8 +169,14 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *data) {
     if (call->options.discard_body)
         return size;
     call->too_large = size > call->options.max_body - call->body.size;
-    if (call->too_large)
+    struct http_allowance *allowance = call->options.allowance;
+    call->over_allowance = allowance && size > allowance->limit - allowance->used;
+    if (call->too_large || call->over_allowance)
         return 0;
+    if (allowance) {
+        allowance->used += size;
+        call->counted += size;
+    }
     buffer_put(&call->body, bytes, size);
     return size;
 }
@@ -177,10 +186,13 @@ static struct http_answer *take_answer(struct http_call *call) {
     struct http_answer *answer = memory_alloc(sizeof *answer);
     long status = 0;
     char *redirect_url = NULL;
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(easy, CURLINFO_RETRY_AFTER, &retry_after_s);
     curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
     curl_easy_getinfo(easy, CURLINFO_REDIRECT_URL, &redirect_url);
     answer->status = (int)status;
     answer->redirect_url = text_copy(redirect_url);
+    answer->retry_after_ms = MIN(MAX(retry_after_s, 0), INT32_MAX) * 1000;
     answer->body = call->body;
     call->body = (struct buffer){0};
     for (struct curl_header *header = NULL;
@@ -199,6 +211,10 @@ static struct error *describe_failure(const struct http_call *call, CURLcode cod
     if (call->too_large)
         return error_new(ERROR_INVALID, "the answer is larger than %zu bytes",
                          call->options.max_body);
+    if (call->over_allowance)
+        return error_new(ERROR_UNAVAILABLE,
+                         "the answers that are arriving at once are larger than %zu bytes together",
+                         call->options.allowance->limit);
     if (call->head_size > MAX_HEAD)
         return error_new(ERROR_INVALID, "the answer's headers are larger than %d bytes", MAX_HEAD);
     return error_new(code == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT : ERROR_UNAVAILABLE, "%s",
@@ -277,6 +293,8 @@ void http_call_cancel(struct http_call *call) {
     if (!call)
         return;
     transfer_end(&call->transfer);
+    if (call->counted)
+        call->options.allowance->used -= call->counted;
     curl_slist_free_all(call->headers);
     buffer_free(&call->body);
     free(call);

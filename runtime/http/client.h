@@ -15,16 +15,24 @@ struct http_field {
     const char *value;
 };
 
-/* All of it is copied, but for `guard_data`, which must last until the call ends. */
+/* A limit on the bodies that several calls have received so far, together. */
+struct http_allowance {
+    size_t limit;
+    size_t used;
+};
+
+/* All of it is copied, but for `allowance` and `guard_data`, which must last until the call ends.
+ */
 struct http_call_options {
     const char *method;
     const char *url;
     const struct http_field *headers;
     size_t header_count;
     struct slice body;
-    uint64_t timeout_ms; /* for the whole exchange; 0 for 30 s */
-    size_t max_body;     /* of the answer; 0 for the most, which is 64 MiB */
-    bool discard_body;   /* the answer's body is read and dropped, whatever its size */
+    uint64_t timeout_ms;              /* for the whole exchange; 0 for 30 s */
+    size_t max_body;                  /* of the answer; 0 for the most, which is 64 MiB */
+    bool discard_body;                /* the answer's body is read and dropped, whatever its size */
+    struct http_allowance *allowance; /* optional; a call that would pass it fails */
 
     /* Optional. Judges each address before connecting to it, and the address of a kept connection
      * before anything is sent on it. A guarded call ignores the proxy variables. If it allows no
@@ -38,7 +46,8 @@ struct http_answer {
     struct http_field *headers; /* in order, with names in lower case */
     size_t header_count;
     struct buffer body;
-    char *redirect_url; /* the absolute URL that a 3xx names, or NULL */
+    char *redirect_url;     /* the absolute URL that a 3xx names, or NULL */
+    int64_t retry_after_ms; /* the wait that Retry-After asks for, or 0 */
 };
 
 /* Gets `answer`, with any status, or else `error`, and owns what it gets. The call is gone. */

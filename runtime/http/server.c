@@ -4,6 +4,7 @@
 
 #include "runtime/base/file.h"
 #include "runtime/entry/check.h"
+#include "runtime/http/budget.h"
 #include "runtime/http/server_socket.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/loop.h"
@@ -25,8 +26,10 @@ struct server {
     struct MHD_Daemon *daemon;
     uv_poll_t poll;
     struct timer *timer;
-    struct post turn;
+    struct post run;
     struct list unserved; /* connections that have yet to send a whole request, oldest first */
+    struct budget budget;
+    size_t body_bytes; /* of all requests */
 };
 
 /* Notices a client that leaves: the library does not look at a suspended connection. */
@@ -41,6 +44,7 @@ struct connection {
     struct MHD_Connection *handle;
     struct timer *deadline;
     struct list link;
+    struct share share;
 
     /* The current request. */
     struct http_request request;
@@ -141,20 +145,40 @@ void http_request_unwatch(struct http_request *request) {
     connection->watch = NULL;
 }
 
+bool http_request_take_turn(struct http_request *request, void (*resume)(void *data), void *data) {
+    struct connection *connection = connection_of(request);
+    return budget_take_turn(&connection->server->budget, &connection->share, resume, data);
+}
+
+void http_request_end_turn(struct http_request *request) {
+    struct connection *connection = connection_of(request);
+    budget_end_turn(&connection->server->budget, &connection->share);
+}
+
+bool http_request_holds_up_others(const struct http_request *request) {
+    return !list_empty(&connection_of(request)->server->budget.waiters);
+}
+
+size_t http_request_room(const struct http_request *request) {
+    return budget_room(&connection_of(request)->server->budget);
+}
+
 void http_respond(struct http_request *request, int status, const struct http_field *headers,
                   struct buffer *body) {
     struct connection *connection = connection_of(request);
     http_request_unwatch(request);
+    http_request_end_turn(request);
+    budget_hold(&connection->server->budget, &connection->share, body->size);
     connection->status = status;
-    connection->response =
-        MHD_create_response_from_buffer(body->size, body->data, MHD_RESPMEM_MUST_FREE);
+    connection->response = MHD_create_response_from_buffer(
+        body->size, memory_resize(body->data, body->size + 1, 1), MHD_RESPMEM_MUST_FREE);
     *body = (struct buffer){0};
     for (; connection->response && headers->name; headers++)
         MHD_add_response_header(connection->response, headers->name, headers->value);
     if (connection->suspended) {
         connection->suspended = false;
         MHD_resume_connection(connection->handle);
-        loop_post(&connection->server->turn);
+        loop_post(&connection->server->run);
     }
 }
 
@@ -165,6 +189,14 @@ static void hang_up(void *data) {
     shutdown(socket_of(connection), SHUT_RDWR);
 }
 
+/* A reset also frees what the kernel holds of the answer. */
+static void drop_answer(struct share *share) {
+    struct connection *connection = CONTAINER_OF(share, struct connection, share);
+    struct linger reset = {.l_onoff = 1};
+    setsockopt(socket_of(connection), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    hang_up(connection);
+}
+
 /* Unlike the library's own timeout, this deadline is not put off by a trickle of bytes. */
 static void await_request(struct connection *connection, const char *limit) {
     struct server *server = connection->server;
@@ -173,8 +205,14 @@ static void await_request(struct connection *connection, const char *limit) {
     timer_start(connection->deadline, (uint64_t)config_integer(server->limits, limit));
 }
 
-static void forget_request(struct connection *connection) {
+static void forget_body(struct connection *connection) {
+    connection->server->body_bytes -= connection->body.size;
     buffer_free(&connection->body);
+}
+
+static void forget_request(struct connection *connection) {
+    budget_release(&connection->server->budget, &connection->share);
+    forget_body(connection);
     error_free(connection->refusal);
     if (connection->response)
         MHD_destroy_response(connection->response);
@@ -201,8 +239,11 @@ static void on_connection(void *data, struct MHD_Connection *handle, void **cont
     connection->handle = handle;
     connection->deadline = timer_create_for(hang_up, connection);
     await_request(connection, "request_timeout");
-    if (++server->connections > server->max_connections)
-        hang_up(CONTAINER_OF(server->unserved.next, struct connection, link));
+    if (++server->connections <= server->max_connections)
+        return;
+    struct connection *oldest = CONTAINER_OF(server->unserved.next, struct connection, link);
+    if (oldest != connection || !budget_drop_slow(&server->budget))
+        hang_up(oldest);
 }
 
 static void *on_request_line(void *data, const char *target, struct MHD_Connection *handle) {
@@ -228,6 +269,23 @@ static void limit_body(struct connection *connection, uint64_t size) {
         connection->refusal = error_with_code(
             error_new(ERROR_INVALID, "the body is larger than %lld bytes", (long long)limit),
             "PAYLOAD_TOO_LARGE");
+}
+
+/* When all bodies together pass the limit, those that have been arriving longest are given up. */
+static void add_to_body(struct connection *connection, const char *piece, size_t size) {
+    struct server *server = connection->server;
+    buffer_put(&connection->body, piece, size);
+    server->body_bytes += size;
+    LIST_EACH (link, &server->unserved) {
+        struct connection *oldest = CONTAINER_OF(link, struct connection, link);
+        if (server->body_bytes <= server->budget.limit)
+            break;
+        if (oldest->body.size && !oldest->refusal)
+            oldest->refusal = error_with_code(
+                error_new(ERROR_UNAVAILABLE, "too many request bodies are arriving at once"),
+                "UNAVAILABLE");
+        forget_body(oldest);
+    }
 }
 
 static void dispatch(struct connection *connection, const char *method, const char *path) {
@@ -260,7 +318,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *handle, con
     } else if (*upload_size) {
         limit_body(connection, connection->body.size + *upload_size);
         if (!connection->refusal)
-            buffer_put(&connection->body, upload, *upload_size);
+            add_to_body(connection, upload, *upload_size);
         *upload_size = 0;
         return MHD_YES;
     }
@@ -282,7 +340,7 @@ static void run_daemon(void *data) {
     else if (wait_ms)
         timer_start(server->timer, wait_ms);
     else
-        loop_post(&server->turn);
+        loop_post(&server->run);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events) {
@@ -290,8 +348,8 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
     run_daemon(CONTAINER_OF(poll, struct server, poll));
 }
 
-static void on_turn(struct post *post) {
-    run_daemon(CONTAINER_OF(post, struct server, turn));
+static void on_run(struct post *post) {
+    run_daemon(CONTAINER_OF(post, struct server, run));
 }
 
 static struct error *read_tls(struct server *server) {
@@ -346,7 +404,10 @@ static struct error *server_create(struct entry *entry) {
     server->entry = entry;
     server->address = address;
     server->limits = config_get(entry->config, "limits");
-    server->turn.run = on_turn;
+    server->run.run = on_run;
+    server->budget.limit = (size_t)config_integer(server->limits, "memory");
+    server->budget.patience_ms = config_integer(server->limits, "request_timeout");
+    server->budget.drop = drop_answer;
     return NULL;
 }
 
@@ -358,6 +419,7 @@ static void server_start(struct entry *entry) {
         return;
     }
     server->timer = timer_create_for(run_daemon, server);
+    budget_start(&server->budget);
     uv_poll_init(loop_get(), &server->poll,
                  MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     uv_poll_start(&server->poll, UV_READABLE, on_ready);
@@ -374,13 +436,14 @@ static void server_stop(struct entry *entry) {
         entry_stopped(entry);
         return;
     }
-    /* One turn takes up the answers that were just given, and the next sends them. */
+    /* One run takes up the answers that were just given, and the next sends them. */
     MHD_run(server->daemon);
     MHD_run(server->daemon);
     uv_close((uv_handle_t *)&server->poll, on_closed);
     MHD_stop_daemon(server->daemon);
     server->daemon = NULL;
-    loop_unpost(&server->turn);
+    budget_stop(&server->budget);
+    loop_unpost(&server->run);
     timer_destroy(server->timer);
 }
 
@@ -395,6 +458,7 @@ static void server_status(struct entry *entry, struct json_writer *json) {
     const struct server *server = entry->instance;
     json_text_field(json, "listen", config_text(entry->config, "listen"));
     json_integer_field(json, "connections", server->connections);
+    json_integer_field(json, "unread_bytes", (int64_t)server->budget.used);
 }
 
 static void server_check(struct entry *entry, struct check *check) {

@@ -14,7 +14,8 @@ struct http_request {
     const char *method;
     const char *path; /* decoded */
     struct slice body;
-    /* Unless NULL, the request is malformed or has the code PAYLOAD_TOO_LARGE: answer with this. */
+    /* Unless NULL, the request is malformed, or has the code PAYLOAD_TOO_LARGE or UNAVAILABLE:
+     * answer with this. */
     const struct error *refusal;
 };
 
@@ -33,6 +34,16 @@ const char *http_request_stray_query(const struct http_request *request, const c
  * the answer. It must still be answered. A second call changes nothing. */
 void http_request_watch(struct http_request *request, void (*left)(void *data), void *data);
 void http_request_unwatch(struct http_request *request);
+
+/* An answer that may be large is made only during a turn; see budget.h. This is true if the request
+ * has one. Otherwise `resume` is called when it has, so the caller needs a deadline of its own. */
+bool http_request_take_turn(struct http_request *request, void (*resume)(void *data), void *data);
+/* Gives up the turn, or the wait for one. Answering does that too. */
+void http_request_end_turn(struct http_request *request);
+/* Whether other requests are waiting for a turn. */
+bool http_request_holds_up_others(const struct http_request *request);
+/* The size at which an answer that can be cut short should end. */
+size_t http_request_room(const struct http_request *request);
 
 /* Takes the contents of `body`. `headers` ends with a NULL name. */
 void http_respond(struct http_request *request, int status, const struct http_field *headers,

@@ -2,6 +2,11 @@ local schema = require("runtime.manifest.schema")
 
 return schema.entry({
     doc = "An HTTP server for change feeds, with /healthz, /metrics and the console.",
+    check = function(entry, context)
+        if entry.limits.memory < entry.limits.body then
+            context.problem({ "limits", "memory" }, "must be at least limits.body")
+        end
+    end,
     fields = {
         listen = schema.string({
             doc = "The IP address and port to listen on.",
@@ -17,10 +22,15 @@ return schema.entry({
             },
         }),
         limits = schema.record({
-            doc = "What one client may take.",
+            doc = "What clients may take.",
             default = {},
             fields = {
                 body = schema.size({ doc = "The largest request body.", default = "64KiB", min = 1024, max = "16MiB" }),
+                memory = schema.size({
+                    doc = "The room for all answers that are yet to be read, and again for all request bodies.",
+                    default = "64MiB",
+                    min = "1MiB",
+                }),
                 connections = schema.integer({
                     doc = "The most open connections.",
                     default = 4096,

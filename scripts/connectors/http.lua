@@ -45,6 +45,18 @@ local function kind_of(status)
     return (status >= 500 or status == 408) and errors.UNAVAILABLE or errors.INVALID
 end
 
+--- A receiver that answers 429 or 503 takes nothing just now, so no event is to blame.
+---@param response HttpResponse
+---@return table
+local function details_of(response)
+    local details = { http_status = response.status_code }
+    if response.status_code == 429 or response.status_code == 503 then
+        details.code = "OUTAGE"
+        details.retry_after_ms = response.retry_after and response.retry_after * 1000
+    end
+    return details
+end
+
 ---@param events table[]
 ---@param ctx SinkContext
 ---@return true? delivered
@@ -63,7 +75,7 @@ local function handler(events, ctx)
         return nil, errors.new({
             kind = kind_of(response.status_code),
             message = ("the receiver answered %d %s"):format(response.status_code, quote(response.body)),
-            details = { http_status = response.status_code },
+            details = details_of(response),
         })
     end
     return true

@@ -1,6 +1,9 @@
 -- A command's output on its way from a host, with `tail` as the command.
+local cleanup = require("spec.support.cleanup")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
+local uv = require("luv")
+local wait = require("spec.support.wait")
 
 local ROWS = 40000
 local TAIL = { "tail", "app:changes", "--snapshot" }
@@ -59,6 +62,29 @@ for _, beside_host in ipairs({ true, false }) do
 end
 
 describe("a host", function()
+    -- Sends the start of a request, and counts in `closed` when the host hangs up.
+    local function leave_unfinished(app, bytes, closed)
+        local pipe = uv.new_pipe()
+        cleanup.defer(function() pipe:close() end)
+        pipe:connect(app:path(".moontail/control.sock"), function(problem)
+            assert(not problem, problem)
+            pipe:write("Q" .. string.pack(">I4", bytes + 1) .. (" "):rep(bytes))
+            pipe:read_start(function() closed.count = closed.count + 1 end)
+        end)
+    end
+
+    it("holds only so much of unfinished requests, and only for so long #release", function()
+        local app, closed = project.new({}), { count = 0 }
+        local host = app:start_host()
+        for _ = 1, 100 do
+            leave_unfinished(app, 1000000, closed)
+        end
+        wait.event(function() return closed.count >= 80 end, "most to be closed")
+        app:run({ "status" }):succeed()
+        assert.is_true(host:peak_memory() < 64 << 20)
+        wait.event(function() return closed.count == 100 end, "the others to be closed")
+    end)
+
     it("stops although a client has stalled, and tells the clients that listen", function()
         local app = project_with_rows()
         local host = app:start_host()

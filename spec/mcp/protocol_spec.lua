@@ -48,6 +48,16 @@ describe("moontail mcp", function()
         assert.same({ 2, -32600, 1, false }, { pong.id, refusal.error.code, listed.id, listed.result.isError })
     end)
 
+    it("holds at most 64 MiB of answers for its batches", function()
+        local calls, page = {}, '{"data":"' .. ("x"):rep(4 << 20) .. '"}'
+        for id = 1, 18 do
+            calls[id] = call(id, "cdc_list_subscriptions"):sub(1, -2)
+        end
+        local run = start("[" .. table.concat(calls, ",") .. "]\n", function() return { body = page } end):succeed()
+        assert.is_true(#run.stdout < 64 << 20)
+        assert.equal(3, select(2, run.stdout:gsub("send such calls alone", "")))
+    end)
+
     it("refuses each malformed line, and goes on", function()
         local cases = {
             { "{oops\n", -32700 },

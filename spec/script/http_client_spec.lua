@@ -82,6 +82,31 @@ describe("http_client", function()
         ]], { entry = { memory_limit = "2MiB" }, allow = { ["http_client.request"] = "http://127.0.0.1:*" } })
     end)
 
+    it("holds the answers that arrive at once to the script's memory limit together", function()
+        local port = tcp.listen(function(client)
+            client:send("HTTP/1.1 200 OK\r\nContent-Length: 9999999\r\n\r\n" .. ("x"):rep(1 << 20))
+        end)
+        run("http://127.0.0.1:" .. port, [[
+            local failures = channel.new()
+            for _ = 1, 8 do
+                coroutine.spawn(function() failures:send(select(2, http.get(url, { timeout = "15s" }))) end)
+            end
+            expect.fails(errors.UNAVAILABLE, "4194304 bytes together", nil, (failures:receive()))
+        ]], { entry = { memory_limit = "4MiB" }, allow = { ["http_client.request"] = "http://127.0.0.1:*" } })
+    end)
+
+    it("reads Retry-After as seconds", function()
+        local server = http.receiver(function(request)
+            return { status = 429, headers = { ["Retry-After"] = request.headers.echo } }
+        end)
+        run(server.url, [[
+            local function asked(text) return http.get(url, { headers = { echo = text } }).retry_after end
+            expect.same(120, asked("120"))
+            assert(asked("Fri, 01 Jan 2500 00:00:00 GMT") > 86400)
+            assert(not asked("Sun, 06 Nov 1994 08:49:37 GMT") and not asked("-5") and not asked("soon"))
+        ]])
+    end)
+
     it("runs requests side by side, and drops those that outlive the script", function()
         local server
         server = http.receiver(function(_, number)

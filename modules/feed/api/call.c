@@ -1,6 +1,9 @@
 #include "modules/feed/api/call.h"
 
 #include "runtime/log/log.h"
+#include "runtime/loop/timer.h"
+
+enum { LONGEST_WAIT_MS = 5000 };
 
 struct outcome {
     const char *code;
@@ -102,7 +105,36 @@ struct call *call_create(struct http_request *request, const struct key *key, co
     return call;
 }
 
+static void give_up_waiting(void *data) {
+    call_fail(data, api_error("UNAVAILABLE", "the server has no room for this answer just now"));
+}
+
+static void hurry_waiting(struct feed_task *task) {
+    give_up_waiting(CONTAINER_OF(task, struct call, task));
+}
+
+static void on_turn(void *data) {
+    struct call *call = data;
+    timer_stop(call->deadline);
+    call->task.hurry = NULL;
+    struct error *error =
+        feed_ready(call->feed) ? call->deferred(call) : key_unavailable(call->key);
+    if (error)
+        call_fail(call, error);
+}
+
+struct error *call_run_in_turn(struct call *call, route_fn *route) {
+    if (http_request_take_turn(call->request, on_turn, call))
+        return route(call);
+    call->deferred = route;
+    call->task.hurry = hurry_waiting;
+    call->deadline = timer_create_for(give_up_waiting, call);
+    timer_start(call->deadline, LONGEST_WAIT_MS);
+    return NULL;
+}
+
 static void call_destroy(struct call *call) {
+    timer_destroy(call->deadline);
     buffer_free(&call->out);
     cJSON_Delete(call->body);
     free(call->id);

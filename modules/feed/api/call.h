@@ -26,9 +26,12 @@ struct call {
     void *data;              /* the route's own */
     route_fn *deferred;      /* runs when it leaves the list that it waits in */
     struct list waiting;
+    struct timer *deadline; /* of its wait for a turn */
 };
 
 struct call *call_create(struct http_request *request, const struct key *key, const char *site);
+/* Runs a route whose answer may be large, now or when the server has room for it. */
+MUST_CHECK struct error *call_run_in_turn(struct call *call, route_fn *route);
 void call_discard_data(struct call *call);
 /* Ends `data` and begins the fields of `meta`. */
 void call_begin_meta(struct call *call);

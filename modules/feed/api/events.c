@@ -1,4 +1,6 @@
 /* GET /events: one page of envelopes, held open for a while if there is none yet. */
+#include <sys/param.h>
+
 #include "modules/feed/api/input.h"
 #include "modules/feed/api/routes.h"
 #include "modules/feed/api/scan.h"
@@ -39,7 +41,7 @@ static void page_free(struct page *page) {
 static bool take(struct scan *scan, const struct event *event, uint64_t part) {
     struct call *call = scan->call;
     if ((int64_t)scan->taken == CONTAINER_OF(scan, struct page, scan)->limit ||
-        call->out.size >= PAGE_BYTES)
+        call->out.size >= MIN(PAGE_BYTES, http_request_room(call->request)))
         return false;
     scan->filter.view.write_json(&scan->filter.view, &call->json, source_origin(call->feed->source),
                                  event, part);

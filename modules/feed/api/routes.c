@@ -14,6 +14,7 @@ struct route {
     route_fn *run;
     enum need need;
     bool takes_body;
+    bool lists;         /* its answer may be large */
     bool uses_webhooks; /* it acts on what it finds in them */
     const char *const *query;
     struct error *(*open)(struct http_request *request); /* in place of `run`: needs no key */
@@ -25,7 +26,7 @@ static const struct route ROUTES[] = {
     {"GET", CDC "/events", events_read, NEEDS_READ,
      .query = NAMES("cursor", "collections", "operations", "limit", "wait", "subscription")},
     {"GET", CDC "/status", status_read, NEEDS_KEY, .query = NAMES("since")},
-    {"GET", CDC "/subscriptions", .run = subscriptions_list},
+    {"GET", CDC "/subscriptions", subscriptions_list, .lists = true},
     {"POST", CDC "/subscriptions", subscriptions_create, .takes_body = true, .uses_webhooks = true},
     {"GET", CDC "/subscriptions/*", .run = subscriptions_get},
     {"PATCH", CDC "/subscriptions/*", subscriptions_patch, .takes_body = true},
@@ -33,9 +34,9 @@ static const struct route ROUTES[] = {
     {"POST", CDC "/subscriptions/*/ack", subscriptions_ack, NEEDS_KEY, .takes_body = true},
     {"POST", CDC "/subscriptions/*/replay", subscriptions_replay, .takes_body = true},
     {"POST", CDC "/subscriptions/*/dispatch", .run = subscriptions_dispatch},
-    {"GET", CDC "/subscriptions/*/deliveries", subscriptions_deliveries,
+    {"GET", CDC "/subscriptions/*/deliveries", subscriptions_deliveries, .lists = true,
      .query = NAMES("limit", "page")},
-    {"GET", "/api/v1/webhooks", .run = webhooks_list},
+    {"GET", "/api/v1/webhooks", webhooks_list, .lists = true},
     {"POST", "/api/v1/webhooks", webhooks_create, .takes_body = true, .uses_webhooks = true},
     {"GET", "/api/v1/webhooks/*", .run = webhooks_get},
     {"PATCH", "/api/v1/webhooks/*", webhooks_patch, .takes_body = true, .uses_webhooks = true},
@@ -125,6 +126,8 @@ static struct error *run_route(const struct route *route, struct call *call) {
         if (!cJSON_IsObject(call->body))
             return error_new(ERROR_INVALID, "the body must be a JSON object");
     }
+    if (route->lists)
+        return call_run_in_turn(call, route->run);
     return route->uses_webhooks ? webhooks_when_saved(call, route->run) : route->run(call);
 }
 

@@ -2,7 +2,7 @@
 
 #include "runtime/loop/timer.h"
 
-enum { EVENTS_PER_TURN = 4096, LONGEST_READ_MS = 5000 };
+enum { EVENTS_PER_TURN = 4096, LONGEST_READ_MS = 5000, FAIR_READ_MS = 250 };
 
 struct cursor scan_cursor(const struct call *call, uint64_t sequence) {
     return (struct cursor){.journal = source_origin(call->feed->source)->journal,
@@ -44,6 +44,7 @@ static void finish(struct scan *scan, bool more, struct error *error) {
     loop_unpost(&scan->turn);
     scan->call->task.hurry = NULL;
     http_request_unwatch(scan->call->request);
+    http_request_end_turn(scan->call->request);
     /* What it took or passed since the tables changed may be wrong. */
     if (feed_faulted(scan->call->feed)) {
         error_free(error);
@@ -76,13 +77,19 @@ static void on_empty(struct scan *scan) {
         return;
     }
     pass_filtered(scan);
-    if (!reader_caught_up(scan->reader))
+    if (!reader_caught_up(scan->reader)) {
+        if (clock_monotonic_ms() - scan->reading_since_ms > FAIR_READ_MS &&
+            http_request_holds_up_others(scan->call->request))
+            finish(scan, true, NULL);
         return;
+    }
     int64_t left_ms = scan->started_ms + scan->wait_ms - clock_monotonic_ms();
     if (scan->taken || left_ms <= 0) {
         finish(scan, false, NULL);
         return;
     }
+    scan->reading_since_ms = 0;
+    http_request_end_turn(scan->call->request);
     timer_start(scan->timer, (uint64_t)left_ms);
     http_request_watch(scan->call->request, time_out, scan);
 }
@@ -108,6 +115,10 @@ static bool take_event(struct scan *scan, const struct event *event) {
 
 static void run(void *data) {
     struct scan *scan = data;
+    if (!http_request_take_turn(scan->call->request, run, scan))
+        return;
+    if (!scan->reading_since_ms)
+        scan->reading_since_ms = clock_monotonic_ms();
     for (int i = 0; i < EVENTS_PER_TURN; i++) {
         const struct event *event = reader_next(scan->reader);
         if (!event) {

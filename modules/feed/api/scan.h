@@ -24,6 +24,7 @@ struct scan {
     struct timer *timer;
     struct post turn;
     int64_t started_ms;
+    int64_t reading_since_ms; /* 0 while it waits, for its turn or for an event */
 };
 
 /* The cursor after an event of the call's source. */
@@ -32,6 +33,6 @@ struct cursor scan_cursor(const struct call *call, uint64_t sequence);
 MUST_CHECK struct error *scan_position(const struct call *call, const char *parameter,
                                        struct cursor *position);
 /* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
- * leaves, or after some seconds of reading; perhaps before this returns. It
- * uses the call's `data`. */
+ * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
+ * this returns. It uses the call's `data`. */
 void scan_start(struct scan *scan);

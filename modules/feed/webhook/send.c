@@ -108,12 +108,23 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
     return error;
 }
 
+/* The receiver takes nothing just now, so no event is to blame. */
+static void mark_outage(struct error *error, int64_t retry_after_ms) {
+    char *wait = text_format("%lld", (long long)retry_after_ms);
+    error_with_code(error, "OUTAGE");
+    if (retry_after_ms)
+        error_with(error, "retry_after_ms", wait);
+    free(wait);
+}
+
 struct error *webhook_outcome(struct http_answer *answer, struct error *error) {
     if (error && error->kind == ERROR_PERMISSION_DENIED)
         return error_wrap(error, "the address is private, and not in the feed's allow_private");
     if (answer && answer->status / 100 != 2)
         error = error_new(ERROR_UNAVAILABLE, "the webhook answered %d%s", answer->status,
                           answer->redirect_url ? ", and redirects are not followed" : "");
+    if (answer && (answer->status == 429 || answer->status == 503))
+        mark_outage(error, answer->retry_after_ms);
     http_answer_free(answer);
     return error;
 }
