@@ -1,4 +1,4 @@
-/* A Kafka message: its value, key, table header and header of exact values, with NULs between. */
+/* A Kafka message: its value, its key and then its headers, with NULs between. */
 #include "modules/kafka/format/parse.h"
 #include "modules/value/value_json.h"
 #include "runtime/json/parser.h"
@@ -26,6 +26,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     message.key = take_part(&in);
     message.table_header = take_part(&in);
     message.exact_header = take_part(&in);
+    message.identities_header = take_part(&in);
+    message.truncate_header = take_part(&in);
+    message.prefix_header = take_part(&in);
+    message.follows_hole = size % 3 == 0;
     struct input_options options = {.exact = size % 2};
     struct parser *parser = parser_create("shop", &options);
     struct event event;

@@ -14,7 +14,8 @@ describe("Kafka's guarantees:", function()
 
     lazy_setup(function()
         -- This runs inside the first inner block, and the broker has to outlive that.
-        broker = cleanup.at_exit(function() return kafka.start({ settings = { ["log.cleaner.backoff.ms"] = 200 } }) end)
+        local settings = { ["log.cleaner.backoff.ms"] = 200 }
+        broker = cleanup.at_exit(function() return kafka.start({ settings = settings }) end)
     end)
 
     local function produce(topic, ...)
@@ -151,6 +152,7 @@ describe("Kafka's guarantees:", function()
 
     describe("a compacted topic", function()
         local COMPACT = { ["cleanup.policy"] = "compact" }
+        local EAGER = { ["cleanup.policy"] = "compact", ["segment.ms"] = 1, ["min.cleanable.dirty.ratio"] = 0 }
         local ROWS = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 9)"
 
         -- The ids that compaction would leave, and how often each op was sent.
@@ -244,9 +246,7 @@ describe("Kafka's guarantees:", function()
 
         it("gives a sink the delete of which compaction has left only the tombstone", function()
             local topic = "late.public.t"
-            broker:create(topic, 1, {
-                ["cleanup.policy"] = "compact", ["segment.ms"] = 1, ["min.cleanable.dirty.ratio"] = 0,
-            })
+            broker:create(topic, 1, EAGER)
             local db, replica = publish("late", ROWS, { "t" }), postgres.database()
             local app = mirror("late", replica)
             local host = app:start_host()
@@ -260,6 +260,32 @@ describe("Kafka's guarantees:", function()
             end)
             app:start_host()
             await_ids(replica, "t", "1")
+        end)
+
+        it("rebuilds a projection that has missed a version of a row", function()
+            local topic = "hole.public.t"
+            broker:create(topic, 1, EAGER)
+            local db = publish("hole", [[CREATE TABLE t (id int PRIMARY KEY, owner int);
+                ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1)]], { "t" })
+            local app = project.new({
+                fixture.input(broker, "hole"),
+                { name = "db", kind = "db.sql.postgres", url = db.url },
+                {
+                    name = "owners", kind = "cdc.projection", group_id = "hole", from = "app:bus", db = "app:db",
+                    tables = { t = "owner" }, key = "id", query = "SELECT 1 AS one FROM t WHERE owner = $1",
+                },
+            })
+            local host = app:start_host():wait_for("reads 1 partitions")
+            await_ids(db, "mat_owners", "1")
+            wait.eventually(function() return app:subscription("projection:hole").delivered > 0 end)
+            host:stop()
+            db:sql("UPDATE t SET owner = 2")
+            wait.eventually(function()
+                db:sql("UPDATE t SET id = id")
+                return broker:read(topic)[1].offset > 1
+            end, "compaction")
+            app:start_host()
+            await_ids(db, "mat_owners", "2")
         end)
 
         it("refuses a table without a key by name, and repeats nothing while it retries", function()

@@ -209,6 +209,12 @@ describe("through Kafka", function()
             id = 1, price = "123.45", debt = "-0.01", any = "128", day = "1969-12-31", span = "PT-1H-1M-1.5S",
             clock = "04:30:00+00", bits = "10000000011", spot = "(1.5,2)",
         }, change.after)
+        local kinds = {}
+        for index, column in ipairs(change.columns) do
+            kinds[index] = column.kind
+        end
+        assert.same({ "integer", "decimal", "decimal", "decimal", "date", "interval", "timetz", "other", "other" },
+            kinds)
     end)
 
     it("stops a sink at each malformed message, and commits only what is handled", function()

@@ -222,7 +222,7 @@ static enum form form_of_names(const char *type, const char *name) {
     for (enum form form = 0; type && form <= FORM_BYTES; form++)
         if (strcmp(forms[form].type, type) == 0)
             return form;
-    return FORM_ANY;
+    return type && strcmp(type, "int8") == 0 ? FORM_INT16 : FORM_ANY;
 }
 
 struct field field_of_schema(const cJSON *schema) {

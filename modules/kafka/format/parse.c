@@ -209,7 +209,8 @@ static struct error *parse_tombstone(struct parser *parser, struct topic *topic,
     bool is_swept = slice_equal(message->truncate_header, slice_of(TRUNCATE_ROW));
     if (!message->table_header.size || (is_swept ? !exact : message->follows_removal))
         return NULL;
-    if (is_of_longer_prefix(parser, message->topic, message->prefix_header))
+    if ((!exact && message->is_covered) ||
+        is_of_longer_prefix(parser, message->topic, message->prefix_header))
         return NULL;
     struct description description = describe_native(message);
     TRY(shape_update(&topic->shape, &description));
@@ -255,6 +256,11 @@ struct error *parse_message(struct parser *parser, const struct message *message
         return error_new(ERROR_INVALID, "it has no {schema, payload} wrapper, which a sink needs; "
                                         "turn `schemas` on where it is written");
     event->op = (enum op)(letter - letters);
+    /* Compaction has removed versions of rows, and a projection cannot tell what those touched.
+     * Other producers leave holes with their transactions. */
+    if (!parser->options->exact && topic->shape.is_native && message->follows_hole &&
+        !message->is_covered)
+        event->op = OP_TRUNCATE;
     event->relation = topic->shape.relation;
     read_source(source, topic->shape.is_native, event);
     return event->op == OP_TRUNCATE ? NULL

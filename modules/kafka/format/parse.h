@@ -15,7 +15,11 @@ struct message {
     struct slice truncate_header;
     struct slice prefix_header;
     int64_t time_us;
-    bool follows_removal; /* the message just before it was read, and was a delete or a truncate */
+    /* The message just before it was read, and was a delete or a truncate. */
+    bool follows_removal;
+    bool follows_hole; /* the offset before it has no message, as after compaction */
+    /* A projection has been given a truncate since this was written, and rebuilds anyway. */
+    bool is_covered;
 };
 
 struct parser;

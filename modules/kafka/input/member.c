@@ -1,11 +1,7 @@
 #include "modules/kafka/input/member.h"
 
-#include <inttypes.h>
-
-#include "modules/kafka/format/field.h"
-#include "modules/kafka/format/parse.h"
+#include "modules/kafka/input/decoder.h"
 #include "modules/kafka/input/offsets.h"
-#include "modules/kafka/names.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/interrupt.h"
@@ -45,23 +41,11 @@ const struct client_role member_role = {
         },
 };
 
-/* What was last read from a partition, since it was assigned. */
-struct partition_reading {
-    int64_t next_offset;
-    bool was_removal; /* a delete or a truncate, which a tombstone may follow */
-};
-
-struct topic_reading {
-    struct partition_reading *partitions;
-    size_t count;
-};
-
 struct member {
     struct client client;
     const struct input_options *options;
     struct group group;
-    struct parser *parser;
-    struct names topics; /* struct topic_reading; the names are for receipts */
+    struct decoder *decoder;
 
     rd_kafka_topic_partition_list_t *offered; /* by the group, and not yet taken */
     /* NULL, or the partitions with the offsets that were last committed while they were ours. */
@@ -83,37 +67,13 @@ struct member *member_create(const struct entry *entry, const struct input_optio
     client_init(&member->client, entry, &member_role);
     member->options = options;
     member->group = (struct group){.entry = entry, .id = options->group_id};
-    member->parser = parser_create(config_text(entry->config, "topic_prefix"), options);
+    member->decoder = decoder_create(config_text(entry->config, "topic_prefix"), options);
     return member;
-}
-
-static void free_topic_reading(void *topic) {
-    free(((struct topic_reading *)topic)->partitions);
-    free(topic);
-}
-
-/* `*name` gets a copy of the topic's name that lasts as long as the member, unless it is NULL. */
-static struct partition_reading *reading_of(struct member *member, const char *topic,
-                                            int32_t partition, const char **name) {
-    struct named *named = names_get(&member->topics, topic);
-    if (!named->value)
-        named->value = memory_alloc(sizeof(struct topic_reading));
-    if (name)
-        *name = named->name;
-    struct topic_reading *reading = named->value;
-    size_t needed = (size_t)partition + 1;
-    if (reading->count < needed)
-        reading->partitions =
-            memory_resize(reading->partitions, needed, sizeof *reading->partitions);
-    while (reading->count < needed)
-        reading->partitions[reading->count++] = (struct partition_reading){0};
-    return &reading->partitions[partition];
 }
 
 void member_destroy(struct member *member) {
     client_free(&member->client);
-    parser_destroy(member->parser);
-    names_free(&member->topics, free_topic_reading);
+    decoder_destroy(member->decoder);
     error_free(member->damage);
     error_free(member->failure);
     free(member);
@@ -137,15 +97,7 @@ static void forget_assignment(struct member *member) {
     drop_list(&member->assigned);
     drop_list(&member->handled);
     drop_list(&member->offered);
-    for (size_t i = 0; i < member->topics.count; i++)
-        ((struct topic_reading *)member->topics.items[i].value)->count = 0;
     member->paused = false;
-}
-
-static bool was_read_from(struct member *member, const rd_kafka_topic_partition_t *partition) {
-    const struct partition_reading *reading =
-        reading_of(member, partition->topic, partition->partition, NULL);
-    return partition->offset >= 0 && reading->next_offset > partition->offset;
 }
 
 /* Commits what was handled, which also proves that the partitions were still ours. If they were
@@ -160,7 +112,8 @@ static void close_assignment(struct member *member) {
     for (int i = 0; i < member->assigned->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &member->assigned->elems[i];
         const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, partition);
-        if (!was_read_from(member, partition))
+        if (partition->offset < 0 ||
+            decoder_next_offset(member->decoder, partition) <= partition->offset)
             continue;
         offsets_add(member->rewinds, partition, partition->offset);
         offsets_add(final, partition, handled ? handled->offset : partition->offset);
@@ -171,7 +124,10 @@ static void close_assignment(struct member *member) {
     if (error)
         log_warn(member->client.entry->id, "group %s: %s, so its last messages will be read again",
                  member->options->group_id, error->message);
-    if (!error || !member->options->exact)
+    /* A host that stops while the brokers are down has its partitions until its session ends. */
+    bool were_ours = !error || (member->leaving && !member->revoked &&
+                                !rd_kafka_assignment_lost(member->client.kafka));
+    if (were_ours || !member->options->exact)
         drop_list(&member->rewinds);
     error_free(error);
     drop_list(&final);
@@ -269,6 +225,8 @@ static void take_offer(struct member *member) {
         set_failure(member, error);
         return;
     }
+    for (int i = 0; i < offered->cnt; i++)
+        decoder_start(member->decoder, &offered->elems[i]);
     member->handled = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(member->client.kafka, offered);
     member->assigned = offered;
@@ -284,55 +242,6 @@ static void set_paused(struct member *member, bool paused) {
     (paused ? rd_kafka_pause_partitions : rd_kafka_resume_partitions)(member->client.kafka,
                                                                       member->assigned);
     member->paused = paused;
-}
-
-/* Each partition counts from its own place in 62 bits. */
-static uint64_t sequence_of(const char *topic, int32_t partition, int64_t offset) {
-    const uint64_t scatter = 0x9e3779b97f4a7c15;
-    uint64_t place = (slice_hash(slice_of(topic)) + ((uint64_t)partition << 20)) * scatter >> 2;
-    return place + (uint64_t)offset + 1;
-}
-
-static struct receipt add_message(struct member *member, struct chunk_builder *builder,
-                                  const rd_kafka_message_t *raw) {
-    struct message message = {
-        .key = {raw->key, raw->key_len},
-        .value = {raw->payload, raw->len},
-        .table_header = message_header(raw, HEADER_TABLE),
-        .identities_header = message_header(raw, HEADER_IDENTITIES),
-        .exact_header = message_header(raw, HEADER_EXACT),
-        .truncate_header = message_header(raw, HEADER_TRUNCATE),
-    };
-    struct partition_reading *reading =
-        reading_of(member, rd_kafka_topic_name(raw->rkt), raw->partition, &message.topic);
-    if (!raw->len) {
-        int64_t time_ms = rd_kafka_message_timestamp(raw, NULL);
-        message.time_us = time_ms > 0 && time_ms < INT64_MAX / 1000 ? time_ms * 1000 : 0;
-        message.prefix_header = message_header(raw, HEADER_PREFIX);
-        message.follows_removal = reading->was_removal && reading->next_offset == raw->offset;
-    }
-    struct event event;
-    struct error *error = error_wrap(parse_message(member->parser, &message, &event),
-                                     "the message at offset %" PRId64 " of %s, partition %d",
-                                     raw->offset, message.topic, raw->partition);
-    if (error)
-        event = (struct event){
-            .op = OP_GAP, .before = message.value, .after = slice_of(error->message)};
-    struct receipt receipt = {
-        .topic = message.topic,
-        .partition = raw->partition,
-        .has_event = error || event.relation,
-        .offset = raw->offset,
-        .sequence = sequence_of(message.topic, raw->partition, raw->offset),
-    };
-    reading->next_offset = raw->offset + 1;
-    reading->was_removal = raw->len && (event.op == OP_DELETE || event.op == OP_TRUNCATE);
-    if (receipt.has_event) {
-        chunk_put_transaction(builder, &event.transaction, 0);
-        chunk_put_event(builder, &event);
-    }
-    error_free(error);
-    return receipt;
 }
 
 static void disconnect(struct member *member) {
@@ -402,7 +311,8 @@ static struct parcel *read_parcel(struct member *member) {
         } else {
             if (!receipts)
                 receipts = memory_resize(NULL, PARCEL_MESSAGES, sizeof *receipts);
-            receipts[count++] = add_message(member, &builder, message);
+            receipts[count++] =
+                decoder_add(member->decoder, member->client.kafka, &builder, message);
         }
         rd_kafka_message_destroy(message);
         if (failed)

@@ -5,7 +5,7 @@
 #include "runtime/base/list.h"
 
 struct receipt {
-    const char *topic; /* the member owns it */
+    const char *topic; /* the member's decoder owns it */
     int32_t partition;
     bool has_event; /* a tombstone has none, and still needs its offset committed */
     int64_t offset;
