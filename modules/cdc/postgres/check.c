@@ -126,8 +126,8 @@ static void check_server(struct checkup *checkup) {
     check_problem(check, problem);
     if (checkup->server.any_standby_counts)
         check_warning(check, "synchronous_standby_names admits this source as a synchronous "
-                             "standby, so a commit may return before a real one has it. Name only "
-                             "the real standbys there");
+                             "standby, so a commit may return while no real one has it, unless "
+                             "those have replication slots. Name only the real standbys there");
     if (may_replicate && checkup->server.is_standby && !checkup->server.sends_feedback)
         check_warning(check, "the primary can remove catalog rows that this standby's slot needs, "
                              "which is a gap. On the standby, set hot_standby_feedback = on and "

@@ -108,12 +108,6 @@ struct error *pg_slot_problem(const struct pg_source *source, const struct pg_sl
     return NULL;
 }
 
-static struct error *end_walsender(struct pg_connection *connection, int pid) {
-    struct buffer sql = {0};
-    buffer_printf(&sql, "SELECT pg_terminate_backend(%d)", pid);
-    return pg_run(connection, NULL, &sql);
-}
-
 struct error *pg_slot_await(const struct pg_source *source, struct pg_connection *connection,
                             struct pg_slot *slot) {
     int64_t deadline = clock_monotonic_ms() + RELEASE_WAIT_MS;
@@ -121,8 +115,6 @@ struct error *pg_slot_await(const struct pg_source *source, struct pg_connection
         TRY(pg_slot_read(source, connection, slot));
         if (!slot->holder || slot->is_foreign || slot->is_synced || clock_monotonic_ms() > deadline)
             return NULL;
-        if (slot->holder == source->last_walsender)
-            TRY(end_walsender(connection, slot->holder));
         TRY(interrupt_wait(connection->interrupt, -1, 0, RELEASE_POLL_MS, NULL));
     }
 }

@@ -31,7 +31,6 @@ struct pg_source {
     bool failover;
 
     /* The capture thread's. */
-    int last_walsender; /* its process id, in case it outlives a dead link */
     bool has_published;
     /* The query thread's. */
     struct pg_connection *queries;

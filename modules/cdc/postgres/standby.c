@@ -35,3 +35,15 @@ struct error *pg_standby_begin_snapshot(struct pg_connection *connection, uint64
         TRY(interrupt_wait(connection->interrupt, -1, 0, PAUSE_MS, NULL));
     }
 }
+
+struct error *pg_standby_read_flushed(struct pg_connection *connection, uint64_t *position) {
+    PGresult *row;
+    TRY(pg_query(connection, &row,
+                 "SELECT greatest((SELECT max(restart_lsn) FROM pg_replication_slots"
+                 " WHERE slot_type = 'physical'), (SELECT max(flush_lsn) FROM pg_stat_replication"
+                 " WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = pid)))",
+                 NULL));
+    *position = pg_text(row, 0, 0) ? pg_lsn(pg_text(row, 0, 0)) : UINT64_MAX;
+    PQclear(row);
+    return NULL;
+}

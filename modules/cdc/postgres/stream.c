@@ -5,6 +5,7 @@
 #include "modules/cdc/postgres/changes.h"
 #include "modules/cdc/postgres/pacing.h"
 #include "modules/cdc/postgres/spool.h"
+#include "modules/cdc/postgres/standby.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
@@ -35,8 +36,10 @@ struct stream {
     int64_t silence_ms;
 
     uint64_t acknowledged;
-    uint64_t measured; /* the acknowledged position when the backlog was last measured */
-    uint64_t noted;    /* the history's commit, as last given to the journal */
+    uint64_t measured;        /* the acknowledged position when the backlog was last measured */
+    uint64_t noted;           /* the history's commit, as last given to the journal */
+    uint64_t standby_flushed; /* see follow_standbys */
+    int64_t standbys_read_at;
     bool reply_wanted;
     int doubts; /* see pg_backend_probe */
     int64_t now, heard_at, flushed_at, noted_at, status_at, measured_at, looked_at;
@@ -44,10 +47,22 @@ struct stream {
     int64_t wake_at;         /* when the next chore is due */
 };
 
+/* With `*` in synchronous_standby_names, Postgres may pick the source over a real standby, and the
+ * application's commits would stop whenever the source does. It passes over a client whose last
+ * report has no flushed position, so one such report follows each acknowledgement. */
+static bool declines_to_be_standby(const struct pg_server *server) {
+    return server->any_standby_counts && !server->names_source;
+}
+
 /* While commits are being sent again, the slot stays behind those that are yet to be compared. */
+static uint64_t stored_position(const struct stream *stream) {
+    return MIN(journal_durable_position(stream->journal), stream->session->received);
+}
+
 static uint64_t safe_position(const struct stream *stream) {
-    uint64_t durable = journal_durable_position(stream->journal);
-    return durable < stream->session->received ? durable : stream->session->received;
+    if (!declines_to_be_standby(&stream->session->server))
+        return stored_position(stream);
+    return MIN(stored_position(stream), MAX(stream->standby_flushed, stream->acknowledged));
 }
 
 static bool put_status(const struct pg_session *session, uint64_t position, bool wants_reply) {
@@ -56,13 +71,6 @@ static bool put_status(const struct pg_session *session, uint64_t position, bool
     bool queued = PQputCopyData(session->link->raw, status.data, (int)status.size) >= 0;
     buffer_free(&status);
     return queued;
-}
-
-/* With `*` in synchronous_standby_names, Postgres may pick the source over a real standby, and the
- * application's commits would stop whenever the source does. It passes over a client whose last
- * report has no flushed position, so one such report follows each acknowledgement. */
-static bool declines_to_be_standby(const struct pg_server *server) {
-    return server->any_standby_counts && !server->names_source;
 }
 
 static struct error *send_status(struct stream *stream, uint64_t position, bool wants_reply) {
@@ -121,6 +129,20 @@ static bool flush_is_due(struct stream *stream, bool dry) {
     return is_due(stream, stream->flushed_at + period);
 }
 
+/* Postgres still counts the source for the moment of each acknowledgement, and would let a commit
+ * return that no real standby has. So the source acknowledges nothing beyond the foremost one. */
+static struct error *follow_standbys(struct stream *stream) {
+    struct pg_session *session = stream->session;
+    if (!declines_to_be_standby(&session->server) ||
+        stored_position(stream) <= stream->acknowledged ||
+        !is_due(stream, stream->standbys_read_at + ACKNOWLEDGE_MS))
+        return NULL;
+    stream->standbys_read_at = stream->now;
+    is_due(stream, stream->now + ACKNOWLEDGE_MS);
+    TRY(pg_session_sql(session));
+    return pg_standby_read_flushed(session->sql, &stream->standby_flushed);
+}
+
 static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
     if (stream->reply_wanted || flush_is_due(stream, dry)) {
         bool has_events = journal_has_unflushed(stream->journal);
@@ -128,6 +150,7 @@ static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
                   stream->reply_wanted || !has_events || !stream->pacing.behind));
         flush_is_due(stream, dry);
     }
+    TRY(follow_standbys(stream));
     uint64_t position = safe_position(stream);
     int64_t period = stream->status_ms;
     if (position > stream->acknowledged)
@@ -333,7 +356,6 @@ static struct error *start(struct stream *stream) {
     struct pg_slot slot;
     TRY(pg_watch_slot(stream->watch, &slot));
     TRY(pg_history_check_slot(source, &slot, session->resumed));
-    source->last_walsender = slot.holder;
     stream->acknowledged = stream->measured = session->received = slot.confirmed;
     if (session->history.commit >= slot.confirmed)
         stream->changes.awaited = session->history.commit;
