@@ -8,7 +8,8 @@ local uv = require("luv")
 local wait = require("spec.support.wait")
 
 local MIB = 1 << 20
-local SINK = { name = "out", kind = "cdc.sink", from = "app:src", source = "sink.lua", capabilities = { "cdc:subscribe:*" } }
+local SINK = { name = "out", kind = "cdc.sink", from = "app:src", source = "sink.lua" }
+SINK.capabilities = { "cdc:subscribe:*" }
 local PRINT = [[return { handler = function(events)
     for _, change in ipairs(events) do print(change.after.id) end
 end }]]
@@ -22,7 +23,8 @@ local function on_small_disk(fields, more)
         { cwd = site.app.dir, input = true }):wait_for("mounted")
     local binary = project.binary
     cleanup.defer(function() project.binary = binary end)
-    project.binary = { "nsenter", "--target", tostring(holder.pid), "--user", "--mount", "--preserve-credentials", "--wd", binary }
+    local enter = { "nsenter", "--target", tostring(holder.pid), "--user", "--mount", "--preserve-credentials", "--wd" }
+    project.binary = process.argv(enter, binary)
     site.disk = ("/proc/%d/root%s/.moontail"):format(holder.pid, site.app.dir)
     return site
 end

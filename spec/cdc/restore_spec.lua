@@ -63,7 +63,7 @@ end
 describe("a cursor from a history that a restore has lost", function()
     for _, engine in ipairs(fixture.engines) do
         for _, was_reset in ipairs({ true, false }) do
-            it(("is refused on %s, %s a reset in that history"):format(engine, was_reset and "with" or "without"), function()
+            it(("is refused on %s, %s a reset"):format(engine, was_reset and "with" or "without"), function()
                 local shop = fixture.start({ engine = engine })
                 capture(shop, 1)
                 shop.host:stop():succeed()
@@ -87,7 +87,7 @@ describe("a cursor from a history that a restore has lost", function()
     end
 
     for _, running in ipairs({ false, true }) do
-        it("is refused when the database was restored too, from a " .. (running and "live" or "cold") .. " copy", function()
+        it("is refused after a " .. (running and "live" or "cold") .. " copy of the database too", function()
             local shop = fixture.start()
             local kept = capture(shop, 1)
             if running then

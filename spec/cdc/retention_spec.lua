@@ -123,7 +123,8 @@ describe("a wall clock that is wrong #release", function()
             insert(shop, id)
             await_events(shop, id)
         end
-        assert.same({ 2, 4, 6 }, { first_since(shop, before_wrong), first_since(shop, times[4]), first_since(shop, times[6]) })
+        assert.equal(2, first_since(shop, before_wrong))
+        assert.same({ 4, 6 }, { first_since(shop, times[4]), first_since(shop, times[6]) })
 
         set_retention(shop, "1ms")
         shop:restart()

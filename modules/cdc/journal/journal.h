@@ -26,7 +26,6 @@ struct journal {
     _Atomic size_t table_count;
 
     /* Set when the writer first opens; see run.c. */
-    uint64_t epoch;
     struct buffer epochs;
     int64_t clock_offset;
     bool run_is_stored;

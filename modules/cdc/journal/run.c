@@ -54,8 +54,7 @@ static struct error *take_epochs(sqlite3_stmt *row, void *data) {
         if (after < beginning->state->head)
             keep_epoch(beginning, after, last = id);
     }
-    journal->epoch = epoch_new_id(last);
-    keep_epoch(beginning, beginning->state->head, journal->epoch);
+    keep_epoch(beginning, beginning->state->head, epoch_new_id(last));
     journal->run_is_stored = false;
     beginning->begun = true;
     return NULL;
