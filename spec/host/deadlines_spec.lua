@@ -1,5 +1,6 @@
 -- These wait out real deadlines.
 local has = require("spec.support.has")
+local process = require("spec.support.process")
 local project = require("spec.support.project")
 
 describe("a wait that would never end #soak #release", function()
@@ -12,14 +13,12 @@ describe("a wait that would never end #soak #release", function()
     end)
 
     it("ends a host whose entry cannot stop, and not the commands that rightly wait", function()
-        local app = project.new({
-            { name = "db", kind = "db.sql.sqlite", file = "app.db" },
-            { name = "src", kind = "db.cdc.sqlite", db_resource = "app:db", capture = "triggers", temporary = true },
-        })
-        local db = app:sqlite("app.db")
-        db:sql("PRAGMA journal_mode = WAL; CREATE TABLE t (id int PRIMARY KEY)")
-        local host = app:start_host()
-        db:session():sql("BEGIN IMMEDIATE") -- the source needs this lock to remove its triggers
+        local source = { name = "src", kind = "db.cdc.postgres", slot_name = "s", tables = { "public.t" } }
+        source.options = { service = "stuck" }
+        local app = project.new({ source })
+        -- Reading a pipe that nobody writes is like reading from a disk that has hung.
+        process.output({ "mkfifo", app:path("services") })
+        local host = app:start_host({ env = { PGSERVICEFILE = app:path("services") } })
         app:manifest({})
         local reload = app:start({ "reload" })
         assert.equal(1, host:wait(180).code)
