@@ -21,6 +21,8 @@
     X(sqlite_after_outbox_write)                                                                   \
     X(sqlite_before_prune)                                                                         \
     X(sqlite_after_prune)                                                                          \
+    X(scan_range)                                                                                  \
+    X(scan_file_write)                                                                             \
     X(snapshot_chunk)                                                                              \
     X(subscription_before_checkpoint)                                                              \
     X(subscription_after_checkpoint)

@@ -1,15 +1,18 @@
 /* Reads the columns that an update left out from the table's current row. */
-#include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/scan_plan.h"
+#include "modules/cdc/postgres/visibility.h"
 #include "modules/postgres/decode.h"
 #include "modules/sql/postgres/params.h"
+#include "runtime/base/clock.h"
+#include "runtime/loop/timer.h"
 
-enum { MAX_KEY_COLUMNS = 32 }; /* as in Postgres */
+enum { VISIBLE_WAIT_MS = 30000, LONGEST_POLL_MS = 100 };
 
 struct lookup {
     struct buffer sql; /* in the server's encoding */
     struct sql_request key;
-    const struct pg_type *types[MAX_KEY_COLUMNS];
-    struct pg_type arrays[MAX_KEY_COLUMNS];
+    const struct pg_type *types[PG_MAX_KEY_COLUMNS];
+    struct pg_type arrays[PG_MAX_KEY_COLUMNS];
     struct pg_params params;
     PGresult *result;
 };
@@ -32,7 +35,7 @@ static struct error *put_key(struct lookup *lookup, struct pg_connection *connec
     size_t count = 0;
     for (const struct column *key; (key = relation_key(relation, count + 1)); count++) {
         struct slice value = row_column(row, (size_t)(key - relation->columns));
-        if (count == MAX_KEY_COLUMNS || !value_is_sent(value_tag_of(value)))
+        if (count == PG_MAX_KEY_COLUMNS || !value_is_sent(value_tag_of(value)))
             return NULL;
         TRY(pg_type_find(connection, key->base_type, &lookup->types[count]));
         lookup->arrays[count] = (struct pg_type){.form = PG_ARRAY, .element = lookup->types[count]};
@@ -93,14 +96,27 @@ static struct error *put_row(struct pg_connection *connection, const PGresult *r
     return NULL;
 }
 
-struct error *pg_fetch(void *self, const struct interrupt *interrupt,
+/* Until a change is visible, the table still has the values from before it. */
+static struct error *await_visible(struct pg_source *source, uint64_t sequence) {
+    int64_t deadline = clock_monotonic_ms() + VISIBLE_WAIT_MS;
+    for (uint64_t attempt = 1;; attempt++) {
+        struct error *error = pg_prove_visible(source, source->queries, sequence);
+        if (!error_has_code(error, SCAN_BUSY))
+            return error;
+        if (clock_monotonic_ms() > deadline)
+            return error_wrap(error, "unchanged values have waited %d s for",
+                              VISIBLE_WAIT_MS / 1000);
+        error_free(error);
+        TRY(interrupt_wait(source->queries->interrupt, -1, 0,
+                           (int)backoff_ms(1, LONGEST_POLL_MS, attempt), NULL));
+    }
+}
+
+struct error *pg_fetch(void *self, const struct interrupt *interrupt, uint64_t sequence,
                        const struct relation *relation, struct slice row, struct buffer *out) {
     struct pg_source *source = self;
     TRY(pg_source_queries(source, interrupt));
-    uint32_t xid = source->newest_xid;
-    if (xid != source->visible_xid)
-        TRY(pg_await_visible(source->queries, xid, false));
-    source->visible_xid = xid;
+    TRY(await_visible(source, sequence));
 
     struct lookup lookup = {0};
     struct error *error = look_up(&lookup, source->queries, relation, row);

@@ -1,9 +1,8 @@
 /* A snapshot: the rows as a temporary slot's exported snapshot shows them, read with COPY. */
-#include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/copy.h"
 #include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/slot.h"
 #include "modules/cdc/postgres/standby.h"
-#include "modules/postgres/decode.h"
 #include "runtime/base/fault.h"
 
 enum { MAX_ATTEMPTS = 5 };
@@ -17,42 +16,11 @@ struct reading {
     uint64_t floor;
     struct pg_catalog catalog;
     struct relations wanted;
-    struct buffer row;
+    struct pg_copy copy;
 };
 
-/* The slot goes with `link`, as soon as the snapshot has been taken over. */
-static struct error *import_snapshot(struct reading *reading, struct pg_connection *link) {
-    struct buffer sql = {0};
-    buffer_printf(&sql,
-                  "CREATE_REPLICATION_SLOT " PG_OWN_PREFIX
-                  "snapshot_%u TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
-                  (unsigned)PQbackendPID(link->raw));
-    PGresult *slot;
-    snapshot_waiting(reading->snapshot,
-                     pg_is_standby(link) ? PG_STANDBY_SLOT_WAITING : PG_SLOT_WAITING);
-    struct error *error = pg_run(link, &slot, &sql);
-    snapshot_waiting(reading->snapshot, NULL);
-    TRY(error_wrap(error, "cannot create the snapshot's temporary slot"));
-    reading->floor = pg_lsn(pg_text(slot, 0, 1));
-    buffer_put_text(&sql, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-                          "SET TRANSACTION SNAPSHOT ");
-    pg_put_literal(&sql, pg_text(slot, 0, 2));
-    PQclear(slot);
-    return pg_run(reading->connection, NULL, &sql);
-}
-
-static void put_columns(struct buffer *sql, const struct relation *relation) {
-    for (size_t i = 0; i < relation->column_count; i++) {
-        buffer_put_text(sql, i ? ", " : "");
-        pg_put_identifier(sql, relation->columns[i].name);
-    }
-}
-
 static void put_select(struct buffer *sql, const struct pg_table *table) {
-    buffer_put_text(sql, "SELECT ");
-    put_columns(sql, table->relation);
-    buffer_put_text(sql, table->partitioned ? " FROM " : " FROM ONLY ");
-    pg_put_table_name(sql, table->relation);
+    pg_put_select(sql, table->relation, table->partitioned);
     if (table->filter)
         buffer_printf(sql, " WHERE %s", table->filter);
 }
@@ -102,50 +70,18 @@ static struct error *open_snapshot(struct reading *reading) {
         &dial, pg_connect(config, PG_FOR_CAPTURE, interrupt, &reading->connection), &link);
     if (!error && pg_is_standby(reading->connection))
         error = pg_standby_begin_snapshot(reading->connection, &reading->floor);
-    if (!error && !reading->floor)
-        error = import_snapshot(reading, link);
+    if (!error && !reading->floor) {
+        snapshot_waiting(reading->snapshot,
+                         pg_is_standby(link) ? PG_STANDBY_SLOT_WAITING : PG_SLOT_WAITING);
+        error = pg_begin_at_slot(reading->connection, link, &reading->floor);
+        snapshot_waiting(reading->snapshot, NULL);
+    }
     pg_close(link);
     TRY(error);
     TRY(pg_catalog_read(reading->source, reading->connection, &reading->catalog));
     if (FAULT(postgres_snapshot_before_lock))
         return moved("a table");
     return lock_tables(reading);
-}
-
-/* Undoes COPY's escapes, in place. */
-static struct slice unescape(char *field, size_t size) {
-    static const char letters[] = "bfnrtv", bytes[] = "\b\f\n\r\t\v";
-    char *out = field;
-    for (const char *at = field, *end = field + size; at < end; at++) {
-        const char *letter = *at == '\\' && at + 1 < end ? strchr(letters, *++at) : NULL;
-        *out++ = letter ? bytes[letter - letters] : *at;
-    }
-    return (struct slice){field, (size_t)(out - field)};
-}
-
-/* `line` ends with a newline; a tab inside a value is escaped. */
-static bool decode_line(struct reading *reading, const struct pg_table *table, char *line,
-                        size_t size) {
-    char *end = line + size - 1;
-    const char *escape = memchr(line, '\\', size);
-    for (size_t i = 0, count = table->relation->column_count; i < count; i++) {
-        char *stop = i + 1 < count ? memchr(line, '\t', (size_t)(end - line)) : end;
-        if (!stop)
-            return false;
-        struct slice text = {line, (size_t)(stop - line)};
-        bool is_null = false;
-        if (escape && escape < stop) {
-            is_null = slice_equal(text, slice_of("\\N"));
-            text = is_null ? text : unescape(line, text.size);
-            escape = memchr(stop, '\\', (size_t)(end - stop));
-        }
-        if (is_null)
-            value_put_tag(&reading->row, VALUE_NULL);
-        else
-            pg_decode(reading->connection, table->columns[i].type, text, &reading->row);
-        line = stop + 1;
-    }
-    return true;
 }
 
 static struct error *start_copy(struct reading *reading, const struct pg_table *table) {
@@ -158,30 +94,23 @@ static struct error *start_copy(struct reading *reading, const struct pg_table *
     } else {
         pg_put_table_name(&sql, table->relation);
         buffer_put_text(&sql, " (");
-        put_columns(&sql, table->relation);
+        pg_put_columns(&sql, table->relation);
     }
     buffer_put_text(&sql, ") TO STDOUT");
     return pg_run(reading->connection, NULL, &sql);
 }
 
 static struct error *copy_table(struct reading *reading, const struct pg_table *table) {
-    struct pg_connection *connection = reading->connection;
+    struct pg_copy *copy = &reading->copy;
+    copy->connection = reading->connection;
     TRY(start_copy(reading, table));
-    char *line;
-    for (int size; (size = PQgetCopyData(connection->raw, &line, 1)) != -1;) {
-        if (size <= 0) {
-            TRY(size ? pg_error(connection, NULL) : pg_receive(connection));
-            continue;
-        }
-        buffer_clear(&reading->row);
-        buffer_reserve(&reading->row, 1); /* a row of no columns is still a row */
-        bool is_whole = decode_line(reading, table, line, (size_t)size);
-        PQfreemem(line);
-        if (!is_whole)
-            return error_new(ERROR_INTERNAL, "Postgres sent a row with too few columns");
-        TRY(snapshot_row(reading->snapshot, table->relation, buffer_slice(&reading->row)));
+    for (;;) {
+        TRY(pg_copy_next(copy));
+        if (!copy->line)
+            return pg_last_result(reading->connection, NULL);
+        TRY(pg_copy_decode(copy, table->columns, table->relation->column_count));
+        TRY(snapshot_row(reading->snapshot, table->relation, buffer_slice(&copy->row)));
     }
-    return pg_last_result(connection, NULL);
 }
 
 static struct error *read_snapshot(struct reading *reading) {
@@ -208,7 +137,7 @@ struct error *pg_snapshot(void *self, struct snapshot *snapshot) {
         struct error *error = read_snapshot(&reading);
         relations_free(&reading.wanted);
         pg_catalog_free(&reading.catalog);
-        buffer_free(&reading.row);
+        pg_copy_free(&reading.copy);
         pg_close(reading.connection);
         if (attempt == MAX_ATTEMPTS || !error_has_code(error, TABLE_MOVED))
             return error;

@@ -5,10 +5,10 @@
 
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/slot.h"
+#include "modules/cdc/postgres/visibility.h"
 #include "runtime/log/log.h"
 
 enum { MAX_NAME = 63, DIGEST_DIGITS = 8, CLOSE_SILENCE_MS = 5000 };
-enum { PAGE_HEADER_BYTES = 24, SEGMENT_HEADER_BYTES = 40 };
 
 uint32_t pg_digest(const char *text) {
     unsigned char digest[SHA256_DIGEST_LENGTH];
@@ -56,6 +56,7 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
         .mask = config_get(config, "mask"),
         .slot = make_name("", slot ? slot : entry->id),
         .database = database,
+        .visibility = pg_visibility_create(),
         .owns_publication = !publication,
         .temporary = config_flag(config, "temporary"),
         .failover = config_flag(config, "failover"),
@@ -80,6 +81,7 @@ static void destroy(void *self) {
     free(source->publication);
     free(source->own_publication);
     free(source->database);
+    pg_visibility_destroy(source->visibility);
     free(source);
 }
 
@@ -134,17 +136,8 @@ static struct error *now(void *self, const struct interrupt *interrupt, uint64_t
     struct pg_source *source = self;
     TRY(pg_source_queries(source, interrupt));
     PGresult *result;
-    TRY(pg_query(source->queries, &result,
-                 "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
-                 " ELSE pg_current_wal_insert_lsn() END, current_setting('wal_block_size'),"
-                 " pg_size_bytes(current_setting('wal_segment_size'))",
-                 NULL));
-    *floor = pg_lsn(pg_text(result, 0, 0));
-    /* At the start of a page, that position is past a header that the stream never reports. */
-    if (*floor % (uint64_t)pg_integer(result, 0, 2) == SEGMENT_HEADER_BYTES)
-        *floor -= SEGMENT_HEADER_BYTES;
-    else if (*floor % (uint64_t)pg_integer(result, 0, 1) == PAGE_HEADER_BYTES)
-        *floor -= PAGE_HEADER_BYTES;
+    TRY(pg_query(source->queries, &result, "SELECT " PG_WAL_END, NULL));
+    *floor = pg_wal_end(result);
     PQclear(result);
     return NULL;
 }
@@ -161,6 +154,7 @@ static const struct driver driver = {
     .now = now,
     .fetch = pg_fetch,
     .snapshot = pg_snapshot,
+    .scans = &pg_scans,
 };
 
 const struct kind postgres_source_kind =

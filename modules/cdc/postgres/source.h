@@ -5,7 +5,8 @@
  *   changes.c   messages into journal events       shapes.c  the tables that they describe
  *   spool.c     transactions in progress           watch.c   what the stream does not tell
  *   dial.c      opens the link meanwhile
- *   snapshot.c, fetch.c and check.c are the driver's other calls.
+ *   visibility.c  which commits other sessions see
+ *   snapshot.c, scan.c, fetch.c and check.c are the driver's other calls.
  */
 #pragma once
 
@@ -34,7 +35,7 @@ struct pg_source {
     bool has_published;
     /* The query thread's. */
     struct pg_connection *queries;
-    uint32_t visible_xid;
+    struct pg_visibility *visibility; /* for every thread */
     /* Of the newest transaction given to the journal, or 0. */
     _Atomic uint32_t newest_xid;
 };
@@ -52,7 +53,8 @@ MUST_CHECK struct error *pg_source_queries(struct pg_source *source,
 
 MUST_CHECK struct error *pg_capture(void *self, struct capture *capture);
 MUST_CHECK struct error *pg_snapshot(void *self, struct snapshot *snapshot);
-MUST_CHECK struct error *pg_fetch(void *self, const struct interrupt *interrupt,
+MUST_CHECK struct error *pg_fetch(void *self, const struct interrupt *interrupt, uint64_t sequence,
                                   const struct relation *relation, struct slice row,
                                   struct buffer *out);
+extern const struct scan_driver pg_scans;
 void pg_check(void *self, struct check *check);

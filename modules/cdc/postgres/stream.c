@@ -6,6 +6,7 @@
 #include "modules/cdc/postgres/pacing.h"
 #include "modules/cdc/postgres/spool.h"
 #include "modules/cdc/postgres/standby.h"
+#include "modules/cdc/postgres/visibility.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
@@ -212,6 +213,8 @@ static struct error *do_chores(struct stream *stream, bool dry) {
     else if (is_due(stream, stream->heard_at + stream->silence_ms))
         TRY(probe_silent_link(stream));
     TRY(store_and_acknowledge(stream, dry));
+    if (!journal_has_unflushed(stream->journal))
+        capture_reached(stream->session->capture, stream->session->received);
     return watch_server(stream);
 }
 
@@ -270,6 +273,8 @@ static struct error *take_frame(struct stream *stream, struct slice bytes) {
     }
     if (!pgoutput_parse(frame.data, stream->spool != NULL, &message))
         return pg_malformed();
+    if (message.kind == PGOUTPUT_BEGIN || message.kind == PGOUTPUT_STREAM_COMMIT)
+        pg_visibility_note(stream->session->source, message.xid, message.commit_lsn);
     TRY(take_message(stream, &message, frame.lsn));
     /* A transaction in progress has no commit time, and is large. */
     int64_t age_us =
@@ -360,6 +365,7 @@ static struct error *start(struct stream *stream) {
     if (session->history.commit >= slot.confirmed)
         stream->changes.awaited = session->history.commit;
     session->sql->silence_limit_ms = (int)stream->silence_ms;
+    pg_visibility_forget(source);
     capture_running(session->capture);
     return NULL;
 }

@@ -103,6 +103,12 @@ void capture_running(struct capture *capture) {
     send_report(report);
 }
 
+void capture_reached(struct capture *capture, uint64_t position) {
+    struct source *source = source_of_capture(capture);
+    if (atomic_exchange(&source->reached, position) != position && source->has_scans)
+        loop_post(&source->grew);
+}
+
 void capture_waiting(struct capture *capture, const char *reason) {
     struct report *report = begin_report(source_of_capture(capture));
     free(report->waiting);
@@ -219,6 +225,7 @@ static struct error *attempt(struct source_job *job) {
     if (source->writer.state.gap) /* a temporary source has no history for an operator to save */
         TRY(capture_forget(source, false));
     struct error *ending = source->driver->capture(source->self, &source->capture);
+    source->reached = 0;
     capture_waiting(&source->capture, NULL);
     if (!error_has_code(ending, "GAP") && !error_has_code(ending, "MASK_CHANGED"))
         return ending;

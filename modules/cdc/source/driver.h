@@ -37,6 +37,8 @@ MUST_CHECK struct error *source_check_tables(const struct entry *entry,
                                              const struct relations *tables);
 /* Every change committed from now on will reach the journal. */
 void capture_running(struct capture *capture);
+/* The journal holds every transaction below `position`, though it may not have stored that yet. */
+void capture_reached(struct capture *capture, uint64_t position);
 /* What the source is waiting for, shown in status; NULL once it no longer waits. */
 void capture_waiting(struct capture *capture, const char *reason);
 /* How many bytes of log the database holds for the source, and how many are yet to be read. */
@@ -100,12 +102,15 @@ struct driver {
     /* A position above every transaction committed so far, and not above any to come. */
     struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *floor);
     /* Appends `row` to `out` with its VALUE_UNCHANGED columns read from the table's current row;
-     * they stay as they are if that is gone. NULL if the engine always sends whole rows. */
-    struct error *(*fetch)(void *self, const struct interrupt *interrupt,
+     * they stay as they are if that is gone. It first waits for the database to show the event
+     * `sequence`, or fails. NULL if the engine always sends whole rows. */
+    struct error *(*fetch)(void *self, const struct interrupt *interrupt, uint64_t sequence,
                            const struct relation *relation, struct slice row, struct buffer *out);
 
     /* On a snapshot's thread. */
     struct error *(*snapshot)(void *self, struct snapshot *snapshot);
+
+    const struct scan_driver *scans; /* see scan_driver.h */
 };
 
 /* The functions of every source kind; its `data` is the driver. */

@@ -17,6 +17,10 @@ source.fields = {
             .. "The default is 10GiB, or half of the disk if that is less.",
         min = 1,
     }),
+    backfill_rate = schema.integer({
+        doc = "The most rows a second that backfills read, all together. By default there is no limit.",
+        min = 1,
+    }),
     subscriptions = schema.record({
         doc = "Limits on what the source serves at once.",
         default = {},

@@ -1,8 +1,8 @@
 /* A source's insides, for the files of this folder.
  *
- * It has three workers, and one more for each snapshot. `capture` runs the driver and owns the
- * writer. `disk` owns the archive. `query` asks the database for consumers. Each job is counted by
- * source_submit, and the source stops only once none is left. */
+ * It has three workers, one more for each snapshot, and a few for scans. `capture` runs the driver
+ * and owns the writer. `disk` owns the archive. `query` asks the database for consumers. Each job
+ * is counted by source_submit, and the source stops only once none is left. */
 #pragma once
 
 #include "modules/cdc/journal/keeper.h"
@@ -74,6 +74,10 @@ struct source {
 
     struct worker *query_worker;
     struct interrupt query_interrupt;
+
+    struct scan_pool *scans;
+    _Atomic uint64_t reached; /* see capture_reached */
+    atomic_bool has_scans;
 };
 
 /* source.c */
@@ -105,6 +109,14 @@ void operation_settle(struct source *source, const struct error *error);
 /* reader.c */
 void readers_wake(struct source *source);
 void readers_detach(struct source *source);
+
+/* scan_pool.c */
+MUST_CHECK struct error *scans_create(struct source *source);
+void scans_start(struct source *source);
+void scans_notice_growth(struct source *source);
+void scans_stop(struct source *source);
+/* Also after a failed scans_create. */
+void scans_destroy(struct source *source);
 
 /* retention.c */
 struct pruner *pruner_create(struct source *source);

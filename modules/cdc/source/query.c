@@ -69,8 +69,8 @@ static struct error *fetch_rows(struct source_job *job) {
         if (event->op != OP_UPDATE || !row_has_unchanged(event->after))
             continue;
         buffer_clear(&row);
-        error = source->driver->fetch(source->self, &source->query_interrupt, event->relation,
-                                      event->after, &row);
+        error = source->driver->fetch(source->self, &source->query_interrupt, event->sequence,
+                                      event->relation, event->after, &row);
         if (error)
             break;
         struct event whole = {.relation = event->relation, .after = buffer_slice(&row)};

@@ -48,8 +48,10 @@ struct scan_rows {
 };
 
 /* `sequence` is the last event that the subscription has read or filtered out. It ends a
- * transaction, and never falls. */
-enum scan_result scan_next(struct scan *scan, uint64_t sequence, struct scan_rows *rows);
+ * transaction, and never falls. A chunk has at most `most_rows`. Its bookmark is exact while that
+ * number stays the same; after it falls, a bookmark may repeat a few rows. */
+enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_rows,
+                           struct scan_rows *rows);
 
 const struct error *scan_error(const struct scan *scan);
 /* How many rows the whole table has, roughly; 0 while that is unknown. */

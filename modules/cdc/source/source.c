@@ -46,6 +46,11 @@ uint64_t source_position(const struct source *source) {
     return source->journal.position;
 }
 
+uint64_t source_reached(const struct source *source) {
+    uint64_t stored = source->journal.position, reached = source->reached;
+    return MAX(stored, reached);
+}
+
 int64_t source_head_time(const struct source *source) {
     return source->journal.head_time;
 }
@@ -153,12 +158,14 @@ void source_release(struct source *source) {
 static void on_growth(struct post *post) {
     struct source *source = CONTAINER_OF(post, struct source, grew);
     readers_wake(source);
+    scans_notice_growth(source);
     pruner_notice_growth(source->pruner);
 }
 
 static struct error *create_parts(struct source *source) {
     TRY(interrupt_init(&source->capture_interrupt));
     TRY(interrupt_init(&source->query_interrupt));
+    TRY(scans_create(source));
     return source->driver->create(source->entry, &source->traits, &source->self);
 }
 
@@ -171,6 +178,7 @@ struct error *source_create(struct entry *entry) {
     if (error) {
         interrupt_free(&source->capture_interrupt);
         interrupt_free(&source->query_interrupt);
+        scans_destroy(source);
         free(source);
         return error;
     }
@@ -192,6 +200,7 @@ struct error *source_create(struct entry *entry) {
 
 void source_start(struct entry *entry) {
     struct source *source = entry->instance;
+    scans_start(source);
     if (!source->operation || operation_awaits_start(source->operation))
         capture_start(source);
 }
@@ -204,6 +213,7 @@ void source_stop(struct entry *entry) {
     interrupt_raise(&source->query_interrupt);
     pruner_destroy(source->pruner);
     source->pruner = NULL;
+    scans_stop(source);
     readers_detach(source);
     source_release(source);
 }
@@ -213,6 +223,7 @@ void source_destroy(struct entry *entry) {
     worker_destroy(source->capture_worker);
     worker_destroy(source->disk_worker);
     worker_destroy(source->query_worker);
+    scans_destroy(source);
     source->driver->destroy(source->self);
     capture_free(source);
     loop_unpost(&source->grew);

@@ -33,6 +33,8 @@ uint64_t source_head(const struct source *source);
 uint64_t source_tail(const struct source *source);
 /* Every transaction whose position is below this one is visible to readers. */
 uint64_t source_position(const struct source *source);
+/* The same, for a position that need not be stored yet. Any thread may call it, and source_head. */
+uint64_t source_reached(const struct source *source);
 /* The commit time of the newest event, or 0. */
 int64_t source_head_time(const struct source *source);
 

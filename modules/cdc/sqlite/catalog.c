@@ -61,7 +61,7 @@ static struct error *add_column(sqlite3_stmt *row, void *data) {
     return NULL;
 }
 
-static const char *rowid_name(const struct relation *relation) {
+const char *catalog_rowid_name(const struct relation *relation) {
     static const char *const names[] = {"rowid", "_rowid_", "oid"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         bool hidden = false;
@@ -76,7 +76,7 @@ static const char *rowid_name(const struct relation *relation) {
 static struct error *describe(struct table *table, sqlite3 *handle) {
     const char *name = table->relation->table;
     TRY(query_each(handle, add_column, table, "PRAGMA main.table_xinfo(%Q)", name));
-    table->rowid = table->without_rowid ? NULL : rowid_name(table->relation);
+    table->rowid = table->without_rowid ? NULL : catalog_rowid_name(table->relation);
     return query_exists(handle, &table->had_rows, "SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT 1",
                         name);
 }

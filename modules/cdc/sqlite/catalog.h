@@ -34,6 +34,9 @@ struct catalog {
 /* Whether a table is SQLite's or moontail's own. */
 bool catalog_is_internal(const char *name);
 
+/* A name for a table's rowid that none of its columns hides, or NULL. */
+const char *catalog_rowid_name(const struct relation *relation);
+
 /* Brings the catalog up to date with the tables in the list `selection`, or with all for NULL.
  * Tables whose definition is the same are kept. */
 MUST_CHECK struct error *catalog_load(struct catalog *catalog, sqlite3 *handle,

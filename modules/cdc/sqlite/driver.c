@@ -148,6 +148,7 @@ static const struct driver driver = {
     .close = close_source,
     .now = now,
     .snapshot = sqlite_source_snapshot,
+    .scans = &sqlite_scans,
 };
 
 const struct kind sqlite_source_kind =

@@ -39,6 +39,7 @@ struct method {
 
 extern const struct method hook_method;
 extern const struct method triggers_method;
+extern const struct scan_driver sqlite_scans;
 
 /* A connection of the caller's own to the source's file, which obeys `interrupt`. */
 MUST_CHECK struct error *sqlite_source_open(const struct sqlite_source *source, int access,
