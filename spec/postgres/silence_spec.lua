@@ -2,6 +2,7 @@ local fixture = require("spec.postgres.fixture")
 local harness = require("spec.sql.harness")
 local postgres = require("spec.support.postgres")
 local project = require("spec.support.project")
+local projections = require("spec.projection.fixture")
 local proxy = require("spec.support.proxy")
 local wait = require("spec.support.wait")
 
@@ -58,6 +59,20 @@ describe("a link to Postgres that answers only keepalives", function()
         script:succeed()
     end)
 
+    it("does not stop a projection", function()
+        db:sql(projections.ledger .. "ALTER TABLE ledger REPLICA IDENTITY FULL")
+        local rig = projections.new("postgres", {
+            db = setmetatable({ url = url }, { __index = db }),
+            source = { url = db.url },
+            projections = { points = projections.points() },
+        }):start()
+        db:sql("INSERT INTO ledger VALUES (1, 7, 10)")
+        rig:await("SELECT total FROM mat_points", "10")
+        link:silence()
+        db:sql("INSERT INTO ledger VALUES (2, 7, 5)")
+        rig:await("SELECT total FROM mat_points", "15")
+    end)
+
     it("ends a snapshot, which then holds no lock", function()
         db:sql("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 40000) n")
         local pg = fixture.new(db, { url = url }):start()
@@ -91,6 +106,10 @@ describe("a link to Postgres that answers only keepalives", function()
         db:sql(("ALTER DATABASE %s SET wal_sender_timeout = '3s'"):format(db.name))
         local pg = fixture.new(db, { url = url }):start()
         local tail = pg:tail()
+        pg:catch_up()
+        -- The catalog's connection is made again, and so works.
+        db:sql([[SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database()
+            AND application_name = 'moontail' AND backend_type = 'client backend']])
         link:silence("replies")
         db:sql("INSERT INTO t VALUES (1)")
         assert.same({ "insert 1" }, fixture.summary(tail:wait_json(1)))

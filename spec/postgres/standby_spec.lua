@@ -70,9 +70,12 @@ describe("a source on a standby", function()
     end)
 
     it("gives a snapshot while the primary is idle #conda", function()
-        local db, copy = start_pair(VERSION, { bgwriter_delay = "10s" }, { hot_standby_feedback = "on" })
+        local db, copy = start_pair(VERSION, nil, { hot_standby_feedback = "on" })
         db:sql("INSERT INTO t VALUES (1)")
         local pg = start_on_standby(db, copy)
+        db:session():sql("BEGIN; SELECT txid_current()") -- a new slot would wait for this
+        db:sql("SELECT pg_log_standby_snapshot(); SELECT pg_switch_wal()")
+        await_replay(db, copy)
         local tail = pg:tail({ "--snapshot" })
         tail:wait_lines(1)
         db:sql("INSERT INTO t VALUES (2)")
