@@ -2,7 +2,7 @@
 
 #include "runtime/base/clock.h"
 
-enum { POLL_MS = 100, REQUEST_MS = 2500, SILENCE_MS = 60000 };
+enum { POLL_MS = 20, REQUEST_MS = 2500, SILENCE_MS = 60000 };
 
 static const struct client_role role = {
     .type = RD_KAFKA_CONSUMER,
@@ -17,7 +17,7 @@ static const struct client_role role = {
             {"fetch.wait.max.ms", "10"},
             {"fetch.max.bytes", "262144"},
             {"message.max.bytes", "262144"},
-            {"queued.max.messages.kbytes", "16384"},
+            {"queued.max.messages.kbytes", "6144"},
             {0},
         },
 };
@@ -31,6 +31,11 @@ static struct error *read_until(struct replay *replay, struct client *client,
         if (!message) {
             if (clock_monotonic_ms() - heard_ms > SILENCE_MS)
                 return client_failure(client, RD_KAFKA_RESP_ERR__TIMED_OUT);
+            /* Once its queue has been full, the library fetches again only when its broker thread
+             * next wakes, up to a second later. A request wakes it now. */
+            int64_t low, high;
+            rd_kafka_query_watermark_offsets(client->kafka, replay->topic, partition, &low, &high,
+                                             REQUEST_MS);
             continue;
         }
         struct error *error = NULL;

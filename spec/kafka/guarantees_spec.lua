@@ -199,6 +199,15 @@ describe("Kafka's guarantees:", function()
             await_contents("cut.public.t", { 2, 11 }, { r = 9, c = 3, d = 1, t = 1, tombstone = 1 + 9 + 1 })
         end)
 
+        it("loses more keys than the output holds in memory at once #release", function()
+            local rows = 100000
+            broker:create("many.public.t", 1, COMPACT)
+            local db, _, host = publish("many", (ROWS:gsub("9", rows)), { "t" })
+            db:sql("TRUNCATE t")
+            wait.passes(function() assert.equal(2 * rows + 2, broker:count("many.public.t")) end)
+            assert.is_true(host:peak_memory() < 96 << 20, host:peak_memory())
+        end)
+
         it("loses at a backfill the keys that the table no longer has", function()
             broker:create("refill.public.t", 3, COMPACT)
             local _, app = publish("refill", ROWS, { "t" })
