@@ -397,8 +397,7 @@ static struct error *read_whole(struct reading *reading) {
 static struct error *read_planned(struct reading *reading) {
     struct pg_connection *connection = reading->connection;
     struct scan_read *read = reading->read;
-    if (read->extent != SCAN_WHOLE)
-        TRY(pg_prove_visible(reading->source, connection, read->needed));
+    TRY(pg_prove_visible(reading->source, connection, read->needed));
     if (!read->plan)
         TRY(pg_scan_plan_make(reading->source, connection, read));
     struct pg_scan_plan *plan = reading->plan = read->plan;

@@ -189,6 +189,7 @@ enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_row
         return scan->must_restart ? SCAN_RESTART : SCAN_FAILED;
     scan->sequence = sequence;
     scan->most_rows = MAX(most_rows, 1);
+    scan->batch_rows = MAX(scan->batch_rows, scan->most_rows);
     scan->called_ms = clock_monotonic_ms();
     if (!scan->relation) {
         if (!scan->load && !timer_active(scan->retry))

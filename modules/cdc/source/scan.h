@@ -48,8 +48,8 @@ struct scan_rows {
 };
 
 /* `sequence` is the last event that the subscription has read or filtered out. It ends a
- * transaction, and never falls. A chunk has at most `most_rows`. Its bookmark is exact while that
- * number stays the same; after it falls, a bookmark may repeat a few rows. */
+ * transaction, and never falls. A chunk has at most `most_rows`. One that is cut shorter than the
+ * most that was ever asked for may have the bookmark of the chunk before. */
 enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_rows,
                            struct scan_rows *rows);
 

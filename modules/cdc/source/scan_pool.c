@@ -125,6 +125,10 @@ static int64_t start_tasks(struct scan_pool *pool) {
         if (!(thread = free_thread(pool)))
             break;
         struct scan_task *task = CONTAINER_OF(link, struct scan_task, link);
+        if (pool->source->stopping) { /* the task ends at once, since its interrupt is raised */
+            start(pool, thread, task);
+            continue;
+        }
         int64_t early_us = task->rows ? pool->paid_us - clock_monotonic_us() : 0;
         if (task->is_long && pool->long_tasks >= (driver_of(pool)->threads + 1) / 2)
             continue;

@@ -42,6 +42,7 @@ struct scan {
     uint64_t opened_at; /* the subscription's sequence when it opened the scan */
     uint64_t sequence;  /* and when it last called scan_next */
     size_t most_rows;
+    size_t batch_rows; /* the greatest that `most_rows` has been */
     int64_t called_ms;
     uint64_t limit;
     struct buffer bookmark;

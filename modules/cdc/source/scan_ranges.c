@@ -280,7 +280,7 @@ static void read_ahead(struct scan *scan) {
     struct scan_read *read = &range->read;
     range->scan = scan;
     range->high = UINT64_MAX;
-    range->chunk_rows = scan->most_rows;
+    range->chunk_rows = scan->batch_rows;
     range->max_bytes = scan_pool_range_bytes(scan->source);
     scan_init_read(scan, read);
     read->extent = by_keys ? SCAN_KEYS : SCAN_RANGE;
