@@ -15,7 +15,8 @@ static void on_answer(void *data, struct http_answer *answer, struct error *erro
     struct subscriber *subscriber = data;
     int status = answer ? answer->status : 0;
     subscriber->sending = NULL;
-    subscription_delivered(subscriber->subscription, webhook_outcome(answer, error), status);
+    subscription_delivered(subscriber->subscription, subscriber->batch,
+                           webhook_outcome(answer, error), status);
 }
 
 static void write_batch(const struct subscriber *subscriber, const struct batch *batch,
@@ -39,6 +40,7 @@ static void deliver(void *data, const struct batch *batch) {
     struct subscriber *subscriber = data;
     struct feed *feed = subscriber->feed;
     struct error *error = NULL;
+    subscriber->batch = batch;
     if (batch->kind == BATCH_EVENTS) {
         struct buffer body = {0};
         write_batch(subscriber, batch, &(struct json_writer){.out = &body});
@@ -49,7 +51,7 @@ static void deliver(void *data, const struct batch *batch) {
         if (!error)
             return;
     }
-    subscription_delivered(subscriber->subscription, error, 0);
+    subscription_delivered(subscriber->subscription, batch, error, 0);
 }
 
 static void abandon_batch(void *data) {
@@ -60,8 +62,15 @@ static void abandon_batch(void *data) {
     on_answer(subscriber, NULL, error_new(ERROR_CANCELED, "the subscription was closed"));
 }
 
-static const struct consumer pull_consumer = {.kind = "pull"};
-static const struct consumer webhook_consumer = {.kind = "webhook", .deliver = deliver};
+static struct consumer_policy policy(void *data) {
+    const struct subscriber *subscriber = data;
+    return (struct consumer_policy){.batch_size = WEBHOOK_BATCH,
+                                    .pulls = setting_is(subscriber->settings, "kind", "pull")};
+}
+
+static const struct consumer pull_consumer = {.kind = "pull", .policy = policy};
+static const struct consumer webhook_consumer = {
+    .kind = "webhook", .policy = policy, .deliver = deliver};
 
 struct subscriber *subscriber_of(const struct subscription *subscription) {
     const struct subscription_options *options = subscription_info(subscription).options;
@@ -175,7 +184,6 @@ void subscriber_create(struct feed *feed, const char *id, cJSON *settings,
         .view = &subscriber->filter.view,
         .retry = config_get(feed->entry->config, "retry"),
         .start = start,
-        .batch_size = WEBHOOK_BATCH,
     };
     subscriber->subscription = subscription_open(&options, on_opened);
     free(text);

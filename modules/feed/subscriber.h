@@ -20,6 +20,7 @@ struct subscriber {
     subscription_done_fn *done;
     void *done_data;
     struct error *failure;
+    const struct batch *batch;
     struct http_call *sending;
     struct timer *grace;
 };

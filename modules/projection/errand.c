@@ -26,7 +26,7 @@ static int host_embedded(lua_State *L) {
 static int host_source_text(lua_State *L) {
     struct buffer text = {0};
     struct error *error =
-        file_read(config_text(projection_of(L)->entry->config, "source"), SIZE_MAX, &text);
+        file_read(config_text(projection_of(L)->life.entry->config, "source"), SIZE_MAX, &text);
     if (!error)
         binding_push_bytes(L, buffer_slice(&text));
     buffer_free(&text);
@@ -44,8 +44,8 @@ static int host_report(lua_State *L) {
 static int host_is_behind(lua_State *L) {
     const struct projection *projection = projection_of(L);
     bool is_behind = false;
-    if (projection->subscription && !projection->is_closing) {
-        struct subscription_info info = subscription_info(projection->subscription);
+    if (projection_subscription(projection)) {
+        struct subscription_info info = subscription_info(projection->life.subscription);
         is_behind = info.state == SUBSCRIPTION_ACTIVE && (info.lag_events > 0 || projection->batch);
     }
     lua_pushboolean(L, is_behind);
@@ -62,7 +62,7 @@ static void push_host(lua_State *L, struct projection *projection) {
         {"set_read_only", sql_set_read_only},
         {NULL, NULL},
     };
-    const cJSON *config = projection->entry->config;
+    const cJSON *config = projection->life.entry->config;
     lua_newtable(L);
     lua_pushlightuserdata(L, projection);
     luaL_setfuncs(L, functions, 1);
@@ -70,7 +70,7 @@ static void push_host(lua_State *L, struct projection *projection) {
     lua_pop(L, 1);
     sql_push_database(L, config_text(config, "db"));
     lua_setfield(L, -2, "db");
-    binding_set_text(L, "id", projection->entry->id);
+    binding_set_text(L, "id", projection->life.entry->id);
     lua_pushboolean(L, projection->is_input);
     lua_setfield(L, -2, "is_input");
     char *settings = cJSON_PrintUnformatted(config);
@@ -125,7 +125,7 @@ static void finish(void *data, struct error *error) {
 
 /* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
 static struct error *create_script(struct projection *projection) {
-    const struct entry *entry = projection->entry;
+    const struct entry *entry = projection->life.entry;
     return script_create(entry->id, entry->config, permissions_create(), &projection->script);
 }
 

@@ -21,7 +21,7 @@ static void on_canceled(struct control_call *call) {
 }
 
 static int push_is_live(lua_State *L, struct errand *errand) {
-    lua_pushboolean(L, errand->projection->subscription != NULL);
+    lua_pushboolean(L, errand->projection->life.subscription != NULL);
     return 1;
 }
 
@@ -33,7 +33,7 @@ static struct error *find_projection(const struct control_call *call,
         return error_new(ERROR_INVALID, "%s is a %s, not a cdc.projection", entry->id,
                          entry->kind->name);
     *projection = entry->instance;
-    if ((*projection)->is_closing || (*projection)->is_stopping)
+    if ((*projection)->life.phase >= CONSUMER_CLOSING || (*projection)->life.is_stopping)
         return error_new(ERROR_UNAVAILABLE, "%s is restarting; try again", entry->id);
     return NULL;
 }
@@ -73,12 +73,12 @@ static void on_revived(void *call, struct error *error) {
 static void handle_rebuild(struct control_call *call) {
     struct projection *projection = NULL;
     error_free(find_projection(call, &projection));
-    struct subscription *subscription =
-        projection && !projection->is_closing ? projection->subscription : NULL;
+    struct subscription *subscription = projection ? projection_subscription(projection) : NULL;
     enum subscription_state state =
         subscription ? subscription_info(subscription).state : SUBSCRIPTION_ACTIVE;
     if (state == SUBSCRIPTION_STALE)
-        subscription_start_over(subscription, "projection rebuild", on_revived, call);
+        subscription_snapshot(subscription, (struct backfill_request){.discards_backlog = true},
+                              "projection rebuild", on_revived, call);
     else if (state == SUBSCRIPTION_DEAD)
         subscription_revive(subscription, "projection rebuild", on_revived, call);
     else

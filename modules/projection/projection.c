@@ -3,51 +3,30 @@
 #include "modules/projection/projection.h"
 
 #include "modules/projection/coverage.h"
-#include "runtime/entry/host.h"
 #include "runtime/script/binding.h"
 
 enum { BATCH_EVENTS_AT_MOST = 20000, BATCH_BYTES = 4 << 20 };
 
-static struct entry *upstream_entry(const struct projection *projection) {
-    return host_entry(config_text(projection->entry->config, "from"));
-}
-
 /* NULL for an input. */
 static struct source *source_behind(const struct projection *projection) {
-    return upstream_source(upstream_entry(projection));
+    return upstream_source(projection->life.from);
 }
 
-static void on_closed(void *data, struct error *error) {
-    struct projection *projection = data;
-    struct error *failure = projection->failure;
-    error_free(error);
-    projection->subscription = NULL;
-    projection->failure = NULL;
-    projection->is_closing = false;
-    routes_clear(projection->routes);
-    if (projection->is_stopping) {
-        error_free(failure);
-        entry_stopped(projection->entry);
-    } else {
-        entry_failed(projection->entry, failure);
-    }
+static struct projection *projection_of(struct consumer_entry *life) {
+    return CONTAINER_OF(life, struct projection, life);
 }
 
-/* Takes `failure`. A batch that is out is simply abandoned: handling it again is harmless. */
-static void wind_up(struct projection *projection, struct error *failure) {
-    if (projection->is_closing) {
-        error_free(failure);
-        return;
-    }
-    projection->is_closing = true;
-    projection->failure = failure;
-    if (projection->subscription)
-        subscription_close(projection->subscription, on_closed, projection);
-    struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", projection->entry->id);
-    errands_abort(projection, reason);
+/* A batch that is out is simply abandoned: handling it again is harmless. */
+static void abandon(struct consumer_entry *life) {
+    struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", life->entry->id);
+    errands_abort(projection_of(life), reason);
     error_free(reason);
-    if (!projection->subscription)
-        on_closed(projection, NULL);
+}
+
+static void release(struct consumer_entry *life) {
+    abandon(life);
+    routes_clear(projection_of(life)->routes);
+    consumer_entry_released(life);
 }
 
 static bool wants(void *data, const struct relation *relation) {
@@ -74,14 +53,15 @@ static void on_handled(struct errand *errand, struct error *error) {
     struct projection *projection = errand->projection;
     if (!error && errand->push == push_routes)
         routes_clear(projection->routes);
+    const struct batch *batch = projection->batch;
     projection->batch = NULL;
-    subscription_delivered(projection->subscription, error, 0);
+    subscription_delivered(projection->life.subscription, batch, error, 0);
 }
 
 static void deliver(void *data, const struct batch *batch) {
     struct projection *projection = data;
     if (batch->count == 0) {
-        subscription_delivered(projection->subscription, NULL, 0);
+        subscription_delivered(projection->life.subscription, batch, NULL, 0);
         return;
     }
     bool is_malformed = batch->kind == BATCH_MALFORMED;
@@ -96,14 +76,15 @@ static void deliver(void *data, const struct batch *batch) {
     });
 }
 
-static const struct consumer consumer = {
-    .kind = "projection",
-    .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
-    .takes_malformed = true,
-    .wants = wants,
-    .gather = gather,
-    .deliver = deliver,
-};
+static struct consumer_policy policy(void *data) {
+    (void)data;
+    return (struct consumer_policy){
+        .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
+        .batch_size = BATCH_EVENTS_AT_MOST,
+        .batch_bytes = BATCH_BYTES,
+        .takes_malformed = true,
+    };
+}
 
 /* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
  * were never handled. An input's checkpoint is shared by every worker. */
@@ -112,50 +93,32 @@ static int push_checkpoint_name(lua_State *L, struct errand *errand) {
     const struct source *source = source_behind(projection);
     if (source)
         lua_pushfstring(L, "%I/%I", (lua_Integer)source_origin(source)->journal,
-                        (lua_Integer)subscription_info(projection->subscription).created_us);
+                        (lua_Integer)subscription_info(projection->life.subscription).created_us);
     else
         lua_pushliteral(L, "input");
     return 1;
 }
 
 static void on_upkeep_ended(struct errand *errand, struct error *error) {
-    wind_up(errand->projection, error);
+    consumer_entry_fail(&errand->projection->life, error);
 }
 
-static void on_opened(void *data, struct error *error) {
-    struct projection *projection = data;
-    if (error) {
-        wind_up(projection, error);
-        return;
-    }
+static void on_subscribed(struct consumer_entry *life) {
+    struct projection *projection = projection_of(life);
     if (errand_start(&(struct errand){.projection = projection,
                                       .method = "keep_up",
                                       .push = push_checkpoint_name,
                                       .done = on_upkeep_ended}))
-        entry_running(projection->entry);
+        entry_running(projection->life.entry);
 }
 
 static void on_set_up(struct errand *errand, struct error *error) {
-    struct projection *projection = errand->projection;
-    if (error) {
-        wind_up(projection, error);
-        return;
-    }
-    const cJSON *config = projection->entry->config;
-    char *id = text_format("projection:%s", config_text(config, "group_id"));
-    struct subscription_options options = {
-        .id = id,
-        .owner = projection->entry->id,
-        .group_id = config_text(config, "group_id"),
-        .from = upstream_entry(projection),
-        .consumer = &consumer,
-        .data = projection,
-        .retry = config_get(config, "retry"),
-        .start = START_NOW,
-        .batch_size = BATCH_EVENTS_AT_MOST,
-        .batch_bytes = BATCH_BYTES,
-    };
-    projection->subscription = subscription_open(&options, on_opened);
+    struct consumer_entry *life = &errand->projection->life;
+    struct subscription_options options = consumer_entry_options(life);
+    char *id = text_format("projection:%s", options.group_id);
+    options.id = id;
+    options.start = START_NOW;
+    consumer_entry_prepared(life, error, &options);
     free(id);
 }
 
@@ -165,28 +128,35 @@ static struct error *check_source(const struct projection *projection) {
         return NULL;
     TRY(source_check_running(source));
     TRY(source_check_complete(source));
-    return coverage_check(config_get(projection->entry->config, "tables"), source_tables(source));
+    return coverage_check(config_get(projection->life.entry->config, "tables"),
+                          source_tables(source));
 }
 
-static void start(struct entry *entry) {
-    struct projection *projection = entry->instance;
+static void prepare(struct consumer_entry *life) {
+    struct projection *projection = projection_of(life);
     struct error *error = check_source(projection);
     if (error)
-        entry_failed(entry, error);
+        consumer_entry_prepared(life, error, NULL);
     else
         errand_start(
             &(struct errand){.projection = projection, .method = "start", .done = on_set_up});
 }
 
-static void stop(struct entry *entry) {
-    struct projection *projection = entry->instance;
-    projection->is_stopping = true;
-    wind_up(projection, NULL);
-}
+static const struct consumer_steps steps = {
+    .consumer = &(const struct consumer){.kind = "projection",
+                                         .policy = policy,
+                                         .deliver = deliver,
+                                         .wants = wants,
+                                         .gather = gather},
+    .prepare = prepare,
+    .subscribed = on_subscribed,
+    .abort = abandon,
+    .release = release,
+};
 
 static struct error *create(struct entry *entry) {
-    struct projection *projection = entry->instance = memory_alloc(sizeof *projection);
-    projection->entry = entry;
+    struct projection *projection = memory_alloc(sizeof *projection);
+    consumer_entry_init(&projection->life, entry, &steps);
     projection->is_input = !source_behind(projection);
     projection->routes = routes_create(config_get(entry->config, "tables"), projection->is_input,
                                        config_text(entry->config, "source") != NULL);
@@ -195,6 +165,8 @@ static struct error *create(struct entry *entry) {
 
 static void destroy(struct entry *entry) {
     struct projection *projection = entry->instance;
+    abandon(&projection->life);
+    consumer_entry_free(&projection->life);
     routes_destroy(projection->routes);
     free(projection);
 }
@@ -212,8 +184,8 @@ const struct kind projection_kind = {
     .schema = "modules/projection/schema.lua",
     .tier = TIER_CONSUMER,
     .create = create,
-    .start = start,
-    .stop = stop,
+    .start = consumer_entry_start,
+    .stop = consumer_entry_stop,
     .destroy = destroy,
     .status = status,
     .check = coverage_check_entry,

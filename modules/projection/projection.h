@@ -6,23 +6,24 @@
 #pragma once
 
 #include "modules/projection/routes.h"
-#include "modules/subscription/subscription.h"
+#include "modules/subscription/consumer_entry.h"
 #include "runtime/base/list.h"
 #include "runtime/script/script.h"
 
 struct projection {
-    struct entry *entry;
+    struct consumer_entry life;
     bool is_input; /* what it reads is, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
     struct list errands;
-    struct subscription *subscription;
-    bool is_closing;       /* the subscription is */
-    bool is_stopping;      /* for good */
-    struct error *failure; /* why it is closing, otherwise */
     const struct batch *batch;
     char *status; /* the engine's fields, as a JSON object */
 };
+
+/* NULL unless it is open and not closing. */
+static inline struct subscription *projection_subscription(const struct projection *projection) {
+    return projection->life.phase == CONSUMER_SUBSCRIBED ? projection->life.subscription : NULL;
+}
 
 /* One call of a method of the engine, as a task. */
 struct errand {

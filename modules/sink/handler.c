@@ -1,12 +1,12 @@
 #include "modules/sink/handler.h"
 
-#include "modules/cdc/event/change_lua.h"
-#include "modules/json/json_lua.h"
+#include <inttypes.h>
+
+#include "modules/sink/arguments.h"
 #include "modules/sink/grants.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 #include "runtime/script/binding.h"
-#include "runtime/script/data.h"
 #include "runtime/script/errors.h"
 
 /* A call goes through the stages from the first that the state needs to its goal. */
@@ -17,9 +17,15 @@ struct handler {
     char *path;
     struct script *script;
     struct timer *deadline;
+    char *subscription_id;
     cJSON *tables;
-    struct origin origin; /* that of the state's maker; its id is only compared */
+    struct script_traits traits;
+    cJSON *requests;
+    uint32_t journal;
+    struct cursor last_delivered;
+    struct arguments arguments;
     struct buffer scratch;
+    bool in_transaction; /* the last batch left one open */
 
     enum stage stage;
     enum stage goal;
@@ -29,12 +35,14 @@ struct handler {
 };
 
 /* The addresses are keys in a state's registry. */
-static const struct { char functions, context, maker; } keys;
+static const struct { char functions, context; } keys;
 
 static const char *const batch_functions[] = {
     [BATCH_EVENTS] = "handler",
+    [BATCH_SCHEMA] = "schema_changed",
     [BATCH_SNAPSHOT_BEGIN] = "snapshot_begin",
     [BATCH_SNAPSHOT_END] = "snapshot_end",
+    [BATCH_SNAPSHOT_CANCEL] = "snapshot_cancel",
 };
 
 static const char *function_name(const struct handler *handler) {
@@ -44,14 +52,9 @@ static const char *function_name(const struct handler *handler) {
                                          : names[handler->stage];
 }
 
-static void push_json(lua_State *L, struct slice text) {
-    struct error *error = json_push(L, text);
-    if (error)
-        errors_raise(L, error);
-}
-
 static void check_functions(lua_State *L, const char *path) {
-    static const char *const optional[] = {"init", "close", "snapshot_begin", "snapshot_end"};
+    static const char *const optional[] = {"init",           "close",        "schema_changed",
+                                           "snapshot_begin", "snapshot_end", "snapshot_cancel"};
     if (!lua_istable(L, -1) || lua_getfield(L, -1, "handler") != LUA_TFUNCTION)
         luaL_error(L, "%s must return {handler = function(events, ctx) ... end}", path);
     lua_pop(L, 1);
@@ -76,20 +79,94 @@ static void read_tables(lua_State *L, struct handler *handler) {
         luaL_error(L, "%s: tables must be a list of one or more names", handler->path);
 }
 
+static bool has_field(lua_State *L, const char *name) {
+    bool is_there = lua_getfield(L, -1, name) != LUA_TNIL;
+    lua_pop(L, 1);
+    return is_there;
+}
+
+static bool read_flag(lua_State *L, const char *path, const char *name) {
+    int type = lua_getfield(L, -1, name);
+    if (type != LUA_TNIL && type != LUA_TBOOLEAN)
+        luaL_error(L, "%s: %s must be true or false", path, name);
+    bool value = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return value;
+}
+
+static struct script_traits read_traits(lua_State *L, const char *path) {
+    struct script_traits traits = {
+        .follows_schema = has_field(L, "schema_changed"),
+        .transactional = read_flag(L, path, "transactional"),
+        .sweeps = read_flag(L, path, "sweeps"),
+        .sweeps_bounds = read_flag(L, path, "sweeps_bounds"),
+    };
+    if (traits.sweeps && !has_field(L, "snapshot_end"))
+        luaL_error(L, "%s: a script that sweeps does so in snapshot_end, and this has none", path);
+    return traits;
+}
+
+static void start_deadline(struct handler *handler) {
+    timer_start(handler->deadline, (uint64_t)config_integer(handler->entry->config, "timeout"));
+}
+
+static int context_heartbeat(lua_State *L) {
+    struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
+    if (handler->done)
+        start_deadline(handler);
+    return 0;
+}
+
+static int context_backfill(lua_State *L) {
+    struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
+    const char *reason = binding_check_text(L, 1);
+    const char *table = lua_isnoneornil(L, 2) ? NULL : binding_check_text(L, 2);
+    cJSON *request = cJSON_CreateObject();
+    cJSON_AddStringToObject(request, "reason", reason);
+    if (table)
+        cJSON_AddStringToObject(request, "table", table);
+    if (!handler->requests)
+        handler->requests = cJSON_CreateArray();
+    cJSON_AddItemToArray(handler->requests, request);
+    return 0;
+}
+
+static void push_context(lua_State *L, struct handler *handler) {
+    static const luaL_Reg functions[] = {
+        {"heartbeat", context_heartbeat}, {"backfill", context_backfill}, {NULL, NULL}};
+    const char *config = config_text(handler->entry->config, "config");
+    lua_newtable(L);
+    lua_pushlightuserdata(L, handler);
+    luaL_setfuncs(L, functions, 1);
+    binding_set_text(L, "id", handler->subscription_id);
+    binding_set_text(L, "source", config_text(handler->entry->config, "from"));
+    arguments_push_json(L, slice_of(config ? config : "{}"));
+    lua_setfield(L, -2, "config");
+    script_push_module(L, "logger");
+    lua_setfield(L, -2, "logger");
+}
+
+/* In the context, which is on top of the stack. */
+static void set_place(lua_State *L, const struct handler *handler) {
+    char text[CURSOR_TEXT_SIZE];
+    if (!handler->journal)
+        return;
+    bool has_last = handler->last_delivered.journal;
+    binding_set_text(L, "last_cursor",
+                     has_last ? cursor_format(text, handler->last_delivered).data : NULL);
+    snprintf(text, sizeof text, "%08" PRIx32, handler->journal);
+    binding_set_text(L, "journal", text);
+}
+
 static int keep_functions(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
     struct handler *handler = lua_touserdata(L, 1);
     check_functions(L, handler->path);
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &keys.functions);
+    handler->traits = read_traits(L, handler->path);
     read_tables(L, handler);
-
-    const char *config = config_text(handler->entry->config, "config");
-    lua_newtable(L);
-    push_json(L, slice_of(config ? config : "{}"));
-    lua_setfield(L, -2, "config");
-    script_push_module(L, "logger");
-    lua_setfield(L, -2, "logger");
+    push_context(L, handler);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &keys.context);
     return 0;
 }
@@ -101,62 +178,6 @@ static int load_file(lua_State *L) {
     script_load(L, handler->path);
     lua_callk(L, 0, 1, 0, keep_functions);
     return keep_functions(L, LUA_OK, 0);
-}
-
-static bool same_origin(const struct origin *a, const struct origin *b) {
-    return a->source_id == b->source_id && a->generation == b->generation &&
-           a->journal == b->journal && a->has_lsn == b->has_lsn;
-}
-
-static void push_maker(lua_State *L, struct handler *handler) {
-    const struct origin *origin = handler->batch->origin;
-    if (!same_origin(origin, &handler->origin)) {
-        change_push_maker(L, origin);
-        lua_rawsetp(L, LUA_REGISTRYINDEX, &keys.maker);
-        handler->origin = *origin;
-    }
-    lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.maker);
-}
-
-static void push_item(lua_State *L, struct handler *handler, size_t index) {
-    const struct batch *batch = handler->batch;
-    buffer_clear(&handler->scratch);
-    batch->view->write_json(batch->view, &(struct json_writer){.out = &handler->scratch},
-                            batch->origin, &batch->events[index], batch->parts[index]);
-    push_json(L, buffer_slice(&handler->scratch));
-}
-
-static void push_events(lua_State *L, struct handler *handler) {
-    const struct batch *batch = handler->batch;
-    lua_createtable(L, (int)batch->count, 0);
-    int events = lua_gettop(L);
-    push_maker(L, handler);
-    for (size_t i = 0; i < batch->count; i++) {
-        if (batch->view)
-            push_item(L, handler, i);
-        else
-            change_push(L, events + 1, &batch->events[i]);
-        lua_rawseti(L, events, (lua_Integer)i + 1);
-    }
-    lua_pop(L, 1);
-}
-
-/* A view may hide a table's own name and some of its columns. */
-static void push_tables(lua_State *L, const struct batch *batch) {
-    lua_newtable(L);
-    data_mark_array(L);
-    for (size_t i = 0; i < batch->tables->count; i++) {
-        const struct relation *relation = batch->tables->items[i];
-        if (batch->view) {
-            lua_newtable(L);
-            binding_set_text(L, "collection", batch->view->name_of(batch->view, relation));
-        } else {
-            change_push_table(L, relation);
-            lua_pushboolean(L, batch->origin->has_lsn);
-            lua_setfield(L, -2, "has_lsn");
-        }
-        lua_rawseti(L, -2, (lua_Integer)i + 1);
-    }
 }
 
 static int check_results(lua_State *L, int status, lua_KContext context) {
@@ -174,11 +195,11 @@ static int call_function(lua_State *L) {
     if (lua_getfield(L, -1, function_name(handler)) == LUA_TNIL)
         return 0;
     bool has_batch = handler->stage == STAGE_BATCH;
-    if (has_batch && handler->batch->kind == BATCH_EVENTS)
-        push_events(L, handler);
-    else if (has_batch)
-        push_tables(L, handler->batch);
+    if (has_batch)
+        arguments_push(L, &handler->arguments, handler->batch, handler->traits.transactional,
+                       &handler->scratch);
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.context);
+    set_place(L, handler);
     lua_callk(L, 1 + has_batch, 2, 0, check_results);
     return check_results(L, LUA_OK, 0);
 }
@@ -186,7 +207,8 @@ static int call_function(lua_State *L) {
 static void drop_state(struct handler *handler) {
     script_destroy(handler->script);
     handler->script = NULL;
-    handler->origin = (struct origin){0};
+    handler->arguments = (struct arguments){0};
+    handler->in_transaction = false;
 }
 
 static void finish(struct handler *handler, struct error *error) {
@@ -198,13 +220,20 @@ static void finish(struct handler *handler, struct error *error) {
 
 static void run_stage(struct handler *handler, enum stage stage);
 
+/* Closing the state is what rolls back a transaction that a script has open. */
 static void on_stage_done(void *data, struct error *error) {
     struct handler *handler = data;
+    const struct batch *batch = handler->batch;
     bool half_started = error && handler->stage < STAGE_BATCH;
-    if (half_started || handler->stage == STAGE_CLOSE || error_has_code(error, "MEMORY_LIMIT"))
+    if (handler->stage == STAGE_BATCH && handler->traits.transactional)
+        handler->in_transaction = batch->count && batch->ends[batch->count - 1] == ENDS_NOTHING;
+    if (half_started || handler->stage == STAGE_CLOSE || error_has_code(error, "MEMORY_LIMIT") ||
+        (error && handler->traits.transactional))
         drop_state(handler);
     if (error && handler->stage == STAGE_INIT)
         error = error_wrap(error, "init");
+    if (half_started && handler->goal == STAGE_BATCH)
+        error = error_with_code(error, CONSUMER_OUTAGE);
     if (error || handler->stage == handler->goal)
         finish(handler, error);
     else
@@ -213,7 +242,7 @@ static void on_stage_done(void *data, struct error *error) {
 
 static void run_stage(struct handler *handler, enum stage stage) {
     handler->stage = stage;
-    timer_start(handler->deadline, (uint64_t)config_integer(handler->entry->config, "timeout"));
+    start_deadline(handler);
     script_start(handler->script, stage == STAGE_LOAD ? load_file : call_function, on_stage_done,
                  handler);
 }
@@ -268,6 +297,7 @@ struct handler *handler_create(const struct entry *entry) {
     struct handler *handler = memory_alloc(sizeof *handler);
     const char *connector = config_text(entry->config, "use");
     handler->entry = entry;
+    handler->subscription_id = text_format("ext:%s", entry->name);
     handler->path = connector ? text_format("scripts/connectors/%s.lua", connector)
                               : text_copy(config_text(entry->config, "source"));
     handler->deadline = timer_create_for(on_deadline, handler);
@@ -280,7 +310,9 @@ void handler_destroy(struct handler *handler) {
     drop_state(handler);
     timer_destroy(handler->deadline);
     cJSON_Delete(handler->tables);
+    cJSON_Delete(handler->requests);
     buffer_free(&handler->scratch);
+    free(handler->subscription_id);
     free(handler->path);
     free(handler);
 }
@@ -293,6 +325,30 @@ cJSON *handler_take_tables(struct handler *handler) {
     cJSON *tables = handler->tables;
     handler->tables = NULL;
     return tables;
+}
+
+struct script_traits handler_traits(const struct handler *handler) {
+    return handler->traits;
+}
+
+const char *handler_subscription_id(const struct handler *handler) {
+    return handler->subscription_id;
+}
+
+cJSON *handler_take_requests(struct handler *handler) {
+    cJSON *requests = handler->requests;
+    handler->requests = NULL;
+    return requests;
+}
+
+void handler_set_place(struct handler *handler, uint32_t journal, struct cursor last_delivered) {
+    handler->journal = journal;
+    handler->last_delivered = last_delivered;
+}
+
+void handler_roll_back(struct handler *handler) {
+    if (handler->in_transaction)
+        drop_state(handler);
 }
 
 void handler_deliver(struct handler *handler, const struct batch *batch, task_done_fn *done,

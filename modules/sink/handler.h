@@ -1,6 +1,7 @@
 /* A sink's script: loads it, and calls its functions one at a time, each within the entry's
- * `timeout`. After a timeout or out of memory the Lua state is gone, and the next batch starts a
- * fresh one. Each `done` is called on a later turn, and owns its error. */
+ * `timeout`. After a timeout, out of memory, or any failure of a transactional script, the Lua
+ * state is gone, and the next batch starts a fresh one. Each `done` is called on a later turn, and
+ * owns its error. */
 #pragma once
 
 #include "modules/subscription/consumer.h"
@@ -8,6 +9,14 @@
 #include "runtime/script/script.h"
 
 struct handler;
+
+/* What the script declares. */
+struct script_traits {
+    bool follows_schema;
+    bool transactional;
+    bool sweeps;
+    bool sweeps_bounds;
+};
 
 struct handler *handler_create(const struct entry *entry);
 /* Ends a call that is under way without its `done`. Accepts NULL. */
@@ -17,7 +26,17 @@ void handler_destroy(struct handler *handler);
 void handler_start(struct handler *handler, task_done_fn *done, void *data);
 /* The script's `tables` or `collections` as a list of strings, or NULL. The caller takes it. */
 cJSON *handler_take_tables(struct handler *handler);
-/* Calls `handler`, `snapshot_begin` or `snapshot_end`. */
+/* All false until the script has started. */
+struct script_traits handler_traits(const struct handler *handler);
+const char *handler_subscription_id(const struct handler *handler);
+/* The script's calls of ctx.backfill since this was last asked, as a list of objects with `reason`
+ * and perhaps `table`; or NULL. The caller takes it. */
+cJSON *handler_take_requests(struct handler *handler);
+/* Sets ctx.journal and ctx.last_cursor for the calls to come. */
+void handler_set_place(struct handler *handler, uint32_t journal, struct cursor last_delivered);
+/* Between calls: ends the state if the last batch left a transaction open. */
+void handler_roll_back(struct handler *handler);
+/* Calls the function that takes this kind of batch. */
 void handler_deliver(struct handler *handler, const struct batch *batch, task_done_fn *done,
                      void *data);
 /* Calls `close` if the script has started, and ends the state. */

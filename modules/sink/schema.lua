@@ -125,7 +125,7 @@ local function check(entry, context)
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh == nil then
-        entry.refresh = reads_source and entry.use == "sql" and (entry.snapshot or from.snapshot == true)
+        entry.refresh = reads_source and entry.use == "sql" and (entry.snapshot or from.snapshot) or nil
     elseif entry.refresh and not reads_source then
         context.problem("refresh", "only a sink that reads from a source can read its tables again")
     end
@@ -165,7 +165,7 @@ return schema.entry({
         }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
         refresh = schema.boolean({
-            doc = "Whether a table's rows come again when it has new or retyped columns; on for a sql mirror.",
+            doc = "Whether a table is backfilled when its rows change unseen; on with `snapshot` if it sweeps.",
         }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
         batch_size = schema.integer({ doc = "The most events in a batch.", default = 500, min = 1, max = 100000 }),

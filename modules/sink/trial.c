@@ -19,6 +19,7 @@ struct trial {
     size_t first; /* and the first that is */
     struct queue queue;
     struct batch batch;
+    struct batch_items items;
     struct relations snapshot_tables;
     bool in_snapshot;
     size_t handled;
@@ -41,6 +42,7 @@ static void on_closed(void *data, struct error *error) {
     error_free(error);
     handler_destroy(trial->handler);
     queue_free(&trial->queue);
+    batch_items_free(&trial->items);
     relations_free(&trial->snapshot_tables);
     saved_free(&trial->saved);
     table_filter_free(&trial->filter);
@@ -70,7 +72,7 @@ static void list_snapshot_tables(struct trial *trial) {
 static void fill_queue(struct trial *trial) {
     const struct saved *saved = &trial->saved;
     for (trial->first = trial->next;
-         trial->next < saved->count && trial->queue.count < trial->batch_size &&
+         trial->next < saved->count && queue_size(&trial->queue) < trial->batch_size &&
          next_is_row(trial, trial->next) == trial->in_snapshot &&
          saved->lines[trial->next].origin == saved->lines[trial->first].origin;
          trial->next++)
@@ -97,9 +99,11 @@ static bool make_batch(struct trial *trial) {
         fill_queue(trial);
     }
     trial->batch.origin = trial->saved.lines[trial->first].origin;
-    trial->batch.events = queue_front(queue);
-    trial->batch.parts = queue->parts + queue->first;
-    trial->batch.count = queue_batch_size(queue, trial->batch_size, SIZE_MAX, 0);
+    for (uint64_t number = queue->first;
+         number < queue->end && trial->batch.count < trial->batch_size; number++) {
+        queue_at(queue, number)->end = ENDS_TRANSACTION;
+        batch_add(&trial->batch, &trial->items, queue_at(queue, number));
+    }
     return true;
 }
 
@@ -115,7 +119,7 @@ static struct error *locate(const struct trial *trial, struct error *error) {
 static void on_handled(void *data, struct error *error) {
     struct trial *trial = data;
     trial->handled += trial->batch.count;
-    queue_remove(&trial->queue, trial->batch.count);
+    queue_remove(&trial->queue, trial->queue.first + trial->batch.count);
     if (!error && make_batch(trial))
         handler_deliver(trial->handler, &trial->batch, on_handled, trial);
     else

@@ -1,6 +1,7 @@
 #include "modules/subscription/commands.h"
 
 #include "modules/subscription/engine.h"
+#include "modules/subscription/progress_bar.h"
 #include "runtime/commands/client.h"
 #include "runtime/commands/table.h"
 #include "runtime/json/parser.h"
@@ -153,23 +154,65 @@ static void handle_replay(struct control_call *call) {
         subscription_revive(subscription, ACTOR, finish, call);
 }
 
+/* `*tables` is NULL when the option was not given. */
+static struct error *read_tables(const struct control_call *call, cJSON **tables) {
+    const char *list = config_text(call->params, "tables");
+    *tables = list ? command_split_list(list) : NULL;
+    return *tables && !(*tables)->child ? usage_error("--tables names no table") : NULL;
+}
+
+static struct error *check_request(struct backfill_request request, bool cancels) {
+    if (cancels && (request.tables || request.where || request.discards_backlog))
+        return usage_error("--cancel gives up the whole backfill, and takes no other option");
+    if (request.where && !request.where[strspn(request.where, " \t\r\n")])
+        return usage_error("--where takes a condition, such as \"id > 1000\"");
+    if (request.discards_backlog && (request.tables || request.where))
+        return usage_error("--discard-backlog would lose the changes to the other rows, so it does "
+                           "not go with --tables or --where");
+    return NULL;
+}
+
 static void handle_snapshot(struct control_call *call) {
     struct subscription *subscription = subject_of(call);
     if (!subscription)
         return;
-    const char *list = config_text(call->params, "tables");
-    cJSON *tables = list ? command_split_list(list) : NULL;
-    bool discards = config_flag(call->params, "discard-backlog");
-    if (tables && !tables->child)
-        control_finish(call, usage_error("--tables names no table"));
-    else if (tables && discards)
-        control_finish(call, usage_error("--discard-backlog would lose the changes to the other "
-                                         "tables, so it does not go with --tables"));
-    else if (discards)
-        subscription_start_over(subscription, ACTOR, finish, call);
+    cJSON *tables;
+    struct error *error = read_tables(call, &tables);
+    struct backfill_request request = {tables, config_text(call->params, "where"),
+                                       config_flag(call->params, "discard-backlog")};
+    bool cancels = config_flag(call->params, "cancel");
+    if (error || (error = check_request(request, cancels)))
+        control_finish(call, error);
+    else if (cancels)
+        subscription_cancel_snapshot(subscription, ACTOR, finish, call);
     else
-        subscription_snapshot(subscription, tables, ACTOR, finish, call);
+        subscription_snapshot(subscription, request, ACTOR, finish, call);
     cJSON_Delete(tables);
+}
+
+static void handle_accept(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    cJSON *tables;
+    struct error *error = read_tables(call, &tables);
+    if (error)
+        control_finish(call, error);
+    else
+        subscription_accept(subscription, tables, ACTOR, finish, call);
+    cJSON_Delete(tables);
+}
+
+/* For the progress bar: one subscription's object of `status`. */
+static void handle_show(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    struct buffer text = {0};
+    status_write(&(struct json_writer){.out = &text}, subscription);
+    control_write(call, buffer_slice(&text));
+    buffer_free(&text);
+    control_finish(call, NULL);
 }
 
 static void handle_skip(struct control_call *call) {
@@ -239,6 +282,14 @@ static int ask(const struct invocation *call) {
     return command_exit(control_ask(call->manifest, call->name, call->params, NULL));
 }
 
+static int snapshot_main(const struct invocation *call) {
+    struct error *error = control_ask(call->manifest, call->name, call->params, NULL);
+    bool waits = config_flag(call->params, "wait") || config_flag(call->params, "terminal");
+    if (!error && waits && !config_flag(call->params, "cancel"))
+        error = progress_bar_follow(call);
+    return command_exit(error);
+}
+
 static int delete_main(const struct invocation *call) {
     struct error *error = command_confirm(call, "This forgets the checkpoint of %s.",
                                           config_text(call->params, "id"));
@@ -283,14 +334,26 @@ const struct command subscription_commands[] = {
      .main = ask},
     {.name = "subscription snapshot",
      .operands = "ID",
-     .summary = "Backfill: a truncate for each table, its rows, then live changes",
-     .details = "The changes that wait are delivered first. It returns once the request is stored; "
-                "`moontail status` shows the progress.",
-     .options = (const struct command_option[]){{"tables", "A,B", "Only these tables"},
-                                                {"discard-backlog", NULL,
-                                                 "Leave out the changes that wait"},
-                                                {0}},
-     .examples = "moontail subscription snapshot search --tables public.posts",
+     .summary = "Backfill: send the tables' rows again, while live changes flow",
+     .details =
+         "The changes that wait are delivered first. In a terminal it shows the progress, and "
+         "Ctrl-C leaves the backfill running. Elsewhere it returns once the request is stored.",
+     .options =
+         (const struct command_option[]){
+             {"tables", "A,B", "Only these tables"},
+             {"where", "SQL", "Only the rows that meet this condition; none is removed"},
+             {"discard-backlog", NULL, "Leave out the changes that wait"},
+             {"wait", NULL, "Return when the backfill has ended"},
+             {"cancel", NULL, "Give up the backfill that is due or running"},
+             {0}},
+     .examples = "moontail subscription snapshot search --tables public.posts\n"
+                 "moontail subscription snapshot search --tables posts --where \"id > 1000\"",
+     .main = snapshot_main},
+    {.name = "subscription accept",
+     .operands = "ID",
+     .summary = "Accept that tables which need a backfill stay as they are",
+     .options = (const struct command_option[]){{"tables", "A,B", "Only these tables"}, {0}},
+     .examples = "moontail subscription accept archive --tables public.posts",
      .main = ask},
     {.name = "subscription skip",
      .operands = "ID",
@@ -326,6 +389,8 @@ const struct control_handler subscription_handlers[] = {
     {"subscription resume", handle_resume},
     {"subscription replay", handle_replay},
     {"subscription snapshot", handle_snapshot},
+    {"subscription accept", handle_accept},
+    {"subscription show", handle_show},
     {"subscription skip", handle_skip},
     {"subscription deliveries", handle_deliveries},
     {"subscription audit", handle_audit},

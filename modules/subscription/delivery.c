@@ -1,4 +1,5 @@
-/* Hands batches to the consumer, and decides what follows a failure. */
+/* Joins the dispatcher to the world: makes its batches of the queue's items, hands them to the
+ * consumer, and records what came of them. */
 #include <inttypes.h>
 
 #include "modules/subscription/engine.h"
@@ -6,13 +7,13 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { DEFAULT_ATTEMPTS = 5, DEFAULT_SNAPSHOT_HOLD_MS = 5 * 60 * 1000 };
+enum { DEFAULT_BATCH_SIZE = 500, DEFAULT_BATCH_BYTES = 1 << 20, DEFAULT_ATTEMPTS = 5 };
 
 static uint64_t setting(const cJSON *retry, const char *name, uint64_t fallback) {
     return config_get(retry, name) ? (uint64_t)config_integer(retry, name) : fallback;
 }
 
-struct retry_policy retry_policy_of(const struct subscription_options *options) {
+static struct retry_policy retry_policy_of(const struct subscription_options *options) {
     static const struct retry_policy direct = {.initial_ms = 1000, .max_ms = 60000};
     static const struct retry_policy feed = {
         .initial_ms = 30000, .max_ms = 480000, .dead_after = 10};
@@ -20,7 +21,6 @@ struct retry_policy retry_policy_of(const struct subscription_options *options) 
     struct retry_policy policy = {
         .initial_ms = setting(options->retry, "initial_delay", defaults->initial_ms),
         .dead_after = setting(options->retry, "dead_after", defaults->dead_after),
-        .snapshot_hold_ms = setting(options->retry, "snapshot_hold", DEFAULT_SNAPSHOT_HOLD_MS),
     };
     policy.max_ms =
         setting(options->retry, "max_delay",
@@ -30,37 +30,207 @@ struct retry_policy retry_policy_of(const struct subscription_options *options) 
     return policy;
 }
 
-/* The number of the next attempt in its round, from 1. */
-static uint64_t next_attempt(const struct subscription *subscription) {
-    uint64_t failures = subscription->record.failures, most = subscription->delivery.retry.attempts;
-    return (most ? failures % most : failures) + 1;
+void delivery_init(struct subscription *subscription) {
+    const struct consumer_policy *wanted = &subscription->policy;
+    struct dispatch_policy policy = {
+        .lanes = wanted->lanes ? wanted->lanes : 1,
+        .batch_size = wanted->batch_size ? wanted->batch_size : DEFAULT_BATCH_SIZE,
+        .batch_bytes = wanted->batch_bytes ? wanted->batch_bytes : DEFAULT_BATCH_BYTES,
+        .timeout_ms = wanted->timeout_ms,
+        .halves = wanted->halves,
+        .retry = retry_policy_of(&subscription->options),
+    };
+    dispatcher_init(&subscription->dispatcher, &policy);
+    subscription->shipments = memory_alloc(policy.lanes * sizeof *subscription->shipments);
 }
 
-void delivery_forgive(struct subscription *subscription) {
-    subscription->record.failures = subscription->record.rounds = 0;
-    subscription->reading.stalls = subscription->delivery.failing_ms = 0;
-    subscription->delivery.blocked = false;
-    engine_set_error(subscription, NULL);
-    timer_stop(subscription->backoff);
+static void blocker_free(struct blocker *blocker) {
+    free(blocker->id);
+    free(blocker->description);
+    free(blocker->json);
+    free(blocker->skip_key);
+}
+
+void delivery_free(struct subscription *subscription) {
+    for (size_t i = 0; i < subscription->dispatcher.policy.lanes; i++) {
+        batch_items_free(&subscription->shipments[i].items);
+        blocker_free(&subscription->shipments[i].blocker);
+    }
+    free(subscription->shipments);
+    dispatcher_free(&subscription->dispatcher);
+    queue_free(&subscription->queue);
+}
+
+/* Rows do not spread evenly, so several lanes need more than a batch each to stay busy. */
+static size_t batches_in_window(const struct subscription *subscription) {
+    return 2 * subscription->dispatcher.policy.lanes - 1;
+}
+
+size_t delivery_window(const struct subscription *subscription) {
+    return batches_in_window(subscription) * subscription->dispatcher.batch_size;
+}
+
+size_t delivery_window_bytes(const struct subscription *subscription) {
+    return batches_in_window(subscription) * subscription->dispatcher.policy.batch_bytes;
+}
+
+static enum batch_kind batch_kind_of(const struct subscription *subscription, enum op op) {
+    switch (op) {
+    case OP_SNAPSHOT_BEGIN:
+        return BATCH_SNAPSHOT_BEGIN;
+    case OP_SNAPSHOT_END:
+        return BATCH_SNAPSHOT_END;
+    case OP_GAP:
+        return BATCH_MALFORMED;
+    case OP_SCHEMA:
+        return subscription->policy.schema_apart ? BATCH_SCHEMA : BATCH_EVENTS;
+    default:
+        return BATCH_EVENTS;
+    }
+}
+
+static bool refuses_truncates(const struct subscription *subscription) {
+    return subscription->reading.input && subscription->policy.exact;
+}
+
+/* All rows of a table without a key share a lane. */
+static uint16_t lane_of(const struct relation *relation, struct slice row, size_t lanes) {
+    uint64_t hash = slice_hash(slice_of(relation->name));
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; relation_identified_by_key(relation) && i < relation->column_count; i++) {
+        struct slice value = value_take(&in);
+        hash = relation->columns[i].key ? 31 * hash + slice_hash(value) : hash;
+    }
+    return (uint16_t)((hash ^ hash >> 32) % lanes);
+}
+
+static struct item item_of(const struct subscription *subscription, const struct event *event) {
+    size_t lanes = subscription->dispatcher.policy.lanes, bytes = event_bytes(event);
+    struct item item = {.bytes = bytes < UINT32_MAX ? (uint32_t)bytes : UINT32_MAX,
+                        .flags = event->in_snapshot ? ITEM_BACKFILL : 0};
+    bool has_row = event->op <= OP_SNAPSHOT && event->op != OP_TRUNCATE;
+    bool is_barrier =
+        !has_row && (lanes > 1 || batch_kind_of(subscription, event->op) != BATCH_EVENTS ||
+                     refuses_truncates(subscription));
+    if (has_row && lanes > 1) {
+        item.lane =
+            lane_of(event->relation, event->after.data ? event->after : event->before, lanes);
+        is_barrier =
+            event->before.data && lane_of(event->relation, event->before, lanes) != item.lane;
+    }
+    item.flags |= is_barrier ? ITEM_BARRIER : 0;
+    return item;
+}
+
+void delivery_admit(struct subscription *subscription, bool commits) {
+    struct dispatcher *dispatcher = &subscription->dispatcher;
+    while (dispatcher->end < subscription->queue.end) {
+        struct queued *queued = queue_at(&subscription->queue, dispatcher->end);
+        struct item item = item_of(subscription, &queued->event);
+        item.flags |= commits ? ITEM_COMMITS : 0;
+        if (commits && !queued->end)
+            queued->end = ENDS_TRANSACTION;
+        dispatcher_add(dispatcher, item);
+    }
+}
+
+/* The record's account of failures is that of the worst lane. */
+static void note_failures(struct subscription *subscription) {
+    struct record *record = &subscription->record;
+    uint64_t attempts = subscription->dispatcher.policy.retry.attempts;
+    record->failures = dispatcher_worst_lane(&subscription->dispatcher)->failures;
+    record->rounds = attempts ? record->failures / attempts : 0;
     saving_soon(subscription);
+}
+
+void delivery_hurry(struct subscription *subscription) {
+    dispatcher_hurry(&subscription->dispatcher);
+    timer_stop(subscription->stall);
+    engine_schedule(subscription);
+}
+
+void delivery_reset_failures(struct subscription *subscription) {
+    dispatcher_reset_failures(&subscription->dispatcher);
+    subscription->reading.stalls = 0;
+    timer_stop(subscription->stall);
+    engine_set_error(subscription, NULL);
+    note_failures(subscription);
+}
+
+void delivery_supersede(struct subscription *subscription) {
+    dispatcher_supersede(&subscription->dispatcher);
+    subscription->reading.restart = true;
+    engine_schedule(subscription);
+}
+
+void delivery_rewind(struct subscription *subscription) {
+    const struct consumer *consumer = subscription->options.consumer;
+    if (consumer->roll_back)
+        consumer->roll_back(subscription->options.data);
+    queue_free(&subscription->queue);
+    dispatcher_rewind(&subscription->dispatcher);
 }
 
 bool delivery_recall(void *data) {
     struct subscription *subscription = data;
-    if (subscription->delivery.out)
+    if (dispatcher_has(&subscription->dispatcher, BATCH_OUT))
         return false;
-    queue_clear(&subscription->queue);
-    subscription->delivery.suspects = 0;
-    subscription->delivery.blocked = false;
+    delivery_rewind(subscription);
+    subscription->reading.sequence = 0;
     if (subscription->record.state == SUBSCRIPTION_ACTIVE)
-        delivery_forgive(subscription);
+        delivery_reset_failures(subscription);
     return true;
 }
 
-static void record_attempt(struct subscription *subscription, const struct error *error,
-                           int http_status) {
-    const struct delivery *delivery = &subscription->delivery;
-    const struct batch *batch = &delivery->batch;
+const struct blocker *delivery_blocker(const struct subscription *subscription) {
+    const struct dispatcher *dispatcher = &subscription->dispatcher;
+    const struct lane *lane = dispatcher_worst_lane(dispatcher);
+    return lane->blocked ? &subscription->shipments[lane - dispatcher->lanes].blocker : NULL;
+}
+
+/* Inside a transaction the item cannot just be passed over, since it may be the one that ends it.
+ * So the transaction is read again without it. */
+void delivery_skip(struct subscription *subscription) {
+    const struct blocker *blocker = delivery_blocker(subscription);
+    if (blocker->skip_key)
+        skipped_remember(&subscription->record, blocker->skip_key, blocker->is_row);
+    if (subscription->policy.transactional && !blocker->is_row) {
+        delivery_supersede(subscription);
+        delivery_reset_failures(subscription);
+        return;
+    }
+    dispatcher_skip(&subscription->dispatcher, dispatcher_worst_lane(&subscription->dispatcher));
+    reading_advance(subscription);
+    note_failures(subscription);
+    if (!subscription->record.failures)
+        engine_set_error(subscription, NULL);
+}
+
+static void note_blocker(struct shipment *shipment) {
+    const struct batch *batch = &shipment->batch;
+    const struct event *event = &batch->events[0];
+    struct buffer id = {0}, description = {0}, json = {0};
+    batch_write_id(&id, batch, 0);
+    event_describe(&description, event);
+    batch_write_item(&(struct json_writer){.out = &json}, batch, 0);
+    blocker_free(&shipment->blocker);
+    shipment->blocker = (struct blocker){
+        .id = buffer_take(&id),
+        .description = buffer_take(&description),
+        .json = buffer_take(&json),
+        .skip_key = shipment->subscription->source ? skipped_key(event, batch->parts[0]) : NULL,
+        .is_row = event->in_snapshot,
+    };
+}
+
+static size_t items_in(const struct subscription *subscription, const struct batch *batch) {
+    bool is_live = batch->count && !batch->events[0].in_snapshot;
+    return batch->count + (is_live ? subscription->reading.gathered : 0);
+}
+
+static void record_attempt(struct subscription *subscription, const struct batch *batch,
+                           const struct error *error, int http_status) {
+    const struct lane *lane = &subscription->dispatcher.lanes[batch->lane];
     if (!batch->count && !error)
         return;
     struct buffer first = {0}, last = {0};
@@ -70,219 +240,196 @@ static void record_attempt(struct subscription *subscription, const struct error
     }
     struct attempt attempt = {
         .number = ++subscription->record.attempts,
-        .attempt = next_attempt(subscription),
-        .first_id = batch->count ? buffer_text(&first) : NULL,
-        .last_id = batch->count ? buffer_text(&last) : NULL,
-        .count = batch->count + subscription->reading.gathered,
+        .attempt = dispatcher_attempt(&subscription->dispatcher, lane),
+        .first_id = buffer_slice(&first),
+        .last_id = buffer_slice(&last),
+        .count = items_in(subscription, batch),
         .http_status = http_status,
         .error = error ? error->message : NULL,
-        .duration_us = clock_monotonic_us() - delivery->started_us,
+        .duration_ms = (uint64_t)(clock_monotonic_ms() - lane->sent_ms),
     };
-    history_add_attempt(&subscription->saving.history, &attempt, subscription->retention_us);
+    attempts_add(&subscription->saving.history.deliveries, &attempt, subscription->retention_us);
     buffer_free(&first);
     buffer_free(&last);
     saving_soon(subscription);
 }
 
-static void succeed(struct subscription *subscription) {
-    struct delivery *delivery = &subscription->delivery;
+static void succeed(struct subscription *subscription, const struct batch *batch) {
     struct record *record = &subscription->record;
-    if (record->failures)
-        log_info(record->owner, "%s delivers again", record->id);
-    if (record->error)
-        delivery_forgive(subscription);
+    bool was_failing = record->failures;
     record->delivered_us = clock_wall_us();
-    delivery->delivered += delivery->batch.count + subscription->reading.gathered;
-    delivery->suspects -= delivery->suspects ? delivery->taken : 0;
-    reading_handled(subscription, delivery->taken);
-}
-
-static void log_failure(struct subscription *subscription, const struct error *error,
-                        const char *sequel) {
-    struct buffer subject = {0};
-    if (subscription->delivery.blocked)
-        event_describe(&subject, queue_front(&subscription->queue));
-    else
-        buffer_put_text(&subject, "a batch");
-    log_warn(subscription->record.owner, "%s failed on %s, and %s: %s", subscription->record.id,
-             buffer_text(&subject), sequel, error->message);
-    buffer_free(&subject);
-}
-
-/* Halving costs no wait, and its failures do not count. Trouble that may pass by itself first gets
- * one plain retry. */
-static bool narrow(struct subscription *subscription, const struct error *error) {
-    struct delivery *delivery = &subscription->delivery;
-    if (!subscription->options.consumer->narrows)
-        return false;
-    bool patient = error->retryable && !delivery->suspects && !subscription->record.failures;
-    if (!patient || delivery->taken == 1)
-        delivery->suspects = delivery->taken;
-    return !patient && delivery->taken > 1;
-}
-
-static void fail(struct subscription *subscription, const struct error *error) {
-    struct delivery *delivery = &subscription->delivery;
-    struct record *record = &subscription->record;
-    const struct retry_policy *retry = &delivery->retry;
-    bool is_outage = error_has_code(error, CONSUMER_OUTAGE);
-    if (!is_outage && narrow(subscription, error))
+    subscription->delivered += items_in(subscription, batch);
+    subscription->reading.stalls = 0;
+    note_failures(subscription);
+    if (record->failures || record->state >= SUBSCRIPTION_DEAD)
         return;
-    uint64_t attempt = next_attempt(subscription);
-    record->failures++;
-    record->rounds += attempt == retry->attempts;
-    delivery->blocked = !is_outage && delivery->batch.count == 1 && !subscription->reading.gathered;
-    if (retry->dead_after && record->rounds >= retry->dead_after) {
-        log_failure(subscription, error, "gives up");
+    if (was_failing)
+        log_info(record->owner, "%s delivers again", record->id);
+    engine_set_error(subscription, NULL);
+}
+
+static void fail(struct subscription *subscription, struct shipment *shipment,
+                 const struct error *error, bool is_dead) {
+    const struct record *record = &subscription->record;
+    const struct lane *lane = &subscription->dispatcher.lanes[shipment->batch.lane];
+    note_failures(subscription);
+    if (lane->blocked)
+        note_blocker(shipment);
+    const char *subject = lane->blocked ? shipment->blocker.description : "a batch";
+    if (is_dead) {
+        log_warn(record->owner, "%s failed on %s, and gives up: %s", record->id, subject,
+                 error->message);
         engine_halt(subscription, SUBSCRIPTION_DEAD,
                     error_new(error->kind,
                               "%s; after %" PRIu64 " failed attempts, only `moontail subscription "
                               "replay %s` tries again",
-                              error->message, record->failures, record->id));
+                              error->message, lane->failures, record->id));
         return;
     }
-    uint64_t delay_ms = backoff_ms(retry->initial_ms, retry->max_ms, attempt);
     engine_set_error(subscription, error->message);
-    char *sequel = text_format("tries again in %g s", (double)delay_ms / 1000);
-    log_failure(subscription, error, sequel);
-    free(sequel);
-    delivery->failing_ms +=
-        (uint64_t)(clock_monotonic_us() - delivery->started_us) / 1000 + delay_ms;
-    if (delivery->failing_ms > retry->snapshot_hold_ms)
-        reading_release_snapshot(subscription);
-    timer_start(subscription->backoff, delay_ms);
+    log_warn(record->owner, "%s failed on %s, and tries again in %g s: %s", record->id, subject,
+             (double)lane->wait_ms / 1000, error->message);
 }
 
-void subscription_delivered(struct subscription *subscription, struct error *error,
-                            int http_status) {
-    struct delivery *delivery = &subscription->delivery;
-    bool abandoned = error && error->kind == ERROR_CANCELED && subscription->closed;
-    delivery->out = false;
-    if (!abandoned)
-        record_attempt(subscription, error, http_status);
-    if (!delivery->superseded) {
-        if (delivery->skipping)
-            reading_handled(subscription, 1);
-        else if (!error)
-            succeed(subscription);
-        else if (!abandoned)
-            fail(subscription, error);
-    }
+static struct outcome outcome_of(const struct subscription *subscription, const struct batch *batch,
+                                 const struct error *error) {
+    const char *retry_after = error_detail(error, CONSUMER_RETRY_AFTER);
+    struct outcome outcome = {OUTCOME_ERROR, retry_after ? strtoull(retry_after, NULL, 10) : 0};
+    if (!error)
+        outcome.kind = OUTCOME_SUCCESS;
+    else if (error_has_code(error, CONSUMER_OUTAGE) || !batch->count ||
+             items_in(subscription, batch) > batch->count)
+        outcome.kind = OUTCOME_OUTAGE;
+    else if (error->kind == ERROR_TIMEOUT)
+        outcome.kind = OUTCOME_TIMEOUT;
+    else if (error->retryable)
+        outcome.kind = OUTCOME_TRANSIENT;
+    return outcome;
+}
+
+static void free_fetched(struct shipment *shipment) {
+    for (size_t i = 0; shipment->fetched && i < shipment->batch.count; i++)
+        buffer_free(&shipment->fetched[i]);
+    free(shipment->fetched);
+    shipment->fetched = NULL;
+}
+
+void subscription_delivered(struct subscription *subscription, const struct batch *batch,
+                            struct error *error, int http_status) {
+    struct dispatcher *dispatcher = &subscription->dispatcher;
+    struct shipment *shipment = &subscription->shipments[batch->lane];
+    size_t size = dispatcher->batch_size;
+    if (error && error->kind == ERROR_CANCELED &&
+        (subscription->closed || subscription->reading.restart))
+        delivery_supersede(subscription);
+    else
+        record_attempt(subscription, batch, error, http_status);
+    enum verdict verdict =
+        dispatcher_settle(dispatcher, &dispatcher->lanes[batch->lane],
+                          outcome_of(subscription, batch, error), clock_monotonic_ms());
+    if (verdict == VERDICT_HANDLED)
+        succeed(subscription, batch);
+    else if (error && verdict >= VERDICT_RETRY)
+        fail(subscription, shipment, error, verdict == VERDICT_DEAD);
+    else if (error && dispatcher->batch_size < size)
+        log_warn(subscription->record.owner, "%s sends at most %zu events at a time for now: %s",
+                 subscription->record.id, dispatcher->batch_size, error->message);
+    free_fetched(shipment);
+    subscription->reading.restart |= dispatcher->must_rewind;
+    reading_advance(subscription);
     error_free(error);
     engine_schedule(subscription);
 }
 
-static void take_out(struct delivery *delivery) {
-    delivery->out = true;
-    delivery->superseded = delivery->skipping = false;
-}
-
-static enum batch_kind batch_kind_of(enum op op) {
-    switch (op) {
-    case OP_SNAPSHOT_BEGIN:
-        return BATCH_SNAPSHOT_BEGIN;
-    case OP_SNAPSHOT_END:
-        return BATCH_SNAPSHOT_END;
-    case OP_GAP:
-        return BATCH_MALFORMED;
-    default:
-        return BATCH_EVENTS;
-    }
-}
-
-static bool refuses_truncates(const struct subscription *subscription) {
-    return subscription->reading.input && subscription->options.consumer->exact;
-}
-
-static void make_batch(struct subscription *subscription) {
-    struct delivery *delivery = &subscription->delivery;
-    const struct queue *queue = &subscription->queue;
-    const struct reading *reading = &subscription->reading;
-    size_t most =
-        delivery->suspects ? (delivery->suspects + 1) / 2 : subscription->options.batch_size;
-    unsigned alone = OPS_MARKERS | (refuses_truncates(subscription) ? OP_BIT(OP_TRUNCATE) : 0);
-    delivery->taken = queue_batch_size(queue, most, subscription->options.batch_bytes, alone);
-    delivery->batch = (struct batch){
-        .kind = batch_kind_of(queue_front(queue)->op),
-        .origin = reading->input ? reading->input->origin : source_origin(subscription->source),
+static void make_batch(struct subscription *subscription, size_t index) {
+    const struct lane *lane = &subscription->dispatcher.lanes[index];
+    const struct input *input = subscription->reading.input;
+    struct shipment *shipment = &subscription->shipments[index];
+    struct batch *batch = &shipment->batch;
+    shipment->subscription = subscription;
+    *batch = (struct batch){
+        .kind =
+            batch_kind_of(subscription, queue_at(&subscription->queue, lane->items[0])->event.op),
+        .lane = index,
+        .origin = input ? input->origin : source_origin(subscription->source),
         .view = subscription->options.view,
-        .events = queue_front(queue),
-        .parts = queue->parts + queue->first,
-        .count = delivery->taken,
     };
-    struct batch *batch = &delivery->batch;
     if (batch->kind == BATCH_SNAPSHOT_BEGIN || batch->kind == BATCH_SNAPSHOT_END) {
-        batch->count = 0;
-        batch->tables = &reading->snapshot_tables;
+        backfill_describe_notice(subscription, batch);
+        return;
     }
+    for (size_t i = 0; i < lane->count; i++)
+        batch_add(batch, &shipment->items, queue_at(&subscription->queue, lane->items[i]));
 }
 
 /* What an input can bring that this consumer must not get. */
-static struct error *refusal(const struct subscription *subscription) {
-    const struct event *event = queue_front(&subscription->queue);
-    if (event->op == OP_GAP && !subscription->options.consumer->takes_malformed)
-        return error_new(ERROR_INVALID, "%.*s", (int)event->after.size, event->after.data);
-    if (event->op == OP_TRUNCATE && refuses_truncates(subscription))
+static struct error *refusal(const struct subscription *subscription, const struct batch *batch) {
+    if (batch->kind == BATCH_MALFORMED && !subscription->policy.takes_malformed)
+        return error_new(ERROR_INVALID, "%.*s", (int)batch->events->after.size,
+                         batch->events->after.data);
+    if (batch->count && batch->events->op == OP_TRUNCATE && refuses_truncates(subscription))
         return error_new(ERROR_INVALID,
                          "%s was truncated, and %s keeps order for each key only, so the truncate "
                          "cannot be put in its place; deal with it by hand, then skip it",
-                         event->relation->name, subscription->options.from->id);
+                         batch->events->relation->name, subscription->options.from->id);
     return NULL;
 }
 
-static void deliver(struct subscription *subscription) {
-    struct delivery *delivery = &subscription->delivery;
-    make_batch(subscription);
-    take_out(delivery);
-    delivery->started_us = clock_monotonic_us();
-    struct error *error = refusal(subscription);
+/* Takes `error`, which fails the batch in the consumer's place. */
+static void hand_over(struct shipment *shipment, struct error *error) {
+    struct subscription *subscription = shipment->subscription;
     if (error)
-        subscription_delivered(subscription, error, 0);
+        subscription_delivered(subscription, &shipment->batch, error, 0);
     else
-        subscription->options.consumer->deliver(subscription->options.data, &delivery->batch);
+        subscription->options.consumer->deliver(subscription->options.data, &shipment->batch);
 }
 
-static void on_fetched(void *data, struct error *error) {
-    struct subscription *subscription = data;
-    subscription->delivery.out = false;
-    if (error && !subscription->delivery.superseded)
-        reading_stall(subscription, error_wrap(error, "cannot fetch unchanged columns"));
-    else
-        error_free(error);
-    engine_schedule(subscription);
+static void on_fetched(void *shipment, struct error *error) {
+    hand_over(shipment, error_with_code(error_wrap(error, "cannot fetch unchanged columns"),
+                                        CONSUMER_OUTAGE));
 }
 
-static bool start_fetch(struct subscription *subscription) {
-    struct queue *queue = &subscription->queue;
-    if (!subscription->options.fetch_unchanged || !subscription->source || queue->fetched ||
-        !(queue->ops & OP_BIT(OP_UPDATE)))
-        return false;
-    queue->fetched = memory_alloc(queue->count * sizeof *queue->fetched);
-    take_out(&subscription->delivery);
-    source_fetch(subscription->source, queue->events, queue->fetched, queue->count, on_fetched,
-                 subscription);
-    return true;
+static bool needs_fetch(const struct subscription *subscription, const struct batch *batch) {
+    bool fetches = subscription->policy.fetches_unchanged && subscription->source;
+    for (size_t i = 0; fetches && i < batch->count; i++)
+        if (batch->events[i].op == OP_UPDATE && row_has_unchanged(batch->events[i].after))
+            return true;
+    return false;
+}
+
+static void send_batch(struct subscription *subscription, size_t index) {
+    struct shipment *shipment = &subscription->shipments[index];
+    const struct batch *batch = &shipment->batch;
+    make_batch(subscription, index);
+    if (!needs_fetch(subscription, batch)) {
+        hand_over(shipment, refusal(subscription, batch));
+        return;
+    }
+    shipment->fetched = memory_alloc(batch->count * sizeof *shipment->fetched);
+    source_fetch(subscription->source, shipment->items.events, shipment->fetched, batch->count,
+                 on_fetched, shipment);
+}
+
+static bool may_proceed(const struct subscription *subscription) {
+    return !subscription->reading.restart && !subscription->closed &&
+           engine_state(subscription) == SUBSCRIPTION_ACTIVE;
 }
 
 void delivery_step(struct subscription *subscription) {
-    if (subscription->delivery.out)
-        return;
-    if (subscription->reading.restart)
-        reading_stop(subscription);
-    if (!subscription->options.consumer->deliver ||
-        engine_state(subscription) != SUBSCRIPTION_ACTIVE || timer_active(subscription->backoff))
-        return;
+    struct dispatcher *dispatcher = &subscription->dispatcher;
     const struct upstream *upstream = upstream_of(subscription->options.from);
-    if (upstream->withholds && upstream->withholds(subscription->options.from))
+    if (subscription->reading.restart && !dispatcher_has(dispatcher, BATCH_OUT))
+        reading_stop(subscription);
+    if (!may_proceed(subscription) || timer_active(subscription->stall) ||
+        (upstream->withholds && upstream->withholds(subscription->options.from)))
         return;
-    if (!queue_size(&subscription->queue) || subscription->reading.gathering)
+    int64_t now_ms = clock_monotonic_ms(), due_ms = dispatcher_tick(dispatcher, now_ms);
+    if (due_ms != INT64_MAX)
+        timer_start(subscription->backoff, (uint64_t)(due_ms - now_ms));
+    if (dispatcher_has(dispatcher, BATCH_IDLE))
         reading_fill(subscription);
-    const struct event *front = queue_front(&subscription->queue);
-    if (!front || subscription->reading.gathering)
-        return;
-    if (front->op == OP_GAP && subscription->source)
-        engine_lost(subscription, reader_gap_error(source_origin(subscription->source), front),
-                    front->sequence);
-    else if (!start_fetch(subscription))
-        deliver(subscription);
+    for (size_t i = 0; i < dispatcher->policy.lanes; i++)
+        if (may_proceed(subscription) && !subscription->reading.gathering &&
+            dispatcher_send(dispatcher, &dispatcher->lanes[i], now_ms))
+            send_batch(subscription, i);
 }

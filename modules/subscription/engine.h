@@ -1,71 +1,58 @@
 /* The inside of the engine, shared by its files and nothing else.
  *
- *   reading.c ─▶ queue ─▶ delivery.c ─▶ consumer        subscription.c opens, steps and closes
- *                             │                         operate.c      changes it on request
- *                             ▼                         lag.c          counts what waits
- *                 record ─▶ saving.c ─▶ state store
+ *   journal ─▶ reading.c ─┐
+ *                         ├─▶ queue ─▶ delivery.c ─▶ consumer
+ *   scans ──▶ backfill.c ─┘                │
+ *                 ▲                    dispatcher: which batch goes, and what follows a failure
+ *                 │                        │
+ *   repair.c ─▶ plan                    record ─▶ saving.c ─▶ state store, with the plan
  *
- * Callbacks only note what happened and schedule a step; the step decides what comes next. */
+ * subscription.c opens, steps and closes; operate.c and requests.c change it when people ask; lag.c
+ * counts what waits. Callbacks only note what happened and schedule a step, which decides what
+ * comes next. */
 #pragma once
 
 #include "modules/cdc/source/reader.h"
+#include "modules/subscription/dispatcher.h"
 #include "modules/subscription/history.h"
+#include "modules/subscription/plan.h"
 #include "modules/subscription/queue.h"
 #include "modules/subscription/record.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
-/* A snapshot is taken when every change from before it, and none from after, has been handled. So
- * it is right for any set of tables, and on top of whatever an earlier attempt delivered. */
-enum phase {
-    PHASE_LIVE,     /* the journal or the input */
-    PHASE_OPENING,  /* the snapshot is asked for, and its floor is not known */
-    PHASE_STORING,  /* it is the subscription's start, which must be durable before any row goes */
-    PHASE_BRIDGING, /* the journal, up to the snapshot's floor */
-    PHASE_BRIDGED,
-    PHASE_ROWS,
-};
-
 struct reading {
-    enum phase phase;
     struct input *input;
     struct reader *journal;
-    struct reader *snapshot; /* NULL also once a failing consumer has held it for too long */
-    struct relations snapshot_tables;
-    cJSON *tables;         /* the names of the snapshot's tables, or NULL for all */
-    struct event begin;    /* the snapshot's first event, held back until its turn */
-    uint64_t floor;        /* the snapshot's */
-    uint64_t catch_up_to;  /* the snapshot is not opened until this sequence is handled */
-    bool has_end;          /* whether handling the whole queue moves the position to `end` */
-    struct position end;   /* past the filtered events too */
-    uint64_t stalls;       /* failures to read, in a row */
-    bool restart;          /* once nothing is out: drop the queue, and read from the position */
+    bool delivers;            /* otherwise it reads only schema events, for a consumer that pulls */
+    const struct event *next; /* taken from the journal, and not queued yet */
+    /* Every event up to this one is queued, handled or filtered out. */
+    uint64_t sequence;
+    bool between_transactions; /* `sequence` is known to end one */
+    uint64_t stalls;           /* failures to read, in a row */
+    bool restart;          /* once nothing is out: drop the queue, and read from the checkpoint */
     uint64_t known_serial; /* the relation that an input gave last, and whether it is wanted */
     bool known_wanted;
     uint64_t gathered; /* changes that follow the queue's first, which the consumer has summed up */
     bool gathering;    /* and it is to get more before the batch goes */
 };
 
-struct retry_policy {
-    uint64_t initial_ms;
-    uint64_t max_ms;
-    uint64_t attempts;   /* 0 for a round that never ends */
-    uint64_t dead_after; /* 0 for never */
-    uint64_t snapshot_hold_ms;
+/* The item that has failed alone, as status shows it and as a skip records it. */
+struct blocker {
+    char *id;
+    char *description;
+    char *json;
+    char *skip_key; /* NULL from an input */
+    bool is_row;
 };
 
-struct delivery {
-    struct retry_policy retry;
-    bool out;        /* the consumer, or a fetch, is using the queue */
-    bool superseded; /* what becomes of that no longer counts */
-    bool skipping;   /* the item that is out was set aside */
-    bool blocked;    /* the front of the queue has failed alone */
-    size_t suspects; /* one of this many items at the front fails */
+/* What goes with one of the dispatcher's lanes. */
+struct shipment {
+    struct subscription *subscription;
     struct batch batch;
-    size_t taken; /* from the queue, for that batch */
-    int64_t started_us;
-    uint64_t failing_ms; /* spent on failed attempts and their waits, in a row */
-    uint64_t delivered;
+    struct batch_items items;
+    struct buffer *fetched; /* NULL, or a row for each item */
+    struct blocker blocker; /* valid while the lane is blocked */
 };
 
 struct saving {
@@ -75,7 +62,7 @@ struct saving {
     bool failing;
     struct history history;
     struct list waiters;
-    struct timer *timer;
+    struct list link; /* among those that the next round of saves takes */
 };
 
 /* What lies between two places. It is kept, so that the next count reads only what is new. */
@@ -91,21 +78,35 @@ struct lag {
     struct list served;
 };
 
+/* When the backfills that are due may begin. */
+struct repair {
+    bool is_reviewed; /* the plan has been squared with the tables that the consumer reads */
+    int64_t not_before_ms;
+    int64_t latest_ms; /* `not_before_ms` is not put off past this */
+};
+
 struct subscription {
     struct list link;
     struct subscription_options options; /* its strings are the record's, or its own */
-    struct source *source;               /* NULL for an input */
+    struct consumer_policy policy;
+    struct source *source; /* NULL for an input */
     int64_t retention_us;
     struct record record;
-    struct queue queue;
+    struct plan plan;
+    struct repair repair;
+    struct backfilling *backfilling; /* NULL unless it has backfills and is reading */
     struct reading reading;
-    struct delivery delivery;
+    struct queue queue;
+    struct dispatcher dispatcher;
+    struct shipment *shipments;
+    uint64_t delivered;
     struct saving saving;
     struct lag lag;
 
     struct post step;
-    struct timer *backoff;
-    struct timer *sweep;
+    struct timer *backoff; /* runs until the next lane is due */
+    struct timer *stall;   /* runs until reading is tried again */
+    struct timer *patrol;
     subscription_done_fn *opened;
     bool stored;  /* the record is whole, and may be saved */
     bool ready;   /* `opened` has been called without an error */
@@ -135,13 +136,17 @@ void engine_release(struct subscription *subscription);
 void engine_answer(struct subscription *subscription, struct error *error,
                    subscription_done_fn *done, void *data);
 enum subscription_state engine_state(const struct subscription *subscription);
+/* Whether a backfill is due or has yet to end. */
+bool engine_backfills(const struct subscription *subscription);
+/* Whether batches go to the consumer, as opposed to its reading for itself. */
+bool engine_delivers(const struct subscription *subscription);
 /* Copies `message`, which may be NULL. */
 void engine_set_error(struct subscription *subscription, const char *message);
 /* Makes it dead or stale. Takes `cause`. */
 void engine_halt(struct subscription *subscription, enum subscription_state state,
                  struct error *cause);
-/* The events up to `sequence` are lost to it. It goes stale, unless a snapshot that is due makes up
- * for them: then it goes on with those that are left. Takes `cause`. */
+/* The events up to `sequence` are lost to it. It goes stale, unless a backfill of all its tables is
+ * due or it may start one: then it goes on with the events that are left. Takes `cause`. */
 void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence);
 /* Gives it a position, in its source's journal, that does not follow from the last. */
 void engine_place(struct subscription *subscription, struct position position);
@@ -154,35 +159,100 @@ void opening_start(struct subscription *subscription, const char *actor);
 
 /* reading.c */
 
+/* An OP_BIT for each op that reaches the consumer. */
+unsigned reading_ops(const struct subscription *subscription);
 /* For a reader's or an input's `wants`. */
 bool reading_wants(void *subscription, const struct relation *relation);
-/* Opens a reader of the journal with the subscription's filter, which wakes its step. */
+/* Opens a reader of the journal with the subscription's tables, which wakes its step. */
 MUST_CHECK struct error *reading_open(struct subscription *subscription, struct position from,
-                                      struct reader **reader);
-/* Fills the empty queue with what there is now. */
+                                      unsigned ops, struct reader **reader);
+/* Adds to the queue what there is now, and has room. */
 void reading_fill(struct subscription *subscription);
-/* The position after the first `count` items of the queue. */
-struct position reading_position_after(const struct subscription *subscription, size_t count);
-/* Removes handled items from the queue, and moves the position past them. */
-void reading_handled(struct subscription *subscription, size_t count);
-/* Reading has failed: it starts again after a while. Takes `error`. */
-void reading_stall(struct subscription *subscription, struct error *error);
-/* Ends the database's transaction. The queue stays, and after it the snapshot begins again. */
-void reading_release_snapshot(struct subscription *subscription);
-/* Leaves this row out of later attempts at the snapshot that is due. */
-void reading_skip_row(struct subscription *subscription, const struct event *row);
-/* Closes the readers and drops the queue. An input stays as it is. */
+/* Whether all that the journal holds is queued, handled or filtered out. */
+bool reading_caught_up(const struct subscription *subscription);
+/* Removes the items that the dispatcher counts as handled, and moves the checkpoint. */
+void reading_advance(struct subscription *subscription);
+/* Moves the checkpoint, unless it is further on. */
+void reading_move_to(struct subscription *subscription, struct position position);
+/* Closes the reader and the scans, and drops the queue. An input stays as it is. */
 void reading_stop(struct subscription *subscription);
+
+/* skipped.c */
+
+/* What skipped_remember takes for this item. The caller frees it. */
+char *skipped_key(const struct event *event, uint64_t part);
+/* Leaves the item out if it is read again, as after a crash. */
+void skipped_remember(struct record *record, const char *key, bool is_row);
+bool skipped_includes(const struct record *record, const struct event *event, uint64_t part);
+/* Forgets the skipped changes once the checkpoint has passed them. */
+void skipped_forget_passed(struct record *record);
 
 /* delivery.c */
 
-struct retry_policy retry_policy_of(const struct subscription_options *options);
-/* Delivers the next batch, if there is one and it may. */
+void delivery_init(struct subscription *subscription);
+void delivery_free(struct subscription *subscription);
+/* How many items the queue should hold, and how many bytes of rows. */
+size_t delivery_window(const struct subscription *subscription);
+size_t delivery_window_bytes(const struct subscription *subscription);
+/* Lets the dispatcher have the queue's new items. `commits` is its ITEM_COMMITS. */
+void delivery_admit(struct subscription *subscription, bool commits);
+/* Reads, and sends the batches that may go. */
 void delivery_step(struct subscription *subscription);
+/* Whatever is out no longer counts, and reading starts again from the checkpoint. */
+void delivery_supersede(struct subscription *subscription);
+/* Drops the queue, when nothing is out. */
+void delivery_rewind(struct subscription *subscription);
 /* Forgets the failures so far, and any wait that they caused. */
-void delivery_forgive(struct subscription *subscription);
+void delivery_reset_failures(struct subscription *subscription);
+/* Tries now, without waiting out a backoff. */
+void delivery_hurry(struct subscription *subscription);
+/* The item that blocks it, or NULL. */
+const struct blocker *delivery_blocker(const struct subscription *subscription);
+/* Sets that item aside. */
+void delivery_skip(struct subscription *subscription);
 /* The `recall` of an input. */
 bool delivery_recall(void *data);
+
+/* repair.c: decides which tables are backfilled, and which are listed as needing it. */
+
+void repair_follow_schema(struct subscription *subscription, const struct event *schema);
+/* Squares the plan with the source's tables, and with a backfill of them all that is due. False
+ * while it must wait for the source to run. */
+bool repair_review(struct subscription *subscription);
+/* Turns a backfill of all tables into one for each. */
+void repair_list_tables(struct subscription *subscription);
+/* Makes a backfill of one table due. Takes `scope`. */
+void repair_request(struct subscription *subscription, struct planned_table *table,
+                    struct scope scope);
+/* Gives up a table's progress, and makes what it was doing due again. */
+void repair_start_over(struct subscription *subscription, struct planned_table *table);
+/* Lists a table under `needs_backfill`. */
+void repair_report(struct subscription *subscription, struct planned_table *table,
+                   const char *reason);
+void repair_forget(struct subscription *subscription, struct planned_table *table);
+/* Removes a table from the plan if nothing needs to be known of it. */
+void repair_tidy(struct subscription *subscription, struct planned_table *table);
+
+/* backfill.c: runs the plan's backfills. */
+
+/* Before each read of the journal: the last event that may be read. */
+uint64_t backfill_prepare(struct subscription *subscription);
+/* Between transactions: queues a notice, or rows. */
+void backfill_fill(struct subscription *subscription);
+/* Whether a change is left out, because its table has no key and is yet to come whole. */
+bool backfill_withholds(const struct subscription *subscription, const struct event *change);
+/* Notes the progress that the handled items make. */
+void backfill_advance(struct subscription *subscription);
+/* Completes a batch that holds a notice. */
+void backfill_describe_notice(const struct subscription *subscription, struct batch *batch);
+/* Closes a table's scan, if it has one. With `discards`, its bookmark will not be used again. */
+void backfill_release(struct subscription *subscription, struct planned_table *table,
+                      bool discards);
+void backfill_stop(struct subscription *subscription);
+/* For status: rows a second, and what a table's scan waits for, or NULL. */
+uint64_t backfill_rate(const struct subscription *subscription);
+const char *backfill_waiting(const struct subscription *subscription,
+                             const struct planned_table *table);
 
 /* saving.c */
 
@@ -190,13 +260,24 @@ bool delivery_recall(void *data);
 void saving_soon(struct subscription *subscription);
 /* Stores it at once. `done` may be NULL. */
 void saving_now(struct subscription *subscription, subscription_done_fn *done, void *data);
-void saving_on_timer(void *subscription);
+/* Whether the plan's commitments are stored. If not, a step follows when they are. */
+bool saving_commit_plan(struct subscription *subscription);
+/* For a subscription that is about to be freed. */
+void saving_withdraw(struct subscription *subscription);
 
 /* lag.c */
 
 void lag_step(struct subscription *subscription);
 /* Calls engine_lost, and returns true, if retention has passed the position. */
 bool lag_notice_expiry(struct subscription *subscription);
+
+/* operate.c */
+
+/* Answers a request: with `refusal`, which it takes, or else once the record is stored. */
+void operate_conclude(struct subscription *subscription, struct error *refusal,
+                      subscription_done_fn *done, void *data);
+MUST_CHECK struct error *operate_check_has_journal(const struct subscription *subscription);
+void operate_reactivate(struct subscription *subscription, struct audit audit);
 
 /* upstream.c */
 
@@ -216,7 +297,8 @@ void dormant_free(void);
 
 /* status.c */
 
-/* An object for each subscription, open or not. */
+void status_write(struct json_writer *json, const struct subscription *subscription);
+/* Such an object for each subscription, open or not. */
 void status_write_all(struct json_writer *json);
 
 /* How long the logs are kept when there is no source to say: seven days. */

@@ -15,10 +15,6 @@ return {
                 doc = "Exhausted rounds in a row that make it dead, or 0 for never: 0, or 10 from a feed.",
                 min = 0,
             }),
-            snapshot_hold = schema.duration({
-                doc = "How long a snapshot keeps its transaction open while a batch fails: 5m.",
-                min = "1ms",
-            }),
         },
     }),
 }

@@ -1,7 +1,8 @@
-/* The delivery log and the audit log: JSON records that wait in memory for a subscription's next
- * save. Both are bounded, and pruned by the source's retention. */
+/* The delivery log and the audit log: records that wait in memory for one of a subscription's
+ * saves. Both are bounded, and pruned by the source's retention. */
 #pragma once
 
+#include "modules/subscription/attempts.h"
 #include "modules/subscription/operate.h"
 #include "runtime/store/store.h"
 
@@ -9,23 +10,9 @@ enum { HISTORY_DELIVERIES = 1000 /* for each subscription */, HISTORY_AUDITS = 1
 
 /* Records that are not stored yet. A zeroed one is empty. */
 struct history {
-    struct buffer deliveries; /* each a number, an expiry and a record */
-    struct buffer audits;     /* each an expiry and a record */
+    struct attempts deliveries;
+    struct buffer audits; /* each an expiry and a record */
 };
-
-struct attempt {
-    uint64_t number; /* in the subscription's log */
-    uint64_t attempt;
-    const char *first_id;
-    const char *last_id;
-    size_t count;
-    int http_status;
-    const char *error;
-    int64_t duration_us;
-};
-
-void history_add_attempt(struct history *history, const struct attempt *attempt,
-                         int64_t retention_us);
 
 struct audit {
     const char *subscription;

@@ -32,8 +32,7 @@ bool lag_notice_expiry(struct subscription *subscription) {
 }
 
 static bool is_pulling(const struct subscription *subscription) {
-    return !subscription->options.consumer->deliver &&
-           engine_state(subscription) == SUBSCRIPTION_ACTIVE;
+    return !engine_delivers(subscription) && engine_state(subscription) == SUBSCRIPTION_ACTIVE;
 }
 
 /* Whether the count so far starts where the subscription is, and has found nothing. */
@@ -60,7 +59,7 @@ static void open_count(struct subscription *subscription) {
         lag->to = (struct position){.sequence = tail};
     lag->goal = source_head(subscription->source);
     if (position_place(lag->to).sequence < lag->goal && lag->items < SUBSCRIPTION_LAG_LIMIT)
-        error_free(reading_open(subscription, lag->to, &lag->reader));
+        error_free(reading_open(subscription, lag->to, reading_ops(subscription), &lag->reader));
 }
 
 static void count_event(struct subscription *subscription, const struct event *event) {
@@ -72,8 +71,6 @@ static void count_event(struct subscription *subscription, const struct event *e
                         event->sequence);
         return;
     }
-    if (event->op == OP_SCHEMA && !view)
-        return;
     if (!lag->items)
         lag->oldest_us = event->transaction.time_us;
     uint64_t part = event->sequence == lag->to.sequence ? lag->to.part : 0;

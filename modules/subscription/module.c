@@ -25,7 +25,7 @@ static void on_first_load(void *data, struct error *error) {
 }
 
 static void init(void) {
-    source_set_retention_guard(records_guard);
+    retention_set_checkpoints(records_checkpoints);
     dormant_load(on_first_load, NULL);
 }
 

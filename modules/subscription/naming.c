@@ -20,7 +20,8 @@ void event_describe(struct buffer *out, const struct event *event) {
         buffer_put_text(out, "a malformed message");
         return;
     }
-    buffer_printf(out, "the %s of %s", event->op == OP_SNAPSHOT ? "row" : op_name(event->op),
+    const char *what = event->op == OP_SCHEMA ? "schema change" : op_name(event->op);
+    buffer_printf(out, "the %s of %s", event->op == OP_SNAPSHOT ? "row" : what,
                   event->relation->name);
     struct slice row = event->after.data ? event->after : event->before;
     if (event->op != OP_SCHEMA && row.data && relation_key(event->relation, 1)) {
@@ -37,4 +38,14 @@ void batch_write_id(struct buffer *out, const struct batch *batch, size_t index)
     else
         buffer_put_text(out,
                         cursor_format(cursor, cursor_of_event(batch->origin->journal, event)).data);
+}
+
+void batch_write_item(struct json_writer *json, const struct batch *batch, size_t index) {
+    const struct event *event = &batch->events[index];
+    if (batch->kind == BATCH_MALFORMED)
+        json_string(json, event->before);
+    else if (batch->view)
+        batch->view->write_json(batch->view, json, batch->origin, event, batch->parts[index]);
+    else
+        change_write_json(json, batch->origin, event);
 }

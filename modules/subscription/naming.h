@@ -7,3 +7,5 @@
 void event_describe(struct buffer *out, const struct event *event);
 /* The id of item `index` of a batch: its cursor, or what the view calls it. */
 void batch_write_id(struct buffer *out, const struct batch *batch, size_t index);
+/* That item as its consumer sees it, or a malformed message as a string. */
+void batch_write_item(struct json_writer *json, const struct batch *batch, size_t index);

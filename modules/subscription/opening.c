@@ -1,5 +1,6 @@
 /* From subscription_open to `opened`: finds the record or makes one, and squares it with the
  * journal as that is now. */
+#include "modules/cdc/event/epoch.h"
 #include "modules/subscription/engine.h"
 #include "runtime/store/state.h"
 
@@ -8,6 +9,8 @@ struct opening {
     struct subscription *subscription;
     char *actor;
     struct records found;
+    struct buffer plan;
+    bool is_plan_damaged;
 };
 
 static void on_ready(void *data, struct error *error) {
@@ -32,6 +35,7 @@ static void finish(struct opening *opening, struct error *error) {
     }
     engine_release(subscription);
     records_free(&opening->found);
+    buffer_free(&opening->plan);
     free(opening->actor);
     free(opening);
 }
@@ -49,11 +53,12 @@ static void start_afresh(struct opening *opening, enum snapshot_need snapshot) {
         source_find_now(subscription->source, on_now, opening);
         return;
     }
-    if (subscription->options.start == START_SNAPSHOT)
+    bool has_rows = subscription->options.start == START_SNAPSHOT;
+    if (has_rows)
         subscription->record.snapshot = snapshot;
-    else
-        engine_place(subscription,
-                     (struct position){.sequence = source_tail(subscription->source)});
+    engine_place(subscription,
+                 (struct position){.sequence = has_rows ? source_head(subscription->source)
+                                                        : source_tail(subscription->source)});
     finish(opening, NULL);
 }
 
@@ -73,33 +78,48 @@ static void adopt(struct subscription *subscription, struct record *stored) {
     subscription->options.settings = record->settings;
     if (record->state == SUBSCRIPTION_ACTIVE && !record->failures)
         engine_set_error(subscription, NULL);
+    dispatcher_inherit_failures(&subscription->dispatcher, record->failures);
 }
 
 static bool fits_journal(const struct subscription *subscription) {
     const struct record *record = &subscription->record;
+    uint64_t sequence = record->position.sequence;
     return record->journal == source_origin(subscription->source)->journal &&
-           record->position.sequence <= source_head(subscription->source);
+           sequence <= source_head(subscription->source) &&
+           (!record->epoch || sequence <= source_tail(subscription->source) ||
+            record->epoch == epoch_of(record->journal, sequence));
+}
+
+/* Takes `cause`. */
+static void lose_checkpoint(struct opening *opening, struct error *cause) {
+    struct subscription *subscription = opening->subscription;
+    subscription->record.placed = false;
+    subscription->stored = true;
+    engine_lost(subscription, cause, source_tail(subscription->source));
+    finish(opening, NULL);
 }
 
 static void resume(struct opening *opening) {
     struct subscription *subscription = opening->subscription;
     struct record *record = &subscription->record;
-    bool due = record->snapshot || record->state == SUBSCRIPTION_STALE;
-    if (record->placed ? fits_journal(subscription) : due) {
+    plan_restore(&subscription->plan, buffer_slice(&opening->plan));
+    if (record->is_damaged || opening->is_plan_damaged) {
+        record->state = SUBSCRIPTION_ACTIVE;
+        lose_checkpoint(opening, error_new(ERROR_INTERNAL, RECORD_DAMAGED));
+    } else if (record->placed ? fits_journal(subscription) : record->state == SUBSCRIPTION_STALE) {
         finish(opening, NULL);
-        return;
+    } else if (!record->placed && record->snapshot) {
+        engine_place(subscription,
+                     (struct position){.sequence = source_head(subscription->source)});
+        finish(opening, NULL);
+    } else if (!record->placed || !source_traits(subscription->source)->resumable) {
+        record->placed = false;
+        start_afresh(opening, SNAPSHOT_REPAIR);
+    } else {
+        lose_checkpoint(opening, error_new(ERROR_NOT_FOUND,
+                                           "its checkpoint is not in the journal that %s has now",
+                                           record->source));
     }
-    bool was_placed = record->placed;
-    record->placed = false;
-    if (!was_placed || !source_traits(subscription->source)->resumable) {
-        start_afresh(opening, SNAPSHOT_BACKFILL);
-        return;
-    }
-    subscription->stored = true;
-    struct error *cause = error_new(
-        ERROR_NOT_FOUND, "its checkpoint is not in the journal that %s has now", record->source);
-    engine_lost(subscription, cause, source_tail(subscription->source));
-    finish(opening, NULL);
 }
 
 static struct error *open_input(struct subscription *subscription) {
@@ -113,7 +133,7 @@ static struct error *open_input(struct subscription *subscription) {
         return NULL;
     struct input_options wanted = {
         .group_id = options->group_id,
-        .exact = options->consumer->exact,
+        .exact = subscription->policy.exact,
         .wants = reading_wants,
         .wake = engine_schedule,
         .recall = delivery_recall,
@@ -124,7 +144,9 @@ static struct error *open_input(struct subscription *subscription) {
 
 static struct error *load(struct state_request *request, struct store *store) {
     struct opening *opening = CONTAINER_OF(request, struct opening, request);
-    return records_load(store, opening->subscription->options.id, NULL, &opening->found);
+    const char *id = opening->subscription->options.id;
+    TRY(records_load(store, id, NULL, &opening->found));
+    return plan_load(store, id, &opening->plan, &opening->is_plan_damaged);
 }
 
 static void on_loaded(struct state_request *request, struct error *error) {
@@ -150,7 +172,7 @@ static void on_loaded(struct state_request *request, struct error *error) {
     else if (opening->found.count)
         resume(opening);
     else
-        start_afresh(opening, SNAPSHOT_ROWS);
+        start_afresh(opening, SNAPSHOT_FIRST);
 }
 
 void opening_start(struct subscription *subscription, const char *actor) {

@@ -2,8 +2,8 @@
 #include "runtime/base/clock.h"
 
 /* An operation changes the record at once, and is answered when that is stored. */
-static void conclude(struct subscription *subscription, struct error *refusal,
-                     subscription_done_fn *done, void *data) {
+void operate_conclude(struct subscription *subscription, struct error *refusal,
+                      subscription_done_fn *done, void *data) {
     if (refusal)
         engine_answer(subscription, refusal, done, data);
     else
@@ -31,10 +31,10 @@ static struct error *set_paused(struct subscription *subscription, bool paused, 
     if (subscription->record.state == state)
         return NULL;
     subscription->record.state = state;
-    /* An open snapshot holds up the database, so a pause gives it up. */
-    if (subscription->reading.snapshot)
+    /* A pause lets go of its scans, and of a transaction that the consumer has open. */
+    if (subscription->backfilling || subscription->policy.transactional)
         subscription->reading.restart = true;
-    timer_stop(subscription->backoff);
+    delivery_hurry(subscription);
     engine_audit(subscription,
                  (struct audit){.action = paused ? "pause" : "resume", .actor = actor});
     return NULL;
@@ -42,7 +42,7 @@ static struct error *set_paused(struct subscription *subscription, bool paused, 
 
 void subscription_set_paused(struct subscription *subscription, bool paused, const char *actor,
                              subscription_done_fn *done, void *data) {
-    conclude(subscription, set_paused(subscription, paused, actor), done, data);
+    operate_conclude(subscription, set_paused(subscription, paused, actor), done, data);
 }
 
 void subscription_update(struct subscription *subscription, const char *settings, const char *actor,
@@ -51,14 +51,13 @@ void subscription_update(struct subscription *subscription, const char *settings
     free(subscription->record.settings);
     subscription->options.settings = subscription->record.settings = copy;
     subscription->reading.restart = true;
-    /* The queue was filtered the old way, so the position must not pass what that left out. */
-    subscription->reading.has_end = false;
+    subscription->repair.is_reviewed = false;
     subscription->lag.valid = false;
     engine_audit(subscription, (struct audit){.action = "update", .actor = actor});
-    conclude(subscription, NULL, done, data);
+    operate_conclude(subscription, NULL, done, data);
 }
 
-static struct error *check_has_journal(const struct subscription *subscription) {
+struct error *operate_check_has_journal(const struct subscription *subscription) {
     if (subscription->source)
         return NULL;
     return error_new(ERROR_INVALID, "%s reads from %s, which has no journal here",
@@ -68,7 +67,7 @@ static struct error *check_has_journal(const struct subscription *subscription) 
 /* `*position` is also set for a cursor that has expired. */
 static struct error *parse_position(const struct subscription *subscription, const char *text,
                                     struct position *position) {
-    TRY(check_has_journal(subscription));
+    TRY(operate_check_has_journal(subscription));
     struct cursor cursor = {0};
     struct error *error = source_parse_cursor(subscription->source, slice_of(text), &cursor);
     *position = (struct position){cursor.sequence, subscription->options.view ? cursor.part : 0, 0};
@@ -101,13 +100,13 @@ static struct error *ack(struct subscription *subscription, const char *cursor) 
 
 void subscription_ack(struct subscription *subscription, const char *cursor,
                       subscription_done_fn *done, void *data) {
-    conclude(subscription, ack(subscription, cursor), done, data);
+    operate_conclude(subscription, ack(subscription, cursor), done, data);
 }
 
-static void reactivate(struct subscription *subscription, struct audit audit) {
+void operate_reactivate(struct subscription *subscription, struct audit audit) {
     subscription->record.state = SUBSCRIPTION_ACTIVE;
     subscription->reading.restart = true;
-    delivery_forgive(subscription);
+    delivery_reset_failures(subscription);
     engine_audit(subscription, audit);
 }
 
@@ -119,10 +118,10 @@ static struct error *replay_from(struct subscription *subscription, struct error
     }
     TRY(error);
     engine_place(subscription, position);
-    subscription->delivery.superseded = true;
     char cursor[CURSOR_TEXT_SIZE];
     cursor_format(cursor, subscription_info(subscription).cursor);
-    reactivate(subscription, (struct audit){.action = "replay", .actor = actor, .detail = cursor});
+    operate_reactivate(subscription,
+                       (struct audit){.action = "replay", .actor = actor, .detail = cursor});
     return NULL;
 }
 
@@ -136,8 +135,9 @@ struct timed_replay {
 static void on_time_found(void *data, struct error *error, struct place place) {
     struct timed_replay *replay = data;
     struct subscription *subscription = replay->subscription;
-    conclude(subscription, replay_from(subscription, error, position_of(place), replay->actor),
-             replay->done, replay->data);
+    operate_conclude(subscription,
+                     replay_from(subscription, error, position_of(place), replay->actor),
+                     replay->done, replay->data);
     engine_release(subscription);
     free(replay->actor);
     free(replay);
@@ -148,11 +148,12 @@ void subscription_replay(struct subscription *subscription, const char *cursor, 
     if (cursor) {
         struct position position = {0};
         struct error *error = parse_position(subscription, cursor, &position);
-        conclude(subscription, replay_from(subscription, error, position, actor), done, data);
+        operate_conclude(subscription, replay_from(subscription, error, position, actor), done,
+                         data);
         return;
     }
     if (!subscription->source) {
-        conclude(subscription, check_has_journal(subscription), done, data);
+        operate_conclude(subscription, operate_check_has_journal(subscription), done, data);
         return;
     }
     struct timed_replay *replay = memory_alloc(sizeof *replay);
@@ -168,144 +169,34 @@ void subscription_revive(struct subscription *subscription, const char *actor,
         refusal = error_new(ERROR_CONFLICT, "%s is stale: %s", subscription->record.id,
                             subscription->record.error);
     else
-        reactivate(subscription, (struct audit){.action = "replay", .actor = actor});
-    conclude(subscription, refusal, done, data);
-}
-
-/* A view's names come before the tables' own. */
-static struct error *resolve_table(struct subscription *subscription, const char *name,
-                                   struct relation **relation) {
-    const struct relations *tables = source_tables(subscription->source);
-    const struct view *view = subscription->options.view;
-    *relation = NULL;
-    for (size_t i = 0; view && i < tables->count; i++) {
-        const char *shown = view->name_of(view, tables->items[i]);
-        if (shown && strcmp(shown, name) == 0)
-            *relation = tables->items[i];
-    }
-    if (!*relation)
-        TRY(relations_resolve(tables, name, relation));
-    if (!reading_wants(subscription, *relation))
-        return error_new(ERROR_INVALID, "%s does not subscribe to %s", subscription->record.id,
-                         (*relation)->name);
-    return NULL;
-}
-
-static struct error *add_tables(struct subscription *subscription, const cJSON *names,
-                                char **list) {
-    CONFIG_EACH (name, names) {
-        struct relation *relation;
-        TRY(resolve_table(subscription, name->valuestring, &relation));
-        record_list_add(list, relation->name);
-    }
-    return NULL;
-}
-
-static struct error *check_can_snapshot(const struct subscription *subscription, bool partial) {
-    const struct record *record = &subscription->record;
-    TRY(check_has_journal(subscription));
-    if (!subscription->options.consumer->deliver)
-        return error_new(ERROR_INVALID, "%s pulls its events, so it takes no snapshot", record->id);
-    if (partial && record->state == SUBSCRIPTION_STALE)
-        return error_new(ERROR_CONFLICT,
-                         "%s is stale, so any of its tables may have missed changes: take a "
-                         "snapshot of them all",
-                         record->id);
-    if (partial && record->snapshot && !record->snapshot_tables)
-        return error_new(ERROR_CONFLICT, "a snapshot of all the tables of %s is due already",
-                         record->id);
-    return NULL;
-}
-
-static struct error *request_snapshot(struct subscription *subscription, const cJSON *tables,
-                                      bool discards, const char *actor) {
-    struct record *record = &subscription->record;
-    TRY(check_can_snapshot(subscription, tables));
-    char *names = tables ? text_copy(record->snapshot_tables) : NULL;
-    struct error *error = tables ? add_tables(subscription, tables, &names) : NULL;
-    if (error) {
-        free(names);
-        return error;
-    }
-    free(record->snapshot_tables);
-    record->snapshot_tables = names;
-    record->snapshot = SNAPSHOT_BACKFILL;
-    free(record->skipped_rows);
-    record->skipped_rows = NULL;
-    if (discards)
-        record->placed = false;
-    else if (!record->placed && record->state == SUBSCRIPTION_STALE)
-        engine_place(subscription,
-                     (struct position){.sequence = source_tail(subscription->source)});
-    if (discards || subscription->reading.phase != PHASE_LIVE)
-        subscription->delivery.superseded = true;
-    const char *detail =
-        discards ? "in place of the events that it had not handled" : record->snapshot_tables;
-    reactivate(subscription,
-               (struct audit){.action = "snapshot", .actor = actor, .detail = detail});
-    return NULL;
-}
-
-void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
-                           const char *actor, subscription_done_fn *done, void *data) {
-    conclude(subscription, request_snapshot(subscription, tables, false, actor), done, data);
-}
-
-void subscription_start_over(struct subscription *subscription, const char *actor,
-                             subscription_done_fn *done, void *data) {
-    conclude(subscription, request_snapshot(subscription, NULL, true, actor), done, data);
-}
-
-static void write_first_item(struct json_writer *json, const struct batch *batch) {
-    const struct event *event = &batch->events[0];
-    if (batch->kind == BATCH_MALFORMED)
-        json_string(json, event->before);
-    else if (batch->view)
-        batch->view->write_json(batch->view, json, batch->origin, event, batch->parts[0]);
-    else
-        change_write_json(json, batch->origin, event);
+        operate_reactivate(subscription, (struct audit){.action = "replay", .actor = actor});
+    operate_conclude(subscription, refusal, done, data);
 }
 
 static struct error *skip(struct subscription *subscription, const char *actor) {
-    struct delivery *delivery = &subscription->delivery;
-    struct record *record = &subscription->record;
+    const struct record *record = &subscription->record;
+    const struct blocker *blocker = delivery_blocker(subscription);
     TRY(check_not_halted(subscription));
-    if (!delivery->blocked)
+    if (!blocker)
         return error_new(ERROR_CONFLICT, "no single event blocks %s%s%s", record->id,
                          record->error ? ", which fails with: " : "",
                          record->error ? record->error : "");
-    struct buffer event = {0};
-    write_first_item(&(struct json_writer){.out = &event}, &delivery->batch);
     engine_audit(subscription, (struct audit){.action = "skip",
                                               .actor = actor,
                                               .detail = record->error,
-                                              .event = buffer_slice(&event)});
-    buffer_free(&event);
-    if (subscription->source && delivery->batch.events[0].op == OP_SNAPSHOT)
-        reading_skip_row(subscription, &delivery->batch.events[0]);
-    delivery_forgive(subscription);
-    delivery->suspects = 0;
-    if (!delivery->out) {
-        reading_handled(subscription, 1);
-        return NULL;
-    }
-    /* The consumer is trying it again, and keeps it until that is over. */
-    delivery->skipping = true;
-    if (subscription->source)
-        record->position = reading_position_after(subscription, 1);
+                                              .event = slice_of(blocker->json)});
+    delivery_skip(subscription);
     return NULL;
 }
 
 void subscription_skip(struct subscription *subscription, const char *actor,
                        subscription_done_fn *done, void *data) {
-    conclude(subscription, skip(subscription, actor), done, data);
+    operate_conclude(subscription, skip(subscription, actor), done, data);
 }
 
 void subscription_dispatch(struct subscription *subscription) {
-    timer_stop(subscription->backoff);
-    if (subscription->options.consumer->deliver)
-        engine_schedule(subscription);
-    else
+    delivery_hurry(subscription);
+    if (!engine_delivers(subscription))
         subscription_measure(subscription, NULL, NULL);
 }
 
@@ -337,7 +228,7 @@ void subscription_deliveries(struct subscription *subscription, uint64_t limit, 
     struct page_request *request = memory_alloc(sizeof *request);
     *request = (struct page_request){subscription, limit, offset, read, data};
     subscription->holds++;
-    if (subscription->saving.dirty)
+    if (subscription->saving.history.deliveries.bytes.size)
         saving_now(subscription, on_flushed, request);
     else
         on_flushed(request, NULL);

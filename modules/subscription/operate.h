@@ -29,15 +29,28 @@ void subscription_replay(struct subscription *subscription, const char *cursor, 
 void subscription_revive(struct subscription *subscription, const char *actor,
                          subscription_done_fn *done, void *data);
 
-/* Makes it active and backfills: what the journal has of its backlog, a truncate for each table,
- * its rows, then live changes. `tables` is a JSON list of names, or NULL for all. `done` is called
- * when the request is stored. */
-void subscription_snapshot(struct subscription *subscription, const cJSON *tables,
+struct backfill_request {
+    const cJSON *tables;   /* a JSON list of names, or NULL for all */
+    const char *where;     /* NULL, or a condition in the source's SQL that picks the rows */
+    bool discards_backlog; /* only for all rows of all tables */
+};
+
+/* Makes it active, and backfills once it has handled what the journal has of its backlog. `done` is
+ * called when the request is stored. */
+void subscription_snapshot(struct subscription *subscription, struct backfill_request request,
                            const char *actor, subscription_done_fn *done, void *data);
 
-/* The same for all tables, without the backlog. */
-void subscription_start_over(struct subscription *subscription, const char *actor,
-                             subscription_done_fn *done, void *data);
+/* Gives up the backfills that are due or running. A table that this leaves wrong needs one. */
+void subscription_cancel_snapshot(struct subscription *subscription, const char *actor,
+                                  subscription_done_fn *done, void *data);
+
+/* Takes tables off its `needs_backfill`. `tables` is a JSON list of names, or NULL for all. */
+void subscription_accept(struct subscription *subscription, const cJSON *tables, const char *actor,
+                         subscription_done_fn *done, void *data);
+
+/* For the consumer itself: its copy of the table `schema.table`, or of all for NULL, cannot be
+ * trusted. The backfill that follows is stored with the next checkpoint. */
+void subscription_repair(struct subscription *subscription, const char *table, const char *reason);
 
 /* Sets aside the one event that blocks it; the audit log keeps the event. */
 void subscription_skip(struct subscription *subscription, const char *actor,

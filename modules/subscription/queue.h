@@ -1,42 +1,57 @@
-/* The items that were read and are not handled yet. It keeps their chunks alive, and is filled only
- * when it is empty, so a batch can point into it. A zeroed queue is empty. */
+/* The items that were read and are not handled yet, under the numbers that the dispatcher knows
+ * them by. It keeps their chunks alive. A zeroed queue is empty. */
 #pragma once
 
 #include "modules/cdc/event/chunk.h"
 #include "modules/subscription/consumer.h"
 
-struct queue {
-    struct event *events;
-    uint64_t *parts;
-    size_t first; /* the items before it are handled */
-    size_t count;
-    size_t capacity;
-    struct chunk **chunks;
-    size_t chunk_count;
-    size_t row_bytes;
-    size_t chunk_bytes;
-    unsigned ops;           /* an OP_BIT for each op in it */
-    struct buffer *fetched; /* NULL, or a row for each item */
+struct queued {
+    struct event event;
+    uint64_t part;
+    enum item_end end;
+    bool ends_event;  /* it is its event's last part */
+    bool holds_chunk; /* of the items in a row that share a chunk, the last does */
 };
 
-/* The ops that are not items, and go in a batch of their own. */
-#define OPS_MARKERS (OP_BIT(OP_GAP) | OP_BIT(OP_SNAPSHOT_BEGIN) | OP_BIT(OP_SNAPSHOT_END))
+struct queue {
+    struct queued *ring;
+    size_t capacity;
+    uint64_t first;
+    uint64_t end;
+    size_t row_bytes;
+    size_t chunk_bytes;
+};
 
 static inline size_t queue_size(const struct queue *queue) {
-    return queue->count - queue->first;
+    return queue->end - queue->first;
 }
 
-static inline const struct event *queue_front(const struct queue *queue) {
-    return queue_size(queue) ? &queue->events[queue->first] : NULL;
+static inline struct queued *queue_at(const struct queue *queue, uint64_t number) {
+    return &queue->ring[number & (queue->capacity - 1)];
+}
+
+static inline size_t event_bytes(const struct event *event) {
+    return event->before.size + event->after.size;
 }
 
 /* Adds the event, or with a view each of its parts after `part`. */
 void queue_add(struct queue *queue, const struct view *view, const struct event *event,
                uint64_t part);
-/* Whether it holds a batch of these limits, or keeps as many bytes of chunks alive as it may. */
+/* Whether it has reached one of these limits, or keeps as many bytes of chunks alive as it may. */
 bool queue_full(const struct queue *queue, size_t items, size_t bytes);
-/* How many items from the front make a batch of these limits. An op in `alone` has its own. */
-size_t queue_batch_size(const struct queue *queue, size_t items, size_t bytes, unsigned alone);
-void queue_remove(struct queue *queue, size_t count);
-void queue_clear(struct queue *queue);
+/* Removes the items before this number. */
+void queue_remove(struct queue *queue, uint64_t number);
+/* Leaves it empty, and numbering from 0. */
 void queue_free(struct queue *queue);
+
+/* The arrays that a batch points into. A zeroed one is empty. */
+struct batch_items {
+    struct event *events;
+    uint64_t *parts;
+    enum item_end *ends;
+    size_t capacity;
+};
+
+/* Copies an item to the end of a batch, which starts with a `count` of 0. */
+void batch_add(struct batch *batch, struct batch_items *items, const struct queued *item);
+void batch_items_free(struct batch_items *items);

@@ -3,11 +3,18 @@
 #include "runtime/json/writer.h"
 
 #define COLUMNS                                                                                    \
-    "id, owner, kind, source, settings, error, snapshot_tables, skipped_rows, snapshot, state, "   \
-    "placed, journal, sequence, part, floor, acked_sequence, acked_part, failures, rounds, "       \
-    "attempts, created_at, updated_at, delivered_at"
+    "id, owner, kind, source, settings, error, snapshot_tables, skipped_rows, skipped_events, "    \
+    "snapshot, state, placed, lists_tables, journal, epoch, sequence, part, floor, "               \
+    "acked_sequence, "                                                                             \
+    "acked_part, schema_sequence, failures, rounds, attempts, created_at, updated_at, "            \
+    "delivered_at"
+#define VALUES                                                                                     \
+    "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, "  \
+    "?21, ?22, ?23, ?24, ?25, ?26, ?27"
+#define IS_INTACT "checksum IS checksum(" COLUMNS ")"
+#define SELECT_RECORDS "SELECT " COLUMNS ", " IS_INTACT " FROM subscriptions "
 
-enum { TEXT_COUNT = 8 };
+enum { TEXT_COUNT = 9 };
 
 /* In the order of the columns. */
 static char **text_at(struct record *record, int index) {
@@ -18,7 +25,8 @@ static char **text_at(struct record *record, int index) {
                                 &record->settings,
                                 &record->error,
                                 &record->snapshot_tables,
-                                &record->skipped_rows};
+                                &record->skipped_rows,
+                                &record->skipped_events};
     return texts[index];
 }
 
@@ -35,17 +43,13 @@ void record_free(struct record *record) {
     *record = (struct record){0};
 }
 
-bool record_list_add(char **list, const char *name) {
+void record_list_add(char **list, const char *name) {
     struct buffer quoted = {0};
     json_text(&(struct json_writer){.out = &quoted}, name);
     char *old = *list;
-    bool is_new = !old || !strstr(old, buffer_text(&quoted));
-    if (is_new) {
-        *list = text_format("[%s%s%s", buffer_text(&quoted), old ? "," : "]", old ? old + 1 : "");
-        free(old);
-    }
+    *list = text_format("[%s%s%s", buffer_text(&quoted), old ? "," : "]", old ? old + 1 : "");
+    free(old);
     buffer_free(&quoted);
-    return is_new;
 }
 
 void records_free(struct records *records) {
@@ -53,6 +57,24 @@ void records_free(struct records *records) {
         record_free(&records->items[i]);
     free(records->items);
     *records = (struct records){0};
+}
+
+/* Nothing that steers delivery is kept of a record that fails its checksum. */
+static void distrust(struct record *record) {
+    struct record kept = {
+        .id = text_copy(record->id ? record->id : ""),
+        .owner = text_copy(record->owner ? record->owner : ""),
+        .kind = text_copy(record->kind),
+        .source = text_copy(record->source),
+        .settings = text_copy(record->settings),
+        .error = text_copy(RECORD_DAMAGED),
+        .state = SUBSCRIPTION_STALE,
+        .is_damaged = true,
+        .attempts = record->attempts,
+        .created_us = record->created_us,
+    };
+    record_free(record);
+    *record = kept;
 }
 
 static struct error *read_record(sqlite3_stmt *row, void *data) {
@@ -66,61 +88,71 @@ static struct error *read_record(sqlite3_stmt *row, void *data) {
     record->snapshot = sqlite3_column_int(row, column++);
     record->state = sqlite3_column_int(row, column++);
     record->placed = sqlite3_column_int(row, column++);
+    record->lists_tables = sqlite3_column_int(row, column++);
     record->journal = sqlite3_column_int64(row, column++);
-    uint64_t *counts[] = {&record->position.sequence,
-                          &record->position.part,
-                          &record->position.floor,
-                          &record->acked.sequence,
-                          &record->acked.part,
-                          &record->failures,
-                          &record->rounds,
-                          &record->attempts};
+    uint64_t *counts[] = {&record->epoch,           &record->position.sequence,
+                          &record->position.part,   &record->position.floor,
+                          &record->acked.sequence,  &record->acked.part,
+                          &record->schema_sequence, &record->failures,
+                          &record->rounds,          &record->attempts};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         *counts[i] = sqlite3_column_int64(row, column++);
     record->created_us = sqlite3_column_int64(row, column++);
     record->updated_us = sqlite3_column_int64(row, column++);
-    record->delivered_us = sqlite3_column_int64(row, column);
-    if (record->state > SUBSCRIPTION_STALE || record->snapshot > SNAPSHOT_BACKFILL)
-        return error_new(ERROR_INTERNAL, "the state store's record of %s is damaged", record->id);
+    record->delivered_us = sqlite3_column_int64(row, column++);
+    if (!sqlite3_column_int(row, column))
+        distrust(record);
     return NULL;
 }
 
 struct error *records_load(struct store *store, const char *id, const char *owner,
                            struct records *records) {
     if (id)
-        return store_each(store, read_record, records,
-                          "SELECT " COLUMNS " FROM subscriptions WHERE id = ?", "t", id);
+        return store_each(store, read_record, records, SELECT_RECORDS "WHERE id = ?", "t", id);
     return store_each(store, read_record, records,
-                      "SELECT " COLUMNS " FROM subscriptions WHERE owner = coalesce(?, owner) "
-                      "ORDER BY created_at, id",
+                      SELECT_RECORDS "WHERE owner = coalesce(?, owner) ORDER BY created_at, id",
                       "t", owner);
 }
 
+/* An upsert leaves the row where it is, so that checkpoints which move together share pages. */
 struct error *record_store(struct store *store, const struct record *record) {
     return store_run(store,
-                     "REPLACE INTO subscriptions (" COLUMNS ") "
-                     "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                     "ttttttttiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
+                     "INSERT INTO subscriptions (" COLUMNS ", checksum) "
+                     "VALUES (" VALUES ", checksum(" VALUES ")) ON CONFLICT DO UPDATE "
+                     "SET (" COLUMNS ", checksum) = (" VALUES ", excluded.checksum)",
+                     "tttttttttiiiiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
                      record->source, record->settings, record->error, record->snapshot_tables,
-                     record->skipped_rows, (int64_t)record->snapshot, (int64_t)record->state,
-                     (int64_t)record->placed, (int64_t)record->journal, record->position.sequence,
+                     record->skipped_rows, record->skipped_events, (int64_t)record->snapshot,
+                     (int64_t)record->state, (int64_t)record->placed, (int64_t)record->lists_tables,
+                     (int64_t)record->journal, record->epoch, record->position.sequence,
                      record->position.part, record->position.floor, record->acked.sequence,
-                     record->acked.part, record->failures, record->rounds, record->attempts,
-                     record->created_us, record->updated_us, record->delivered_us);
+                     record->acked.part, record->schema_sequence, record->failures, record->rounds,
+                     record->attempts, record->created_us, record->updated_us,
+                     record->delivered_us);
 }
 
 struct error *record_remove(struct store *store, const char *id) {
     TRY(store_run(store, "DELETE FROM subscription_deliveries WHERE subscription = ?", "t", id));
+    TRY(store_run(store, "DELETE FROM subscription_tables WHERE subscription = ?", "t", id));
     return store_run(store, "DELETE FROM subscriptions WHERE id = ?", "t", id);
 }
 
-struct error *records_guard(struct store *store, const char *source_id, uint64_t *consumed) {
-    int64_t least = 0;
-    TRY(store_each(store, store_read_integers, &least,
-                   "SELECT coalesce(min(sequence - (part <> 0)), -1) FROM subscriptions "
-                   "WHERE source = ? AND placed",
-                   "t", source_id));
-    if (least >= 0 && (uint64_t)least < *consumed)
-        *consumed = (uint64_t)least;
+struct listing {
+    checkpoint_fn *each;
+    void *data;
+};
+
+static struct error *list_checkpoint(sqlite3_stmt *row, void *data) {
+    const struct listing *listing = data;
+    listing->each(listing->data, store_text(row, 0), (uint64_t)sqlite3_column_int64(row, 1));
     return NULL;
+}
+
+/* A damaged checkpoint may lie anywhere, so it holds every event. */
+struct error *records_checkpoints(struct store *store, const char *source_id, checkpoint_fn *each,
+                                  void *data) {
+    return store_each(store, list_checkpoint, &(struct listing){each, data},
+                      "SELECT id, iif(" IS_INTACT ", sequence - (part <> 0), 0) FROM subscriptions "
+                      "WHERE source = ? AND placed ORDER BY id",
+                      "t", source_id);
 }

@@ -2,6 +2,7 @@
  * take a store are for the store's thread. */
 #pragma once
 
+#include "modules/cdc/source/retention.h"
 #include "modules/subscription/subscription.h"
 #include "runtime/store/store.h"
 
@@ -30,12 +31,23 @@ static inline bool position_equal(struct position a, struct position b) {
     return a.sequence == b.sequence && a.part == b.part && a.floor == b.floor;
 }
 
-/* Stored: never renumber. */
+/* A backfill of all tables, before it is known which those are. Stored: never renumber. */
 enum snapshot_need {
     SNAPSHOT_NONE = 0,
-    SNAPSHOT_ROWS = 1,
-    SNAPSHOT_BACKFILL = 2, /* truncates come first */
+    SNAPSHOT_FIRST = 1,     /* the subscription starts with it */
+    SNAPSHOT_REQUESTED = 2, /* by an operator */
+    SNAPSHOT_REPAIR = 3,    /* it stands in for lost events */
+    SNAPSHOT_REQUESTED_REPAIR = 4,
 };
+
+/* What a backfill of all tables becomes, or none, when events are lost. */
+static inline enum snapshot_need snapshot_as_repair(enum snapshot_need need) {
+    if (need == SNAPSHOT_NONE)
+        return SNAPSHOT_REPAIR;
+    return need == SNAPSHOT_REQUESTED ? SNAPSHOT_REQUESTED_REPAIR : need;
+}
+
+#define RECORD_DAMAGED "its record in the state store fails its checksum"
 
 /* It owns its strings. */
 struct record {
@@ -45,14 +57,20 @@ struct record {
     char *source;
     char *settings;
     char *error;
-    char *snapshot_tables;
-    char *skipped_rows;          /* of the snapshot that is due, which may begin again */
-    enum snapshot_need snapshot; /* stays until the consumer has handled the snapshot's end */
+    char *snapshot_tables; /* narrows `snapshot`; only a store of 0.1.0 has it */
+    char *skipped_rows;    /* digests, while there is a backfill */
+    char *skipped_events;  /* positions, newest first, until the checkpoint has passed them */
+    enum snapshot_need snapshot;
+    bool lists_tables; /* its plan has every table that the consumer has been given */
+    bool is_damaged;   /* it failed its checksum; not stored */
     enum subscription_state state;
-    bool placed; /* whether the next three mean anything */
+    bool placed; /* whether the next four mean anything */
     uint32_t journal;
+    uint64_t epoch; /* of `position`, as it was stored: a restored journal has another there */
     struct position position;
-    struct position acked; /* of a consumer that pulls; filtered events move only `position` */
+    /* The last ack, or the last change that was delivered. Filtered events move only `position`. */
+    struct position acked;
+    uint64_t schema_sequence; /* the last schema event that its plan reflects */
     uint64_t failures;
     uint64_t rounds;
     uint64_t attempts; /* ever made: it numbers the delivery log */
@@ -64,9 +82,8 @@ struct record {
 struct record record_copy(const struct record *record);
 void record_free(struct record *record);
 
-/* Adds a string to `snapshot_tables` or `skipped_rows`: the text of a JSON list, or NULL. False if
- * it is there already. */
-bool record_list_add(char **list, const char *name);
+/* Puts a string first in the text of a JSON list, which may be NULL. */
+void record_list_add(char **list, const char *name);
 
 /* A growing list. A zeroed one is empty. */
 struct records {
@@ -80,8 +97,9 @@ void records_free(struct records *records);
 MUST_CHECK struct error *records_load(struct store *store, const char *id, const char *owner,
                                       struct records *records);
 MUST_CHECK struct error *record_store(struct store *store, const struct record *record);
-/* With its deliveries. */
+/* With its deliveries and its plan. */
 MUST_CHECK struct error *record_remove(struct store *store, const char *id);
 
-/* A source_guard_fn. */
-struct error *records_guard(struct store *store, const char *source_id, uint64_t *consumed);
+/* A checkpoints_fn. */
+struct error *records_checkpoints(struct store *store, const char *source_id, checkpoint_fn *each,
+                                  void *data);

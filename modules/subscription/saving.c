@@ -1,29 +1,73 @@
 /* Stores a subscription's record and its new history, one save at a time. Delivery does not wait
  * for it: the record only ever says what is handled, so a crash repeats a little and loses
  * nothing. */
+#include "modules/cdc/event/epoch.h"
 #include "modules/subscription/engine.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
 #include "runtime/store/state.h"
 
-enum { SAVE_DELAY_MS = 100, SAVE_RETRY_MS = 1000 };
+/* Subscriptions that are due are saved together, in one commit. The more there are, the more a
+ * round writes, and the longer the next one waits. */
+enum { ROUND_MS = 100, ROUND_MS_PER_SAVE = 2, ROUND_AT_MOST_MS = 1000 };
+
+static struct {
+    struct list due;
+    struct timer *timer; /* exists while any is due */
+    uint64_t delay_ms;
+} rounds = {.delay_ms = ROUND_MS};
 
 struct save {
     struct state_request request;
     struct subscription *subscription;
     struct record record;
     struct history history;
+    struct buffer plan;
+    uint64_t commitments;
     struct list waiters;
     bool deleting;
 };
 
 static void start(struct subscription *subscription);
 
+void saving_withdraw(struct subscription *subscription) {
+    list_remove(&subscription->saving.link);
+    if (!list_empty(&rounds.due))
+        return;
+    timer_destroy(rounds.timer);
+    rounds.timer = NULL;
+}
+
+static void on_round(void *data) {
+    (void)data;
+    uint64_t delay_ms = 0;
+    bool is_failing = false;
+    for (; !list_empty(&rounds.due); delay_ms += ROUND_MS_PER_SAVE) {
+        struct subscription *next = CONTAINER_OF(rounds.due.next, struct subscription, saving.link);
+        is_failing |= next->saving.failing;
+        start(next);
+    }
+    if (is_failing || delay_ms > ROUND_AT_MOST_MS)
+        delay_ms = ROUND_AT_MOST_MS;
+    rounds.delay_ms = delay_ms > ROUND_MS ? delay_ms : ROUND_MS;
+}
+
+static void join_round(struct subscription *subscription) {
+    if (!subscription->stored || !list_empty(&subscription->saving.link))
+        return;
+    list_append(&rounds.due, &subscription->saving.link);
+    if (rounds.timer)
+        return;
+    rounds.timer = timer_create_for(on_round, NULL);
+    timer_start(rounds.timer, rounds.delay_ms);
+}
+
 static struct error *run(struct state_request *request, struct store *store) {
     struct save *save = CONTAINER_OF(request, struct save, request);
     if (FAULT(subscription_before_checkpoint))
         return error_new(ERROR_UNAVAILABLE, "fault injected before the checkpoint");
     TRY(history_store(store, save->record.id, &save->history));
+    TRY(plan_store(store, save->record.id, buffer_slice(&save->plan)));
     return save->deleting ? record_remove(store, save->record.id)
                           : record_store(store, &save->record);
 }
@@ -35,6 +79,7 @@ static void keep_for_retry(struct save *save, const struct error *error) {
     buffer_put(&save->history.audits, newer.data, newer.size);
     saving->history.audits = save->history.audits;
     save->history.audits = newer;
+    plan_return_changes(&save->subscription->plan, &save->plan);
     saving->dirty = true;
     if (!saving->failing)
         log_error(save->record.owner, "cannot store the checkpoint of %s: %s", save->record.id,
@@ -49,6 +94,8 @@ static void on_saved(struct state_request *request, struct error *error) {
         error = error_new(ERROR_UNAVAILABLE, "fault injected after the checkpoint");
     if (error)
         keep_for_retry(save, error);
+    else
+        subscription->plan.stored_commitments = save->commitments;
     saving->failing = error;
     saving->running = false;
     LIST_EACH (link, &save->waiters) {
@@ -58,11 +105,12 @@ static void on_saved(struct state_request *request, struct error *error) {
     if (saving->urgent)
         start(subscription);
     else if (saving->dirty)
-        timer_start(saving->timer, error ? SAVE_RETRY_MS : SAVE_DELAY_MS);
+        join_round(subscription);
     engine_release(subscription);
     error_free(error);
     record_free(&save->record);
     history_free(&save->history);
+    buffer_free(&save->plan);
     free(save);
 }
 
@@ -73,28 +121,29 @@ static void start(struct subscription *subscription) {
         .request = {.run = run, .done = on_saved},
         .subscription = subscription,
         .record = record_copy(&subscription->record),
-        .history = saving->history,
+        .history.audits = saving->history.audits,
+        .plan = plan_take_changes(&subscription->plan),
+        .commitments = subscription->plan.commitments,
         .deleting = subscription->deleting,
     };
     list_move(&save->waiters, &saving->waiters);
-    saving->history = (struct history){0};
+    save->record.epoch = epoch_of(save->record.journal, save->record.position.sequence);
+    saving->history.audits = (struct buffer){0};
+    if (saving->urgent || attempts_are_due(&saving->history.deliveries)) {
+        save->history.deliveries = saving->history.deliveries;
+        saving->history.deliveries = (struct attempts){0};
+    }
     saving->dirty = saving->urgent = false;
     saving->running = true;
-    timer_stop(saving->timer);
+    saving_withdraw(subscription);
     subscription->holds++;
     state_submit(&save->request);
 }
 
-void saving_on_timer(void *data) {
-    struct subscription *subscription = data;
-    if (subscription->stored)
-        start(subscription);
-}
-
 void saving_soon(struct subscription *subscription) {
     struct saving *saving = &subscription->saving;
-    if (!saving->dirty && !saving->running)
-        timer_start(saving->timer, SAVE_DELAY_MS);
+    if (!saving->running)
+        join_round(subscription);
     saving->dirty = true;
 }
 
@@ -108,4 +157,13 @@ void saving_now(struct subscription *subscription, subscription_done_fn *done, v
     saving->dirty = saving->urgent = true;
     if (!saving->running)
         start(subscription);
+}
+
+bool saving_commit_plan(struct subscription *subscription) {
+    const struct plan *plan = &subscription->plan;
+    if (plan->stored_commitments == plan->commitments)
+        return true;
+    if (!subscription->saving.running && !subscription->saving.failing)
+        saving_now(subscription, NULL, NULL);
+    return false;
 }

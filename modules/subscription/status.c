@@ -1,8 +1,10 @@
 /* What a subscription shows of itself. */
 #include "modules/subscription/engine.h"
-#include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 #include "runtime/entry/host.h"
+
+/* `needs_backfill` has them all. */
+enum { WARNED_TABLES = 10 };
 
 const char *subscription_state_name(enum subscription_state state) {
     static const char *const names[] = {"active", "paused", "dead", "stale"};
@@ -34,20 +36,52 @@ static struct subscription_info info_of_record(const struct record *record,
 
 /* The commit time of the oldest event that waits, or 0 if that has not been read. */
 static int64_t oldest_waiting_us(const struct subscription *subscription) {
-    const struct event *front = queue_front(&subscription->queue);
+    const struct queue *queue = &subscription->queue;
+    const struct event *front = queue_size(queue) ? &queue_at(queue, queue->first)->event : NULL;
     const struct lag *lag = &subscription->lag;
-    if (front)
+    if (front && !front->in_snapshot)
         return front->transaction.time_us;
     bool current = lag->valid && position_equal(lag->from, subscription->record.position);
     return current && lag->items ? lag->oldest_us : 0;
+}
+
+/* A canceled backfill is over, though the consumer may have yet to hear of that. */
+static bool has_backfill(const struct subscription *subscription) {
+    const struct plan *plan = &subscription->plan;
+    LIST_EACH (link, &plan->finished) {
+        const struct backfill *backfill = CONTAINER_OF(link, struct backfill, link);
+        if (TABLE_OF(backfill->tables.next, backfill_link)->stage != STAGE_CANCELED)
+            return true;
+    }
+    return subscription->record.snapshot || !list_empty(&plan->due) || !list_empty(&plan->running);
+}
+
+static const char *scan_error_of(const struct plan *plan) {
+    LIST_EACH (link, &plan->tables) {
+        if (!plan->errors || TABLE_OF(link, link)->error)
+            return TABLE_OF(link, link)->error;
+    }
+    return NULL;
+}
+
+static struct cursor last_delivered(const struct record *record) {
+    if (record->acked.sequence)
+        return (struct cursor){.journal = record->journal, .sequence = record->acked.sequence};
+    return (struct cursor){
+        .journal = record->delivered_us ? record->journal : 0, .part = 1, .in_snapshot = true};
 }
 
 struct subscription_info subscription_info(const struct subscription *subscription) {
     struct subscription_info info = info_of_record(&subscription->record, subscription->source);
     info.options = &subscription->options;
     info.state = engine_state(subscription);
-    info.delivered = subscription->delivery.delivered;
-    if (!subscription->options.consumer->deliver) {
+    info.delivered = subscription->delivered;
+    info.in_snapshot = has_backfill(subscription);
+    info.needs_backfill = subscription->plan.needs;
+    info.last_delivered = last_delivered(&subscription->record);
+    if (!info.error)
+        info.error = scan_error_of(&subscription->plan);
+    if (subscription->policy.pulls) {
         info.cursor.sequence = subscription->record.acked.sequence;
         info.cursor.part = subscription->record.acked.part;
     }
@@ -58,6 +92,7 @@ struct subscription_info subscription_info(const struct subscription *subscripti
         if (trouble && !info.error)
             info.error = trouble->message;
     }
+    info.is_healthy = info.state == SUBSCRIPTION_ACTIVE && !info.error && !info.needs_backfill;
     int64_t oldest_us = oldest_waiting_us(subscription);
     if (oldest_us && info.lag_events)
         info.lag_ms = (clock_wall_us() - oldest_us) / 1000;
@@ -87,40 +122,124 @@ static void write_common(struct json_writer *json, const struct record *record,
     json_text_field(json, "error", info->error);
 }
 
-static void write_warning(struct json_writer *json, char *warning) {
-    JSON_KEY(json, "warnings");
-    json_open(json, '[');
+/* Frees `warning`. */
+static void put_warning(struct json_writer *json, char *warning) {
     json_text(json, warning);
-    json_close(json, ']');
     free(warning);
 }
 
-static void write_blocker(struct json_writer *json, const struct subscription *subscription) {
-    const struct batch *batch = &subscription->delivery.batch;
-    struct buffer id = {0}, event = {0};
-    batch_write_id(&id, batch, 0);
-    event_describe(&event, &batch->events[0]);
-    JSON_KEY(json, "blocked_by");
-    json_open(json, '{');
-    json_text_field(json, "id", buffer_text(&id));
-    json_text_field(json, "event", buffer_text(&event));
-    json_close(json, '}');
-    write_warning(json, text_format("blocked by %s; `moontail subscription skip %s` sets it aside",
-                                    buffer_text(&event), subscription->record.id));
-    buffer_free(&id);
-    buffer_free(&event);
+static void write_warnings(struct json_writer *json, const struct subscription *subscription) {
+    const struct blocker *blocker = delivery_blocker(subscription);
+    const char *id = subscription->record.id;
+    size_t listed = 0;
+    if (!blocker && !subscription->plan.needs)
+        return;
+    JSON_KEY(json, "warnings");
+    json_open(json, '[');
+    if (blocker)
+        put_warning(json,
+                    text_format("blocked by %s; `moontail subscription skip %s` sets it aside",
+                                blocker->description, id));
+    LIST_EACH (link, &subscription->plan.tables) {
+        const struct planned_table *table = TABLE_OF(link, link);
+        if (table->need && listed++ < WARNED_TABLES)
+            put_warning(json, text_format("%s needs a backfill: %s", table->name, table->need));
+    }
+    if (listed)
+        put_warning(json,
+                    text_format("`moontail subscription snapshot %s --tables A,B` copies tables "
+                                "again, and `moontail subscription accept %s` leaves them as "
+                                "they are",
+                                id, id));
+    json_close(json, ']');
 }
 
-static void write_open(struct json_writer *json, const struct subscription *subscription) {
+void subscription_write_needs(const struct subscription *subscription, struct json_writer *json) {
+    json_open(json, '[');
+    LIST_EACH (link, &subscription->plan.tables) {
+        const struct planned_table *table = TABLE_OF(link, link);
+        if (!subscription->plan.needs)
+            break;
+        if (!table->need)
+            continue;
+        json_open(json, '{');
+        json_text_field(json, "table", table->name);
+        json_text_field(json, "reason", table->need);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+/* The estimate of a table that is copied is what it turned out to have. */
+static uint64_t estimate_of(const struct planned_table *table) {
+    return table->stage == STAGE_COPYING && table->estimated_rows > table->rows
+               ? table->estimated_rows
+               : table->rows;
+}
+
+static void write_table(struct json_writer *json, const struct subscription *subscription,
+                        const struct planned_table *table) {
+    static const char *const stages[] = {"due", "running", "copied", "due"};
+    json_open(json, '{');
+    json_text_field(json, "table", table->name);
+    json_text_field(json, "state", stages[table->stage]);
+    json_text_field(json, "where", table->stage ? table->run.where : table->due.where);
+    json_integer_field(json, "rows", (int64_t)table->rows);
+    json_integer_field(json, "estimated_rows", (int64_t)estimate_of(table));
+    json_text_field(json, "waiting", backfill_waiting(subscription, table));
+    json_text_field(json, "error", table->error);
+    json_close(json, '}');
+}
+
+void subscription_write_backfill(const struct subscription *subscription,
+                                 struct json_writer *json) {
+    uint64_t rows = 0, estimate = 0;
+    const char *waiting = NULL;
+    if (!has_backfill(subscription)) {
+        json_null(json);
+        return;
+    }
+    json_open(json, '{');
+    JSON_KEY(json, "tables");
+    json_open(json, '[');
+    LIST_EACH (link, &subscription->plan.tables) {
+        const struct planned_table *table = TABLE_OF(link, link);
+        if (!table->due.flags && (!table->stage || table->stage == STAGE_CANCELED))
+            continue;
+        write_table(json, subscription, table);
+        rows += table->rows;
+        estimate += estimate_of(table);
+        waiting = waiting ? waiting : backfill_waiting(subscription, table);
+    }
+    json_close(json, ']');
+    json_integer_field(json, "rows", (int64_t)rows);
+    json_integer_field(json, "estimated_rows", (int64_t)estimate);
+    json_integer_field(json, "rate", (int64_t)backfill_rate(subscription));
+    json_text_field(json, "waiting", waiting);
+    json_close(json, '}');
+}
+
+void status_write(struct json_writer *json, const struct subscription *subscription) {
+    const struct plan *plan = &subscription->plan;
+    const struct blocker *blocker = delivery_blocker(subscription);
     struct subscription_info info = subscription_info(subscription);
-    const char *snapshot =
-        subscription->reading.phase == PHASE_ROWS && subscription->reading.snapshot ? "running"
-                                                                                    : "due";
+    bool runs = !list_empty(&plan->running) || !list_empty(&plan->finished);
     json_open(json, '{');
     write_common(json, &subscription->record, &info);
-    json_text_field(json, "snapshot", info.in_snapshot ? snapshot : NULL);
-    if (subscription->delivery.blocked)
-        write_blocker(json, subscription);
+    json_integer_field(json, "batch_size", (int64_t)subscription->dispatcher.batch_size);
+    json_text_field(json, "snapshot", !info.in_snapshot ? NULL : runs ? "running" : "due");
+    JSON_KEY(json, "backfill");
+    subscription_write_backfill(subscription, json);
+    JSON_KEY(json, "needs_backfill");
+    subscription_write_needs(subscription, json);
+    if (blocker) {
+        JSON_KEY(json, "blocked_by");
+        json_open(json, '{');
+        json_text_field(json, "id", blocker->id);
+        json_text_field(json, "event", blocker->description);
+        json_close(json, '}');
+    }
+    write_warnings(json, subscription);
     json_close(json, '}');
 }
 
@@ -134,17 +253,20 @@ static void write_dormant(struct json_writer *json, const struct record *record)
     json_open(json, '{');
     write_common(json, record, &info);
     json_text_field(json, "snapshot", info.in_snapshot ? "due" : NULL);
-    write_warning(json, host_entry(record->owner)
-                            ? text_format("%s is not running it", record->owner)
-                            : text_format("%s is not in the manifest; `moontail subscription "
-                                          "delete %s` lets go of the checkpoint",
-                                          record->owner, record->id));
+    JSON_KEY(json, "warnings");
+    json_open(json, '[');
+    put_warning(json, host_entry(record->owner)
+                          ? text_format("%s is not running it", record->owner)
+                          : text_format("%s is not in the manifest; `moontail subscription "
+                                        "delete %s` lets go of the checkpoint",
+                                        record->owner, record->id));
+    json_close(json, ']');
     json_close(json, '}');
 }
 
 void status_write_all(struct json_writer *json) {
     for (struct subscription *each = NULL; (each = subscription_next(each));)
-        write_open(json, each);
+        status_write(json, each);
     const struct records *dormant = dormant_records();
     for (size_t i = 0; i < dormant->count; i++)
         write_dormant(json, &dormant->items[i]);

@@ -3,7 +3,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { DEFAULT_BATCH_SIZE = 500, DEFAULT_BATCH_BYTES = 1 << 20, SWEEP_MS = 30000 };
+enum { PATROL_MS = 30000 };
 
 static struct list subscriptions;
 
@@ -48,6 +48,14 @@ enum subscription_state engine_state(const struct subscription *subscription) {
                                                                           : state;
 }
 
+bool engine_backfills(const struct subscription *subscription) {
+    return subscription->record.snapshot || plan_has_backfills(&subscription->plan);
+}
+
+bool engine_delivers(const struct subscription *subscription) {
+    return !subscription->policy.pulls || engine_backfills(subscription);
+}
+
 void engine_set_error(struct subscription *subscription, const char *message) {
     free(subscription->record.error);
     subscription->record.error = text_copy(message);
@@ -59,11 +67,31 @@ void engine_audit(struct subscription *subscription, struct audit audit) {
     subscription->record.updated_us = clock_wall_us();
 }
 
+/* A scan's progress holds only for a consumer that got every change since, so each starts over. */
 void engine_place(struct subscription *subscription, struct position position) {
     struct record *record = &subscription->record;
+    uint32_t journal = source_origin(subscription->source)->journal;
+    if (subscription->policy.pulls || position_before(position, record->acked))
+        record->acked = position;
+    if (!subscription->policy.pulls && (!record->placed || record->journal != journal))
+        record->acked = (struct position){0};
     record->placed = true;
-    record->journal = source_origin(subscription->source)->journal;
-    record->position = record->acked = position;
+    record->journal = journal;
+    record->position = position;
+    record->schema_sequence = position_place(position).sequence;
+    free(record->skipped_events);
+    record->skipped_events = NULL;
+    delivery_supersede(subscription);
+    LIST_EACH (link, &subscription->plan.tables) {
+        struct planned_table *table = TABLE_OF(link, link);
+        if (table->stage)
+            repair_start_over(subscription, table);
+        if (table->named_at)
+            plan_touch(&subscription->plan, table);
+        table->named_at = 0;
+    }
+    subscription->repair.is_reviewed = false;
+    saving_soon(subscription);
 }
 
 static void notify(void *data, struct error *error) {
@@ -93,27 +121,24 @@ static char *remedy(const struct subscription *subscription, uint64_t sequence) 
     char cursor[CURSOR_TEXT_SIZE];
     cursor_format(cursor, (struct cursor){.journal = source_origin(subscription->source)->journal,
                                           .sequence = sequence});
-    struct buffer text = {0};
-    if (subscription->options.consumer->deliver)
-        buffer_printf(&text, "`moontail subscription snapshot %s` copies the tables again, and ",
-                      id);
-    buffer_printf(&text, "`moontail subscription replay %s --after %s` goes on without the events",
-                  id, cursor);
-    return buffer_take(&text);
+    return text_format("`moontail subscription snapshot %s` copies the tables again, and `moontail "
+                       "subscription replay %s --after %s` goes on without the events",
+                       id, id, cursor);
 }
 
 void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence) {
     struct record *record = &subscription->record;
-    subscription->delivery.superseded = true;
-    if (record->snapshot && !record->snapshot_tables) {
+    const struct consumer_policy *policy = &subscription->policy;
+    if ((record->snapshot && !record->snapshot_tables) || (policy->refreshes && policy->sweeps)) {
         log_warn(record->owner, "the snapshot of %s stands in for lost events: %s", record->id,
                  cause->message);
-        record->snapshot = SNAPSHOT_BACKFILL;
+        engine_audit(subscription, (struct audit){.action = "snapshot", .detail = cause->message});
+        record->snapshot = snapshot_as_repair(record->snapshot);
+        free(record->snapshot_tables);
+        record->snapshot_tables = NULL;
         engine_place(subscription, (struct position){.sequence = sequence});
-        subscription->reading.restart = true;
-        saving_soon(subscription);
-        engine_schedule(subscription);
     } else {
+        delivery_supersede(subscription);
         char *advice = remedy(subscription, sequence);
         engine_halt(subscription, SUBSCRIPTION_STALE,
                     error_new(cause->kind, "%s; %s", cause->message, advice));
@@ -123,11 +148,13 @@ void engine_lost(struct subscription *subscription, struct error *cause, uint64_
 }
 
 /* The backstop: whatever no event prompts is noticed here. */
-static void sweep(void *data) {
+static void patrol(void *data) {
     struct subscription *subscription = data;
     if (!subscription->ready || subscription->closed)
         return;
-    bool reads = subscription->options.consumer->deliver &&
+    if (subscription->saving.history.deliveries.bytes.size)
+        saving_soon(subscription);
+    bool reads = engine_delivers(subscription) &&
                  engine_state(subscription) == SUBSCRIPTION_ACTIVE && !subscription->record.error;
     if (reads)
         engine_schedule(subscription);
@@ -135,12 +162,11 @@ static void sweep(void *data) {
         subscription_measure(subscription, NULL, NULL);
 }
 
-/* Only the sweep moves an idle consumer that pulls past filtered events, and must do that before
+/* Only the patrol moves an idle consumer that pulls past filtered events, and must do that before
  * retention removes them. */
-static uint64_t sweep_period_ms(const struct subscription *subscription) {
+static uint64_t patrol_period_ms(const struct subscription *subscription) {
     uint64_t in_time_ms = (uint64_t)subscription->retention_us / 1000 / 4 + 1;
-    return !subscription->options.consumer->deliver && in_time_ms < SWEEP_MS ? in_time_ms
-                                                                             : SWEEP_MS;
+    return subscription->policy.pulls && in_time_ms < PATROL_MS ? in_time_ms : PATROL_MS;
 }
 
 static void destroy(struct subscription *subscription) {
@@ -151,10 +177,12 @@ static void destroy(struct subscription *subscription) {
     list_remove(&subscription->link);
     loop_unpost(&subscription->step);
     timer_destroy(subscription->backoff);
-    timer_destroy(subscription->sweep);
-    timer_destroy(subscription->saving.timer);
+    timer_destroy(subscription->stall);
+    timer_destroy(subscription->patrol);
+    saving_withdraw(subscription);
     history_free(&subscription->saving.history);
-    queue_free(&subscription->queue);
+    delivery_free(subscription);
+    plan_free(&subscription->plan);
     record_free(&subscription->record);
     free((char *)subscription->options.group_id);
     free(subscription);
@@ -171,7 +199,7 @@ static void on_last_save(void *data, struct error *error) {
 
 /* Each call does what it can, and whatever it waits for schedules the next. */
 static void close_step(struct subscription *subscription) {
-    if (subscription->delivery.out)
+    if (dispatcher_has(&subscription->dispatcher, BATCH_OUT))
         return;
     reading_stop(subscription);
     struct input *input = subscription->reading.input;
@@ -182,7 +210,9 @@ static void close_step(struct subscription *subscription) {
     }
     if (subscription->holds || !list_empty(&subscription->answers))
         return;
-    if (subscription->stored && subscription->saving.dirty && !subscription->close_error) {
+    bool is_unsaved =
+        subscription->saving.dirty || subscription->saving.history.deliveries.bytes.size;
+    if (subscription->stored && is_unsaved && !subscription->close_error) {
         saving_now(subscription, on_last_save, subscription);
         return;
     }
@@ -216,6 +246,7 @@ struct subscription *subscription_open(const struct subscription_options *option
     const struct entry *entry = source ? source_entry(source) : NULL;
     *subscription = (struct subscription){
         .options = *options,
+        .policy = options->consumer->policy(options->data),
         .source = source,
         .retention_us =
             entry ? config_integer(entry->config, "retention") * 1000 : DEFAULT_RETENTION_US,
@@ -224,11 +255,10 @@ struct subscription *subscription_open(const struct subscription_options *option
                    .kind = text_copy(options->consumer->kind),
                    .source = entry ? text_copy(entry->id) : NULL,
                    .settings = text_copy(options->settings)},
-        .delivery.retry = retry_policy_of(options),
-        .saving.timer = timer_create_for(saving_on_timer, subscription),
         .step.run = step,
         .backoff = timer_create_for(engine_schedule, subscription),
-        .sweep = timer_create_for(sweep, subscription),
+        .stall = timer_create_for(engine_schedule, subscription),
+        .patrol = timer_create_for(patrol, subscription),
         .opened = opened,
     };
     struct subscription_options *own = &subscription->options;
@@ -237,10 +267,9 @@ struct subscription *subscription_open(const struct subscription_options *option
     own->settings = subscription->record.settings;
     own->group_id = text_copy(options->group_id);
     own->actor = NULL;
-    own->batch_size = options->batch_size ? options->batch_size : DEFAULT_BATCH_SIZE;
-    own->batch_bytes = options->batch_bytes ? options->batch_bytes : DEFAULT_BATCH_BYTES;
+    delivery_init(subscription);
     list_append(&subscriptions, &subscription->link);
-    timer_repeat(subscription->sweep, sweep_period_ms(subscription));
+    timer_repeat(subscription->patrol, patrol_period_ms(subscription));
     opening_start(subscription, options->actor);
     return subscription;
 }

@@ -11,7 +11,8 @@ struct subscription;
 /* Called on a later turn, once what was asked is durable or has failed. Owns `error`. */
 typedef void subscription_done_fn(void *data, struct error *error);
 
-/* Where a subscription starts that is not stored yet. An input decides that for itself. */
+/* Where a subscription starts that is not stored yet. An input decides that for itself. One with
+ * START_SNAPSHOT keeps a copy: each table that it comes to read later is backfilled too. */
 enum subscription_start { START_OLDEST, START_NOW, START_SNAPSHOT };
 
 /* The strings are copied. What the other pointers point to outlives the subscription. */
@@ -28,12 +29,6 @@ struct subscription_options {
     /* The `retry` setting, or NULL. With a view, the defaults are a feed's. */
     const cJSON *retry;
     enum subscription_start start;
-    size_t batch_size;  /* items; 0 for 500 */
-    size_t batch_bytes; /* of encoded rows; 0 for 1 MiB. A larger event goes alone. */
-    bool fetch_unchanged;
-    /* A table's rows come again, with no truncate, after a schema change that may have given them
-     * values that no change tells of. Only for a source, with no view. */
-    bool refreshes;
     bool disabled; /* paused for as long as it is open, whatever its stored state */
 };
 
@@ -41,19 +36,19 @@ struct subscription_options {
  * to deliver. After an error there, close it. If it is closed first, `opened` is not called. */
 struct subscription *subscription_open(const struct subscription_options *options,
                                        subscription_done_fn *opened);
-/* Waits for the batch that is out, stores the checkpoint, frees the subscription and calls
+/* Waits for the batches that are out, stores the checkpoint, frees the subscription and calls
  * `closed`. Every callback that is owed comes before that. To hurry it, end
- * the batch with ERROR_CANCELED. */
+ * them with ERROR_CANCELED. */
 void subscription_close(struct subscription *subscription, subscription_done_fn *closed,
                         void *data);
 /* The same, and removes it and its deliveries from the store. */
 void subscription_delete(struct subscription *subscription, const char *actor,
                          subscription_done_fn *closed, void *data);
 
-/* Ends the batch that is out. Takes `error`, which is NULL for success. `http_status` is for the
+/* Ends a batch that is out. Takes `error`, which is NULL for success. `http_status` is for the
  * delivery log, and 0 when there is none. */
-void subscription_delivered(struct subscription *subscription, struct error *error,
-                            int http_status);
+void subscription_delivered(struct subscription *subscription, const struct batch *batch,
+                            struct error *error, int http_status);
 
 /* Calls `each` for every stored subscription of an owner that has settings, oldest first, and then
  * `done`. An owner that makes subscriptions at run time opens them again from this. */
@@ -82,11 +77,17 @@ struct subscription_info {
     enum subscription_state state;
     bool has_cursor;      /* false for an input, and before a first snapshot has begun */
     struct cursor cursor; /* after what was handled, or the last ack */
+    /* For a consumer that does not pull: its last change that the checkpoint covers. If it has had
+     * only a backfill's rows, this is a snapshot's cursor; if nothing, `journal` is 0. */
+    struct cursor last_delivered;
     /* Where a consumer that pulls reads on: it is also past filtered events, and has the floor of a
      * subscription that started now. With a `part`, it is before the event that is partly done. */
     struct place resume;
     uint64_t resume_part;
-    bool in_snapshot;
+    bool in_snapshot;        /* a backfill is due or running */
+    uint64_t needs_backfill; /* how many tables have a loss that it cannot repair */
+    /* Whether it is active and not failing, and no table needs a backfill. */
+    bool is_healthy;
     uint64_t failures;         /* attempts that failed in a row */
     uint64_t exhausted_rounds; /* in a row */
     const char *error;         /* why it is failing, dead or stale; otherwise NULL */
@@ -100,3 +101,6 @@ struct subscription_info {
 };
 
 struct subscription_info subscription_info(const struct subscription *subscription);
+/* The values of `backfill` and of `needs_backfill` in status. */
+void subscription_write_backfill(const struct subscription *subscription, struct json_writer *json);
+void subscription_write_needs(const struct subscription *subscription, struct json_writer *json);

@@ -28,8 +28,8 @@ struct view {
 struct input {
     const struct origin *origin;
     /* The next event, valid until the next call, or NULL for now. Its `chunk` is set, and its
-     * `sequence` names it. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While a
-     * batch is out or failing this is not called, however long that takes. */
+     * `sequence` names it. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While
+     * every lane is busy or failing this is not called, however long that takes. */
     const struct event *(*next)(struct input *input);
     /* Every event up to this one is handled: its offset may be committed. */
     void (*handled)(struct input *input, uint64_t sequence);

@@ -37,10 +37,10 @@ static void put_time_left(struct buffer *line, double left, double per_second) {
     }
 }
 
-static void describe_snapshot(struct buffer *line, const cJSON *snapshot) {
+void progress_put_rows(struct buffer *line, const cJSON *snapshot) {
     double rows = number(snapshot, "rows");
     double estimate = number(snapshot, "estimated_rows");
-    buffer_printf(line, "snapshot: %.0f rows", rows);
+    buffer_printf(line, "%.0f rows", rows);
     if (estimate > rows)
         buffer_printf(line, " of about %.0f (%d%%)", estimate, (int)(100 * rows / estimate));
     if (config_text(snapshot, "waiting")) {
@@ -72,7 +72,8 @@ void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_f
     struct buffer line = {0};
     CONFIG_EACH (entry, config_get(status, "entries")) {
         CONFIG_EACH (snapshot, config_get(entry, "snapshots")) {
-            describe_snapshot(&line, snapshot);
+            buffer_put_text(&line, "snapshot: ");
+            progress_put_rows(&line, snapshot);
             say(data, config_text(entry, "id"), buffer_text(&line));
             buffer_clear(&line);
         }
@@ -81,6 +82,15 @@ void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_f
             say(data, config_text(entry, "id"), buffer_text(&line));
             buffer_clear(&line);
         }
+    }
+    CONFIG_EACH (subscription, config_get(status, "subscriptions")) {
+        const char *state = config_text(subscription, "snapshot");
+        if (!state || strcmp(state, "running") != 0)
+            continue;
+        buffer_put_text(&line, "backfill: ");
+        progress_put_rows(&line, config_get(subscription, "backfill"));
+        say(data, config_text(subscription, "id"), buffer_text(&line));
+        buffer_clear(&line);
     }
     buffer_free(&line);
 }

@@ -1,4 +1,4 @@
-/* How far a source's snapshots and catching up have come, in words, from its status. */
+/* How far snapshots, backfills and catching up have come, in words, from a host's status. */
 #pragma once
 
 #include "runtime/base/buffer.h"
@@ -7,8 +7,11 @@
 /* Whether a source is so far behind its database that a second sample is worth the wait. */
 bool progress_is_behind(const cJSON *status);
 
-/* Calls `say` with each line about each source. `earlier` is a previous status, for the rate of
- * catching up, or NULL. */
+/* A snapshot's or a backfill's rows, rate and time left. */
+void progress_put_rows(struct buffer *line, const cJSON *snapshot);
+
+/* Calls `say` with each line about each source and subscription. `earlier` is a previous status,
+ * for the rate of catching up, or NULL. */
 typedef void progress_say_fn(void *data, const char *id, const char *line);
 void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_fn *say, void *data);
 

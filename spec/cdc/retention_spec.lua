@@ -4,7 +4,7 @@ local has = require("spec.support.has")
 local process = require("spec.support.process")
 local wait = require("spec.support.wait")
 
-local NAME = "unnamed"
+local NAME = "ext:out"
 local JOURNAL = ".moontail/journals/app:src.db"
 local PRINT = [[return { handler = function(events)
     for _, change in ipairs(events) do print(change.after.id) end

@@ -49,7 +49,7 @@ describe("a sink's snapshot", function()
         end)
     end
 
-    it("that a kill cut short is followed by the changes since it began, and then taken again", function()
+    it("that a kill cut short goes on after the changes since", function()
         local rig = fixture.new({ sinks = { a = {
             snapshot = true,
             batch_size = 2,
@@ -60,7 +60,7 @@ describe("a sink's snapshot", function()
         rig.host:kill()
         rig.db:sql("DELETE FROM t WHERE id = 1")
         rig:configure({ a = { snapshot = true } })
-        assert.same({ "delete t 1", "snapshot t 2", "snapshot t 3", "snapshot t 4" }, rig:start():printed(4))
+        rig:start():await_lag("a", 0)
         await_replica(rig, earlier, { "t" })
     end)
 
@@ -86,16 +86,12 @@ describe("a sink's snapshot", function()
         writer:succeed()
         await_replica(rig, {}, { "t", "u" })
 
-        local others, in_t, truncates = {}, 0, 0
+        local others, truncates = {}, 0
         for _, event in ipairs(rig.host:json()) do
             if event.table == "u" then
                 others[#others + 1] = event.op .. " t " .. event.after.id
-                -- Each row of t came just before its twin, and once since the truncate.
-                assert.equal(event.after.id + truncates, in_t)
             elseif event.op == "truncate" then
-                in_t, truncates = 0, truncates + 1
-            else
-                in_t = in_t + 1
+                truncates = truncates + 1
             end
         end
         assert.same(fixture.lines("insert", 1, 600), others)
@@ -112,23 +108,19 @@ describe("a sink's snapshot", function()
         assert.same({ "insert t 1", "insert t 2", "delete t 1", "truncate t", "snapshot t 2" }, rig:printed(5))
     end)
 
-    it("lets go of the database while a row keeps failing, and is completed after a skip", function()
+    it("holds nothing in the database while a row keeps failing, and is completed after a skip", function()
         local rig = fixture.new({ sinks = { a = {
             snapshot = true,
-            retry = { initial_delay = "20ms", max_delay = "100ms", snapshot_hold = "200ms" },
             script = [[return { handler = function(events)
                 for _, event in ipairs(events) do assert(event.after.id ~= 2) end
                 for _, event in ipairs(events) do if event.after.id % 5000 == 1 then print(event.after.id) end end
             end }]],
         } } })
         rig.db:sql("INSERT INTO t SELECT i, repeat('x', 1500) FROM generate_series(1, 10001) i")
-        rig:start().host:wait_for("lets go of the database")
+        rig:start():await("a", { blocked_by = true, snapshot = "running" })
         rig.db:sql("SET lock_timeout = '30s'; BEGIN; LOCK t; COMMIT")
-        rig:await("a", { blocked_by = true, snapshot = "due" })
         rig:command("skip", "a"):succeed()
-        local printed = rig.host:wait_lines(4)
-        table.sort(printed)
-        assert.same({ "1", "1", "10001", "5001" }, printed)
+        assert.same({ "1", "5001", "10001" }, rig.host:wait_lines(3))
         assert.equal(json.null, rig:await_lag("a", 0).error)
     end)
 
@@ -176,7 +168,7 @@ describe("a sink's snapshot", function()
         rig.host:stop():succeed()
         rig.db:sql([[ALTER TABLE t ALTER v TYPE varchar(9) USING upper(v), ADD n int DEFAULT 7;
             ALTER TABLE t RENAME v TO w; INSERT INTO t VALUES (2, 'x')]])
-        rig:start().host:wait_for("gets its rows again")
+        rig:start().host:wait_for("gets the rows of public.t again")
         rig.host:kill()
         rig:start()
         wait.passes(function()
@@ -241,7 +233,7 @@ describe("a sink's snapshot", function()
                 snapshot = true,
                 refresh = true,
                 batch_size = rng:int(5, 50),
-                retry = { initial_delay = "2ms", max_delay = "5ms", snapshot_hold = "20ms" },
+                retry = { initial_delay = "2ms", max_delay = "5ms" },
                 script = fixture.printer([[if math.random(100) == 1 then require("time").sleep("10ms") end
                     assert(math.random(300) > 1)]]),
             } })

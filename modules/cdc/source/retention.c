@@ -43,24 +43,9 @@ struct pruner {
 };
 
 static checkpoints_fn *list_checkpoints;
-static source_guard_fn *retention_guard;
 
 void retention_set_checkpoints(checkpoints_fn *list) {
     list_checkpoints = list;
-}
-
-static struct error *list_least(struct store *state, const char *source_id, checkpoint_fn *each,
-                                void *data) {
-    uint64_t least = UINT64_MAX;
-    TRY(retention_guard(state, source_id, &least));
-    if (least != UINT64_MAX)
-        each(data, "unnamed", least);
-    return NULL;
-}
-
-void source_set_retention_guard(source_guard_fn *guard) {
-    retention_guard = guard;
-    list_checkpoints = list_least;
 }
 
 struct holds retention_holds(const struct source *source) {

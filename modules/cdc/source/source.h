@@ -74,8 +74,3 @@ void source_find_time(struct source *source, int64_t time_us, source_place_fn *f
  * buffer of the caller's; where event i had such columns, its `after` then points into it. */
 void source_fetch(struct source *source, struct event *events, struct buffer *rows, size_t count,
                   void (*fetched)(void *data, struct error *error), void *data);
-
-/* As retention_set_checkpoints, for a `guard` that only lowers `*consumed` to the least of them. */
-typedef struct error *source_guard_fn(struct store *state, const char *source_id,
-                                      uint64_t *consumed);
-void source_set_retention_guard(source_guard_fn *guard);

@@ -18,9 +18,8 @@ static bool entries_healthy(void) {
 static bool subscriptions_healthy(void) {
     for (struct subscription *each = NULL; (each = subscription_next(each));) {
         struct subscription_info info = subscription_info(each);
-        if (subscriber_of(each) || info.state == SUBSCRIPTION_PAUSED)
-            continue;
-        if (info.state != SUBSCRIPTION_ACTIVE || info.failures)
+        bool is_idle = info.state == SUBSCRIPTION_PAUSED && !info.needs_backfill;
+        if (!subscriber_of(each) && !is_idle && !info.is_healthy)
             return false;
     }
     return true;
@@ -108,6 +107,8 @@ static const struct family SUBSCRIPTION_FAMILIES[] = {
     {"subscription_lag_events", "Events after its checkpoint, before its filter."},
     {"subscription_lag_seconds", "How long the oldest of those has waited."},
     {"subscription_failed_attempts", "Attempts that failed in a row."},
+    {"subscription_backfilling", "Whether a backfill is due or running."},
+    {"subscription_needs_backfill", "Tables with a loss that it cannot repair by itself."},
 };
 
 static void put_subscriptions(struct buffer *out, size_t family) {
@@ -116,7 +117,7 @@ static void put_subscriptions(struct buffer *out, size_t family) {
         struct subscription_info info = subscription_info(each);
         const double values[COUNT_OF(SUBSCRIPTION_FAMILIES)] = {
             (double)info.delivered, (double)info.lag_events, (double)info.lag_ms / 1e3,
-            (double)info.failures};
+            (double)info.failures,  info.in_snapshot,        (double)info.needs_backfill};
         put_sample(out, SUBSCRIPTION_FAMILIES[family].name,
                    NAMES("subscription", info.options->id, "entry", info.options->owner, "kind",
                          info.options->consumer->kind),

@@ -3,10 +3,8 @@
 #include "modules/kafka/output/publish.h"
 #include "modules/kafka/output/topics.h"
 #include "modules/kafka/producer.h"
-#include "modules/subscription/subscription.h"
-#include "runtime/entry/host.h"
+#include "modules/subscription/consumer_entry.h"
 #include "runtime/log/log.h"
-#include "runtime/loop/timer.h"
 #include "runtime/loop/worker.h"
 
 enum {
@@ -18,17 +16,11 @@ enum {
 };
 
 struct output {
-    struct entry *entry;
-    struct entry *from;
-    struct subscription *subscription;
-    struct worker *worker; /* NULL unless it is running or winding down */
+    struct consumer_entry life;
+    struct worker *worker; /* NULL while the entry is idle */
     struct publishing *publishing;
     struct topic_claims claims;
-    struct timer *drain;
     atomic_bool canceled;
-    bool winding_down;
-    bool stopping;
-    struct error *failure; /* why it is winding down, unless it is stopping */
 
     struct job opening;
     struct job sending;
@@ -46,7 +38,7 @@ static void end_batch(struct output *output, struct error *error) {
     output->fetched = (struct fetched){0};
     if (error && error->retryable)
         error_with_code(error, CONSUMER_OUTAGE);
-    subscription_delivered(output->subscription, error, 0);
+    subscription_delivered(output->life.subscription, output->batch, error, 0);
 }
 
 static void send_batch(struct job *job) {
@@ -70,13 +62,13 @@ static void on_fetched(void *data, struct error *error) {
 static void deliver(void *data, const struct batch *batch) {
     struct output *output = data;
     struct fetched *fetched = &output->fetched;
-    struct error *clash = topic_claims_check(&output->claims, output->entry,
-                                             source_tables(source_of(output->from)), batch);
+    output->batch = batch;
+    struct error *clash = topic_claims_check(&output->claims, output->life.entry,
+                                             source_tables(source_of(output->life.from)), batch);
     if (clash) {
         end_batch(output, clash);
         return;
     }
-    output->batch = batch;
     for (size_t i = 0; i < batch->count; i++) {
         if (!publish_needs_fetch(&batch->events[i]))
             continue;
@@ -89,23 +81,26 @@ static void deliver(void *data, const struct batch *batch) {
         return;
     }
     fetched->rows = memory_alloc(fetched->count * sizeof *fetched->rows);
-    source_fetch(source_of(output->from), fetched->events, fetched->rows, fetched->count,
+    source_fetch(source_of(output->life.from), fetched->events, fetched->rows, fetched->count,
                  on_fetched, output);
 }
 
-static const struct consumer consumer = {
-    .kind = "kafka",
-    .ops = OPS_CHANGES,
-    .narrows = true,
-    .deliver = deliver,
-};
+static struct consumer_policy policy(void *data) {
+    return (struct consumer_policy){
+        .ops = OPS_CHANGES,
+        .batch_size = BATCH_EVENTS_AT_MOST,
+        .batch_bytes = BATCH_BYTES,
+        .halves = true,
+        .refreshes = config_flag(((struct output *)data)->life.entry->config, "refresh"),
+    };
+}
 
 /* If this fails, the first batch tries again and fails with the same error. */
 static void open_producer(struct job *job) {
     struct output *output = CONTAINER_OF(job, struct output, opening);
     struct error *error = publish_open(output->publishing);
     if (error)
-        log_error(output->entry->id, "%s", error->message);
+        log_error(output->life.entry->id, "%s", error->message);
     error_free(error);
 }
 
@@ -121,99 +116,60 @@ static void on_producer_closed(struct job *job) {
     struct output *output = CONTAINER_OF(job, struct output, closing);
     publish_destroy(output->publishing);
     worker_destroy(output->worker);
-    timer_stop(output->drain);
     output->worker = NULL;
-    if (output->stopping) {
-        error_free(output->failure);
-        entry_stopped(output->entry);
-    } else {
-        entry_failed(output->entry, output->failure);
-    }
+    consumer_entry_released(&output->life);
 }
 
-static void on_subscription_closed(void *data, struct error *error) {
-    struct output *output = data;
-    if (error)
-        log_error(output->entry->id, "the last checkpoint: %s", error->message);
-    error_free(error);
+static void prepare(struct consumer_entry *life) {
+    struct output *output = CONTAINER_OF(life, struct output, life);
+    output->canceled = false;
+    output->worker = worker_create("kafka-output");
+    output->publishing = publish_create(life->entry, life->from, &output->canceled);
+    worker_submit(output->worker, &output->opening);
+
+    char *id = text_format("kafka:%s", life->entry->name);
+    struct subscription_options options = consumer_entry_options(life);
+    options.id = id;
+    consumer_entry_prepared(life, NULL, &options);
+    free(id);
+}
+
+static void cancel(struct consumer_entry *life) {
+    CONTAINER_OF(life, struct output, life)->canceled = true;
+}
+
+static void release(struct consumer_entry *life) {
+    struct output *output = CONTAINER_OF(life, struct output, life);
     worker_submit(output->worker, &output->closing);
 }
 
-static void wind_down(struct output *output, struct error *failure) {
-    output->winding_down = true;
-    output->failure = failure;
-    timer_start(output->drain, DRAIN_MS);
-    subscription_close(output->subscription, on_subscription_closed, output);
-}
-
-static void on_drain_over(void *data) {
-    ((struct output *)data)->canceled = true;
-}
-
-static void on_opened(void *data, struct error *error) {
-    struct output *output = data;
-    if (error)
-        wind_down(output, error);
-    else
-        entry_running(output->entry);
-}
+static const struct consumer_steps steps = {
+    .consumer = &(const struct consumer){.kind = "kafka", .policy = policy, .deliver = deliver},
+    .prepare = prepare,
+    .abort = cancel,
+    .drain_ms = DRAIN_MS,
+    .release = release,
+};
 
 static struct error *create(struct entry *entry) {
     TRY(client_validate(entry, &producer_role));
-    struct output *output = entry->instance = memory_alloc(sizeof *output);
-    output->entry = entry;
-    output->from = host_entry(config_text(entry->config, "from"));
-    output->drain = timer_create_for(on_drain_over, output);
+    struct output *output = memory_alloc(sizeof *output);
+    consumer_entry_init(&output->life, entry, &steps);
     output->opening = (struct job){.work = open_producer, .done = on_producer_opened};
     output->sending = (struct job){.work = send_batch, .done = on_sent};
     output->closing = (struct job){.work = close_producer, .done = on_producer_closed};
     return NULL;
 }
 
-static void start(struct entry *entry) {
-    struct output *output = entry->instance;
-    output->winding_down = false;
-    output->canceled = false;
-    output->worker = worker_create("kafka-output");
-    output->publishing = publish_create(entry, output->from, &output->canceled);
-    worker_submit(output->worker, &output->opening);
-
-    bool snapshot =
-        config_flag(entry->config, "snapshot") || config_flag(output->from->config, "snapshot");
-    char *id = text_format("kafka:%s", entry->name);
-    struct subscription_options options = {
-        .id = id,
-        .owner = entry->id,
-        .from = output->from,
-        .consumer = &consumer,
-        .data = output,
-        .retry = config_get(entry->config, "retry"),
-        .start = snapshot ? START_SNAPSHOT : START_OLDEST,
-        .batch_size = BATCH_EVENTS_AT_MOST,
-        .batch_bytes = BATCH_BYTES,
-    };
-    output->subscription = subscription_open(&options, on_opened);
-    free(id);
-}
-
-static void stop(struct entry *entry) {
-    struct output *output = entry->instance;
-    output->stopping = true;
-    if (!output->worker)
-        entry_stopped(entry);
-    else if (!output->winding_down)
-        wind_down(output, NULL);
-}
-
 static void destroy(struct entry *entry) {
     struct output *output = entry->instance;
-    timer_destroy(output->drain);
+    consumer_entry_free(&output->life);
     topic_claims_free(&output->claims);
     free(output);
 }
 
 static void status(struct entry *entry, struct json_writer *json) {
-    json_text_field(json, "from", ((struct output *)entry->instance)->from->id);
+    json_text_field(json, "from", ((struct output *)entry->instance)->life.from->id);
 }
 
 static void check_brokers(struct entry *entry, struct check *check) {
@@ -225,8 +181,8 @@ const struct kind kafka_output_kind = {
     .schema = "modules/kafka/output/schema.lua",
     .tier = TIER_CONSUMER,
     .create = create,
-    .start = start,
-    .stop = stop,
+    .start = consumer_entry_start,
+    .stop = consumer_entry_stop,
     .destroy = destroy,
     .status = status,
     .check = check_brokers,

@@ -9,9 +9,6 @@
 #include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 
-/* A larger row is not held back: were it too large for Kafka, the wrong batch would fail. */
-enum { MOST_HELD_BYTES = 16 << 10 };
-
 /* `source.snapshot` marks the last row of each table, so a batch's last row waits for the next
  * batch. That is safe: no checkpoint moves during a snapshot. */
 struct snapshot_marks {
@@ -28,7 +25,7 @@ struct publishing {
     struct names layouts; /* by table */
     struct composed composed;
     struct buffer other_key;
-    struct snapshot_marks marks;
+    uint64_t previous_serial; /* of the relation of the last snapshot row; 0 before the first */
     struct receipts receipts;
     int64_t now_us;
 };
@@ -58,18 +55,11 @@ static void free_layout(void *layout) {
     layout_destroy(layout);
 }
 
-static void drop_held(struct snapshot_marks *marks) {
-    chunk_release(marks->held.chunk);
-    marks->held.chunk = NULL;
-    marks->held_taken = false;
-}
-
 void publish_destroy(struct publishing *publishing) {
     producer_destroy(publishing->producer);
     names_free(&publishing->layouts, free_layout);
     composed_free(&publishing->composed);
     buffer_free(&publishing->other_key);
-    drop_held(&publishing->marks);
     free(publishing->receipts.items);
     free(publishing);
 }
@@ -185,29 +175,27 @@ static struct error *send_key_change(struct publishing *publishing, struct layou
                       taken + 2);
 }
 
-static const char *mark_of(struct snapshot_marks *marks, const struct event *row,
-                           const struct event *next) {
-    uint64_t previous = marks->previous_serial;
-    marks->previous_serial = row->relation->serial;
-    if (next && next->op == OP_SNAPSHOT_END)
-        return "last";
-    if (next && next->relation != row->relation)
-        return "last_in_data_collection";
+/* Debezium's `source.snapshot`. */
+static const char *mark_of(struct publishing *publishing, const struct event *row,
+                           enum item_end end) {
+    uint64_t previous = publishing->previous_serial;
+    publishing->previous_serial = row->relation->serial;
+    if (end >= ENDS_TABLE)
+        return end == ENDS_BACKFILL ? "last" : "last_in_data_collection";
     if (previous == row->relation->serial)
         return "true";
     return previous ? "first_in_data_collection" : "first";
 }
 
-/* `next` is the event that follows, if that is known. */
 static struct error *send_event(struct publishing *publishing, const struct event *event,
-                                const struct event *next, struct slice fetched, bool *taken) {
+                                enum item_end end, struct slice fetched, bool *taken) {
     struct layout *layout = layout_of(publishing, event->relation);
     struct draft draft = {
         .event = event,
         .op = event->op,
         .before = event->before,
         .after = event->after,
-        .snapshot = event->op == OP_SNAPSHOT ? mark_of(&publishing->marks, event, next) : "false",
+        .snapshot = event->op == OP_SNAPSHOT ? mark_of(publishing, event, end) : "false",
         .now_us = publishing->now_us,
     };
     struct error *error;
@@ -238,63 +226,38 @@ static struct error *create_topics(struct publishing *publishing, const struct b
             need_topic(publishing, layout_of(publishing, relation));
         seen = relation;
     }
-    const struct event *held = &publishing->marks.held;
-    if (held->chunk)
-        need_topic(publishing, layout_of(publishing, held->relation));
     return producer_create_topics(publishing->producer);
 }
 
-/* Sends the row that was held back, and the batch's events up to `count`. */
 static struct error *send_events(struct publishing *publishing, const struct batch *batch,
-                                 size_t count, const struct fetched *fetched) {
-    static const struct event end = {.op = OP_SNAPSHOT_END};
+                                 const struct fetched *fetched) {
     const struct event *events = batch->events;
     TRY(create_topics(publishing, batch));
-    if (publishing->marks.held.chunk)
-        TRY(send_event(publishing, &publishing->marks.held, batch->count ? events : &end,
-                       (struct slice){0}, &publishing->marks.held_taken));
-    for (size_t i = 0, next_fetched = 0; i < count; i++) {
+    for (size_t i = 0, next_fetched = 0; i < batch->count; i++) {
         struct slice row = {0};
         if (next_fetched < fetched->count &&
             fetched->events[next_fetched].sequence == events[i].sequence)
             row = fetched->events[next_fetched++].after;
-        TRY(send_event(publishing, &events[i], i + 1 < batch->count ? &events[i + 1] : NULL, row,
+        TRY(send_event(publishing, &events[i], batch->ends[i], row,
                        publishing->receipts.items[i].taken));
     }
     return producer_flush(publishing->producer);
 }
 
-static bool holds_last_row(struct publishing *publishing, const struct batch *batch) {
-    if (!batch->count || publishing->receipts.items[batch->count - 1].taken[0])
-        return false;
-    const struct event *last = &batch->events[batch->count - 1];
-    return last->op == OP_SNAPSHOT && last->after.size <= MOST_HELD_BYTES;
-}
-
 struct error *publish_batch(struct publishing *publishing, const struct batch *batch,
                             const struct fetched *fetched) {
-    struct snapshot_marks *marks = &publishing->marks;
-    if (batch->count ? batch->events[0].op != OP_SNAPSHOT : batch->kind == BATCH_SNAPSHOT_BEGIN) {
-        drop_held(marks); /* of a snapshot that was cut short */
-        marks->previous_serial = 0;
-    }
+    if (batch->kind == BATCH_SNAPSHOT_BEGIN)
+        publishing->previous_serial = 0;
     receipts_align(&publishing->receipts, batch);
-    bool holds = holds_last_row(publishing, batch);
-    uint64_t previous_serial = marks->previous_serial;
+    uint64_t previous_serial = publishing->previous_serial;
     publishing->now_us = clock_wall_us();
-    for (struct error *error;
-         (error = send_events(publishing, batch, batch->count - holds, fetched));) {
+    for (struct error *error; (error = send_events(publishing, batch, fetched));) {
         producer_close(publishing->producer);
-        marks->previous_serial = previous_serial;
+        publishing->previous_serial = previous_serial;
         if (!error_has_code(error, PRODUCER_REPACK))
             return error;
         error_free(error);
     }
     receipts_drop(&publishing->receipts, batch->count);
-    drop_held(marks);
-    if (holds) {
-        marks->held = batch->events[batch->count - 1];
-        chunk_retain(marks->held.chunk);
-    }
     return NULL;
 }

@@ -25,6 +25,10 @@ return schema.entry({
     fields = schema.fields(kafka.fields, require("modules.subscription.fields"), {
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
+        refresh = schema.boolean({
+            doc = "Whether a table's rows are sent again when they change unseen.",
+            default = false,
+        }),
         schemas = schema.boolean({ doc = "Whether messages have the {schema, payload} wrapper.", default = true }),
         topics = schema.map({
             doc = "For a schema.table, what follows the prefix in its topic's name.",

@@ -1,0 +1,152 @@
+/* Decides which items go out together, when, and what follows a failure. It knows items only by
+ * their numbers, does no I/O and is told the time, so spec/unit/dispatcher_test.c can simulate it.
+ *
+ * Items are numbered as they are added. Each belongs to a lane, which sends its items in order, one
+ * batch at a time:
+ *
+ *        ┌───────────── due ─────────────┐
+ *        ▼                               │
+ *      IDLE ── send ──▶ OUT ── fail ──▶ BACKING_OFF
+ *        ▲               ├─ supersede ─▶ SUPERSEDED ─┐
+ *        │               ├─ skip ──────▶ SKIPPING ───┤
+ *        └─── return ────┴───────────────────────────┘
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct retry_policy {
+    uint64_t initial_ms;
+    uint64_t max_ms;
+    uint64_t attempts;   /* in a round; 0 for a round that never ends */
+    uint64_t dead_after; /* exhausted rounds; 0 for never */
+};
+
+struct dispatch_policy {
+    size_t lanes;
+    size_t batch_size;  /* items */
+    size_t batch_bytes; /* a larger item goes alone */
+    /* How long the consumer lets a batch take, or 0. Batches are kept to a size that fits it. */
+    uint64_t timeout_ms;
+    /* Whether a batch that keeps failing is halved until the item that fails is alone. */
+    bool halves;
+    struct retry_policy retry;
+};
+
+enum item_flag {
+    /* It has a batch of its own in lane 0, after all earlier items and before all later ones. */
+    ITEM_BARRIER = 1,
+    /* It is a backfill's, and shares no batch with live items. */
+    ITEM_BACKFILL = 2,
+    /* Once it is handled, it and the items before it stay handled. Only with a single lane may an
+     * item lack this: it is then undone if a later one fails before the next commit. */
+    ITEM_COMMITS = 4,
+    ITEM_HANDLED = 8,
+    ITEM_SKIPPED = 16,
+};
+
+struct item {
+    uint32_t bytes;
+    uint16_t lane;
+    uint8_t flags;
+};
+
+enum batch_state {
+    BATCH_IDLE,
+    BATCH_OUT,
+    BATCH_BACKING_OFF,
+    BATCH_SUPERSEDED, /* out, and its outcome no longer counts */
+    BATCH_SKIPPING,   /* out, and its one item is set aside whatever the outcome */
+};
+
+/* A lane and its batch. Only dispatcher.c writes to one. */
+struct lane {
+    enum batch_state state;
+    uint64_t *items; /* the numbers of the batch that was sent last */
+    size_t count;
+    size_t capacity;
+    uint64_t next; /* no earlier item of the lane is unhandled */
+    int64_t sent_ms;
+    int64_t due_ms; /* while it backs off: the end of a wait of `wait_ms` */
+    uint64_t wait_ms;
+    uint64_t failures; /* attempts in a row, apart from those that halving costs */
+    /* After a failure, the lane's next `undone` items are known to succeed, and one of the
+     * `suspects` that follow them fails. */
+    size_t undone;
+    size_t suspects;
+    bool blocked; /* one item has failed alone */
+};
+
+struct dispatcher {
+    struct dispatch_policy policy;
+    struct lane *lanes;
+    struct item *ring;
+    size_t capacity;
+    /* checkpoint <= first <= end */
+    uint64_t checkpoint; /* the items before it are handled for good */
+    uint64_t first;      /* the lowest item that is not handled */
+    uint64_t end;
+    size_t batch_size; /* the policy's, or less after a timeout */
+    /* A failure has undone items that were let go: nothing is sent until dispatcher_rewind. */
+    bool must_rewind;
+};
+
+enum outcome_kind {
+    OUTCOME_SUCCESS,
+    OUTCOME_ERROR,
+    OUTCOME_TRANSIENT, /* it may pass by itself, so it gets one plain retry before any halving */
+    OUTCOME_TIMEOUT,
+    OUTCOME_OUTAGE, /* no item is to blame */
+};
+
+struct outcome {
+    enum outcome_kind kind;
+    uint64_t retry_after_ms; /* the least wait that the destination asked for */
+};
+
+enum verdict { VERDICT_HANDLED, VERDICT_IGNORED, VERDICT_HALVED, VERDICT_RETRY, VERDICT_DEAD };
+
+void dispatcher_init(struct dispatcher *dispatcher, const struct dispatch_policy *policy);
+/* Counts the failures of an earlier run. */
+void dispatcher_inherit_failures(struct dispatcher *dispatcher, uint64_t failures);
+void dispatcher_free(struct dispatcher *dispatcher);
+
+void dispatcher_add(struct dispatcher *dispatcher, struct item item);
+
+/* An item stays readable after it is handled, until the next one is added. */
+static inline struct item *dispatcher_item(const struct dispatcher *dispatcher, uint64_t number) {
+    return &dispatcher->ring[number & (dispatcher->capacity - 1)];
+}
+
+/* Ends the waits that are over. Returns when the next one is, or INT64_MAX. */
+int64_t dispatcher_tick(struct dispatcher *dispatcher, int64_t now_ms);
+/* Makes the lane's next batch and counts it as out, if there is one and it may go. */
+bool dispatcher_send(struct dispatcher *dispatcher, struct lane *lane, int64_t now_ms);
+/* The lane's batch has come back. */
+enum verdict dispatcher_settle(struct dispatcher *dispatcher, struct lane *lane,
+                               struct outcome outcome, int64_t now_ms);
+
+/* The outcomes of the batches that are out will not count. A rewind must follow. */
+void dispatcher_supersede(struct dispatcher *dispatcher);
+/* Drops every item, when no batch is out. The caller adds them again from the checkpoint. */
+void dispatcher_rewind(struct dispatcher *dispatcher);
+/* Sets aside the item that blocks a lane. That item and all before it must have ITEM_COMMITS. */
+void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane);
+/* Ends every wait. */
+void dispatcher_hurry(struct dispatcher *dispatcher);
+/* The same, and forgets every failure. */
+void dispatcher_reset_failures(struct dispatcher *dispatcher);
+
+/* Whether some lane is in this state; BATCH_OUT stands for all three in which a batch is out. */
+bool dispatcher_has(const struct dispatcher *dispatcher, enum batch_state state);
+/* The lane with the most failures in a row, a blocked one before any other. */
+struct lane *dispatcher_worst_lane(const struct dispatcher *dispatcher);
+/* The number of the lane's next attempt in its round, from 1. */
+uint64_t dispatcher_attempt(const struct dispatcher *dispatcher, const struct lane *lane);
+
+/* Whether the consumer holds handled items that are not committed. */
+static inline bool dispatcher_in_transaction(const struct dispatcher *dispatcher) {
+    return dispatcher->checkpoint < dispatcher->first;
+}

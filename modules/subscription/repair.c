@@ -1,0 +1,342 @@
+/* Decides what each table needs so that the consumer's copy equals it: nothing, a backfill, or a
+ * place under `needs_backfill`. */
+#include "modules/cdc/event/table_change.h"
+#include "modules/cdc/source/scan.h"
+#include "modules/subscription/engine.h"
+#include "runtime/base/clock.h"
+#include "runtime/json/parser.h"
+#include "runtime/log/log.h"
+
+/* Migrations come in runs, and one backfill after the last serves them all. */
+enum { SETTLE_MS = 2000, SETTLE_AT_MOST_MS = 30000 };
+
+static const unsigned FIRST_FILL = SCOPE_FIRST | SCOPE_REMOVES | SCOPE_NEEDED;
+
+static bool starts_with_rows(const struct subscription *subscription) {
+    return subscription->options.start == START_SNAPSHOT;
+}
+
+static bool keeps_copy(const struct subscription *subscription) {
+    return starts_with_rows(subscription) || subscription->policy.refreshes ||
+           subscription->policy.sweeps;
+}
+
+static bool follows_schema(const struct subscription *subscription) {
+    return reading_ops(subscription) & OP_BIT(OP_SCHEMA);
+}
+
+void repair_forget(struct subscription *subscription, struct planned_table *table) {
+    backfill_release(subscription, table, true);
+    plan_remove(&subscription->plan, table);
+    saving_soon(subscription);
+}
+
+void repair_tidy(struct subscription *subscription, struct planned_table *table) {
+    if (!starts_with_rows(subscription) && !table->need && !table->due.flags && !table->stage)
+        repair_forget(subscription, table);
+}
+
+void repair_start_over(struct subscription *subscription, struct planned_table *table) {
+    backfill_release(subscription, table, true);
+    bool was_canceled = table->stage == STAGE_CANCELED;
+    struct scope run = plan_end_run(&subscription->plan, table);
+    if (run.flags && !was_canceled)
+        plan_add_due(&subscription->plan, table, run);
+    else
+        scope_free(&run);
+    saving_soon(subscription);
+    engine_schedule(subscription);
+}
+
+/* A backfill of a part waits for the one that runs, so that a table which gains a partition every
+ * day is not copied from its first row every day. */
+void repair_request(struct subscription *subscription, struct planned_table *table,
+                    struct scope scope) {
+    plan_add_due(&subscription->plan, table, scope);
+    if (!table->due.where)
+        repair_start_over(subscription, table);
+    saving_soon(subscription);
+    engine_schedule(subscription);
+}
+
+void repair_report(struct subscription *subscription, struct planned_table *table,
+                   const char *reason) {
+    const struct record *record = &subscription->record;
+    plan_set_need(&subscription->plan, table, reason);
+    table->run.flags &= ~SCOPE_SETTLES;
+    log_error(record->owner,
+              "%s needs a backfill of %s: %s; `moontail subscription snapshot %s --tables %s` "
+              "copies it, and `moontail subscription accept %s` leaves it as it is",
+              record->id, table->name, reason, record->id, table->name, record->id);
+    saving_soon(subscription);
+}
+
+static void let_settle(struct subscription *subscription) {
+    struct repair *repair = &subscription->repair;
+    int64_t now_ms = clock_monotonic_ms();
+    if (repair->not_before_ms < now_ms)
+        repair->latest_ms = now_ms + SETTLE_AT_MOST_MS;
+    repair->not_before_ms = now_ms + SETTLE_MS;
+    if (repair->not_before_ms > repair->latest_ms)
+        repair->not_before_ms = repair->latest_ms;
+}
+
+static char *copy_of(struct slice text) {
+    return text.size ? text_copy_n(text.data, text.size) : NULL;
+}
+
+static bool may_have_lost_rows(const struct table_change *change) {
+    return change->rows == ROWS_REMOVED || change->rows == ROWS_UNKNOWN;
+}
+
+/* No more is copied than has changed, as far as the consumer can sweep that much. */
+static struct scope scope_for(const struct subscription *subscription,
+                              const struct table_change *change) {
+    struct scope scope = {.flags = SCOPE_NEEDED};
+    bool sweeps = may_have_lost_rows(change) && subscription->policy.sweeps;
+    if (change->where.size &&
+        (!sweeps || (change->bounds.size && subscription->policy.sweeps_bounds))) {
+        scope.where = copy_of(change->where);
+        if (sweeps)
+            scope.bounds = text_format("[%.*s]", (int)change->bounds.size, change->bounds.data);
+    }
+    if (sweeps)
+        scope.flags |= SCOPE_REMOVES | (scope.where ? 0 : SCOPE_SETTLES);
+    return scope;
+}
+
+static void mend(struct subscription *subscription, struct planned_table *table,
+                 const struct table_change *change) {
+    const struct consumer_policy *policy = &subscription->policy;
+    /* A consumer that keeps history has lost something only if changes were missed. */
+    if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && change->rows != ROWS_UNKNOWN))
+        return;
+    if (!policy->refreshes && table->due.flags && !table->due.where && !may_have_lost_rows(change))
+        return;
+    char *reason = change->reason.size ? copy_of(change->reason)
+                                       : text_copy("its rows changed with no change to tell of it");
+    /* Rows that come again cannot remove one that has gone, and a truncate is never sent unasked.
+     */
+    bool is_mended = policy->refreshes && (policy->sweeps || !may_have_lost_rows(change));
+    if (policy->refreshes && (policy->sweeps || change->rows != ROWS_REMOVED)) {
+        log_info(subscription->record.owner, "%s gets the rows of %s again: %s",
+                 subscription->record.id, table->name, reason);
+        repair_request(subscription, table, scope_for(subscription, change));
+        let_settle(subscription);
+    }
+    if (!is_mended)
+        repair_report(subscription, table, reason);
+    free(reason);
+}
+
+static void stop_reading(struct subscription *subscription, struct planned_table *table) {
+    struct plan *plan = &subscription->plan;
+    repair_start_over(subscription, table);
+    plan_drop_due(plan, table);
+    plan_set_need(plan, table, NULL);
+    table->is_unread = true;
+    repair_tidy(subscription, table);
+}
+
+/* `is_whole` says that all its rows will come as changes. */
+static void start_reading(struct subscription *subscription, const struct relation *relation,
+                          bool is_whole) {
+    struct planned_table *table = plan_get(&subscription->plan, relation);
+    if (table->is_unread) {
+        table->is_unread = false;
+        plan_touch(&subscription->plan, table);
+        mend(subscription, table,
+             &(struct table_change){.rows = ROWS_UNKNOWN,
+                                    .reason = slice_of("its changes did not come for a time")});
+    } else if (is_whole && table->due.flags == (FIRST_FILL | SCOPE_SET)) {
+        plan_drop_due(&subscription->plan, table);
+    } else if (!is_whole && (starts_with_rows(subscription) || subscription->policy.refreshes)) {
+        repair_request(subscription, table, (struct scope){.flags = FIRST_FILL});
+    }
+}
+
+/* The table no longer comes under this name. A consumer that gets no schema events is not told, and
+ * keeps the rows, so the plan remembers that in case the name comes back. */
+static void lose_name(struct subscription *subscription, struct planned_table *table,
+                      const struct event *schema) {
+    if (follows_schema(subscription) && !table_change_of(schema).uncaptured)
+        repair_forget(subscription, table);
+    else
+        stop_reading(subscription, table);
+}
+
+/* A backfill may have been asked for under the new name before the event was read. */
+static void follow_rename(struct subscription *subscription, struct planned_table *table,
+                          const struct event *schema) {
+    struct planned_table *other = plan_find(&subscription->plan, schema->relation->name);
+    if (other && other->due.flags && !other->is_unread) {
+        repair_request(subscription, table, other->due);
+        other->due = (struct scope){0};
+    }
+    backfill_release(subscription, table, false);
+    if (other)
+        backfill_release(subscription, other, true);
+    plan_rename(&subscription->plan, table, schema->relation->name);
+}
+
+static void widen(struct scope *scope) {
+    unsigned flags = scope->flags;
+    scope_free(scope);
+    scope->flags = flags;
+}
+
+/* A scan goes on under the new definition, unless the table must now be read in the other way, or
+ * its condition may name a column that is no longer there. */
+static void follow_definition(struct subscription *subscription, struct planned_table *table,
+                              const struct event *schema) {
+    struct relation *relation = schema->relation;
+    if (schema->previous && !relation_extends(relation, schema->previous) &&
+        table->named_at < schema->sequence) {
+        if (table->run.where)
+            repair_start_over(subscription, table);
+        widen(&table->due);
+        plan_touch(&subscription->plan, table);
+    }
+    if (!table->stage)
+        return;
+    if (scan_has_key(relation) != scan_has_key(table->relation)) {
+        repair_start_over(subscription, table);
+        return;
+    }
+    backfill_release(subscription, table, false);
+    relation_release(table->relation);
+    table->relation = relation_retain(relation);
+    plan_touch(&subscription->plan, table);
+}
+
+void repair_follow_schema(struct subscription *subscription, const struct event *schema) {
+    struct plan *plan = &subscription->plan;
+    if (schema->sequence <= subscription->record.schema_sequence)
+        return;
+    subscription->record.schema_sequence = schema->sequence;
+    saving_soon(subscription);
+
+    const struct relation *before = schema->dropped ? schema->relation : schema->previous;
+    bool was_read = before && reading_wants(subscription, before);
+    bool is_read = !schema->dropped && reading_wants(subscription, schema->relation);
+    bool is_renamed = was_read && is_read && strcmp(before->name, schema->relation->name) != 0;
+    bool continues = was_read && is_read && (!is_renamed || follows_schema(subscription));
+    struct planned_table *old = was_read ? plan_find(plan, before->name) : NULL;
+    if (old && old->named_at < schema->sequence && !continues)
+        lose_name(subscription, old, schema);
+    else if (old && old->named_at < schema->sequence && is_renamed)
+        follow_rename(subscription, old, schema);
+    if (!is_read)
+        return;
+
+    struct table_change change = table_change_of(schema);
+    struct planned_table *table = plan_get(plan, schema->relation);
+    bool is_new = !continues && !table->is_unread && change.rows != ROWS_UNKNOWN;
+    follow_definition(subscription, table, schema);
+    if (is_new || table->is_unread) {
+        start_reading(subscription, schema->relation, !before && change.rows == ROWS_SAME);
+        let_settle(subscription);
+    } else {
+        mend(subscription, table, &change);
+    }
+    repair_tidy(subscription, table);
+}
+
+/* Whether the plan has the table under a name that an event in the backlog will change. */
+static bool has_earlier_name(const struct plan *plan, const struct relation *relation) {
+    LIST_EACH (link, &plan->tables) {
+        const struct planned_table *table = TABLE_OF(link, link);
+        if (relation->table_id && table->table_id == relation->table_id && !table->is_unread)
+            return true;
+    }
+    return false;
+}
+
+/* Grants and filters may have changed since the plan was stored. */
+static void review_tables(struct subscription *subscription) {
+    struct plan *plan = &subscription->plan;
+    const struct relations *tables = source_tables(subscription->source);
+    for (size_t i = 0; i < tables->count; i++) {
+        const struct relation *relation = tables->items[i];
+        struct planned_table *table = plan_find(plan, relation->name);
+        if (!reading_wants(subscription, relation)) {
+            if (table && !table->is_unread)
+                stop_reading(subscription, table);
+        } else if (table ? table->is_unread
+                         : subscription->record.lists_tables && starts_with_rows(subscription) &&
+                               !has_earlier_name(plan, relation)) {
+            start_reading(subscription, relation, false);
+        } else if (!table && starts_with_rows(subscription) && !subscription->record.lists_tables) {
+            plan_get(plan, relation);
+        }
+    }
+    subscription->record.lists_tables = starts_with_rows(subscription);
+    subscription->repair.is_reviewed = true;
+    saving_soon(subscription);
+}
+
+void repair_list_tables(struct subscription *subscription) {
+    const unsigned whole = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES;
+    const unsigned flags[] = {
+        [SNAPSHOT_FIRST] = FIRST_FILL | SCOPE_OPENS,
+        [SNAPSHOT_REQUESTED] = whole | SCOPE_REQUESTED,
+        [SNAPSHOT_REPAIR] = whole | SCOPE_NEEDED,
+        [SNAPSHOT_REQUESTED_REPAIR] = whole | SCOPE_REQUESTED | SCOPE_NEEDED,
+    };
+    struct record *record = &subscription->record;
+    const struct relations *tables = source_tables(subscription->source);
+    cJSON *names = NULL;
+    if (record->snapshot_tables)
+        error_free(json_parse(slice_of(record->snapshot_tables), &names));
+    for (size_t i = 0; i < tables->count; i++) {
+        const struct relation *relation = tables->items[i];
+        if (!reading_wants(subscription, relation) ||
+            (names && !config_includes(names, relation->name)))
+            continue;
+        struct planned_table *table = plan_get(&subscription->plan, relation);
+        table->is_unread = false;
+        repair_request(subscription, table, (struct scope){.flags = flags[record->snapshot]});
+    }
+    cJSON_Delete(names);
+    free(record->snapshot_tables);
+    record->snapshot_tables = NULL;
+    record->snapshot = SNAPSHOT_NONE;
+    subscription->repair.not_before_ms = 0;
+    saving_soon(subscription);
+}
+
+/* A backfill of all tables stays one until the backlog is read, so that it covers any gap in it. */
+bool repair_review(struct subscription *subscription) {
+    const struct record *record = &subscription->record;
+    if (subscription->repair.is_reviewed && !record->snapshot)
+        return true;
+    struct error *error = source_check_running(subscription->source);
+    error_free(error);
+    if (error)
+        return false;
+    if (record->snapshot == SNAPSHOT_FIRST || (record->snapshot && reading_caught_up(subscription)))
+        repair_list_tables(subscription);
+    if (!subscription->repair.is_reviewed)
+        review_tables(subscription);
+    return true;
+}
+
+void subscription_repair(struct subscription *subscription, const char *name, const char *reason) {
+    struct record *record = &subscription->record;
+    if (!subscription->source)
+        return;
+    log_warn(record->owner, "%s asks for a backfill of %s: %s", record->id,
+             name ? name : "all its tables", reason);
+    if (name) {
+        struct plan *plan = &subscription->plan;
+        struct planned_table *table = plan_find(plan, name);
+        repair_request(subscription,
+                       table ? table : plan_get(plan, &(struct relation){.name = (char *)name}),
+                       (struct scope){.flags = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES |
+                                               SCOPE_NEEDED});
+    } else {
+        record->snapshot = snapshot_as_repair(record->snapshot);
+    }
+    saving_soon(subscription);
+    engine_schedule(subscription);
+}
