@@ -63,7 +63,7 @@ static struct error *read_partition(struct replay *replay, struct client *client
     replay->trimmed |= low > 0;
     if (low == high)
         return NULL;
-    if (rd_kafka_consume_start(topic, partition, low))
+    if (rd_kafka_consume_start(topic, partition, replay->last_only ? high - 1 : low))
         return client_failure(client, rd_kafka_last_error());
     struct error *error = read_until(replay, client, topic, partition, high);
     rd_kafka_consume_stop(topic, partition);

@@ -7,6 +7,7 @@ struct replay {
     const struct entry *entry; /* for its `brokers` and `options` */
     const char *topic;
     struct wait_limit limit;
+    bool last_only; /* of each partition, only the last message */
     /* Gets one partition after another, each in order. An error ends the replay. */
     struct error *(*each)(void *data, const rd_kafka_message_t *message);
     void *data;

@@ -321,6 +321,36 @@ describe("Kafka's guarantees:", function()
         assert.same({ 3, 1 }, { broker:count("once.public.a"), broker:count("once.public.b") })
     end)
 
+    it("resumes a backfill after a crash, with every row and one first and last", function()
+        local topic, rows = "resumed.public.t", 12000
+        broker:create(topic, 1, { ["max.message.bytes"] = 100000 })
+        local db = postgres.database()
+        db:sql(([[CREATE TABLE t (id int PRIMARY KEY, body text);
+            INSERT INTO t SELECT i, repeat('x', CASE i WHEN %d THEN 150000 ELSE 400 END) FROM generate_series(1, %d) i
+        ]]):format(rows - 1000, rows))
+        local app = project.new({ fixture.postgres(db, { "t" }), fixture.output(broker, "resumed",
+            { schemas = false, options = { ["compression.type"] = "none", ["batch.size"] = 50000 } }) })
+        local host = app:start_host()
+        fixture.wait_until_blocked(app, "kafka:out", "too large for Kafka")
+        host:kill()
+        db:sql(("UPDATE t SET body = 'new' WHERE id IN (1, %d); DELETE FROM t WHERE id = 2"):format(rows - 1000))
+        app:start_host():wait_for("the snapshot for kafka:out is complete")
+
+        local bodies, marks, count = {}, {}, 0
+        for _, message in ipairs(broker:read(topic)) do
+            local change = message.value and json.decode(message.value)
+            bodies[json.decode(message.key).id] = change and change.op ~= "d" and #change.after.body or nil
+            if change and change.op == "r" then
+                count, marks[change.source.snapshot] = count + 1, (marks[change.source.snapshot] or 0) + 1
+            end
+        end
+        for id = 1, rows do
+            assert.equal(({ [1] = 3, [2] = 0, [rows - 1000] = 3 })[id] or 400, bodies[id] or 0, id)
+        end
+        assert.is_true(count < rows * 1.5, count)
+        assert.same({ first = 1, ["true"] = count - 2, last = 1 }, marks)
+    end)
+
     describe("tables whose names make one topic", function()
         local function create(name)
             return ("CREATE TABLE %s (id int PRIMARY KEY); INSERT INTO %s VALUES (1);"):format(name, name)
@@ -353,6 +383,16 @@ describe("Kafka's guarantees:", function()
                 assert.same({ [names[1]] = true, [names[2]] = true }, relations)
             end)
         end
+
+        it("are refused when another output has published the first", function()
+            publish("apart", create("заказы"), { "public.заказы" })
+            local db = postgres.database()
+            db:sql(create("товары"))
+            local app = project.new({ fixture.postgres(db, { "public.товары" }), fixture.output(broker, "apart") })
+            app:start_host()
+            fixture.wait_for_error(app, "kafka:out", "public.товары and public.заказы would share the topic")
+            assert.equal(1, broker:count("apart.public.______"))
+        end)
 
         it("are refused when the second appears after a restart", function()
             local app = project.new({

@@ -59,6 +59,17 @@ static const struct form_traits {
                                "{\"scale\":0,\"value\":\"AA==\"}"},
 };
 
+struct relation *field_read_table(struct slice table, struct slice identities) {
+    enum { MOST_BYTES = 2 << 20 };
+    struct buffer encoded = {0};
+    struct relation *relation = NULL;
+    if (table.size && identities.size + table.size <= MOST_BYTES &&
+        buffer_put_unbase64(&encoded, identities) && buffer_put_unbase64(&encoded, table))
+        relation = relation_decode(buffer_slice(&encoded));
+    buffer_free(&encoded);
+    return relation;
+}
+
 bool column_is_blob(const struct column *column) {
     return strcasecmp(column->type, "BLOB") == 0;
 }

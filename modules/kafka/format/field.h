@@ -79,6 +79,10 @@ static inline bool column_is_dynamic(const struct column *column) {
     return !column->base_type && !column->masked;
 }
 
+/* The table that HEADER_TABLE and HEADER_IDENTITIES describe; NULL if they are missing or damaged.
+ */
+struct relation *field_read_table(struct slice table, struct slice identities);
+
 bool column_is_blob(const struct column *column);
 
 /* For a dynamic column, the field that its declared type suggests. */

@@ -17,6 +17,7 @@ struct layout {
     const struct publisher *publisher;
     struct relation *relation;
     char *topic;
+    bool owns_topic; /* the output has seen that the topic is no other table's */
     struct field *fields;
     size_t *key; /* the columns of the message key */
     size_t key_count;

@@ -42,13 +42,7 @@ static struct error *too_wide(void) {
 }
 
 static struct error *read_header(struct shape *shape, const struct description *description) {
-    enum { MOST_BYTES = MOST_COLUMNS * 1024 };
-    struct buffer encoded = {0};
-    struct slice identities = description->identities_header, table = description->table_header;
-    if (identities.size + table.size <= MOST_BYTES && buffer_put_unbase64(&encoded, identities) &&
-        buffer_put_unbase64(&encoded, table))
-        shape->relation = relation_decode(buffer_slice(&encoded));
-    buffer_free(&encoded);
+    shape->relation = field_read_table(description->table_header, description->identities_header);
     if (!shape->relation)
         return error_new(ERROR_INVALID, "its header " HEADER_TABLE " is damaged");
     if (shape->relation->column_count > MOST_COLUMNS)

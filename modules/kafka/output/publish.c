@@ -9,12 +9,11 @@
 #include "modules/subscription/naming.h"
 #include "runtime/base/clock.h"
 
-/* `source.snapshot` marks the last row of each table, so a batch's last row waits for the next
- * batch. That is safe: no checkpoint moves during a snapshot. */
-struct snapshot_marks {
-    struct event held; /* its `chunk` is NULL when there is none */
-    bool held_taken;
-    uint64_t previous_serial; /* of the relation of the last row sent; 0 before the first */
+/* The row that starts a table's backfill. It is named, so that it has the same mark in a retry. */
+struct first_row {
+    const char *mark; /* NULL until the row has come */
+    int64_t time_us;
+    uint64_t ordinal;
 };
 
 struct publishing {
@@ -25,7 +24,8 @@ struct publishing {
     struct names layouts; /* by table */
     struct composed composed;
     struct buffer other_key;
-    uint64_t previous_serial; /* of the relation of the last snapshot row; 0 before the first */
+    struct names first_rows; /* by table; none for a backfill that began before this host */
+    bool backfill_has_rows;
     struct receipts receipts;
     int64_t now_us;
 };
@@ -58,6 +58,7 @@ static void free_layout(void *layout) {
 void publish_destroy(struct publishing *publishing) {
     producer_destroy(publishing->producer);
     names_free(&publishing->layouts, free_layout);
+    names_free(&publishing->first_rows, free);
     composed_free(&publishing->composed);
     buffer_free(&publishing->other_key);
     free(publishing->receipts.items);
@@ -121,13 +122,17 @@ static struct error *send_draft(struct publishing *publishing, struct layout *la
     return producer_send(publishing->producer, &message, taken);
 }
 
-static void need_topic(struct publishing *publishing, const struct layout *layout) {
+static struct error *need_topic(struct publishing *publishing, struct layout *layout) {
+    if (!layout->owns_topic)
+        TRY(topic_check_owner(publishing->entry, layout->relation, publishing->limit));
+    layout->owns_topic = true;
     const cJSON *config = publishing->entry->config;
     struct topic_plan plan = {
         .partitions = (int)config_integer(config, "partitions"),
         .replicas = (int)config_integer(config, "replication_factor"),
     };
     producer_need_topic(publishing->producer, layout->topic, &plan);
+    return NULL;
 }
 
 /* A topic shows that it is compacted by refusing the truncate, which has no key. That needs no
@@ -178,13 +183,26 @@ static struct error *send_key_change(struct publishing *publishing, struct layou
 /* Debezium's `source.snapshot`. */
 static const char *mark_of(struct publishing *publishing, const struct event *row,
                            enum item_end end) {
-    uint64_t previous = publishing->previous_serial;
-    publishing->previous_serial = row->relation->serial;
+    struct first_row *first = names_get(&publishing->first_rows, row->relation->name)->value;
+    if (first && !first->mark) {
+        const char *mark = publishing->backfill_has_rows ? "first_in_data_collection" : "first";
+        *first = (struct first_row){mark, row->transaction.time_us, row->ordinal};
+    }
+    publishing->backfill_has_rows = true;
     if (end >= ENDS_TABLE)
         return end == ENDS_BACKFILL ? "last" : "last_in_data_collection";
-    if (previous == row->relation->serial)
-        return "true";
-    return previous ? "first_in_data_collection" : "first";
+    bool is_first =
+        first && first->time_us == row->transaction.time_us && first->ordinal == row->ordinal;
+    return is_first ? first->mark : "true";
+}
+
+static void begin_backfill(struct publishing *publishing, const struct relations *tables) {
+    publishing->backfill_has_rows = false;
+    for (size_t i = 0; i < tables->count; i++) {
+        struct named *named = names_get(&publishing->first_rows, tables->items[i]->name);
+        free(named->value);
+        named->value = memory_alloc(sizeof(struct first_row));
+    }
 }
 
 static struct error *send_event(struct publishing *publishing, const struct event *event,
@@ -223,7 +241,7 @@ static struct error *create_topics(struct publishing *publishing, const struct b
     for (size_t i = 0; i < batch->count; i++) {
         struct relation *relation = batch->events[i].relation;
         if (relation != seen)
-            need_topic(publishing, layout_of(publishing, relation));
+            TRY(need_topic(publishing, layout_of(publishing, relation)));
         seen = relation;
     }
     return producer_create_topics(publishing->producer);
@@ -247,13 +265,11 @@ static struct error *send_events(struct publishing *publishing, const struct bat
 struct error *publish_batch(struct publishing *publishing, const struct batch *batch,
                             const struct fetched *fetched) {
     if (batch->kind == BATCH_SNAPSHOT_BEGIN)
-        publishing->previous_serial = 0;
+        begin_backfill(publishing, batch->tables);
     receipts_align(&publishing->receipts, batch);
-    uint64_t previous_serial = publishing->previous_serial;
     publishing->now_us = clock_wall_us();
     for (struct error *error; (error = send_events(publishing, batch, fetched));) {
         producer_close(publishing->producer);
-        publishing->previous_serial = previous_serial;
         if (!error_has_code(error, PRODUCER_REPACK))
             return error;
         error_free(error);

@@ -2,6 +2,9 @@
 
 #include <ctype.h>
 
+#include "modules/kafka/format/field.h"
+#include "modules/kafka/replay.h"
+
 enum { MOST_TOPIC_BYTES = 249 };
 
 /* As in Debezium, each UTF-16 unit that Kafka does not allow becomes an underscore. */
@@ -24,6 +27,57 @@ static bool is_same_table(const struct relation *a, const struct relation *b) {
     if (a->table_id && a->table_id == b->table_id)
         return true; /* under the name that it had before */
     return strcmp(a->schema, b->schema) == 0 && strcmp(a->table, b->table) == 0;
+}
+
+static struct error *clash(const struct entry *output, const struct relation *relation,
+                           const struct relation *rival) {
+    char *topic = topic_of(output, relation);
+    struct error *error =
+        error_new(ERROR_CONFLICT,
+                  "the tables %s and %s would share the topic %s; give one of them a topic of "
+                  "its own, with `topics: {\"%s\": schema.name}`",
+                  relation->name, rival->name, topic, relation->name);
+    free(topic);
+    return error_with_code(error, CONSUMER_OUTAGE);
+}
+
+struct applicant {
+    const struct entry *output;
+    const struct relation *relation;
+};
+
+static struct error *compare_owner(void *data, const rd_kafka_message_t *message) {
+    const struct applicant *applicant = data;
+    struct relation *owner = field_read_table(message_header(message, HEADER_TABLE),
+                                              message_header(message, HEADER_IDENTITIES));
+    struct error *error = owner && !is_same_table(owner, applicant->relation)
+                              ? clash(applicant->output, applicant->relation, owner)
+                              : NULL;
+    relation_release(owner);
+    return error;
+}
+
+/* An output that may not read the topic still knows the tables that it captures itself. */
+struct error *topic_check_owner(const struct entry *output, const struct relation *relation,
+                                struct wait_limit limit) {
+    char *topic = topic_of(output, relation);
+    const char *spelled = topic + strlen(config_text(output->config, "topic_prefix")) + 1;
+    struct error *error = NULL;
+    if (strcmp(spelled, relation->name) != 0 &&
+        !config_get(config_get(output->config, "topics"), relation->name))
+        error = replay_topic(&(struct replay){
+            .entry = output,
+            .topic = topic,
+            .limit = limit,
+            .last_only = true,
+            .each = compare_owner,
+            .data = &(struct applicant){output, relation},
+        });
+    free(topic);
+    if (!error || error->kind != ERROR_PERMISSION_DENIED)
+        return error;
+    error_free(error);
+    return NULL;
 }
 
 /* Gives another table that wants the topic, or NULL. Kafka takes two names that differ only in
@@ -68,16 +122,8 @@ struct error *topic_claims_check(struct topic_claims *claims, const struct entry
         if (i && relation == batch->events[i - 1].relation)
             continue;
         const struct relation *rival = claim(claims, output, relation);
-        if (!rival)
-            continue;
-        char *topic = topic_of(output, relation);
-        struct error *error =
-            error_new(ERROR_CONFLICT,
-                      "the tables %s and %s would share the topic %s; give one of them a topic of "
-                      "its own, with `topics: {\"%s\": schema.name}`",
-                      relation->name, rival->name, topic, relation->name);
-        free(topic);
-        return error_with_code(error, CONSUMER_OUTAGE);
+        if (rival)
+            return clash(output, relation, rival);
     }
     return NULL;
 }

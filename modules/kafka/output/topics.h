@@ -1,12 +1,18 @@
 /* Which topic a table goes to, and the check that no two tables share one. */
 #pragma once
 
+#include "modules/kafka/client.h"
 #include "modules/kafka/names.h"
 #include "modules/subscription/consumer.h"
-#include "runtime/entry/entry.h"
 
 /* The caller frees it. Any thread. */
 char *topic_of(const struct entry *output, const struct relation *relation);
+
+/* Refuses a topic that holds another table: one that is no longer captured, or that another output
+ * publishes. It blocks, but only for a table whose name its topic does not spell out. */
+MUST_CHECK struct error *topic_check_owner(const struct entry *output,
+                                           const struct relation *relation,
+                                           struct wait_limit limit);
 
 /* The tables that want each topic. It belongs to the loop, and a zeroed one is ready. */
 struct topic_claims {
