@@ -96,7 +96,8 @@ describe("a source that `*` in synchronous_standby_names matches", function()
         pg.host:signal("sigstop")
         finally(function() pg.host:signal("sigcont") end)
         db:sql("SET synchronous_commit = on; INSERT INTO t VALUES (2)")
-        assert.equal("walreceiver", db:sql("SELECT application_name FROM pg_stat_replication WHERE sync_state = 'sync'"))
+        assert.equal("walreceiver",
+            db:sql("SELECT application_name FROM pg_stat_replication WHERE sync_state = 'sync'"))
     end)
 
     it("does not let a commit return that the real standby lacks", function()

@@ -45,7 +45,7 @@ struct run {
 };
 
 static bool is_pooled(const struct session *session) {
-    return session->connection->backend.tag != 0;
+    return session->connection && session->connection->backend.tag;
 }
 
 static bool has_failed_transaction(const struct session *session) {
@@ -179,7 +179,8 @@ static struct error *send_text(struct run *run, const char *prefix) {
 /* VACUUM, CREATE INDEX CONCURRENTLY and a procedure that commits refuse to run in the transaction
  * that they were given. Nothing has been written then, so they can run again without it. */
 static bool refuses_transaction(const struct run *run, const struct error *error) {
-    return !run->has_results && (pg_error_is(error, "25001") || pg_error_is(error, "2D000"));
+    return run->session->connection && !run->has_results &&
+           (pg_error_is(error, "25001") || pg_error_is(error, "2D000"));
 }
 
 static struct error *run_text(struct run *run) {
@@ -281,7 +282,7 @@ static struct error *run_in_own_transaction(struct run *run) {
     if (!error)
         return run->began ? NULL : pg_query(session->connection, NULL, "COMMIT", NULL);
     roll_back(session);
-    if (!session->connection || !run->statement || !refuses_transaction(run, error))
+    if (!run->statement || !refuses_transaction(run, error))
         return error;
     error_free(error);
     return run_statement(run);
