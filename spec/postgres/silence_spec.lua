@@ -90,6 +90,24 @@ describe("a link to Postgres that answers only keepalives", function()
         db:sql("TRUNCATE t")
     end)
 
+    it("does not stop a backfill", function()
+        db:sql(("ALTER DATABASE %s SET wal_sender_timeout = '3s'"):format(db.name))
+        db:sql("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 10000) n")
+        local pg = fixture.new(db, { url = url }, { {
+            name = "sink", kind = "cdc.sink", from = "app:pg", source = "sink.lua", snapshot = true,
+            capabilities = { "cdc:subscribe:*" }, retry = { initial_delay = "20ms", max_delay = "100ms" },
+        } })
+        pg.app:write("sink.lua", [[return { handler = function(changes)
+            print("row " .. (changes[#changes].after or {id = 0}).id .. ".")
+        end }]])
+        link:delay(0.02)
+        pg:start().host:wait_for("row ")
+        link:silence()
+        link:delay(0)
+        assert.not_matches("row 10000.", pg.host.stdout, 1, true)
+        pg.host:wait_for("row 10000.")
+    end)
+
     it("ends the wait for a slot", function()
         local writer = db:session()
         writer:sql("BEGIN; SELECT txid_current()")

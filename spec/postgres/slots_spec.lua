@@ -1,4 +1,5 @@
 local fixture = require("spec.postgres.fixture")
+local json = require("spec.support.json")
 local postgres = require("spec.support.postgres")
 local wait = require("spec.support.wait")
 
@@ -36,7 +37,9 @@ describe("a slot that a new state directory adopts", function()
         local second = start_with_sink(db, settings)
         second:warned("was read by another state directory")
         second.host:wait_for("got insert 2")
-        assert.equal(2, second:status().events) -- the table's loss, and the insert
+        wait.passes(function()
+            assert.matches("public.t", json.encode(second.app:subscription("ext:sink").needs_backfill), 1, true)
+        end)
         second:stop()
     end
 
@@ -65,7 +68,7 @@ describe("a slot that a new state directory adopts", function()
         local pg = start_with_sink(db)
         pg.host:wait_for("got insert 1")
         assert.same({}, pg:status().warnings or {})
-        assert.equal(1, pg:status().events)
+        assert.same({}, pg.app:subscription("ext:sink").needs_backfill)
     end)
 
     it("is refused if it has two_phase, with a fix that keeps its place", function()

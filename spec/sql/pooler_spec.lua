@@ -4,6 +4,7 @@ local pgbouncer = require("spec.support.pgbouncer")
 local postgres = require("spec.support.postgres")
 local project = require("spec.support.project")
 local proxy = require("spec.support.proxy")
+local wait = require("spec.support.wait")
 
 local SETTINGS = [[SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings WHERE name IN
     ('DateStyle', 'IntervalStyle', 'TimeZone', 'extra_float_digits', 'bytea_output', 'search_path', 'row_security')]]
@@ -101,6 +102,19 @@ describe("sql through PgBouncer", function()
         link:silence()
         script:succeed()
         assert.equal("again", db:sql("SELECT v FROM t"))
+    end)
+
+    it("serves a mirror", function()
+        local source = postgres.database()
+        source:sql("CREATE TABLE spans (id int PRIMARY KEY, v interval); INSERT INTO spans VALUES (1, '1 day')")
+        fixture.new(source, { tables = { "public.spans" } }, {
+            { name = "db", kind = "db.sql.postgres", url = pgbouncer.start(db).url },
+            { name = "mirror", kind = "cdc.sink", from = "app:pg", use = "sql", config = { db = "app:db" },
+              capabilities = { "cdc:subscribe:*", "db:app:db" }, snapshot = true },
+        }).app:start_host():wait_for("is complete")
+        source:sql("INSERT INTO spans VALUES (2, '-1 year 2 hours'); UPDATE spans SET id = 3 WHERE id = 1")
+        local query = "SELECT * FROM spans ORDER BY id"
+        wait.passes(function() assert.equal(source:sql(query), db:sql(query)) end)
     end)
 
     it("is no way for a source, which says so before it sets anything", function()
