@@ -3,14 +3,25 @@
 ---@class SinkContext
 ---@field config any The entry's `config`, or an empty table
 ---@field logger Logger
+---@field id string The subscription's id
+---@field source string The id of the entry that it reads from
+---@field journal? string What the source's cursors begin with
+---@field last_cursor? string The last change that the checkpoint covers
+---@field heartbeat fun() Starts the call's timeout anew
+---@field backfill fun(reason: string, relation?: string) Asks for a backfill of one table, or all
 
---- A table of a snapshot. From a feed it has only `collection`.
+--- A table of a backfill. From a feed it has only `collection` and `backfill`.
 ---@class SinkTable
 ---@field schema string
 ---@field table string
 ---@field relation string
 ---@field primary_key string[]
----@field columns {name: string, type: string, masked: true?, identity: true?}[]
+---@field table_id? integer|string
+---@field columns cdc.Column[]
+---@field backfill string The same at the beginning and the end
+---@field requested? true An operator asked for the whole table
+---@field where? string Only the rows that meet this condition come
+---@field bounds? table[][] Only the rows within one of these are swept
 ---@field has_lsn boolean Whether its changes have `commit_lsn`, as those of Postgres do
 ---@field collection? string
 
@@ -21,5 +32,10 @@
 ---@field close? fun(ctx: SinkContext): any, any
 ---@field snapshot_begin? fun(tables: SinkTable[], ctx: SinkContext): any, any
 ---@field snapshot_end? fun(tables: SinkTable[], ctx: SinkContext): any, any
+---@field snapshot_cancel? fun(tables: SinkTable[], ctx: SinkContext): any, any
+---@field schema_changed? fun(change: table, ctx: SinkContext): any, any
+---@field sweeps? boolean It removes, in snapshot_end, the rows that a backfill did not bring
+---@field sweeps_bounds? boolean It can do that within a table's `bounds`
+---@field transactional? boolean It applies whole source transactions
 ---@field tables? string[] Narrows the tables that the entry grants
 ---@field collections? string[] The same, for a feed

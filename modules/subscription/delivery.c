@@ -93,14 +93,10 @@ static bool refuses_truncates(const struct subscription *subscription) {
     return subscription->reading.input && subscription->policy.exact;
 }
 
-/* All rows of a table without a key share a lane. */
+/* Unless old rows carry its key, all of a table shares a lane. */
 static uint16_t lane_of(const struct relation *relation, struct slice row, size_t lanes) {
-    uint64_t hash = slice_hash(slice_of(relation->name));
-    struct bytes in = bytes_of(row);
-    for (size_t i = 0; relation_identified_by_key(relation) && i < relation->column_count; i++) {
-        struct slice value = value_take(&in);
-        hash = relation->columns[i].key ? 31 * hash + slice_hash(value) : hash;
-    }
+    uint64_t hash =
+        key_hash(relation, relation_identified_by_key(relation) ? row : (struct slice){0});
     return (uint16_t)((hash ^ hash >> 32) % lanes);
 }
 

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "modules/cdc/source/reader.h"
+#include "modules/subscription/collisions.h"
 #include "modules/subscription/dispatcher.h"
 #include "modules/subscription/history.h"
 #include "modules/subscription/plan.h"
@@ -28,6 +29,8 @@ struct reading {
     const struct event *next; /* taken from the journal, and not queued yet */
     /* Every event up to this one is queued, handled or filtered out. */
     uint64_t sequence;
+    uint64_t started_after;
+    struct collisions collisions;
     bool between_transactions; /* `sequence` is known to end one */
     uint64_t stalls;           /* failures to read, in a row */
     bool restart;          /* once nothing is out: drop the queue, and read from the checkpoint */
@@ -216,6 +219,7 @@ bool delivery_recall(void *data);
 /* repair.c: decides which tables are backfilled, and which are listed as needing it. */
 
 void repair_follow_schema(struct subscription *subscription, const struct event *schema);
+void repair_follow_change(struct subscription *subscription, const struct event *change);
 /* Squares the plan with the source's tables, and with a backfill of them all that is due. False
  * while it must wait for the source to run. */
 bool repair_review(struct subscription *subscription);

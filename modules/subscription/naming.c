@@ -49,3 +49,13 @@ void batch_write_item(struct json_writer *json, const struct batch *batch, size_
     else
         change_write_json(json, batch->origin, event);
 }
+
+uint64_t key_hash(const struct relation *relation, struct slice row) {
+    uint64_t hash = slice_hash(slice_of(relation->name));
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; bytes_left(&in) && i < relation->column_count; i++) {
+        struct slice value = value_take(&in);
+        hash = relation->columns[i].key ? 31 * hash + slice_hash(value) : hash;
+    }
+    return hash;
+}

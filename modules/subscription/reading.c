@@ -143,6 +143,8 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
         if (event->op == OP_SCHEMA) {
             repair_follow_schema(subscription, event);
             limit = backfill_prepare(subscription);
+        } else {
+            repair_follow_change(subscription, event);
         }
     }
     if (!subscription->policy.transactional)
@@ -169,7 +171,7 @@ static struct error *start_reading(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     struct position from = subscription->record.position;
     reading->delivers = engine_delivers(subscription);
-    reading->sequence = position_place(from).sequence;
+    reading->sequence = reading->started_after = position_place(from).sequence;
     return reading_open(subscription, from,
                         (reading->delivers ? reading_ops(subscription) : 0) | OP_BIT(OP_SCHEMA),
                         &reading->journal);
@@ -298,5 +300,6 @@ void reading_stop(struct subscription *subscription) {
     delivery_rewind(subscription);
     backfill_stop(subscription);
     reader_close(reading->journal);
+    collisions_free(&reading->collisions);
     *reading = (struct reading){.stalls = reading->stalls};
 }

@@ -242,6 +242,19 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     repair_tidy(subscription, table);
 }
 
+void repair_follow_change(struct subscription *subscription, const struct event *change) {
+    struct reading *reading = &subscription->reading;
+    if (!keeps_copy(subscription) || subscription->policy.transactional ||
+        subscription->options.consumer->gather ||
+        !collisions_notice(&reading->collisions, change, reading->started_after))
+        return;
+    struct planned_table *table = plan_get(&subscription->plan, change->relation);
+    if (!table->need && !(table->due.flags && !table->due.where))
+        mend(subscription, table,
+             &(struct table_change){.rows = ROWS_REWRITTEN,
+                                    .reason = slice_of("its rows traded a deferrable key")});
+}
+
 /* Whether the plan has the table under a name that an event in the backlog will change. */
 static bool has_earlier_name(const struct plan *plan, const struct relation *relation) {
     LIST_EACH (link, &plan->tables) {
