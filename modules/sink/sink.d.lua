@@ -16,12 +16,12 @@
 ---@field table string
 ---@field relation string
 ---@field primary_key string[]
----@field table_id? integer|string
+---@field table_id integer
 ---@field columns cdc.Column[]
 ---@field backfill string The same at the beginning and the end
 ---@field requested? true An operator asked for the whole table
 ---@field where? string Only the rows that meet this condition come
----@field bounds? table[][] Only the rows within one of these are swept
+---@field bounds? cdc.Bound[][] Only the rows within one of these are swept
 ---@field has_lsn boolean Whether its changes have `commit_lsn`, as those of Postgres do
 ---@field collection? string
 
@@ -33,7 +33,7 @@
 ---@field snapshot_begin? fun(tables: SinkTable[], ctx: SinkContext): any, any
 ---@field snapshot_end? fun(tables: SinkTable[], ctx: SinkContext): any, any
 ---@field snapshot_cancel? fun(tables: SinkTable[], ctx: SinkContext): any, any
----@field schema_changed? fun(change: table, ctx: SinkContext): any, any
+---@field schema_changed? fun(change: cdc.Change, ctx: SinkContext): any, any
 ---@field sweeps? boolean It removes, in snapshot_end, the rows that a backfill did not bring
 ---@field sweeps_bounds? boolean It can do that within a table's `bounds`
 ---@field transactional? boolean It applies whole source transactions
