@@ -56,6 +56,7 @@ static struct pg_type array_of(const struct pg_type *element) {
                             .element = element,
                             .delimiter = element->delimiter,
                             .base = element->base,
+                            .is_enum = element->is_enum,
                             .modifier = element->modifier};
 }
 
@@ -69,12 +70,16 @@ static struct error *look_up(struct pg_connection *connection, Oid oid,
     PGresult *row;
     TRY(pg_query(connection, &row,
                  "SELECT typbasetype, CASE WHEN typoutput = 'pg_catalog.array_out'::regproc"
-                 " THEN typelem END, typdelim, typtypmod FROM pg_catalog.pg_type WHERE oid = $1",
+                 " THEN typelem END, typdelim, typtypmod, typtype = 'e' FROM pg_catalog.pg_type "
+                 "WHERE oid = $1",
                  PG_PARAMETERS(number)));
     struct error *error = NULL;
     if (PQntuples(row) == 1) {
         Oid domain_base = (Oid)pg_integer(row, 0, 0), element = (Oid)pg_integer(row, 0, 1);
-        struct pg_type made = {.delimiter = *PQgetvalue(row, 0, 2), .base = oid, .modifier = -1};
+        struct pg_type made = {.delimiter = *PQgetvalue(row, 0, 2),
+                               .base = oid,
+                               .modifier = -1,
+                               .is_enum = pg_flag(row, 0, 4)};
         const struct pg_type *inner = NULL;
         if (domain_base || element)
             error = pg_type_find(connection, domain_base ? domain_base : element, &inner);

@@ -24,6 +24,7 @@ struct pg_type {
     char delimiter;                /* between values of this type in an array */
     Oid base;                      /* the type under any domains and array */
     int32_t modifier;              /* what a domain gives `base`, or -1 */
+    bool is_enum;                  /* `base` is */
     char *recalled;                /* for a dropped type: its name, as far as that is known */
     struct pg_type *next;
 };

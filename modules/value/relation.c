@@ -265,3 +265,15 @@ struct relation *relation_copy(const struct relation *relation) {
     buffer_free(&encoded);
     return copy;
 }
+
+struct relation *relation_copy_as(const struct relation *relation, const char *schema,
+                                  const char *table) {
+    struct relation renamed = {
+        .table_id = relation->table_id,
+        .schema = (char *)schema,
+        .table = (char *)table,
+        .columns = relation->columns,
+        .column_count = relation->column_count,
+    };
+    return relation_copy(&renamed);
+}

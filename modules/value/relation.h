@@ -48,6 +48,9 @@ struct relation *relation_create(const char *schema, const char *table);
 struct column *relation_add_column(struct relation *relation, const char *name, const char *type);
 /* An equal relation that nothing shares yet. */
 struct relation *relation_copy(const struct relation *relation);
+/* The same under another name. */
+struct relation *relation_copy_as(const struct relation *relation, const char *schema,
+                                  const char *table);
 struct relation *relation_retain(struct relation *relation);
 /* Accepts NULL. */
 void relation_release(struct relation *relation);

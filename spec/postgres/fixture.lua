@@ -11,7 +11,9 @@
 --   it:journal([count])         every change in the journal, once there are at least so many
 --   it:snapshot()               the rows of a snapshot, as changes
 --   it:warned(text)             until status has a warning with that text
---   fixture.summary(changes)    { "insert 1", "delete 1", ... } by the column id
+--   it:events()                 the changes and schema events since the last call, up to this moment. The source
+--                               must capture a table `mark`, which fixture.MARK makes.
+--   fixture.summary(changes)    { "insert 1", "delete 1", ... } by the column id, and "same t" for a schema event
 local json = require("spec.support.json")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
@@ -90,6 +92,25 @@ function Fixture:snapshot(count)
     return tail:stop():json()
 end
 
+fixture.MARK = "CREATE TABLE mark (c0 int PRIMARY KEY);"
+
+-- The event for a column of `mark` comes with, or after, those for every earlier migration.
+function Fixture:events()
+    self.marks = (self.marks or 0) + 1
+    self.db:sql(("ALTER TABLE mark RENAME c%d TO c%d"):format(self.marks - 1, self.marks))
+    local start = self.read_to and { "--after", self.read_to } or { "--since", "2000-01-01" }
+    local tail = self:tail({ "--ops", "insert,update,delete,truncate,schema", table.unpack(start) })
+    tail:wait_for(('"primary_key":["c%d"]'):format(self.marks))
+    self.db:sql(("INSERT INTO mark VALUES (%d)"):format(self.marks))
+    tail:wait_for(('"after":{"c%d":%d}'):format(self.marks, self.marks))
+    local events = {}
+    for _, event in ipairs(tail:stop():json()) do
+        self.read_to = event.cursor
+        events[#events + 1] = event.table ~= "mark" and event or nil
+    end
+    return events
+end
+
 function Fixture:warned(text)
     wait.passes(function()
         local warnings = table.concat(self:status().warnings or {}, "\n")
@@ -101,7 +122,8 @@ function fixture.summary(changes)
     local lines = {}
     for index, change in ipairs(changes) do
         local row = change.after ~= json.null and change.after or change.before ~= json.null and change.before
-        lines[index] = change.op .. " " .. (row and tostring(row.id) or change.table)
+        local fate = change.uncaptured and "uncaptured" or change.dropped and "dropped" or change.rows
+        lines[index] = (fate or change.op) .. " " .. (row and tostring(row.id) or change.table)
     end
     return lines
 end

@@ -108,27 +108,16 @@ describe("the rows of a Postgres table", function()
         assert.same({ { before = { id = 1 } }, { before = { id = 2, note = NULL } } }, images(pg:start():journal(2)))
     end)
 
-    it("are reported when partitions bring or take them without an event", function()
-        local pg = capture(PARTITIONED .. "INSERT INTO t VALUES (1), (11)", { status_interval = "50ms" })
-        db:sql([[BEGIN; CREATE TABLE top (LIKE t); INSERT INTO top VALUES (21);
-            ALTER TABLE t ATTACH PARTITION top FOR VALUES FROM (20) TO (30); COMMIT]])
-        pg:warned("the partition public.top of public.t was attached")
-        db:sql("TRUNCATE low")
-        pg:warned("the partition public.low of public.t was truncated")
-        pg:stop()
-        db:sql("ALTER TABLE t DETACH PARTITION high")
-        pg:start():warned("the partition public.high of public.t was detached")
-    end)
-
     it("keep coming when the last partition of a partition is dropped", function()
         local pg = capture([[CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
             CREATE TABLE year PARTITION OF t DEFAULT PARTITION BY RANGE (id);
             CREATE TABLE may PARTITION OF year DEFAULT]], { status_interval = "50ms" })
-        db:sql("DROP TABLE may")
-        pg:warned("the partition public.may of public.t was detached or dropped")
+        local events = pg:tail({ "--ops", "schema" })
+        db:sql("INSERT INTO t VALUES (0); DROP TABLE may")
+        assert.same({ "removed t" }, summary(events:wait_json(1)))
         db:sql("CREATE TABLE june PARTITION OF year DEFAULT; INSERT INTO t VALUES (1)")
-        assert.same({ "insert 1" }, summary(pg:journal(1)))
-        assert.equal(1, #pg:status().warnings)
+        assert.same({ "insert 0", "insert 1" }, summary(pg:journal(2)))
+        assert.same({}, pg:status().warnings)
     end)
 
     it("have a generated column both live and in a snapshot, or in neither", function()
@@ -186,11 +175,12 @@ describe("the rows of a Postgres table", function()
     end)
 
     it("are never captured from a moontail_ table, or from a child by inheritance", function()
-        db:sql([[CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE child () INHERITS (t);
+        db:sql([[CREATE TABLE t (id int PRIMARY KEY);
             CREATE TABLE moontail_own (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE ONLY t, moontail_own]])
         local ours = fixture.new(db):start()
         local theirs = fixture.new(db, { slot_name = "theirs", publication = "p", tables = false }):start()
-        db:sql([[INSERT INTO moontail_own VALUES (1); INSERT INTO child VALUES (2); UPDATE t SET id = 3;
+        db:sql([[CREATE TABLE child () INHERITS (t);
+            INSERT INTO moontail_own VALUES (1); INSERT INTO child VALUES (2); UPDATE t SET id = 3;
             INSERT INTO t VALUES (4); TRUNCATE moontail_own]])
         for _, pg in ipairs({ ours, theirs }) do
             assert.same({ "insert 4" }, summary(pg:journal(1)))

@@ -120,15 +120,17 @@ static void describe(struct buffer *out, const struct relation *relation) {
 }
 
 /* Whether identities prove that the mask still hides each column that it hid in `previous`. */
-static bool hides_same_columns(const struct relation *previous, const struct relation *relation) {
-    if (!previous->table_id || previous->table_id != relation->table_id)
-        return false;
-    for (size_t i = 0; i < previous->column_count; i++) {
-        const struct column *was = &previous->columns[i], *is = relation_twin(relation, was);
-        if (was->masked && !(was->id && is && is->id && is->masked))
-            return false;
+static bool hides_same_columns(const cJSON *mask, const struct relation *previous,
+                               const struct relation *relation) {
+    struct relation *marked = relation_copy(relation);
+    mask_mark_present(mask, marked);
+    bool hides = previous->table_id && previous->table_id == relation->table_id;
+    for (size_t i = 0; hides && i < previous->column_count; i++) {
+        const struct column *was = &previous->columns[i], *is = relation_twin(marked, was);
+        hides = !was->masked || (was->id && is && is->id && is->masked);
     }
-    return true;
+    relation_release(marked);
+    return hides;
 }
 
 /* Whether no column has moved: the names and types are in their places, and no identity differs. */
@@ -152,8 +154,9 @@ static const struct relation *suspect_origin(const struct journal_writer *writer
     if (previous && !is_masked)
         return mask_names_table(writer->mask, previous) ? previous : NULL;
     if (previous)
-        return only_grew(previous, relation) || hides_same_columns(previous, relation) ? NULL
-                                                                                       : previous;
+        return only_grew(previous, relation) || hides_same_columns(writer->mask, previous, relation)
+                   ? NULL
+                   : previous;
     if (!writer->mask || !writer->in_transaction)
         return NULL;
     for (size_t i = 0; !is_masked && i < writer->tables.count; i++) {

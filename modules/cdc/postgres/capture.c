@@ -89,22 +89,7 @@ static struct error *create_objects(struct pg_session *session, struct pg_watch 
     TRY(pg_slot_prepare(session->source, session->link, slot));
     TRY(skip_incomparable(session, slot));
     TRY(choose_publication(session));
-    capture_waiting(session->capture, "a lock on the published tables");
     TRY(pg_watch_look(watch, false));
-    return NULL;
-}
-
-/* A table that turns up later is defined by its first change, which makes it an event. */
-static struct error *define_first_tables(struct pg_session *session) {
-    struct journal_writer *journal = session->capture->journal;
-    for (size_t i = 0; i < session->catalog.count; i++) {
-        const struct relation *table = session->catalog.tables[i].relation;
-        if (journal_relation(journal, table->schema, table->table))
-            continue;
-        struct relation *defined;
-        TRY(journal_define(journal, relation_copy(table), NULL, &defined));
-        relation_release(defined);
-    }
     return NULL;
 }
 
@@ -166,8 +151,7 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
         TRY(report_former_reader(session, &slot));
     if (!session->resumed)
         TRY(start_journal(session, &slot));
-    if (session->history.comparable_from == session->resumed)
-        TRY(define_first_tables(session));
+    TRY(pg_watch_begin(watch));
     pg_history_store(&session->history, journal);
     TRY(journal_flush(journal));
     if (!source->temporary)
@@ -189,10 +173,12 @@ static struct error *capture_once(struct pg_source *source, struct capture *capt
         .resumed = source->temporary ? 0 : journal_durable_position(capture->journal),
     };
     struct pg_watch watch = {.session = &session};
+    session.watch = &watch;
     pg_history_load(&session.history, capture->journal);
     struct error *error = attempt(&session, &watch);
     pg_watch_free(&watch);
     pg_catalog_free(&session.catalog);
+    pg_fingerprints_free(&session.fingerprints);
     free(session.history.members);
     free(session.publication);
     pg_close(session.link);

@@ -2,10 +2,8 @@
 
 #include <stdio.h>
 
-#include "runtime/base/clock.h"
+#include "modules/cdc/postgres/names.h"
 #include "runtime/base/embedded.h"
-
-enum { VISIBLE_WAIT_MS = 5000, VISIBLE_BRIEF_MS = 100, VISIBLE_POLL_MS = 2 };
 
 /* The fields of queries/columns.sql. */
 enum {
@@ -16,7 +14,9 @@ enum {
     TABLE_FILTER,
     TABLE_ROWS,
     TABLE_KEY_SIZE,
+    TABLE_KEY_DEFERRABLE,
     COLUMN_NAME,
+    COLUMN_NUMBER,
     COLUMN_TYPE,
     COLUMN_MODIFIER,
     COLUMN_TYPE_NAME,
@@ -25,20 +25,43 @@ enum {
     COLUMN_IDENTITY,
     COLUMN_GENERATED,
     COLUMN_DEFAULT_IS_CALL,
-    READ_AT_US,
 };
 
 static struct relation *named_table(const PGresult *result, int row) {
     struct relation *table =
         relation_create(pg_text(result, row, TABLE_SCHEMA), pg_text(result, row, TABLE_NAME));
     table->id = (uint32_t)pg_integer(result, row, TABLE_OID);
+    table->table_id = table->id;
     return table;
 }
 
-struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
-                             const char *parameter, struct relations *tables) {
-    PGresult *result;
-    TRY(pg_query(connection, &result, sql, PG_PARAMETERS(parameter)));
+static int compare_ids(const void *first, const void *second) {
+    uint32_t a = (*(struct relation *const *)first)->id,
+             b = (*(struct relation *const *)second)->id;
+    return (a > b) - (a < b);
+}
+
+void pg_sort_tables(struct relations *tables) {
+    if (!tables->count)
+        return;
+    qsort(tables->items, tables->count, sizeof(struct relation *), compare_ids);
+    size_t kept = 1;
+    for (size_t i = 1; i < tables->count; i++) {
+        if (tables->items[i]->id == tables->items[kept - 1]->id)
+            relation_release(tables->items[i]);
+        else
+            tables->items[kept++] = tables->items[i];
+    }
+    tables->count = kept;
+}
+
+bool pg_lists_oid(const struct relations *tables, Oid oid) {
+    const struct relation *key = &(struct relation){.id = oid};
+    return tables->count &&
+           bsearch(&key, tables->items, tables->count, sizeof(struct relation *), compare_ids);
+}
+
+static void take_tables(PGresult *result, struct relations *tables) {
     for (int row = 0; row < PQntuples(result); row++) {
         struct relation *table = named_table(result, row);
         if (!text_has_prefix(table->table, PG_OWN_PREFIX))
@@ -46,6 +69,14 @@ struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
         relation_release(table);
     }
     PQclear(result);
+    pg_sort_tables(tables);
+}
+
+struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
+                             const char *parameter, struct relations *tables) {
+    PGresult *result;
+    TRY(pg_query(connection, &result, sql, PG_PARAMETERS(parameter)));
+    take_tables(result, tables);
     return NULL;
 }
 
@@ -59,56 +90,44 @@ struct error *pg_list_all_tables(struct pg_connection *connection, struct relati
 
 struct error *pg_list_published(const struct pg_source *source, struct pg_connection *connection,
                                 struct relations *tables) {
-    /* The function behind the view pg_publication_tables, which takes longer to plan. */
-    return pg_list_tables(connection,
-                          "SELECT c.oid, nspname, relname FROM pg_publication,"
-                          " pg_get_publication_tables(pubname::text) sent JOIN pg_class c"
-                          " ON c.oid = sent.relid JOIN pg_namespace n ON n.oid = relnamespace"
-                          " WHERE pubname = $1",
-                          source->publication, tables);
+    PGresult *result;
+    TRY(pg_query_tables(connection, &result, "published", &(struct relations){0},
+                        source->publication));
+    take_tables(result, tables);
+    return NULL;
 }
 
-bool pg_lists_oid(const struct relations *tables, Oid oid) {
-    for (size_t i = 0; i < tables->count; i++)
-        if (tables->items[i]->id == oid)
-            return true;
-    return false;
+static void put_query(struct buffer *sql, const char *name) {
+    char *path = text_format("modules/cdc/postgres/queries/%s.sql", name);
+    buffer_put_text(sql, embedded_find(path)->data);
+    free(path);
 }
 
-struct error *pg_resolve(const struct relations *tables, const char *name,
-                         struct relation **table) {
-    struct error *error = relations_resolve(tables, name, table);
-    if (!error || !strchr(name, '"'))
-        return error;
-    error_free(error);
-    struct buffer bare = {0};
-    for (bool quoted = false; *name; name++) {
-        if (*name != '"' || (quoted && name[1] == '"' && name++))
-            buffer_put_byte(&bare, *name);
-        else
-            quoted = !quoted;
-    }
-    error = relations_resolve(tables, buffer_text(&bare), table);
-    buffer_free(&bare);
-    return error;
-}
-
+/* Postgres passes over the parts of a WITH clause that the query does not use. */
 struct error *pg_query_tables(struct pg_connection *connection, PGresult **result, const char *name,
                               const struct relations *tables, const char *second) {
-    struct buffer oids = {0};
+    struct buffer oids = {0}, sql = {0};
     buffer_put_byte(&oids, '{');
     for (size_t i = 0; i < tables->count; i++)
         buffer_printf(&oids, "%s%u", i ? "," : "", tables->items[i]->id);
     buffer_put_byte(&oids, '}');
-    char *path = text_format("modules/cdc/postgres/queries/%s.sql", name);
-    char *sql = text_format("%s%s", embedded_find("modules/cdc/postgres/queries/leaves.sql")->data,
-                            embedded_find(path)->data);
+    put_query(&sql, "leaves");
+    if (PQserverVersion(connection->raw) < 150000)
+        put_query(&sql, "postgres14");
+    if (second)
+        put_query(&sql, "publication");
+    put_query(&sql, name);
     struct error *error =
-        pg_query(connection, result, sql, PG_PARAMETERS(buffer_text(&oids), second));
-    free(sql);
-    free(path);
+        pg_query(connection, result, buffer_text(&sql), PG_PARAMETERS(buffer_text(&oids), second));
+    buffer_free(&sql);
     buffer_free(&oids);
     return error;
+}
+
+struct error *pg_query_table(struct pg_connection *connection, PGresult **result, const char *name,
+                             Oid table, const char *second) {
+    struct relation *only = &(struct relation){.id = table};
+    return pg_query_tables(connection, result, name, &(struct relations){&only, 1}, second);
 }
 
 struct error *pg_table_add_column(struct pg_table *table, struct pg_connection *connection,
@@ -130,10 +149,17 @@ struct error *pg_table_add_column(struct pg_table *table, struct pg_connection *
     return NULL;
 }
 
+bool pg_column_has_type(const struct column *column, const struct pg_column *described) {
+    const struct pg_type *type = described->type;
+    return column->base_type == type->base && column->is_array == (type->form == PG_ARRAY) &&
+           column->modifier == (described->modifier >= 0 ? described->modifier : type->modifier);
+}
+
 void pg_table_free(struct pg_table *table) {
     relation_release(table->relation);
     free(table->columns);
     free(table->filter);
+    free(table->facts);
     *table = (struct pg_table){0};
 }
 
@@ -145,7 +171,7 @@ static struct error *read_table(struct pg_connection *connection, const PGresult
         .oid = (Oid)pg_integer(result, at, TABLE_OID),
         .relation = named_table(result, at),
         .partitioned = pg_flag(result, at, TABLE_PARTITIONED),
-        .filter = text_copy(pg_text(result, at, TABLE_FILTER)),
+        .has_filter = pg_flag(result, at, TABLE_FILTER),
         .estimated_rows = (uint64_t)pg_integer(result, at, TABLE_ROWS),
     };
     struct relation *relation = table->relation;
@@ -161,6 +187,8 @@ static struct error *read_table(struct pg_connection *connection, const PGresult
         column->not_null = pg_flag(result, at, COLUMN_NOT_NULL);
         column->default_is_call = pg_flag(result, at, COLUMN_DEFAULT_IS_CALL);
         column->key = (unsigned)pg_integer(result, at, COLUMN_KEY);
+        column->id = (uint32_t)pg_integer(result, at, COLUMN_NUMBER);
+        column->deferrable = column->key && pg_flag(result, at, TABLE_KEY_DEFERRABLE);
         column->identity = pg_flag(result, at, COLUMN_IDENTITY);
         table->has_generated |= pg_flag(result, at, COLUMN_GENERATED);
         missing_keys -= column->key != 0;
@@ -179,7 +207,6 @@ static struct error *read_tables(struct pg_connection *connection, const struct 
     struct error *error = NULL;
     for (int row = 0; !error && row < PQntuples(result);) {
         struct pg_table *table = &catalog->tables[catalog->count++];
-        catalog->read_at_us = pg_integer(result, row, READ_AT_US);
         error = read_table(connection, result, &row, table);
         relations_add(&catalog->relations, table->relation);
     }
@@ -194,19 +221,25 @@ struct error *pg_catalog_read_tables(struct pg_connection *connection,
 
 static void narrow(const cJSON *names, struct relations *tables) {
     struct relations named = {0};
+    pg_sort_by_name(tables);
     CONFIG_EACH (name, names) {
+        bool is_pattern = pg_is_pattern(name->valuestring);
+        for (size_t i = 0; is_pattern && i < tables->count; i++)
+            if (pg_pattern_covers(name->valuestring, tables->items[i]))
+                relations_add(&named, tables->items[i]);
         struct relation *table;
-        struct error *error = pg_resolve(tables, name->valuestring, &table);
+        struct error *error = pg_resolve_sorted(tables, name->valuestring, &table);
         if (!error)
             relations_add(&named, table);
         error_free(error); /* publication.c reports it */
     }
     relations_free(tables);
     *tables = named;
+    pg_sort_tables(tables);
 }
 
-struct error *pg_catalog_read(const struct pg_source *source, struct pg_connection *connection,
-                              struct pg_catalog *catalog) {
+static struct error *read_captured(const struct pg_source *source, struct pg_connection *connection,
+                                   struct pg_catalog *catalog) {
     struct relations tables = {0};
     struct error *error = pg_list_published(source, connection, &tables);
     if (source->tables && !source->owns_publication)
@@ -214,6 +247,63 @@ struct error *pg_catalog_read(const struct pg_source *source, struct pg_connecti
     if (!error)
         error = read_tables(connection, &tables, source->publication, catalog);
     relations_free(&tables);
+    return error;
+}
+
+/* From Postgres 16, this waits for a lock on the table. */
+static struct error *read_filter(const struct pg_source *source, struct pg_connection *connection,
+                                 struct pg_table *table) {
+    char oid[16];
+    snprintf(oid, sizeof oid, "%u", table->oid);
+    PGresult *result;
+    TRY(pg_query(connection, &result,
+                 "SELECT pg_get_expr(prqual, prrelid) FROM pg_publication_rel JOIN pg_publication p"
+                 " ON p.oid = prpubid WHERE pubname = $1 AND prrelid = $2",
+                 PG_PARAMETERS(source->publication, oid)));
+    table->filter = PQntuples(result) ? text_copy(pg_text(result, 0, 0)) : NULL;
+    PQclear(result);
+    return NULL;
+}
+
+struct error *pg_catalog_read(const struct pg_source *source, struct pg_connection *connection,
+                              struct pg_catalog *catalog) {
+    TRY(read_captured(source, connection, catalog));
+    for (size_t i = 0; i < catalog->count; i++)
+        if (catalog->tables[i].has_filter)
+            TRY(read_filter(source, connection, &catalog->tables[i]));
+    return NULL;
+}
+
+static struct error *read_facts(const struct pg_source *source, struct pg_connection *connection,
+                                Oid oid, struct pg_catalog *catalog) {
+    PGresult *result;
+    TRY(pg_query(connection, &result,
+                 "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+                 "SELECT pg_current_snapshot(), CASE WHEN pg_is_in_recovery()"
+                 " THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END",
+                 NULL));
+    catalog->snapshot = text_copy(pg_text(result, 0, 0));
+    catalog->wal_end = pg_lsn(pg_text(result, 0, 1));
+    PQclear(result);
+    struct relation *only = &(struct relation){.id = oid};
+    TRY(oid ? read_tables(connection, &(struct relations){&only, 1}, source->publication, catalog)
+            : read_captured(source, connection, catalog));
+    TRY(pg_query_tables(connection, &result, "facts", &catalog->relations, source->publication));
+    for (size_t i = 0; i < catalog->count; i++)
+        catalog->tables[i].facts = text_copy(pg_text(result, (int)i, 0));
+    PQclear(result);
+    return NULL;
+}
+
+struct error *pg_catalog_read_facts(const struct pg_source *source,
+                                    struct pg_connection *connection, Oid oid,
+                                    struct pg_catalog *catalog) {
+    struct error *error = read_facts(source, connection, oid, catalog);
+    struct error *ending =
+        pg_alive(connection) ? pg_query(connection, NULL, "ROLLBACK", NULL) : NULL;
+    if (!error)
+        return ending;
+    error_free(ending);
     return error;
 }
 
@@ -228,30 +318,50 @@ const struct pg_table *pg_catalog_find(const struct pg_catalog *catalog, Oid oid
     return bsearch(&oid, catalog->tables, catalog->count, sizeof *catalog->tables, compare_oid);
 }
 
+static void list_relations(struct pg_catalog *catalog) {
+    relations_free(&catalog->relations);
+    for (size_t i = 0; i < catalog->count; i++)
+        relations_add(&catalog->relations, catalog->tables[i].relation);
+}
+
+void pg_catalog_remove(struct pg_catalog *catalog, Oid oid) {
+    const struct pg_table *found = pg_catalog_find(catalog, oid);
+    if (!found)
+        return;
+    size_t place = (size_t)(found - catalog->tables);
+    pg_table_free(&catalog->tables[place]);
+    memmove(catalog->tables + place, catalog->tables + place + 1,
+            (--catalog->count - place) * sizeof *found);
+    list_relations(catalog);
+}
+
+void pg_catalog_put(struct pg_catalog *catalog, struct pg_table *table) {
+    pg_catalog_remove(catalog, table->oid);
+    catalog->tables = memory_resize(catalog->tables, catalog->count + 1, sizeof *table);
+    size_t place = catalog->count++;
+    for (; place && catalog->tables[place - 1].oid > table->oid; place--)
+        catalog->tables[place] = catalog->tables[place - 1];
+    catalog->tables[place] = *table;
+    *table = (struct pg_table){0};
+    list_relations(catalog);
+}
+
+/* The text is "xmin:xmax:" and the xids in progress. Those have 64 bits, and the stream's have 32.
+ */
+bool pg_snapshot_shows(const char *snapshot, uint32_t xid) {
+    char *at;
+    uint32_t xmax = (uint32_t)strtoull(strchr(snapshot, ':') + 1, &at, 10);
+    bool shows = (int32_t)(xid - xmax) < 0;
+    while (shows && at[0] && at[1])
+        shows = (uint32_t)strtoull(at + 1, &at, 10) != xid;
+    return shows;
+}
+
 void pg_catalog_free(struct pg_catalog *catalog) {
+    free(catalog->snapshot);
     for (size_t i = 0; i < catalog->count; i++)
         pg_table_free(&catalog->tables[i]);
     free(catalog->tables);
     relations_free(&catalog->relations);
     *catalog = (struct pg_catalog){0};
-}
-
-struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid, bool briefly) {
-    char number[16];
-    snprintf(number, sizeof number, "%u", xid);
-    int64_t deadline = clock_monotonic_ms() + (briefly ? VISIBLE_BRIEF_MS : VISIBLE_WAIT_MS);
-    for (;;) {
-        /* The xid is widened to the 64-bit one that is nearest to the snapshot's. */
-        PGresult *result;
-        TRY(pg_query(connection, &result,
-                     "SELECT pg_visible_in_snapshot(greatest(near + ($1::int8 - near)::bit(32)"
-                     "::int4, 0)::text::xid8, taken) FROM pg_current_snapshot() taken,"
-                     " CAST(pg_snapshot_xmax(taken)::text AS int8) near",
-                     PG_PARAMETERS(number)));
-        bool visible = pg_flag(result, 0, 0);
-        PQclear(result);
-        if (visible || clock_monotonic_ms() > deadline)
-            return NULL;
-        TRY(interrupt_wait(connection->interrupt, -1, 0, VISIBLE_POLL_MS, NULL));
-    }
 }

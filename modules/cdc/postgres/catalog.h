@@ -16,7 +16,9 @@ struct pg_table {
     struct pg_column *columns; /* one for each of the relation's */
     bool partitioned;
     bool has_generated;
-    char *filter; /* the publication's row filter, or NULL */
+    char *filter; /* the publication's row filter; only from pg_catalog_read */
+    bool has_filter;
+    char *facts; /* for a fingerprint; only from pg_catalog_read_facts */
     uint64_t estimated_rows;
 };
 
@@ -25,7 +27,9 @@ struct pg_catalog {
     struct pg_table *tables; /* in order of OID */
     size_t count;
     struct relations relations; /* the same, for look-ups by name */
-    int64_t read_at_us;         /* by the server's clock; it shows all that committed before */
+    /* Only from pg_catalog_read_facts. */
+    char *snapshot;
+    uint64_t wal_end; /* every commit that it shows lies before this */
 };
 
 /* The tables that the source captures, with the columns that its publication sends. */
@@ -36,6 +40,14 @@ MUST_CHECK struct error *pg_catalog_read(const struct pg_source *source,
 MUST_CHECK struct error *pg_catalog_read_tables(struct pg_connection *connection,
                                                 const struct relations *tables,
                                                 struct pg_catalog *catalog);
+/* As pg_catalog_read, or only the table `oid` unless that is 0, at one instant and with facts. It
+ * takes no lock on any table. */
+MUST_CHECK struct error *pg_catalog_read_facts(const struct pg_source *source,
+                                               struct pg_connection *connection, Oid oid,
+                                               struct pg_catalog *catalog);
+/* Adds or replaces a table, and leaves `table` empty. */
+void pg_catalog_put(struct pg_catalog *catalog, struct pg_table *table);
+void pg_catalog_remove(struct pg_catalog *catalog, Oid oid);
 const struct pg_table *pg_catalog_find(const struct pg_catalog *catalog, Oid oid);
 void pg_catalog_free(struct pg_catalog *catalog);
 
@@ -43,9 +55,11 @@ void pg_catalog_free(struct pg_catalog *catalog);
 MUST_CHECK struct error *pg_table_add_column(struct pg_table *table,
                                              struct pg_connection *connection, const char *name,
                                              Oid type, int32_t modifier, const char *type_name);
+/* Whether pg_table_add_column would give `column` the values that it has for its type. */
+bool pg_column_has_type(const struct column *column, const struct pg_column *described);
 void pg_table_free(struct pg_table *table);
 
-/* Below, tables are relations without columns whose `id` is their OID. */
+/* Below, tables are relations without columns whose `id` is their OID, in order of that. */
 
 /* The tables of a query that gives OID, schema and name. */
 MUST_CHECK struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
@@ -57,17 +71,16 @@ MUST_CHECK struct error *pg_list_all_tables(struct pg_connection *connection,
 MUST_CHECK struct error *pg_list_published(const struct pg_source *source,
                                            struct pg_connection *connection,
                                            struct relations *tables);
+/* Restores that order, and removes repeats. */
+void pg_sort_tables(struct relations *tables);
 bool pg_lists_oid(const struct relations *tables, Oid oid);
-/* As relations_resolve, for a name that may also be quoted as in SQL. */
-MUST_CHECK struct error *pg_resolve(const struct relations *tables, const char *name,
-                                    struct relation **table);
 
 /* Runs queries/NAME.sql on the tables, with `second` as $2 unless it is NULL. */
 MUST_CHECK struct error *pg_query_tables(struct pg_connection *connection, PGresult **result,
                                          const char *name, const struct relations *tables,
                                          const char *second);
+MUST_CHECK struct error *pg_query_table(struct pg_connection *connection, PGresult **result,
+                                        const char *name, Oid table, const char *second);
 
-/* A commit can be decoded before other sessions see it. This waits for that, but not for
- * long, and only `briefly` where the commit may be waiting for this source as its standby. */
-MUST_CHECK struct error *pg_await_visible(struct pg_connection *connection, uint32_t xid,
-                                          bool briefly);
+/* Whether a transaction had ended when pg_current_snapshot() gave this text. */
+bool pg_snapshot_shows(const char *snapshot, uint32_t xid);

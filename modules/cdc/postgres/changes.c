@@ -1,6 +1,8 @@
 #include "modules/cdc/postgres/changes.h"
 
 #include "modules/cdc/event/change.h"
+#include "modules/cdc/postgres/define.h"
+#include "modules/cdc/postgres/watch.h"
 #include "modules/postgres/decode.h"
 
 static struct error *diverged(uint64_t position) {
@@ -43,6 +45,11 @@ struct error *pg_changes_advance(struct pg_changes *changes, uint64_t position) 
 
 static struct error *begin(struct pg_changes *changes, const struct pgoutput_message *message) {
     TRY(pass(changes, message->commit_lsn));
+    const struct pg_watch *watch = changes->session->watch;
+    if (watch->due && message->commit_lsn >= watch->due) {
+        TRY(pg_changes_advance(changes, message->commit_lsn));
+        TRY(pg_watch_settle(changes->session->watch));
+    }
     if (message->commit_lsn == changes->awaited)
         changes->awaited = 0;
     changes->transaction = (struct transaction){
@@ -62,7 +69,7 @@ static struct error *commit(struct pg_changes *changes, const struct pgoutput_me
         return pg_malformed();
     TRY(check_publication(session));
     if (!changes->is_repeat) {
-        session->source->newest_xid = (uint32_t)transaction->xid;
+        pg_fingerprints_store(&session->fingerprints, session->capture->journal);
         TRY(journal_commit(session->capture->journal, message->end_lsn));
         if (changes->has_events)
             session->history.commit = transaction->position;
@@ -77,19 +84,67 @@ static struct error *commit(struct pg_changes *changes, const struct pgoutput_me
     return NULL;
 }
 
-/* Sets `*table` to NULL if the change is not for the journal. */
+static struct pg_fingerprint *fingerprint_of(const struct pg_changes *changes, Oid oid) {
+    return pg_fingerprint_find(&changes->session->fingerprints, oid);
+}
+
+static void look_again_if(const struct pg_changes *changes, bool was_noted) {
+    if (was_noted)
+        pg_watch_overtaken(changes->session->watch, (uint32_t)changes->transaction.xid);
+}
+
+static void note_labels_in(struct pg_changes *changes, Oid oid, struct slice values) {
+    for (struct bytes in = bytes_of(values); bytes_left(&in);) {
+        struct value value = value_read(&in);
+        if (value.tag == VALUE_ARRAY)
+            note_labels_in(changes, oid, value.bytes);
+        else if (value.tag == VALUE_TEXT)
+            look_again_if(changes,
+                          pg_fingerprint_note_label(&changes->session->fingerprints,
+                                                    fingerprint_of(changes, oid), value.bytes));
+    }
+}
+
+/* The catalog cannot tell a label that was added from one that was added, used and then renamed. */
+static void note_labels(struct pg_changes *changes, const struct pg_shape *shape,
+                        struct slice row) {
+    const struct relation *relation = shape->table.relation;
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct slice value = value_take(&in);
+        if (shape->table.columns[i].type->is_enum && !relation->columns[i].masked)
+            note_labels_in(changes, shape->oid, value);
+    }
+}
+
+static struct error *define(struct pg_changes *changes, struct pg_shape *shape) {
+    TRY(pg_shape_define(&changes->shapes, shape, changes->session, &changes->transaction));
+    shape->has_enums = false;
+    for (size_t i = 0; i < shape->table.relation->column_count; i++)
+        shape->has_enums |= shape->table.columns[i].type->is_enum;
+    return NULL;
+}
+
+/* Sets `*found` to NULL if the change is not for the journal. */
 static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row,
-                                const struct pg_table **table) {
-    struct pg_shape *shape = pg_shapes_find(&changes->shapes, oid, of_row);
-    *table = NULL;
+                                const struct pg_shape **found) {
+    struct pg_session *session = changes->session;
+    Oid partition = 0;
+    struct pg_shape *shape = pg_shapes_find(&changes->shapes, oid, of_row, &partition);
+    *found = NULL;
     if (!shape)
         return pg_malformed();
+    if (shape->settlements != session->settlements)
+        pg_shape_follow(shape, session);
     changes->has_events |= shape->named;
     if (!shape->captured || changes->is_repeat)
         return NULL;
     if (!shape->table.relation)
-        TRY(pg_shape_define(&changes->shapes, shape, changes->session, &changes->transaction));
-    *table = &shape->table;
+        TRY(define(changes, shape));
+    if (partition)
+        look_again_if(changes, pg_fingerprint_note_write(&session->fingerprints,
+                                                         fingerprint_of(changes, oid), partition));
+    *found = shape;
     return NULL;
 }
 
@@ -137,10 +192,11 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
 
 static struct error *change_row(struct pg_changes *changes, const struct pgoutput_message *message,
                                 enum op op, uint64_t lsn) {
-    const struct pg_table *table;
-    TRY(find_table(changes, message->oid, true, &table));
-    if (!table)
+    const struct pg_shape *shape;
+    TRY(find_table(changes, message->oid, true, &shape));
+    if (!shape)
         return NULL;
+    const struct pg_table *table = &shape->table;
     struct buffer *rows = &changes->rows;
     buffer_reserve(rows, 1); /* a row of no columns is still a row */
     if (message->old_row.data && !put_old_row(changes, table, message->old_row))
@@ -155,6 +211,8 @@ static struct error *change_row(struct pg_changes *changes, const struct pgoutpu
     event->before = (struct slice){message->old_row.data ? rows->data : NULL, split};
     event->after =
         (struct slice){message->new_row.data ? rows->data + split : NULL, rows->size - split};
+    if (shape->has_enums && event->after.data)
+        note_labels(changes, shape, event->after);
     struct error *error = journal_append(changes->session->capture->journal, event);
     buffer_clear(rows);
     return error;
@@ -164,11 +222,17 @@ static struct error *truncate_tables(struct pg_changes *changes,
                                      const struct pgoutput_message *message, uint64_t lsn) {
     struct bytes in = bytes_of(message->items);
     for (uint32_t i = 0; i < message->count; i++) {
-        const struct pg_table *table;
-        TRY(find_table(changes, bytes_u32(&in), false, &table));
-        if (!table)
+        const struct pg_shape *shape;
+        TRY(find_table(changes, bytes_u32(&in), false, &shape));
+        if (!shape)
             continue;
-        struct event event = {.op = OP_TRUNCATE, .relation = table->relation, .lsn = lsn};
+        /* That explains the new files of its partitions. */
+        struct pg_fingerprint *fingerprint = fingerprint_of(changes, shape->oid);
+        if (fingerprint && config_get(fingerprint->notes, "parts"))
+            look_again_if(changes, pg_fingerprint_note(
+                                       &changes->session->fingerprints, fingerprint, "truncated_by",
+                                       cJSON_CreateNumber((uint32_t)changes->transaction.xid)));
+        struct event event = {.op = OP_TRUNCATE, .relation = shape->table.relation, .lsn = lsn};
         TRY(journal_append(changes->session->capture->journal, &event));
     }
     return NULL;

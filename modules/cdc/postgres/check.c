@@ -164,7 +164,7 @@ static struct error *check_slot(struct checkup *checkup) {
 static struct error *report_finding(void *data, enum pg_finding finding, struct error *problem,
                                     const char *subject, const char *statement) {
     struct checkup *checkup = data;
-    if (finding == PG_TABLE_REFUSED && !checkup->source->tables) {
+    if (finding == PG_TABLE_LEFT_OUT) {
         check_warning(checkup->check, "%s is left out: %s", subject, problem->message);
         error_free(problem);
         return NULL;
@@ -206,7 +206,13 @@ static struct error *check_tables(struct checkup *checkup) {
     const struct pg_source *source = checkup->source;
     struct pg_connection *connection = checkup->connection;
     TRY(pg_publication_plan(source, connection, report_finding, checkup, &checkup->plan));
-    if (!checkup->plan.sends_everything)
+    if (checkup->plan.needs_options)
+        check_warning(
+            checkup->check,
+            "the publication %s has other options than moontail needs, which can make the "
+            "application's UPDATE and DELETE fail. The source mends that as it starts",
+            source->publication);
+    else if (!checkup->plan.sends_everything)
         check_warning(checkup->check, "the publication %s does not send every kind of change",
                       source->publication);
     script_tables(checkup, PQdb(connection->raw), PQserverVersion(connection->raw));

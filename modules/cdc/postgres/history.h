@@ -15,7 +15,7 @@ struct pg_history {
      * must be in it. */
     uint64_t comparable_from;
     uint64_t commit; /* a recent commit that it holds, which the server must have too; or 0 */
-    char *members;   /* see queries/members.sql */
+    char *members;   /* what 0.1.0 kept in place of fingerprints, until they replace it */
 };
 
 void pg_history_load(struct pg_history *history, const struct journal_writer *journal);

@@ -5,9 +5,11 @@
 #include "modules/cdc/postgres/catalog.h"
 
 enum pg_finding {
-    PG_TABLE_MISSING,   /* the subject is the name as the user wrote it */
-    PG_TABLE_REFUSED,   /* it cannot be captured */
-    PG_TABLE_ENDANGERED /* it is published already, and its own writes fail */
+    PG_TABLE_MISSING,    /* the subject is the name as the user wrote it */
+    PG_TABLE_REFUSED,    /* it cannot be captured */
+    PG_TABLE_LEFT_OUT,   /* the same, for one that `tables` does not name by itself */
+    PG_TABLE_ENDANGERED, /* it is published already, and its own writes fail */
+    PG_TABLE_PARTIAL,    /* it shows rows that are not captured */
 };
 
 /* Takes `problem`. Returning an error ends the plan. `statement`, unless NULL, is the fix. */
@@ -18,23 +20,26 @@ typedef struct error *pg_finding_fn(void *data, enum pg_finding finding, struct 
 struct pg_plan {
     Oid publication; /* 0 if there is none yet */
     bool sends_everything;
-    struct relations wanted;  /* all that exist */
-    struct relations added;   /* what its own publication lacks, and can safely get */
-    struct relations removed; /* what that has too many */
+    bool needs_options;         /* its own publication has other options than it should */
+    struct relations wanted;    /* all that exist */
+    struct relations added;     /* what its own publication lacks, and can safely get */
+    struct relations removed;   /* what that has too many */
+    struct relations withdrawn; /* what that has, and what has become unsafe */
+    struct relations unowned;   /* what a pattern covers, and only another role can add */
 };
 
-/* The tables that the publication names one by one. */
-MUST_CHECK struct error *pg_publication_list(const struct pg_source *source,
-                                             struct pg_connection *connection,
-                                             struct relations *tables);
-/* Changes nothing. */
+/* Changes nothing in the database. */
 MUST_CHECK struct error *pg_publication_plan(const struct pg_source *source,
                                              struct pg_connection *connection, pg_finding_fn *found,
                                              void *data, struct pg_plan *plan);
 /* The statements that carry a plan out, one on each line; none if there is nothing to do. */
 void pg_publication_put_sql(const struct pg_source *source, int server_version,
                             const struct pg_plan *plan, struct buffer *sql);
-/* Sets the plan's `publication`. */
+/* These two carry out what this role can of the same: the withdrawals, and the rest. The second
+ * sets the plan's `publication`. */
+MUST_CHECK struct error *pg_publication_withdraw(const struct pg_source *source,
+                                                 struct pg_connection *connection,
+                                                 const struct pg_plan *plan);
 MUST_CHECK struct error *pg_publication_apply(const struct pg_source *source,
                                               struct pg_connection *connection,
                                               struct pg_plan *plan);

@@ -24,7 +24,7 @@ return schema.entry({
         }),
         status_interval = schema.duration({
             doc = "The time between checks of the catalog and the slot.",
-            default = "30s",
+            default = "1s",
             min = "10ms",
         }),
         snapshot_fetch_size = schema.integer({

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "modules/cdc/postgres/catalog.h"
+#include "modules/cdc/postgres/fingerprint.h"
 #include "modules/cdc/postgres/history.h"
 
 struct pg_session {
@@ -12,6 +13,10 @@ struct pg_session {
     struct pg_server server;
     struct pg_history history;
     struct pg_catalog catalog;
+    struct pg_watch *watch;
+    struct pg_fingerprints fingerprints;
+    uint64_t settlements;  /* how many times the journal has recorded a whole catalog */
+    bool has_new_settings; /* until the first: `tables` or `publication` is not the journal's */
     bool streaming;
     /* What the stream asks for: the source's publication, or its former one until `handover`. */
     char *publication;

@@ -1,9 +1,7 @@
 #include "modules/cdc/postgres/shapes.h"
 
 #include "modules/cdc/event/mask.h"
-
-/* A commit's time is taken a little before it is visible. */
-enum { COMMIT_MARGIN_US = 1000000 };
+#include "modules/cdc/postgres/names.h"
 
 static char *copy_name(struct pg_session *session, const char *name) {
     return text_copy(pg_to_utf8(&session->link->encoding, slice_of(name)).data);
@@ -61,6 +59,8 @@ static bool is_meant(const struct pg_session *session, struct relation *relation
                      const char *name) {
     if (!relation_matches(relation, name) && !strchr(name, '"'))
         return false;
+    if (strcmp(name, relation->name) == 0)
+        return true;
     struct relation *meant;
     struct error *error = pg_resolve(&(struct relations){&relation, 1}, name, &meant);
     bool fits = !error;
@@ -72,7 +72,8 @@ static bool is_meant(const struct pg_session *session, struct relation *relation
 
 static bool is_named(const struct pg_session *session, struct relation *relation) {
     CONFIG_EACH (name, session->source->tables)
-        if (is_meant(session, relation, name->valuestring))
+        if (pg_pattern_covers(name->valuestring, relation) ||
+            is_meant(session, relation, name->valuestring))
             return true;
     /* A former publication may send more than the source captures. */
     return !session->source->tables &&
@@ -104,20 +105,40 @@ void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,
     shape->identity = message->identity;
     bool is_own = text_has_prefix(relation->table, PG_OWN_PREFIX);
     shape->named = !is_own && is_named(session, relation);
-    shape->captured = !is_own && (shape->named || shape->captured ||
+    struct relation *recorded = journal_relation_by_id(session->capture->journal, shape->oid);
+    shape->captured = !is_own && (shape->named ||
+                                  (recorded && (shape->captured || is_named(session, recorded))) ||
                                   pg_catalog_find(&session->catalog, shape->oid));
+    shape->settlements = session->settlements;
 }
 
-struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row) {
+/* Renaming a schema or a type brings no new message, and neither does a change of what is captured.
+ */
+void pg_shape_follow(struct pg_shape *shape, const struct pg_session *session) {
+    struct relation *recorded = journal_relation_by_id(session->capture->journal, shape->oid);
+    shape->settlements = session->settlements;
+    shape->captured = recorded || shape->named;
+    if (!shape->table.relation || !recorded ||
+        recorded->column_count != shape->table.relation->column_count) {
+        pg_table_free(&shape->table);
+        return;
+    }
+    relation_release(shape->table.relation);
+    shape->table.relation = relation_retain(recorded);
+}
+
+struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row, Oid *partition) {
     /* Before a partition's first row, pgoutput describes the root and then the partition. */
-    if (shapes->described && of_row && shapes->described->oid != oid)
+    if (shapes->described && of_row && shapes->described->oid != oid) {
         shapes->described->root = oid;
+        *partition = shapes->described->oid;
+    }
     shapes->described = NULL;
     size_t place = place_of(shapes, oid);
     return place < shapes->count && shapes->items[place]->oid == oid ? shapes->items[place] : NULL;
 }
 
-static struct error *recall_types(struct pg_shapes *shapes, struct pg_session *session) {
+struct error *pg_shapes_recall_types(struct pg_shapes *shapes, struct pg_session *session) {
     struct bytes in = bytes_of(buffer_slice(&shapes->types));
     struct pgoutput_message type;
     while (pgoutput_parse(bytes_take(&in, bytes_u32(&in)), false, &type)) {
@@ -129,140 +150,6 @@ static struct error *recall_types(struct pg_shapes *shapes, struct pg_session *s
     }
     buffer_clear(&shapes->types);
     return NULL;
-}
-
-/* What is known of a table besides its description; either may be NULL. */
-struct guides {
-    const struct pg_table *now;
-    const struct relation *recorded;
-};
-
-static const struct column *column_in(const struct relation *relation, const char *name) {
-    return relation ? relation_column(relation, name) : NULL;
-}
-
-/* For a column that has since changed its type, or is gone. */
-static struct error *add_past_column(struct pg_table *table, struct pg_session *session,
-                                     const char *name, struct pg_column sent,
-                                     const struct column *recorded) {
-    const struct pg_type *type;
-    TRY(pg_type_find(session->sql, sent.type_oid, &type));
-    if (type->recalled)
-        return pg_table_add_column(table, session->sql, name, sent.type_oid, sent.modifier,
-                                   recorded ? recorded->type : type->recalled);
-    struct buffer sql = {0};
-    buffer_printf(&sql, "SELECT format_type(%u, %d)", sent.type_oid, sent.modifier);
-    PGresult *result;
-    TRY(pg_run(session->sql, &result, &sql));
-    struct error *error = pg_table_add_column(table, session->sql, name, sent.type_oid,
-                                              sent.modifier, pg_text(result, 0, 0));
-    PQclear(result);
-    return error;
-}
-
-static struct error *add_column(struct pg_shape *shape, struct pg_session *session, size_t place,
-                                struct guides guides) {
-    const struct column *described = &shape->sent.relation->columns[place];
-    struct pg_column sent = shape->sent.columns[place];
-    const struct column *now = column_in(guides.now ? guides.now->relation : NULL, described->name);
-    const struct column *recorded = column_in(guides.recorded, described->name);
-    const struct pg_column *type =
-        now ? &guides.now->columns[now - guides.now->relation->columns] : NULL;
-    if (type && type->type_oid == sent.type_oid && type->modifier == sent.modifier)
-        TRY(pg_table_add_column(&shape->table, session->sql, described->name, sent.type_oid,
-                                sent.modifier, now->type));
-    else
-        TRY(add_past_column(&shape->table, session, described->name, sent, recorded));
-    struct column *column = &shape->table.relation->columns[place];
-    column->not_null = now ? now->not_null : recorded && recorded->not_null;
-    column->default_is_call = now ? now->default_is_call : recorded && recorded->default_is_call;
-    /* A root's own replica identity says nothing of what its partitions send. */
-    column->identity = now && guides.now->partitioned ? now->identity : described->identity;
-    return NULL;
-}
-
-static void narrow_identity(const struct pg_shapes *shapes, struct pg_shape *root) {
-    const struct relation *relation = root->table.relation;
-    for (size_t i = 0; i < shapes->count; i++) {
-        const struct pg_shape *leaf = shapes->items[i];
-        if (leaf->root != root->oid || leaf->identity == PGOUTPUT_IDENTITY_FULL)
-            continue;
-        for (size_t place = 0; place < relation->column_count; place++) {
-            struct column *column = &relation->columns[place];
-            const struct column *sent =
-                column->identity ? relation_column(leaf->sent.relation, column->name) : NULL;
-            column->identity = sent && sent->identity;
-        }
-    }
-}
-
-/* Takes the guide's key, unless the table of this time cannot have had it. */
-static bool copy_key(struct pg_shape *shape, const struct relation *guide) {
-    const struct relation *sent = shape->sent.relation;
-    size_t size = 0, flagged = 0, shared = 0;
-    for (const struct column *key; guide && (key = relation_key(guide, size + 1)); size++) {
-        const struct column *column = relation_column(sent, key->name);
-        if (!column)
-            return false;
-        shared += column->identity;
-    }
-    for (size_t i = 0; i < sent->column_count; i++)
-        flagged += sent->columns[i].identity;
-    /* The default identity is the primary key, unless that is deferrable. */
-    bool is_other = shape->identity == PGOUTPUT_IDENTITY_DEFAULT && flagged &&
-                    (shared != size || flagged != size);
-    if (size == 0 || is_other)
-        return false;
-    for (size_t i = 0; i < sent->column_count; i++) {
-        const struct column *column = relation_column(guide, sent->columns[i].name);
-        shape->table.relation->columns[i].key = column ? column->key : 0;
-    }
-    return true;
-}
-
-static void choose_key(struct pg_shape *shape, struct guides guides) {
-    const struct relation *now = guides.now ? guides.now->relation : NULL;
-    bool has_none_now = now && !relation_key(now, 1);
-    if (copy_key(shape, now) || (!has_none_now && copy_key(shape, guides.recorded)) ||
-        shape->identity == PGOUTPUT_IDENTITY_FULL)
-        return;
-    unsigned place = 0;
-    for (size_t i = 0; i < shape->sent.relation->column_count; i++)
-        if (shape->sent.relation->columns[i].identity)
-            shape->table.relation->columns[i].key = ++place;
-}
-
-static struct error *complete(struct pg_shapes *shapes, struct pg_shape *shape,
-                              struct pg_session *session, const struct pg_table *now) {
-    const struct relation *sent = shape->sent.relation;
-    struct journal_writer *journal = session->capture->journal;
-    struct guides guides = {now, journal_relation(journal, sent->schema, sent->table)};
-    TRY(recall_types(shapes, session));
-    shape->table.relation = relation_create(sent->schema, sent->table);
-    for (size_t i = 0; i < sent->column_count; i++)
-        TRY(add_column(shape, session, i, guides));
-    narrow_identity(shapes, shape);
-    choose_key(shape, guides);
-    struct relation *draft = shape->table.relation;
-    shape->table.relation = NULL;
-    return journal_define(journal, draft, NULL, &shape->table.relation);
-}
-
-struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,
-                              struct pg_session *session, const struct transaction *transaction) {
-    TRY(pg_session_sql(session));
-    const struct pg_table *known = pg_catalog_find(&session->catalog, shape->oid);
-    if (known && transaction->time_us < session->catalog.read_at_us - COMMIT_MARGIN_US)
-        return complete(shapes, shape, session, known);
-    TRY(pg_await_visible(session->sql, (uint32_t)transaction->xid,
-                         session->server.any_standby_counts));
-    struct pg_catalog fresh = {0};
-    struct error *error =
-        pg_catalog_read_tables(session->sql, &(struct relations){&shape->sent.relation, 1}, &fresh);
-    if (!error)
-        error = complete(shapes, shape, session, pg_catalog_find(&fresh, shape->oid));
-    pg_catalog_free(&fresh);
-    return error;
 }
 
 void pg_shapes_free(struct pg_shapes *shapes) {

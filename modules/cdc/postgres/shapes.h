@@ -1,5 +1,4 @@
-/* The tables that a stream has described. pgoutput gives a table's columns as they were at each
- * change; the catalog, which is from later, adds what pgoutput leaves out. */
+/* The tables that a stream has described. */
 #pragma once
 
 #include "modules/cdc/postgres/pgoutput.h"
@@ -15,6 +14,8 @@ struct pg_shape {
     bool named; /* captured by its name, and so the same on any other day */
     /* The same with all that the journal needs; its relation is NULL until pg_shape_define. */
     struct pg_table table;
+    bool has_enums;
+    uint64_t settlements; /* the session's, when it was last brought up to date */
 };
 
 /* A zeroed one is empty. */
@@ -32,11 +33,13 @@ struct relation *pg_shape_names(struct pg_session *session, const struct pgoutpu
 /* Takes in a RELATION or TYPE message. */
 void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,
                      const struct pgoutput_message *message);
-/* The table of a row's change or, with `of_row` false, of a truncate; NULL
- * if none was described. */
-struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row);
-/* Completes a shape and records it in the journal, inside the transaction that first uses it. */
-MUST_CHECK struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,
-                                         struct pg_session *session,
-                                         const struct transaction *transaction);
+/* The table of a row's change or, with `of_row` false, of a truncate; NULL if none was described.
+ * At the first row of a partition, it sets `*partition`. */
+struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row, Oid *partition);
+/* Brings a shape up to date with the catalog that the journal has recorded since it was described.
+ */
+void pg_shape_follow(struct pg_shape *shape, const struct pg_session *session);
+/* Tells the catalog's connection of the types that were described, which may be gone by now. */
+MUST_CHECK struct error *pg_shapes_recall_types(struct pg_shapes *shapes,
+                                                struct pg_session *session);
 void pg_shapes_free(struct pg_shapes *shapes);

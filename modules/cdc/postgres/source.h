@@ -3,9 +3,10 @@
  *   capture.c   sets an attempt up: slot, publication, history
  *   stream.c    reads the link and acknowledges    pacing.c  when it reads
  *   changes.c   messages into journal events       shapes.c  the tables that they describe
- *   spool.c     transactions in progress           watch.c   what the stream does not tell
- *   dial.c      opens the link meanwhile
- *   visibility.c  which commits other sessions see
+ *   define.c    those as definitions               attnums.c the identities of their columns
+ *   watch.c     when to read the catalog           settle.c  what it shows, as events
+ *   verdict.c   what became of a table's rows      fingerprint.c  what that is judged against
+ *   spool.c     transactions in progress           dial.c    opens the link meanwhile
  *   snapshot.c, scan.c, fetch.c and check.c are the driver's other calls.
  */
 #pragma once
@@ -36,8 +37,6 @@ struct pg_source {
     /* The query thread's. */
     struct pg_connection *queries;
     struct pg_visibility *visibility; /* for every thread */
-    /* Of the newest transaction given to the journal, or 0. */
-    _Atomic uint32_t newest_xid;
 };
 
 /* A short fingerprint. */

@@ -1,22 +1,53 @@
+/* A look has three steps, each taken only if the one before has seen a difference: the server's
+ * snapshot, which moves with every commit; a signature of the catalog; and the tables themselves.
+ */
 #include "modules/cdc/postgres/watch.h"
+
+#include <sys/param.h>
 
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/postgres/publication.h"
+#include "modules/cdc/postgres/settle.h"
 #include "runtime/base/clock.h"
+#include "runtime/log/log.h"
 
-static void warn_once(struct pg_watch *watch, struct error *problem) {
-    if (!strstr(buffer_text(&watch->warned), problem->message)) {
-        buffer_put_text(&watch->warned, problem->message);
-        capture_warn(watch->session->capture, "%s", problem->message);
-    }
+enum {
+    /* A signature that is slow to take is followed by a rest, which keeps its share of a core low.
+     */
+    CHEAP_SIGNATURE_MS = 10,
+    REST_FACTOR = 150,
+    LONGEST_REST_MS = 3000,
+    /* Postgres flushes an asynchronous commit within three times wal_writer_delay. */
+    FLUSH_DELAY_MS = 700,
+};
+
+/* The stream must not wait long for another session's lock. */
+#define LIMIT_LOCK_WAITS "SET lock_timeout = '100ms';"
+
+static void add_problem(struct pg_watch *watch, const char *table, struct error *problem) {
+    if (!strstr(buffer_text(&watch->known_problems), problem->message))
+        log_warn(watch->session->source->id, "%s", problem->message);
+    cJSON *item = cJSON_CreateObject();
+    if (table)
+        cJSON_AddStringToObject(item, "table", table);
+    cJSON_AddStringToObject(item, "problem", problem->message);
+    cJSON_AddItemToArray(watch->problems, item);
     error_free(problem);
 }
 
-static struct error *warn_of_finding(void *data, enum pg_finding finding, struct error *problem,
-                                     const char *subject, const char *statement) {
+static void report_problems(struct pg_watch *watch) {
+    buffer_clear(&watch->known_problems);
+    CONFIG_EACH (item, watch->problems)
+        buffer_put_text(&watch->known_problems, config_text(item, "problem"));
+    capture_table_problems(watch->session->capture, watch->problems);
+    watch->problems = NULL;
+}
+
+static struct error *keep_finding(void *data, enum pg_finding finding, struct error *problem,
+                                  const char *subject, const char *statement) {
     (void)statement;
-    warn_once(data, finding == PG_TABLE_REFUSED ? error_wrap(problem, "%s is left out", subject)
-                                                : problem);
+    bool is_out = finding == PG_TABLE_REFUSED || finding == PG_TABLE_LEFT_OUT;
+    add_problem(data, subject, is_out ? error_wrap(problem, "%s is left out", subject) : problem);
     return NULL;
 }
 
@@ -26,207 +57,73 @@ static struct error *refuse_finding(void *data, enum pg_finding finding, struct 
     const struct pg_session *session = watch->session;
     watch->lacks_table |= finding == PG_TABLE_MISSING;
     /* Under settings that worked before, a table that has gone must not stop the others. */
-    bool is_fatal = finding != PG_TABLE_ENDANGERED && session->source->tables &&
+    bool is_fatal = finding != PG_TABLE_ENDANGERED && finding != PG_TABLE_LEFT_OUT &&
+                    session->source->tables &&
                     session->history.table_names != pg_digest_tables(session->source);
-    return is_fatal ? problem : warn_of_finding(data, finding, problem, subject, statement);
+    return is_fatal ? problem : keep_finding(data, finding, problem, subject, statement);
 }
 
-static struct error *publish(struct pg_watch *watch, struct pg_plan *plan) {
-    struct pg_session *session = watch->session;
-    TRY(pg_publication_apply(session->source, session->sql, plan));
-    session->source->has_published = session->source->owns_publication;
-    for (size_t i = 0; session->resumed && i < plan->added.count; i++)
-        capture_warn(session->capture,
-                     "%s is captured from now on; no event tells of the rows that it already has",
-                     plan->added.items[i]->name);
+/* Keeps a refusal as a standing problem. What failed only for a lock is tried again. */
+static struct error *put_up_with(struct pg_watch *watch, struct error *refusal) {
+    if (!refusal || refusal->kind == ERROR_CANCELED)
+        return refusal;
+    watch->must_publish |= refusal->retryable || pg_error_is(refusal, "55P03");
+    add_problem(watch, NULL,
+                pg_error_is(refusal, "25006") ? pg_error_fix(refusal, PG_STANDBY_FIX) : refusal);
     return NULL;
+}
+
+/* While running it removes only what is unsafe: a renamed table stays captured until the manifest
+ * has been corrected. So it does at a start where a missing table may be one of those, renamed. */
+static struct error *publish(struct pg_watch *watch, uint64_t position, bool running,
+                             struct pg_plan *plan) {
+    struct pg_session *session = watch->session;
+    struct pg_source *source = session->source;
+    TRY(pg_publication_plan(source, session->sql, running ? keep_finding : refuse_finding, watch,
+                            plan));
+    TRY(pg_history_check_publication(&session->history, source, plan->publication, position));
+    if (running || watch->lacks_table)
+        relations_free(&plan->removed);
+    watch->must_publish = false;
+    TRY(put_up_with(watch, pg_publication_withdraw(source, session->sql, plan)));
+    struct error *error = pg_publication_apply(source, session->sql, plan);
+    source->has_published |= source->owns_publication && plan->publication;
+    session->history.publication = plan->publication;
+    return running ? put_up_with(watch, error) : error;
+}
+
+static struct error *plan_and_publish(struct pg_watch *watch, uint64_t position, bool running) {
+    struct pg_plan plan = {0};
+    cJSON_Delete(watch->problems);
+    watch->problems = cJSON_CreateArray();
+    struct error *error = publish(watch, position, running, &plan);
+    pg_plan_free(&plan);
+    if (!error)
+        report_problems(watch);
+    return error;
 }
 
 struct error *pg_watch_publish(struct pg_watch *watch, uint64_t position) {
     struct pg_session *session = watch->session;
-    watch->has_new_settings =
+    session->has_new_settings =
         session->history.table_names != pg_digest_tables(session->source) ||
         session->history.publication_name != pg_digest(session->source->publication);
-    struct pg_plan plan = {0};
-    struct error *error =
-        pg_publication_plan(session->source, session->sql, refuse_finding, watch, &plan);
-    if (watch->lacks_table) /* it may be one of these, renamed */
-        relations_free(&plan.removed);
-    if (!error)
-        error = pg_history_check_publication(&session->history, session->source, plan.publication,
-                                             position);
-    if (!error)
-        error = publish(watch, &plan);
-    session->history.publication = plan.publication;
-    pg_plan_free(&plan);
-    return error;
+    watch->is_start = !position;
+    TRY(pg_fingerprints_load(&session->fingerprints, session->capture->journal));
+    TRY(pg_upgrade_tables(session));
+    return plan_and_publish(watch, position, false);
 }
 
-/* It removes nothing: a renamed table stays captured until the manifest has been corrected. */
-static struct error *republish(struct pg_watch *watch) {
-    struct pg_session *session = watch->session;
-    struct pg_plan plan = {0};
-    struct error *error =
-        pg_publication_plan(session->source, session->sql, warn_of_finding, watch, &plan);
-    if (!error)
-        error = pg_history_check_publication(&session->history, session->source, plan.publication,
-                                             session->received);
-    relations_free(&plan.removed);
-    struct error *refusal = error ? NULL : publish(watch, &plan);
-    if (refusal)
-        warn_once(watch, refusal);
-    pg_plan_free(&plan);
-    return error;
-}
-
-/* The fields of queries/members.sql. */
-enum { NEWS_TEXT, NEWS_SCHEMA, NEWS_TABLE, NEWS_OID, NEWS_FATE };
-
-/* What one look at the server saw. */
-struct sight {
-    struct pg_catalog catalog;
-    struct pg_slot slot;
-    PGresult *news;
-    bool is_torn; /* a table was renamed or dropped between the catalog and the news */
-};
-
-static void sight_free(struct sight *sight) {
-    pg_catalog_free(&sight->catalog);
-    PQclear(sight->news);
-    *sight = (struct sight){0};
-}
-
-static struct relation *table_in_news(const PGresult *news, int row) {
-    struct relation *table =
-        relation_create(pg_text(news, row, NEWS_SCHEMA), pg_text(news, row, NEWS_TABLE));
-    table->id = (uint32_t)pg_integer(news, row, NEWS_OID);
-    return table;
-}
-
-static struct error *guard_renamed(const cJSON *mask, const struct relation *was,
-                                   const struct pg_table *now) {
-    if (!now || !mask_names_table(mask, was) || mask_names_table(mask, now->relation))
+/* Until this has passed, the earlier catalog keeps the mask on a table that was renamed. */
+static struct error *guard_renamed(const struct pg_session *session, const struct pg_table *table) {
+    const cJSON *mask = session->source->mask;
+    const struct relation *was = journal_relation_by_id(session->capture->journal, table->oid);
+    if (!was || !mask_names_table(mask, was) || mask_names_table(mask, table->relation))
         return NULL;
     return error_new(
         ERROR_INVALID,
         "the masked table %s was renamed to %s. Correct `mask` and `tables`, and reload", was->name,
-        now->relation->name);
-}
-
-/* A table that the news has lost must not be in the catalog by that name; a new one must. */
-static struct error *vet_news(const cJSON *mask, struct sight *sight, int row) {
-    if (!pg_text(sight->news, row, NEWS_FATE))
-        return NULL;
-    struct relation *table = table_in_news(sight->news, row);
-    const struct pg_table *now = pg_catalog_find(&sight->catalog, table->id);
-    bool is_lost = pg_text(sight->news, row, NEWS_TEXT) != NULL;
-    const struct relation *named =
-        relations_find(&sight->catalog.relations, table->schema, table->table);
-    sight->is_torn |= is_lost == (now && now->relation == named);
-    struct error *error = is_lost ? guard_renamed(mask, table, now) : NULL;
-    relation_release(table);
-    return error;
-}
-
-static struct error *take_sight(struct pg_watch *watch, struct sight *sight) {
-    struct pg_session *session = watch->session;
-    TRY(pg_catalog_read(session->source, session->sql, &sight->catalog));
-    TRY(pg_watch_slot(watch, &sight->slot));
-    TRY(pg_query_tables(session->sql, &sight->news, "members", &sight->catalog.relations,
-                        watch->members ? watch->members : session->history.members));
-    for (int row = 1; row < PQntuples(sight->news); row++)
-        TRY(vet_news(session->source->mask, sight, row));
-    return NULL;
-}
-
-static struct error *take_whole_sight(struct pg_watch *watch, struct sight *sight) {
-    enum { MOST_TRIES = 10 };
-    for (int tries = 0; tries < MOST_TRIES; tries++) {
-        sight_free(sight);
-        TRY(take_sight(watch, sight));
-        if (!sight->is_torn)
-            return NULL;
-    }
-    return error_new(ERROR_UNAVAILABLE, "captured tables keep being renamed or dropped");
-}
-
-/* Notes a table that is captured once more, unless the settings asked for that. A publication of
- * all tables, or of a schema, has sent its rows from the start. */
-static struct error *note_return(struct pg_watch *watch, const struct relation *table,
-                                 bool is_successor, struct buffer *returned) {
-    struct pg_session *session = watch->session;
-    bool was_captured = is_successor;
-    if (!is_successor && !watch->has_new_settings)
-        TRY(journal_has_known(session->capture->journal, table->schema, table->table,
-                              &was_captured));
-    if (!was_captured || !session->resumed)
-        return NULL;
-    struct relations listed = {0};
-    struct error *error = pg_publication_list(session->source, session->sql, &listed);
-    if (pg_lists_oid(&listed, table->id))
-        buffer_printf(returned, "%s%s", returned->size ? ", " : "", table->name);
-    relations_free(&listed);
-    return error;
-}
-
-static struct error *take_news(struct pg_watch *watch, const PGresult *news, int row,
-                               struct buffer *returned) {
-    const char *text = pg_text(news, row, NEWS_TEXT), *fate = pg_text(news, row, NEWS_FATE);
-    if (text)
-        capture_warn(watch->session->capture, "%s", text);
-    if (!fate)
-        return NULL;
-    struct relation *table = table_in_news(news, row);
-    struct error *error =
-        text ? NULL : note_return(watch, table, strcmp(fate, "successor") == 0, returned);
-    if (strcmp(fate, "gone") == 0)
-        relations_add(&watch->gone, table);
-    relation_release(table);
-    return error;
-}
-
-static void record_members(struct pg_watch *watch) {
-    struct pg_session *session = watch->session;
-    free(session->history.members);
-    session->history.members = text_copy(watch->members);
-    pg_history_store(&session->history, session->capture->journal);
-}
-
-/* The gap goes in at once, ahead of any backlog: a snapshot taken from now on is complete. */
-static struct error *put_gap(struct pg_watch *watch, const char *tables) {
-    struct journal_writer *journal = watch->session->capture->journal;
-    char *reason = text_format("%s was created again or left the publication for a time, and no "
-                               "event tells of what happened to its rows meanwhile",
-                               tables);
-    record_members(watch);
-    struct error *error = journal_gap(journal, reason);
-    free(reason);
-    return error ? error : journal_flush(journal);
-}
-
-static struct error *compare_members(struct pg_watch *watch, const struct sight *sight) {
-    struct pg_session *session = watch->session;
-    const PGresult *news = sight->news;
-    struct buffer returned = {0};
-    struct error *error = NULL;
-    for (int row = 1; !error && row < PQntuples(news); row++)
-        error = take_news(watch, news, row, &returned);
-    if (!error) {
-        free(watch->members);
-        watch->members = text_copy(pg_text(news, 0, NEWS_TEXT));
-        if (returned.size)
-            error = put_gap(watch, buffer_text(&returned));
-    }
-    buffer_free(&returned);
-    TRY(error);
-    if (watch->has_new_settings) /* the two are stored together */
-        record_members(watch);
-    watch->has_new_settings = false;
-    if (watch->gone.count)
-        watch->due = sight->slot.server_end;
-    else if (strcmp(watch->members, session->history.members) != 0)
-        watch->due = 1;
-    return NULL;
+        table->relation->name);
 }
 
 static struct error *announce_tables(struct pg_session *session) {
@@ -241,53 +138,117 @@ static struct error *announce_tables(struct pg_session *session) {
     return error;
 }
 
-struct error *pg_watch_look(struct pg_watch *watch, bool running) {
+struct error *pg_watch_update(struct pg_watch *watch, struct pg_table *table) {
+    TRY(guard_renamed(watch->session, table));
+    pg_catalog_put(&watch->session->catalog, table);
+    return announce_tables(watch->session);
+}
+
+static struct error *read_catalog(struct pg_watch *watch) {
     struct pg_session *session = watch->session;
-    TRY(pg_session_sql(session));
-    if (running) {
-        /* The stream must not wait for another session's lock. */
-        TRY(pg_query(session->sql, NULL, "SET lock_timeout = '500ms'", NULL));
-        TRY(republish(watch));
-    }
-    struct sight sight = {0};
-    struct error *error = take_whole_sight(watch, &sight);
-    /* Until the new catalog is vetted, the old one keeps the mask on a table that was renamed. */
-    if (!error) {
-        pg_catalog_free(&session->catalog);
-        session->catalog = sight.catalog;
-        sight.catalog = (struct pg_catalog){0};
-        error = compare_members(watch, &sight);
-    }
-    sight_free(&sight);
+    struct pg_catalog catalog = {0};
+    struct error *error = pg_catalog_read_facts(session->source, session->sql, 0, &catalog);
+    for (size_t i = 0; !error && i < catalog.count; i++)
+        error = guard_renamed(session, &catalog.tables[i]);
+    pg_catalog_free(error ? &catalog : &session->catalog);
     TRY(error);
+    session->catalog = catalog;
+    watch->due = catalog.wal_end;
+    watch->read_at = clock_monotonic_ms();
+    watch->must_read = false;
     return announce_tables(session);
 }
 
-/* The transaction is made up. Commits lie on multiples of 8, so its position is no other's. */
-static struct error *undefine_gone(struct pg_watch *watch) {
-    struct pg_session *session = watch->session;
-    struct journal_writer *journal = session->capture->journal;
-    journal_begin(journal, &(struct transaction){.position = session->received - 1,
-                                                 .time_us = clock_wall_us()});
-    for (size_t i = 0; i < watch->gone.count; i++) {
-        const struct relation *table = watch->gone.items[i];
-        /* The journal guards a mask by comparing a table with what it was. */
-        if (!mask_names_table(session->source->mask, table) &&
-            !relations_find(&session->catalog.relations, table->schema, table->table))
-            TRY(journal_undefine(journal, table->schema, table->table, NULL));
-    }
-    relations_free(&watch->gone);
-    return journal_commit(journal, session->received);
+/* Takes the result's one value, and tells whether `*kept` was different. */
+static bool replace_text(char **kept, PGresult *result) {
+    const char *text = pg_text(result, 0, 0);
+    bool differs = !*kept || strcmp(*kept, text) != 0;
+    free(*kept);
+    *kept = text_copy(text);
+    PQclear(result);
+    return differs;
 }
 
-struct error *pg_watch_settle(struct pg_watch *watch) {
+static struct error *compare_signature(struct pg_watch *watch) {
     struct pg_session *session = watch->session;
-    if (!watch->due || session->received < watch->due || session->received < session->resumed)
+    int64_t began = clock_monotonic_ms();
+    PGresult *result;
+    TRY(pg_query_tables(session->sql, &result, "signature", &session->catalog.relations, NULL));
+    int64_t cost = clock_monotonic_ms() - began;
+    if (cost > CHEAP_SIGNATURE_MS)
+        watch->rests_until = began + MIN(cost * REST_FACTOR, LONGEST_REST_MS);
+    if (replace_text(&watch->signature, result))
+        watch->must_publish = watch->must_read = true;
+    for (size_t i = 0; i < session->fingerprints.count; i++)
+        watch->must_read |= pg_writers_have_ended(session->fingerprints.items[i], watch->snapshot);
+    return NULL;
+}
+
+/* The end of the WAL may be a record that nobody flushes for a long time. No commit is such a one.
+ */
+static struct error *check_flush(struct pg_watch *watch) {
+    bool is_flushed = clock_monotonic_ms() > watch->read_at + FLUSH_DELAY_MS;
+    struct pg_slot slot;
+    TRY(pg_watch_slot(watch, &slot));
+    if (is_flushed)
+        watch->due = MIN(watch->due, slot.server_end);
+    return NULL;
+}
+
+static struct error *look_for_changes(struct pg_watch *watch) {
+    struct pg_session *session = watch->session;
+    if (watch->due)
+        TRY(check_flush(watch));
+    if (clock_monotonic_ms() < watch->rests_until)
+        return NULL;
+    PGresult *result;
+    TRY(pg_query(session->sql, &result, LIMIT_LOCK_WAITS "SELECT pg_current_snapshot()", NULL));
+    if (replace_text(&watch->snapshot, result)) {
+        TRY(compare_signature(watch));
+        TRY(pg_watch_slot(watch, &(struct pg_slot){0}));
+    }
+    if (watch->must_publish)
+        TRY(plan_and_publish(watch, session->received, true));
+    if (watch->awaited_xid && pg_snapshot_shows(watch->snapshot, watch->awaited_xid))
+        watch->awaited_xid = 0;
+    /* A catalog that waits for the stream is kept, or a stream that lags would never pass one. */
+    return watch->must_read && !watch->due && !watch->awaited_xid ? read_catalog(watch) : NULL;
+}
+
+struct error *pg_watch_look(struct pg_watch *watch, bool running) {
+    TRY(pg_session_sql(watch->session));
+    struct error *error = running ? look_for_changes(watch) : read_catalog(watch);
+    if (error) {
+        free(watch->snapshot);
+        watch->snapshot = NULL;
+    }
+    return error;
+}
+
+void pg_watch_overtaken(struct pg_watch *watch, uint32_t xid) {
+    watch->must_read = true;
+    if (pg_snapshot_shows(watch->session->catalog.snapshot, xid))
+        return;
+    watch->due = 0;
+    watch->awaited_xid = xid;
+}
+
+struct error *pg_watch_begin(struct pg_watch *watch) {
+    struct pg_session *session = watch->session;
+    TRY(pg_query(session->sql, NULL, LIMIT_LOCK_WAITS, NULL));
+    if (!watch->is_start)
         return NULL;
     watch->due = 0;
-    if (watch->gone.count)
-        TRY(undefine_gone(watch));
-    record_members(watch);
+    return pg_settle(session, session->resumed, true);
+}
+
+/* Until a handover, the stream is not that of the publication which the catalog describes. */
+struct error *pg_watch_settle(struct pg_watch *watch) {
+    struct pg_session *session = watch->session;
+    if (!watch->due || session->received < MAX(watch->due, session->resumed) || session->handover)
+        return NULL;
+    watch->due = 0;
+    TRY(pg_settle(session, session->received, false));
     return journal_flush(session->capture->journal);
 }
 
@@ -305,7 +266,8 @@ struct error *pg_watch_slot(struct pg_watch *watch, struct pg_slot *slot) {
 }
 
 void pg_watch_free(struct pg_watch *watch) {
-    free(watch->members);
-    relations_free(&watch->gone);
-    buffer_free(&watch->warned);
+    free(watch->snapshot);
+    free(watch->signature);
+    cJSON_Delete(watch->problems);
+    buffer_free(&watch->known_problems);
 }

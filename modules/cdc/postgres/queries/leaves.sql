@@ -1,9 +1,10 @@
 -- Goes before each of the other queries. $1 lists tables by OID; `leaves` has what stores their
 -- rows, which is a table itself or its partitions. It reads only the catalog, and so takes no lock.
-WITH RECURSIVE tree(root, oid) AS (
-    SELECT oid, oid FROM unnest($1::oid[]) oid
+WITH RECURSIVE tree(root, oid, parent, link) AS (
+    SELECT oid, oid, 0::oid, '' FROM unnest($1::oid[]) oid
     UNION ALL
-    SELECT root, inhrelid FROM tree
+    -- A partition's link differs once it, or one above it, has been detached and attached again.
+    SELECT root, inhrelid, inhparent, link || '/' || pg_inherits.xmin FROM tree
     JOIN pg_class parent ON parent.oid = tree.oid AND parent.relkind = 'p'
     JOIN pg_inherits ON inhparent = tree.oid
 ), leaves AS (
