@@ -2,7 +2,6 @@
 #include "runtime/entry/module.h"
 
 #include "modules/cdc/commands/commands.h"
-#include "modules/cdc/sqlite/triggers/command.h"
 #include "modules/cdc/stream/cdc_lua.h"
 
 extern const struct kind postgres_source_kind;
@@ -66,17 +65,6 @@ static const struct command commands[] = {
         .options = confirm_options,
         .examples = "moontail source drop app:changes --yes",
         .main = source_drop_main,
-    },
-    {
-        .name = "drop-column",
-        .operands = "FILE TABLE COLUMN",
-        .summary = "Drop a column of a SQLite table that has capture triggers",
-        .details = "SQLite refuses DROP COLUMN while a trigger mentions the column. This replaces "
-                   "the triggers in the same transaction, so no change is missed. The host and the "
-                   "application may be running.",
-        .options = confirm_options,
-        .examples = "moontail drop-column app.db users nickname",
-        .main = drop_column_main,
     },
     {0},
 };

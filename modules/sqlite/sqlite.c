@@ -1,12 +1,13 @@
 #include "modules/sqlite/sqlite.h"
 
+#include <endian.h>
 #include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "modules/value/value_json.h"
 
-enum { STEPS_BETWEEN_CHECKS = 4000 };
+enum { STEPS_BETWEEN_CHECKS = 4000, WRITER_VERSION_OFFSET = 96 };
 
 struct result_code {
     const char *name;
@@ -37,6 +38,37 @@ static const struct result_code result_codes[] = {
     RESULT(SQLITE_NOTADB, ERROR_INVALID),
 };
 
+/* The version of the SQLite that last changed the file's header, or 0. */
+static int writer_version(sqlite3 *handle) {
+    sqlite3_file *file = NULL;
+    uint32_t version = 0;
+    sqlite3_file_control(handle, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file);
+    if (file && file->pMethods)
+        file->pMethods->xRead(file, &version, sizeof version, WRITER_VERSION_OFFSET);
+    return (int)be32toh(version);
+}
+
+/* SQLite calls a schema malformed when a later version has put its newer syntax there, and has no
+ * codes for that or for a generated column's unknown function. */
+static struct error *describe(sqlite3 *handle, enum error_kind kind) {
+    const char *message = sqlite3_errmsg(handle);
+    if (!text_has_prefix(message, "malformed database schema") &&
+        !text_has_prefix(message, "unknown function"))
+        return error_new(kind, "%s", message);
+    struct buffer text = {0};
+    buffer_printf(&text, "%s; moontail has SQLite %s", message, sqlite3_libversion());
+    int writer = writer_version(handle);
+    if (writer > sqlite3_libversion_number())
+        buffer_printf(&text, ", and the file was written by SQLite %d.%d.%d", writer / 1000000,
+                      writer / 1000 % 1000, writer % 1000);
+    struct error *error = error_new(kind,
+                                    "%s; if the schema needs a newer one, put its libsqlite3.so.0 "
+                                    "on moontail's LD_LIBRARY_PATH",
+                                    buffer_text(&text));
+    buffer_free(&text);
+    return error;
+}
+
 struct error *sqlite_error(sqlite3 *handle) {
     int extended = sqlite3_extended_errcode(handle);
     size_t primary = extended & 0xff;
@@ -45,7 +77,7 @@ struct error *sqlite_error(sqlite3 *handle) {
         code = result_codes[primary];
     char number[16];
     snprintf(number, sizeof number, "%d", extended);
-    struct error *error = error_new(code.kind, "%s", sqlite3_errmsg(handle));
+    struct error *error = describe(handle, code.kind);
     return error_with(error_with_code(error, code.name), "extended_code", number);
 }
 

@@ -2,6 +2,7 @@
  * pieces, and their tables and rows are read within bounds. The first byte is a piece's size. */
 #include <sys/param.h>
 
+#include "modules/cdc/sqlite/lineage.h"
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/value/value_json.h"
 
@@ -13,11 +14,13 @@ struct reading {
 static struct error *read_record(void *data, enum outbox_kind kind, struct slice payload) {
     struct reading *reading = data;
     record_put(&reading->copy, kind, payload);
-    if (kind == OUTBOX_CATALOG) {
-        struct bytes in = bytes_of(payload);
-        bytes_u8(&in);
+    if (kind == OUTBOX_CATALOG || kind == OUTBOX_BARE_CATALOG) {
+        struct announcement catalog;
+        bool is_whole = announcement_read(&catalog, payload, kind == OUTBOX_CATALOG);
         relation_release(reading->relation);
-        reading->relation = relation_decode(bytes_sized(&in));
+        reading->relation =
+            is_whole && catalog.tables.count ? relation_retain(catalog.tables.items[0]) : NULL;
+        announcement_free(&catalog);
     } else if (reading->relation) {
         struct buffer text = {0};
         row_write_json(&(struct json_writer){.out = &text}, reading->relation, payload);

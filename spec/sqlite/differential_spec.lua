@@ -77,21 +77,41 @@ end
 local function verify(app, cursor)
     return tonumber(fixture.run(app, [[
         local model = require("model")
-        model.verify(open({ after = arg[1] }))
+        model.verify(open({ after = arg[1], ops = prelude.ALL_OPS }))
+        for name in pairs(model.unknown) do
+            assert(name:find("tree") or name == "orphans" or name == "stamped", name .. " has no nested writes")
+        end
         print(model.applied)
     ]], { args = { cursor }, timeout = 600 })[1])
 end
 
+-- After each statement the changes give the tables exactly, or else say that they may not.
 local function check_nested(statements)
     local rng = random.new()
-    local app, db = fixture.new("PRAGMA journal_mode = WAL;" .. workload.schema(true), { capture = "triggers" })
-    local cursor = fixture.cursor(app)
-    local lines = { "PRAGMA foreign_keys = ON" }
-    for _ = 1, statements do
-        lines[#lines + 1] = rng:chance(0.02) and "PRAGMA recursive_triggers = " .. rng:int(0, 1) or workload.nested(rng)
+    local app = fixture.new("PRAGMA journal_mode = WAL;" .. workload.schema(true), { capture = "triggers" })
+    local lines = {}
+    for i = 1, statements do
+        lines[i] = rng:chance(0.02) and "PRAGMA recursive_triggers = " .. rng:int(0, 1) or workload.nested(rng)
     end
-    finish(start_shell(db, lines))
-    assert.is_true(verify(app, cursor) > statements / 4)
+    app:write("plan.lua", ("return %q"):format(json.encode(lines)))
+    local applied, doubted = table.unpack(fixture.run(app, [[
+        local model, changes, doubted = require("model"), open({ ops = prelude.ALL_OPS }), 0
+        run("PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON")
+        for _, sql in ipairs(require("json").decode((require("plan")))) do
+            local _, err = db:execute(sql)
+            assert(not tostring(err):find("moontail"), err)
+            local ok, problem = pcall(model.verify, changes)
+            assert(ok, tostring(problem) .. " after " .. sql)
+            if next(model.unknown) then
+                doubted = doubted + 1
+                model.load()
+            end
+        end
+        print(model.applied)
+        print(doubted)
+    ]], { timeout = 1200 }))
+    assert.is_true(tonumber(applied) > statements / 4)
+    assert.is_true(tonumber(doubted) < statements / 20, doubted)
 end
 
 local function check_triggers(mode, rounds)
@@ -118,7 +138,7 @@ describe("changes from random statements", function()
     it("give the tables, with the hook in memory", function() check_hook(60, { file = ":memory:" }) end)
     it("give the tables, with the hook #soak", function() check_hook(3000) end)
 
-    it("give the tables, with triggers and nested writes", function() check_nested(800) end)
+    it("give the tables, with triggers and nested writes", function() check_nested(400) end)
     it("give the tables, with triggers and nested writes #soak", function() check_nested(10000) end)
 
     for _, mode in ipairs({ "wal", "delete" }) do

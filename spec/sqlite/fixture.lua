@@ -7,13 +7,14 @@
 --   fixture.watch(app, [options])   a running script that prints each change, as prelude.show does
 --   fixture.cursor(app)        a cursor after all that has happened so far
 --   fixture.changes_since(app, cursor)   the lines that fixture.watch would print for them
+--   fixture.events_since(app, cursor)    the same with schema events, which fixture.ALL_OPS asks for
 --   fixture.status(app)        the source's entry in the running host's status
 local files = require("spec.support.files")
 local json = require("spec.support.json")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
 
-local fixture = {}
+local fixture = { ALL_OPS = { "insert", "update", "delete", "schema" } }
 
 function fixture.manifest(source, database)
     return {
@@ -58,6 +59,10 @@ end
 
 function fixture.changes_since(app, cursor)
     return fixture.run(app, "drain(open({ after = arg[1] }))", { args = { cursor } })
+end
+
+function fixture.events_since(app, cursor)
+    return fixture.run(app, "drain(open({ after = arg[1], ops = prelude.ALL_OPS }))", { args = { cursor } })
 end
 
 function fixture.status(app)

@@ -80,7 +80,7 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             db:sql("INSERT INTO t VALUES (1)")
             local lines = fixture.changes_since(app, cursor)
             assert.equal(1, #lines)
-            assert.matches(capture == "hook" and "^error: .*table t" or "^insert t", lines[1])
+            assert.matches(capture == "hook" and "^error: .*lost its triggers" or "^insert t", lines[1])
         end)
     end)
 end

@@ -65,31 +65,11 @@ local CASES = {
         "insert t (id=1 v='b')",
     },
     {
-        "a row that an update displaces after its own row is gone, when no trigger fires",
-        [[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE, v UNIQUE);
-            INSERT INTO t VALUES (1, NULL, 'a'), (2, 1, 'b'), (3, NULL, 'c')]],
-        "UPDATE OR REPLACE t SET id = 1, v = 'c' WHERE id = 2",
-        "delete t (id=1 v='a')", "delete t (id=2 up=1 v='b')", "delete t (id=3 v='c')",
-    },
-    {
-        "a row that a displaced row's action puts in the way",
-        tree("ON DELETE SET NULL", "(1, NULL), (2, 1)") .. "CREATE UNIQUE INDEX one_root ON t (up IS NULL)",
-        "REPLACE INTO t VALUES (1, NULL)",
-        "delete t (id=1)", "update t (id=2 up=1) (id=2)", "delete t (id=2)", "insert t (id=1)",
-    },
-    {
-        "a row that a trigger puts in the place of the one being updated",
-        tree("ON DELETE CASCADE", "(1, NULL), (2, 1)")
-            .. "CREATE TRIGGER back AFTER DELETE ON t BEGIN INSERT INTO t (id) VALUES (OLD.id); END",
-        "UPDATE OR REPLACE t SET id = 1, up = NULL WHERE id = 2",
-        "delete t (id=1)", "delete t (id=2 up=1)", "insert t (id=2)", "update t (id=2) (id=1)",
-    },
-    {
-        "a row that is displaced because of what a BEFORE trigger changed",
-        [[CREATE TABLE t (a, b, UNIQUE (a, b)); INSERT INTO t VALUES (1, 1), (2, 2);
-            CREATE TRIGGER bump BEFORE UPDATE OF a ON t BEGIN UPDATE t SET b = b + 1 WHERE a = OLD.a; END]],
-        "UPDATE OR REPLACE t SET a = 2 WHERE a = 1",
-        "update t (a=1 b=1) (a=1 b=2)", "delete t (a=2 b=2)", "update t (a=1 b=2) (a=2 b=2)",
+        "a change of key that cascades to a unique value of other rows",
+        [[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON UPDATE CASCADE, v, UNIQUE (up, v));
+            INSERT INTO t VALUES (1, NULL, 'a'), (2, 1, 'b')]],
+        "UPDATE t SET id = 5 WHERE id = 1",
+        "update t (id=1 v='a') (id=5 v='a')", "update t (id=2 up=1 v='b') (id=2 up=5 v='b')",
     },
     {
         "a row that a BEFORE trigger changes ahead of its update or delete",
@@ -113,6 +93,38 @@ local CASES = {
     },
 }
 
+-- Writes that the triggers cannot follow, and must say so of.
+local DOUBTFUL = {
+    {
+        "an update that displaces a row after its own is gone, when no trigger fires",
+        [[CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE, v UNIQUE);
+            INSERT INTO t VALUES (1, NULL, 'a'), (2, 1, 'b'), (3, NULL, 'c')]],
+        "UPDATE OR REPLACE t SET id = 1, v = 'c' WHERE id = 2",
+    },
+    {
+        "a displaced row whose action puts another in the way",
+        tree("ON DELETE SET NULL", "(1, NULL), (2, 1)") .. "CREATE UNIQUE INDEX one_root ON t (up IS NULL)",
+        "REPLACE INTO t VALUES (1, NULL)",
+    },
+    {
+        "a trigger that inserts in the middle of a REPLACE",
+        tree("ON DELETE CASCADE", "(1, NULL), (2, 1)")
+            .. "CREATE TRIGGER back AFTER DELETE ON t BEGIN INSERT INTO t (id) VALUES (OLD.id); END",
+        "UPDATE OR REPLACE t SET id = 1, up = NULL WHERE id = 2",
+    },
+    {
+        "a BEFORE trigger that changes which row is displaced",
+        [[CREATE TABLE t (a, b, UNIQUE (a, b)); INSERT INTO t VALUES (1, 1), (2, 2);
+            CREATE TRIGGER bump BEFORE UPDATE OF a ON t BEGIN UPDATE t SET b = b + 1 WHERE a = OLD.a; END]],
+        "UPDATE OR REPLACE t SET a = 2 WHERE a = 1",
+    },
+    {
+        "a TEMP trigger that updates the row being updated",
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, v, n); INSERT INTO t VALUES (1, 'a', 0)",
+        "CREATE TEMP TRIGGER stamp AFTER UPDATE OF v ON t BEGIN UPDATE t SET n = 1; END; UPDATE t SET v = 'b'",
+    },
+}
+
 describe("trigger capture of nested writes", function()
     for _, case in ipairs(CASES) do
         local name, schema, write = table.unpack(case)
@@ -124,19 +136,23 @@ describe("trigger capture of nested writes", function()
         end)
     end
 
-    it("remembers a displaced row through any number of inner upserts", function()
-        local app, db = fixture.new([[
-            CREATE TABLE t (id INTEGER PRIMARY KEY, up REFERENCES t ON DELETE CASCADE, v UNIQUE);
-            INSERT INTO t VALUES (0, NULL, 0), (1, NULL, 'a'), (2, NULL, 'b');
-            INSERT INTO t SELECT value, 1, NULL FROM generate_series(101, 300);
-            CREATE TRIGGER count AFTER DELETE ON t BEGIN
-                INSERT INTO t (id) VALUES (0) ON CONFLICT DO UPDATE SET v = v + 1;
-                INSERT INTO t (id) VALUES (0) ON CONFLICT DO NOTHING;
-            END]], { capture = "triggers" })
+    for _, case in ipairs(DOUBTFUL) do
+        local name, schema, write = table.unpack(case)
+        it("says that the rows are unknown after " .. name, function()
+            local app, db = fixture.new(schema, { capture = "triggers" })
+            local cursor = fixture.cursor(app)
+            db:sql("PRAGMA foreign_keys = ON;" .. write)
+            local events = fixture.events_since(app, cursor)
+            assert.matches("^schema t %b() unknown$", events[#events])
+        end)
+    end
+
+    it("reports an update exactly around a TEMP trigger's update of another table", function()
+        local app, db = fixture.new([[CREATE TABLE t (v); CREATE TABLE log (n);
+            INSERT INTO t VALUES ('a'); INSERT INTO log VALUES (0)]], { capture = "triggers" })
         local cursor = fixture.cursor(app)
-        db:sql("PRAGMA foreign_keys = ON; REPLACE INTO t VALUES (1, NULL, 'b')")
-        assert.same({ "update t (id=0 v=199) (id=0 v=200)", "delete t (id=2 v='b')", "insert t (id=1 v='b')" },
-            { table.unpack(fixture.changes_since(app, cursor), 401) })
+        db:sql("CREATE TEMP TRIGGER count AFTER UPDATE ON t BEGIN UPDATE log SET n = 1; END; UPDATE t SET v = 'b'")
+        assert.same({ "update log (n=0) (n=1)", "update t (v='a') (v='b')" }, fixture.events_since(app, cursor))
     end)
 
     it("refuses a table whose write RAISE(FAIL) could keep unseen, and no other", function()
@@ -149,8 +165,8 @@ describe("trigger capture of nested writes", function()
         assert_refused(app, "cannot capture the table t: .*trigger late.*ABORT")
     end)
 
-    it("refuses a table that is too wide only because its writes nest", function()
-        assert_refused(wide_tree(1996), "cannot capture the table t: it has more columns")
+    it("refuses a table that is too wide for the outbox", function()
+        assert_refused(wide_tree(1997), "cannot capture the table t: it has more columns")
     end)
 
     it("follows a very wide table", function()

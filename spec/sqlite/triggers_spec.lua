@@ -1,7 +1,6 @@
 -- The writer is always another process: the stock sqlite3 shell, or Python.
 local fixture = require("spec.sqlite.fixture")
 local process = require("spec.support.process")
-local vendor = require("spec.support.vendor")
 local wait = require("spec.support.wait")
 
 local changes_since = fixture.changes_since
@@ -69,32 +68,6 @@ describe("trigger capture", function()
         assert.equal(before, db:sql(theirs))
     end)
 
-    it("makes an incremental BLOB write fail, since no trigger would see it, until the source is dropped", function()
-        local app, db = new_app("CREATE TABLE t (v BLOB)")
-        local function write_blob()
-            return process.run({ vendor.python("python"), "-c", [[
-import sqlite3, sys
-with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a")]], db.path })
-        end
-        local cursor = fixture.cursor(app)
-        db:sql("INSERT INTO t VALUES (zeroblob(1))")
-        assert.matches("cannot open indexed column for writing", write_blob().stderr)
-        db:sql("UPDATE t SET v = x'62'")
-        assert.same({ [[insert t (v='\00')]], [[update t (v='\00') (v='b')]] }, changes_since(app, cursor))
-        app:run({ "source", "drop", "app:changes", "--yes" }):succeed()
-        write_blob():succeed()
-    end)
-
-    it("guards a new table's BLOBs when the schema's version comes round again, as after a restored dump", function()
-        local app, db = new_app("CREATE TABLE t (v BLOB)")
-        local guards = " FROM sqlite_schema WHERE name GLOB 'moontail_*_no_blob_writes_*'"
-        fixture.cursor(app)
-        local number = db:value("SELECT name" .. guards):match("%d+$")
-        db:sql("CREATE TABLE later (v BLOB); PRAGMA schema_version = " .. number)
-        fixture.cursor(app)
-        assert.equal(2, db:value("SELECT count(*)" .. guards))
-    end)
-
     it("serves a client that forbids the double-quoted strings that a unique index has", function()
         local app, db = new_app([[CREATE TABLE t (v, "s""t");
             CREATE UNIQUE INDEX one ON t ("lower"(CAST("V" AS "text")) COLLATE "nocase" || "name")
@@ -122,7 +95,7 @@ with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a"
         db:sql("CREATE TABLE new_t AS SELECT 1 AS id; DROP TABLE t")
         fixture.cursor(app)
         db:sql("ALTER TABLE new_t RENAME TO t")
-        assert.matches("error: .*the table t ", table.concat(fixture.watch(app, { after = cursor }):succeed():lines()))
+        assert.matches("error: .*main.t: ", table.concat(fixture.watch(app, { after = cursor }):succeed():lines()))
     end)
 
     it("leaves out what a savepoint or a failed statement undid", function()
@@ -157,7 +130,7 @@ with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a"
             local app, db = new_app(TABLE)
             local watcher = fixture.watch(app)
             db:sql("BEGIN;" .. migration .. "; COMMIT")
-            assert.matches("error: .*the table ", watcher:succeed().stdout)
+            assert.matches("error: .*has a gap here", watcher:succeed().stdout)
             watcher = fixture.watch(app)
             db:sql("INSERT INTO t (id, v) VALUES (8, 9)")
             assert.same({ "insert t (id=8 v=9)" }, watcher:wait_lines(1))
@@ -172,7 +145,7 @@ with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a"
         local triggers = " FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = 't'"
         db:sql(db:sql("SELECT 'DROP TRIGGER ' || name || ';'" .. triggers) .. "DELETE FROM t;"
             .. db:sql("SELECT sql || ';'" .. triggers))
-        assert.matches("^error: .*the table t was rebuilt", changes_since(app, cursor)[2])
+        assert.matches("^error: .*main.t: it was rebuilt", changes_since(app, cursor)[2])
     end)
 
     it("keeps unread changes when a wider table comes", function()
@@ -182,20 +155,6 @@ with sqlite3.connect(sys.argv[1]).blobopen("t", "v", 1) as blob: blob.write(b"a"
         local watcher = fixture.watch(app, { after = cursor })
         db:sql("INSERT INTO wide VALUES (1, 2, 3)")
         assert.same({ "insert t (a=1)", "insert wide (a=1 b=2 c=3)" }, watcher:wait_lines(2))
-    end)
-
-    it("drops a column with no gap, host up or down", function()
-        local app, db = new_app("CREATE TABLE t (a, b, c)")
-        local cursor = fixture.cursor(app)
-        assert.matches("moontail_", db:try("ALTER TABLE t DROP COLUMN a").stderr)
-        db:sql("INSERT INTO t VALUES (1, 2, 3)")
-        app:run({ "drop-column", "app.db", "t", "a", "--yes" }):succeed()
-        db:sql("INSERT INTO t VALUES (4, 5)")
-        local watcher = fixture.watch(app, { after = cursor })
-        app:run({ "drop-column", "app.db", "T", "b", "--yes" }):succeed()
-        assert.matches("no such column", app:run({ "drop-column", "app.db", "t", "b", "--yes" }).stderr)
-        db:sql("INSERT INTO t VALUES (6)")
-        assert.same({ "insert t (a=1 b=2 c=3)", "insert t (b=4 c=5)", "insert t (c=6)" }, watcher:wait_lines(3))
     end)
 
     it("refuses a table that it cannot capture exactly, by name, and installs nothing", function()
@@ -262,17 +221,17 @@ describe("tail of a SQLite file", function()
             watcher:wait_lines(3))
     end)
 
-    it("says that there was a gap, and goes on", function()
+    it("goes on after a rebuild, and after its outbox is dropped", function()
         local app, db = new_app(TABLE .. "INSERT INTO t VALUES (1, 'a')")
         local tail = start_tail(app)
-        db:sql("BEGIN; ALTER TABLE t ADD w; UPDATE t SET w = 1; COMMIT")
-        tail:wait_for("changes may be missing")
+        db:sql("BEGIN; DROP TABLE t; CREATE TABLE t (id, v, w); COMMIT")
+        tail:wait_for("it was rebuilt")
         db:sql("INSERT INTO t VALUES (2, 'b', 2)")
-        assert.equal(2, tail:wait_json(3)[3].after.w)
+        tail:wait_for('"w":2')
         db:sql("DROP TABLE " .. db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'"))
-        tail:wait_for("running")
+        tail:wait_for("outbox was dropped")
         db:sql("DELETE FROM t WHERE id = 2")
-        assert.equal("delete", tail:wait_json(4)[4].op)
+        tail:wait_for('"op":"delete"')
         assert.is_nil(tail:stop("sigint"):succeed().stderr:find("source reset"))
     end)
 

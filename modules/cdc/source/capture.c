@@ -84,6 +84,10 @@ struct error *source_check_tables(const struct entry *entry, const struct relati
     return NULL;
 }
 
+struct error *capture_check_mask(struct capture *capture, const struct relations *tables) {
+    return mask_tables(source_of_capture(capture)->entry, tables);
+}
+
 struct error *capture_tables(struct capture *capture, struct relations *tables) {
     struct source *source = source_of_capture(capture);
     struct error *error = NULL;

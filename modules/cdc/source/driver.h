@@ -31,6 +31,9 @@ struct capture {
  * empties `tables`. Call it before capture_running, and again when they change. It fails if they do
  * not fit the source's `mask`. */
 MUST_CHECK struct error *capture_tables(struct capture *capture, struct relations *tables);
+/* Only that check, which marks the masked columns of `tables`. */
+MUST_CHECK struct error *capture_check_mask(struct capture *capture,
+                                            const struct relations *tables);
 /* For a driver's `check`: makes that check of `mask`, and keeps the tables as source_tables, for
  * the checks of the source's consumers. */
 MUST_CHECK struct error *source_check_tables(const struct entry *entry,

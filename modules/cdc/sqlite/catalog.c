@@ -18,11 +18,16 @@ static const char *bare_name(const char *name) {
     return sqlite3_strnicmp(name, "main.", 5) == 0 ? name + 5 : name;
 }
 
-static bool means(const char *setting, const char *table) {
-    return sqlite3_stricmp(setting, table) == 0 || sqlite3_stricmp(bare_name(setting), table) == 0;
+static bool is_wildcard(const char *setting) {
+    return sqlite3_stricmp(setting, "main.*") == 0;
 }
 
-static bool is_selected(const cJSON *selection, const char *table) {
+static bool means(const char *setting, const char *table) {
+    return is_wildcard(setting) || sqlite3_stricmp(setting, table) == 0 ||
+           sqlite3_stricmp(bare_name(setting), table) == 0;
+}
+
+bool catalog_selects(const cJSON *selection, const char *table) {
     CONFIG_EACH (item, selection) {
         if (means(item->valuestring, table))
             return true;
@@ -95,7 +100,7 @@ static struct error *add_table(sqlite3_stmt *row, void *data) {
     struct loading *loading = data;
     const char *name = store_text(row, 0);
     const char *sql = store_text(row, 1);
-    if (catalog_is_internal(name) || !is_selected(loading->selection, name))
+    if (catalog_is_internal(name) || !catalog_selects(loading->selection, name))
         return NULL;
     struct table *table = catalog_find(loading->previous, name);
     bool is_new = !table || strcmp(table->sql, sql) != 0;
@@ -188,7 +193,7 @@ static struct error *refuse_other(sqlite3_stmt *row, void *data) {
 struct error *catalog_check_selection(const struct catalog *catalog, sqlite3 *handle,
                                       const cJSON *selection, struct buffer *missing) {
     CONFIG_EACH (item, selection) {
-        bool found = false;
+        bool found = is_wildcard(item->valuestring);
         for (size_t i = 0; i < catalog->count && !found; i++)
             found = means(item->valuestring, catalog->tables[i]->relation->table);
         if (found)

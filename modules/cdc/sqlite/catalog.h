@@ -36,6 +36,8 @@ bool catalog_is_internal(const char *name);
 
 /* A name for a table's rowid that none of its columns hides, or NULL. */
 const char *catalog_rowid_name(const struct relation *relation);
+/* Whether the list `selection`, or NULL for all, takes in a table of this name. */
+bool catalog_selects(const cJSON *selection, const char *table);
 
 /* Brings the catalog up to date with the tables in the list `selection`, or with all for NULL.
  * Tables whose definition is the same are kept. */

@@ -42,7 +42,8 @@ static void choose_tag(struct sqlite_source *source) {
 
 static struct error *create(const struct entry *entry, struct source_traits *traits, void **self) {
     struct sqlite_source *source = memory_alloc(sizeof *source);
-    bool by_triggers = strcmp(config_text(entry->config, "capture"), "triggers") == 0;
+    const char *method = config_text(entry->config, "capture");
+    bool by_triggers = method && strcmp(method, "triggers") == 0;
     source->entry = entry;
     source->method = by_triggers ? &triggers_method : &hook_method;
     source->database = sqlite_database_of(host_entry(config_text(entry->config, "db_resource")));
@@ -84,6 +85,11 @@ static struct error *check_tables(const struct sqlite_source *source, sqlite3 *h
     if (missing.size)
         check_warning(findings, "no such table yet: %s", buffer_text(&missing));
     source->method->check_tables(handle, &catalog, findings);
+    for (size_t i = 0; i < catalog.count; i++) {
+        const char *name = catalog.tables[i]->relation->table;
+        struct error *error = query_run(handle, "SELECT * FROM main.\"%w\" LIMIT 0", name);
+        check_problem(findings, error_wrap(error, "cannot read the table %s", name));
+    }
     struct relations tables = catalog_relations(&catalog);
     check_problem(findings, source_check_tables(source->entry, &tables));
     relations_free(&tables);
@@ -96,6 +102,11 @@ static void check(void *self, struct check *findings) {
     const struct sqlite_source *source = self;
     if (!source->path || access(source->path, F_OK) != 0)
         return;
+    if (!config_get(source->entry->config, "capture"))
+        check_warning(findings,
+                      "only writes made through %s are captured; set `capture: triggers` "
+                      "if another program writes to the file, or else `capture: hook`",
+                      config_text(source->entry->config, "db_resource"));
     if (access(source->path, W_OK) != 0)
         check_problem(findings,
                       error_from_errno("capture keeps an outbox in %s, so this user needs "

@@ -2,20 +2,6 @@
 
 #include "runtime/base/clock.h"
 
-void record_put_catalog(struct buffer *out, const struct catalog *catalog) {
-    struct buffer payload = {0};
-    struct buffer relation = {0};
-    for (size_t i = 0; i < catalog->count; i++) {
-        buffer_clear(&relation);
-        relation_encode(catalog->tables[i]->relation, &relation);
-        buffer_put_byte(&payload, catalog->tables[i]->had_rows);
-        bytes_put_sized(&payload, buffer_slice(&relation));
-    }
-    record_put(out, OUTBOX_CATALOG, buffer_slice(&payload));
-    buffer_free(&relation);
-    buffer_free(&payload);
-}
-
 struct error *records_consume(struct buffer *records, record_fn *each, void *data) {
     struct bytes in = bytes_of(buffer_slice(records));
     size_t left = records->size;
@@ -42,6 +28,11 @@ uint32_t outbox_hash(struct slice bytes) {
     for (size_t i = 0; i < bytes.size; i++)
         hash = (hash ^ (uint8_t)bytes.data[i]) * 16777619U;
     return hash;
+}
+
+/* It has 31 bits, so that SQLite stores it in four bytes. */
+int64_t outbox_checksum(int kind, int64_t time_us, struct slice piece) {
+    return (int64_t)((slice_hash(piece) + (uint64_t)time_us * 31 + kind) % INT32_MAX);
 }
 
 /* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying.
@@ -95,33 +86,32 @@ struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end) {
 
 struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag, sqlite3_stmt **insert) {
     return query_prepare(handle, insert,
-                         "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1) VALUES (?, ?, ?)",
+                         "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1, name) "
+                         "VALUES (?, ?, ?, ?)",
                          tag);
 }
 
 struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece) {
+    int64_t time_us = clock_wall_us();
     sqlite3_bind_int(insert, 1, kind);
-    sqlite3_bind_int64(insert, 2, clock_wall_us());
+    sqlite3_bind_int64(insert, 2, time_us);
     sqlite3_bind_blob64(insert, 3, piece.data, piece.size, SQLITE_STATIC);
+    sqlite3_bind_int64(insert, 4, outbox_checksum(kind, time_us, piece));
     return query_step(insert);
 }
 
-struct error *outbox_put_catalog(sqlite3 *handle, const char *tag, const struct catalog *catalog) {
+struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice records) {
     sqlite3_stmt *insert;
     TRY(outbox_prepare_piece(handle, tag, &insert));
-    struct buffer record = {0};
-    record_put_catalog(&record, catalog);
-    struct error *error =
-        outbox_put_piece(insert, OUTBOX_OPENING | OUTBOX_LAST, buffer_slice(&record));
+    struct error *error = outbox_put_piece(insert, OUTBOX_OPENING | OUTBOX_LAST, records);
     sqlite3_finalize(insert);
-    buffer_free(&record);
     return error;
 }
 
-struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason) {
-    return query_run(
-        handle, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name) VALUES (%d, %lld, %Q)",
-        tag, OUTBOX_GAP, (long long)clock_wall_us(), reason);
+struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *reason) {
+    return query_run(handle,
+                     "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1) VALUES (%d, %lld, %Q)",
+                     tag, OUTBOX_MISSED, (long long)clock_wall_us(), reason);
 }
 
 struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {
@@ -136,26 +126,18 @@ static struct error *put_drop(sqlite3_stmt *row, void *script) {
     return NULL;
 }
 
-static struct error *drop_from_table(sqlite3 *handle, const char *tag, const char *table,
-                                     const char *types) {
+/* 0.1.0 also put an index on tables with a BLOB. */
+struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table) {
     struct buffer script = {0};
     struct error *error = query_each(
         handle, put_drop, &script,
-        "SELECT type, name FROM main.sqlite_schema WHERE type IN (%s)"
+        "SELECT type, name FROM main.sqlite_schema WHERE type IN ('trigger', 'index')"
         "  AND name GLOB 'moontail_%s_*' AND tbl_name = coalesce(%Q, tbl_name) COLLATE NOCASE",
-        types, tag, table);
+        tag, table);
     if (!error)
         error = sqlite_exec(handle, buffer_text(&script));
     buffer_free(&script);
     return error;
-}
-
-struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table) {
-    return drop_from_table(handle, tag, table, "'trigger'");
-}
-
-struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table) {
-    return drop_from_table(handle, tag, table, "'trigger', 'index'");
 }
 
 struct error *outbox_drop(sqlite3 *handle, const char *tag) {

@@ -2,15 +2,16 @@
  * transaction that makes it. Its rows are numbered without holes. Pruning always leaves the newest,
  * so no number is used twice, and that row's time tells this file from an older or another one.
  *
- *   seq | kind                        | time                 | name  | c1, c2...
- *       | PART..., then LAST          | microseconds         |       | a piece of a run of records
- *       | INSERT, DELETE, OLD, UPDATE | Julian day           | table | the row's values
- *       | GAP                         | microseconds         | why   |
+ *   seq | kind                        | time         | name           | c1, c2...
+ *       | PART..., then LAST          | microseconds | checksum       | a piece of a run of records
+ *       | INSERT, DELETE, OLD, UPDATE | Julian day   | table          | the row's values
+ *       | MISSED                      | either       | table, or NULL | why
+ *       | RESUME                      | microseconds |                |
  *
  * The hook writes each transaction as a run of records, and triggers write a row for each image.
  *
  *   record  = kind, varint size, payload
- *   payload = a row, a name or a context; for CATALOG, for each table: had_rows, sized relation
+ *   payload = a row, a name, a context or a catalog (lineage.h)
  *
  * Functions take the source's `tag`, which ends the names of its tables. */
 #pragma once
@@ -29,12 +30,16 @@ enum outbox_kind {
     OUTBOX_OPENING = 2,
     OUTBOX_INSERT = 4,
     OUTBOX_DELETE = 5,
-    OUTBOX_OLD = 6, /* the row before the UPDATE that follows */
+    OUTBOX_OLD = 6, /* the row before its table's next UPDATE, if one comes before another OLD */
     OUTBOX_UPDATE = 7,
-    OUTBOX_GAP = 8,
+    OUTBOX_GAP = 8,   /* from 0.1.0: as MISSED for all tables, with the reason in `name` */
     OUTBOX_TABLE = 9, /* names the table of the records that follow */
     OUTBOX_CONTEXT = 10,
-    OUTBOX_CATALOG = 11,
+    OUTBOX_BARE_CATALOG = 11, /* from 0.1.0: one without lineages */
+    OUTBOX_CATALOG = 12,
+    OUTBOX_MISSED = 13, /* a change to that table, or to any, may not be in the outbox */
+    OUTBOX_RESUME = 14, /* the only row that may follow a hole, in an outbox that was made again */
+    OUTBOX_REPORTED = 15, /* in place of an OLD: the UPDATE that follows is already in the outbox */
 };
 
 static inline void record_put(struct buffer *out, enum outbox_kind kind, struct slice payload) {
@@ -42,14 +47,15 @@ static inline void record_put(struct buffer *out, enum outbox_kind kind, struct 
     bytes_put_sized(out, payload);
 }
 
-void record_put_catalog(struct buffer *out, const struct catalog *catalog);
-
 /* Calls `each` for the whole records in `records`, and leaves there what remains of a cut one. */
 typedef struct error *record_fn(void *data, enum outbox_kind kind, struct slice payload);
 MUST_CHECK struct error *records_consume(struct buffer *records, record_fn *each, void *data);
 
 /* A hash that stays the same from run to run, for names. */
 uint32_t outbox_hash(struct slice bytes);
+
+/* Of a piece. A trigger's row has none: it is as safe as the application's own. */
+int64_t outbox_checksum(int kind, int64_t time_us, struct slice piece);
 
 /* The outbox, and the table of the rows that triggers save, have this many columns before `c1`. */
 enum { OUTBOX_FIXED_COLUMNS = 4 };
@@ -66,14 +72,13 @@ MUST_CHECK struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *e
 MUST_CHECK struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag,
                                               sqlite3_stmt **insert);
 MUST_CHECK struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece);
-MUST_CHECK struct error *outbox_put_catalog(sqlite3 *handle, const char *tag,
-                                            const struct catalog *catalog);
-MUST_CHECK struct error *outbox_put_gap(sqlite3 *handle, const char *tag, const char *reason);
+/* A run of one piece, which starts with a catalog. */
+MUST_CHECK struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice records);
+/* Says that any table may have changed unseen. */
+MUST_CHECK struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *reason);
 /* Deletes the rows below `end`. */
 MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
 
-/* Drops the source's triggers on a table. */
-MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);
 /* Drops all that the source has put on one table, or on every table for NULL. */
 MUST_CHECK struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table);
 /* That, and the source's own tables. */

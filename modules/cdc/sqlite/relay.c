@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "modules/cdc/sqlite/dbfile.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
 
@@ -57,7 +58,7 @@ static struct error *read_time(sqlite3_stmt *row, void *time_us) {
 static struct error *replaced(const struct relay *relay) {
     return capture_gap(
         "%s does not continue what the journal holds: it is an older copy or another "
-        "database, or its outbox was dropped or is read by another host",
+        "database, or its outbox was emptied or is read by another host",
         relay->source->path ? relay->source->path : ":memory:");
 }
 
@@ -72,17 +73,39 @@ static struct error *check_history(struct relay *relay, sqlite3 *handle) {
     return continues && relay->end >= relay->position ? NULL : replaced(relay);
 }
 
+/* A migration tool may drop the outbox, which leaves the schema newer than the triggers were made
+ * for. Trigger capture then makes it again. */
 static struct error *check_start(struct relay *relay, sqlite3 *handle) {
     bool exists;
     TRY(outbox_exists(handle, relay->source->tag, &exists));
-    return exists ? check_history(relay, handle) : replaced(relay);
+    if (exists)
+        return check_history(relay, handle);
+    int64_t version;
+    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
+    bool was_dropped = relay->mark.schema_version && version > relay->mark.schema_version;
+    return was_dropped ? NULL : replaced(relay);
+}
+
+/* The mark's row is put back, for check_history. The numbers then jump past any that the lost rows
+ * can have had, since a snapshot may have been told of those. */
+struct error *relay_resume_outbox(const struct relay *relay) {
+    return query_run(relay->handle,
+                     "INSERT INTO main." OUTBOX_PREFIX "%s (seq, kind, time) "
+                     "VALUES (%lld, %d, %lld), (%lld + (1 << 32), %d, %lld)",
+                     relay->source->tag, (long long)relay->mark.seq, OUTBOX_RESUME,
+                     (long long)relay->mark.time_us, (long long)relay->position, OUTBOX_RESUME,
+                     (long long)clock_wall_us());
 }
 
 struct error *relay_open(struct relay *relay, const struct sqlite_source *source,
                          struct capture *capture, int access) {
     *relay = (struct relay){.source = source, .capture = capture, .replay.capture = capture};
     relay->position = (int64_t)journal_durable_position(capture->journal);
-    relay->replay.first_sight = relay->position == 0;
+    relay->replay.redefiner = (struct redefiner){.journal = capture->journal,
+                                                 .source_id = source->entry->id,
+                                                 .sees_migrations = source->method == &hook_method,
+                                                 .selection = source->tables,
+                                                 .first_sight = !relay->position};
     if (source->path)
         TRY(sqlite_source_open(source, access, capture->interrupt, &relay->handle));
     if (relay->position == 0)
@@ -123,6 +146,11 @@ static struct error *read_batch(struct relay *relay, sqlite3 *handle) {
     return error;
 }
 
+static struct error *find_first_row(struct relay *relay, sqlite3 *handle) {
+    return query_integer(handle, &relay->pruned, "SELECT min(seq) FROM main." OUTBOX_PREFIX "%s",
+                         relay->source->tag);
+}
+
 static struct error *read_first_batch(struct relay *relay, sqlite3 *handle) {
     const char *tag = relay->source->tag;
     if (relay->mark.schema_version) {
@@ -134,8 +162,7 @@ static struct error *read_first_batch(struct relay *relay, sqlite3 *handle) {
     }
     TRY(check_history(relay, handle));
     if (!relay->pruned)
-        TRY(query_integer(handle, &relay->pruned, "SELECT min(seq) FROM main." OUTBOX_PREFIX "%s",
-                          tag));
+        TRY(find_first_row(relay, handle));
     if (!relay->position)
         TRY(query_integer(handle, &relay->position,
                           "SELECT min(seq) FROM main." OUTBOX_PREFIX "%s WHERE kind IN (%d, %d)",
@@ -152,8 +179,7 @@ static struct outbox_row take_row(struct bytes *batch) {
     struct outbox_row row = {.seq = value_read(&in).integer};
     row.kind = (enum outbox_kind)value_read(&in).integer;
     row.time_us = time_of(value_read(&in));
-    struct value name = value_read(&in);
-    row.name = name.tag == VALUE_TEXT ? name.bytes : slice_of("");
+    row.name = value_read(&in);
     row.values = bytes_take(&in, bytes_left(&in));
     return row;
 }
@@ -170,11 +196,11 @@ static struct error *replay_batch(struct relay *relay) {
         return replaced(relay);
     for (struct bytes in = bytes_of(buffer_slice(&relay->batch)); bytes_left(&in);) {
         struct outbox_row row = take_row(&in);
-        if (row.seq != relay->position)
+        if (row.seq != relay->position && row.kind != OUTBOX_RESUME)
             return replaced(relay);
         TRY(replay_row(&relay->replay, &row));
-        relay->position++;
-        if (replay_between_transactions(&relay->replay)) {
+        relay->position = row.seq + 1;
+        if (replay_between_transactions(&relay->replay) && !replay_is_prelude(&row)) {
             relay->mark.seq = row.seq;
             relay->mark.time_us = row.time_us;
             relay->transactions++;
@@ -196,22 +222,27 @@ static struct error *copy_rows(struct relay *relay) {
     return NULL;
 }
 
-static struct error *report_catalog(struct relay *relay, sqlite3 *handle,
-                                    const struct catalog *catalog) {
+static struct error *check_catalog(struct relay *relay, sqlite3 *handle,
+                                   const struct catalog *catalog) {
     struct buffer missing = {0};
     struct error *error = catalog_check_selection(catalog, handle, relay->source->tables, &missing);
     if (missing.size && !relay->running)
         log_warn(relay->source->entry->id, "no such table yet: %s", buffer_text(&missing));
     buffer_free(&missing);
-    TRY(error);
+    if (error || relay->running)
+        return error;
     struct relations tables = catalog_relations(catalog);
-    return capture_tables(relay->capture, &tables);
+    error = capture_check_mask(relay->capture, &tables);
+    relations_free(&tables);
+    return error;
 }
 
-static struct error *report_tables(struct relay *relay, sqlite3 *handle) {
+/* Checks the settings against the tables as they are now. A misspelt mask must fail before a
+ * backlog is stored without it. */
+static struct error *check_settings(struct relay *relay, sqlite3 *handle) {
     struct catalog catalog = {0};
     TRY(catalog_load(&catalog, handle, relay->source->tables));
-    struct error *error = report_catalog(relay, handle, &catalog);
+    struct error *error = check_catalog(relay, handle, &catalog);
     catalog_free(&catalog);
     return error;
 }
@@ -222,14 +253,16 @@ struct error *relay_round(struct relay *relay) {
     TRY(look(relay, read_first_batch));
     if (relay->schema_moved)
         return NULL;
-    /* A misspelt mask must fail before a backlog is stored without it. */
-    if (!relay->running && config_get(relay->source->entry->config, "mask"))
-        TRY(look(relay, report_tables));
+    if (!relay->running)
+        TRY(look(relay, check_settings));
     if (relay->position < relay->end)
         TRY(copy_rows(relay));
-    if (relay->replay.saw_catalog || !relay->running)
-        TRY(look(relay, report_tables));
-    relay->replay.saw_catalog = false;
+    TRY(replay_end_round(&relay->replay, relay->position));
+    if (relay->replay.redefined && relay->running && relay->source->tables)
+        TRY(look(relay, check_settings));
+    if (relay->replay.redefined || !relay->running)
+        TRY(replay_report_tables(&relay->replay));
+    relay->replay.redefined = false;
     set_note(relay);
     TRY(journal_flush(relay->capture->journal));
     if (!relay->running)
@@ -245,8 +278,7 @@ static struct error *delete_rows(struct relay *relay, sqlite3 *handle, int64_t l
     TRY(outbox_prune(handle, relay->source->tag, end));
     if (FAULT(sqlite_after_prune))
         return error_new(ERROR_UNAVAILABLE, "fault after pruning the outbox");
-    relay->pruned = end;
-    return NULL;
+    return find_first_row(relay, handle);
 }
 
 /* Wiping the freed pages would write every change once more. It is worth that only under a mask:

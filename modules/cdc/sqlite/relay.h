@@ -43,8 +43,16 @@ MUST_CHECK struct error *relay_round(struct relay *relay);
 /* Pauses if the last round found writers busy, so that they share the next one's syncs. */
 MUST_CHECK struct error *relay_pace(const struct relay *relay);
 
+/* In the transaction that creates a dropped outbox again: makes it continue the journal. */
+MUST_CHECK struct error *relay_resume_outbox(const struct relay *relay);
+
 /* Deletes at most `limit` of the rows that the journal has, through a connection that may write. */
 MUST_CHECK struct error *relay_prune(struct relay *relay, sqlite3 *handle, int64_t limit);
+
+/* Whether a table has gone that a round is yet to drop, even if nothing more is written. */
+static inline bool relay_awaits_tables(const struct relay *relay) {
+    return cJSON_GetArraySize(relay->replay.redefiner.awaited) > 0;
+}
 
 static inline int64_t relay_prunable(const struct relay *relay) {
     return relay->mark.seq > relay->pruned ? relay->mark.seq - relay->pruned : 0;

@@ -6,9 +6,8 @@ return schema.entry({
     fields = schema.fields(source.fields, {
         db_resource = schema.reference({ doc = "The database.", kinds = { "db.sql.sqlite" }, required = true }),
         capture = schema.enum({
-            doc = "`hook` sees the writes made through `db_resource`; `triggers` sees those of every process.",
+            doc = "`hook`, the default, sees the writes made through `db_resource`; `triggers` sees every process's.",
             values = { "hook", "triggers" },
-            default = "hook",
         }),
         temporary = schema.boolean({
             doc = "With `capture: triggers`: removes the triggers and the outbox when the source stops.",

@@ -11,11 +11,13 @@ local stream = assert(cdc.stream("app:changes", { tables = { "notes" } }))
 local changes = assert(stream:channel())
 
 local id = assert(db:execute("INSERT INTO notes (text) VALUES (?)", { "hello" })).last_insert_id
-assert(db:execute("UPDATE notes SET text = ? WHERE id = ?", { "hello, world", id }))
 
 for change in changes.receive, changes do
     if change.op == "error" then
         error(change) -- the host starts the script again
     end
     print(change.op, change.relation, json.encode(change.after or change.before))
+    if change.op == "insert" and change.after.id == id then
+        assert(db:execute("UPDATE notes SET text = ? WHERE id = ?", { "hello, world", id }))
+    end
 end

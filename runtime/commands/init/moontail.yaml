@@ -11,10 +11,11 @@ entries:
     file: example.db
 
   # A source: it keeps that database's committed changes in a journal.
-  # To see other programs' writes too, add `capture: triggers`.
+  # Triggers see every program's writes. If only scripts write, `capture: hook` is cheaper.
   - name: changes
     kind: db.cdc.sqlite
     db_resource: app:db
+    capture: triggers
 
   # A source on Postgres looks like this. ${env:NAME} and ${file:PATH} keep secrets out of this file.
   # - name: pg

@@ -1,5 +1,5 @@
 -- Helpers for the scripts that the SQLite specs run inside moontail.
-local prelude = { db = assert(require("sql").get("app:db")) }
+local prelude = { db = assert(require("sql").get("app:db")), ALL_OPS = { "insert", "update", "delete", "schema" } }
 
 function prelude.run(sql, params)
     return assert(prelude.db:execute(sql, params))
@@ -28,10 +28,34 @@ function prelude.show_row(row)
     return "(" .. table.concat(fields, " ") .. ")"
 end
 
+-- "schema t<old (id b<a +c -d) same": "<" follows an identity to its old name, and "!" marks a new one for the table.
+local function show_schema(change)
+    if change.dropped then
+        return ("%s %s"):format(change.uncaptured and "uncaptured" or "dropped", change.table)
+    end
+    local previous, was, columns = change.previous or { columns = {} }, {}, {}
+    for _, column in ipairs(previous.columns) do
+        was[column.id] = column.name
+    end
+    for i, column in ipairs(change.columns) do
+        local old = was[column.id]
+        columns[i] = not old and "+" .. column.name or old ~= column.name and column.name .. "<" .. old or old
+        was[column.id] = nil
+    end
+    for _, column in ipairs(previous.columns) do
+        columns[#columns + 1] = was[column.id] and "-" .. column.name
+    end
+    local mark = previous.table and (previous.table ~= change.table and "<" .. previous.table
+        or previous.table_id ~= change.table_id and "!")
+    return ("schema %s%s (%s) %s"):format(change.table, mark or "", table.concat(columns, " "), change.rows)
+end
+
 -- "update t (id=1) (id=2)", or "error: ...".
 function prelude.show(change)
     if change.op == "error" then
         return "error: " .. change.error
+    elseif change.op == "schema" then
+        return show_schema(change)
     end
     local words = { change.op, change.table }
     words[#words + 1] = change.before and prelude.show_row(change.before)

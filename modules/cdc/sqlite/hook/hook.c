@@ -117,7 +117,7 @@ static void detach(struct sqlite_observer *observer, sqlite3 *handle) {
     if (!sqlite3_get_autocommit(handle))
         error_free(sqlite_exec(handle, "ROLLBACK"));
     EACH_RECORDING (recorder, hook) {
-        recorder_stop(recorder);
+        recorder_detach(recorder, handle);
     }
     sqlite3_finalize(hook->join);
     sqlite3_finalize(hook->schema_version);
@@ -144,8 +144,8 @@ static struct error *attach(struct hook *hook, sqlite3 *handle) {
 
 static struct error *retire(struct hook *hook, struct recorder *recorder) {
     struct counts before = counters_pause(&hook->counters, hook->handle);
-    struct error *error = outbox_put_gap(hook->handle, recorder->tag,
-                                         "the source was not in the manifest for a time");
+    struct error *error = recorder_put_missed(recorder, hook->handle,
+                                              "the source was not in the manifest for a time");
     counters_resume(&hook->counters, hook->handle, before);
     if (!error)
         recorder->until_ms = 0;

@@ -43,35 +43,27 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
     return hook_announce(hook);
 }
 
-struct tidying {
-    struct relay relay;
-    bool warned;
-};
-
 static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, void *data) {
-    struct tidying *tidying = data;
-    struct relay *relay = &tidying->relay;
-    int64_t version;
-    TRY(query_integer(handle, &version, "PRAGMA main.data_version"));
-    if (version != source->recorder->data_version && !tidying->warned) {
+    struct relay *relay = data;
+    bool found;
+    TRY(recorder_find_other_writer(source->recorder, handle, &found));
+    if (found) {
         capture_warn(relay->capture,
-                     "another connection wrote to %s, and its changes went unseen; set `capture: "
-                     "triggers` to capture them",
+                     "another connection wrote to %s, and its changes went unseen, so every table "
+                     "is backfilled; set `capture: triggers` to capture them",
                      source->path);
-        tidying->warned = true;
+        TRY(hook_announce(hook_of(source->database)));
     }
-    source->recorder->data_version = version;
     return relay_prunable(relay) ? relay_prune(relay, handle, INT64_MAX) : NULL;
 }
 
 /* A script may hold its transaction open until it receives an earlier change, so the relay goes on
  * while it waits for its turn. */
-static struct error *tidy_when_due(struct tidying *tidying, int64_t *due_ms) {
+static struct error *tidy_when_due(struct relay *relay, int64_t *due_ms) {
     if (clock_monotonic_ms() < *due_ms)
         return NULL;
-    struct relay *relay = &tidying->relay;
     struct error *error =
-        take_turn(relay->source, relay->capture->interrupt, TURN_WAIT_MS, tidy, tidying);
+        take_turn(relay->source, relay->capture->interrupt, TURN_WAIT_MS, tidy, relay);
     if (error && error->kind != ERROR_TIMEOUT && !error_has_code(error, "SQLITE_BUSY"))
         return error;
     if (!error)
@@ -80,8 +72,7 @@ static struct error *tidy_when_due(struct tidying *tidying, int64_t *due_ms) {
     return NULL;
 }
 
-static struct error *follow(struct tidying *tidying) {
-    struct relay *relay = &tidying->relay;
+static struct error *follow(struct relay *relay) {
     struct interrupt *committed = &relay->source->recorder->committed;
     int64_t due_ms = 0;
     relay->mark.schema_version = 0;
@@ -89,7 +80,7 @@ static struct error *follow(struct tidying *tidying) {
         interrupt_clear(committed);
         TRY(relay_round(relay));
         relay->source->recorder->stored = relay->mark.seq;
-        TRY(tidy_when_due(tidying, &due_ms));
+        TRY(tidy_when_due(relay, &due_ms));
         TRY(relay_pace(relay));
         int64_t wait_ms = due_ms - clock_monotonic_ms();
         if (relay->position >= relay->source->recorder->end)
@@ -102,12 +93,12 @@ static struct error *capture(struct sqlite_source *source, struct capture *attem
     capture_waiting(attempt, "a script's open transaction");
     TRY(take_turn(source, attempt->interrupt, -1, begin_recording, NULL));
     capture_waiting(attempt, NULL);
-    struct tidying tidying = {0};
-    struct error *error = relay_open(&tidying.relay, source, attempt, SQLITE_OPEN_READONLY);
+    struct relay relay;
+    struct error *error = relay_open(&relay, source, attempt, SQLITE_OPEN_READONLY);
     if (!error)
-        error = follow(&tidying);
+        error = follow(&relay);
     source->recorder->stored = 0;
-    relay_close(&tidying.relay);
+    relay_close(&relay);
     return error;
 }
 

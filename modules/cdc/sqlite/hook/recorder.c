@@ -1,14 +1,31 @@
 #include "modules/cdc/sqlite/hook/recorder.h"
 
 #include "modules/cdc/sqlite/hook/images.h"
+#include "modules/cdc/sqlite/hook/stamp.h"
+#include "modules/cdc/sqlite/lineage.h"
 #include "runtime/base/fault.h"
+#include "runtime/log/log.h"
+
+#define OTHER_WRITER                                                                               \
+    "another connection wrote to the file, which only `capture: triggers` can follow"
+
+/* The stamp is compared before anything is written, and removed once the outbox has the result. */
+static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) {
+    const char *path = recorder->log.beside;
+    bool was_written = path && stamp_is_outdated(recorder->tag, path);
+    if (!recorder->data_version)
+        TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
+    TRY(outbox_create(handle, recorder->tag, 1));
+    if (was_written)
+        TRY(outbox_put_missed(handle, recorder->tag, OTHER_WRITER));
+    stamp_remove(recorder->tag);
+    return outbox_leave_table(handle, recorder->tag, NULL);
+}
 
 struct error *recorder_start(struct recorder *recorder, sqlite3 *handle) {
     int64_t end;
-    TRY(outbox_create(handle, recorder->tag, 1));
-    TRY(outbox_leave_table(handle, recorder->tag, NULL));
+    TRY(prepare_outbox(recorder, handle));
     TRY(outbox_end(handle, recorder->tag, &end));
-    TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     recorder->end = end;
     recorder->stored = 0;
     recorder->schema_version = -1;
@@ -21,6 +38,39 @@ void recorder_stop(struct recorder *recorder) {
     sqlite3_finalize(recorder->insert);
     recorder->insert = NULL;
     catalog_free(&recorder->catalog);
+    relations_free(&recorder->last_tables);
+    recorder->is_tracing = false;
+}
+
+struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle, const char *reason) {
+    TRY(outbox_put_missed(handle, recorder->tag, reason));
+    recorder->end = sqlite3_last_insert_rowid(handle) + 1;
+    interrupt_raise(&recorder->committed);
+    return NULL;
+}
+
+struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *handle, bool *found) {
+    int64_t version;
+    TRY(query_integer(handle, &version, "PRAGMA main.data_version"));
+    *found = version != recorder->data_version;
+    if (*found) {
+        recorder->is_tracing = false;
+        TRY(recorder_put_missed(recorder, handle, OTHER_WRITER));
+    }
+    recorder->data_version = version;
+    return NULL;
+}
+
+void recorder_detach(struct recorder *recorder, sqlite3 *handle) {
+    bool found;
+    struct error *error = recorder_find_other_writer(recorder, handle, &found);
+    if (error)
+        log_warn("sqlite", "cannot tell whether another connection wrote: %s", error->message);
+    else if (!recorder->stamped_path)
+        recorder->stamped_path = text_copy(recorder->log.beside);
+    error_free(error);
+    recorder->data_version = 0;
+    recorder_stop(recorder);
 }
 
 static struct error *read_unread(struct recorder *recorder) {
@@ -38,17 +88,57 @@ struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle, int64
         return NULL;
     TRY(read_unread(recorder));
     recorder->table = NULL;
+    recorder->is_tracing &= recorder->announced && recorder->schema_version >= 0;
     TRY(catalog_load(&recorder->catalog, handle, config_get(recorder->config, "tables")));
     recorder->schema_version = schema_version;
     recorder->announced = false;
     return NULL;
 }
 
+/* One statement drops or creates a table, or else renames one. */
+static const struct relation *last_version(const struct recorder *recorder, const char *name) {
+    const struct relations *last = &recorder->last_tables;
+    const struct relation *relation = relations_find(last, "main", name);
+    for (size_t i = 0; !relation && i < last->count; i++) {
+        if (!catalog_find(&recorder->catalog, last->items[i]->table))
+            relation = last->items[i];
+    }
+    return relation;
+}
+
+/* One statement adds or drops a column, or else renames one in its place. */
+static void trace_table(const struct recorder *recorder, const struct table *table,
+                        struct lineage *lineage) {
+    const struct relation *last = last_version(recorder, table->relation->table);
+    lineage->origin = ORIGIN_NEW;
+    if (!last)
+        return;
+    const struct relation *named =
+        last->column_count == table->relation->column_count ? table->relation : last;
+    cJSON *names = cJSON_CreateArray();
+    for (size_t i = 0; i < named->column_count; i++)
+        cJSON_AddItemToArray(names, cJSON_CreateStringReference(named->columns[i].name));
+    lineage_trace(lineage, table, last->table, names);
+    cJSON_Delete(names);
+}
+
+static void put_catalog(struct recorder *recorder) {
+    const struct catalog *catalog = &recorder->catalog;
+    struct lineage *lineages = memory_alloc((catalog->count + 1) * sizeof *lineages);
+    for (size_t i = 0; recorder->is_tracing && i < catalog->count; i++)
+        trace_table(recorder, catalog->tables[i], &lineages[i]);
+    lineages_put_record(&recorder->log.tail, catalog, lineages);
+    lineages_free(lineages, catalog->count);
+    relations_free(&recorder->last_tables);
+    recorder->last_tables = catalog_relations(catalog);
+    recorder->is_tracing = true;
+}
+
 struct error *recorder_settle(struct recorder *recorder) {
     TRY(read_unread(recorder));
     if (!recorder->announced) {
         recorder->opens_with_catalog |= spool_size(&recorder->log) == 0;
-        record_put_catalog(&recorder->log.tail, &recorder->catalog);
+        put_catalog(recorder);
         recorder->catalog_end = spool_size(&recorder->log);
         recorder->announced = true;
         recorder->table = NULL;
@@ -176,6 +266,12 @@ void recorder_rollback(struct recorder *recorder) {
 }
 
 void recorder_free(struct recorder *recorder) {
+    struct error *error =
+        recorder->stamped_path ? stamp_save(recorder->tag, recorder->stamped_path) : NULL;
+    if (error)
+        log_warn("sqlite", "%s", error->message);
+    error_free(error);
+    free(recorder->stamped_path);
     cJSON_Delete(recorder->next_config);
     cJSON_Delete(recorder->config);
     interrupt_free(&recorder->committed);

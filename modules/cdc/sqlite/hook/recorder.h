@@ -21,10 +21,15 @@ struct recorder {
 
     cJSON *config;
     sqlite3_stmt *insert; /* NULL unless it records */
-    int64_t data_version; /* as last seen: it moves when another connection commits */
+    int64_t data_version; /* as last seen, or 0: it moves when another connection commits */
+    char *stamped_path;   /* of the database, if it was closed with every write accounted for */
     struct catalog catalog;
     int64_t schema_version; /* of the catalog; -1 to read it again */
     bool announced;         /* whether the outbox or the log has the catalog */
+    /* The tables of the last catalog there, if the schema has since changed by at most one
+     * statement, which was ours; otherwise the next catalog's tables go by their names. */
+    struct relations last_tables;
+    bool is_tracing;
 
     /* The open transaction. */
     struct spool log;
@@ -55,6 +60,17 @@ struct row_change {
 MUST_CHECK struct error *recorder_start(struct recorder *recorder, sqlite3 *handle);
 /* Harmless when it is stopped. */
 void recorder_stop(struct recorder *recorder);
+
+/* Stops it for the connection's close. recorder_free then leaves a stamp (stamp.h). */
+void recorder_detach(struct recorder *recorder, sqlite3 *handle);
+
+/* Says in the outbox, outside a transaction, that tables may have changed unseen. */
+MUST_CHECK struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle,
+                                             const char *reason);
+
+/* Says so if another connection has written since the last call, and sets `*found`. */
+MUST_CHECK struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *handle,
+                                                    bool *found);
 
 /* Reads the catalog again, unless it is that of `schema_version`. */
 MUST_CHECK struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle,

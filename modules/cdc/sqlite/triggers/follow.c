@@ -1,16 +1,19 @@
 #include "modules/cdc/sqlite/triggers/follow.h"
 
+#include <sys/param.h>
+
 #include "modules/cdc/event/mask.h"
 #include "modules/cdc/sqlite/triggers/gate.h"
-#include "modules/cdc/sqlite/triggers/install.h"
-#include "modules/cdc/sqlite/triggers/reentrant.h"
+#include "modules/cdc/sqlite/triggers/trace.h"
 
 enum { PATIENCE_MS = 500, MOST_ADOPTED_ROWS = 100000 };
 
 struct following {
     struct relay *relay;
     struct survey survey;
+    struct trace trace;
     int64_t version;
+    int64_t unread_catalog; /* the row of the last one that the relay has yet to read, or 0 */
 };
 
 static const cJSON *mask_of(const struct relay *relay) {
@@ -18,87 +21,90 @@ static const cJSON *mask_of(const struct relay *relay) {
 }
 
 static struct error *look(sqlite3 *handle, struct following *following) {
-    const struct sqlite_source *source = following->relay->source;
+    const struct relay *relay = following->relay;
+    const struct sqlite_source *source = relay->source;
     int64_t version;
     TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
     if (following->survey.tag && version == following->version)
         return NULL;
     following->version = version;
+    trace_free(&following->trace);
     survey_free(&following->survey);
-    return survey_take(&following->survey, handle, source->tag, source->tables);
+    TRY(survey_take(&following->survey, handle, source->tag, source->tables));
+    if (following->survey.has_outbox)
+        TRY(query_integer(handle, &following->unread_catalog,
+                          "SELECT seq FROM main." OUTBOX_PREFIX "%s WHERE seq >= %lld AND kind < %d"
+                          "  ORDER BY seq DESC LIMIT 1",
+                          source->tag, (long long)relay->position, OUTBOX_INSERT));
+    following->trace = (struct trace){
+        .handle = handle,
+        .survey = &following->survey,
+        .first_row = MAX(relay->position, following->unread_catalog),
+        .steps = relay->position ? llabs(version - relay->mark.schema_version) : 0,
+    };
+    return trace_schema(&following->trace);
 }
 
-/* Sets `*why` if changes to a table may have been missed since the relay last found all in order.
- * A new table's first rows are added to `adopted` instead, as inserts; but not under a mask, since
- * they may be copies of masked values. */
-static struct error *find_miss(const struct following *following, size_t index,
-                               struct buffer *adopted, const char **why) {
+/* A new table's first rows are put in the outbox as inserts, which tells a consumer more than a
+ * backfill does. They are not under a mask, since they may be copies of masked values. */
+static struct error *plan_adoption(const struct following *following, size_t index,
+                                   sqlite3_str *script) {
     const struct relay *relay = following->relay;
     struct table *table = following->survey.catalog.tables[index];
     const char *name = table->relation->table;
-    enum trigger_state state = following->survey.states[index];
-    if (state == TRIGGERS_CURRENT)
-        return NULL;
-    bool written;
     int64_t rows;
-    TRY(query_exists(relay->handle, &written,
-                     "SELECT 1 FROM main." OUTBOX_PREFIX
-                     "%s WHERE seq >= %lld AND name = %Q LIMIT 1",
-                     relay->source->tag, (long long)relay->position, name));
     TRY(query_integer(relay->handle, &rows,
                       "SELECT count(*) FROM (SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT %d)", name,
                       MOST_ADOPTED_ROWS + 1));
-    bool is_known = journal_relation(relay->capture->journal, "main", name);
+    table->had_rows = rows > 0;
+    if (!rows || !following->trace.steps)
+        return NULL;
     bool was_known;
     TRY(journal_has_known(relay->capture->journal, "main", name, &was_known));
-    bool is_new = state == TRIGGERS_MISSING && !was_known && !written;
-    if (is_new && rows && rows <= MOST_ADOPTED_ROWS && !mask_of(relay)) {
-        triggers_put_adoption(relay->source->tag, table, adopted);
-        table->had_rows = false;
-        capture_warn(relay->capture,
-                     "the new table %s got rows before it had triggers; they arrive as inserts of "
-                     "their present values",
-                     name);
-    } else if (state != TRIGGERS_STALE && (is_known || written))
-        *why = "was rebuilt or lost its triggers";
-    else if (!is_known && rows && !(state == TRIGGERS_STALE && written))
-        *why = "got rows before it had triggers";
-    else if (written)
-        *why = "was written around a change of its columns, unique indexes or triggers";
+    if (was_known)
+        return NULL;
+    if (rows > MOST_ADOPTED_ROWS || mask_of(relay)) {
+        lineage_doubt(&following->trace.lineages[index], ROWS_UNKNOWN,
+                      "it got rows before it had triggers");
+        return NULL;
+    }
+    table->had_rows = false;
+    sqlite3_str_appendf(script, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name",
+                        relay->source->tag);
+    for (size_t i = 0; i < table->relation->column_count; i++)
+        sqlite3_str_appendf(script, ", c%d", (int)i + 1);
+    sqlite3_str_appendf(script, ") SELECT %d, julianday('now'), %Q, * FROM main.\"%w\";",
+                        OUTBOX_INSERT, name, name);
     return NULL;
 }
 
-/* With the schema as it was, tables lack triggers only because the settings have changed. */
-static struct error *put_gap(const struct following *following, struct buffer *adopted) {
-    const struct relay *relay = following->relay;
-    if (relay->position == 0 || following->version == relay->mark.schema_version)
-        return NULL;
-    struct buffer reason = {0};
+static struct error *put_catalog(const struct following *following, sqlite3 *handle) {
+    const struct survey *survey = &following->survey;
+    sqlite3_str *adoptions = sqlite3_str_new(NULL);
     struct error *error = NULL;
-    for (size_t i = 0; i < following->survey.catalog.count && !error; i++) {
-        const char *why = NULL;
-        error = find_miss(following, i, adopted, &why);
-        if (why)
-            buffer_printf(&reason, "%sthe table %s %s", reason.size ? "; " : "",
-                          following->survey.catalog.tables[i]->relation->table, why);
+    for (size_t i = 0; i < survey->catalog.count && !error; i++) {
+        if (!survey->fittings[i].count)
+            error = plan_adoption(following, i, adoptions);
     }
-    if (!error && reason.size)
-        error = outbox_put_gap(relay->handle, relay->source->tag, buffer_text(&reason));
-    buffer_free(&reason);
+    struct buffer record = {0};
+    lineages_put_record(&record, &survey->catalog, following->trace.lineages);
+    if (!error)
+        error = outbox_put_opening(handle, survey->tag, buffer_slice(&record));
+    if (!error && sqlite3_str_length(adoptions))
+        error = sqlite_exec(handle, sqlite3_str_value(adoptions));
+    buffer_free(&record);
+    sqlite3_free(sqlite3_str_finish(adoptions));
     return error;
 }
 
 static struct error *regenerate(sqlite3 *handle, void *data) {
     struct following *following = data;
     TRY(look(handle, following));
-    struct buffer adopted = {0};
-    struct error *error = put_gap(following, &adopted);
-    if (!error)
-        error = survey_apply(&following->survey, handle);
-    if (!error)
-        error = sqlite_exec(handle, buffer_text(&adopted));
-    buffer_free(&adopted);
-    TRY(error);
+    TRY(trace_writes(&following->trace));
+    TRY(survey_apply(&following->survey, handle));
+    if (!following->survey.has_outbox && following->relay->position)
+        TRY(relay_resume_outbox(following->relay));
+    TRY(put_catalog(following, handle));
     return query_integer(handle, &following->version, "PRAGMA main.schema_version");
 }
 
@@ -121,11 +127,25 @@ static bool keeps_old_mask(const struct relay *relay) {
 /* A dropped table takes its triggers with it, and shows only in the count. */
 static bool is_in_order(const struct following *following) {
     const struct relay *relay = following->relay;
-    return relay->position && survey_is_current(&following->survey) && !keeps_old_mask(relay) &&
+    return relay->position && survey_is_current(&following->survey) &&
+           !following->trace.has_doubt && !following->unread_catalog && !keeps_old_mask(relay) &&
            journal_relations(relay->capture->journal)->count == following->survey.catalog.count;
 }
 
-struct error *follow_schema(struct relay *relay, bool *has_reentrant) {
+/* A connection that read the schema while the outbox was missing fails to prepare each write until
+ * it reads again. A script that holds the connection now is likely to do that itself. */
+static void refresh_shared_connection(const struct relay *relay) {
+    sqlite3 *shared;
+    struct error *error = sqlite_database_borrow(relay->source->database, relay->capture->interrupt,
+                                                 PATIENCE_MS, &shared);
+    if (!error) {
+        error = sqlite_exec(shared, "SELECT 1 FROM main.sqlite_schema LIMIT 1");
+        sqlite_database_return(relay->source->database);
+    }
+    error_free(error);
+}
+
+struct error *follow_schema(struct relay *relay) {
     struct following following = {.relay = relay};
     TRY(sqlite_exec(relay->handle, "BEGIN"));
     struct error *error = query_finish(relay->handle, look(relay->handle, &following));
@@ -134,28 +154,9 @@ struct error *follow_schema(struct relay *relay, bool *has_reentrant) {
                            &following);
     if (!error)
         relay->mark.schema_version = following.version;
-    *has_reentrant = following.survey.has_reentrant;
-    survey_free(&following.survey);
-    return error;
-}
-
-static struct error *catch_up(sqlite3 *handle, void *data) {
-    struct following *following = data;
-    TRY(look(handle, following));
-    return survey_catch_up(&following->survey, handle);
-}
-
-struct error *follow_catch_up(struct relay *relay) {
-    bool is_behind;
-    struct error *error = reentrant_is_behind(relay->handle, relay->source->tag, &is_behind);
-    if (error_has_code(error, "SQLITE_ERROR")) { /* the table is gone: the relay will see why */
-        error_free(error);
-        return NULL;
-    }
-    struct following following = {.relay = relay};
-    if (!error && is_behind)
-        error = gate_write(relay->handle, relay->capture->interrupt, PATIENCE_MS, true, catch_up,
-                           &following);
+    if (!error && relay->position && !following.survey.has_outbox)
+        refresh_shared_connection(relay);
+    trace_free(&following.trace);
     survey_free(&following.survey);
     return error;
 }

@@ -3,8 +3,6 @@
 
 #include "modules/cdc/sqlite/relay.h"
 
-/* Regenerates the triggers that no longer fit, with a gap in the outbox where they may have missed
- * a change, and sets the relay's schema version. It writes only if it has to. */
-MUST_CHECK struct error *follow_schema(struct relay *relay, bool *has_reentrant);
-/* Puts in the outbox what the triggers of reentrant tables have had no chance to, if anything. */
-MUST_CHECK struct error *follow_catch_up(struct relay *relay);
+/* Regenerates the triggers that no longer fit and an outbox that was dropped, puts a catalog in the
+ * outbox, and sets the relay's schema version. It writes only if it has to. */
+MUST_CHECK struct error *follow_schema(struct relay *relay);

@@ -1,148 +1,232 @@
 #include "modules/cdc/sqlite/triggers/generate.h"
 
-#include "modules/cdc/sqlite/triggers/reentrant.h"
+#include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/triggers/template.h"
+#include "modules/cdc/sqlite/triggers/unique.h"
 
-/* RENAME COLUMN edits the triggers to match, so the comment is what then shows them out of date. */
-static void put_inserting(struct generator *g) {
-    struct buffer shape = {0};
-    relation_encode_plain(g->table->relation, &shape);
-    put_head(g, "insert", "AFTER INSERT");
-    PUT(g, " BEGIN /* shape %08x */", outbox_hash(buffer_slice(&shape)));
-    buffer_free(&shape);
-    put_image(g, OUTBOX_INSERT, NEW_ROW);
-    PUT(g, "\nEND;");
+#define TEMPLATES "modules/cdc/sqlite/triggers/"
+#define PUT(generator, ...) sqlite3_str_appendf((generator)->text, __VA_ARGS__)
+
+enum { CAPTURE_TRIGGERS = 8, NESTED_TRIGGERS = 4 };
+
+struct generator {
+    const struct table *table;
+    const struct relation *relation;
+    struct uniques uniques;
+    cJSON *members;    /* for the templates */
+    sqlite3_str *text; /* of the next member */
+};
+
+/* A row that has the table's columns, or one of the saved table, which has slots. */
+struct row {
+    const char *name;
+    bool is_saved;
+};
+
+static void add_to(struct generator *g, cJSON *object, const char *name) {
+    cJSON_AddStringToObject(object, name,
+                            sqlite3_str_length(g->text) ? sqlite3_str_value(g->text) : "");
+    sqlite3_str_reset(g->text);
 }
 
-static void put_updating_and_deleting(struct generator *g) {
-    put_head(g, "update", "AFTER UPDATE");
-    PUT(g, " BEGIN");
-    put_image(g, OUTBOX_OLD, OLD_ROW);
-    put_image(g, OUTBOX_UPDATE, NEW_ROW);
-    PUT(g, "\nEND;");
-
-    put_head(g, "delete", "AFTER DELETE");
-    PUT(g, " BEGIN");
-    put_image(g, OUTBOX_DELETE, OLD_ROW);
-    PUT(g, "\nEND;");
+static void add(struct generator *g, const char *name) {
+    add_to(g, g->members, name);
 }
 
-/* No write to the table is under way but this one, so whatever it has saved is left over. */
-static void put_saving(struct generator *g, bool is_update) {
-    put_head(g, is_update ? "saveupdate" : "saveinsert",
-             is_update ? "BEFORE UPDATE" : "BEFORE INSERT");
-    put_any_colliding(g, is_update);
-    PUT(g, " BEGIN\n  DELETE FROM %s WHERE role = %d AND time <> " NOW " OR name = %Q;",
-        g->saved.name, PLAIN_ROLE, g->name);
+static void add_names(struct generator *g, const char *tag) {
+    cJSON_AddStringToObject(g->members, "tag", tag);
+    PUT(g, OUTBOX_PREFIX "%s", tag);
+    add(g, "outbox");
+    PUT(g, SAVED_PREFIX "%s", tag);
+    add(g, "saved");
+    PUT(g, "%w", g->relation->table);
+    add(g, "suffix");
+    PUT(g, "\"%w\"", g->relation->table);
+    add(g, "table");
+    PUT(g, "%Q", g->relation->table);
+    add(g, "name");
+    rows_put_source(g->text, g->table);
+    add(g, "rows");
+}
+
+/* A generated REAL that is a whole number would otherwise be stored as an integer. */
+static void put_value(struct generator *g, size_t index) {
+    const char *name = g->relation->columns[index].name;
+    if (g->table->fields[index].is_generated && g->table->fields[index].is_real)
+        PUT(g,
+            "CASE typeof(" ROW_ALIAS ".\"%w\") WHEN 'real' THEN " ROW_ALIAS
+            ".\"%w\" * 1.0 ELSE " ROW_ALIAS ".\"%w\" END",
+            name, name, name);
+    else
+        PUT(g, ROW_ALIAS ".\"%w\"", name);
+}
+
+static void put_slot(struct generator *g, size_t index) {
+    PUT(g, "c%d", (int)index + 1);
+}
+
+static void put_new_value(struct generator *g, size_t index) {
+    rows_put_trigger_value(g->text, g->table, "NEW", index);
+}
+
+static void add_list(struct generator *g, const char *name,
+                     void (*put)(struct generator *g, size_t index)) {
+    for (size_t i = 0; i < g->relation->column_count; i++) {
+        PUT(g, i ? ", " : "");
+        put(g, i);
+    }
+    add(g, name);
+}
+
+static void put_key_part(struct generator *g, struct row row, size_t part) {
+    PUT(g, "%s.", row.name);
+    if (g->table->rowid)
+        PUT(g, "%s", row.is_saved ? "id" : g->table->rowid);
+    else if (row.is_saved)
+        put_slot(g, g->uniques.key[part].column);
+    else
+        PUT(g, "\"%w\"", g->relation->columns[g->uniques.key[part].column].name);
+}
+
+static void add_same_key(struct generator *g, const char *name, struct row left, struct row right) {
+    for (size_t i = 0; i < (g->table->rowid ? 1 : g->uniques.key_count); i++) {
+        PUT(g, i ? " AND " : "(");
+        put_key_part(g, left, i);
+        if (!g->table->rowid)
+            PUT(g, " COLLATE \"%w\"", g->uniques.key[i].collation);
+        PUT(g, " = ");
+        put_key_part(g, right, i);
+    }
+    PUT(g, ")");
+    add(g, name);
+}
+
+static void add_conditions(struct generator *g) {
+    const struct row row = {ROW_ALIAS, false}, old_row = {"OLD", false}, new_row = {"NEW", false};
+    const struct row saved = {config_text(g->members, "saved"), true}, twin = {"twin", true};
+    add_same_key(g, "row_is_old", row, old_row);
+    add_same_key(g, "row_is_new", row, new_row);
+    add_same_key(g, "row_is_saved", row, saved);
+    add_same_key(g, "saved_is_old", saved, old_row);
+    add_same_key(g, "saved_is_new", saved, new_row);
+    PUT(g, "twin.name = %s.name AND ", saved.name);
+    add_same_key(g, "twin_is_saved", twin, saved);
+    /* A row that collides in two indexes is saved twice. */
+    PUT(g, "twin.rowid < %s.rowid AND twin.role = %s.role AND %s", saved.name, saved.name,
+        config_text(g->members, "twin_is_saved"));
+    add(g, "twin_is_earlier");
+
+    cJSON *collisions = cJSON_AddArrayToObject(g->members, "collisions");
     for (size_t i = 0; i < g->uniques.count; i++) {
-        put_save(g, PLAIN_ROLE, TABLE_ROW, 0);
-        put_from_colliding(g, i, is_update);
-        PUT(g, " AND NOT EXISTS (SELECT 1");
-        put_from_saved(g);
-        PUT(g, " AND ");
-        put_same_key(g, TABLE_ROW, g->saved);
-        PUT(g, ");");
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddStringToObject(item, "collision", g->uniques.collisions[i]);
+        cJSON_AddItemToArray(collisions, item);
     }
-    if (is_update)
-        put_mentions(g);
-    PUT(g, "\nEND;");
 }
 
-/* The saved rows that are gone from the table, or whose key the new row has taken. */
-static void put_from_displaced(struct generator *g, bool is_update) {
-    put_from_saved(g);
-    if (is_update) {
-        PUT(g, " AND NOT ");
-        put_same_key(g, OLD_ROW, g->saved);
+static void add_keys(struct generator *g) {
+    const char *rowid = g->table->rowid;
+    PUT(g, rowid ? ROW_ALIAS ".%s" : "NULL", rowid);
+    add(g, "rowid");
+    PUT(g, rowid ? "id" : "");
+    for (size_t i = 0; i < g->uniques.key_count; i++) {
+        PUT(g, i ? ", " : "");
+        put_slot(g, g->uniques.key[i].column);
     }
-    PUT(g, " AND (");
-    put_same_key(g, NEW_ROW, g->saved);
-    PUT(g, " OR NOT ");
-    put_open_exists(g, g->saved);
-    PUT(g, "));");
-}
-
-static void put_reporting(struct generator *g, bool is_update) {
-    put_head(g, is_update ? "displaceupdate" : "displaceinsert",
-             is_update ? "AFTER UPDATE" : "AFTER INSERT");
-    put_any_saved(g);
-    PUT(g, " BEGIN");
-    put_report(g, OUTBOX_DELETE, g->saved);
-    put_from_displaced(g, is_update);
-    PUT(g, "\n  DELETE");
-    put_from_saved(g);
-    PUT(g, ";\nEND;");
-}
-
-/* A row whose delete triggers fire, as they do with recursive_triggers, is reported by those. */
-static void put_forgetting(struct generator *g) {
-    put_head(g, "forget", "BEFORE DELETE");
-    put_any_saved(g);
-    PUT(g, " BEGIN\n  DELETE");
-    put_from_saved(g);
-    PUT(g, " AND ");
-    put_same_key(g, OLD_ROW, g->saved);
-    PUT(g, ";\nEND;");
-}
-
-static void put_triggers(struct generator *g) {
-    put_inserting(g);
-    if (g->is_reentrant) {
-        reentrant_put_triggers(g);
-        return;
+    add(g, "key_slots");
+    PUT(g, rowid ? "NEW.%s" : "", rowid);
+    for (size_t i = 0; i < g->uniques.key_count; i++) {
+        PUT(g, i ? ", " : "");
+        rows_put_new_value(g->text, g->table, g->uniques.key[i].column);
     }
-    put_updating_and_deleting(g);
-    put_reporting(g, false);
-    put_reporting(g, true);
-    put_saving(g, false);
-    put_saving(g, true);
-    put_forgetting(g);
+    add(g, "new_key");
 }
 
-static struct generator generator_for(const char *tag, const struct table *table) {
-    return (struct generator){
-        .out = sqlite3_str_new(NULL), .tag = tag, .table = table, .name = table->relation->table};
+static bool has_generated_unique(const struct generator *g) {
+    for (size_t i = 0; i < g->relation->column_count; i++)
+        if (g->uniques.columns[i] && g->table->fields[i].is_generated)
+            return true;
+    return false;
 }
 
-static void take_script(struct generator *g, struct buffer *script) {
-    buffer_put(script, sqlite3_str_value(g->out), sqlite3_str_length(g->out));
-    sqlite3_str_reset(g->out);
+/* The columns that are at least so unique. Any update may change a generated one. */
+static void add_update_of(struct generator *g, const char *name, enum uniqueness least) {
+    if (least == NOT_UNIQUE || !has_generated_unique(g)) {
+        for (size_t i = 0; i < g->relation->column_count; i++)
+            if (g->uniques.columns[i] >= least)
+                PUT(g, "%s \"%w\"", sqlite3_str_length(g->text) ? "," : " OF",
+                    g->relation->columns[i].name);
+        if (g->table->rowid && least != UNIQUE_COMPOUND)
+            PUT(g, "%s rowid, _rowid_, oid", sqlite3_str_length(g->text) ? "," : " OF");
+    }
+    add(g, name);
 }
 
-void triggers_put_adoption(const char *tag, const struct table *table, struct buffer *script) {
-    struct generator g = generator_for(tag, table);
-    put_report(&g, OUTBOX_INSERT, TABLE_ROW);
-    PUT(&g, " FROM main.\"%w\" AS " ROW_ALIAS ";", g.name);
-    take_script(&g, script);
-    sqlite3_free(sqlite3_str_finish(g.out));
+/* Returns how many more triggers a reentrant table has. */
+static int add_nesting(struct generator *g) {
+    cJSON_AddItemToObject(
+        g->members, "events",
+        cJSON_Parse("[{\"event\": \"INSERT\"}, {\"event\": \"UPDATE\"}, {\"event\": \"DELETE\"}]"));
+    for (size_t i = 0; i < g->relation->column_count; i++)
+        if (g->uniques.columns[i])
+            PUT(g, " AND " ROW_ALIAS ".\"%w\" COLLATE BINARY IS %s.c%d",
+                g->relation->columns[i].name, config_text(g->members, "saved"), (int)i + 1);
+    add(g, "unique_as_saved");
+
+    bool has_compound = false;
+    for (size_t i = 0; i < g->relation->column_count; i++) {
+        if (g->uniques.columns[i] != UNIQUE_COMPOUND)
+            continue;
+        PUT(g, "%s" ROW_ALIAS ".\"%w\" COLLATE BINARY IS NOT ", has_compound ? " OR " : "",
+            g->relation->columns[i].name);
+        rows_put_trigger_value(g->text, g->table, "OLD", i);
+        has_compound = true;
+    }
+    add(g, "compound_changed");
+    add_update_of(g, "of_compound", UNIQUE_COMPOUND);
+    cJSON_AddBoolToObject(g->members, "has_compound_unique", has_compound);
+    return NESTED_TRIGGERS + has_compound;
+}
+
+static void fill_templates(struct generator *g, const char *tag, bool is_reentrant,
+                           struct triggers *triggers) {
+    add_names(g, tag);
+    add_list(g, "slots", put_slot);
+    add_list(g, "values", put_value);
+    add_list(g, "new_values", put_new_value);
+    add_conditions(g);
+    add_keys(g);
+    add_update_of(g, "of_all", NOT_UNIQUE);
+    add_update_of(g, "of_unique", UNIQUE_ALONE);
+    cJSON_AddBoolToObject(g->members, "has_generated_unique", has_generated_unique(g));
+    cJSON_AddBoolToObject(g->members, "nested", is_reentrant);
+    int count = CAPTURE_TRIGGERS + (is_reentrant ? add_nesting(g) : 0);
+    PUT(g, "%d", count);
+    add(g, "count");
+    triggers->rules = (uint32_t)g->uniques.hash + is_reentrant;
+    PUT(g, "%u", triggers->rules);
+    add(g, "rules");
+
+    template_fill(&triggers->script, TEMPLATES "capture.sql", g->members);
+    if (is_reentrant)
+        template_fill(&triggers->script, TEMPLATES "nested.sql", g->members);
 }
 
 struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct table *table,
                                 bool is_reentrant, struct triggers *triggers) {
-    struct generator g = generator_for(tag, table);
-    char *saved = text_format(SAVED_PREFIX "%s", tag);
-    g.is_reentrant = is_reentrant;
-    g.saved = (struct row){saved, IN_SAVED};
-    struct error *error = uniques_load(&g.uniques, handle, table, NEW_ROW.name);
-    if (!error && is_reentrant)
-        error = uniques_load(&g.coming, handle, table, COMING_ALIAS);
-    triggers->saved_width = table->relation->column_count + (is_reentrant ? key_size(&g) : 0);
     size_t limit = sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1);
-    if (!error && triggers->saved_width + OUTBOX_FIXED_COLUMNS > limit)
-        error = catalog_refuse(g.name, "it has more columns than an outbox row can hold");
+    if (table->relation->column_count + OUTBOX_FIXED_COLUMNS > limit)
+        return catalog_refuse(table->relation->table,
+                              "it has more columns than an outbox row can hold");
+    struct generator g = {.table = table,
+                          .relation = table->relation,
+                          .members = cJSON_CreateObject(),
+                          .text = sqlite3_str_new(NULL)};
+    struct error *error = uniques_load(&g.uniques, handle, table);
     if (!error)
-        put_triggers(&g);
-    take_script(&g, &triggers->script);
-    if (!error && is_reentrant)
-        reentrant_put_catching_up(&g);
-    take_script(&g, &triggers->catching_up);
-    sqlite3_free(sqlite3_str_finish(g.out));
+        fill_templates(&g, tag, is_reentrant, triggers);
+    sqlite3_free(sqlite3_str_finish(g.text));
+    cJSON_Delete(g.members);
     uniques_free(&g.uniques);
-    uniques_free(&g.coming);
-    free(saved);
     return error;
-}
-
-void triggers_free(struct triggers *triggers) {
-    buffer_free(&triggers->script);
-    buffer_free(&triggers->catching_up);
 }

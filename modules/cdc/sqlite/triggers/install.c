@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "modules/cdc/sqlite/outbox.h"
-#include "modules/cdc/sqlite/triggers/blobs.h"
 #include "modules/cdc/sqlite/triggers/reentry.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
@@ -15,23 +14,22 @@ struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
                       (int)sizeof OUTBOX_PREFIX, prefix);
 }
 
-/* Triggers that come after the seal were made again by a migration, from their saved text. */
-static enum trigger_state state_of(sqlite3_stmt *row, const struct buffer *script) {
-    if (!sqlite3_column_int(row, 3))
-        return TRIGGERS_REMADE;
-    bool is_same = slice_equal(slice_of(store_text(row, 1)), buffer_slice(script));
-    return is_same && sqlite3_column_int(row, 2) ? TRIGGERS_CURRENT : TRIGGERS_STALE;
-}
-
-/* A row has a table's name, the source's triggers on it, whether those fire in their turn, and
- * whether they are sealed. */
+/* A row has a table's name, the source's triggers on it, and then the members of its fitting. */
 static struct error *compare(sqlite3_stmt *row, void *data) {
     struct survey *survey = data;
     for (size_t i = 0; i < survey->catalog.count; i++) {
-        if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) == 0) {
-            survey->states[i] = state_of(row, &survey->needed[i].script);
-            return NULL;
-        }
+        if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) != 0)
+            continue;
+        struct fitting *fitting = &survey->fittings[i];
+        fitting->is_in_turn = sqlite3_column_int(row, 2);
+        fitting->is_sealed = sqlite3_column_int(row, 3);
+        fitting->count = sqlite3_column_int(row, 4);
+        fitting->old_name = text_copy(store_text(row, 5));
+        fitting->old_sql = text_copy(store_text(row, 6));
+        fitting->is_current =
+            fitting->is_in_turn && fitting->is_sealed &&
+            slice_equal(slice_of(store_text(row, 1)), buffer_slice(&fitting->needed.script));
+        return NULL;
     }
     return query_add_text(row, survey->strays);
 }
@@ -48,8 +46,8 @@ static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
         bool is_reentrant = config_includes(reentrant, table->relation->table);
-        survey->has_reentrant |= is_reentrant;
-        error = triggers_generate(handle, survey->tag, table, is_reentrant, &survey->needed[i]);
+        error = triggers_generate(handle, survey->tag, table, is_reentrant,
+                                  &survey->fittings[i].needed);
     }
     cJSON_Delete(reentrant);
     return error;
@@ -63,7 +61,7 @@ void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findin
         struct triggers triggers = {0};
         bool is_reentrant = config_includes(reentrant, table->relation->table);
         check_problem(findings, triggers_generate(handle, "", table, is_reentrant, &triggers));
-        triggers_free(&triggers);
+        buffer_free(&triggers.script);
     }
     cJSON_Delete(reentrant);
 }
@@ -72,55 +70,47 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
                           const cJSON *selection) {
     *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
     TRY(catalog_load(&survey->catalog, handle, selection));
-    size_t count = survey->catalog.count;
-    survey->needed = memory_alloc((count + 1) * sizeof *survey->needed);
-    survey->states = memory_alloc((count + 1) * sizeof *survey->states);
+    survey->fittings = memory_alloc((survey->catalog.count + 1) * sizeof *survey->fittings);
+    TRY(outbox_exists(handle, tag, &survey->has_outbox));
     TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
         "SELECT max(tbl_name) FILTER (WHERE ours),"
-        "  group_concat(sql || ';', '') FILTER (WHERE ours),"
+        "  group_concat(sql || ';\n', '') FILTER (WHERE ours),"
         "  min(place) FILTER (WHERE ours) >"
         "    coalesce(max(place) FILTER (WHERE theirs AND NOT trigger_is_before(sql)), 0) AND"
         "  max(place) FILTER (WHERE ours) <"
         "    coalesce(min(place) FILTER (WHERE theirs AND trigger_is_before(sql)), 1e18),"
         "  max(place) FILTER (WHERE ours) <"
-        "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal') "
-        "FROM (SELECT rowid AS place, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
+        "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal'),"
+        "  sum(ours), max(name) FILTER (WHERE is_old), max(sql) FILTER (WHERE is_old) "
+        "FROM (SELECT rowid AS place, name, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
+        "             name GLOB 'moontail_%s_old_*' AS is_old,"
         "             name NOT GLOB 'moontail_*' AS theirs FROM main.sqlite_schema"
         "      WHERE type = 'trigger' AND tbl_name NOT GLOB 'moontail_*' ORDER BY rowid) "
         "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
-        tag, tag);
+        tag, tag, tag);
 }
 
 bool survey_is_current(const struct survey *survey) {
     for (size_t i = 0; i < survey->catalog.count; i++) {
-        if (survey->states[i] != TRIGGERS_CURRENT)
+        if (!survey->fittings[i].is_current)
             return false;
     }
-    return !survey->strays->child;
-}
-
-struct error *survey_catch_up(const struct survey *survey, sqlite3 *handle) {
-    for (size_t i = 0; i < survey->catalog.count; i++) {
-        if (survey->states[i] == TRIGGERS_CURRENT)
-            TRY(sqlite_exec(handle, buffer_text(&survey->needed[i].catching_up)));
-    }
-    return query_run(handle, "DELETE FROM main." SAVED_PREFIX "%s", survey->tag);
+    return survey->has_outbox && !survey->strays->child;
 }
 
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
     size_t width = 1;
-    size_t saved_width = 1;
-    for (size_t i = 0; i < survey->catalog.count; i++) {
+    for (size_t i = 0; i < survey->catalog.count; i++)
         width = MAX(width, survey->catalog.tables[i]->relation->column_count);
-        saved_width = MAX(saved_width, survey->needed[i].saved_width);
-    }
     TRY(outbox_create(handle, survey->tag, width));
-    return outbox_create_saved(handle, survey->tag, saved_width);
+    TRY(outbox_create_saved(handle, survey->tag, width));
+    return query_run(handle, "DELETE FROM main." SAVED_PREFIX "%s", survey->tag);
 }
 
-/* The seal is a trigger that never fires, and is made last. */
+/* The seal is a trigger that never fires, and is made last. Triggers that come after it were made
+ * again by a migration, from their saved text. */
 static struct error *seal(sqlite3 *handle, const char *tag) {
     TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
     return query_run(handle,
@@ -161,27 +151,26 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
         TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {
-        if (survey->states[i] == TRIGGERS_STALE || survey->states[i] == TRIGGERS_REMADE)
-            TRY(outbox_drop_triggers(handle, survey->tag, catalog->tables[i]->relation->table));
+        if (survey->fittings[i].count && !survey->fittings[i].is_current)
+            TRY(outbox_leave_table(handle, survey->tag, catalog->tables[i]->relation->table));
     }
     TRY(create_tables(survey, handle));
-    TRY(survey_catch_up(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {
-        if (survey->states[i] == TRIGGERS_CURRENT)
-            continue;
-        TRY(blobs_forbid_writes(handle, survey->tag, catalog->tables[i]));
-        TRY(install(handle, catalog->tables[i]->relation->table, &survey->needed[i].script));
+        struct fitting *fitting = &survey->fittings[i];
+        if (!fitting->is_current)
+            TRY(install(handle, catalog->tables[i]->relation->table, &fitting->needed.script));
     }
-    TRY(seal(handle, survey->tag));
-    return outbox_put_catalog(handle, survey->tag, catalog);
+    return seal(handle, survey->tag);
 }
 
 void survey_free(struct survey *survey) {
-    for (size_t i = 0; i < survey->catalog.count; i++)
-        triggers_free(&survey->needed[i]);
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        buffer_free(&survey->fittings[i].needed.script);
+        free(survey->fittings[i].old_name);
+        free(survey->fittings[i].old_sql);
+    }
     catalog_free(&survey->catalog);
     cJSON_Delete(survey->strays);
-    free(survey->needed);
-    free(survey->states);
+    free(survey->fittings);
     *survey = (struct survey){0};
 }

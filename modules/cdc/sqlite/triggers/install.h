@@ -5,14 +5,22 @@
 #include "modules/cdc/sqlite/triggers/generate.h"
 #include "runtime/entry/check.h"
 
-enum trigger_state { TRIGGERS_MISSING, TRIGGERS_REMADE, TRIGGERS_STALE, TRIGGERS_CURRENT };
+/* What one table has of the source's triggers, and what it needs. */
+struct fitting {
+    struct triggers needed;
+    int count;       /* how many it has */
+    bool is_sealed;  /* they are the ones that the host made, and not copies of their text */
+    bool is_in_turn; /* they fire between the application's BEFORE and AFTER triggers */
+    bool is_current; /* all of that holds, and they are the ones that it needs */
+    char *old_name; /* the name of the trigger that records what they were made for, and its text */
+    char *old_sql;  /* both are NULL if it has none, as with the triggers of 0.1.0 */
+};
 
 struct survey {
     const char *tag;
     struct catalog catalog;
-    struct triggers *needed; /* for each table */
-    enum trigger_state *states;
-    bool has_reentrant;
+    struct fitting *fittings; /* for each table */
+    bool has_outbox;
     cJSON *strays; /* the names of other tables that have the source's triggers */
 };
 
@@ -20,9 +28,7 @@ struct survey {
 MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
                                      const cJSON *selection);
 bool survey_is_current(const struct survey *survey);
-/* Reports what current triggers have yet to, and forgets all saved rows. */
-MUST_CHECK struct error *survey_catch_up(const struct survey *survey, sqlite3 *handle);
-/* Creates what is missing, replaces what is stale, and puts the catalog in the outbox. */
+/* Creates what is missing, and replaces what is stale. */
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
 void survey_free(struct survey *survey);
 

@@ -13,6 +13,7 @@ enum {
     LULL_MS = 3,    /* and for this long, between two transactions */
     PATIENCE_MS = 1000,
     LONGEST_WAIT_MS = 30000,
+    AWAITING_MS = 250, /* between looks while a dropped table may yet come back */
 
     PRUNE_PATIENCE_MS = 10,
     PRUNE_SLICE_ROWS = 10000,
@@ -28,7 +29,6 @@ struct watching {
     struct watch watch;
     bool is_wal;
     bool has_started;
-    bool has_reentrant;
     int64_t written_ms; /* when the files were last written */
 };
 
@@ -65,10 +65,11 @@ static struct error *prune(struct watching *watching) {
 static struct error *wait_in_wal(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     int64_t wait_ms = clock_monotonic_ms() - watching->written_ms + 1;
+    int longest_ms = relay_awaits_tables(&watching->relay) ? AWAITING_MS : LONGEST_WAIT_MS;
     bool written;
     TRY(relay_pace(&watching->relay));
-    TRY(watch_wait(&watching->watch, interrupt,
-                   wait_ms < LONGEST_WAIT_MS ? (int)wait_ms : LONGEST_WAIT_MS, &written));
+    TRY(watch_wait(&watching->watch, interrupt, wait_ms < longest_ms ? (int)wait_ms : longest_ms,
+                   &written));
     if (!written)
         return NULL;
     watching->written_ms = clock_monotonic_ms();
@@ -90,7 +91,8 @@ static struct error *wait_in_rollback(struct watching *watching) {
     bool written = false;
     while (!written) {
         TRY(watch_wait(&watching->watch, interrupt, IDLE_MS, &written));
-        if (!written && relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS)
+        if (!written && (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS ||
+                         relay_awaits_tables(&watching->relay)))
             return NULL;
     }
     for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS; written;) {
@@ -108,9 +110,7 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
     struct relay *relay = &watching->relay;
     do {
         if (!*in_step)
-            TRY(follow_schema(relay, &watching->has_reentrant));
-        if (watching->has_reentrant)
-            TRY(follow_catch_up(relay));
+            TRY(follow_schema(relay));
         TRY(relay_round(relay));
         *in_step = !relay->schema_moved;
     } while (!*in_step);

@@ -101,13 +101,58 @@ struct slice index_sql_predicate(const char *sql) {
     return next_term(&at, false, &more);
 }
 
-/* Takes the rest of a double-quoted text that `token` begins, and gives what it stands for. */
+/* Takes the rest of a quoted text that `token` begins, and gives what it stands for. */
 static void unquote(struct slice token, const char **at, struct buffer *text) {
     buffer_put(text, token.data + 1, token.size - 2);
-    while (**at == '"') {
+    while (**at == *token.data) {
         token = next_token(at);
         buffer_put(text, token.data, token.size - 1);
     }
+}
+
+/* A string counts too, since SQLite takes an indexed term that is one for a name. */
+bool sql_mentions(struct slice expression, const char *name) {
+    struct buffer text = {0};
+    bool mentions = false;
+    for (const char *at = expression.data; !mentions && at < expression.data + expression.size;) {
+        struct slice token = next_token(&at);
+        buffer_clear(&text);
+        if (token.size > 1 && strchr("'\"`[", *token.data))
+            unquote(token, &at, &text);
+        else
+            buffer_put(&text, token.data, token.size);
+        mentions = sqlite3_stricmp(buffer_text(&text), name) == 0;
+    }
+    buffer_free(&text);
+    return mentions;
+}
+
+static void add_unquoted(cJSON *names, struct slice token, const char **at) {
+    struct buffer text = {0};
+    unquote(token, at, &text);
+    cJSON_AddItemToArray(names, cJSON_CreateString(buffer_text(&text)));
+    buffer_free(&text);
+}
+
+cJSON *trigger_sql_updated_columns(const char *sql) {
+    cJSON *names = cJSON_CreateArray();
+    bool in_list = false;
+    for (struct slice token; (token = next_token(&sql)).size && !is_token(token, "ON");) {
+        if (in_list && token.size > 1 && *token.data == '"')
+            add_unquoted(names, token, &sql);
+        in_list |= is_token(token, "OF");
+    }
+    return names;
+}
+
+cJSON *sql_aliases_of(const char *sql, const char *literal) {
+    cJSON *names = cJSON_CreateArray();
+    for (struct slice token; (token = next_token(&sql)).size;) {
+        if (is_token(token, literal) && is_token(next_token(&sql), "AS") &&
+            (token = next_token(&sql)).size > 1)
+            add_unquoted(names, token, &sql);
+    }
+    return names;
 }
 
 static bool is_operand(struct slice previous, const char *rest) {

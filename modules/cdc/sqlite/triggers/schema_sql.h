@@ -4,11 +4,20 @@
 #pragma once
 
 #include "modules/sqlite/sqlite.h"
+#include "runtime/entry/config.h"
 
 /* Indexed term number `place`, from 0, without ASC or DESC. */
 struct slice index_sql_term(const char *sql, int place);
 /* What follows WHERE; empty if nothing does. */
 struct slice index_sql_predicate(const char *sql);
+
+/* Whether an expression from one of those may name this column. */
+bool sql_mentions(struct slice expression, const char *name);
+
+/* New lists of names: the double-quoted ones after a trigger's UPDATE OF, and each one that a
+ * statement gives to `literal` with AS. */
+cJSON *trigger_sql_updated_columns(const char *sql);
+cJSON *sql_aliases_of(const char *sql, const char *literal);
 
 /* A copy, to free, in which "text" that names no column is 'text'. Every client accepts the first
  * in an index that exists, but many refuse it in a trigger. */

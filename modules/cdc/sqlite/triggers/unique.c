@@ -1,12 +1,13 @@
 #include "modules/cdc/sqlite/triggers/unique.h"
 
+#include <sys/param.h>
+
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
 struct loading {
     struct uniques *uniques;
     sqlite3 *handle;
     const struct table *table;
-    const char *new_row;
 
     /* The index at hand. */
     char *sql;
@@ -15,25 +16,30 @@ struct loading {
     sqlite3_str *condition;
 };
 
-void uniques_put_new_value(sqlite3_str *out, const struct table *table, const char *new_row,
-                           size_t index) {
-    const struct column *column = &table->relation->columns[index];
-    const char *fallback = table->fields[index].default_sql;
-    if (column->not_null && fallback)
-        sqlite3_str_appendf(out, "coalesce(%s.\"%w\", (%s\n))", new_row, column->name, fallback);
-    else
-        sqlite3_str_appendf(out, "%s.\"%w\"", new_row, column->name);
+static void mark_column(const struct loading *loading, size_t index, enum uniqueness uniqueness) {
+    enum uniqueness *marked = &loading->uniques->columns[index];
+    *marked = MAX(*marked, uniqueness);
+}
+
+static void mark_mentioned(const struct loading *loading, struct slice expression) {
+    const struct relation *relation = loading->table->relation;
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (sql_mentions(expression, relation->columns[i].name))
+            mark_column(loading, i, UNIQUE_COMPOUND);
 }
 
 /* The predicate keeps the expression from a row that it would fail on and the index leaves out. */
 static void put_new_expression(const struct loading *loading, struct slice term) {
     const struct relation *relation = loading->table->relation;
     sqlite3_str *out = loading->condition;
-    sqlite3_str_appendf(out, "(SELECT %.*s FROM (SELECT ", (int)term.size, term.data);
+    sqlite3_str_appendf(out, "(SELECT %.*s FROM (SELECT 0", (int)term.size, term.data);
     for (size_t i = 0; i < relation->column_count; i++) {
         const char *name = relation->columns[i].name;
-        sqlite3_str_appendf(out, "%s%s.\"%w\" AS \"%w\"", i ? ", " : "", loading->new_row, name,
-                            name);
+        if (!sql_mentions(term, name) && !sql_mentions(loading->predicate, name))
+            continue;
+        sqlite3_str_appendall(out, ", ");
+        rows_put_trigger_value(out, loading->table, "NEW", i);
+        sqlite3_str_appendf(out, " AS \"%w\"", name);
     }
     sqlite3_str_appendall(out, ")");
     if (loading->predicate.size)
@@ -53,11 +59,15 @@ static struct error *add_term(sqlite3_stmt *row, void *data) {
         struct slice term = index_sql_term(loading->sql, place);
         sqlite3_str_appendf(out, "(%.*s) COLLATE \"%w\" = ", (int)term.size, term.data, collation);
         put_new_expression(loading, term);
+        mark_mentioned(loading, term);
         return NULL;
     }
     sqlite3_str_appendf(out, ROW_ALIAS ".\"%w\" COLLATE \"%w\" = ",
                         loading->table->relation->columns[column].name, collation);
-    uniques_put_new_value(out, loading->table, loading->new_row, column);
+    rows_put_new_value(out, loading->table, column);
+    bool is_alone = sqlite3_column_int(row, 3) == 1 && !loading->predicate.size &&
+                    !loading->table->fields[column].is_generated;
+    mark_column(loading, column, is_alone ? UNIQUE_ALONE : UNIQUE_COMPOUND);
     if (loading->is_key) {
         struct uniques *uniques = loading->uniques;
         uniques->key = memory_resize(uniques->key, uniques->key_count + 1, sizeof *uniques->key);
@@ -76,11 +86,11 @@ static void add_collision(struct uniques *uniques, char *condition) {
 static struct error *validate(const struct loading *loading, const char *index) {
     const char *table = loading->table->relation->table;
     sqlite3_stmt *statement = NULL;
-    struct error *error =
-        query_prepare(loading->handle, &statement,
-                      "SELECT EXISTS (SELECT 1 FROM main.\"%w\" AS " ROW_ALIAS
-                      " WHERE %s) FROM main.\"%w\" AS %s",
-                      table, sqlite3_str_value(loading->condition), table, loading->new_row);
+    sqlite3_str *rows = sqlite3_str_new(NULL);
+    rows_put_source(rows, loading->table);
+    struct error *error = query_prepare(
+        loading->handle, &statement, "SELECT EXISTS (SELECT 1 FROM %z WHERE %s) FROM \"%w\" AS NEW",
+        sqlite3_str_finish(rows), sqlite3_str_value(loading->condition), table);
     sqlite3_finalize(statement);
     if (!error_has_code(error, "SQLITE_ERROR"))
         return error;
@@ -99,12 +109,15 @@ static struct error *add_index(sqlite3_stmt *row, void *data) {
     loading->is_key = loading->table->without_rowid && sqlite3_column_int(row, 2);
     loading->predicate = index_sql_predicate(loading->sql);
     loading->condition = sqlite3_str_new(NULL);
-    struct error *error =
-        query_each(loading->handle, add_term, loading,
-                   "SELECT seqno, cid, coll FROM pragma_index_xinfo(%Q, 'main') WHERE key", name);
+    struct error *error = query_each(loading->handle, add_term, loading,
+                                     "SELECT seqno, cid, coll, count(*) OVER () "
+                                     "FROM pragma_index_xinfo(%Q, 'main') WHERE key",
+                                     name);
     if (loading->predicate.size)
         sqlite3_str_appendf(loading->condition, " AND (%.*s)", (int)loading->predicate.size,
                             loading->predicate.data);
+    mark_mentioned(loading, loading->predicate);
+    loading->uniques->hash += *loading->sql ? slice_hash(slice_of(loading->sql)) : 0;
     if (!error)
         error = validate(loading, name);
     add_collision(loading->uniques, sqlite3_str_finish(loading->condition));
@@ -112,16 +125,18 @@ static struct error *add_index(sqlite3_stmt *row, void *data) {
     return error;
 }
 
-struct error *uniques_load(struct uniques *uniques, sqlite3 *handle, const struct table *table,
-                           const char *new_row) {
-    const char *name = table->relation->table;
+struct error *uniques_load(struct uniques *uniques, sqlite3 *handle, const struct table *table) {
+    const struct relation *relation = table->relation;
+    const char *name = relation->table;
+    uniques->columns = memory_alloc(relation->column_count * sizeof *uniques->columns);
+    for (size_t i = 0; i < relation->column_count; i++)
+        uniques->columns[i] = relation->columns[i].key ? UNIQUE_ALONE : NOT_UNIQUE;
     if (table->rowid)
-        add_collision(
-            uniques, sqlite3_mprintf(ROW_ALIAS ".%s = %s.%s", table->rowid, new_row, table->rowid));
+        add_collision(uniques,
+                      sqlite3_mprintf(ROW_ALIAS ".%s = NEW.%s", table->rowid, table->rowid));
     else if (!table->without_rowid)
         return catalog_refuse(name, "columns hide every name of its rowid");
-    struct loading loading = {
-        .uniques = uniques, .handle = handle, .table = table, .new_row = new_row};
+    struct loading loading = {.uniques = uniques, .handle = handle, .table = table};
     return query_each(handle, add_index, &loading,
                       "SELECT list.name, CASE origin WHEN 'c' THEN"
                       "    (SELECT sql FROM main.sqlite_schema WHERE name = list.name"
@@ -136,5 +151,6 @@ void uniques_free(struct uniques *uniques) {
     for (size_t i = 0; i < uniques->key_count; i++)
         free(uniques->key[i].collation);
     free(uniques->collisions);
+    free(uniques->columns);
     free(uniques->key);
 }
