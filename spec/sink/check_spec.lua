@@ -68,6 +68,14 @@ describe("a table in cdc:subscribe", function()
         end
     end)
 
+    it("may be one that is listed beside a whole schema", function()
+        local source = EVERY_TABLE .. ', tables: ["main.*", later]'
+        local app = new(source, subscribing("later"))
+        app:run({ "check" }):succeed()
+        configure(app, source, subscribing("users")):run({ "check" }):succeed()
+        assert_refused(configure(app, source, subscribing("usres")), "check", 14, 'did you mean "users"')
+    end)
+
     it("is held against the database by check when the source lists none", function()
         local app = new(EVERY_TABLE, subscribing("usres"))
         assert_refused(app, "check", 14, 'did you mean "users"')

@@ -22,14 +22,14 @@ local function could_name(pattern, name)
 end
 
 --- The tables that `from` lists and that `pattern` may name, and a problem when it surely names none. Neither is
---- given if `from` lists no tables, or a whole schema.
+--- given if `from` lists no tables, or if only a whole schema that it lists may hold them.
 ---@param pattern string
 ---@param from Entry A source, a feed or a Kafka input
 ---@param context CheckContext
 ---@return string[]? tables
 ---@return string? problem
 function listed.named_by(pattern, from, context)
-    local found, names = encode.list({}), {}
+    local found, names, has_schema = encode.list({}), {}, false
     local source = from.kind == "cdc.feed" and context.by_id[from.from] or from
     if from.collections then
         names = encode.sorted_keys(from.collections)
@@ -41,9 +41,10 @@ function listed.named_by(pattern, from, context)
         for i, quoted in ipairs(source.tables) do
             local name = quoted:gsub('""', "\0"):gsub('"', ""):gsub("\0", '"')
             if quoted:find("%.%*$") then
-                return nil
+                has_schema = true
+            elseif could_name(pattern, name) then
+                found[#found + 1] = name
             end
-            found[#found + 1] = could_name(pattern, name) and name or nil
             names[i] = pattern:find(".", 1, true) and name or name:match("[^.]*$")
         end
     else
@@ -51,6 +52,8 @@ function listed.named_by(pattern, from, context)
     end
     if #found > 0 then
         return found
+    elseif has_schema then
+        return nil
     end
     local where = from.collections and "`collections` of " .. from.id or "`tables` of " .. source.id
     return found, ("cdc:subscribe:%s names none of the %s%s"):format(pattern, where, Reader.advice(pattern, names))
