@@ -1,5 +1,6 @@
 local fixture = require("spec.postgres.fixture")
 local postgres = require("spec.support.postgres")
+local project = require("spec.support.project")
 
 local LONG = 600
 
@@ -22,8 +23,9 @@ describe("memory stays flat", function()
         local pg = fixture.new(db, {}, { SINK })
         pg.app:write("sink.lua", "return { handler = function() end }")
         pg.app:write("reader.lua", READER)
-        pg.entries[2] = { name = "reader", kind = "process.lua", source = "reader.lua", modules = { "cdc" },
-            capabilities = { "cdc:subscribe:*" } }
+        pg.entries[2] = { name = "reader", kind = "process.lua", source = "reader.lua",
+            security = { policies = { "app:all" } } }
+        pg.entries[3] = project.policy("all", "allow", "*", "*")
         pg:configure()
         local host = pg:start().host:wait_for("attached")
         local function peak_after(from, to)
@@ -33,8 +35,9 @@ describe("memory stays flat", function()
             END LOOP; END $$]]):format(from, to), LONG)
             return host:wait_for("read " .. to .. ".", 1, LONG):peak_memory()
         end
-        local early, late = peak_after(1, 1500), peak_after(1501, 5000)
-        print(("%.1f MB after 1,500 renames, %.1f MB after 5,000"):format(early / 1e6, late / 1e6))
+        -- The caches of the journal and of the scripts fill during the first part.
+        local early, late = peak_after(1, 3000), peak_after(3001, 5000)
+        print(("%.1f MB after 3,000 renames, %.1f MB after 5,000"):format(early / 1e6, late / 1e6))
         assert(late - early < 4 << 20, "memory grew")
     end)
 end)

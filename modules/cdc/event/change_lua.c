@@ -138,38 +138,54 @@ void change_push_table(lua_State *L, const struct relation *relation) {
     lua_setfield(L, -2, field_names[FIELD_COLUMNS]);
 }
 
-/* Pushes what change_push_table gives, with the layout at index 1, from the script's cache. The
- * cache keeps its own count at index 0. */
-static void push_cached_table(lua_State *L, const struct relation *relation) {
+/* Pushes the script's cache. It counts its tables at index 0, and starts over when it is full. */
+static void push_cache(lua_State *L) {
     static const char cache_key = 0;
-    lua_Integer count = 0;
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, &cache_key) == LUA_TTABLE) {
-        if (lua_rawgeti(L, -1, (lua_Integer)relation->serial) == LUA_TTABLE) {
-            lua_remove(L, -2);
+        lua_rawgeti(L, -1, 0);
+        bool has_room = lua_tointeger(L, -1) < CACHED_RELATIONS;
+        lua_pop(L, 1);
+        if (has_room)
             return;
-        }
-        lua_rawgeti(L, -2, 0);
-        count = lua_tointeger(L, -1) % CACHED_RELATIONS;
-        lua_pop(L, 2);
     }
-    if (count == 0) {
-        lua_newtable(L);
-        lua_replace(L, -2);
-        lua_pushvalue(L, -1);
-        lua_rawsetp(L, LUA_REGISTRYINDEX, &cache_key);
-    }
-    lua_pushinteger(L, count + 1);
-    lua_rawseti(L, -2, 0);
-    change_push_table(L, relation);
-    row_push_layout(L, relation);
-    lua_rawseti(L, -2, 1);
+    lua_pop(L, 1);
+    lua_newtable(L);
     lua_pushvalue(L, -1);
-    lua_rawseti(L, -3, (lua_Integer)relation->serial);
-    lua_remove(L, -2);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &cache_key);
 }
 
-static void keep_relation(lua_State *L, int maker, const struct relation *relation) {
-    push_cached_table(L, relation);
+/* Pushes what change_push_table gives, with the layout at index 1 and the serial at index 2. The
+ * cache has one version of each table, so that migrations do not make it grow. */
+static void push_cached_table(lua_State *L, const struct relation *relation, uint32_t journal) {
+    push_cache(L);
+    int cache = lua_gettop(L);
+    uint64_t table = relation->table_id ? relation->table_id : slice_hash(slice_of(relation->name));
+    lua_Integer key = (lua_Integer)(table ^ (uint64_t)journal << 32);
+    if (lua_rawgeti(L, cache, key) == LUA_TTABLE) {
+        lua_rawgeti(L, -1, 2);
+    } else {
+        lua_rawgeti(L, cache, 0);
+        lua_pushinteger(L, lua_tointeger(L, -1) + 1);
+        lua_rawseti(L, cache, 0);
+        lua_pop(L, 1);
+        lua_pushnil(L);
+    }
+    if (lua_tointeger(L, -1) != (lua_Integer)relation->serial) {
+        lua_settop(L, cache);
+        change_push_table(L, relation);
+        row_push_layout(L, relation);
+        lua_rawseti(L, -2, 1);
+        lua_pushinteger(L, (lua_Integer)relation->serial);
+        lua_rawseti(L, -2, 2);
+        lua_pushvalue(L, -1);
+        lua_rawseti(L, cache, key);
+    }
+    lua_settop(L, cache + 1);
+    lua_remove(L, cache);
+}
+
+static void keep_relation(lua_State *L, int maker, const struct relation *relation, uint32_t journal) {
+    push_cached_table(L, relation, journal);
     for (int field = FIELD_SCHEMA; field <= FIELD_COLUMNS; field++) {
         lua_getiuservalue(L, maker, SLOT_NAMES + field);
         lua_rawget(L, -2);
@@ -278,7 +294,7 @@ void change_push(lua_State *L, int maker, const struct event *event) {
     struct maker *state = lua_touserdata(L, maker);
     luaL_checkstack(L, 8, NULL);
     if (state->relation != event->relation->serial) {
-        keep_relation(L, maker, event->relation);
+        keep_relation(L, maker, event->relation, state->journal);
         state->relation = event->relation->serial;
     }
     keep_transaction(L, maker, state, event);
