@@ -30,6 +30,8 @@ local FIGURES = {
     { "p50", "median %s ms" },
     { "p99", "p99 %s ms" },
     { "startup", "running in %s ms" },
+    { "longest", "longest transaction %s s" },
+    { "repeated", "%s rows repeated" },
     { "idle", "%s%% of a core" },
     { "memory", "%s MB", 1e6 },
 }
