@@ -1,6 +1,8 @@
 /* The projection's script, and the way between C and the engine in it. */
 #include "modules/projection/projection.h"
 #include "modules/sql/sql_lua.h"
+#include "modules/subscription/operate.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/embedded.h"
 #include "runtime/base/file.h"
 #include "runtime/script/binding.h"
@@ -33,12 +35,43 @@ static int host_source_text(lua_State *L) {
     return error ? errors_raise(L, error) : 1;
 }
 
+static void keep_text(char **place, const char *text) {
+    free(*place);
+    *place = text_copy(text);
+}
+
 static int host_report(lua_State *L) {
     struct projection *projection = projection_of(L);
-    const char *status = binding_check_text(L, 1);
-    free(projection->status);
-    projection->status = text_copy(status);
+    keep_text(&projection->status, binding_check_text(L, 1));
+    keep_text(&projection->error, lua_tostring(L, 2));
+    keep_text(&projection->backfill, lua_tostring(L, 3));
+    projection->backfill_runs = lua_toboolean(L, 4);
+    projection->backfill_needed = lua_toboolean(L, 5);
     return 0;
+}
+
+static void on_accepted(void *data, struct error *error) {
+    (void)data;
+    error_free(error);
+}
+
+static int host_clear_needs(lua_State *L) {
+    struct subscription *subscription = projection_subscription(projection_of(L));
+    if (subscription && subscription_info(subscription).needs_backfill)
+        subscription_accept(subscription, NULL, "its rebuild", on_accepted, NULL);
+    return 0;
+}
+
+static int host_is_active(lua_State *L) {
+    struct subscription *subscription = projection_subscription(projection_of(L));
+    lua_pushboolean(L,
+                    subscription && subscription_info(subscription).state == SUBSCRIPTION_ACTIVE);
+    return 1;
+}
+
+static int host_clock(lua_State *L) {
+    lua_pushnumber(L, (lua_Number)clock_monotonic_ms() / 1000);
+    return 1;
 }
 
 static int host_is_behind(lua_State *L) {
@@ -52,14 +85,22 @@ static int host_is_behind(lua_State *L) {
     return 1;
 }
 
+void projection_push_json(lua_State *L, const cJSON *value) {
+    char *text = cJSON_PrintUnformatted(value);
+    lua_pushstring(L, text);
+    free(text);
+}
+
 static void push_host(lua_State *L, struct projection *projection) {
     static const luaL_Reg functions[] = {
         {"load", host_load},
         {"embedded", host_embedded},
         {"report", host_report},
+        {"clear_needs", host_clear_needs},
+        {"clock", host_clock},
+        {"is_active", host_is_active},
         {"is_behind", host_is_behind},
         {"source_text", host_source_text},
-        {"set_read_only", sql_set_read_only},
         {NULL, NULL},
     };
     const cJSON *config = projection->life.entry->config;
@@ -73,9 +114,7 @@ static void push_host(lua_State *L, struct projection *projection) {
     binding_set_text(L, "id", projection->life.entry->id);
     lua_pushboolean(L, projection->is_input);
     lua_setfield(L, -2, "is_input");
-    char *settings = cJSON_PrintUnformatted(config);
-    lua_pushstring(L, settings);
-    free(settings);
+    projection_push_json(L, config);
     lua_setfield(L, -2, "settings");
 }
 
@@ -148,6 +187,7 @@ void errands_abort(struct projection *projection, const struct error *reason) {
     projection->script = NULL;
     for (struct list *link; (link = list_pop(&projection->errands));)
         finish(CONTAINER_OF(link, struct errand, link), error_copy(reason));
-    free(projection->status);
-    projection->status = NULL;
+    keep_text(&projection->status, NULL);
+    keep_text(&projection->error, NULL);
+    keep_text(&projection->backfill, NULL);
 }

@@ -17,7 +17,7 @@ static void on_answered(struct errand *errand, struct error *error) {
 
 static void on_canceled(struct control_call *call) {
     const struct errand *errand = call->data;
-    task_cancel(errand->task, error_new(ERROR_CANCELED, "interrupted; nothing was changed"));
+    task_cancel(errand->task, error_new(ERROR_CANCELED, "interrupted"));
 }
 
 static int push_is_live(lua_State *L, struct errand *errand) {
@@ -58,15 +58,15 @@ static void run_method(struct control_call *call, const char *method) {
     }
 }
 
-static void handle_verify(struct control_call *call) {
-    run_method(call, "verify");
+void projection_verify(struct control_call *call) {
+    run_method(call, config_flag(call->params, "repair") ? "mend" : "verify");
 }
 
 static void on_revived(void *call, struct error *error) {
     if (error)
         control_finish(call, error);
     else
-        run_method(call, "repair");
+        run_method(call, "rebuild");
 }
 
 /* A snapshot is the durable way out of `stale`. */
@@ -82,7 +82,7 @@ static void handle_rebuild(struct control_call *call) {
     else if (state == SUBSCRIPTION_DEAD)
         subscription_revive(subscription, "projection rebuild", on_revived, call);
     else
-        run_method(call, "repair");
+        run_method(call, "rebuild");
 }
 
 /* With no host running, only the databases start. */
@@ -104,9 +104,12 @@ static const struct command commands[] = {
         .name = "projection verify",
         .operands = "ID",
         .summary = "Compare a projection with its source rows",
-        .details =
-            "Recomputes every target twice, in a transaction that is rolled back. Exits 1 and "
-            "names the targets that have drifted, fail, or differ between the two runs.",
+        .details = "Recomputes every target twice, in short transactions that are rolled back. "
+                   "Exits 1 and "
+                   "names the targets that have drifted, fail, or differ between the two runs.",
+        .options =
+            (const struct command_option[]){
+                {"repair", NULL, "Recompute the targets that have drifted"}, {0}},
         .examples = "moontail projection verify app:user_points",
         .main = verify_main,
     },
@@ -115,8 +118,8 @@ static const struct command commands[] = {
         .operands = "ID",
         .summary = "Recompute all of a projection",
         .details =
-            "It is one transaction: readers see the old table until the new one is whole. It "
-            "also revives a projection that went stale at a gap.",
+            "It works in short transactions, beside live changes, and never empties the output. "
+            "If it is interrupted, the host or the next such command goes on with it.",
         .examples = "moontail projection rebuild app:user_points",
         .main = rebuild_main,
     },
@@ -124,7 +127,7 @@ static const struct command commands[] = {
 };
 
 static const struct control_handler handlers[] = {
-    {"projection verify", handle_verify},
+    {"projection verify", projection_verify},
     {"projection rebuild", handle_rebuild},
     {0},
 };

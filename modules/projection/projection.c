@@ -49,6 +49,25 @@ static int push_malformed(lua_State *L, struct errand *errand) {
     return 1;
 }
 
+static int push_backfill(lua_State *L, struct errand *errand) {
+    const struct projection *projection = errand->projection;
+    const struct batch *batch = projection->batch;
+    lua_newtable(L);
+    for (size_t i = 0, count = 0; i < batch->tables->count; i++) {
+        CONFIG_EACH (table, config_get(projection->life.entry->config, "tables")) {
+            if (!relation_matches(batch->tables->items[i], table->string))
+                continue;
+            lua_newtable(L);
+            binding_set_text(L, "table", table->string);
+            binding_set_text(L, "where", batch->coverage[i].where);
+            lua_pushboolean(L, batch->coverage[i].needed);
+            lua_setfield(L, -2, "needed");
+            lua_rawseti(L, -2, (lua_Integer)++count);
+        }
+    }
+    return 1;
+}
+
 static void on_handled(struct errand *errand, struct error *error) {
     struct projection *projection = errand->projection;
     if (!error && errand->push == push_routes)
@@ -60,20 +79,19 @@ static void on_handled(struct errand *errand, struct error *error) {
 
 static void deliver(void *data, const struct batch *batch) {
     struct projection *projection = data;
-    if (batch->count == 0) {
-        subscription_delivered(projection->life.subscription, batch, NULL, 0);
-        return;
+    struct errand errand = {
+        .projection = projection, .method = "handle", .push = push_routes, .done = on_handled};
+    if (batch->kind == BATCH_MALFORMED) {
+        errand.method = "set_aside";
+        errand.push = push_malformed;
+    } else if (batch->kind == BATCH_SNAPSHOT_BEGIN) {
+        errand.method = "backfill";
+        errand.push = push_backfill;
     }
-    bool is_malformed = batch->kind == BATCH_MALFORMED;
-    for (size_t i = 0; i < batch->count && !is_malformed; i++)
+    for (size_t i = 0; i < batch->count && batch->kind == BATCH_EVENTS; i++)
         routes_add(projection->routes, &batch->events[i]);
     projection->batch = batch;
-    errand_start(&(struct errand){
-        .projection = projection,
-        .method = is_malformed ? "set_aside" : "handle",
-        .push = is_malformed ? push_malformed : push_routes,
-        .done = on_handled,
-    });
+    errand_start(&errand);
 }
 
 static struct consumer_policy policy(void *data) {
@@ -82,8 +100,35 @@ static struct consumer_policy policy(void *data) {
         .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
         .batch_size = BATCH_EVENTS_AT_MOST,
         .batch_bytes = BATCH_BYTES,
+        .refreshes = true,
+        .sweeps = true,
+        .backfills_itself = true,
         .takes_malformed = true,
     };
+}
+
+static int push_is_wrong(lua_State *L, struct errand *errand) {
+    const struct subscription *subscription = projection_subscription(errand->projection);
+    lua_pushboolean(L, !subscription || subscription_info(subscription).needs_backfill);
+    return 1;
+}
+
+static void on_canceled(struct errand *errand, struct error *error) {
+    errand->then(errand->data, error);
+}
+
+static void cancel_backfill(void *data, subscription_done_fn *done, void *done_data) {
+    struct projection *projection = data;
+    if (!projection_subscription(projection))
+        done(done_data, error_new(ERROR_UNAVAILABLE, "%s is restarting; try again",
+                                  projection->life.entry->id));
+    else
+        errand_start(&(struct errand){.projection = projection,
+                                      .method = "cancel",
+                                      .push = push_is_wrong,
+                                      .done = on_canceled,
+                                      .data = done_data,
+                                      .then = done});
 }
 
 /* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
@@ -122,14 +167,41 @@ static void on_set_up(struct errand *errand, struct error *error) {
     free(id);
 }
 
+/* Whether a running source tells of every change that can touch a target. */
+static struct error *check_coverage(const struct projection *projection, struct source *source) {
+    TRY(source_check_complete(source));
+    return coverage_check(config_get(projection->life.entry->config, "tables"),
+                          source_tables(source));
+}
+
 static struct error *check_source(const struct projection *projection) {
     struct source *source = source_behind(projection);
     if (!source)
         return NULL;
     TRY(source_check_running(source));
-    TRY(source_check_complete(source));
-    return coverage_check(config_get(projection->life.entry->config, "tables"),
-                          source_tables(source));
+    return check_coverage(projection, source);
+}
+
+/* A migration can take away what the start has checked, and the next can bring it back. */
+static struct consumer_report report(void *data) {
+    struct projection *projection = data;
+    struct source *source = source_behind(projection);
+    struct error *stopped = source ? source_check_running(source) : NULL;
+    struct error *fault = source && !stopped ? check_coverage(projection, source) : NULL;
+    error_free(stopped);
+    /* An earlier caller may still hold the message. */
+    if (fault && projection->fault && strcmp(fault->message, projection->fault->message) == 0) {
+        error_free(fault);
+    } else {
+        error_free(projection->fault);
+        projection->fault = fault;
+    }
+    return (struct consumer_report){
+        .error = projection->fault ? projection->fault->message : projection->error,
+        .backfill = projection->backfill,
+        .backfill_runs = projection->backfill_runs,
+        .backfill_needed = projection->backfill_needed,
+    };
 }
 
 static void prepare(struct consumer_entry *life) {
@@ -147,7 +219,9 @@ static const struct consumer_steps steps = {
                                          .policy = policy,
                                          .deliver = deliver,
                                          .wants = wants,
-                                         .gather = gather},
+                                         .gather = gather,
+                                         .report = report,
+                                         .cancel_backfill = cancel_backfill},
     .prepare = prepare,
     .subscribed = on_subscribed,
     .abort = abandon,
@@ -168,6 +242,7 @@ static void destroy(struct entry *entry) {
     abandon(&projection->life);
     consumer_entry_free(&projection->life);
     routes_destroy(projection->routes);
+    error_free(projection->fault);
     free(projection);
 }
 

@@ -17,7 +17,14 @@ struct projection {
     struct script *script; /* NULL unless it has started, or a command needs it */
     struct list errands;
     const struct batch *batch;
-    char *status; /* the engine's fields, as a JSON object */
+    struct error *fault; /* why its source cannot serve it, when that was last asked */
+
+    /* As the engine last reported them. */
+    char *status; /* its fields, as a JSON object */
+    char *error;
+    char *backfill;
+    bool backfill_runs;
+    bool backfill_needed;
 };
 
 /* NULL unless it is open and not closing. */
@@ -34,6 +41,7 @@ struct errand {
     /* Called once, and owns `error`. `answer` is the string that the method returned, or NULL. */
     void (*done)(struct errand *errand, struct error *error);
     void *data;
+    subscription_done_fn *then; /* for `done`, if it has a caller to answer */
 
     char *answer;
     struct task *task;
@@ -44,8 +52,17 @@ struct errand {
 
 extern const struct kind projection_kind;
 
+/* module.c */
+
+struct control_call;
+/* Answers `call` for the projection that its parameter "id" names: with an error that names the
+ * targets that have drifted or, with the flag "repair", once only those are recomputed. */
+void projection_verify(struct control_call *call);
+
 /* errand.c */
 
+/* Pushes `value` as JSON text, or nil for NULL. */
+void projection_push_json(lua_State *L, const cJSON *value);
 /* Copies `errand` and runs it, making the script and the engine first if there are none. `done` may
  * be called at once, and then this returns NULL. */
 struct errand *errand_start(const struct errand *errand);

@@ -2,6 +2,8 @@
 
 #include <lauxlib.h>
 
+#include "modules/cdc/event/table_change.h"
+#include "modules/projection/projection.h"
 #include "modules/value/value_lua.h"
 #include "runtime/script/binding.h"
 
@@ -49,6 +51,8 @@ struct routes {
     uint64_t last_xid;
     uint64_t events;
     char *rebuild;
+    cJSON *migrations;
+    uint64_t last_migration; /* its sequence: a batch that is tried again brings it once more */
 };
 
 struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tells_deletes) {
@@ -73,6 +77,9 @@ void routes_clear(struct routes *routes) {
     buffer_clear(&routes->xids);
     free(routes->slots);
     free(routes->rebuild);
+    cJSON_Delete(routes->migrations);
+    routes->migrations = NULL;
+    routes->last_migration = 0;
     routes->slots = NULL;
     routes->rebuild = NULL;
     routes->slot_count = routes->count = routes->last_xid = routes->events = 0;
@@ -215,20 +222,61 @@ static bool add_change(struct routes *routes, size_t number, const struct bindin
     return !event->after.data || add_row(routes, number, event, after, before);
 }
 
+static void add_slice(cJSON *object, const char *name, struct slice text) {
+    if (!text.size)
+        return;
+    char *copy = text_copy_n(text.data, text.size);
+    cJSON_AddStringToObject(object, name, copy);
+    free(copy);
+}
+
+/* Lists the names in `from` that `to` lacks, or has for another column. */
+static void add_missing_names(cJSON *names, const struct relation *from,
+                              const struct relation *to) {
+    for (size_t i = 0; i < from->column_count; i++) {
+        const struct column *column = &from->columns[i], *twin = relation_twin(to, column);
+        if (!twin || strcmp(twin->name, column->name) != 0)
+            cJSON_AddItemToArray(names, cJSON_CreateString(column->name));
+    }
+}
+
+static void add_migration(struct routes *routes, const char *table, const struct event *event) {
+    const struct relation *was = event->previous, *is = event->relation;
+    bool was_listed = was && relation_matches(was, table), is_listed = relation_matches(is, table);
+    if (event->sequence <= routes->last_migration || (!was_listed && !is_listed))
+        return;
+    struct table_change change = table_change_of(event);
+    cJSON *migration = cJSON_CreateObject();
+    cJSON_AddStringToObject(migration, "table", table);
+    cJSON_AddStringToObject(migration, "rows", rows_effect_name(change.rows));
+    add_slice(migration, "reason", change.reason);
+    add_slice(migration, "where", change.where);
+    if (was_listed && !event->dropped && strcmp(was->name, is->name) == 0) {
+        add_missing_names(cJSON_AddArrayToObject(migration, "lost"), was, is);
+        add_missing_names(cJSON_AddArrayToObject(migration, "gained"), is, was);
+    }
+    if (!routes->migrations)
+        routes->migrations = cJSON_CreateArray();
+    cJSON_AddItemToArray(routes->migrations, migration);
+}
+
 static void add_to_table(struct routes *routes, size_t number, const struct event *event) {
+    if (event->op == OP_SCHEMA) {
+        add_migration(routes, routes->tables[number].name, event);
+        return;
+    }
     const struct binding *binding = bind(routes, number, event->relation);
     const char *name = event->relation->name;
-    if (!binding->is_wanted || routes->rebuild)
+    if (!binding->is_wanted ||
+        (event->op != OP_TRUNCATE && !binding->missing &&
+         add_change(routes, number, binding, event)) ||
+        routes->rebuild)
         return;
-    if (event->op == OP_SCHEMA) {
-        /* A conversion, or a table made again, changes the rows and sends none of them. */
-        if (!event->previous || !relation_extends(event->relation, event->previous))
-            routes->rebuild = text_format("the columns of %s changed", name);
-    } else if (event->op == OP_TRUNCATE)
+    if (event->op == OP_TRUNCATE)
         routes->rebuild = text_format("%s was truncated", name);
     else if (binding->missing)
         routes->rebuild = text_format("a change to %s has no column %s", name, binding->missing);
-    else if (!add_change(routes, number, binding, event))
+    else
         routes->rebuild = text_format("a change to %s came without the old or new value of a "
                                       "routing column; check the table's replica identity",
                                       name);
@@ -242,6 +290,8 @@ bool routes_add(struct routes *routes, const struct event *event) {
     }
     for (size_t i = 0; i < routes->table_count; i++)
         add_to_table(routes, i, event);
+    if (event->op == OP_SCHEMA && event->sequence > routes->last_migration)
+        routes->last_migration = event->sequence;
     return ++routes->events < MOST_EVENTS && routes->count < MOST_ROUTES &&
            routes->all.size < MOST_ROUTE_BYTES && routes->xids.size < MOST_XIDS * sizeof(uint32_t);
 }
@@ -269,6 +319,8 @@ void routes_push(lua_State *L, const struct routes *routes) {
     lua_setfield(L, work, "xids");
     lua_pushstring(L, routes->rebuild);
     lua_setfield(L, work, "rebuild");
+    projection_push_json(L, routes->migrations);
+    lua_setfield(L, work, "migrations");
 
     luaL_checkstack(L, (int)routes->table_count + LUA_MINSTACK, NULL);
     for (size_t i = 0; i < routes->table_count; i++)

@@ -21,7 +21,8 @@ bool routes_want(const struct routes *routes, const struct relation *relation);
 bool routes_add(struct routes *routes, const struct event *event);
 void routes_clear(struct routes *routes);
 
-/* Pushes `{routes = {{table, relation, row, deleted}...}, xids, rebuild}`. `table` is the name in
- * the setting, `xids` a string of 32-bit numbers, and `rebuild` the reason why any target may have
- * changed, or nil. */
+/* Pushes `{routes = {{table, relation, row, deleted}...}, xids, rebuild, migrations}`. `table` is
+ * the name in the setting, `xids` a string of 32-bit numbers, and `rebuild` the reason why any
+ * target may have changed, or nil. Each of `migrations`, which is JSON or nil, is a
+ * projection.Migration. */
 void routes_push(lua_State *L, const struct routes *routes);

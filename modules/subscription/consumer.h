@@ -35,6 +35,7 @@ struct coverage {
     const char *where;  /* NULL for all */
     const char *bounds; /* for a sweep of a part: a JSON list of table_change.h's bounds */
     bool requested;     /* by an operator */
+    bool needed;        /* the copy is wrong until it ends */
 };
 
 /* Valid, and unchanged, until subscription_delivered. Any thread may read it until then. */
@@ -88,11 +89,24 @@ struct consumer_policy {
     bool sweeps;
     bool sweeps_bounds; /* it can do that for the part of a table within `bounds` */
 
+    /* It reads the database for itself, and stores its own progress. A backfill is handed to it as
+     * a BATCH_SNAPSHOT_BEGIN with no rows and no end, and schema events are its own to judge. It
+     * has `report` and `cancel_backfill`. */
+    bool backfills_itself;
+
     /* It needs typed values and one order: from an input, a message without types is malformed, and
      * a truncate blocks the subscription. */
     bool exact;
     /* It gets BATCH_MALFORMED. Otherwise such a message blocks the subscription. */
     bool takes_malformed;
+};
+
+/* What only the consumer knows of its state. Valid until the loop's next turn. */
+struct consumer_report {
+    const char *error;    /* why its copy is wrong although its batches succeed, or NULL */
+    const char *backfill; /* status's JSON object for a backfill of its own, or NULL */
+    bool backfill_runs;   /* otherwise it is only due */
+    bool backfill_needed; /* the copy is wrong until it ends */
 };
 
 /* `data` is that of the subscription's options. */
@@ -113,4 +127,8 @@ struct consumer {
     bool (*gather)(void *data, const struct event *event);
     /* For a transactional one, between batches: the rest of its transaction will not follow. */
     void (*roll_back)(void *data);
+    struct consumer_report (*report)(void *data);
+    /* Gives up its own backfill, and then calls `done`, which owns the error. */
+    void (*cancel_backfill)(void *data, void (*done)(void *data, struct error *error),
+                            void *done_data);
 };

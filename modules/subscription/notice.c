@@ -23,7 +23,8 @@ static uint64_t new_backfill_id(void) {
 /* A script that sweeps would remove what a backfill does not bring, so it hears only of those that
  * it is meant to sweep. */
 static bool is_announced(const struct subscription *subscription, const struct scope *scope) {
-    return !subscription->policy.sweeps || scope->flags & SCOPE_REMOVES;
+    return !subscription->policy.sweeps || subscription->policy.backfills_itself ||
+           scope->flags & SCOPE_REMOVES;
 }
 
 static bool is_truncated(const struct subscription *subscription, const struct scope *scope) {
@@ -33,15 +34,17 @@ static bool is_truncated(const struct subscription *subscription, const struct s
 
 /* A table whose rows cannot be told apart is swept around its rows alone. */
 static bool begins_alone(const struct subscription *subscription, const struct relation *relation) {
-    return subscription->policy.sweeps && !scan_has_key(relation);
+    return subscription->policy.sweeps && !subscription->policy.backfills_itself &&
+           !scan_has_key(relation);
 }
 
 static void announce(struct notice *notice, struct relation *relation, const struct scope *scope) {
     size_t index = notice->announced.count;
     relations_add(&notice->announced, relation);
     notice->coverage = memory_resize(notice->coverage, index + 1, sizeof *notice->coverage);
-    notice->coverage[index] = (struct coverage){text_copy(scope->where), text_copy(scope->bounds),
-                                                scope->flags & SCOPE_REQUESTED};
+    notice->coverage[index] =
+        (struct coverage){text_copy(scope->where), text_copy(scope->bounds),
+                          scope->flags & SCOPE_REQUESTED, scope->flags & SCOPE_NEEDED};
 }
 
 static void queue_event(struct subscription *subscription, const struct notice *notice, enum op op,
@@ -195,6 +198,11 @@ void notice_describe(const struct notice *notice, struct batch *batch) {
 static void start_table(struct subscription *subscription, const struct notice *notice,
                         struct planned_table *table, struct relation *relation) {
     struct plan *plan = &subscription->plan;
+    if (subscription->policy.backfills_itself) {
+        plan_drop_due(plan, table);
+        repair_tidy(subscription, table);
+        return;
+    }
     uint64_t id = begins_alone(subscription, relation) ? new_backfill_id() : notice->backfill;
     if (scan_has_key(relation) && is_truncated(subscription, &table->due))
         table->due.flags |= SCOPE_NEEDED;

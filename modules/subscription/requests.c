@@ -155,17 +155,32 @@ static void cancel_table(struct subscription *subscription, struct planned_table
         plan_drop_due(plan, table);
 }
 
+/* Without the backfill that the consumer runs for itself, any of its tables may be wrong. */
+static void report_all(struct subscription *subscription) {
+    struct relations tables = {0};
+    error_free(resolve_tables(subscription, NULL, &tables));
+    for (size_t i = 0; i < tables.count; i++)
+        repair_report(subscription, plan_get(&subscription->plan, tables.items[i]),
+                      "its backfill was canceled");
+    relations_free(&tables);
+}
+
 static struct error *cancel(struct subscription *subscription, const char *actor) {
     struct plan *plan = &subscription->plan;
     if (!subscription_info(subscription).in_snapshot)
         return error_new(ERROR_CONFLICT, "%s has no backfill to cancel", subscription->record.id);
+    TRY(operate_check_has_journal(subscription));
+    if (subscription->policy.backfills_itself &&
+        subscription->options.consumer->report(subscription->options.data).backfill_needed)
+        report_all(subscription);
     if (subscription->record.snapshot > SNAPSHOT_NONE)
         repair_list_tables(subscription);
     LIST_EACH (link, &plan->tables) {
         cancel_table(subscription, TABLE_OF(link, link));
     }
     while (!list_empty(&plan->running)) {
-        LIST_EACH (link, &CONTAINER_OF(plan->running.next, struct backfill, link)->tables) {
+        struct backfill *backfill = CONTAINER_OF(plan->running.next, struct backfill, link);
+        LIST_EACH (link, &backfill->tables) {
             backfill_release(subscription, TABLE_OF(link, backfill_link), true);
             plan_set_stage(plan, TABLE_OF(link, backfill_link), STAGE_CANCELED);
         }
@@ -177,9 +192,28 @@ static struct error *cancel(struct subscription *subscription, const char *actor
     return NULL;
 }
 
+struct cancellation {
+    struct subscription *subscription;
+    subscription_done_fn *done;
+    void *data;
+};
+
+/* What the consumer will lack is stored before it gives up, so that a crash hides nothing. */
+static void on_cancel_stored(void *data, struct error *error) {
+    struct cancellation self = *(struct cancellation *)data;
+    const struct subscription_options *options = &self.subscription->options;
+    free(data);
+    if (error || !options->consumer->cancel_backfill)
+        self.done(self.data, error);
+    else
+        options->consumer->cancel_backfill(options->data, self.done, self.data);
+}
+
 void subscription_cancel_snapshot(struct subscription *subscription, const char *actor,
                                   subscription_done_fn *done, void *data) {
-    operate_conclude(subscription, cancel(subscription, actor), done, data);
+    struct cancellation *cancellation = memory_alloc(sizeof *cancellation);
+    *cancellation = (struct cancellation){subscription, done, data};
+    operate_conclude(subscription, cancel(subscription, actor), on_cancel_stored, cancellation);
 }
 
 /* A table that needs a backfill may no longer be captured, so its name in the plan counts first. */

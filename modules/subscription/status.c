@@ -71,16 +71,23 @@ static struct cursor last_delivered(const struct record *record) {
         .journal = record->delivered_us ? record->journal : 0, .part = 1, .in_snapshot = true};
 }
 
+static struct consumer_report report_of(const struct subscription *subscription) {
+    const struct subscription_options *options = &subscription->options;
+    return options->consumer->report ? options->consumer->report(options->data)
+                                     : (struct consumer_report){0};
+}
+
 struct subscription_info subscription_info(const struct subscription *subscription) {
     struct subscription_info info = info_of_record(&subscription->record, subscription->source);
     info.options = &subscription->options;
     info.state = engine_state(subscription);
     info.delivered = subscription->delivered;
-    info.in_snapshot = has_backfill(subscription);
+    struct consumer_report report = report_of(subscription);
+    info.in_snapshot = has_backfill(subscription) || report.backfill;
     info.needs_backfill = subscription->plan.needs;
     info.last_delivered = last_delivered(&subscription->record);
     if (!info.error)
-        info.error = scan_error_of(&subscription->plan);
+        info.error = report.error ? report.error : scan_error_of(&subscription->plan);
     if (subscription->policy.pulls) {
         info.cursor.sequence = subscription->record.acked.sequence;
         info.cursor.part = subscription->record.acked.part;
@@ -196,7 +203,8 @@ void subscription_write_backfill(const struct subscription *subscription,
     uint64_t rows = 0, estimate = 0;
     const char *waiting = NULL;
     if (!has_backfill(subscription)) {
-        json_null(json);
+        const char *own = report_of(subscription).backfill;
+        json_raw(json, slice_of(own ? own : "null"));
         return;
     }
     json_open(json, '{');
@@ -223,7 +231,8 @@ void status_write(struct json_writer *json, const struct subscription *subscript
     const struct plan *plan = &subscription->plan;
     const struct blocker *blocker = delivery_blocker(subscription);
     struct subscription_info info = subscription_info(subscription);
-    bool runs = !list_empty(&plan->running) || !list_empty(&plan->finished);
+    bool runs = !list_empty(&plan->running) || !list_empty(&plan->finished) ||
+                report_of(subscription).backfill_runs;
     json_open(json, '{');
     write_common(json, &subscription->record, &info);
     json_integer_field(json, "batch_size", (int64_t)subscription->dispatcher.batch_size);

@@ -50,15 +50,12 @@ end
 ---@field query fun(self: projection.Reader, statement: string, params: any[]?): sql.Row[]?, Error?
 
 --- Calls `body` with `attempt`, which runs a function on the read-only `db` and returns as `pcall` does. If the
---- database itself is lost, `attempt` raises. Without `within`, it has a transaction of its own.
----@param dialect projection.Dialect
----@param within sql.Transaction?
+--- database itself is lost, `attempt` raises.
 ---@param body fun(attempt: fun(action: fun(db: projection.Reader): any): boolean, any)
-function handles.reading(dialect, within, body)
-    local tx = within or assert(host.db:begin({ read_only = true }))
+function handles.reading(body)
+    local tx <close> = assert(host.db:begin({ read_only = true }))
     local failure, is_over
     assert(tx:savepoint("moontail_reading"))
-    dialect.set_read_only(tx, true)
     local function run(method, statement, params)
         local rows, err
         if is_over or method ~= "query" or not READS[text.verb(statement)] then
@@ -76,23 +73,18 @@ function handles.reading(dialect, within, body)
         if failure then
             ok, result, failure = false, failure, nil
             assert(tx:rollback_to("moontail_reading"))
-            dialect.set_read_only(tx, true)
         end
         return ok, result
     end)
     is_over = true
-    if within then
-        dialect.set_read_only(tx, false)
-        assert(tx:execute("ROLLBACK TO moontail_reading; RELEASE moontail_reading"))
-    else
-        assert(tx:rollback())
-    end
+    assert(tx:rollback())
 end
 
 --- Runs `action` on a `db` inside `tx`, and raises if that failed.
 ---@param tx sql.Transaction
 ---@param action fun(db: table)
-function handles.writing(tx, action)
+---@param rewrite? fun(statement: string): string
+function handles.writing(tx, action, rewrite)
     local failure, is_over
     local function run(method, statement, params)
         local is_statement = method == "query" or method == "execute"
@@ -100,7 +92,7 @@ function handles.writing(tx, action)
             failure = denied("recompute_target runs inside the host's transaction, and only until it returns")
             return nil, failure
         end
-        local result, err = tx[method](tx, statement, params)
+        local result, err = tx[method](tx, is_statement and rewrite and rewrite(statement) or statement, params)
         failure = failure or err
         if result and method == "rollback_to" then
             failure = nil

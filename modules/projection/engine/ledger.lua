@@ -15,6 +15,8 @@ local TABLES = {
     moontail_projection_failures = [[group_id text, id text, kind text NOT NULL, source_table text NOT NULL,
         relation text, item text NOT NULL, error text NOT NULL, attempts integer NOT NULL, failed_at text NOT NULL,
         PRIMARY KEY (group_id, id)]],
+    moontail_projection_rebuilds = "group_id text PRIMARY KEY, rebuild text NOT NULL",
+    moontail_projection_work = "id {id} PRIMARY KEY, source_table text, item text",
 }
 
 local FORGET = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND id = $2"
@@ -23,14 +25,13 @@ local FORGET = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND
 ---@field group_id string
 ---@field failed integer As last counted
 ---@field shown table[] The first few, for status
----@field rebuilds integer Those that are running
 local Ledger = {}
 Ledger.__index = Ledger
 
 ---@param group_id string
 ---@return projection.Ledger
 function Ledger.new(group_id)
-    return setmetatable({ group_id = group_id, failed = 0, shown = json.decode("[]"), rebuilds = 0 }, Ledger)
+    return setmetatable({ group_id = group_id, failed = 0, shown = json.decode("[]") }, Ledger)
 end
 
 ---@param tx sql.Transaction
@@ -38,7 +39,7 @@ end
 function Ledger:create_tables(tx, dialect)
     for name, columns in pairs(TABLES) do
         if not dialect.find_table(tx, name) then
-            assert(tx:execute(("CREATE TABLE %s (%s)"):format(name, columns)))
+            assert(tx:execute(("CREATE TABLE %s (%s)"):format(name, (columns:gsub("{id}", dialect.id_type)))))
         end
     end
     if not self:record(tx) then
@@ -123,8 +124,12 @@ function Ledger:log(items)
 end
 
 ---@param tx sql.Transaction
-function Ledger:forget_all(tx)
-    assert(tx:execute("DELETE FROM moontail_projection_failures WHERE group_id = $1", { self.group_id }))
+---@param count integer
+---@return boolean has_more
+function Ledger:forget_some(tx, count)
+    local some = "SELECT id FROM moontail_projection_failures WHERE group_id = $1 LIMIT $2"
+    local forget = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND id IN (" .. some .. ")"
+    return assert(tx:execute(forget, { self.group_id, count })).rows_affected == count
 end
 
 --- The failures that are next to be tried again. A message that could not be read has nothing to try.
@@ -143,7 +148,8 @@ function Ledger:due()
     return items
 end
 
-function Ledger:report()
+---@return string[]
+function Ledger:warnings()
     local warnings = json.decode("[]")
     for i, failure in ipairs(self.shown) do
         warnings[i] = failure.kind == "message"
@@ -153,14 +159,7 @@ function Ledger:report()
     if self.failed > #self.shown then
         warnings[#warnings + 1] = ("%d more are in moontail_projection_failures"):format(self.failed - #self.shown)
     end
-    local rebuilding = self.rebuilds > 0
-    host.report(json.encode({
-        rebuilding = rebuilding,
-        waiting = rebuilding and "for its table to be rebuilt" or nil,
-        failed = self.failed,
-        failures = self.shown,
-        warnings = warnings,
-    }))
+    return warnings
 end
 
 --- Reads the failures, other workers' too, for status.
@@ -175,7 +174,6 @@ function Ledger:refresh()
     for _, row in ipairs(rows) do
         setmetatable(row, nil).total = nil
     end
-    self:report()
 end
 
 return Ledger

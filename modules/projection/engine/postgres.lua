@@ -1,14 +1,11 @@
 -- The engine on Postgres. A list of targets is one statement, with the user's query joined laterally to it.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
-local crypto = require("crypto")
 local sql = require("sql")
 local text = import("text") ---@type projection.Text
 local time = require("time")
 
-local PAGE_ROWS = 5000
-
-local postgres = {}
+local postgres = import("postgres_rows")
 
 function postgres.find_table(tx, name)
     return assert(tx:query(
@@ -52,30 +49,6 @@ end
 
 function postgres.lock_output(tx, output)
     assert(tx:execute("SET LOCAL jit = off; LOCK TABLE " .. output .. " IN EXCLUSIVE MODE"))
-end
-
-function postgres.set_read_only(tx, read_only)
-    if read_only then
-        assert(tx:execute("SET LOCAL transaction_read_only = on"))
-    end
-end
-
-function postgres.scan(tx, query, visit)
-    assert(tx:execute("DECLARE moontail_scan NO SCROLL CURSOR FOR " .. query))
-    -- The cursor's columns are not in a FETCH's text, so each query gets a statement of its own.
-    local fetch = ("FETCH %d FROM moontail_scan /* %s */"):format(PAGE_ROWS, crypto.sha256(query))
-    repeat
-        local rows = assert(tx:query(fetch))
-        visit(rows)
-    until #rows < PAGE_ROWS
-    assert(tx:execute("CLOSE moontail_scan"))
-end
-
-function postgres.changes(tx, output, action)
-    local digest = "SELECT sum(hashtextextended(moontail_row::text, 0)) AS digest FROM " .. output .. " moontail_row"
-    local before = assert(tx:query(digest))[1].digest
-    action()
-    return assert(tx:query(digest))[1].digest ~= before
 end
 
 -- A transaction keeps the lock on its own id until others can see it. So the id of another cluster's transaction, or
@@ -187,6 +160,7 @@ end
 ---@param types string[]
 ---@return string[] definitions
 ---@return string[] names
+---@return projection.Column[] columns
 local function describe_output(tx, query, key, types)
     local create = "CREATE TEMP TABLE moontail_probe AS SELECT * FROM (%s) moontail_query WITH NO DATA"
     assert(tx:execute(create:format(text.embed(query, #key, "$#", false)), {}))
@@ -197,22 +171,24 @@ local function describe_output(tx, query, key, types)
         { key }
     ))
     assert(tx:execute("DROP TABLE pg_temp.moontail_probe"))
-    local definitions, names = {}, {}
+    local definitions, names, all = {}, {}, table.move(columns, 1, #columns, #key + 1, {})
     for i, name in ipairs(key) do
+        all[i] = { name = name, type = types[i] }
         definitions[i] = sql.quote_ident(name) .. " " .. types[i]
     end
     for i, column in ipairs(columns) do
         definitions[#key + i], names[i] = sql.quote_ident(column.name) .. " " .. column.type, column.name
     end
-    return definitions, names
+    return definitions, names, all
 end
 
--- A row that would not change is left alone, so that it costs no write and is no change to capture.
+-- A row that would not change is left alone, so that it costs no write and is no change to capture. The
+-- statement is planned each time, since a plan from when the output was small would read all of it for each batch.
 local UPSERT = [[
     WITH moontail_keys AS (SELECT DISTINCT * FROM {values}),
     moontail_fresh({all}) AS (SELECT moontail_key.*{results} FROM moontail_keys moontail_key, LATERAL ({query}) result),
-    moontail_gone AS (DELETE FROM {output}
-                      WHERE ({key}) IN (TABLE moontail_keys EXCEPT SELECT {key} FROM moontail_fresh)),
+    moontail_missing({key}) AS (TABLE moontail_keys EXCEPT SELECT {key} FROM moontail_fresh),
+    moontail_gone AS (DELETE FROM {output} WHERE EXISTS (TABLE moontail_missing) AND ({key}) IN (TABLE moontail_missing)),
     moontail_kept AS (INSERT INTO {output} AS stored ({all}) SELECT DISTINCT ON ({key}) * FROM moontail_fresh
                       ON CONFLICT ({key}) DO {update})
     SELECT FROM moontail_fresh GROUP BY {key} HAVING count(*) > 1 LIMIT 1]]
@@ -220,7 +196,7 @@ local UPSERT = [[
 function postgres.compile_query(tx, settings)
     local query, key = assert(settings.query), settings.key
     local types = placeholder_types(tx, query, key)
-    local definitions, names = describe_output(tx, query, key, types)
+    local definitions, names, columns = describe_output(tx, query, key, types)
     local parts = { key = text.list(key), results = text.list(names, ", result.@", ""), update = "NOTHING" }
     parts.all = parts.key .. text.list(names, ", @", "")
     parts.values, parts.query = set_wise(types, query, key)
@@ -233,8 +209,29 @@ function postgres.compile_query(tx, settings)
     end
     return table.concat(definitions, ", "), function(within, output, targets)
         parts.output = output
+        assert(within:execute("SET LOCAL plan_cache_mode = force_custom_plan"))
         return #assert(within:query(text.fill(UPSERT, parts), columns_of(targets, key))) == 0
+    end, columns
+end
+
+-- A view records what its query uses, and writes a use of a whole row as `t.*`. What Postgres ships is not recorded.
+local INSPECT = [[
+    SELECT pg_get_viewdef(ev_class) LIKE '%.*%' AS whole_rows,
+           EXISTS (SELECT FROM pg_depend LEFT JOIN pg_class used ON refclassid = 'pg_class'::regclass AND used.oid = refobjid
+                   WHERE classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refobjid <> ev_class
+                     AND (refclassid = 'pg_proc'::regclass OR relkind NOT IN ('r', 'p'))) AS opaque
+    FROM pg_rewrite rule WHERE ev_class = 'pg_temp.moontail_probe'::text::regclass]]
+
+function postgres.inspect_query(tx, query, names)
+    local nulls = {}
+    for i, name in ipairs(placeholder_types(tx, query, names)) do
+        nulls[i] = ("NULL::%s AS moontail_%d"):format(name, i)
     end
+    local create = "CREATE TEMP VIEW moontail_probe AS SELECT FROM (SELECT %s) moontail_key, LATERAL (%s) result"
+    assert(tx:execute(create:format(table.concat(nulls, ", "), select(2, set_wise({}, query, names)))))
+    local found = assert(tx:query(INSPECT))[1]
+    assert(tx:execute("DROP VIEW pg_temp.moontail_probe"))
+    return found.opaque, found.whole_rows
 end
 
 --- The types of a table's columns; none for a table or column that is missing.

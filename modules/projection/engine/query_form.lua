@@ -4,18 +4,59 @@ local import = ...
 local sql = require("sql")
 local text = import("text") ---@type projection.Text
 
---- The columns `from` of a row, under the names `to`. NULL is `sql.NULL`.
----@param row sql.Row
----@param from string[]
----@param to string[]
----@return table renamed
----@return boolean has_null
-local function rename(row, from, to)
-    local renamed, has_null = {}, false
-    for i, value in ipairs(sql.pick(row, from)) do
-        renamed[to[i]], has_null = value, has_null or value == sql.NULL
+--- The statements that bring the output's columns to those wanted, or nothing if that cannot keep their order.
+---@param output string
+---@param old projection.Column[]
+---@param new projection.Column[]
+---@param convert fun(place: integer, column: projection.Column): string The value for a column of another type
+---@return string?
+local function alterations(output, old, new, convert)
+    local statements, retyped, kept, is_wanted = {}, {}, 0, {}
+    for _, column in ipairs(new) do
+        is_wanted[column.name] = true
     end
-    return renamed, has_null
+    for _, column in ipairs(old) do
+        local name, wanted = sql.quote_ident(column.name), new[kept + 1]
+        if not is_wanted[column.name] then
+            statements[#statements + 1] = "DROP COLUMN " .. name
+        elseif wanted.name ~= column.name then
+            return nil
+        else
+            kept = kept + 1
+            if wanted.type ~= column.type then
+                retyped[#retyped + 1] = ("ALTER %s TYPE %s USING %s"):format(name, wanted.type, convert(kept, wanted))
+            end
+        end
+    end
+    statements[#statements + 1] = retyped[1] and table.concat(retyped, ", ")
+    for place = kept + 1, #new do
+        statements[#statements + 1] = ("ADD COLUMN %s %s"):format(sql.quote_ident(new[place].name), new[place].type)
+    end
+    local alter = "ALTER TABLE " .. output .. " "
+    return statements[1] and alter .. table.concat(statements, "; " .. alter)
+end
+
+--- Alters the output in place, so that it keeps its rows, grants and indexes until the rebuild has come round. A value
+--- that cannot be cast is NULL until then.
+---@param tx sql.Transaction
+---@param output string
+---@param old projection.Column[]
+---@param new projection.Column[]
+---@param key_size integer
+---@return boolean
+local function reshape(tx, output, old, new, key_size)
+    for _, casts in ipairs({ true, false }) do
+        local statements = alterations(output, old, new, function(place, column)
+            local name = sql.quote_ident(column.name)
+            return casts and name .. "::" .. column.type or place <= key_size and name .. "::text::" .. column.type or "NULL"
+        end)
+        assert(tx:savepoint("moontail_reshape"))
+        if statements and tx:execute(statements) then
+            return true
+        end
+        assert(tx:rollback_to("moontail_reshape"))
+    end
+    return false
 end
 
 ---@param settings projection.Settings
@@ -25,20 +66,31 @@ return function(settings, dialect)
     local key, query = settings.key, assert(settings.query)
     local output, upsert ---@type string, projection.Upsert
     local vias = {} ---@type table<string, projection.Via>
-    local form = { step = 250, per_transaction = 250, definition = query, clears = false }
+    local form = { step = 250, per_transaction = 250, definition = query, has_key = true }
+    local mentions, is_opaque = "", false
 
     function form.set_up(tx, old_shape)
-        local columns
-        columns, upsert = dialect.compile_query(tx, settings)
-        for name in pairs(settings.tables) do
+        -- The rollback lets go of the source's tables, which altering a large output would hold for long.
+        assert(tx:savepoint("moontail_compile"))
+        local columns, wanted
+        columns, upsert, wanted = dialect.compile_query(tx, settings)
+        is_opaque, form.reads_whole_rows = dialect.inspect_query(tx, query, key)
+        mentions = query
+        for name, route in pairs(settings.tables) do
             vias[name] = dialect.compile_via(tx, settings, name)
+            is_opaque = is_opaque or route.via ~= nil and dialect.inspect_query(tx, route.via, route.column)
+            mentions = ("%s %s %s"):format(mentions, route.via or "", table.concat(route.column, " "))
         end
+        assert(tx:rollback_to("moontail_compile"))
         local shape = ("%s, PRIMARY KEY (%s)"):format(columns, text.list(key))
         local found = dialect.find_table(tx, settings.output)
         output = found and found.quoted or settings.output:gsub("[^.]+", sql.quote_ident)
         if found and old_shape and old_shape ~= shape then
-            assert(tx:execute("DROP TABLE " .. output))
-            found = nil
+            local keeps_key = old_shape:match(".*(PRIMARY KEY.*)") == shape:match(".*(PRIMARY KEY.*)")
+            if not (keeps_key and reshape(tx, output, dialect.columns(tx, output), wanted, #key)) then
+                assert(tx:execute("DROP TABLE " .. output))
+                found = nil
+            end
         end
         if not found then
             assert(tx:execute(("CREATE TABLE %s (%s)"):format(output, shape)))
@@ -48,9 +100,13 @@ return function(settings, dialect)
         return output, (old_shape or not found) and shape or nil, not found
     end
 
+    function form.may_read(column)
+        return is_opaque or form.reads_whole_rows or text.mentions(mentions, column) or text.has_star(query)
+    end
+
     function form.route_value(name, row)
         local columns = settings.tables[name].column
-        return (rename(row, columns, columns))
+        return (text.rename(row, columns, columns))
     end
 
     function form.reads(name)
@@ -67,7 +123,7 @@ return function(settings, dialect)
             rows, columns = vias[name](db, rows), key
         end
         for _, row in ipairs(rows) do
-            local target, has_null = rename(row, columns, key)
+            local target, has_null = text.rename(row, columns, key)
             targets[#targets + 1] = not has_null and target or nil
         end
         return targets

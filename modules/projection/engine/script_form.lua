@@ -82,7 +82,7 @@ end
 return function(settings, dialect)
     local script = load_script(settings)
     -- Postgres slows down for everyone once a transaction has more than 64 savepoints.
-    local form = { step = 1, per_transaction = 60, clears = true }
+    local form = { step = 1, per_transaction = 60, has_key = false, reads_whole_rows = false }
     form.definition = host.source_text() .. (settings.config or "")
 
     function form.set_up(tx)
@@ -91,6 +91,10 @@ return function(settings, dialect)
             refuse("the output %s does not exist; create it", settings.output)
         end
         return assert(found).quoted, nil, false
+    end
+
+    function form.may_read()
+        return true
     end
 
     function form.route_value(_, row)
@@ -110,10 +114,16 @@ return function(settings, dialect)
         return check_targets(name, call(script[name], route.relation, route.value, db))
     end
 
-    function form.recompute(tx, targets)
+    -- A temporary table comes first only for a name without a schema, and only for a statement that is not cached yet.
+    local qualified = '[%w_"]+%.("?' .. settings.output:match("[^.]*$"):gsub("%p", "%%%0") .. "%f[^%w_])"
+    local function to_shadow(statement)
+        return statement:gsub(qualified, "%1") .. "\n-- against an empty output"
+    end
+
+    function form.recompute(tx, targets, in_shadow)
         handles.writing(tx, function(db)
             call(script.recompute_target, targets[1].value, db)
-        end)
+        end, in_shadow and to_shadow or nil)
     end
 
     if script.all_targets then

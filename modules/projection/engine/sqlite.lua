@@ -1,11 +1,9 @@
 -- The engine on SQLite. A transaction holds the only write lock and a commit is visible at once, so there is nothing
 -- to lock or to wait for.
----@type fun(name: string): any, projection.Host
-local import, host = ...
+---@type fun(name: string): any
+local import = ...
 local sql = require("sql")
 local text = import("text") ---@type projection.Text
-
-local PAGE_ROWS = 5000
 
 local function nothing() end
 
@@ -16,15 +14,9 @@ local function require_table(tx, output)
     assert(tx:execute("SELECT 1 FROM " .. output .. " LIMIT 0"))
 end
 
-local sqlite = {
-    lock_setup = nothing,
-    lock_targets = require_table,
-    lock_output = require_table,
-    await_visible = nothing,
-    await_commits = nothing,
-    check_identity = nothing,
-    set_read_only = host.set_read_only,
-}
+local sqlite = import("sqlite_rows")
+sqlite.lock_targets, sqlite.lock_output = require_table, require_table
+sqlite.lock_setup, sqlite.await_visible, sqlite.await_commits, sqlite.check_identity = nothing, nothing, nothing, nothing
 
 function sqlite.find_table(tx, name)
     local found = assert(tx:query(
@@ -41,27 +33,13 @@ function sqlite.describe_table(tx, name)
     return found and assert(tx:query(query, { found.relation:match("%.(.*)") }))[1].columns
 end
 
-function sqlite.scan(tx, query, visit)
-    assert(tx:execute("CREATE TEMP TABLE moontail_scan AS " .. query))
-    local page, done = "SELECT * FROM temp.moontail_scan WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT ?", 0
-    repeat
-        local rows = assert(tx:query(page, { done, PAGE_ROWS }))
-        visit(rows)
-        done = done + #rows
-    until #rows < PAGE_ROWS
-    assert(tx:execute("DROP TABLE temp.moontail_scan"))
-end
-
-local DIFFERS = [[
-    SELECT 1 WHERE (SELECT count(*) FROM {output}) <> (SELECT count(*) FROM temp.moontail_before)
-        OR EXISTS (SELECT * FROM {output} EXCEPT SELECT * FROM temp.moontail_before)]]
-
-function sqlite.changes(tx, output, action)
-    assert(tx:execute("CREATE TEMP TABLE moontail_before AS SELECT * FROM " .. output))
-    action()
-    local changed = #assert(tx:query(text.fill(DIFFERS, { output = output }))) > 0
-    assert(tx:execute("DROP TABLE temp.moontail_before"))
-    return changed
+function sqlite.inspect_query(tx, query)
+    for _, view in ipairs(assert(tx:query("SELECT name FROM main.sqlite_schema WHERE type = 'view'"))) do
+        if text.mentions(query, view.name) then
+            return true, false
+        end
+    end
+    return false, false
 end
 
 --- The names of the query's columns, but for those of the key.
@@ -117,7 +95,10 @@ function sqlite.compile_query(tx, settings)
     for place, name in ipairs(key) do
         definitions[place] = sql.quote_ident(name) .. key_collation(tx, settings, place)
     end
-    local names = result_columns(tx, query, key)
+    local names, columns = result_columns(tx, query, key), {}
+    for place = 1, #key + #names do
+        columns[place] = { name = key[place] or names[place - #key], type = "" }
+    end
     local parts = {
         key = text.list(key),
         values = text.list(key, "?#"),
@@ -140,7 +121,7 @@ function sqlite.compile_query(tx, settings)
             end
         end
         return true
-    end
+    end, columns
 end
 
 function sqlite.compile_via(tx, settings, name)

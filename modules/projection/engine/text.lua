@@ -25,6 +25,20 @@ function text.fill(template, parts)
     return (template:gsub("{([%w_]+)}", parts))
 end
 
+--- The columns `from` of a row, under the names `to`. NULL is `sql.NULL`.
+---@param row sql.Row
+---@param from string[]
+---@param to string[]
+---@return table renamed
+---@return boolean has_null
+function text.rename(row, from, to)
+    local renamed, has_null = {}, false
+    for i, value in ipairs(sql.pick(row, from)) do
+        renamed[to[i]], has_null = value, has_null or value == sql.NULL
+    end
+    return renamed, has_null
+end
+
 --- Where the comment that starts at `at` ends, if one does.
 ---@param statement string
 ---@param at integer
@@ -84,6 +98,21 @@ function text.embed(query, count, template, question_marks)
         error(errors.new({ kind = errors.INVALID, message = ("%q must use %s, and no other"):format(query, wanted) }))
     end
     return table.concat(parts) .. "\n"
+end
+
+--- Whether a statement may have `name` in it as a name. One that needs quoting is always taken to be there.
+---@param statement string
+---@param name string
+---@return boolean
+function text.mentions(statement, name)
+    return not name:find("^[%w_]+$") or statement:lower():find("%f[%w_]" .. name:lower() .. "%f[^%w_]") ~= nil
+end
+
+--- Whether a statement may use columns without naming them, as `SELECT *` and a natural join do and `count(*)` does not.
+---@param statement string
+---@return boolean
+function text.has_star(statement)
+    return statement:gsub("%(%s*%*%s*%)", ""):find("*", 1, true) ~= nil or text.mentions(statement, "natural")
 end
 
 --- A statement's first word, in capitals.

@@ -10,9 +10,12 @@
 ---@field load fun(path: string): function Compiles a file; a relative path names an embedded one
 ---@field embedded fun(path: string): string
 ---@field source_text fun(): string The user's script
----@field report fun(status: string) Sets the entry's fields in `status`, as a JSON object
+--- Sets the entry's fields in `status`, as a JSON object, and then those of consumer.h's report.
+---@field report fun(status: string, error: string?, backfill: string?, runs: boolean, needed: boolean)
+---@field clear_needs fun() Takes its tables off the subscription's `needs_backfill`
+---@field clock fun(): number Seconds, which only rise
+---@field is_active fun(): boolean Whether the subscription is open, and not paused
 ---@field is_behind fun(): boolean Whether the subscription has changes yet to handle
----@field set_read_only fun(tx: sql.Transaction, read_only: boolean)
 
 ---@class projection.Settings
 ---@field group_id string
@@ -39,6 +42,16 @@
 ---@field quoted string
 ---@field relation string
 
+---@class projection.Column
+---@field name string
+---@field type string
+
+--- The order in which a table can be read in ranges. With neither a key nor blocks, it is read at once.
+---@class projection.Order
+---@field key string[]
+---@field blocks? integer
+---@field version string It changes when a place in that order no longer means the same
+
 --- What differs between the engines. Every function raises if it fails.
 ---@class projection.Dialect
 ---@field find_table fun(tx: sql.Runner, name: string): projection.Table?
@@ -46,14 +59,28 @@
 ---@field lock_setup fun(tx: sql.Transaction) Keeps other workers from making tables
 ---@field lock_targets fun(tx: sql.Transaction, output: string, targets: projection.Item[])
 ---@field lock_output fun(tx: sql.Transaction, output: string) Locks all targets
----@field set_read_only fun(tx: sql.Transaction, read_only: boolean) On Postgres, a rollback to a savepoint undoes it
----@field scan fun(tx: sql.Transaction, query: string, visit: fun(rows: sql.Row[])) A result of any size, in pages
----@field changes fun(tx: sql.Transaction, output: string, action: fun()): boolean Whether the action changed the table
+---@field list_values string A FROM item with a `value` for each text in the list $3
+---@field id_type string Text that is ordered by its bytes
+--- Limits the waits for locks. `is_own` says that no statement of the user's follows, and that indexes are to be used.
+---@field keep_short fun(tx: sql.Transaction, is_own: boolean?)
+---@field columns fun(tx: sql.Transaction, quoted: string): projection.Column[]
+---@field row_order fun(tx: sql.Transaction, quoted: string): projection.Order
+---@field write_clock fun(tx: sql.Transaction): string The present, for `row_facts`
+--- SQL on `moontail_row`: whether it may have gone unwritten since then, and its digest.
+---@field row_facts fun(tx: sql.Transaction, output: string, since: string): string, string
+--- Marks the rows that the action writes, on an engine whose `row_facts` cannot tell.
+---@field mark_writes? fun(tx: sql.Transaction, output: string, marks: string, action: fun())
+--- Makes an empty temporary copy called `name`, and gives the query for the `digest` of each of its rows.
+---@field shadow fun(tx: sql.Transaction, output: string, name: string): string
+--- Gives a query whose `digest` changes when the table's contents do. The transaction must be rolled back.
+---@field watch fun(tx: sql.Transaction, output: string): string
+--- Whether a view or function may hide columns that the query uses, and whether it uses whole rows.
+---@field inspect_query fun(tx: sql.Transaction, query: string, names: string[]): boolean, boolean
 ---@field await_visible fun(db: sql.Database, xids: string) Until these committed transactions can be seen
 ---@field await_commits fun(db: sql.Database) The same for all that have committed so far
 ---@field check_identity fun(db: sql.Database, name: string, column: string)
---- Gives the output's column definitions, and the function that brings a list of targets up to date.
----@field compile_query fun(tx: sql.Transaction, settings: projection.Settings): string, projection.Upsert
+--- Gives the output's column definitions, the function that brings a list of targets up to date, and the columns.
+---@field compile_query fun(tx: sql.Transaction, settings: projection.Settings): string, projection.Upsert, table
 --- Gives the way from a table's routing columns to keys, or nothing if they are keys as they stand.
 ---@field compile_via fun(tx: sql.Transaction, settings: projection.Settings, name: string): projection.Via?
 
@@ -67,11 +94,13 @@
 ---@field step integer How many items to try at once
 ---@field per_transaction integer How many targets
 ---@field definition string What decides the results
----@field clears boolean Whether a rebuild starts from an empty output, for want of a key to find old targets by
+---@field has_key boolean Whether each row of the output names its target
+---@field reads_whole_rows boolean Whether a new column changes the results
+---@field may_read fun(column: string): boolean
 --- Given the columns that the output was last made with, returns the output, its columns now, and whether it is new.
 ---@field set_up fun(tx: sql.Transaction, shape: string?): string, string?, boolean
 ---@field route_value fun(name: string, row: sql.Row): table
 ---@field reads fun(name: string): boolean Whether deriving from this table needs its `db`
 ---@field derive fun(db: projection.Reader, routes: projection.Item[]): any[] The routes are of one table
----@field recompute fun(tx: sql.Transaction, targets: projection.Item[])
+---@field recompute fun(tx: sql.Transaction, targets: projection.Item[], in_shadow: boolean?)
 ---@field all_targets? fun(db: projection.Reader): any[]

@@ -4,18 +4,18 @@
 local import, host = ...
 local handles = import("handles") ---@type projection.Handles
 local identity = import("identity") ---@type projection.Identity
-local sql = require("sql")
-local text = import("text") ---@type projection.Text
-
--- Past this many, a walk forgets which targets it has met, and may visit one twice.
-local MOST_REMEMBERED = 200000
+local jobs = import("jobs")
+local time = require("time")
 
 ---@class projection.Worker
 ---@field settings projection.Settings
 ---@field dialect projection.Dialect
 ---@field form projection.Form
 ---@field ledger projection.Ledger
+---@field worklist projection.Worklist
+---@field pace projection.Pace For the targets of changes
 ---@field output string Quoted
+---@field on_failure fun() Called when something has newly failed
 ---@field watchers table<table<string, boolean>, true> Sets that get the key of each target that is brought up to date
 local Worker = {}
 Worker.__index = Worker
@@ -27,6 +27,29 @@ Worker.__index = Worker
 ---@return T[]
 function Worker.slice(items, first, last)
     return table.move(items, first, math.min(last, #items), 1, {})
+end
+
+--- Whether a statement gave way to another session, which is no fault of its items.
+---@param err any
+---@return boolean
+function Worker.gave_way(err)
+    local may_be = errors.is(err, errors.TIMEOUT) or errors.is(err, errors.CONFLICT) or errors.is(err, errors.UNAVAILABLE)
+    local details = may_be and err:details() or {}
+    return details.sqlstate == "55P03" or details.sqlstate == "40P01" or details.code == "SQLITE_BUSY"
+end
+
+--- Calls `action` until it no longer has to give way.
+---@param action fun()
+function Worker.persist(action)
+    while true do
+        local ok, err = pcall(action)
+        if ok then
+            return
+        elseif not Worker.gave_way(err) then
+            error(err, 0)
+        end
+        time.sleep("200ms")
+    end
 end
 
 --- Tries the items `step` at a time, and halves a group that fails until each bad item is alone and has its `error`.
@@ -53,7 +76,7 @@ end
 ---@param targets projection.Targets
 ---@param values any[]
 ---@param name string The table that led to them
-local function add_targets(targets, values, name)
+function Worker.add_targets(targets, values, name)
     for _, value in pairs(values) do
         local key = identity.encode(value)
         if not targets.seen[key] then
@@ -73,10 +96,9 @@ function Worker:route(name, relation, row, deleted)
     return { kind = deleted and "deleted" or "row", table = name, relation = relation, value = value }
 end
 
----@param within sql.Transaction?
 ---@param routes projection.Item[]
 ---@param targets projection.Targets
-function Worker:derive(within, routes, targets)
+function Worker:derive(routes, targets)
     local by_table, reads = {}, false
     for _, route in ipairs(routes) do
         reads = reads or self.form.reads(route.table)
@@ -87,13 +109,13 @@ function Worker:derive(within, routes, targets)
         for name, group in pairs(by_table) do
             isolate(self.settings.tables[name] and group or {}, self.form.step, function(some)
                 return attempt(function(db)
-                    add_targets(targets, self.form.derive(db, some), name)
+                    Worker.add_targets(targets, self.form.derive(db, some), name)
                 end)
             end)
         end
     end
     if reads then
-        handles.reading(self.dialect, within, derive_all)
+        handles.reading(derive_all)
     else
         derive_all(pcall)
     end
@@ -102,14 +124,17 @@ end
 --- The caller holds the targets' locks.
 ---@param tx sql.Transaction
 ---@param targets projection.Item[]
-function Worker:recompute(tx, targets)
+---@param in_shadow? boolean
+function Worker:recompute(tx, targets, in_shadow)
     assert(tx:execute("SAVEPOINT moontail_target"))
     isolate(targets, self.form.step, function(some)
         local ok, err = pcall(function()
-            self.form.recompute(tx, some)
+            self.form.recompute(tx, some, in_shadow)
             assert(tx:execute("RELEASE moontail_target; SAVEPOINT moontail_target"))
         end)
-        if not ok then
+        if not ok and Worker.gave_way(err) then
+            error(err, 0)
+        elseif not ok then
             assert(tx:execute("ROLLBACK TO moontail_target"))
         end
         return ok, err
@@ -117,26 +142,65 @@ function Worker:recompute(tx, targets)
     assert(tx:execute("RELEASE moontail_target"))
 end
 
+--- What a script makes for these targets when its output is empty. It writes a temporary table of the same name.
+---@param tx sql.Transaction
+---@param targets projection.Item[]
+---@return string[] digests One for each row
+---@return boolean is_sure False if a target failed, or if there is no row, as when a function writes the real output
+function Worker:rows_from_empty(tx, targets)
+    assert(tx:execute("SAVEPOINT moontail_shadow"))
+    local found = assert(self.dialect.find_table(tx, self.settings.output))
+    local query = self.dialect.shadow(tx, self.output, found.relation:match("%.(.*)"))
+    self:recompute(tx, targets, true)
+    local digests, is_sure = {}, true
+    for i, row in ipairs(assert(tx:query(query))) do
+        digests[i] = row.digest
+    end
+    assert(tx:execute("ROLLBACK TO moontail_shadow; RELEASE moontail_shadow"))
+    for _, target in ipairs(targets) do
+        is_sure, target.error = is_sure and not target.error, nil
+    end
+    return digests, is_sure and digests[1] ~= nil
+end
+
+--- Recomputes targets for good. Where a row does not tell when it was written, a sweep to come needs it marked.
+---@param tx sql.Transaction
+---@param targets projection.Item[]
+function Worker:write(tx, targets)
+    local job = self.dialect.mark_writes and not self.form.has_key and jobs.load(tx, self.settings.group_id).job
+    if job and job.since then
+        self.dialect.mark_writes(tx, self.output, self.worklist.marks, function()
+            self:recompute(tx, targets)
+        end)
+    else
+        self:recompute(tx, targets)
+    end
+end
+
 --- A transaction in which each statement sees all that was committed before it.
 ---@return sql.Transaction
-local function begin()
+function Worker.begin()
     return assert(host.db:begin({ isolation = "read_committed" }))
 end
 
 ---@param body fun(tx: sql.Transaction)
 function Worker.transact(body)
-    local tx <close> = begin()
+    local tx <close> = Worker.begin()
     body(tx)
     assert(tx:commit())
 end
 
 --- Brings targets up to date in one transaction. A deferred constraint fails only its commit, so that is halved too.
 ---@param targets projection.Item[]
-function Worker:update(targets)
+---@param gives_way? boolean Whether to raise rather than wait long for a lock
+function Worker:update(targets, gives_way)
     isolate(targets, #targets, function(some)
-        local tx <close> = begin()
+        local tx <close> = Worker.begin()
+        if gives_way then
+            self.dialect.keep_short(tx)
+        end
         self.dialect.lock_targets(tx, self.output, some)
-        self:recompute(tx, some)
+        self:write(tx, some)
         self.ledger:settle(tx, some)
         local ok, err = tx:commit()
         if ok then
@@ -152,6 +216,23 @@ function Worker:update(targets)
     end)
 end
 
+---@param items {key: string}[]
+function Worker:tell_watchers(items)
+    for watcher in pairs(self.watchers) do
+        for _, item in ipairs(items) do
+            watcher[item.key] = true
+        end
+    end
+end
+
+--- Makes known what became of items that are settled.
+---@param items projection.Item[]
+function Worker:note(items)
+    if self.ledger:log(items) then
+        self.on_failure()
+    end
+end
+
 --- Handles routes and targets. Routes are settled last: until its targets are done, a route stands for them.
 ---@param items projection.Item[]
 ---@return projection.Item[] handled With the targets that were derived
@@ -159,21 +240,19 @@ function Worker:handle(items)
     local routes, targets = {}, { list = {}, seen = {} }
     for _, item in ipairs(items) do
         if item.kind == "target" then
-            add_targets(targets, { item.value }, item.table)
+            Worker.add_targets(targets, { item.value }, item.table)
         else
             routes[#routes + 1] = item
         end
     end
-    self:derive(nil, routes, targets)
-    local list, size = targets.list, self.form.per_transaction
-    for first = 1, #list, size do
-        self:update(Worker.slice(list, first, first + size - 1))
-    end
-    for watcher in pairs(self.watchers) do
-        for key in pairs(targets.seen) do
-            watcher[key] = true
-        end
-    end
+    self:derive(routes, targets)
+    local list = targets.list
+    self.pace:each(list, function(some)
+        Worker.persist(function()
+            self:update(some)
+        end)
+        self:tell_watchers(some)
+    end)
     local must_settle = false
     for _, route in ipairs(routes) do
         must_settle = must_settle or route.error ~= nil or route.attempts ~= nil
@@ -184,84 +263,6 @@ function Worker:handle(items)
         end)
     end
     return table.move(routes, 1, #routes, #list + 1, list)
-end
-
----@param tx sql.Transaction
----@param name string
----@param visit fun(routes: projection.Item[])
-function Worker:scan_table(tx, name, visit)
-    local found = self.dialect.find_table(tx, name)
-    if not found then
-        error(errors.new({ kind = errors.NOT_FOUND, message = name .. " is not a table of the projection's db" }))
-    end
-    local columns = self.settings.tables[name].column
-    local query = "SELECT DISTINCT %s FROM %s moontail_source WHERE %s"
-    local is_not_empty = text.list(columns, "moontail_source.@ IS NOT NULL", " OR ")
-    self.dialect.scan(tx, query:format(text.list(columns), found.quoted, is_not_empty), function(rows)
-        local routes = {}
-        for i, row in ipairs(rows) do
-            routes[i] = self:route(name, found.relation, row)
-        end
-        visit(routes)
-    end)
-end
-
---- Walks every target that should exist, and every one that does, as far as the form can tell.
----@param tx sql.Transaction
----@param before fun() Called before the first visit, once the output is no longer needed to find targets
----@param visit fun(targets: projection.Item[], routes: projection.Item[]) Failed routes have their `error`
-function Worker:walk(tx, before, visit)
-    local targets, met = { list = {}, seen = {} }, 0
-    local function flush(routes)
-        visit(targets.list, routes)
-        targets.list, met = {}, met + #targets.list
-        if met > MOST_REMEMBERED then
-            targets.seen, met = {}, 0
-        end
-    end
-    if self.form.all_targets then
-        handles.reading(self.dialect, tx, function(attempt)
-            add_targets(targets, select(2, assert(attempt(self.form.all_targets))), self.settings.output)
-        end)
-        before()
-        flush({})
-        return
-    end
-    before()
-    for name in pairs(self.settings.tables) do
-        self:scan_table(tx, name, function(routes)
-            self:derive(tx, routes, targets)
-            flush(routes)
-        end)
-    end
-    if not self.form.clears then
-        local key = self.settings.key
-        self.dialect.scan(tx, ("SELECT %s FROM %s"):format(text.list(key), self.output), function(rows)
-            for _, row in ipairs(rows) do
-                local values = sql.pick(row, key)
-                for i, name in ipairs(key) do
-                    row[name] = values[i]
-                end
-            end
-            add_targets(targets, rows, self.settings.output)
-            flush({})
-        end)
-    end
-end
-
---- Recomputes everything. The caller holds the output's lock.
----@param tx sql.Transaction
----@param done fun(items: projection.Item[]) Gets every target and route, some at a time
-function Worker:rebuild(tx, done)
-    self:walk(tx, function()
-        if self.form.clears then
-            assert(tx:execute("DELETE FROM " .. self.output))
-        end
-    end, function(targets, routes)
-        self:recompute(tx, targets)
-        done(targets)
-        done(routes)
-    end)
 end
 
 return Worker

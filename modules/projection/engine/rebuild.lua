@@ -1,0 +1,285 @@
+-- A rebuild is a projection's backfill. It goes in short steps beside live changes, and stores its place with each.
+--
+--   begin ─▶ collect ─▶ recompute ─┬───────────────────────────────────────────────┬─▶ finish
+--                                  └─▶ suspect ─▶ acquit ─▶ sweep ─▶ restore ──────┘
+--
+-- In the query form the output's keys are targets too, so recomputing removes the rows that have gone. A script's rows
+-- do not tell whose they are. Those that nothing has written since the beginning are suspects. A script may leave a
+-- row alone that is right, so each target is then run against an empty copy of the output, which acquits the rows that
+-- it makes. The rest are swept, and all is recomputed once more in case the copy has hidden a row.
+---@type fun(name: string): any, projection.Host
+local import, host = ...
+local Pace = import("pace") ---@type projection.Pace
+local Walk = import("walk") ---@type projection.Walk
+local Worker = import("worker") ---@type projection.Worker
+local jobs = import("jobs")
+local json = require("json")
+local logger = require("logger")
+
+local PAGE_ROWS = 5000
+
+-- How long the place may go unstored while targets are recomputed, which is what a crash repeats.
+local STORE_AFTER_SECONDS = 0.05
+
+---@class projection.Rebuild
+---@field worker projection.Worker
+---@field walk projection.Walk
+---@field pace projection.Pace For targets
+---@field row_pace projection.Pace
+---@field state projection.Jobs As last read
+---@field rate? {at: number, done: integer} When this process first saw the job recompute, and how far it was
+---@field waiting? string For status
+---@field error? string Why the last step failed
+---@field finished integer How many whole ones have ended here
+---@field count integer The targets of the last of those
+local Rebuild = {}
+Rebuild.__index = Rebuild
+
+---@param worker projection.Worker
+---@return projection.Rebuild
+function Rebuild.new(worker)
+    local self = { worker = worker, walk = Walk.new(worker), state = {}, finished = 0, count = 0 }
+    self.pace, self.row_pace = Pace.new(worker.form.per_transaction), Pace.new(PAGE_ROWS)
+    return setmetatable(self, Rebuild)
+end
+
+---@param job projection.Job
+---@param phase string
+local function enter(job, phase)
+    job.phase, job.part, job.bookmark, job.after = phase, nil, nil, nil
+end
+
+--- Each phase takes one step, and changes the job. The function that it may return runs in the transaction that stores
+--- the job.
+---@type table<string, fun(self: projection.Rebuild, job: projection.Job, state: projection.Jobs): function?>
+local phases = {}
+
+--- A commit can be sent before others see it, and one from before the checkpoint is never routed.
+function phases.due(self, job)
+    local settings = self.worker.settings
+    logger:info("rebuilding " .. settings.output .. ": " .. job.reason, { group_id = settings.group_id })
+    self.worker.dialect.await_commits(host.db)
+    job.found, job.done, job.needed = 0, 0, job.needed or self.worker.ledger.failed > 0 and not job.parts or nil
+    enter(job, "begin")
+end
+
+--- The walk meets again whatever still fails, and a failure of an earlier definition may never pass.
+function phases.begin(self, job)
+    local worker = self.worker
+    return function(tx)
+        job.after = worker.worklist:clear(tx, job.after, PAGE_ROWS)
+        if job.after or not job.parts and worker.ledger:forget_some(tx, PAGE_ROWS) then
+            return
+        end
+        local sweeps = not job.parts and not worker.form.has_key
+        if sweeps and assert(tx:query("SELECT 1 FROM " .. worker.output .. " LIMIT 1"))[1] then
+            job.since = worker.dialect.write_clock(tx)
+        end
+        enter(job, "collect")
+    end
+end
+
+function phases.collect(self, job)
+    local parts, number = job.parts or self.walk:all_parts(), job.part or 1
+    if not parts[number] then
+        return enter(job, "recompute")
+    end
+    local ok, targets, routes, rest = pcall(self.walk.page, self.walk, parts[number], job.bookmark or {})
+    if not ok and parts[number].where and errors.is(targets, errors.INVALID) then
+        -- A later migration has made the condition invalid, and all of the table's rows include those that it meant.
+        parts[number].where = nil
+        return nil
+    elseif not ok then
+        error(targets, 0)
+    end
+    job.part, job.bookmark = rest and number or number + 1, rest
+    return function(tx)
+        job.found = job.found + self.worker.worklist:add(tx, targets)
+        self.worker.ledger:settle(tx, routes)
+        self.worker:note(routes)
+    end
+end
+
+--- Gives the next targets of the worklist to `visit`.
+---@param job projection.Job
+---@param visit fun(targets: projection.Item[])
+---@return boolean has_more
+function Rebuild:take_targets(job, visit)
+    local started = host.clock()
+    repeat
+        self.pace:run(function(size)
+            local targets, last = self.worker.worklist:read(job.after, size)
+            if targets[1] then
+                visit(targets)
+            end
+            job.after = last
+            return last ~= nil
+        end)
+    until not job.after or host.clock() - started >= STORE_AFTER_SECONDS
+    return job.after ~= nil
+end
+
+function phases.recompute(self, job)
+    local is_first_pass = job.phase == "recompute"
+    local has_more = self:take_targets(job, function(targets)
+        self.worker:update(targets, true)
+        self.worker:tell_watchers(targets)
+        self.worker:note(targets)
+        job.done = job.done + (is_first_pass and #targets or 0)
+    end)
+    if not has_more then
+        enter(job, is_first_pass and job.since and "suspect" or "finish")
+    end
+end
+phases.restore = phases.recompute
+
+--- Runs a statement on the suspects in the next range of the output.
+---@param tx sql.Transaction
+---@param job projection.Job
+---@param run fun(from: string, params: any[])
+function Rebuild:take_suspects(tx, job, run)
+    local worker = self.worker
+    self.row_pace:time(function(size)
+        local range, params, rest = self.walk:range(tx, worker.output, job.bookmark or {}, size)
+        local is_unwritten, digest = worker.dialect.row_facts(tx, worker.output, job.since)
+        local from = "FROM %s AS moontail_row WHERE %s AND %s AND "
+            .. "(SELECT 1 FROM moontail_projection_work moontail_mark WHERE moontail_mark.id = '%s' || %s) IS NULL"
+        run(from:format(worker.output, range, is_unwritten, worker.worklist.marks, digest), params)
+        job.bookmark = rest
+        return rest ~= nil
+    end)
+end
+
+function phases.suspect(self, job)
+    return function(tx)
+        local found
+        self:take_suspects(tx, job, function(from, params)
+            found = assert(tx:query("SELECT 1 " .. from .. " LIMIT 1", params))[1]
+        end)
+        if found or not job.bookmark then
+            enter(job, found and "acquit" or "finish")
+        end
+    end
+end
+
+function phases.acquit(self, job)
+    local has_more = self:take_targets(job, function(targets)
+        Worker.transact(function(tx)
+            self.worker.dialect.keep_short(tx)
+            self.worker.worklist:mark(tx, (self.worker:rows_from_empty(tx, targets)))
+        end)
+    end)
+    if not has_more then
+        enter(job, "sweep")
+    end
+end
+
+--- The rows of a target that fails are suspects too, and a script that a migration has broken would lose them all.
+function phases.sweep(self, job)
+    if self.worker.ledger:due()[1] then
+        self.waiting = "for the failures to pass, before rows that belong to no target are removed"
+        return nil
+    end
+    return function(tx)
+        self:take_suspects(tx, job, function(from, params)
+            job.swept = assert(tx:execute("DELETE " .. from, params)).rows_affected > 0 or job.swept
+        end)
+        if not job.bookmark then
+            enter(job, job.swept and "restore" or "finish")
+        end
+    end
+end
+
+function phases.finish(self, job, state)
+    local worker = self.worker
+    return function(tx)
+        job.after = worker.worklist:clear(tx, job.after, PAGE_ROWS)
+        if job.after then
+            return
+        elseif job.parts == nil then
+            if state.fill then
+                worker.ledger:set(tx, "filled_for", state.fill)
+            end
+            state.fill, state.owed = nil, nil
+        end
+        state.job, state.next, state.command = state.next, nil, nil
+    end
+end
+
+---@param job projection.Job
+function Rebuild:note_end(job)
+    local settings = self.worker.settings
+    logger:info(("%s is rebuilt: %d targets"):format(settings.output, job.done), { group_id = settings.group_id })
+    self.rate = nil
+    if not job.parts then
+        self.finished, self.count = self.finished + 1, job.done
+    end
+    if job.swept then
+        self.worker:tell_watchers({ { key = "*" } })
+    end
+end
+
+--- Takes the next step of the job that is due.
+---@return "done"|"stepped"|"early"|"held"|"overtaken"
+function Rebuild:step()
+    local group_id = self.worker.settings.group_id
+    local shown = jobs.load(host.db, group_id)
+    self.state, self.waiting = shown, nil
+    local job = shown.job
+    if not job then
+        return "done"
+    elseif not job.phase and jobs.now_ms() < (job.due_ms or 0) then
+        return "early"
+    end
+    local state = jobs.parse(shown.stored)
+    job = assert(state.job)
+    local write = phases[job.phase or "due"](self, job, state)
+    if self.waiting then
+        return "held"
+    end
+    Pace.rest()
+    local tx <close> = Worker.begin()
+    self.worker.dialect.keep_short(tx, true)
+    if write then
+        write(tx)
+    end
+    if not jobs.save(tx, group_id, state) then
+        return "overtaken"
+    end
+    assert(tx:commit())
+    self.state = self.state == shown and state or self.state
+    if state.job ~= job then
+        self:note_end(job)
+    end
+    return "stepped"
+end
+
+--- The subscription's `backfill` in status. Its rows are targets.
+---@return table?
+function Rebuild:progress()
+    local job = self.state.job
+    if not job then
+        return nil
+    end
+    local done, found, now = job.done or 0, job.found or 0, host.clock()
+    if not self.rate or done == 0 or done < self.rate.done then
+        self.rate = { at = now, done = done }
+    end
+    local waiting = self.waiting or job.phase == "collect" and "finding the targets" or json.null
+    local tables = {}
+    for i, part in ipairs(job.parts or { {} }) do
+        tables[i] = {
+            table = part.table or self.worker.settings.output,
+            state = job.phase and "running" or "due",
+            where = part.where or json.null,
+            rows = done,
+            estimated_rows = found,
+            waiting = waiting,
+            error = self.error or json.null,
+        }
+    end
+    local rate = math.floor((done - self.rate.done) / math.max(now - self.rate.at, 0.001))
+    return { tables = tables, rows = done, estimated_rows = found, rate = rate, waiting = waiting }
+end
+
+return Rebuild
