@@ -301,12 +301,6 @@ static int database_type(lua_State *L) {
     return 1;
 }
 
-int sql_set_read_only(lua_State *L) {
-    struct transaction_handle *transaction = luaL_checkudata(L, 1, TRANSACTION_TYPE);
-    transaction->read_only = lua_toboolean(L, 2);
-    return 0;
-}
-
 void sql_push_database(lua_State *L, const char *id) {
     size_t size = strlen(id) + 1;
     memcpy(binding_push_object(L, DATABASE_TYPE, size, 0), id, size);

@@ -6,6 +6,10 @@
 --   rig:entry([name])            a projection in `status --json`
 --   rig:await(query, expected)   until the query gives those "a|b" lines
 --   rig:command(verb, [name])    a finished `moontail projection VERB`
+--   rig:subscription([name])     its subscription in `status --json`
+--   rig:await_healthy([name])    until that has no error, backfill or need of one
+--   rig:snapshot(...)            a finished `moontail subscription snapshot` with those options
+--   rig:rebuilds()               how many the host has begun
 --   fixture.points(fields)       the sum of ledger's amounts for each user, in the query form
 --   fixture.scripted(parts)      the same in the script form, with some of its functions' bodies replaced
 local process = require("spec.support.process")
@@ -113,6 +117,26 @@ function Rig:await(query, expected)
         local found = self.db:sql(query)
         assert(found == expected, found .. "\n" .. self.host.stderr)
     end, query)
+end
+
+function Rig:subscription(name)
+    return self.app:subscription("projection:" .. (name or self.names[1]) .. "-group")
+end
+
+function Rig:await_healthy(name)
+    wait.passes(function()
+        local found = self:subscription(name)
+        local is_idle = type(found.error) ~= "string" and type(found.snapshot) ~= "string" and found.lag.events == 0
+        assert(found.state == "active" and is_idle and #found.needs_backfill == 0, self.host.stderr)
+    end, "a healthy projection")
+end
+
+function Rig:snapshot(...)
+    return self.app:run({ "subscription", "snapshot", self.names[1], ... })
+end
+
+function Rig:rebuilds()
+    return select(2, self.host.stderr:gsub("rebuilding mat_", ""))
 end
 
 function Rig:command(verb, name)
