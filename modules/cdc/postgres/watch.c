@@ -1,6 +1,6 @@
-/* A look has three steps, each taken only if the one before has seen a difference: the server's
- * snapshot, which moves with every commit; a signature of the catalog; and the tables themselves.
- */
+/* A look has four steps, each taken only if the one before has seen a difference: the server's
+ * snapshot, which moves with every commit; any activity in the catalog; a signature of the rows
+ * that concern the source; and the tables themselves. */
 #include "modules/cdc/postgres/watch.h"
 
 #include <sys/param.h>
@@ -12,11 +12,11 @@
 #include "runtime/log/log.h"
 
 enum {
-    /* A signature that is slow to take is followed by a rest, which keeps its share of a core low.
+    /* A check that is slow is followed by a rest, which keeps its share of a core low.
      */
-    CHEAP_SIGNATURE_MS = 10,
+    CHEAP_CHECK_MS = 10,
     REST_FACTOR = 150,
-    LONGEST_REST_MS = 3000,
+    LONGEST_REST_MS = 2500,
     /* Postgres flushes an asynchronous commit within three times wal_writer_delay. */
     FLUSH_DELAY_MS = 700,
 };
@@ -159,29 +159,49 @@ static struct error *read_catalog(struct pg_watch *watch) {
     return announce_tables(session);
 }
 
-/* Takes the result's one value, and tells whether `*kept` was different. */
+/* Takes the result's one value, and tells whether `*kept` was different. NULL equals nothing. */
 static bool replace_text(char **kept, PGresult *result) {
     const char *text = pg_text(result, 0, 0);
-    bool differs = !*kept || strcmp(*kept, text) != 0;
+    bool differs = !*kept || !text || strcmp(*kept, text) != 0;
     free(*kept);
     *kept = text_copy(text);
     PQclear(result);
     return differs;
 }
 
-static struct error *compare_signature(struct pg_watch *watch) {
+/* `earlier` is the snapshot of the last look, or NULL. */
+static struct error *compare_catalog(struct pg_watch *watch, const char *earlier) {
     struct pg_session *session = watch->session;
-    int64_t began = clock_monotonic_ms();
     PGresult *result;
+    if (earlier) {
+        TRY(pg_query_tables(session->sql, &result, "activity", &(struct relations){0}, earlier));
+        if (!replace_text(&watch->activity, result))
+            return NULL;
+    }
     TRY(pg_query_tables(session->sql, &result, "signature", &session->catalog.relations, NULL));
-    int64_t cost = clock_monotonic_ms() - began;
-    if (cost > CHEAP_SIGNATURE_MS)
-        watch->rests_until = began + MIN(cost * REST_FACTOR, LONGEST_REST_MS);
     if (replace_text(&watch->signature, result))
         watch->must_publish = watch->must_read = true;
+    return NULL;
+}
+
+static struct error *compare_snapshot(struct pg_watch *watch) {
+    struct pg_session *session = watch->session;
+    PGresult *result;
+    TRY(pg_query(session->sql, &result, LIMIT_LOCK_WAITS "SELECT pg_current_snapshot()", NULL));
+    char *earlier = text_copy(watch->snapshot);
+    bool has_moved = replace_text(&watch->snapshot, result);
+    int64_t began = clock_monotonic_ms();
+    struct error *error = has_moved ? compare_catalog(watch, earlier) : NULL;
+    free(earlier);
+    if (error || !has_moved)
+        return error;
+    /* A migration is seldom alone, so there is no rest after one. */
+    int64_t cost = clock_monotonic_ms() - began;
+    if (cost > CHEAP_CHECK_MS && !watch->must_publish)
+        watch->rests_until = began + MIN(cost * REST_FACTOR, LONGEST_REST_MS);
     for (size_t i = 0; i < session->fingerprints.count; i++)
         watch->must_read |= pg_writers_have_ended(session->fingerprints.items[i], watch->snapshot);
-    return NULL;
+    return pg_watch_slot(watch, &(struct pg_slot){0});
 }
 
 /* The end of the WAL may be a record that nobody flushes for a long time. No commit is such a one.
@@ -201,12 +221,7 @@ static struct error *look_for_changes(struct pg_watch *watch) {
         TRY(check_flush(watch));
     if (clock_monotonic_ms() < watch->rests_until)
         return NULL;
-    PGresult *result;
-    TRY(pg_query(session->sql, &result, LIMIT_LOCK_WAITS "SELECT pg_current_snapshot()", NULL));
-    if (replace_text(&watch->snapshot, result)) {
-        TRY(compare_signature(watch));
-        TRY(pg_watch_slot(watch, &(struct pg_slot){0}));
-    }
+    TRY(compare_snapshot(watch));
     if (watch->must_publish)
         TRY(plan_and_publish(watch, session->received, true));
     if (watch->awaited_xid && pg_snapshot_shows(watch->snapshot, watch->awaited_xid))
@@ -267,6 +282,7 @@ struct error *pg_watch_slot(struct pg_watch *watch, struct pg_slot *slot) {
 
 void pg_watch_free(struct pg_watch *watch) {
     free(watch->snapshot);
+    free(watch->activity);
     free(watch->signature);
     cJSON_Delete(watch->problems);
     buffer_free(&watch->known_problems);

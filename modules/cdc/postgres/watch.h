@@ -7,7 +7,8 @@
 /* Zero all but `session`. Times are monotonic milliseconds. */
 struct pg_watch {
     struct pg_session *session;
-    char *snapshot;  /* the server's, when `signature` was last compared */
+    char *snapshot;  /* the server's, at the last look */
+    char *activity;  /* see queries/activity.sql */
     char *signature; /* see queries/signature.sql */
     int64_t rests_until;
     bool must_publish;

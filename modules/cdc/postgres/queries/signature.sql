@@ -1,6 +1,5 @@
--- A short text that changes with anything that a look at the catalog would see. This is all that a
--- busy database pays between migrations, so the large catalogs are summed through age(), which needs
--- no cast to text; its dependence on the present transaction is taken out again.
+-- A short text that changes with anything that a look at the catalog would see. The catalogs are summed
+-- through age(), which needs no cast to text; its dependence on the present is taken out again.
 , tables AS MATERIALIZED (
     SELECT oid, relkind, age(xmin) AS age FROM pg_class
     WHERE relkind IN ('r', 'p', 'c') AND relpersistence <> 't' AND oid >= 16384
