@@ -266,6 +266,33 @@ describe("a source's own publication", function()
         end
     end)
 
+    it("is of no use to a sink that keeps a copy, if it is a user's that leaves out operations", function()
+        db:sql("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')")
+        local entries = {}
+        for name, script in pairs({ copy = "sweeps = true,", log = "" }) do
+            entries[#entries + 1] = {
+                name = name, kind = "cdc.sink", from = "app:pg", source = name .. ".lua", snapshot = script ~= "",
+                capabilities = { "cdc:subscribe:*" }, lifecycle = { restart = { max_delay = "1s" } },
+                text = ("return { %s handler = function(changes) print('%s got', #changes) end }"):format(script, name),
+            }
+        end
+        local pg = fixture.new(db, { publication = "p", status_interval = "20ms" })
+        for _, entry in ipairs(entries) do
+            pg.app:write(entry.source, entry.text)
+            entry.text = nil
+        end
+        pg.entries = entries
+        pg:configure()
+        local fix = [[ALTER PUBLICATION "p" SET (publish = 'insert, update, delete, truncate')]]
+        assert.matches(fix, pg.app:run({ "check" }).stdout, 1, true)
+        pg:start().host:wait_for("does not send updates or deletes. Run " .. fix)
+        db:sql("INSERT INTO t VALUES (1)")
+        pg.host:wait_for("log got")
+        assert.not_matches("copy got", pg.host.stdout .. pg.host.stderr)
+        db:sql(fix)
+        pg.host:wait_for("copy got")
+    end)
+
     it("refuses a parent without its children by inheritance, and says when it gains one", function()
         db:sql("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t)")
         local pg = fixture.new(db, { status_interval = "20ms" })
