@@ -10,7 +10,7 @@
 #include "runtime/script/errors.h"
 
 /* A call goes through the stages from the first that the state needs to its goal. */
-enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_CLOSE };
+enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_IDLE, STAGE_CLOSE };
 
 struct handler {
     const struct entry *entry;
@@ -46,15 +46,18 @@ static const char *const batch_functions[] = {
 };
 
 static const char *function_name(const struct handler *handler) {
-    static const char *const names[] = {
-        [STAGE_LOAD] = "the script's file", [STAGE_INIT] = "init", [STAGE_CLOSE] = "close"};
+    static const char *const names[] = {[STAGE_LOAD] = "the script's file",
+                                        [STAGE_INIT] = "init",
+                                        [STAGE_IDLE] = "idle",
+                                        [STAGE_CLOSE] = "close"};
     return handler->stage == STAGE_BATCH ? batch_functions[handler->batch->kind]
                                          : names[handler->stage];
 }
 
 static void check_functions(lua_State *L, const char *path) {
-    static const char *const optional[] = {"init",           "close",        "schema_changed",
-                                           "snapshot_begin", "snapshot_end", "snapshot_cancel"};
+    static const char *const optional[] = {
+        "init", "close", "schema_changed", "snapshot_begin", "snapshot_end", "snapshot_cancel",
+        "idle"};
     if (!lua_istable(L, -1) || lua_getfield(L, -1, "handler") != LUA_TFUNCTION)
         luaL_error(L, "%s must return {handler = function(events, ctx) ... end}", path);
     lua_pop(L, 1);
@@ -97,6 +100,7 @@ static bool read_flag(lua_State *L, const char *path, const char *name) {
 static struct script_traits read_traits(lua_State *L, const char *path) {
     struct script_traits traits = {
         .follows_schema = has_field(L, "schema_changed"),
+        .idles = has_field(L, "idle"),
         .transactional = read_flag(L, path, "transactional"),
         .sweeps = read_flag(L, path, "sweeps"),
         .sweeps_bounds = read_flag(L, path, "sweeps_bounds"),
@@ -237,7 +241,7 @@ static void on_stage_done(void *data, struct error *error) {
     if (error || handler->stage == handler->goal)
         finish(handler, error);
     else
-        run_stage(handler, handler->stage + 1);
+        run_stage(handler, handler->stage == STAGE_LOAD ? STAGE_INIT : handler->goal);
 }
 
 static void run_stage(struct handler *handler, enum stage stage) {
@@ -355,6 +359,13 @@ void handler_deliver(struct handler *handler, const struct batch *batch, task_do
                      void *data) {
     handler->batch = batch;
     begin(handler, STAGE_BATCH, done, data);
+}
+
+bool handler_idle(struct handler *handler, task_done_fn *done, void *data) {
+    if (handler->done || handler->in_transaction)
+        return false;
+    begin(handler, STAGE_IDLE, done, data);
+    return true;
 }
 
 void handler_close(struct handler *handler, task_done_fn *done, void *data) {

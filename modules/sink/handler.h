@@ -13,6 +13,7 @@ struct handler;
 /* What the script declares. */
 struct script_traits {
     bool follows_schema;
+    bool idles;
     bool transactional;
     bool sweeps;
     bool sweeps_bounds;
@@ -39,6 +40,8 @@ void handler_roll_back(struct handler *handler);
 /* Calls the function that takes this kind of batch. */
 void handler_deliver(struct handler *handler, const struct batch *batch, task_done_fn *done,
                      void *data);
+/* Calls `idle`, and says whether it could: not during a call, or inside an open transaction. */
+bool handler_idle(struct handler *handler, task_done_fn *done, void *data);
 /* Calls `close` if the script has started, and ends the state. */
 void handler_close(struct handler *handler, task_done_fn *done, void *data);
 

@@ -7,15 +7,21 @@
 #include "modules/subscription/consumer_entry.h"
 #include "modules/subscription/operate.h"
 #include "runtime/log/log.h"
+#include "runtime/loop/timer.h"
 
 /* How long a stop waits for a call, however long the sink's timeout is. */
 enum { DRAIN_MS = 5000 };
+/* When the script's `idle` is first due, and how often after that. */
+enum { FIRST_IDLE_MS = 500, IDLE_MS = 3000 };
 
 struct sink {
     struct consumer_entry life;
     struct table_filter filter;
-    struct handler *handler; /* NULL while the entry is idle */
-    const struct batch *batch;
+    struct handler *handler;   /* NULL while the entry is idle */
+    const struct batch *batch; /* the one that is out, which waits while `is_idling` */
+    struct timer *idle;
+    bool is_idling;
+    bool idle_failed;         /* the last time */
     uint64_t admitted_serial; /* the last relation that was checked against the grants */
 };
 
@@ -60,8 +66,10 @@ static void pass_on_requests(struct sink *sink) {
 static void on_handled(void *data, struct error *error) {
     struct sink *sink = data;
     const char *status = error_detail(error, "http_status");
+    const struct batch *batch = sink->batch;
+    sink->batch = NULL;
     pass_on_requests(sink);
-    subscription_delivered(sink->life.subscription, sink->batch, error,
+    subscription_delivered(sink->life.subscription, batch, error,
                            status ? (int)strtol(status, NULL, 10) : 0);
 }
 
@@ -88,8 +96,10 @@ static struct error *admit(struct sink *sink, const struct batch *batch) {
 
 static void deliver(void *data, const struct batch *batch) {
     struct sink *sink = data;
-    struct error *error = admit(sink, batch);
     sink->batch = batch;
+    if (sink->is_idling)
+        return;
+    struct error *error = admit(sink, batch);
     if (error) {
         on_handled(sink, error);
         return;
@@ -98,6 +108,40 @@ static void deliver(void *data, const struct batch *batch) {
         handler_set_place(sink->handler, batch->origin->journal,
                           subscription_info(sink->life.subscription).last_delivered);
     handler_deliver(sink->handler, batch, on_handled, sink);
+}
+
+static void on_idled(void *data, struct error *error) {
+    struct sink *sink = data;
+    bool is_canceled = error && error->kind == ERROR_CANCELED;
+    if (error && !is_canceled && !sink->idle_failed)
+        log_warn(sink->life.entry->id, "idle: %s", error->message);
+    sink->idle_failed = error;
+    sink->is_idling = false;
+    if (sink->batch && is_canceled) {
+        on_handled(sink, error);
+        return;
+    }
+    error_free(error);
+    if (sink->life.phase == CONSUMER_SUBSCRIBED)
+        pass_on_requests(sink);
+    if (sink->batch)
+        deliver(sink, sink->batch);
+}
+
+/* A script can look at its destination while it has nothing to handle, and ask for a backfill. */
+static void on_idle_due(void *data) {
+    struct sink *sink = data;
+    if (sink->life.phase != CONSUMER_SUBSCRIBED)
+        return;
+    timer_start(sink->idle, IDLE_MS);
+    struct subscription_info info = subscription_info(sink->life.subscription);
+    bool reads_source = source_of(sink->life.from);
+    if (sink->batch || sink->is_idling || info.state != SUBSCRIPTION_ACTIVE || info.failures ||
+        info.in_snapshot || (reads_source && !info.has_cursor))
+        return;
+    if (reads_source)
+        handler_set_place(sink->handler, info.cursor.journal, info.last_delivered);
+    sink->is_idling = handler_idle(sink->handler, on_idled, sink);
 }
 
 static void roll_back(void *data) {
@@ -138,7 +182,10 @@ static void prepare(struct consumer_entry *life) {
 }
 
 static void on_subscribed(struct consumer_entry *life) {
-    pass_on_requests(sink_of(life));
+    struct sink *sink = sink_of(life);
+    pass_on_requests(sink);
+    if (handler_traits(sink->handler).idles)
+        timer_start(sink->idle, FIRST_IDLE_MS);
     entry_running(life->entry);
 }
 
@@ -157,6 +204,7 @@ static void on_script_closed(void *data, struct error *error) {
 }
 
 static void release(struct consumer_entry *life) {
+    abort_call(life); /* only `idle` can be under way */
     handler_close(sink_of(life)->handler, on_script_closed, sink_of(life));
 }
 
@@ -176,6 +224,7 @@ static const struct consumer_steps steps = {
 static struct error *create(struct entry *entry) {
     struct sink *sink = memory_alloc(sizeof *sink);
     consumer_entry_init(&sink->life, entry, &steps);
+    sink->idle = timer_create_for(on_idle_due, sink);
     table_filter_init(&sink->filter, entry->config, upstream_view(sink->life.from));
     return NULL;
 }
@@ -183,6 +232,7 @@ static struct error *create(struct entry *entry) {
 static void destroy(struct entry *entry) {
     struct sink *sink = entry->instance;
     consumer_entry_free(&sink->life);
+    timer_destroy(sink->idle);
     table_filter_free(&sink->filter);
     free(sink);
 }

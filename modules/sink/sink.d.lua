@@ -34,6 +34,7 @@
 ---@field snapshot_end? fun(tables: SinkTable[], ctx: SinkContext): any, any
 ---@field snapshot_cancel? fun(tables: SinkTable[], ctx: SinkContext): any, any
 ---@field schema_changed? fun(change: cdc.Change, ctx: SinkContext): any, any
+---@field idle? fun(ctx: SinkContext): any, any Every few seconds while there is nothing to deliver
 ---@field sweeps? boolean It removes, in snapshot_end, the rows that a backfill did not bring
 ---@field sweeps_bounds? boolean It can do that within a table's `bounds`
 ---@field transactional? boolean It applies whole source transactions
