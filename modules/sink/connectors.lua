@@ -56,7 +56,11 @@ connectors.sql = {
     fields = {
         db = schema.reference({ doc = "The replica.", kinds = { "db.sql.*" }, required = true }),
         schema = schema.string({ doc = "The replica's schema for the copies.", min = 1 }),
-        on_drop = schema.enum({ doc = "What becomes of the copy of a dropped table.", values = { "drop", "keep" } }),
+        on_drop = schema.enum({
+            doc = "What becomes of the tables, columns and partitions that the source drops.",
+            values = { "drop", "keep" },
+            default = "drop",
+        }),
     },
     reaches = "db",
     needs = entry_of("db"),

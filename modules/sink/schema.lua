@@ -124,9 +124,7 @@ local function check(entry, context)
     end
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
-    if entry.refresh == nil then
-        entry.refresh = reads_source and entry.use == "sql" and (entry.snapshot or from.snapshot) or nil
-    elseif entry.refresh and not reads_source then
+    if entry.refresh and not reads_source then
         context.problem("refresh", "only a sink that reads from a source can read its tables again")
     end
     if from.kind ~= "cdc.kafka.input" then

@@ -1,98 +1,44 @@
--- Mirrors tables into a Postgres or SQLite database, under the same names.
+-- Keeps a Postgres or SQLite database equal to the source: its tables, their definitions and their rows.
 --
 --   use: sql
 --   config: {db: "app:replica"}
 --   capabilities: ["cdc:subscribe:*", "db:app:replica"]
 --
--- A batch is one transaction. Only the last change to each row is written, many rows to a statement, and writing a
--- row twice does no harm. The few changes for which it would are noted in the table moontail_mirror_log.
-local Batch = require("connectors.sql.batch")
-local Pending = require("connectors.sql.pending")
-local replica = require("connectors.sql.replica")
-local sql = require("sql")
+-- docs/mirror.md describes it. Its parts are in sql/, and mirror.lua is the one to read first.
+local Mirror = require("connectors.sql.mirror")
+local failure = require("connectors.sql.failure")
 
-local BATCHES_BEFORE_TRUST = 20
+local mirror ---@type mirror.Mirror?
 
-local db ---@type sql.Database
-local next_pruning = 0
-local calm_batches = 0
-
---- What was known of the copies is forgotten after a failure: they may have been dropped, or their changes undone.
----@param work fun(...)
----@param ... any
-local function attempt(work, ...)
-    if os.time() >= next_pruning then
-        replica.use(db)
-        replica.tend_log()
-        next_pruning = os.time() + 24 * 3600
-    end
-    local scheduled = next_pruning
-    next_pruning = 0
-    work(...)
-    next_pruning = scheduled
-end
-
-local sink = {}
-
----@param ctx SinkContext
-function sink.init(ctx)
-    db = assert(sql.get(assert(ctx.config.db, "config.db must name a db.sql entry")))
-end
-
---- Rows without a key cannot be matched with an earlier attempt's, so their table starts afresh.
----@param sources SinkTable[]
-function sink.snapshot_begin(sources)
-    attempt(function()
-        for _, source in ipairs(sources) do
-            local copy = replica.table_for(source)
-            if #copy.key == 0 then
-                assert(db:execute("DELETE FROM " .. copy.name))
-                assert(db:execute("DELETE FROM moontail_mirror_log WHERE name = $1", { source.relation }))
-            end
-        end
-    end)
-end
-
----@param changes cdc.Change[]
----@param trusts_inserts boolean
-local function apply(changes, trusts_inserts)
-    assert(changes[1].columns, "the sql connector needs changes: its `from` cannot be a feed")
-    local copies = {} ---@type mirror.Table[]
-    for i = 1, #changes do
-        copies[i] = replica.table_for(changes[i])
-    end
-    local tx <close> = Batch.new(db)
-    local by_table = {} ---@type table<string, mirror.Pending>
-    for i = 1, #changes do
-        local copy = copies[i]
-        local pending = by_table[copy.name]
-        if not pending or pending.copy ~= copy then
-            if pending then
-                pending:flush()
-            end
-            pending = Pending.new(tx, copy, trusts_inserts)
-            by_table[copy.name] = pending
-        end
-        pending:apply(changes[i])
-    end
-    for _, pending in pairs(by_table) do
-        pending:flush()
-    end
-    tx:commit()
-end
-
---- A plain INSERT costs half of an upsert, but fails on a change that comes again. So it is used only after a run of
---- batches has gone well, and a conflict has the batch written again with upserts.
----@param changes cdc.Change[]
-function sink.handler(changes)
-    local trusts_inserts = calm_batches >= BATCHES_BEFORE_TRUST
-    local ok, problem = pcall(attempt, apply, changes, trusts_inserts)
-    calm_batches = ok and calm_batches + 1 or 0
-    if not ok and trusts_inserts and errors.is(problem, errors.CONFLICT) then
-        attempt(apply, changes, false)
-    elseif not ok then
-        error(problem, 0)
+--- Makes one of the sink's functions. The replica is opened at the first call, since only then does `ctx` say how far
+--- the sink has come.
+---@param method fun(self: mirror.Mirror, argument: any)
+---@return fun(argument: any, ctx: SinkContext): true?, any
+local function calling(method)
+    return function(argument, ctx)
+        local ok, problem = pcall(function()
+            mirror = mirror or Mirror.open(ctx)
+            method(mirror, argument)
+        end)
+        return ok or nil, not ok and failure.of_call(problem) or nil
     end
 end
 
-return sink
+--- A replica that is not as this sink left it is opened again, which finds out what happened to it.
+---@param self mirror.Mirror
+local function idle(self)
+    mirror = self.replica:is_as_left() and self or Mirror.open(self.replica.ctx)
+    mirror:idle()
+end
+
+return {
+    transactional = true,
+    sweeps = true,
+    sweeps_bounds = true,
+    handler = calling(Mirror.apply),
+    schema_changed = calling(Mirror.schema_changed),
+    snapshot_begin = calling(Mirror.begin_backfill),
+    snapshot_end = calling(function(self, tables) self:end_backfill(tables, true) end),
+    snapshot_cancel = calling(function(self, tables) self:end_backfill(tables, false) end),
+    idle = function(ctx) return calling(idle)(nil, ctx) end,
+}

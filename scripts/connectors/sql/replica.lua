@@ -1,256 +1,243 @@
--- The replica's tables: their names and types, making them, and keeping them wide enough.
-local json = require("json")
+-- A sink's hold on its replica: the transaction, the position and the records, read when the sink starts.
+--
+-- The host drops the Lua state after any failed call, so nothing here ever has to be undone.
+local OldLog = require("connectors.sql.old_log")
+local Position = require("connectors.sql.position")
+local Records = require("connectors.sql.records")
+local Transaction = require("connectors.sql.transaction")
+local names = require("connectors.sql.names")
 local sql = require("sql")
 
-local quote = sql.quote_ident
+local ENGINES = { postgres = require("connectors.sql.postgres"), sqlite = require("connectors.sql.sqlite") }
+local REMEMBERED_JOURNALS = 8
 
----@class mirror.Table One version of a source table, and its copy
----@field name string Quoted
----@field is_postgres boolean
----@field columns string[]
----@field key string[]
----@field types table<string, string> Of the copy's columns, without modifiers, which would cut a value short in a cast
----@field by_columns boolean Whether each column of many rows can go as one array
----@field loose string[] Columns whose values may not be of that type
----@field statements table<string, string>
+---@class mirror.Replica
+---@field ctx SinkContext
+---@field engine mirror.Engine
+---@field tx mirror.Transaction
+---@field schemas {chosen: string?, default: string?}
+---@field schema? string Where the mirror's own tables are
+---@field position mirror.Position
+---@field handled string The latest cursor that this Lua state has known to be handled
+---@field partitions table<string, mirror.Position> From Kafka, those that the open transaction moves
+---@field state_changed boolean Whether the position's state has to be stored, which from Kafka it seldom does
+---@field records mirror.Records
+---@field old_log? mirror.OldLog
+---@field shapes table<mirror.Record, mirror.Shape>
+---@field layouts table<cdc.Column[], mirror.Layout>
+---@field asking table<mirror.Record, true> Those for which the host has yet to hear of `wants_backfill`
+local Replica = {}
+Replica.__index = Replica
 
-local db ---@type sql.Database
-local is_postgres = false
-local tables = {} ---@type table<table, mirror.Table> By the `columns` of their changes
-
-local replica = {}
-
---- Forgets what was known of the tables.
----@param database sql.Database
-function replica.use(database)
-    db, is_postgres, tables = database, assert(database:type()) == "postgres", setmetatable({}, { __mode = "k" })
-end
-
---- Joins `template`, filled in for each column: `@` is its name, `$` its placeholder, and `%` a cast to its type.
----@param copy mirror.Table
----@param names string[]
----@param template string
----@param separator? string
----@param offset? integer How many placeholders come before
----@return string
-function replica.list(copy, names, template, separator, offset)
-    local parts = {}
-    for i, name in ipairs(names) do
-        local mark = is_postgres and "$" .. i + (offset or 0) or "?"
-        local cast = is_postgres and copy.types[name] and "::" .. copy.types[name] or ""
-        parts[i] = template:gsub("[@$%%]", { ["@"] = quote(name), ["$"] = mark, ["%"] = cast })
-    end
-    return table.concat(parts, separator or ", ")
-end
-
-local SQLITE_TO_POSTGRES = {
-    { "INT", "bigint" },
-    { "BOOL", "bigint" },
-    { "BLOB", "bytea" },
-    { "REAL", "double precision" },
-    { "FLOA", "double precision" },
-    { "DOUB", "double precision" },
-    { "NUMERIC", "numeric" },
-    { "DECIMAL", "numeric" },
-}
-
-local POSTGRES_TO_SQLITE = {
-    smallint = "INTEGER",
-    integer = "INTEGER",
-    bigint = "INTEGER",
-    boolean = "INTEGER",
-    real = "REAL",
-    ["double precision"] = "REAL",
-    bytea = "BLOB",
-}
-
--- Changes of type that the copy follows, because they lose nothing.
-local WIDER = {
-    smallint = { integer = true, bigint = true, numeric = true },
-    integer = { bigint = true, numeric = true },
-    bigint = { numeric = true },
-    real = { ["double precision"] = true },
-    date = { ["timestamp without time zone"] = true, ["timestamp with time zone"] = true },
-    ["character varying"] = { text = true },
-}
-
---- The type for a copy of a column, and whether the column's values may be of another.
----@param column {type: string, masked: boolean?}
----@param from_sqlite boolean
----@return string type
----@return boolean is_loose
-local function type_for(column, from_sqlite)
-    local declared = column.type
-    if column.masked then
-        return "text", false
-    elseif not is_postgres and from_sqlite then
-        return (declared == "" or declared:upper() == "ANY") and "" or quote(declared), false
-    elseif not is_postgres then
-        return POSTGRES_TO_SQLITE[declared] or (declared:find(".", 1, true) and "" or "TEXT"), false
-    elseif from_sqlite then
-        for _, rule in ipairs(SQLITE_TO_POSTGRES) do
-            if declared:upper():find(rule[1]) then
-                return rule[2], true
-            end
-        end
-        return "text", true
-    elseif assert(db:query("SELECT to_regtype($1) AS type", { declared }))[1].type then
-        return declared, false
-    end
-    return declared:find("%[%]$") and "text[]" or "text", true
-end
-
----@param name string Quoted
----@return table<string, {type: string, base: string}> columns By name, which for SQLite is in lower case
-local function existing_columns(name)
-    local query = is_postgres
-            and [[SELECT attname AS name, format_type(atttypid, atttypmod) AS type, format_type(atttypid, -1) AS base
-                  FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped]]
-        or "SELECT lower(name) AS name, type, type AS base FROM pragma_table_info(?)"
-    local columns, unquoted = {}, name:sub(2, -2):gsub('""', '"')
-    for _, column in ipairs(assert(db:query(query, { is_postgres and name or unquoted }))) do
-        columns[column.name] = column
-    end
-    return columns
-end
-
---- Postgres can have a schema called `main` too, but only it has LSNs.
----@param source SinkTable|cdc.Change
+---@param cursor string
 ---@return boolean
-local function is_from_sqlite(source)
-    return source.schema == "main" and not (source.has_lsn or source.commit_lsn)
+local function is_of_snapshot(cursor)
+    return cursor:find("^%x+s") ~= nil
 end
 
---- SQLite has one schema, which stands for Postgres's usual one.
----@param source SinkTable|cdc.Change
----@return string
-local function name_for(source)
-    if is_from_sqlite(source) or source.schema == "public" and not is_postgres then
-        return quote(source.table)
-    elseif not is_postgres then
-        return quote(source.relation)
-    elseif #assert(db:query("SELECT FROM pg_namespace WHERE nspname = $1", { source.schema })) == 0 then
-        assert(db:execute("CREATE SCHEMA IF NOT EXISTS " .. quote(source.schema)))
-    end
-    return quote(source.schema) .. "." .. quote(source.table)
-end
-
----@param runner sql.Runner|mirror.Batch
----@param copy mirror.Table
----@param name string
----@param wider string
-local function widen(runner, copy, name, wider)
-    assert(runner:execute(("ALTER TABLE %s ALTER %s TYPE %s"):format(copy.name, quote(name), wider)))
-    for _, version in pairs(tables) do
-        if version.name == copy.name then
-            version.types[name], version.statements = wider, {}
+--- Makes the mirror's own tables if they are missing, and says whether the log of 0.1.0 is there.
+---@return boolean
+function Replica:make_own_tables()
+    local tx, engine = self.tx, self.engine
+    local own = {
+        { schema = self.schema, name = Position.TABLE },
+        { schema = self.schema, name = Records.TABLE },
+        { schema = self.schemas.default, name = OldLog.TABLE },
+    }
+    local found = engine.inspect(tx, own)
+    if not (found[names.quoted(own[1])] and found[names.quoted(own[2])]) then
+        if engine.take_turn then
+            tx:queue(engine.take_turn)
+            engine.make_schema(tx, self.schema)
         end
+        tx:queue(("CREATE TABLE IF NOT EXISTS %s %s"):format(names.quoted(own[1]), Position.COLUMNS))
+        tx:queue(("CREATE TABLE IF NOT EXISTS %s %s"):format(names.quoted(own[2]), Records.COLUMNS))
+        tx:commit()
     end
+    return found[names.quoted(own[3])] ~= nil
 end
 
---- The type that a Postgres column needs to hold all values of `wanted`, if that is another.
----@param found {type: string, base: string}
----@param wanted string
----@return string?
-local function wider_type(found, wanted)
-    local base = found.type ~= wanted and assert(db:query("SELECT format_type(to_regtype($1), -1)", { wanted }))[1]
-    base = base and base.format_type
-    if base == found.base and found.type ~= base or (WIDER[found.base] or {})[base] then
-        return base
+--- A host with a sink of the same name, but another journal, is taken for this sink after a loss of its state. If this
+--- journal then comes back, they are two sinks after all, and this one goes on under a longer name.
+---@return mirror.Position
+function Replica:find_position()
+    local ctx = self.ctx
+    local sink = ctx.id .. " from " .. ctx.source
+    local position = Position.load(self.tx, self.schema, sink, "")
+    if not ctx.journal or (position.state.journal or ctx.journal) == ctx.journal then
+        return position
     end
-    return nil
-end
-
---- The columns by which changes name a row.
----@param source SinkTable|cdc.Change
----@return string[]
-local function key_for(source)
-    local identity = {}
-    for _, column in ipairs(source.columns) do
-        identity[#identity + 1] = column.identity and column.name or nil
-    end
-    return identity[1] and identity or source.primary_key
-end
-
---- The copy of a table. At first sight of a version, this makes it, or adds the columns that it lacks.
----@param source SinkTable|cdc.Change
----@return mirror.Table
-function replica.table_for(source)
-    if tables[source.columns] then
-        return tables[source.columns]
-    end
-    local copy = { name = name_for(source), key = key_for(source), columns = {}, types = {}, loose = {} }
-    copy.statements, copy.is_postgres, copy.by_columns = {}, is_postgres, is_postgres
-    tables[source.columns] = copy
-    local existing, added = existing_columns(copy.name), {}
-    for i, column in ipairs(source.columns) do
-        local name, found = column.name, existing[is_postgres and column.name or column.name:lower()]
-        local wanted, is_loose = type_for(column, is_from_sqlite(source))
-        copy.columns[i], copy.loose[#copy.loose + 1] = name, is_loose and name or nil
-        local wider = found and is_postgres and (column.masked and "text" or wider_type(found, wanted))
-        if not found then
-            added[#added + 1] = quote(name) .. " " .. wanted
-        elseif wider and wider ~= found.type then
-            widen(db, copy, name, wider)
+    local own, former = Position.load(self.tx, self.schema, sink .. " " .. ctx.journal, ""), {}
+    for i, journal in ipairs(position.state.former_journals or {}) do
+        if journal == ctx.journal then
+            return own
         end
+        former[i + 1] = i < REMEMBERED_JOURNALS and journal or nil
     end
-    if next(existing) then
-        for _, definition in ipairs(added) do
-            assert(db:execute("ALTER TABLE " .. copy.name .. " ADD COLUMN " .. definition))
-        end
+    if own.version > 0 then
+        return own
+    end
+    former[1] = position.state.journal
+    position.state.former_journals, position.state.journal, position.cursor = former, nil, nil
+    return position
+end
+
+--- Whether release 0.1.0 filled this replica. Another sink may have removed its log already.
+---@param has_old_log boolean
+---@return boolean
+function Replica:is_from_first_release(has_old_log)
+    local query = ([[SELECT 1 AS found FROM %s WHERE state LIKE '%%"took_over"%%']]):format(self.position.name)
+    return not self.schemas.chosen and (has_old_log or self.tx:query(query)[1] ~= nil)
+end
+
+--- Compares the position with what the host knows this sink to have handled.
+---@param has_old_log boolean
+function Replica:judge_position(has_old_log)
+    local position, journal, handled = self.position, self.ctx.journal, self.ctx.last_cursor
+    local state, is_live = position.state, handled and not is_of_snapshot(handled)
+    if not journal then
+        return
+    elseif handled and position.version == 0 and self:is_from_first_release(has_old_log) then
+        state.took_over, state.commit_time, position.cursor = true, "", is_live and handled or nil
+    elseif handled and state.journal ~= journal then
+        state.wants_backfill = "the replica has no record of this sink, so it was emptied or replaced"
+    elseif is_live and (position.cursor or "") < handled then
+        state.wants_backfill = "the replica is behind what it was sent, so it was restored from a backup"
+        position.cursor, state.commit_time = handled, state.commit_time or ""
+    end
+    self.handled = is_live and handled or ""
+    self.state_changed = state.journal ~= journal or state.wants_backfill ~= nil
+    state.journal = journal
+end
+
+---@param ctx SinkContext
+---@return mirror.Replica
+function Replica.open(ctx)
+    local db = assert(sql.get(ctx.config.db))
+    local engine = ENGINES[assert(db:type())]
+    local self = setmetatable({ ctx = ctx, engine = engine, partitions = {}, asking = {} }, Replica)
+    self:forget_shapes()
+    self.tx = Transaction.new(db, engine, ctx.heartbeat)
+    self.schemas = { chosen = ctx.config.schema, default = engine.default_schema(self.tx) }
+    self.schema = self.schemas.default and (self.schemas.chosen or self.schemas.default)
+    local has_old_log = self:make_own_tables()
+    self.position = self:find_position()
+    self:judge_position(has_old_log)
+    self.old_log = has_old_log and OldLog.new(self.tx, self.schemas.default) or nil
+    self.records = Records.load(self.tx, self.schema, self.position.sink)
+    for _, record in pairs(self.records.by_target) do
+        self.asking[record] = record.wants_backfill and true
+    end
+    self:commit()
+    if self.position.state.wants_backfill then
+        ctx.backfill(self.position.state.wants_backfill)
+    end
+    return self
+end
+
+--- Whether the replica has changes that the host has yet to deliver again, as after a crash.
+---@return boolean
+function Replica:is_ahead()
+    local applied, handled = self.position.cursor, self.ctx.last_cursor
+    return applied ~= nil and handled ~= nil and (is_of_snapshot(handled) or applied > handled)
+end
+
+--- Whether the stored position is still the one that this sink wrote last.
+---@return boolean
+function Replica:is_as_left()
+    return self:has_table({ schema = self.schema, name = Position.TABLE })
+        and Position.load(self.tx, self.schema, self.position.sink, "").version == self.position.version
+end
+
+--- Has the catalog read again before a table is next used.
+---@param record? mirror.Record All of them by default
+function Replica:forget_shapes(record)
+    if record then
+        self.shapes[record] = nil
     else
-        added[#added + 1] = #copy.key > 0 and "PRIMARY KEY (" .. replica.list(copy, copy.key, "@") .. ")" or nil
-        assert(db:execute(("CREATE TABLE IF NOT EXISTS %s (%s)"):format(copy.name, table.concat(added, ", "))))
+        self.shapes = setmetatable({}, { __mode = "k" })
     end
-    for name, column in pairs(existing_columns(copy.name)) do
-        copy.types[name] = column.base
-    end
-    for _, column in ipairs(is_postgres and source.columns or {}) do
-        copy.by_columns = copy.by_columns and not (column.type .. copy.types[column.name]):find("[]", 1, true)
-    end
-    return copy
+    self.layouts = setmetatable({}, { __mode = "k" })
 end
 
----@param byte string
----@return string
-local function hex(byte)
-    return ("%02x"):format(byte:byte())
+---@param record mirror.Record
+---@return mirror.Shape
+function Replica:shape(record)
+    self.shapes[record] = self.shapes[record] or select(2, next(self.engine.inspect(self.tx, { record.target })))
+    return self.shapes[record]
 end
 
---- Postgres is stricter than SQLite, or than a type that it lacks. A column of numbers widens for a value that does
---- not fit, and bytes that are no text go into a text column as bytea's hex form.
----@param tx mirror.Batch
----@param copy mirror.Table
----@param row sql.Row
-function replica.fit(tx, copy, row)
-    for i, value in ipairs(sql.pick(row, copy.loose)) do
-        local name = copy.loose[i]
-        local held = copy.types[name]
-        local kind = math.type(value) or type(value)
-        if kind == "float" and held == "bigint" then
-            widen(tx, copy, name, "numeric")
-        elseif kind == "string" or kind == "table" then
-            if held == "bigint" or held == "numeric" or held == "double precision" then
-                widen(tx, copy, name, "text")
-            end
-            local bytes = kind == "table" and value.bytes
-                or kind == "string" and (value:find("\0", 1, true) or not utf8.len(value)) and value
-            if copy.types[name] == "text" and (bytes or kind == "table") then
-                row[name] = bytes and "\\x" .. bytes:gsub(".", hex) or json.encode(value)
-            end
+--- A column of a copy, by its name in the replica.
+---@param record mirror.Record
+---@param name string
+---@return mirror.ShapeColumn?
+function Replica:column(record, name)
+    local shape, engine = self:shape(record), self.engine.name
+    if not shape.by_name then
+        shape.by_name = {}
+        for _, column in ipairs(shape.columns) do
+            shape.by_name[names.fold(engine, column.name)] = column
         end
     end
+    return shape.by_name[names.fold(engine, name)]
 end
 
---- Makes the log if it is missing, and removes what no source can deliver again.
-function replica.tend_log()
-    local create = [[CREATE TABLE IF NOT EXISTS moontail_mirror_log
-                     (change text, name text, at bigint, value %s, PRIMARY KEY (change, name))]]
-    if not next(existing_columns(quote("moontail_mirror_log"))) then
-        assert(db:execute(create:format(is_postgres and "text" or "")))
+---@param target mirror.Target
+---@return boolean
+function Replica:has_table(target)
+    return next(self.engine.inspect(self.tx, { target })) ~= nil
+end
+
+--- A free name under which to set a table aside.
+---@param target mirror.Target
+---@return mirror.Target
+function Replica:table_aside(target)
+    local name = names.aside(self.engine.name, target.name, function(candidate)
+        return self:has_table({ schema = target.schema, name = candidate })
+    end)
+    return { schema = target.schema, name = name }
+end
+
+--- Asks for a backfill of a table once this transaction has committed. Kafka has none to give.
+---@param record mirror.Record
+---@param reason string
+function Replica:want_backfill(record, reason)
+    if self.ctx.journal and not record.wants_backfill then
+        record.wants_backfill, self.asking[record] = reason, true
+        self.records:save(record)
     end
-    local longest_retention = 90 * 24 * 3600
-    assert(db:execute("DELETE FROM moontail_mirror_log WHERE at < $1", { os.time() - longest_retention }))
 end
 
-return replica
+--- The position among the messages of one Kafka partition, which another host may have moved since the last batch.
+---@param stream string
+---@return mirror.Position
+function Replica:partition(stream)
+    self.partitions[stream] = self.partitions[stream] or Position.load(self.tx, self.schema, self.position.sink, stream)
+    return self.partitions[stream]
+end
+
+--- Stores the records and the position with whatever was written.
+function Replica:commit()
+    local tx, journal, position = self.tx, self.ctx.journal, self.position
+    if journal and self.old_log and position.cursor and self.old_log:retire(journal, position.cursor) then
+        self.old_log = nil
+    end
+    self.records:store()
+    for _, partition in pairs(self.partitions) do
+        partition:store()
+    end
+    if self.state_changed or journal and tx:has_begun() then
+        position:store()
+    end
+    if tx:has_begun() then
+        tx:commit()
+    end
+    for record in pairs(self.asking) do
+        if record.wants_backfill and self.records:find(record) == record then
+            self.ctx.backfill(record.wants_backfill, record.schema .. "." .. record.table)
+        end
+    end
+    self.partitions, self.asking, self.state_changed = {}, {}, false
+end
+
+return Replica

@@ -1,0 +1,95 @@
+-- How far a sink has come, as a row of moontail_mirror that is written in the same transaction as the rows.
+--
+-- Each transaction raises the row's version, and fails unless it finds the version that the sink last saw. A write
+-- that timed out and reaches the replica after a later one therefore changes nothing.
+local json = require("json")
+local names = require("connectors.sql.names")
+
+---@class mirror.State
+---@field commit_time? string The latest of any change that was applied
+---@field journal? string
+---@field former_journals? string[]
+---@field took_over? true Release 0.1.0 filled the replica first
+---@field wants_backfill? string Why every table needs one, until it begins
+---@field suspended? string[] The statements that bring back constraints
+
+---@class mirror.Position
+---@field tx mirror.Transaction
+---@field name string Of the table, quoted
+---@field sink string
+---@field stream string Empty for the sink's own row; otherwise a Kafka partition
+---@field version integer 0 until the row exists
+---@field cursor? string Of the last change that was applied
+---@field state mirror.State
+local Position = {
+    TABLE = "moontail_mirror",
+    COLUMNS = "(sink text, stream text, version bigint NOT NULL, cursor text, state text, PRIMARY KEY (sink, stream))",
+}
+Position.__index = Position
+
+--- A version other than the expected one makes the new version NULL, which the table refuses.
+local COMPARE_AND_SET = [[
+INSERT INTO $table AS stored VALUES ($sink, $stream, $first, $cursor, $state)
+ON CONFLICT (sink, stream) DO UPDATE
+SET version = CASE stored.version WHEN $seen THEN $seen + 1 END, cursor = excluded.cursor, state = excluded.state]]
+
+---@param tx mirror.Transaction
+---@param schema string?
+---@param sink string
+---@param stream string
+---@return mirror.Position
+function Position.load(tx, schema, sink, stream)
+    local name = names.quoted({ schema = schema, name = Position.TABLE })
+    local query = ("SELECT version, cursor, state FROM %s WHERE sink = $1 AND stream = $2"):format(name)
+    local row = tx:query(query, { sink, stream })[1] or { version = 0, state = "{}" }
+    local self = { tx = tx, name = name, sink = sink, stream = stream, version = row.version, cursor = row.cursor }
+    self.state = json.decode(row.state)
+    return setmetatable(self, Position)
+end
+
+--- Cursors can start again lower, as when a Kafka topic is made anew, so a change must also be old enough.
+---@param change cdc.Change
+---@return boolean
+function Position:has_applied(change)
+    return self.cursor ~= nil and change.cursor <= self.cursor and change.commit_time <= self.state.commit_time
+end
+
+--- Moves past changes that are being applied.
+---@param changes cdc.Change[]
+function Position:advance(changes)
+    local latest, last = self.state.commit_time or "", nil
+    for i = 1, #changes do
+        local commit_time = changes[i].commit_time
+        if commit_time ~= last and commit_time > latest then
+            latest = commit_time
+        end
+        last = commit_time
+    end
+    self.cursor, self.state.commit_time = changes[#changes].cursor, latest
+end
+
+--- Queues the compare-and-set.
+function Position:store()
+    local literal = self.tx.engine.literal
+    local sink, stream = literal(self.sink), literal(self.stream)
+    local existing = ("(SELECT version FROM %s WHERE sink = %s AND stream = %s)"):format(self.name, sink, stream)
+    self.tx:queue((COMPARE_AND_SET:gsub("%$(%a+)", {
+        table = self.name,
+        sink = sink,
+        stream = stream,
+        first = self.version == 0 and "1" or existing,
+        seen = self.version,
+        cursor = self.cursor and literal(self.cursor) or "NULL",
+        state = literal(json.encode(self.state)),
+    })))
+    self.version = self.version + 1
+end
+
+--- Whether an error is that of a compare-and-set.
+---@param err Error
+---@return boolean
+function Position.has_moved(err)
+    return err:details().table == Position.TABLE or err:message():find("moontail_mirror.version", 1, true) ~= nil
+end
+
+return Position

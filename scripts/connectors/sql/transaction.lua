@@ -1,0 +1,154 @@
+-- The replica's transaction. It begins at the first write, and can stay open from one call of the sink to the next.
+--
+-- Statements without parameters wait in a queue and travel together, so that many cost one round trip. Every method
+-- raises on an error. Each answer from the replica starts the sink's timeout anew.
+local time = require("time")
+
+local HEARTBEAT_INTERVAL = "50ms"
+
+---@class mirror.Transaction
+---@field db sql.Database
+---@field engine mirror.Engine
+---@field heartbeat fun()
+---@field queued string[]
+---@field open? sql.Transaction
+---@field ended? Channel Closed to let go of `open`
+local Transaction = {}
+Transaction.__index = Transaction
+
+---@param db sql.Database
+---@param engine mirror.Engine
+---@param heartbeat fun()
+---@return mirror.Transaction
+function Transaction.new(db, engine, heartbeat)
+    return setmetatable({ db = db, engine = engine, heartbeat = heartbeat, queued = {} }, Transaction)
+end
+
+--- A transaction ends with the task that began it, and each call of the sink is a task. So a task of its own holds it.
+function Transaction:begin()
+    local begun, ended = channel.new(1), channel.new()
+    coroutine.spawn(function()
+        local open <close>, err = self.db:begin()
+        begun:send({ open, err })
+        ended:receive()
+    end)
+    local answer = begun:receive()
+    self.ended, self.open = ended, assert(answer[1], answer[2])
+    if self.engine.settings then
+        table.insert(self.queued, 1, self.engine.settings)
+    end
+end
+
+---@return boolean
+function Transaction:has_begun()
+    return self.open ~= nil or self.queued[1] ~= nil
+end
+
+--- For statements whose failure needs no explanation, or is explained by whoever sends the queue next.
+---@param text string
+function Transaction:queue(text)
+    self.queued[#self.queued + 1] = text
+end
+
+--- Sends the queue.
+---@return sql.Transaction
+function Transaction:send()
+    if not self.open then
+        self:begin()
+    end
+    if self.queued[1] then
+        local text = table.concat(self.queued, ";\n")
+        self.queued = {}
+        assert(self.open:execute(text))
+        self.heartbeat()
+    end
+    return self.open
+end
+
+---@param text string
+---@param params any[]
+---@return integer rows_affected
+function Transaction:execute(text, params)
+    local summary = assert(self:send():execute(text, params))
+    self.heartbeat()
+    return summary.rows_affected
+end
+
+--- Reads inside the transaction, if that has begun.
+---@param text string
+---@param params? any[]
+---@return sql.Row[]
+function Transaction:query(text, params)
+    local rows = assert((self:has_begun() and self:send() or self.db):query(text, params))
+    self.heartbeat()
+    return rows
+end
+
+--- Calls `work` with no timeout, for statements that take as long as a table is large. The sql module still gives up a
+--- link that has gone silent, and the wait for a lock has a limit.
+---@param work fun(): ...
+---@return ...
+function Transaction:patiently(work)
+    local ticker = time.ticker(HEARTBEAT_INTERVAL)
+    local _ <close> = setmetatable({}, { __close = function() ticker:stop() end })
+    local done <close> = channel.new()
+    coroutine.spawn(function()
+        while channel.select({ ticker:case_receive(), done:case_receive() }).channel ~= done do
+            self.heartbeat()
+        end
+    end)
+    self.queued[#self.queued + 1] = self.engine.lock_limit
+    return work()
+end
+
+--- Runs statements patiently.
+---@param text string
+function Transaction:run(text)
+    self:patiently(function()
+        self:queue(text)
+        self:send()
+    end)
+end
+
+--- Calls `work` under a savepoint. If the replica refuses one of its statements, all of them are undone.
+---@param work fun()
+---@return boolean succeeded
+---@return Error? refusal
+function Transaction:attempt(work)
+    if self.queued[1] and self.queued[#self.queued] ~= "RELEASE SAVEPOINT attempt" then
+        self:send()
+    end
+    self:queue("SAVEPOINT attempt")
+    local ok, problem = pcall(work)
+    if not ok then
+        if type(problem) == "string" or problem:retryable() or not self.open then
+            error(problem, 0)
+        end
+        self.queued = { "ROLLBACK TO SAVEPOINT attempt" }
+    end
+    self:queue("RELEASE SAVEPOINT attempt")
+    return ok, problem
+end
+
+--- Runs statements patiently, and says whether the replica took them.
+---@param text string
+---@return boolean succeeded
+---@return Error? refusal
+function Transaction:try(text)
+    return self:attempt(function() self:run(text) end)
+end
+
+--- Ends the transaction. Whatever was not committed is rolled back.
+function Transaction:close()
+    local _ <close> = self.ended
+    local _ <close> = self.open
+    self.open, self.ended, self.queued = nil, nil, {}
+end
+
+function Transaction:commit()
+    self:queue("COMMIT")
+    self:send()
+    self:close()
+end
+
+return Transaction

@@ -1,0 +1,304 @@
+-- Writes the work for several tables, and finds a way past the replica's constraints.
+--
+-- Only the last version of each row is written, so rows can collide in ways that they never did in the source. Each
+-- write is tried the cheapest way first, under a savepoint. After a refusal it is tried again with the next remedy.
+local Pending = require("connectors.sql.pending")
+local companions = require("connectors.sql.companions")
+local failure = require("connectors.sql.failure")
+local keys = require("connectors.sql.keys")
+local layouts = require("connectors.sql.layout")
+local names = require("connectors.sql.names")
+local statements = require("connectors.sql.statements")
+local values = require("connectors.sql.values")
+
+--- A plain INSERT costs half of an upsert. After one has met a row, a table goes without for this many writes.
+local WRITES_OF_DISTRUST = 20
+
+--- One table's work, and how it is being tried.
+---@class mirror.Write: mirror.Work
+---@field is_enforced boolean Whether foreign keys are, in which case rows are written first and deleted last
+---@field trusts_inserts boolean
+---@field replaces? boolean Whether rows are deleted and inserted again, which lets them swap unique values
+---@field defers? boolean
+
+---@class mirror.Writer
+---@field replica mirror.Replica
+---@field constraints mirror.Constraints
+---@field distrust table<mirror.Record, integer>
+local Writer = {}
+Writer.__index = Writer
+
+---@param replica mirror.Replica
+---@param constraints mirror.Constraints
+---@return mirror.Writer
+function Writer.new(replica, constraints)
+    local distrust = setmetatable({}, { __mode = "k" })
+    return setmetatable({ replica = replica, constraints = constraints, distrust = distrust }, Writer)
+end
+
+--- The rows that lack large values, in groups that lack the same.
+---@param work mirror.Work
+---@return {columns: mirror.Column[], rows: sql.Row[], lacks_required: boolean?}[]
+local function partial_groups(work)
+    local groups, by_fields = {}, {}
+    for row, missing in pairs(work.partial) do
+        local id = table.concat(missing, "\0")
+        if not by_fields[id] then
+            local group, is_missing = { rows = {} }, {}
+            for _, field in ipairs(missing) do
+                is_missing[field] = true
+            end
+            group.columns = statements.filter(work.layout.columns, function(column)
+                group.lacks_required = group.lacks_required or is_missing[column.field] and column.found.not_null
+                return not is_missing[column.field]
+            end)
+            groups[#groups + 1], by_fields[id] = group, group
+        end
+        table.insert(by_fields[id].rows, row)
+    end
+    return groups
+end
+
+---@param write mirror.Write
+function Writer:remove_rows(write)
+    statements.delete_like(self.replica, write.layout, write.delete_like)
+    statements.delete(self.replica, write.layout, write.delete)
+end
+
+--- A row that lacks large values and is not in the copy is left to the backfill that is bringing it, if there is one.
+---@param write mirror.Write
+function Writer:put_rows(write)
+    local replica, layout = self.replica, write.layout
+    if write.replaces then
+        statements.delete(replica, layout, write.upsert)
+        statements.delete(replica, layout, write.insert)
+    end
+    for _, group in ipairs(partial_groups(write)) do
+        if statements.update(replica, layout, group.columns, group.rows) < #group.rows
+            and not (group.lacks_required or layout.record.backfill) then
+            statements.insert_missing(replica, layout, group.columns, group.rows)
+        end
+    end
+    statements.upsert(replica, layout, write.upsert)
+    if write.insert[1] and (write.trusts_inserts or not layout.key[1]) then
+        statements.insert(replica, layout.name, layout.columns, write.insert)
+    else
+        statements.upsert(replica, layout, write.insert)
+    end
+end
+
+--- Orders writes so that a table follows those that it refers to, as far as cycles allow.
+---@param writes mirror.Write[]
+---@return mirror.Write[]
+function Writer:parents_first(writes)
+    local ordered, by_id, visited = {}, {}, {}
+    for _, write in ipairs(writes) do
+        by_id[self.replica:shape(write.layout.record).id or write] = write
+    end
+    local function visit(write)
+        if write and not visited[write] then
+            visited[write] = true
+            for _, id in ipairs(write.is_enforced and self.replica:shape(write.layout.record).parents or {}) do
+                visit(by_id[id])
+            end
+            table.insert(ordered, write)
+        end
+    end
+    for _, write in ipairs(writes) do
+        visit(write)
+    end
+    return ordered
+end
+
+--- Writes everything, or nothing.
+---@param writes mirror.Write[]
+---@return mirror.Write? refused
+---@return Error? refusal
+function Writer:attempt(writes)
+    local current
+    local ok, refusal = self.replica.tx:attempt(function()
+        for _, write in ipairs(writes) do
+            current = write
+            self.constraints:enter(write.layout.record)
+            if not write.is_enforced then
+                self:remove_rows(write)
+            end
+            self:put_rows(write)
+        end
+        for i = #writes, 1, -1 do
+            current = writes[i]
+            if current.is_enforced then
+                self:remove_rows(current)
+            end
+        end
+    end)
+    return not ok and current or nil, refusal
+end
+
+--- Whether the copy can hold rows that the source no longer has, which a backfill is to replace.
+---@param record mirror.Record
+---@return boolean
+local function is_stale(record)
+    return (record.is_rewritten or record.wants_backfill or record.backfill and record.backfill.marks) ~= nil
+end
+
+---@param write mirror.Write
+---@return boolean any
+function Writer:stop_enforcing(write)
+    local was_enforced = write.is_enforced
+    write.is_enforced = false
+    return was_enforced and (self.constraints:suspend_foreign_keys(write.layout.record) or true)
+end
+
+--- Takes the next step against rows that collide, and says whether there was one.
+---@param write mirror.Write
+---@param has_snapshot_rows boolean
+---@return boolean
+function Writer:remedy_collision(write, has_snapshot_rows)
+    local layout, constraints = write.layout, self.constraints
+    if write.trusts_inserts and write.insert[1] then
+        write.trusts_inserts, self.distrust[layout.record] = false, WRITES_OF_DISTRUST
+        return true
+    elseif layout.key[1] and not write.replaces then
+        self:stop_enforcing(write)
+        for row, missing in pairs(write.partial) do
+            if not Pending.fetch(self.replica, layout, row, missing, row)[1] then
+                write.upsert[#write.upsert + 1], write.partial[row] = row, nil
+            end
+        end
+        write.replaces = true
+        return true
+    elseif not write.defers then
+        write.defers = true
+        if not is_stale(layout.record) and constraints:defer_uniques(layout.record) then
+            return true
+        end
+    end
+    return (has_snapshot_rows and not layout.record.backfill or is_stale(layout.record))
+        and constraints:suspend_uniques(layout.record, { layout.key_index and layout.key_index.name })
+end
+
+--- Takes the next step against a refusal, and says whether there was one.
+---@param write mirror.Write
+---@param refusal Error
+---@param has_snapshot_rows boolean
+---@return boolean
+function Writer:remedy(write, refusal, has_snapshot_rows)
+    local replica, record = self.replica, write.layout.record
+    local cause, name = replica.engine.refusal(refusal)
+    self.constraints:forget_role()
+    if cause == "unique" then
+        return self:remedy_collision(write, has_snapshot_rows)
+    elseif cause == "foreign key" then
+        return self:stop_enforcing(write)
+    elseif cause == "null" then
+        -- The source had this NOT NULL too. A row without a value can come before the event that says it has gone.
+        for _, column in ipairs(record.columns) do
+            if column.name == name and column.not_null and replica:column(record, name).not_null then
+                replica.engine.allow_null(replica.tx, record.target, name)
+                replica:column(record, name).not_null = false
+                return true
+            end
+        end
+    elseif cause == "partition" then
+        -- The source has a partition that the replica lacks.
+        local parent = { schema = record.target.schema, name = refusal:details().table or record.target.name }
+        local default = names.distinct("postgres", parent.name .. "_default", record.tag, function(candidate)
+            return replica:has_table({ schema = parent.schema, name = candidate })
+        end)
+        return (replica.tx:try(("CREATE TABLE %s PARTITION OF %s DEFAULT")
+            :format(names.quoted({ schema = parent.schema, name = default }), names.quoted(parent))))
+    end
+    return false
+end
+
+--- SQLite lets a key be NULL, which a primary key in Postgres cannot be.
+---@param write mirror.Write
+function Writer:allow_null_keys(write)
+    local replica, layout = self.replica, write.layout
+    if not (layout.record.from_sqlite and layout.key[1] and layout.key[1].found.not_null) then
+        return
+    end
+    for _, rows in ipairs({ write.insert, write.upsert }) do
+        for _, row in ipairs(rows) do
+            if layout.key[1].found.not_null and values.key(layout.key_fields, row) == nil then
+                keys.drop(replica, layout.record)
+                keys.add_index(replica, layout.record)
+                layout.key[1].found.not_null = false
+            end
+        end
+    end
+end
+
+--- A delete that cascades is safe only if the rows that refer to it have been written already.
+---@param work mirror.Work
+---@param is_settled boolean Whether the replica will be in a state that the source had
+---@return mirror.Write
+function Writer:prepare(work, is_settled)
+    local replica, record, write = self.replica, work.layout.record, work --[[@as mirror.Write]]
+    for _, rows in ipairs({ work.insert, work.upsert, work.stage, work.delete, work.delete_like }) do
+        layouts.fit(replica, work.layout, rows)
+    end
+    for row in pairs(work.partial) do
+        layouts.fit(replica, work.layout, { row })
+    end
+    self:allow_null_keys(write)
+    write.is_enforced = self.constraints:prepare(record)
+    local deletes = work.delete.query or work.delete[1] or work.delete_like[1]
+    if deletes and write.is_enforced and (not record.key[1] or replica:shape(record).cascades and not is_settled) then
+        self:stop_enforcing(write)
+    end
+    local distrust = self.distrust[record]
+    self.distrust[record] = distrust and distrust > 1 and distrust - 1 or nil
+    write.trusts_inserts = not distrust and not is_stale(record) and work.layout.key_index ~= nil
+        and not work.layout.key_index.deferrable
+    return write
+end
+
+--- Notes the rows that came, for the sweep at the end of a backfill.
+---@param write mirror.Write
+function Writer:mark(write)
+    local replica, layout = self.replica, write.layout
+    local seen = companions.name(replica, layout.record, "seen")
+    if not layout.key[1] then
+        statements.note(replica, seen, layout.columns, write.stage)
+        return
+    end
+    local rows = table.move(write.insert, 1, #write.insert, 1, {})
+    table.move(write.upsert, 1, #write.upsert, #rows + 1, rows)
+    for row in pairs(write.partial) do
+        rows[#rows + 1] = row
+    end
+    statements.note(replica, seen, layout.key, rows)
+    statements.note(replica, seen, layout.key, { query = write.upsert.query })
+end
+
+---@param works mirror.Work[]
+---@param is_settled boolean
+---@param has_snapshot_rows boolean
+function Writer:write(works, is_settled, has_snapshot_rows)
+    local writes = {}
+    for i, work in ipairs(works) do
+        writes[i] = failure.naming(work.layout.record, self.prepare, self, work, is_settled)
+    end
+    writes = self:parents_first(writes)
+    while writes[1] do
+        local refused, refusal = self:attempt(writes)
+        if not (refused and refusal) then
+            break
+        elseif not failure.naming(refused.layout.record, self.remedy, self, refused, refusal, has_snapshot_rows) then
+            error(failure.of_write(self.replica, refused, refusal), 0)
+        end
+    end
+    for _, write in ipairs(writes) do
+        local backfill = write.layout.record.backfill
+        if backfill and backfill.marks then
+            failure.naming(write.layout.record, self.mark, self, write)
+        end
+        if write.afterwards then
+            self.replica.tx:queue(write.afterwards)
+        end
+    end
+end
+
+return Writer
