@@ -39,7 +39,7 @@ describe("the manual", function()
 
     it("has a Postgres source and its replica", function()
         local db, app, options = manual.shop(USERS .. "CREATE TABLE orders (id int PRIMARY KEY)",
-            example("docs/postgres.md", "yaml"), example("docs/sql.md", "yaml", 2))
+            example("docs/postgres.md", "yaml"), example("docs/mirror.md", "yaml"))
         app:start_host(options)
         db:sql("BEGIN;" .. example("docs/postgres.md", "sql") .. "INSERT INTO orders VALUES (7); COMMIT")
         wait.passes(function()

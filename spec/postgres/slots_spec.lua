@@ -1,6 +1,8 @@
 local fixture = require("spec.postgres.fixture")
 local json = require("spec.support.json")
+local mirror = require("spec.sql.mirror")
 local postgres = require("spec.support.postgres")
+local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
 local summary = fixture.summary
@@ -58,6 +60,20 @@ describe("a slot that a new state directory adopts", function()
         lose_state(db)
         db:sql("SELECT pg_stat_reset_replication_slot('test')")
         reports_loss(db)
+    end)
+
+    it("leaves a mirror equal with no command", function()
+        local rig = mirror.new("postgres", "postgres", { sql = SCHEMA .. "; INSERT INTO t VALUES (1), (2), (3)" })
+        rig:start():await("SELECT id FROM t ORDER BY id")
+        rig.app:run({ "subscription", "pause", "ext:mirror" }):succeed()
+        rig.source:sql("DELETE FROM t WHERE id = 1")
+        local query = "SELECT confirmed_flush_lsn >= '%s' FROM pg_replication_slots WHERE database = current_database()"
+        query = query:format(rig.source:sql("SELECT pg_current_wal_lsn()"))
+        wait.eventually(function() return rig.source:value(query) == true end, "the delete to be acknowledged")
+        rig.host:stop():succeed()
+        rig.source:sql("DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (4)")
+        project.new(rig.app:read("moontail.yaml")):start_host()
+        rig:await("SELECT id FROM t ORDER BY id", "3\n4")
     end)
 
     it("has lost nothing if it was made by hand", function()
