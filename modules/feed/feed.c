@@ -4,6 +4,7 @@
 #include "modules/feed/webhook_store.h"
 #include "modules/subscription/operate.h"
 #include "runtime/entry/check.h"
+#include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 
 enum { WATCH_MS = 10000 };
@@ -36,12 +37,18 @@ void feed_task_end(struct feed *feed, struct feed_task *task) {
 
 static struct error *verify_tables(struct feed *feed) {
     const struct relations *tables = source_tables(feed->source);
-    uint64_t identity = 0;
+    uint64_t identity = 1;
     for (size_t i = 0; i < tables->count; i++)
         identity = identity * 1000003 + tables->items[i]->serial + 1;
-    if (identity != feed->verified)
-        TRY(collections_verify(&feed->envelopes.collections, tables,
-                               source_traits(feed->source)->before_images));
+    if (identity == feed->verified)
+        return NULL;
+    error_free(feed->flaw);
+    feed->flaw = NULL;
+    feed->verified = 0;
+    TRY(collections_verify(&feed->envelopes.collections, tables,
+                           source_traits(feed->source)->before_images, &feed->flaw));
+    if (feed->flaw)
+        log_error(feed->entry->id, "%s", feed->flaw->message);
     feed->verified = identity;
     return NULL;
 }
@@ -72,7 +79,8 @@ static void on_watch(void *data) {
 static void begin_serving(struct feed *feed) {
     entry_running(feed->entry);
     for (struct subscription *each = NULL; (each = subscription_next(each));)
-        if (subscription_info(each).options->from == feed->entry && !subscription_pulls(each))
+        if (subscription_info(each).options->from == feed->entry &&
+            subscription_info(each).gets_batches)
             subscription_dispatch(each);
 }
 
@@ -128,5 +136,7 @@ void feed_stop(struct entry *entry) {
 
 /* The source's own check has found its tables. */
 void feed_check(struct entry *entry, struct check *check) {
-    check_problem(check, verify_tables(entry->instance));
+    struct feed *feed = entry->instance;
+    struct error *error = verify_tables(feed);
+    check_problem(check, error ? error : error_copy(feed->flaw));
 }

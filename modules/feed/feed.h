@@ -26,7 +26,9 @@ struct feed {
     struct filter sink_filter;
     struct list keys;
     struct list subscribers;
-    cJSON *webhooks; /* the settings of each, by id */
+    cJSON *webhooks;          /* the settings of each, by id */
+    cJSON *backfills_paid_ms; /* by site: when those that it has started are within its limit */
+    struct error *flaw;       /* in a table, while the others are served; or NULL */
     bool saving_webhook;
     struct list after_saving; /* the calls that wait for that */
 

@@ -33,6 +33,7 @@ static struct error *feed_create(struct entry *entry) {
     feed->envelopes.collections.mapping = config_get(config, "collections");
     feed->envelopes.collections.tenant_column = config_text(config, "tenant_column");
     feed->sink_filter = filter_of_site(&feed->envelopes, feed->site, feed->with_rows);
+    feed->backfills_paid_ms = cJSON_CreateObject();
     keys_create(feed);
     return NULL;
 }
@@ -42,6 +43,8 @@ static void feed_destroy(struct entry *entry) {
     keys_destroy(feed);
     envelopes_free(&feed->envelopes);
     cJSON_Delete(feed->webhooks);
+    cJSON_Delete(feed->backfills_paid_ms);
+    error_free(feed->flaw);
     free(feed);
     entry->instance = NULL;
 }
@@ -49,6 +52,13 @@ static void feed_destroy(struct entry *entry) {
 static void feed_status(struct entry *entry, struct json_writer *json) {
     json_text_field(json, "site", config_text(entry->config, "site"));
     json_text_field(json, "payload_mode", config_text(entry->config, "payload_mode"));
+    struct feed *feed = entry->instance;
+    if (!feed || entry->error || !feed->flaw)
+        return;
+    JSON_KEY(json, "warnings");
+    json_open(json, '[');
+    json_text(json, feed->flaw->message);
+    json_close(json, ']');
 }
 
 const struct kind feed_kind = {

@@ -109,6 +109,9 @@ paths:
             update: {operationId: updateSubscription, parameters: {id: "$response.body#/data/id"}}
             delete: {operationId: deleteSubscription, parameters: {id: "$response.body#/data/id"}}
             dispatch: {operationId: dispatchSubscription, parameters: {id: "$response.body#/data/id"}}
+            backfill: {operationId: requestBackfill, parameters: {id: "$response.body#/data/id"}}
+            cancel: {operationId: cancelBackfill, parameters: {id: "$response.body#/data/id"}}
+            accept: {operationId: acceptCollections, parameters: {id: "$response.body#/data/id"}}
             deliveries: {operationId: listDeliveries, parameters: {id: "$response.body#/data/id"}}
             ack:
               operationId: ackSubscription
@@ -189,6 +192,55 @@ paths:
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Subscription"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /api/v1/cdc/subscriptions/{id}/backfill:
+    parameters: [{$ref: "#/components/parameters/Site"}, {$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: requestBackfill
+      summary: Send the existing rows again, and make the subscription active
+      description: >-
+        Each collection gets a truncate, and then its rows as `items.create`. The key must be able to read them. A stale
+        subscription must take all its collections.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SomeCollections"}}}
+      responses:
+        "202": {$ref: "#/components/responses/Subscription"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    delete:
+      operationId: cancelBackfill
+      summary: Give up the backfills that are due or running
+      description: A collection that this leaves incomplete is listed in `needsBackfill`.
+      responses:
+        "200": {$ref: "#/components/responses/Subscription"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+  /api/v1/cdc/subscriptions/{id}/accept:
+    parameters: [{$ref: "#/components/parameters/Site"}, {$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: acceptCollections
+      summary: Take collections off `needsBackfill` without one
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SomeCollections"}}}
       responses:
         "200": {$ref: "#/components/responses/Subscription"}
         "400": {$ref: "#/components/responses/Invalid"}
@@ -421,7 +473,9 @@ components:
               data: {type: object, required: [id, dispatched], properties: {id: {type: string}, dispatched: {const: true}}}
               meta: {type: object}
     Health:
-      description: Not ready while a source or one of its readers in the manifest is faulted, failing, dead or stale.
+      description: >-
+        Not ready while a source or one of its readers in the manifest is faulted, failing, dead or stale, or while a
+        subscription that is no tenant's needs a backfill.
       content:
         application/json:
           schema: {type: object, required: [status], properties: {status: {enum: [ok, unavailable]}}}
@@ -494,7 +548,10 @@ components:
           type: object
           description: >-
             The row, in snapshot mode; a table's or column's definition; or, for `collections.update`, `truncated` or
-            `incomplete`. The last means that a change could not be given to its site: reload the collection.
+            `incomplete`.
+        incomplete: {const: true, description: "The collection's rows may differ from what the events told: reload it."}
+        renamedFrom: {type: string, description: "For `fields.create`, the column's earlier name."}
+        renamedTo: {type: string, description: "For `fields.delete`, the column's new name."}
         unchanged: {type: array, items: {type: string}, description: Columns that the database did not send.}
         cursor: {$ref: "#/components/schemas/Cursor"}
     Status:
@@ -541,6 +598,31 @@ components:
         status: {enum: [active, paused, dead, stale]}
         webhookId: {type: [string, "null"]}
         extensionName: {type: [string, "null"]}
+        refresh: {const: true, description: Absent when it is off.}
+        backfill:
+          type: object
+          description: Absent unless one is due or running.
+          required: [collections]
+          properties:
+            collections:
+              type: array
+              items:
+                type: object
+                required: [collection, state, rows, estimatedRows]
+                properties:
+                  collection: {type: string}
+                  state: {enum: [due, running, copied]}
+                  rows: {type: [integer, "null"], description: Null for a site that shares the table with others.}
+                  estimatedRows: {type: [integer, "null"]}
+        needsBackfill:
+          type: array
+          description: The collections whose copy may be wrong, until they are backfilled or accepted. Absent if none.
+          items:
+            type: object
+            required: [collection, reason]
+            properties:
+              collection: {type: [string, "null"], description: Null for one that has since been renamed or dropped.}
+              reason: {type: string}
         consecutiveFailures: {type: integer, description: Rounds of attempts that were exhausted in a row.}
         failedAttempts: {type: integer, description: Attempts that failed in a row.}
         lastError: {type: [string, "null"], description: "Why it is failing, dead or stale."}
@@ -569,7 +651,12 @@ components:
         operations: {$ref: "#/components/schemas/Operations"}
         payload_mode: {$ref: "#/components/schemas/PayloadMode"}
         webhook_id: {type: [string, "null"], maxLength: 255, description: "For the kind webhook, and only for it."}
-        start: {type: string, enum: [oldest, now], default: oldest}
+        start:
+          type: string
+          enum: [oldest, now, snapshot]
+          default: oldest
+          description: With `snapshot`, it gets the existing rows of each collection that it reads, now or later.
+        refresh: {$ref: "#/components/schemas/Refresh"}
     SubscriptionChanges:
       type: object
       additionalProperties: false
@@ -578,7 +665,15 @@ components:
         collections: {$ref: "#/components/schemas/Collections"}
         operations: {$ref: "#/components/schemas/Operations"}
         payload_mode: {$ref: "#/components/schemas/PayloadMode"}
+        refresh: {$ref: "#/components/schemas/Refresh"}
         status: {type: string, enum: [active, paused]}
+    Refresh:
+      type: boolean
+      description: Whether a collection is backfilled when its rows change unseen. On by default with the start `snapshot`.
+    SomeCollections:
+      type: object
+      additionalProperties: false
+      properties: {collections: {$ref: "#/components/schemas/Collections"}}
     Ack:
       type: object
       additionalProperties: false

@@ -1,5 +1,6 @@
 #include "modules/feed/subscriber.h"
 
+#include "modules/feed/api/routes.h"
 #include "modules/feed/webhook/send.h"
 #include "modules/subscription/operate.h"
 #include "runtime/json/parser.h"
@@ -8,6 +9,7 @@
 
 enum {
     WEBHOOK_BATCH = 100,
+    PULL_BATCH = 500,
     GRACE_MS = 3000, /* how long a stop waits for a receiver's answer */
 };
 
@@ -62,13 +64,32 @@ static void abandon_batch(void *data) {
     on_answer(subscriber, NULL, error_new(ERROR_CANCELED, "the subscription was closed"));
 }
 
-static struct consumer_policy policy(void *data) {
-    const struct subscriber *subscriber = data;
-    return (struct consumer_policy){.batch_size = WEBHOOK_BATCH,
-                                    .pulls = setting_is(subscriber->settings, "kind", "pull")};
+static void wake_readers(struct post *post) {
+    events_refresh(CONTAINER_OF(post, struct subscriber, wake)->id);
 }
 
-static const struct consumer pull_consumer = {.kind = "pull", .policy = policy};
+static void offer(void *data, const struct batch *batch) {
+    struct subscriber *subscriber = data;
+    pull_deliver(&subscriber->pull, subscriber->subscription, batch);
+    loop_post(&subscriber->wake);
+}
+
+static void recall(void *data) {
+    struct subscriber *subscriber = data;
+    pull_recall(&subscriber->pull, subscriber->subscription);
+    loop_post(&subscriber->wake);
+}
+
+static struct consumer_policy policy(void *data) {
+    const struct subscriber *subscriber = data;
+    bool pulls = setting_is(subscriber->settings, "kind", "pull");
+    return (struct consumer_policy){.batch_size = pulls ? PULL_BATCH : WEBHOOK_BATCH,
+                                    .pulls = pulls,
+                                    .refreshes = config_flag(subscriber->settings, "refresh")};
+}
+
+static const struct consumer pull_consumer = {
+    .kind = "pull", .policy = policy, .deliver = offer, .recall = recall};
 static const struct consumer webhook_consumer = {
     .kind = "webhook", .policy = policy, .deliver = deliver};
 
@@ -85,6 +106,15 @@ bool subscription_pulls(const struct subscription *subscription) {
 const char *subscription_site(const struct subscription *subscription) {
     const struct view *view = subscription_info(subscription).options->view;
     return CONTAINER_OF(view, struct filter, view)->site;
+}
+
+const char *subscription_collection(const struct subscription *subscription,
+                                    const struct relation *relation) {
+    const struct subscription_options *options = subscription_info(subscription).options;
+    const char *name = options->view->name_of(options->view, relation);
+    bool is_granted =
+        !name || !options->consumer->wants || options->consumer->wants(options->data, relation);
+    return is_granted ? name : NULL;
 }
 
 const char *subscription_name(const struct subscription *subscription) {
@@ -110,6 +140,8 @@ static char *apply_settings(struct subscriber *subscriber, cJSON *settings) {
 static void on_closed(void *data, struct error *error) {
     struct subscriber *subscriber = data;
     list_remove(&subscriber->link);
+    loop_unpost(&subscriber->wake);
+    events_refresh(subscriber->id);
     if (subscriber->failure) {
         error_free(error);
         error = subscriber->failure;
@@ -170,6 +202,7 @@ void subscriber_create(struct feed *feed, const char *id, cJSON *settings,
     struct subscriber *subscriber = memory_alloc(sizeof *subscriber);
     *subscriber = (struct subscriber){.feed = feed, .done = done, .done_data = data};
     subscriber->id = text_copy(id);
+    subscriber->wake.run = wake_readers;
     list_append(&feed->subscribers, &subscriber->link);
     char *text = apply_settings(subscriber, settings);
     bool pulls = setting_is(settings, "kind", "pull");
@@ -245,7 +278,9 @@ static void on_stored(void *data, const char *id, const char *text) {
     }
     const char *site = config_text(settings, "site");
     if (strcmp(feed->site, ALL_SITES) == 0 || strcmp(feed->site, site) == 0) {
-        subscriber_create(feed, id, settings, START_OLDEST, NULL, on_load_step, load);
+        bool keeps_copy = setting_is(settings, "start", "snapshot");
+        subscriber_create(feed, id, settings, keeps_copy ? START_SNAPSHOT : START_OLDEST, NULL,
+                          on_load_step, load);
         return;
     }
     log_warn(feed->entry->id, "the subscription %s waits: this feed no longer serves its site, %s",

@@ -1,10 +1,11 @@
 /* Subscribers: the pull and webhook subscriptions that are made through a feed's API. The engine
  * stores their settings: `site`, `name`, `kind`, `collections`, `operations`,
- * `payload_mode` and `webhook_id`. */
+ * `payload_mode`, `webhook_id`, `start` and `refresh`. */
 #pragma once
 
 #include "modules/feed/feed.h"
-#include "modules/subscription/subscription.h"
+#include "modules/feed/pull.h"
+#include "runtime/loop/loop.h"
 
 struct subscriber {
     struct feed *feed;
@@ -13,6 +14,7 @@ struct subscriber {
     struct filter filter;
     struct subscription *subscription;
     bool open; /* from when it is stored until it begins to close */
+    struct pull pull;
     struct list link;
 
     /* The rest is subscriber.c's. */
@@ -23,6 +25,7 @@ struct subscriber {
     const struct batch *batch;
     struct http_call *sending;
     struct timer *grace;
+    struct post wake; /* for the reads that wait */
 };
 
 #define SUBSCRIBER_OF(member) CONTAINER_OF(member, struct subscriber, link)
@@ -32,6 +35,9 @@ struct subscriber *subscriber_of(const struct subscription *subscription);
 bool subscription_pulls(const struct subscription *subscription);
 /* The site that a subscription from a feed belongs to. */
 const char *subscription_site(const struct subscription *subscription);
+/* The collection that it gets a table as, or NULL. */
+const char *subscription_collection(const struct subscription *subscription,
+                                    const struct relation *relation);
 /* Its name in the API. */
 const char *subscription_name(const struct subscription *subscription);
 

@@ -44,6 +44,11 @@ struct tool {
 #define PAYLOAD_MODE                                                                               \
     {"payload_mode", IN_BODY, false, ONE_OF("reference","snapshot"),                               \
      "With snapshot, events carry the row. By default, and at most, the feed's mode."}
+#define REFRESH                                                                                    \
+    {"refresh", IN_BODY, false, MEMBERS("type":"boolean"),                                         \
+     "Whether a collection is backfilled unaided when a migration changes its rows"}
+#define SOME_COLLECTIONS                                                                           \
+    {"collections", IN_BODY, false, LIST_OF(TEXT), "Only these collections; empty for all"}
 
 static const struct tool TOOLS[] = {
     {"cdc_events_read", "Read change events",
@@ -58,10 +63,12 @@ static const struct tool TOOLS[] = {
          {"subscription", IN_QUERY, false, TEXT,
           "A subscription's id: use its filter and mode, and start at its checkpoint"})},
     {"cdc_list_subscriptions", "List subscriptions",
-     "Lists the site's subscriptions and sinks, each with its id, status and lag.",
+     "Lists the site's subscriptions and sinks, each with its id, status, lag, backfill and "
+     "needsBackfill. One with anything in needsBackfill is not healthy, whatever its status.",
      READS, "GET", "/subscriptions", NULL, (const struct argument[]){{0}}},
     {"cdc_get_subscription_status", "Get a subscription's status",
-     "Gives one subscription's status (active, paused, dead or stale), checkpoint, lag and last error.",
+     "Gives one subscription's status (active, paused, dead or stale), checkpoint, lag and last "
+     "error, the progress of its backfill, and in needsBackfill the collections whose copy may be wrong.",
      READS, "GET", "/subscriptions", NULL, ARGUMENTS(ID)},
     {"cdc_create_subscription", "Create a subscription",
      "Creates a durable subscription: one that its consumer pulls, or one that is posted to an "
@@ -72,15 +79,18 @@ static const struct tool TOOLS[] = {
          FILTER(IN_BODY),
          PAYLOAD_MODE,
          {"webhook_id", IN_BODY, false, TEXT, "For the kind webhook, and only for it"},
-         {"start", IN_BODY, false, ONE_OF("oldest","now"), "Where it begins; oldest by default"})},
+         {"start", IN_BODY, false, ONE_OF("oldest","now","snapshot"),
+          "Where it begins; oldest by default. With snapshot it gets the existing rows too."},
+         REFRESH)},
     {"cdc_update_subscription", "Update a subscription",
      "Renames, refilters, pauses or resumes a subscription. What is left out stays as it is. A dead "
-     "or stale one needs cdc_replay_subscription.",
+     "or stale one needs cdc_replay_subscription or cdc_backfill_subscription.",
      ALTERS, "PATCH", "/subscriptions", NULL, ARGUMENTS(
          ID,
          {"name", IN_BODY, false, TEXT, "The new name"},
          FILTER(IN_BODY),
          PAYLOAD_MODE,
+         REFRESH,
          {"status", IN_BODY, false, ONE_OF("active","paused"), "Resumes or pauses it"})},
     {"cdc_replay_subscription", "Replay a subscription",
      "Moves a subscription's checkpoint and makes it active. Events after that point are delivered "
@@ -90,6 +100,17 @@ static const struct tool TOOLS[] = {
          {"cursor", IN_BODY, false, TEXT, "Deliver what follows this cursor"},
          {"occurred_after", IN_BODY, false, TEXT,
           "Deliver what was committed after this time, such as 2024-02-03T10:00:00Z"})},
+    {"cdc_backfill_subscription", "Backfill a subscription",
+     "Sends a subscription a truncate and then the existing rows of its collections, and makes it "
+     "active. This repairs a stale one, and the collections in needsBackfill.",
+     ALTERS, "POST", "/subscriptions", "/backfill", ARGUMENTS(ID, SOME_COLLECTIONS)},
+    {"cdc_cancel_backfill", "Cancel a backfill",
+     "Gives up a subscription's backfills. Collections that are left incomplete go to needsBackfill.",
+     ALTERS, "DELETE", "/subscriptions", "/backfill", ARGUMENTS(ID)},
+    {"cdc_accept_subscription", "Accept a copy as it is",
+     "Takes collections off a subscription's needsBackfill without repairing them. Its copy of "
+     "them may stay wrong.",
+     ALTERS, "POST", "/subscriptions", "/accept", ARGUMENTS(ID, SOME_COLLECTIONS)},
     {"cdc_delete_subscription", "Delete a subscription",
      "Deletes a subscription with its checkpoint and delivery history. This cannot be undone.",
      DELETES, "DELETE", "/subscriptions", NULL, ARGUMENTS(
@@ -233,7 +254,7 @@ static struct error *place_argument(const struct argument *argument, const cJSON
 struct error *tool_prepare(const struct tool *tool, const cJSON *arguments,
                            struct tool_request *request) {
     struct json_writer body = {.out = &request->body};
-    bool has_body = tool->effect == ADDS || tool->effect == ALTERS;
+    bool has_body = tool->effect != READS && strcmp(tool->method, "DELETE") != 0;
     TRY(check_names(tool, arguments));
     request->method = tool->method;
     buffer_printf(&request->url, "/api/v1/cdc%s", tool->path);

@@ -112,7 +112,7 @@ struct consumer_report {
 /* `data` is that of the subscription's options. */
 struct consumer {
     const char *kind; /* for status: "sink", "projection", "kafka", "webhook", "pull" */
-    /* Asked once, as the subscription opens. */
+    /* Asked as the subscription opens, and for `refreshes` again after subscription_update. */
     struct consumer_policy (*policy)(void *data);
     /* Leads to one subscription_delivered, now or later. */
     void (*deliver)(void *data, const struct batch *batch);
@@ -127,6 +127,9 @@ struct consumer {
     bool (*gather)(void *data, const struct event *event);
     /* For a transactional one, between batches: the rest of its transaction will not follow. */
     void (*roll_back)(void *data);
+    /* For one that may keep a batch out for ever. Reading stops or starts again, so it ends any
+     * batch that it has, now, with ERROR_CANCELED. */
+    void (*recall)(void *data);
     struct consumer_report (*report)(void *data);
     /* Gives up its own backfill, and then calls `done`, which owns the error. */
     void (*cancel_backfill)(void *data, void (*done)(void *data, struct error *error),

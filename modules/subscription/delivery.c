@@ -159,6 +159,12 @@ void delivery_supersede(struct subscription *subscription) {
     engine_schedule(subscription);
 }
 
+void delivery_call_back(struct subscription *subscription) {
+    const struct consumer *consumer = subscription->options.consumer;
+    if (consumer->recall && (subscription->reading.restart || subscription->closed))
+        consumer->recall(subscription->options.data);
+}
+
 void delivery_rewind(struct subscription *subscription) {
     const struct consumer *consumer = subscription->options.consumer;
     if (consumer->roll_back)
@@ -414,6 +420,7 @@ static bool may_proceed(const struct subscription *subscription) {
 void delivery_step(struct subscription *subscription) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
     const struct upstream *upstream = upstream_of(subscription->options.from);
+    delivery_call_back(subscription);
     if (subscription->reading.restart && !dispatcher_has(dispatcher, BATCH_OUT))
         reading_stop(subscription);
     if (!may_proceed(subscription) || timer_active(subscription->stall) ||

@@ -203,6 +203,8 @@ void delivery_admit(struct subscription *subscription, bool commits);
 void delivery_step(struct subscription *subscription);
 /* Whatever is out no longer counts, and reading starts again from the checkpoint. */
 void delivery_supersede(struct subscription *subscription);
+/* Asks for the batches that are out, if reading must wait for them to stop or start again. */
+void delivery_call_back(struct subscription *subscription);
 /* Drops the queue, when nothing is out. */
 void delivery_rewind(struct subscription *subscription);
 /* Forgets the failures so far, and any wait that they caused. */

@@ -4,6 +4,7 @@
 /* An operation changes the record at once, and is answered when that is stored. */
 void operate_conclude(struct subscription *subscription, struct error *refusal,
                       subscription_done_fn *done, void *data) {
+    delivery_call_back(subscription);
     if (refusal)
         engine_answer(subscription, refusal, done, data);
     else
@@ -51,6 +52,8 @@ void subscription_update(struct subscription *subscription, const char *settings
     free(subscription->record.settings);
     subscription->options.settings = subscription->record.settings = copy;
     subscription->reading.restart = true;
+    subscription->policy.refreshes =
+        subscription->options.consumer->policy(subscription->options.data).refreshes;
     subscription->repair.is_reviewed = false;
     subscription->lag.valid = false;
     engine_audit(subscription, (struct audit){.action = "update", .actor = actor});
@@ -76,8 +79,16 @@ static struct error *parse_position(const struct subscription *subscription, con
     return error;
 }
 
+static bool marks_row(const struct subscription *subscription, const char *text) {
+    struct cursor cursor;
+    return cursor_parse(slice_of(text), &cursor) && cursor.in_snapshot &&
+           cursor.journal == subscription->record.journal;
+}
+
 static struct error *ack(struct subscription *subscription, const char *cursor) {
     struct record *record = &subscription->record;
+    if (marks_row(subscription, cursor))
+        return check_not_halted(subscription);
     struct position position = {0};
     struct error *error = parse_position(subscription, cursor, &position);
     if (error && !error_has_code(error, "CURSOR_EXPIRED"))

@@ -16,7 +16,7 @@ void subscription_update(struct subscription *subscription, const char *settings
 
 /* Moves the checkpoint of a consumer that pulls. ERROR_INVALID for a bad cursor; ERROR_CONFLICT
  * with the code ACK_REGRESSION for one before the last ack, or INVALID_TRANSITION
- * when it is stale. */
+ * when it is stale. A backfill row's cursor moves nothing: the consumer ends the row's batch. */
 void subscription_ack(struct subscription *subscription, const char *cursor,
                       subscription_done_fn *done, void *data);
 

@@ -258,7 +258,8 @@ static void commit_items(struct subscription *subscription) {
     const struct queue *queue = &subscription->queue;
     const struct dispatcher *dispatcher = &subscription->dispatcher;
     for (uint64_t number = dispatcher->checkpoint; number-- > queue->first;)
-        if (!(dispatcher_item(dispatcher, number)->flags & (ITEM_BACKFILL | ITEM_SKIPPED))) {
+        if (!subscription->policy.pulls &&
+            !(dispatcher_item(dispatcher, number)->flags & (ITEM_BACKFILL | ITEM_SKIPPED))) {
             subscription->record.acked = position_after(subscription, queue_at(queue, number));
             break;
         }

@@ -32,7 +32,9 @@ void repair_forget(struct subscription *subscription, struct planned_table *tabl
 }
 
 void repair_tidy(struct subscription *subscription, struct planned_table *table) {
-    if (!starts_with_rows(subscription) && !table->need && !table->due.flags && !table->stage)
+    bool is_remembered =
+        table->is_unread ? keeps_copy(subscription) : starts_with_rows(subscription);
+    if (!is_remembered && !table->need && !table->due.flags && !table->stage)
         repair_forget(subscription, table);
 }
 
@@ -138,6 +140,12 @@ static void stop_reading(struct subscription *subscription, struct planned_table
     repair_tidy(subscription, table);
 }
 
+/* The source may list a new table a moment before the event that adds it. A first fill that began
+ * in that moment has read nothing yet. */
+static bool awaits_first_row(const struct planned_table *table) {
+    return table->stage == STAGE_COPYING && table->run.flags & SCOPE_FIRST && !table->bookmark.size;
+}
+
 /* `is_whole` says that all its rows will come as changes. */
 static void start_reading(struct subscription *subscription, const struct relation *relation,
                           bool is_whole) {
@@ -150,7 +158,8 @@ static void start_reading(struct subscription *subscription, const struct relati
                                     .reason = slice_of("its changes did not come for a time")});
     } else if (is_whole && table->due.flags == (FIRST_FILL | SCOPE_SET)) {
         plan_drop_due(&subscription->plan, table);
-    } else if (!is_whole && (starts_with_rows(subscription) || subscription->policy.refreshes)) {
+    } else if (!is_whole && !awaits_first_row(table) &&
+               (starts_with_rows(subscription) || subscription->policy.refreshes)) {
         repair_request(subscription, table, (struct scope){.flags = FIRST_FILL});
     }
 }
@@ -209,9 +218,19 @@ static void follow_definition(struct subscription *subscription, struct planned_
     plan_touch(&subscription->plan, table);
 }
 
+/* To a view's consumer, a table that it shows under another name is another table. */
+static bool survives_rename(const struct subscription *subscription, const struct event *schema) {
+    const struct view *view = subscription->options.view;
+    if (!view)
+        return follows_schema(subscription);
+    return strcmp(view->name_of(view, schema->previous), view->name_of(view, schema->relation)) ==
+           0;
+}
+
 void repair_follow_schema(struct subscription *subscription, const struct event *schema) {
     struct plan *plan = &subscription->plan;
-    if (schema->sequence <= subscription->record.schema_sequence)
+    if (subscription->policy.backfills_itself ||
+        schema->sequence <= subscription->record.schema_sequence)
         return;
     subscription->record.schema_sequence = schema->sequence;
     saving_soon(subscription);
@@ -220,16 +239,17 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     bool was_read = before && reading_wants(subscription, before);
     bool is_read = !schema->dropped && reading_wants(subscription, schema->relation);
     bool is_renamed = was_read && is_read && strcmp(before->name, schema->relation->name) != 0;
-    bool continues = was_read && is_read && (!is_renamed || follows_schema(subscription));
-    struct planned_table *old = was_read ? plan_find(plan, before->name) : NULL;
-    if (old && old->named_at < schema->sequence && !continues)
-        lose_name(subscription, old, schema);
-    else if (old && old->named_at < schema->sequence && is_renamed)
-        follow_rename(subscription, old, schema);
+    bool continues = was_read && is_read && (!is_renamed || survives_rename(subscription, schema));
+    struct planned_table *old =
+        was_read && (!continues || is_renamed) ? plan_get(plan, before) : NULL;
+    if (old && old->named_at < schema->sequence)
+        (continues ? follow_rename : lose_name)(subscription, old, schema);
     if (!is_read)
         return;
 
-    struct table_change change = table_change_of(schema);
+    const struct view *view = subscription->options.view;
+    struct table_change change =
+        view && view->change_of ? view->change_of(view, schema) : table_change_of(schema);
     struct planned_table *table = plan_get(plan, schema->relation);
     bool is_new = !continues && !table->is_unread && change.rows != ROWS_UNKNOWN;
     follow_definition(subscription, table, schema);

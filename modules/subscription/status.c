@@ -86,8 +86,11 @@ struct subscription_info subscription_info(const struct subscription *subscripti
     info.in_snapshot = has_backfill(subscription) || report.backfill;
     info.needs_backfill = subscription->plan.needs;
     info.last_delivered = last_delivered(&subscription->record);
+    info.gets_batches = info.state == SUBSCRIPTION_ACTIVE && engine_delivers(subscription);
     if (!info.error)
-        info.error = report.error ? report.error : scan_error_of(&subscription->plan);
+        info.error = report.error;
+    if (!info.error)
+        info.is_scan_failing = (info.error = scan_error_of(&subscription->plan));
     if (subscription->policy.pulls) {
         info.cursor.sequence = subscription->record.acked.sequence;
         info.cursor.part = subscription->record.acked.part;
@@ -184,12 +187,30 @@ static uint64_t estimate_of(const struct planned_table *table) {
                : table->rows;
 }
 
+/* NULL if it has no backfill. */
+static const char *stage_of(const struct planned_table *table) {
+    if (table->stage == STAGE_COPYING || table->stage == STAGE_COPIED)
+        return table->stage == STAGE_COPYING ? "running" : "copied";
+    return table->due.flags ? "due" : NULL;
+}
+
+struct table_status subscription_table(struct subscription *subscription,
+                                       const struct relation *relation) {
+    const struct planned_table *table = plan_find(&subscription->plan, relation->name);
+    struct table_status status = {0};
+    if (table)
+        status =
+            (struct table_status){stage_of(table), table->rows, estimate_of(table), table->need};
+    if (subscription->record.snapshot && reading_wants(subscription, relation))
+        status = (struct table_status){.backfill = "due", .need = status.need};
+    return status;
+}
+
 static void write_table(struct json_writer *json, const struct subscription *subscription,
                         const struct planned_table *table) {
-    static const char *const stages[] = {"due", "running", "copied", "due"};
     json_open(json, '{');
     json_text_field(json, "table", table->name);
-    json_text_field(json, "state", stages[table->stage]);
+    json_text_field(json, "state", stage_of(table));
     json_text_field(json, "where", table->stage ? table->run.where : table->due.where);
     json_integer_field(json, "rows", (int64_t)table->rows);
     json_integer_field(json, "estimated_rows", (int64_t)estimate_of(table));
@@ -212,7 +233,7 @@ void subscription_write_backfill(const struct subscription *subscription,
     json_open(json, '[');
     LIST_EACH (link, &subscription->plan.tables) {
         const struct planned_table *table = TABLE_OF(link, link);
-        if (!table->due.flags && (!table->stage || table->stage == STAGE_CANCELED))
+        if (!stage_of(table))
             continue;
         write_table(json, subscription, table);
         rows += table->rows;

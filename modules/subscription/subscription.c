@@ -154,8 +154,8 @@ static void patrol(void *data) {
         return;
     if (subscription->saving.history.deliveries.bytes.size)
         saving_soon(subscription);
-    bool reads = engine_delivers(subscription) &&
-                 engine_state(subscription) == SUBSCRIPTION_ACTIVE && !subscription->record.error;
+    bool reads = !subscription->policy.pulls && engine_state(subscription) == SUBSCRIPTION_ACTIVE &&
+                 !subscription->record.error;
     if (reads)
         engine_schedule(subscription);
     else
@@ -199,6 +199,7 @@ static void on_last_save(void *data, struct error *error) {
 
 /* Each call does what it can, and whatever it waits for schedules the next. */
 static void close_step(struct subscription *subscription) {
+    delivery_call_back(subscription);
     if (dispatcher_has(&subscription->dispatcher, BATCH_OUT))
         return;
     reading_stop(subscription);

@@ -85,9 +85,11 @@ struct subscription_info {
     struct place resume;
     uint64_t resume_part;
     bool in_snapshot;        /* a backfill is due or running */
+    bool gets_batches;       /* it is active, and is not to read the journal for itself */
     uint64_t needs_backfill; /* how many tables have a loss that it cannot repair */
     /* Whether it is active and not failing, and no table needs a backfill. */
     bool is_healthy;
+    bool is_scan_failing;      /* `error` is that of a backfill's read, in the source's words */
     uint64_t failures;         /* attempts that failed in a row */
     uint64_t exhausted_rounds; /* in a row */
     const char *error;         /* why it is failing, dead or stale; otherwise NULL */
@@ -101,6 +103,17 @@ struct subscription_info {
 };
 
 struct subscription_info subscription_info(const struct subscription *subscription);
+
+/* Where one table stands. Valid until the loop's next turn. */
+struct table_status {
+    const char *backfill; /* "due", "running" or "copied"; NULL if it has none */
+    uint64_t rows;        /* these two count what a view hides too */
+    uint64_t estimated_rows;
+    const char *need; /* why it needs a backfill, or NULL */
+};
+
+struct table_status subscription_table(struct subscription *subscription,
+                                       const struct relation *relation);
 /* The values of `backfill` and of `needs_backfill` in status. */
 void subscription_write_backfill(const struct subscription *subscription, struct json_writer *json);
 void subscription_write_needs(const struct subscription *subscription, struct json_writer *json);

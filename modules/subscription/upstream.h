@@ -2,6 +2,7 @@
  * are built in. Another kind calls upstream_register from its module's `init`. */
 #pragma once
 
+#include "modules/cdc/event/table_change.h"
 #include "modules/cdc/source/source.h"
 
 struct subscription;
@@ -16,6 +17,9 @@ struct view {
     const char *(*name_of)(const struct view *view, const struct relation *relation);
     /* The first part after `part` that passes the view's filter, or 0. */
     uint64_t (*next_part)(const struct view *view, const struct event *event, uint64_t part);
+    /* What a schema event does to the rows that the view shows, which may be more than it does to
+     * the table's. */
+    struct table_change (*change_of)(const struct view *view, const struct event *schema);
     /* Appends an item's `id`, for the delivery log. */
     void (*write_id)(const struct view *view, struct buffer *out, const struct origin *origin,
                      const struct event *event, uint64_t part);

@@ -116,6 +116,19 @@ describe("the console #release", function()
         shop.api:await("ext:search", "paused")
     end)
 
+    it("never says that all is well while a backfill is needed or under way", function()
+        local shop = fixture.start()
+        local id = shop.api:subscribe({ start = "snapshot" }).id
+        shop.api:delete("subscriptions/" .. id .. "/backfill")
+        local tab = open(shop)
+        tab:see("#subscriptions .badge", "needs backfill")
+        tab:see("#subscriptions", "posts needs a backfill: its backfill was canceled")
+        tab:see("#lag", "a backfill is needed")
+        tab:run("await page.evaluate(() => { window.confirm = () => true })")
+        tab:click("Backfill")
+        tab:see("#subscriptions", "posts: due")
+    end)
+
     it("shows the operator every site, and filters and holds the tail", function()
         local shop = fixture.start({
             tables = "CREATE TABLE posts (id int PRIMARY KEY, site text);"

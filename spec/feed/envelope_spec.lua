@@ -167,7 +167,7 @@ describe("an envelope", function()
         assert.same({ "tags", "id" }, { events[2].data.name, events[2].data.fields[1].name })
     end)
 
-    it("reports each changed Postgres column with the table's next row", function()
+    it("reports each changed Postgres column before the table's next row", function()
         local shop = fixture.start({ engine = "postgres" })
         shop:insert(1)
         shop.api:events(1)

@@ -73,17 +73,30 @@ describe("moontail mcp, with the official client,", function()
         assert.equal(1, client:call("cdc_list_subscriptions").meta.total)
     end)
 
+    it("asks for a backfill, cancels it, and accepts what that leaves", function()
+        local shop = fixture.start()
+        local client = connect(shop, "admin")
+        local created = client:call("cdc_create_subscription",
+            { name = "copy", kind = "pull", start = "snapshot", refresh = false }).data
+        local id = created.id
+        assert.same({ "due" }, { created.backfill.collections[1].state, created.refresh })
+        assert.equal("posts", client:call("cdc_cancel_backfill", { id = id }).data.needsBackfill[1].collection)
+        assert.is_nil(client:call("cdc_accept_subscription", { id = id }).data.needsBackfill)
+        local asked = client:call("cdc_backfill_subscription", { id = id, collections = { "posts" } }).data
+        assert.equal("posts", asked.backfill.collections[1].collection)
+    end)
+
     it("deletes only with --allow-delete and confirm", function()
         local shop = fixture.start()
         local id, delete = shop.api:subscribe().id, "cdc_delete_subscription"
         local client = connect(shop, "admin")
-        assert.equal(6, select(2, client:tools()))
+        assert.equal(9, select(2, client:tools()))
         local unoffered = client:ask("callTool", { name = delete, arguments = { id = id, confirm = true } })
         assert.same({ error = -32602 }, unoffered)
 
         client = connect(shop, "admin", "--allow-delete")
         local tools, count = client:tools()
-        assert.equal(7, count)
+        assert.equal(10, count)
         assert.same({ "id", "confirm" }, tools[delete].inputSchema.required)
         assert.is_true(tools[delete].annotations.destructiveHint)
         assert.is_false(tools[delete].annotations.readOnlyHint)

@@ -250,6 +250,16 @@ describe("a backfill", function()
         assert.same({}, needs(rig, "history"))
     end)
 
+    it("brings a renamed table under its new name, to a script that takes no schema changes", function()
+        local rig = new_rig({ source = { tables = { "public.*" } }, sinks = { a = sink({ refresh = true }) } })
+        rig:insert(1, 1):start().db:sql("ALTER TABLE t RENAME TO u")
+        assert.same({ "begin u", "snapshot u 1", "end u" }, rig.host:wait_lines(3))
+        assert.same({}, needs(rig, "a"))
+        -- Its copy still has the rows of the old name, and it cannot sweep them.
+        rig.db:sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+        await_needs(rig, "a", { "public.t" })
+    end)
+
     it("follows a run of migrations once, and one that leaves the rows alone not at all", function()
         local rig = new_rig({ sinks = { a = sink({ refresh = true }), b = { snapshot = true, script = [[
             return { handler = function() end, schema_changed = function(change)

@@ -1,4 +1,5 @@
-/* GET /events: one page of envelopes, held open for a while if there is none yet. */
+/* GET /events: one page of envelopes, held open for a while if there is none yet. It is read from
+ * the journal, or during a pull subscription's backfill from the batch that is out (pull.h). */
 #include <sys/param.h>
 
 #include "modules/feed/api/input.h"
@@ -15,6 +16,9 @@ enum {
     MAX_ASKED_WAIT_S = 1000000000,
     PAGE_BYTES = 4 << 20, /* a page that has this much takes no more */
     PAUSED_WAIT_MS = 1000,
+    /* An empty page in a backfill says that there is more, so readers come straight back. */
+    LEAST_BATCH_WAIT_MS = 250,
+    OVERRUN_WAIT_MS = 1000,
 };
 
 struct page {
@@ -25,12 +29,16 @@ struct page {
     int64_t subscription_updated_us;
     bool paused;
     bool redone;
+    bool from_batch;
+    bool overran;     /* it starts past the end of a batch that is not acked */
+    int64_t asked_ms; /* when the request came */
     struct list link;
 };
 
 static struct list followers; /* the pages of subscriptions */
 
-static struct error *read_page(struct call *call, bool redone);
+/* `before` is NULL, or the page that this takes the place of. */
+static struct error *read_page(struct call *call, const struct page *before);
 
 static void page_free(struct page *page) {
     list_remove(&page->link);
@@ -48,19 +56,28 @@ static bool take(struct scan *scan, const struct event *event, uint64_t part) {
     return true;
 }
 
-/* A page that began before a replay would, once acked, undo it. One that began before a pause, a
- * new filter or a deletion would ignore that. */
-static bool is_outdated(const struct page *page) {
-    if (!page->subscription_id || page->redone)
-        return false;
-    const struct subscription *subscription = subscription_find(page->subscription_id);
-    return !subscription ||
-           subscription_info(subscription).updated_us != page->subscription_updated_us;
+static bool is_in_backfill(const struct subscription *subscription) {
+    return subscription_pulls(subscription) && subscription_info(subscription).gets_batches;
 }
 
-static void read_again(struct call *call) {
+/* A page that began before a replay would, once acked, undo it. One that began before a pause, a
+ * new filter or a deletion would ignore that. One that began before a backfill could give a change
+ * ahead of the older row that the backfill has for it. */
+static bool is_outdated(const struct page *page) {
+    if (!page->subscription_id || page->from_batch)
+        return false;
+    const struct subscription *subscription = subscription_find(page->subscription_id);
+    if (subscription && is_in_backfill(subscription))
+        return true;
+    return !page->redone && (!subscription || subscription_info(subscription).updated_us !=
+                                                  page->subscription_updated_us);
+}
+
+static void read_again(const struct page *page) {
+    struct call *call = page->scan.call;
     call_discard_data(call);
-    struct error *error = read_page(call, true);
+    struct error *error =
+        feed_ready(call->feed) ? read_page(call, page) : key_unavailable(call->key);
     if (error)
         call_fail(call, error);
 }
@@ -71,7 +88,7 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
     struct call *call = scan->call;
     if (is_outdated(page)) {
         error_free(error);
-        read_again(call);
+        read_again(page);
     } else if (error && !scan->taken) {
         struct subscription *subscription =
             page->subscription_id ? subscription_find(page->subscription_id) : NULL;
@@ -96,6 +113,86 @@ static void on_paused_wait(void *data) {
     on_end(scan, false, NULL);
 }
 
+static void stop_waiting(struct page *page) {
+    timer_destroy(page->scan.timer);
+    page->scan.call->task.hurry = NULL;
+    http_request_unwatch(page->scan.call->request);
+}
+
+static void give_up(void *data) {
+    struct page *page = data;
+    stop_waiting(page);
+    on_end(&page->scan, !page->overran, NULL);
+}
+
+static void hurry_waiting(struct feed_task *task) {
+    give_up(CONTAINER_OF(task, struct call, task)->data);
+}
+
+static void look_again(void *data) {
+    stop_waiting(data);
+    read_again(data);
+    page_free(data);
+}
+
+static void await_batch(struct page *page) {
+    struct scan *scan = &page->scan;
+    int64_t wait_ms = page->overran ? MIN(scan->wait_ms, OVERRUN_WAIT_MS)
+                                    : MAX(scan->wait_ms, LEAST_BATCH_WAIT_MS);
+    scan->timer = timer_create_for(give_up, page);
+    timer_start(scan->timer, (uint64_t)MAX(0, page->asked_ms + wait_ms - clock_monotonic_ms()));
+    scan->call->data = page;
+    scan->call->task.hurry = hurry_waiting;
+    http_request_watch(scan->call->request, give_up, page);
+}
+
+/* The next batch comes only after the ack of this one. A reader that asks for it first gets an
+ * empty page, which it can ack. If it asks again, its ack was lost, so it gets the items again. */
+static void read_batch(struct page *page, struct subscription *subscription) {
+    struct scan *scan = &page->scan;
+    struct pull *pull = &subscriber_of(subscription)->pull;
+    pull_meet_reader(pull, subscription);
+    const struct batch *batch = pull->batch;
+    size_t next = pull_items_behind(pull, scan->position);
+    if (batch && next == batch->count && pull->was_overrun)
+        next = pull->acked;
+    page->overran = pull->was_overrun = batch && next == batch->count;
+    if (!batch || page->overran) {
+        http_request_end_turn(scan->call->request);
+        await_batch(page);
+    } else if (!http_request_take_turn(scan->call->request, look_again, page)) {
+        await_batch(page);
+    } else {
+        for (; next < batch->count && take(scan, &batch->events[next], batch->parts[next]);
+             next++) {
+            scan->position = envelope_cursor(&scan->filter, batch->origin, &batch->events[next],
+                                             batch->parts[next]);
+            scan->taken++;
+        }
+        on_end(scan, true, NULL);
+    }
+}
+
+/* A row's cursor is a place only within its batch; otherwise it stands for the checkpoint. During a
+ * backfill, so does a cursor before the last ack. */
+static struct error *find_start(struct page *page, const struct subscription_info *info) {
+    struct scan *scan = &page->scan;
+    const char *text = http_request_query(scan->call->request, "cursor");
+    struct cursor given;
+    bool is_ours = text && cursor_parse(slice_of(text), &given) &&
+                   given.journal == source_origin(scan->call->feed->source)->journal;
+    scan->floor = info->resume.floor;
+    scan->position = scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
+    scan->position.part = info->resume_part;
+    if (is_ours && given.in_snapshot) {
+        scan->position = page->from_batch ? given : scan->position;
+        return NULL;
+    }
+    if (!text || (is_ours && page->from_batch && given.sequence < info->cursor.sequence))
+        return NULL;
+    return scan_position(scan->call, "cursor", &scan->position);
+}
+
 static struct error *follow_subscription(struct page *page) {
     struct scan *scan = &page->scan;
     struct call *call = scan->call;
@@ -118,17 +215,14 @@ static struct error *follow_subscription(struct page *page) {
     page->subscription_updated_us = info.updated_us;
     list_append(&followers, &page->link);
     page->paused = info.state == SUBSCRIPTION_PAUSED;
-    scan->floor = info.resume.floor;
-    if (!http_request_query(call->request, "cursor")) {
-        scan->position.sequence = info.resume.sequence + (info.resume_part != 0);
-        scan->position.part = info.resume_part;
-    }
-    return NULL;
+    page->from_batch = is_in_backfill(subscription);
+    return find_start(page, &info);
 }
 
 static struct error *read_filter(struct page *page) {
     struct call *call = page->scan.call;
     cJSON *operations = NULL;
+    TRY(scan_position(call, "cursor", &page->scan.position));
     TRY(input_list(call, &COLLECTIONS_FIELD, &page->collections));
     if (page->collections)
         TRY(key_check_reads(call->key, page->collections));
@@ -143,17 +237,17 @@ static struct error *read_query(struct page *page) {
     int64_t wait_s = 0;
     TRY(input_integer(call, "limit", 1, MAX_LIMIT, &page->limit));
     TRY(input_integer(call, "wait", 0, MAX_ASKED_WAIT_S, &wait_s));
-    page->scan.wait_ms = page->redone ? 0 : (wait_s < MAX_WAIT_S ? wait_s : MAX_WAIT_S) * 1000;
-    TRY(scan_position(call, "cursor", &page->scan.position));
+    page->scan.wait_ms = MIN(wait_s, MAX_WAIT_S) * 1000;
     page->subscription_id = http_request_query(call->request, "subscription");
     return page->subscription_id ? follow_subscription(page) : read_filter(page);
 }
 
-static struct error *read_page(struct call *call, bool redone) {
+static struct error *read_page(struct call *call, const struct page *before) {
     struct page *page = memory_alloc(sizeof *page);
     struct scan *scan = &page->scan;
     page->limit = DEFAULT_LIMIT;
-    page->redone = redone;
+    page->redone = before;
+    page->asked_ms = before ? before->asked_ms : clock_monotonic_ms();
     *scan = (struct scan){.call = call, .take = take, .end = on_end};
     scan->filter = filter_of_site(&call->feed->envelopes, call->site, call->feed->with_rows);
     scan->filter.permissions = call->key->permissions;
@@ -163,7 +257,12 @@ static struct error *read_page(struct call *call, bool redone) {
         return error;
     }
     json_open(&call->json, '[');
-    if (page->paused) {
+    if (page->redone && !page->from_batch)
+        scan->wait_ms = 0;
+    if (page->from_batch) {
+        read_batch(page, subscription_find(page->subscription_id));
+    } else if (page->paused) {
+        http_request_end_turn(call->request);
         scan->timer = timer_create_for(on_paused_wait, scan);
         timer_start(scan->timer, scan->wait_ms ? PAUSED_WAIT_MS : 0);
     } else {
@@ -173,14 +272,22 @@ static struct error *read_page(struct call *call, bool redone) {
 }
 
 struct error *events_read(struct call *call) {
-    return read_page(call, false);
+    return read_page(call, NULL);
 }
 
+/* A page that takes another's place joins the end of the list, and is not looked at again. */
 void events_refresh(const char *subscription_id) {
-    LIST_EACH (link, &followers) {
+    struct list due = {0};
+    list_move(&due, &followers);
+    for (struct list *link; (link = list_pop(&due));) {
         struct page *page = CONTAINER_OF(link, struct page, link);
         struct feed_task *task = &page->scan.call->task;
-        if (task->hurry && strcmp(page->subscription_id, subscription_id) == 0 && is_outdated(page))
+        list_append(&followers, link);
+        if (!task->hurry || strcmp(page->subscription_id, subscription_id) != 0)
+            continue;
+        if (page->from_batch)
+            look_again(page);
+        else if (is_outdated(page))
             task->hurry(task);
     }
 }

@@ -39,6 +39,10 @@ static struct error *check_field(const struct field *field, const cJSON *value) 
         return NULL;
     if (field->type == FIELD_TEXT)
         return check_text(field, value);
+    if (field->type == FIELD_FLAG)
+        return cJSON_IsBool(value)
+                   ? NULL
+                   : error_new(ERROR_INVALID, "%s takes true or false", field->name);
     if (field->type == FIELD_OBJECT)
         return cJSON_IsObject(value) ? NULL
                                      : error_new(ERROR_INVALID, "%s takes an object", field->name);

@@ -4,8 +4,9 @@
 #include "modules/feed/api/call.h"
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define FIELDS(...) ((const struct field *const[]){__VA_ARGS__, NULL})
 
-enum field_type { FIELD_TEXT, FIELD_LIST, FIELD_OBJECT };
+enum field_type { FIELD_TEXT, FIELD_LIST, FIELD_OBJECT, FIELD_FLAG };
 
 struct field {
     const char *name;

@@ -5,21 +5,42 @@
 #include "modules/feed/subscriber.h"
 #include "runtime/entry/host.h"
 
+/* A table that is only left out makes no reader wrong. */
+static bool withholds_changes(struct feed *feed) {
+    return feed && feed_ready(feed) && feed->flaw && !error_has_code(feed->flaw, "RESERVED_NAME");
+}
+
 /* Sources, and all that read from one: a sink that cannot start has no open subscription to show
  * it. An entry keeps its error while it starts again. */
 static bool entries_healthy(void) {
     const struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++)
-        if ((source_of(entry) || config_get(entry->config, "from")) && entry->error)
+        if (withholds_changes(feed_of(entry)) ||
+            ((source_of(entry) || config_get(entry->config, "from")) && entry->error))
             return false;
     return true;
+}
+
+/* Whether it belongs to one of several sites of its source. Those must not fail the others' host.
+ */
+static bool is_tenants(const struct subscriber *subscriber) {
+    const struct entry *entry;
+    const char *site = subscriber->filter.site;
+    for (size_t i = 0; strcmp(site, ALL_SITES) != 0 && (entry = host_entry_at(i)); i++) {
+        const struct feed *feed = feed_of(entry);
+        if (feed && feed->source == subscriber->feed->source && strcmp(feed->site, site) != 0)
+            return true;
+    }
+    return false;
 }
 
 static bool subscriptions_healthy(void) {
     for (struct subscription *each = NULL; (each = subscription_next(each));) {
         struct subscription_info info = subscription_info(each);
+        const struct subscriber *subscriber = subscriber_of(each);
         bool is_idle = info.state == SUBSCRIPTION_PAUSED && !info.needs_backfill;
-        if (!subscriber_of(each) && !is_idle && !info.is_healthy)
+        if (subscriber ? info.needs_backfill && !is_tenants(subscriber)
+                       : !is_idle && !info.is_healthy)
             return false;
     }
     return true;

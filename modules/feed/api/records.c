@@ -31,7 +31,8 @@ static void write_subscriber(struct json_writer *json, const struct subscriber *
     json_text_field(json, "extensionName", NULL);
 }
 
-static void write_extension(struct json_writer *json, const struct subscription_options *options) {
+static void write_extension(struct json_writer *json, const struct subscription *subscription) {
+    const struct subscription_options *options = subscription_info(subscription).options;
     const struct feed *feed = feed_of(options->from);
     const struct relations *tables = source_tables(feed->source);
     const char *name = strchr(options->id, ':');
@@ -39,9 +40,8 @@ static void write_extension(struct json_writer *json, const struct subscription_
     JSON_KEY(json, "collections");
     json_open(json, '[');
     for (size_t i = 0; i < tables->count; i++) {
-        const char *collection = options->view->name_of(options->view, tables->items[i]);
-        if (collection && (!options->consumer->wants ||
-                           options->consumer->wants(options->data, tables->items[i])))
+        const char *collection = subscription_collection(subscription, tables->items[i]);
+        if (collection)
             json_text(json, collection);
     }
     json_close(json, ']');
@@ -52,8 +52,19 @@ static void write_extension(struct json_writer *json, const struct subscription_
     json_text_field(json, "extensionName", name ? name + 1 : options->id);
 }
 
-static void write_record(struct json_writer *json, const struct subscription *subscription,
-                         uint64_t lag_items, int64_t behind_ms) {
+/* Why there is a gap, or why a table cannot be read, is said by the source, and may name what
+ * another site has. */
+static const char *error_for(const struct key *key, const struct subscription_info *info) {
+    if (info->state == SUBSCRIPTION_STALE)
+        return "it reached a gap, or events that are no longer retained: backfill or replay it";
+    return info->is_scan_failing && !key_operates_source(key)
+               ? "its backfill cannot read for now; `moontail status` says why"
+               : info->error;
+}
+
+static void write_record(struct call *call, struct subscription *subscription, uint64_t lag_items,
+                         int64_t behind_ms) {
+    struct json_writer *json = &call->json;
     struct subscription_info info = subscription_info(subscription);
     const struct subscriber *subscriber = subscriber_of(subscription);
     char cursor[CURSOR_TEXT_SIZE];
@@ -64,17 +75,14 @@ static void write_record(struct json_writer *json, const struct subscription *su
     if (subscriber)
         write_subscriber(json, subscriber);
     else
-        write_extension(json, info.options);
+        write_extension(json, subscription);
+    backfills_write(call, subscription);
     json_text_field(json, "cursor",
                     info.has_cursor ? cursor_format(cursor, info.cursor).data : NULL);
     json_text_field(json, "status", subscription_state_name(info.state));
     json_integer_field(json, "consecutiveFailures", (int64_t)info.exhausted_rounds);
     json_integer_field(json, "failedAttempts", (int64_t)info.failures);
-    /* The reason for a gap is the source's, and may name what another site has. */
-    json_text_field(json, "lastError",
-                    info.state == SUBSCRIPTION_STALE
-                        ? "it reached a gap, or events that are no longer retained: replay it"
-                        : info.error);
+    json_text_field(json, "lastError", error_for(call->key, &info));
     json_time_field(json, "lastDeliveredAt", info.last_delivered_us);
     json_time_field(json, "createdAt", info.created_us);
     json_time_field(json, "updatedAt", info.updated_us);
@@ -88,7 +96,7 @@ static void write_record(struct json_writer *json, const struct subscription *su
 
 static void on_one_measured(void *data, uint64_t items, int64_t behind_ms) {
     struct call *call = data;
-    write_record(&call->json, call->data, items, behind_ms);
+    write_record(call, call->data, items, behind_ms);
     call_begin_meta(call);
     call_succeed(call);
 }
@@ -122,7 +130,7 @@ static void list_next(struct listing *listing);
 
 static void on_listed_measured(void *data, uint64_t items, int64_t behind_ms) {
     struct listing *listing = data;
-    write_record(&listing->call->json, listing->current, items, behind_ms);
+    write_record(listing->call, listing->current, items, behind_ms);
     listing->total++;
     list_next(listing);
 }

@@ -8,12 +8,21 @@ void routes_handle(struct http_request *request);
 
 /* events.c */
 route_fn events_read;
-/* Answers now the reads that began to wait before this subscription was changed. */
+/* Looks again at the reads that wait for this subscription, which has changed or has a batch. */
 void events_refresh(const char *subscription_id);
 
 /* subscriptions.c */
 route_fn subscriptions_create, subscriptions_patch, subscriptions_delete, subscriptions_ack,
     subscriptions_replay, subscriptions_dispatch, subscriptions_deliveries;
+
+/* backfills.c */
+route_fn backfills_request, backfills_cancel, backfills_accept;
+/* Counts a call that may make a table be read again, and refuses it past its site's limit. */
+MUST_CHECK struct error *backfills_charge(const struct call *call);
+/* Whether a copy can be kept from the feed's source. */
+MUST_CHECK struct error *backfills_check_source(const struct call *call);
+/* Those of a record's `refresh`, `backfill` and `needsBackfill` that have anything to say. */
+void backfills_write(struct call *call, struct subscription *subscription);
 
 /* records.c */
 route_fn subscriptions_list, subscriptions_get;

@@ -5,15 +5,14 @@
 #include "modules/feed/webhook/send.h"
 #include "modules/subscription/operate.h"
 
-#define FIELDS(...) ((const struct field *const[]){__VA_ARGS__, NULL})
-
 enum { MAX_PER_SITE = 50, DEFAULT_PAGE_SIZE = 50, MAX_PAGE_SIZE = 200, MAX_PAGE = 1000000000 };
 
 static const struct field NAME = {.name = "name", .required = true};
 static const struct field KIND = {"kind", .choices = NAMES("pull", "webhook"), .required = true};
 static const struct field MODE = {"payload_mode", .choices = NAMES("reference", "snapshot")};
 static const struct field WEBHOOK_ID = {.name = "webhook_id", .clearable = true};
-static const struct field START = {.name = "start", .choices = NAMES("oldest", "now")};
+static const struct field START = {.name = "start", .choices = NAMES("oldest", "now", "snapshot")};
+static const struct field REFRESH = {.name = "refresh", .type = FIELD_FLAG};
 static const struct field STATUS = {.name = "status", .choices = NAMES("active", "paused")};
 static const struct field CURSOR = {.name = "cursor", .required = true};
 static const struct field OCCURRED_AFTER = {.name = "occurred_after"};
@@ -62,28 +61,52 @@ static struct error *check_webhook(const struct call *call) {
     return NULL;
 }
 
+static enum subscription_start start_of(const cJSON *settings) {
+    if (setting_is(settings, START.name, "snapshot"))
+        return START_SNAPSHOT;
+    return setting_is(settings, START.name, "now") ? START_NOW : START_OLDEST;
+}
+
+static bool keeps_copy(const cJSON *settings) {
+    return start_of(settings) == START_SNAPSHOT || config_flag(settings, REFRESH.name);
+}
+
+/* Whatever makes a backfill's reading start again costs the database as a new one may. So does what
+ * `may_start` one for a subscription that keeps a copy. */
+static struct error *charge(const struct call *call, const struct subscription *subscription,
+                            bool may_start) {
+    const struct subscriber *subscriber = subscriber_of(subscription);
+    bool reads_rows = subscription_info(subscription).in_snapshot ||
+                      (may_start && (!subscriber || keeps_copy(subscriber->settings)));
+    return reads_rows ? backfills_charge(call) : NULL;
+}
+
 struct error *subscriptions_create(struct call *call) {
-    TRY(input_check_body(
-        call->body,
-        FIELDS(&NAME, &KIND, &COLLECTIONS_FIELD, &OPERATIONS_FIELD, &MODE, &WEBHOOK_ID, &START),
-        false));
+    TRY(input_check_body(call->body,
+                         FIELDS(&NAME, &KIND, &COLLECTIONS_FIELD, &OPERATIONS_FIELD, &MODE,
+                                &WEBHOOK_ID, &START, &REFRESH),
+                         false));
     TRY(key_check_reads(call->key, config_get(call->body, "collections")));
     TRY(check_mode(call));
     TRY(check_webhook(call));
     TRY(check_name(call, NULL));
     TRY(check_room(call));
+    if (keeps_copy(call->body)) {
+        TRY(backfills_check_source(call));
+        TRY(backfills_charge(call));
+    }
 
     cJSON *settings = cJSON_CreateObject();
     cJSON_AddStringToObject(settings, "site", call->site);
     cJSON_AddArrayToObject(settings, "collections");
     cJSON_AddArrayToObject(settings, "operations");
     cJSON_AddStringToObject(settings, MODE.name, payload_mode_name(call->feed->with_rows));
+    cJSON_AddBoolToObject(settings, REFRESH.name, start_of(call->body) == START_SNAPSHOT);
     input_merge(settings, call->body);
     call->id = feed_new_id("sub");
     call->status = 201;
-    subscriber_create(call->feed, call->id, settings,
-                      setting_is(call->body, START.name, "now") ? START_NOW : START_OLDEST,
-                      call->key->actor, record_answer, call);
+    subscriber_create(call->feed, call->id, settings, start_of(settings), call->key->actor,
+                      record_answer, call);
     return NULL;
 }
 
@@ -102,8 +125,11 @@ static struct error *check_changes(const struct call *call, const struct subscri
     if (!subscriber)
         return call->body->child ? manifest_owns() : NULL;
     const cJSON *collections = config_get(call->body, "collections");
-    if (collections || config_get(call->body, "operations") || config_get(call->body, MODE.name))
+    if (collections || config_get(call->body, "operations") || config_get(call->body, MODE.name) ||
+        config_get(call->body, REFRESH.name))
         TRY(key_check_reads(call->key, collections ? collections : subscriber->filter.collections));
+    if (keeps_copy(call->body))
+        TRY(backfills_check_source(call));
     TRY(check_mode(call));
     return check_name(call, subscriber);
 }
@@ -116,6 +142,7 @@ static struct error *change_settings(struct call *call) {
     TRY(check_changes(call, subscriber));
     if (!subscriber || !call->body->child)
         return subscriptions_get(call);
+    TRY(charge(call, subscription, config_get(call->body, COLLECTIONS_FIELD.name)));
     cJSON *settings = cJSON_Duplicate(subscriber->settings, true);
     input_merge(settings, call->body);
     subscriber_update(subscriber, settings, call->key->actor, on_changed, call);
@@ -133,12 +160,15 @@ struct error *subscriptions_patch(struct call *call) {
     struct subscription *subscription;
     TRY(record_find(call, call->id, &subscription));
     TRY(input_check_body(
-        call->body, FIELDS(&NAME, &COLLECTIONS_FIELD, &OPERATIONS_FIELD, &MODE, &STATUS), true));
+        call->body, FIELDS(&NAME, &COLLECTIONS_FIELD, &OPERATIONS_FIELD, &MODE, &REFRESH, &STATUS),
+        true));
     if (!config_get(call->body, STATUS.name))
         return change_settings(call);
     bool paused = setting_is(call->body, STATUS.name, "paused");
     cJSON_DeleteItemFromObjectCaseSensitive(call->body, STATUS.name);
     TRY(check_changes(call, subscriber_of(subscription)));
+    if (!paused && subscription_info(subscription).state == SUBSCRIPTION_PAUSED)
+        TRY(charge(call, subscription, false));
     subscription_set_paused(subscription, paused, call->key->actor, on_status_changed, call);
     return NULL;
 }
@@ -165,7 +195,8 @@ struct error *subscriptions_ack(struct call *call) {
     }
     TRY(key_check_reads(call->key, subscriber_of(subscription)->filter.collections));
     TRY(input_check_body(call->body, FIELDS(&CURSOR), false));
-    subscription_ack(subscription, config_text(call->body, CURSOR.name), record_answer, call);
+    pull_ack(&subscriber_of(subscription)->pull, subscription, config_text(call->body, CURSOR.name),
+             record_answer, call);
     return NULL;
 }
 
@@ -179,6 +210,7 @@ struct error *subscriptions_replay(struct call *call) {
     int64_t time_us = 0;
     if (time && !clock_parse(time, &time_us))
         return error_new(ERROR_INVALID, "occurred_after takes a time like 2024-02-03T10:00:00Z");
+    TRY(charge(call, subscription, true));
     subscription_replay(subscription, config_text(call->body, CURSOR.name), time_us,
                         call->key->actor, on_changed, call);
     return NULL;

@@ -3,6 +3,13 @@ import { Chart } from "./chart.js";
 import { colourOf } from "./subscriptions.js";
 import { ago, badge, byId, bytes, count, element, fill, number } from "./view.js";
 
+function lagCaption(worst, records) {
+    if (records.some((record) => record.needsBackfill)) return "waiting, and a backfill is needed";
+    if (worst) return "waiting for the slowest subscription";
+    if (records.some((record) => record.status === "stale")) return "waiting, and a subscription is stale";
+    return records.some((record) => record.backfill) ? "waiting, and a backfill is under way" : "all caught up";
+}
+
 export class Overview {
     throughput = new Chart(byId("throughput"));
     lag = new Chart(byId("lag"));
@@ -64,7 +71,7 @@ export class Overview {
             return;
         }
         const worst = Math.max(...records.map((record) => record.lag.events));
-        this.lag.headline(count(worst), worst ? "waiting for the slowest subscription" : "all caught up");
+        this.lag.headline(count(worst), lagCaption(worst, records));
         this.lag.add(new Map(records.map((record) => [record.id, record.lag.events])), "events", colourOf);
     }
 }

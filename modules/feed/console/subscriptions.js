@@ -2,7 +2,7 @@
 // refresh never takes a button from under the pointer or the keyboard.
 import { subscriptionPath } from "./api.js";
 import { askReplay } from "./replay.js";
-import { ago, badge, byId, duration, element, eventCount, fill } from "./view.js";
+import { ago, badge, byId, duration, element, eventCount, fill, number } from "./view.js";
 
 const COLOURS = 6;
 const OUTCOME_MS = 8000;
@@ -18,6 +18,15 @@ function report(tone, text) {
     clearTimeout(outcomeTimer);
     if (tone === "good") outcomeTimer = setTimeout(() => fill(byId("outcome")), OUTCOME_MS);
 }
+
+function stateOf({ status, failedAttempts, backfill, needsBackfill }) {
+    if (status !== "active") return status;
+    if (failedAttempts) return "retrying";
+    if (needsBackfill) return "needs backfill";
+    return backfill ? "backfilling" : status;
+}
+
+const progressOf = ({ collection, state, rows }) => `${collection}: ${rows ? `${number(rows)} rows` : state}`;
 
 class Row {
     colour = `series-${rowsMade++ % COLOURS}`;
@@ -37,7 +46,13 @@ class Row {
         });
         this.dispatch = this.button("Dispatch", () => this.send("POST", "/dispatch").then(() => "Dispatched"));
         const replay = this.button("Replay…", async () => (await askReplay(api, this.record)) && "Replaying");
-        const actions = element("td", "", element("div", "actions", this.toggle, this.dispatch, replay));
+        this.backfill = this.button("Backfill", async () => {
+            const names = (this.record.needsBackfill ?? []).map((need) => need.collection);
+            const collections = names.includes(null) || this.record.status === "stale" ? [] : names;
+            const question = `Send ${this.record.name} a truncate and all rows of ${collections.join(", ") || "everything"}?`;
+            return confirm(question) && this.send("POST", "/backfill", { collections }).then(() => "Backfilling");
+        });
+        const actions = element("td", "", element("div", "actions", this.toggle, this.dispatch, replay, this.backfill));
         this.node = element("tr", "", this.name, ...Object.values(this.cells), actions);
     }
 
@@ -71,16 +86,20 @@ class Row {
             element("strong", "", record.name),
             note(about.filter(Boolean).join(" · ")),
             record.lastError && element("small", "bad", record.lastError),
+            ...(record.needsBackfill ?? []).map(({ collection, reason }) =>
+                element("small", "bad", `${collection ?? "A collection"} needs a backfill: ${reason}`),
+            ),
+            note(record.backfill?.collections.map(progressOf).join(", ")),
         );
-        const state = status === "active" && failedAttempts ? "retrying" : status;
-        fill(this.cells.State, badge(state), note(failedAttempts && `${failedAttempts} failed`));
+        fill(this.cells.State, badge(stateOf(record)), note(failedAttempts && `${failedAttempts} failed`));
         fill(this.cells.Receives, record.collections.join(", ") || "everything", note(record.operations.join(", ")));
         fill(this.cells.Lag, lag.events ? eventCount(lag.events) : "none", note(lag.events && duration(lag.behindMs)));
         fill(this.cells.Delivered, ago(record.lastDeliveredAt));
 
         fill(this.toggle, status === "active" ? "Pause" : "Resume");
         this.toggle.disabled = status === "dead" || status === "stale";
-        this.toggle.title = this.toggle.disabled ? `Only a replay revives a ${status} subscription` : "";
+        this.toggle.title = this.toggle.disabled ? `Only a replay or a backfill revives a ${status} subscription` : "";
+        this.backfill.hidden = !record.needsBackfill && status !== "stale";
         this.dispatch.disabled = status !== "active" || record.kind === "pull";
         this.dispatch.title = record.kind === "pull" ? "Its consumer fetches for itself" : "Try to deliver now";
     }

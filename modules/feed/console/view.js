@@ -25,8 +25,8 @@ export function fillOptions(select, choices) {
 
 const TONES = {
     good: ["live", "running", "active", "success", "create"],
-    warn: ["reconnecting", "starting", "retrying", "update"],
-    bad: ["faulted", "dead", "stale", "failed", "delete"],
+    warn: ["reconnecting", "starting", "retrying", "backfilling", "update"],
+    bad: ["faulted", "dead", "stale", "needs backfill", "failed", "delete"],
 };
 
 export function badge(word) {

@@ -63,7 +63,6 @@ static struct collection *collection_create(const struct collections *collection
     json_text(&(struct json_writer){.out = &collection->json_name},
               mapped ? mapped->string : relation->table);
     collection->columns = config_get(mapped, "columns");
-    collection->served_with = mapped ? NULL : collections->tenant_column;
     collection->exposed = memory_alloc(relation->column_count + 1);
     collection->keys = memory_alloc((relation->column_count + 1) * sizeof *collection->keys);
     collection->tenant = -1;
@@ -118,6 +117,12 @@ static struct error *narrow_identity(const struct relation *relation, const stru
 
 static struct error *verify_columns(const struct collections *collections,
                                     const struct relation *relation, bool full_old_rows) {
+    if (lacks_tenant(collections, relation))
+        return error_new(ERROR_INVALID,
+                         "%s has no tenant column \"%s\": add it, or take the collection "
+                         "\"%s\" out of this feed",
+                         relation->name, collections->tenant_column,
+                         collections_name(collections, relation));
     for (size_t i = 0; i < relation->column_count; i++) {
         const struct column *column = &relation->columns[i];
         bool tenant =
@@ -132,19 +137,14 @@ static struct error *verify_columns(const struct collections *collections,
     return NULL;
 }
 
-static struct error *verify_mapped(const struct collections *collections, const cJSON *mapped,
-                                   const struct relations *tables) {
+static void review_mapped(const struct collections *collections, const cJSON *mapped,
+                          const struct relations *tables) {
     bool found = false;
     for (size_t i = 0; i < tables->count; i++) {
         const struct relation *relation = tables->items[i];
         if (!maps(mapped, relation))
             continue;
         found = true;
-        if (lacks_tenant(collections, relation))
-            return error_new(ERROR_INVALID,
-                             "%s has no tenant column \"%s\": add it, or take the collection "
-                             "\"%s\" out of this feed",
-                             relation->name, collections->tenant_column, mapped->string);
         CONFIG_EACH (column, config_get(mapped, "columns")) {
             if (!relation_column(relation, column->valuestring))
                 log_warn(collections->feed_id, "collection \"%s\": %s has no column \"%s\"",
@@ -155,7 +155,6 @@ static struct error *verify_mapped(const struct collections *collections, const 
         log_warn(collections->feed_id,
                  "collection \"%s\" is empty: the source captures no table named exactly \"%s\"",
                  mapped->string, table_of(mapped));
-    return NULL;
 }
 
 static struct error *verify_unmapped(const struct collections *collections,
@@ -189,18 +188,32 @@ static struct error *verify_distinct(const struct collections *collections,
     return NULL;
 }
 
+/* Takes `found`. A table that is left out makes no reader wrong, so any other flaw comes first. */
+static void keep_worse(struct error **flaw, struct error *found) {
+    if (*flaw && (!found || !error_has_code(*flaw, "RESERVED_NAME"))) {
+        error_free(found);
+        return;
+    }
+    error_free(*flaw);
+    *flaw = found;
+}
+
 struct error *collections_verify(const struct collections *collections,
-                                 const struct relations *tables, bool full_old_rows) {
+                                 const struct relations *tables, bool full_old_rows,
+                                 struct error **flaw) {
+    bool any_is_sound = false;
     CONFIG_EACH (mapped, collections->mapping) {
-        TRY(verify_mapped(collections, mapped, tables));
+        review_mapped(collections, mapped, tables);
     }
     for (size_t i = 0; i < tables->count; i++) {
         if (!collections->mapping)
-            TRY(verify_unmapped(collections, tables->items[i]));
+            keep_worse(flaw, verify_unmapped(collections, tables->items[i]));
         if (!collections_name(collections, tables->items[i]))
             continue;
         TRY(verify_distinct(collections, tables, i));
-        TRY(verify_columns(collections, tables->items[i], full_old_rows));
+        struct error *found = verify_columns(collections, tables->items[i], full_old_rows);
+        any_is_sound |= !found;
+        keep_worse(flaw, found);
     }
-    return NULL;
+    return any_is_sound ? NULL : error_copy(*flaw);
 }

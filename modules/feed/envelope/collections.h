@@ -14,7 +14,6 @@ struct collection {
     size_t key_count;
     long tenant;       /* the tenant column, or -1 */
     bool lacks_tenant; /* the feed has a tenant column, and this version of the table has not */
-    const char *served_with; /* the column without which the feed leaves the table out, or NULL */
     bool complained;
 };
 
@@ -40,6 +39,9 @@ bool collection_exposes(const struct collection *collection, const char *column)
 
 /* Fails with the code RESERVED_NAME for a name that no collection may have. */
 MUST_CHECK struct error *collection_check_name(const char *name);
-/* Whether these tables can be served rightly. It logs the settings that match nothing. */
+/* Fails unless these tables can be served. A flaw in one table is no reason to withhold the others:
+ * it is left out, or gives notices in place of changes. Then `*flaw` says what to fix, for the
+ * caller to free. It logs the settings that match nothing. */
 MUST_CHECK struct error *collections_verify(const struct collections *collections,
-                                            const struct relations *tables, bool full_old_rows);
+                                            const struct relations *tables, bool full_old_rows,
+                                            struct error **flaw);

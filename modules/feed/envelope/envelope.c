@@ -34,28 +34,13 @@ static struct slice site_of(const struct filter *filter, struct collection *coll
                                               : text_of(filter->envelopes, tenant);
 }
 
-static void complain_of_tenant(const struct filter *filter, struct collection *collection) {
+static void complain_of_identity(const struct filter *filter, struct collection *collection) {
     if (!collection->complained)
         log_error(filter->envelopes->collections.feed_id,
-                  "changes to %s were captured without the tenant column: each site is told to "
-                  "reload the collection",
+                  "changes to %s were captured without the tenant column or the key: each site is "
+                  "told to reload the collection",
                   buffer_text(&collection->json_name));
     collection->complained = true;
-}
-
-static bool passes(const struct filter *filter, struct collection *collection,
-                   const struct item *item) {
-    if (item->incomplete) {
-        complain_of_tenant(filter, collection);
-        return true;
-    }
-    if (!(filter->operations >> item->operation & 1))
-        return false;
-    if (collection->tenant < 0)
-        return true;
-    struct slice site = site_of(filter, collection, item);
-    return site.data &&
-           (slice_equal(site, slice_of(filter->site)) || strcmp(filter->site, ALL_SITES) == 0);
 }
 
 static const char *name_of(const struct view *view, const struct relation *relation) {
@@ -67,22 +52,41 @@ static const char *name_of(const struct view *view, const struct relation *relat
                                                                                              : NULL;
 }
 
+/* A schema event reaches whoever reads the table under either of its names. */
+static bool passes(const struct filter *filter, const struct event *event,
+                   const struct item *item) {
+    struct collection *collection = item->collection;
+    if (event->op == OP_SCHEMA && !name_of(&filter->view, item->relation))
+        return false;
+    if (item->incomplete && event->op != OP_SCHEMA)
+        complain_of_identity(filter, collection);
+    if (item->incomplete)
+        return true;
+    if (!event->in_snapshot && !(filter->operations >> item->operation & 1))
+        return false;
+    if (collection->tenant < 0)
+        return true;
+    struct slice site = site_of(filter, collection, item);
+    return site.data &&
+           (slice_equal(site, slice_of(filter->site)) || strcmp(filter->site, ALL_SITES) == 0);
+}
+
 static uint64_t next_part(const struct view *view, const struct event *event, uint64_t part) {
     const struct filter *filter = filter_of(view);
-    if (!event->relation)
-        return 0;
-    struct collection *collection =
-        collections_find(&filter->envelopes->collections, event->relation);
-    uint64_t last = item_last_part(collection, event);
+    struct collections *collections = &filter->envelopes->collections;
+    uint64_t last = event->relation ? item_last_part(collections, event) : 0;
     for (struct item item; part++ < last;)
-        if (item_read(collection, event, part, &item) && passes(filter, collection, &item))
+        if (item_read(collections, event, part, &item) && passes(filter, event, &item))
             return part;
     return 0;
 }
 
-/* The cursor of an envelope: its part is 0 if the filter passes no later one of the event. */
-static struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
-                                     const struct event *event, uint64_t part) {
+static struct table_change change_of(const struct view *view, const struct event *schema) {
+    return table_item_change(&filter_of(view)->envelopes->collections, schema);
+}
+
+struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
+                              const struct event *event, uint64_t part) {
     struct cursor cursor = cursor_of_event(origin->journal, event);
     if (next_part(&filter->view, event, part))
         cursor.part = part;
@@ -245,9 +249,9 @@ static void write_json(const struct view *view, struct json_writer *json,
     static const char *const subjects[] = {"items.", "collections.", "fields."};
     const struct filter *filter = filter_of(view);
     struct envelopes *envelopes = filter->envelopes;
-    struct collection *collection = collections_find(&envelopes->collections, event->relation);
     struct item item;
-    item_read(collection, event, part, &item);
+    item_read(&envelopes->collections, event, part, &item);
+    struct collection *collection = item.collection;
 
     struct buffer *out = json_value(json);
     buffer_put_text(out, "{\"id\":\"");
@@ -269,11 +273,16 @@ static void write_json(const struct view *view, struct json_writer *json,
     json_text(json, operation_names[item.operation]);
     JSON_KEY(json, "occurredAt");
     json_string(json, time_of(envelopes, event->transaction.time_us));
-    if (item.incomplete)
+    if (item.incomplete && event->op != OP_SCHEMA)
         actor_write(json, (struct slice){0}); /* who made the change is its site's business */
     else
         write_actor(envelopes, json, event);
     write_payload(filter, json, collection, event, &item);
+    if (item.other_name)
+        json_text_field(json, item.operation == OPERATION_DELETE ? "renamedTo" : "renamedFrom",
+                        item.other_name);
+    if (item.incomplete)
+        json_boolean_field(json, "incomplete", true);
 
     char cursor[CURSOR_TEXT_SIZE];
     JSON_KEY(json, "cursor");
@@ -286,6 +295,7 @@ struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool
         .view = {.ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
                  .name_of = name_of,
                  .next_part = next_part,
+                 .change_of = change_of,
                  .write_id = write_id,
                  .write_json = write_json},
         .envelopes = envelopes,

@@ -33,6 +33,10 @@ struct filter {
     bool with_rows;                        /* snapshot mode */
 };
 
+/* The cursor of an envelope: its part is 0 if the filter passes no later one of the event. */
+struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
+                              const struct event *event, uint64_t part);
+
 /* Passes every event of a site. */
 struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool with_rows);
 /* Narrows it to two JSON lists of names. NULL or an empty list narrows nothing. */

@@ -2,34 +2,27 @@
 
 const char *const operation_names[] = {"create", "update", "delete", NULL};
 
-static bool changes_columns(const struct event *event) {
-    return event->op == OP_SCHEMA && event->previous && !event->dropped;
-}
-
-static bool enters_or_leaves(const struct collection *collection, const struct event *event) {
-    return collection->served_with && changes_columns(event) &&
-           (collection->lacks_tenant || !relation_column(event->previous, collection->served_with));
-}
-
 static bool is_sent(struct slice encoded) {
     return value_is_sent(value_tag_of(encoded));
 }
 
-/* Whether an update could have moved its row from another site without showing that. */
-static bool hides_old_tenant(const struct collection *collection, const struct event *event) {
-    if (collection->tenant < 0 || event->relation->columns[collection->tenant].identity)
-        return false;
-    return !event->before.data || !is_sent(row_column(event->before, (size_t)collection->tenant));
+static bool hides_old_value(const struct event *event, size_t column) {
+    return !event->relation->columns[column].identity &&
+           (!event->before.data || !is_sent(row_column(event->before, column)));
 }
 
-uint64_t item_last_part(const struct collection *collection, const struct event *event) {
-    if (enters_or_leaves(collection, event))
-        return 2;
-    if (changes_columns(event))
-        return event->previous->column_count + event->relation->column_count;
-    if (event->op != OP_UPDATE)
-        return 1;
-    return event->before.data || hides_old_tenant(collection, event) ? 2 : 1;
+/* Whether the change does not show which row it was, or of which site. */
+static bool hides_old_row(const struct collection *collection, const struct event *event) {
+    for (size_t i = 0; i < collection->key_count; i++)
+        if (hides_old_value(event, collection->keys[i]))
+            return true;
+    return collection->tenant >= 0 && hides_old_value(event, (size_t)collection->tenant);
+}
+
+uint64_t item_last_part(const struct collections *collections, const struct event *event) {
+    if (event->op == OP_SCHEMA)
+        return table_item_last_part(collections, event);
+    return event->op == OP_UPDATE ? 2 : 1;
 }
 
 struct slice item_column(const struct item *item, size_t column) {
@@ -52,76 +45,32 @@ static bool moves_row(const struct collection *collection, const struct event *e
     return collection->tenant >= 0 && column_differs(event, (size_t)collection->tenant);
 }
 
-static bool same_definition(const struct column *a, const struct column *b) {
-    return strcmp(a->type, b->type) == 0 && a->key == b->key && a->not_null == b->not_null;
-}
-
-static bool read_column(const struct collection *collection, const struct event *event,
-                        uint64_t part, struct item *item) {
-    const struct relation *previous = event->previous;
-    bool old = part <= previous->column_count;
-    const struct column *column =
-        old ? &previous->columns[part - 1]
-            : &event->relation->columns[part - 1 - previous->column_count];
-    const struct column *twin = relation_column(old ? event->relation : previous, column->name);
-    *item = (struct item){
-        .subject = SUBJECT_COLUMN,
-        .operation = old    ? OPERATION_DELETE
-                     : twin ? OPERATION_UPDATE
-                            : OPERATION_CREATE,
-        .column = column,
-    };
-    return collection_exposes(collection, column->name) &&
-           (!twin || (!old && !same_definition(column, twin)));
-}
-
-static const struct item INCOMPLETE = {
-    .subject = SUBJECT_TABLE, .operation = OPERATION_UPDATE, .incomplete = true};
-
-static struct item table_item(bool gone) {
-    return (struct item){.subject = SUBJECT_TABLE,
-                         .operation = gone ? OPERATION_DELETE : OPERATION_CREATE};
-}
-
-static bool read_schema(const struct collection *collection, const struct event *event,
-                        uint64_t part, struct item *item) {
-    bool leaves = collection->lacks_tenant;
-    if (enters_or_leaves(collection, event))
-        *item = part == (leaves ? 1 : 2) ? INCOMPLETE : table_item(leaves);
-    else if (changes_columns(event))
-        return read_column(collection, event, part, item);
-    else
-        *item = table_item(event->dropped);
-    return true;
-}
-
 static bool read_part(const struct collection *collection, const struct event *event, uint64_t part,
                       struct item *item) {
-    *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, .other_row = event->before};
-    const struct item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before,
-                                  .other_row = event->after};
+    *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, event->before,
+                          .relation = event->relation};
+    const struct item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before, event->after,
+                                  .relation = event->relation};
     switch (event->op) {
     case OP_INSERT:
     case OP_SNAPSHOT:
         return true;
     case OP_DELETE:
-        *item = deletion;
+        *item = hides_old_row(collection, event) ? item_notice(event->relation) : deletion;
         return true;
     case OP_UPDATE:
         if (!moves_row(collection, event))
             item->operation = OPERATION_UPDATE;
         if (part > 1)
-            return item->operation == OPERATION_CREATE || hides_old_tenant(collection, event);
-        if (hides_old_tenant(collection, event))
-            *item = INCOMPLETE;
+            return item->operation == OPERATION_CREATE || hides_old_row(collection, event);
+        if (hides_old_row(collection, event))
+            *item = item_notice(event->relation);
         else if (item->operation == OPERATION_CREATE)
             *item = deletion;
         return true;
     case OP_TRUNCATE:
-        *item = (struct item){.subject = SUBJECT_TABLE, .operation = OPERATION_UPDATE};
+        *item = (struct item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = event->relation};
         return true;
-    case OP_SCHEMA:
-        return read_schema(collection, event, part, item);
     default:
         return false;
     }
@@ -134,11 +83,20 @@ static bool hides_tenant(const struct collection *collection, const struct item 
     return !value_is_sent(tag) || tag >= VALUE_MASKED;
 }
 
-bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
+bool item_read(struct collections *collections, const struct event *event, uint64_t part,
                struct item *item) {
+    if (event->op == OP_SCHEMA) {
+        if (!table_item_read(collections, event, part, item))
+            return false;
+        item->collection = collections_find(collections, item->relation);
+        return true;
+    }
+    struct collection *collection = collections_find(collections, event->relation);
     if (!read_part(collection, event, part, item))
         return false;
     if (item->subject == SUBJECT_ROW && hides_tenant(collection, item))
-        *item = INCOMPLETE;
-    return true;
+        *item = item_notice(event->relation);
+    item->collection = collection;
+    /* One notice stands for all the rows that a backfill read together. */
+    return !(item->incomplete && event->op == OP_SNAPSHOT && event->ordinal);
 }

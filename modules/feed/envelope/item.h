@@ -3,18 +3,19 @@
  *   insert, delete, truncate, table made or dropped   1
  *   update                                            1; or 1 delete, 2 create, for a new key or
  *                                                     tenant
- *   changed columns                                   one for each old column, then each new one;
- *                                                     only those that differ are items
- *   ...that take the table out of the feed            1 `incomplete`, 2 the table's delete
- *   ...that bring it in                               1 the table's create, 2 `incomplete`
+ *   a changed table                                   one for each old column, then each new one,
+ *                                                     then a notice; those that say something are
+ *                                                     items
+ *   ...that leaves the feed, or its collection        1 a notice, 2 the table's delete
+ *   ...that enters either                             the table's create, then a notice
  *
- * A row change that was captured without its tenant can be shown to no site, so it is an
- * `incomplete` update of the table, for them all. An update that lacks only the old tenant is 1
- * that, and 2 itself.
+ * A notice is an `incomplete` update of the table, for every site: its rows may differ from what
+ * the changes have told. A row change that was captured without its tenant or key is one too. An
+ * update that lacks only the old tenant or key is 1 that, and 2 itself.
  */
 #pragma once
 
-#include "modules/cdc/event/event.h"
+#include "modules/cdc/event/table_change.h"
 #include "modules/feed/envelope/collections.h"
 
 enum operation { OPERATION_CREATE, OPERATION_UPDATE, OPERATION_DELETE, OPERATION_COUNT };
@@ -26,16 +27,31 @@ extern const char *const operation_names[];
 struct item {
     enum subject subject;
     enum operation operation;
-    struct slice row;            /* the image that it is about */
-    struct slice other_row;      /* the event's other image */
-    const struct column *column; /* for SUBJECT_COLUMN */
-    bool incomplete;
+    struct slice row;                /* the image that it is about */
+    struct slice other_row;          /* the event's other image */
+    const struct relation *relation; /* the version of the table that it is about */
+    struct collection *collection;   /* of that; valid until the next item is read */
+    const struct column *column;     /* for SUBJECT_COLUMN */
+    const char *other_name;          /* of a column that was renamed */
+    bool incomplete;                 /* the collection should be reloaded */
 };
 
 /* No part of the event has a higher number. */
-uint64_t item_last_part(const struct collection *collection, const struct event *event);
+uint64_t item_last_part(const struct collections *collections, const struct event *event);
 /* False if that part is no item. */
-bool item_read(const struct collection *collection, const struct event *event, uint64_t part,
+bool item_read(struct collections *collections, const struct event *event, uint64_t part,
                struct item *item);
 /* An encoded column of its row; from the other image if this one does not carry it. */
 struct slice item_column(const struct item *item, size_t column);
+
+/* table_item.c: the same for schema events. */
+
+uint64_t table_item_last_part(const struct collections *collections, const struct event *schema);
+bool table_item_read(struct collections *collections, const struct event *schema, uint64_t part,
+                     struct item *item);
+/* What the event does to the rows that the feed shows. */
+struct table_change table_item_change(struct collections *collections, const struct event *schema);
+
+static inline struct item item_notice(const struct relation *relation) {
+    return (struct item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = relation, .incomplete = true};
+}
