@@ -340,6 +340,16 @@ static bool has_room(const struct subscription *subscription) {
                        subscription->queue.row_bytes < delivery_window_bytes(subscription));
 }
 
+/* The first piece of a table without a key has no rows, and its bookmark names the instant. Rows
+ * wait until that is stored, so that a restart gives no change between two of them. */
+static bool may_give(struct subscription *subscription, const struct slot *slot) {
+    const struct chunk *chunk = slot->held->chunk;
+    if (slot->table->rows)
+        return true;
+    return (!chunk || !chunk->count || slot->table->bookmark.size) &&
+           saving_commit_plan(subscription);
+}
+
 /* Whether it queued a piece. */
 static bool serve(struct subscription *subscription, struct slot *slot) {
     struct backfilling *self = subscription->backfilling;
@@ -352,8 +362,7 @@ static bool serve(struct subscription *subscription, struct slot *slot) {
     if (!slot->is_prepared)
         notice_keyless_table(subscription, &self->notice, slot->table);
     slot->is_prepared = true;
-    if (self->notice.is_queued ||
-        (slot == &self->slots[KEYLESS] && !slot->table->rows && !saving_commit_plan(subscription)))
+    if (self->notice.is_queued || (slot == &self->slots[KEYLESS] && !may_give(subscription, slot)))
         return false;
     queue_piece(subscription, slot->held);
     slot->held = NULL;
@@ -404,6 +413,8 @@ static void note_progress(struct subscription *subscription, struct piece *piece
     self->queued_rows -= piece->rows;
     self->rows += piece->rows;
     table->rows += piece->rows;
+    if (!is_last && !table->bookmark.size && !scan_has_key(table->relation))
+        subscription->plan.commitments++;
     if (!is_last) {
         struct buffer old = table->bookmark;
         table->bookmark = piece->bookmark;

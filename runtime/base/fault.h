@@ -17,6 +17,7 @@
     X(postgres_ack_before_sync)                                                                    \
     X(postgres_spool_write)                                                                        \
     X(postgres_snapshot_before_lock)                                                               \
+    X(postgres_commits_overtake)                                                                   \
     X(sqlite_before_outbox_write)                                                                  \
     X(sqlite_after_outbox_write)                                                                   \
     X(sqlite_before_prune)                                                                         \

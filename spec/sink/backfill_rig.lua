@@ -36,7 +36,8 @@ local SCRIPT = [[
         return function(tables)
             local calls = {}
             for index, each in ipairs(tables) do
-                calls[index] = { op = op, table = each.table, backfill = each.backfill }
+                calls[index] = { op = op, table = each.table, backfill = each.backfill,
+                    has_key = #(each.primary_key or {}) > 0 }
             end
             keep(calls)
         end
@@ -61,7 +62,7 @@ local SCRIPT = [[
 function backfill_rig.new(options)
     local self = setmetatable({ app = project.new(), tables = options.tables or { "t" } }, Rig)
     self.columns = options.columns or { "k", "n" }
-    self.read, self.log, self.copies = 0, {}, {}
+    self.read, self.log, self.copies, self.begun = 0, {}, {}, {}
     local entry
     self.db, entry = support.database(self.app, options.engine or "postgres", "db", options.db)
     self.db:sql(options.sql)
@@ -123,10 +124,16 @@ local function apply_with_key(copy, call)
     copy.rows[line_of(row, call.key)] = { row }
 end
 
+-- The rows of a table without a key replace the copy only when the first of them comes.
 function Rig:apply(call)
-    local copy = self.copies[call.table]
-    if not copy or call.op == "begin" and copy.backfill ~= call.backfill then
-        copy = { backfill = call.backfill, rows = {}, cursors = {} }
+    local copy = self.copies[call.table] or {}
+    if call.op == "begin" then
+        self.begun[call.table] = call.backfill
+    end
+    local backfill = self.begun[call.table]
+    local replaces = call.op == "snapshot" or call.op == "end" or call.op == "begin" and call.has_key
+    if not copy.rows or replaces and copy.backfill ~= backfill then
+        copy = { backfill = replaces and backfill, rows = {}, cursors = {} }
         self.copies[call.table] = copy
     end
     if not call.cursor or copy.cursors[call.cursor] then
@@ -164,9 +171,10 @@ end
 function Rig:copy(name)
     local calls = self:calls()
     for index = (self.applied or 0) + 1, #calls do
-        self:apply(calls[index])
-        self.applied = index
+        local applied, problem = pcall(self.apply, self, calls[index])
+        self.applied, self.problem = index, self.problem or not applied and problem
     end
+    assert(not self.problem, self.problem) -- for good, so that a wait cannot outlast it
     local lines = {}
     for _, rows in pairs((self.copies[name] or {}).rows or {}) do
         for _, row in ipairs(rows) do
@@ -196,7 +204,7 @@ end
 local function first_difference(name, wanted, copied)
     for index = 1, math.max(#wanted, #copied) do
         if wanted[index] ~= copied[index] then
-            return ("%s has %d rows and its copy %d; first %.120s, but %.120s")
+            return ("%s has %d rows and its copy %d; first %.99s, but %.99s")
                 :format(name, #wanted, #copied, wanted[index], copied[index])
         end
     end

@@ -23,6 +23,16 @@ local function request(rig, ...)
     return rig.app:run({ "subscription", "snapshot", "ext:sink", ... })
 end
 
+-- Runs the statements again and again, with a random `:k` up to 40. Returns a function that stops that.
+local function keep_writing(rig, clients, statements)
+    rig.app:write("write.sql", "\\set k random(1, 40)\n" .. statements .. ";\n")
+    local writer = rig.db:start_pgbench({ "-n", "-c", clients, "-R", 1500, "-T", 600, "-f", rig.app:path("write.sql") })
+    return function()
+        assert(not writer.code, writer.stderr)
+        writer:stop()
+    end
+end
+
 -- A database whose commits wait for a standby that never comes, in sessions that ask for that.
 local function stalling_database()
     local settings = { synchronous_standby_names = "absent", synchronous_commit = "local" }
@@ -72,17 +82,15 @@ describe("a backfill from Postgres", function()
             columns = { "k", "n", "big" },
             source = { backfill_rate = 100 },
         })
-        rig.app:write("write.sql", "\\set k random(1, 40)\nSET synchronous_commit = off;\n"
-            .. "UPDATE t SET n = n + 1 WHERE k = :k")
-        local writer = rig.db:start_pgbench({ "-n", "-c", 3, "-R", 1000, "-T", 600, "-f", rig.app:path("write.sql") })
+        local stop = keep_writing(rig, 3, "SET synchronous_commit = off;\nUPDATE t SET n = n + 1 WHERE k = :k")
         rig:start()
         wait.eventually(function() return rig:count("end") == 1 end)
-        writer:stop()
+        stop()
         rig:assert_equal()
         assert.equal(40, rig:count("snapshot"))
     end)
 
-    it("reads again a row that moves behind it with unchanged values, also after a kill", function()
+    it("reads again a row that moves behind it with unchanged values, also after a restart", function()
         local rig = backfill_rig.new({
             sql = TABLE .. rows(60) .. TOASTED,
             columns = { "k", "n", "big" },
@@ -91,8 +99,9 @@ describe("a backfill from Postgres", function()
         await_rows(rig, 1)
         rig.db:sql("UPDATE t SET k = -k, n = 1 WHERE k > 40")
         wait.eventually(function() return rig:count("update") == 20 end)
-        rig.host:kill()
+        rig.host:stop():succeed()
         rig:start():assert_equal()
+        assert.equal(1, rig:count("begin"))
     end)
 
     it("reads the table again when too many rows move at once", function()
@@ -144,6 +153,38 @@ describe("a backfill from Postgres", function()
             rig:assert_equal()
         end
     end)
+
+    it("gives rows with the values of a commit that it cannot see, if that came after it began", function()
+        local db, session, release = stalling_database()
+        local rig = backfill_rig.new({
+            db = db,
+            sql = TABLE .. rows(60) .. TOASTED,
+            columns = { "k", "n", "big" },
+            source = { backfill_rate = 60 },
+        }):start()
+        await_rows(rig, 1)
+        db:sql("UPDATE t SET n = 1 WHERE k = 1") -- after which capture has no need to look at the catalog
+        wait.eventually(function() return rig:count("update") == 1 end)
+        session:send("BEGIN; UPDATE t SET n = 2; DELETE FROM t WHERE k % 7 = 0; COMMIT")
+        wait.eventually(function() return rig:count("end") == 1 end)
+        release()
+        rig:assert_equal()
+    end)
+
+    local ways = { ["a plain snapshot"] = false, ["a slot #faults"] = "postgres_commits_overtake:fail:1+" }
+    for name, fault in pairs(ways) do
+        it("finds the instant of a busy table without a key from " .. name, function()
+            local rig = backfill_rig.new({ sql = HEAP .. FULL .. rows(50) }):start({ fault = fault or nil })
+            local stop = keep_writing(rig, 4, "UPDATE t SET n = n + 1 WHERE k = :k")
+            for round = 1, 5 do
+                wait.eventually(function() return rig:count("end") == round and rig:count("update") > 50 * round end)
+                request(rig):succeed()
+            end
+            wait.eventually(function() return rig:count("end") == 6 end)
+            stop()
+            rig:assert_equal()
+        end)
+    end
 
     it("waits for no transaction that is merely open, and needs no slot", function()
         for _, definition in ipairs({ TABLE, HEAP .. FULL }) do
@@ -209,12 +250,10 @@ describe("a backfill from Postgres", function()
             sql = "CREATE TABLE t (k int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, n int);" .. FULL .. rows(40),
             source = { backfill_rate = 100 },
         })
-        rig.app:write("write.sql", "BEGIN; INSERT INTO t SELECT k, -1 FROM t WHERE random() < 0.1;"
-            .. "DELETE FROM t WHERE n = -1; COMMIT")
-        local writer = rig.db:start_pgbench({ "-n", "-R", 200, "-T", 600, "-f", rig.app:path("write.sql") })
+        local stop = keep_writing(rig, 1, "BEGIN; INSERT INTO t VALUES (:k, -1); DELETE FROM t WHERE n = -1; COMMIT")
         rig:start()
         await_rows(rig, 20)
-        writer:stop()
+        stop()
         local seen = {}
         for _, call in ipairs(rig:settle():calls()) do
             if call.op == "snapshot" then
@@ -360,7 +399,7 @@ for _, engine in ipairs({ "postgres", "sqlite" }) do
                 source = { backfill_rate = 200, mask = { t = { "big" } } },
             }):start()
             await_rows(rig, 20)
-            rig.host:stop():succeed()
+            rig.host:kill()
             assert.equal(1, #kept_files(rig))
             assert.is_nil(files.read(kept_files(rig)[1]):find("secret"))
             rig.db:sql("DELETE FROM t WHERE k < 10; UPDATE t SET n = 1 WHERE k > 90")

@@ -8,6 +8,7 @@
 #include "modules/cdc/source/scan_driver.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/embedded.h"
+#include "runtime/base/fault.h"
 
 #define AWAITS_VISIBILITY "a commit to become visible, as when a synchronous standby is behind"
 
@@ -344,7 +345,7 @@ struct error *pg_begin_at_floor(struct pg_source *source, struct pg_connection *
     for (int attempt = 0; attempt < FLOOR_ATTEMPTS && !pg_is_standby(connection); attempt++) {
         bool is_clean;
         TRY(try_snapshot(source, connection, needed, floor, &is_clean));
-        if (is_clean)
+        if (is_clean && !FAULT(postgres_commits_overtake))
             return NULL;
         TRY(pg_query(connection, NULL, "ROLLBACK", NULL));
     }
