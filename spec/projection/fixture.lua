@@ -115,7 +115,7 @@ end
 function Rig:await(query, expected)
     wait.passes(function()
         local found = self.db:sql(query)
-        assert(found == expected, found .. "\n" .. self.host.stderr)
+        assert(found == expected, found .. "\n" .. (self.host and self.host.stderr or ""))
     end, query)
 end
 

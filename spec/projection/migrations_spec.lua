@@ -1,0 +1,190 @@
+local fixture = require("spec.projection.fixture")
+local wait = require("spec.support.wait")
+
+local POINTS = "SELECT * FROM mat_points ORDER BY 1"
+local SCRIPTED = "SELECT * FROM mat_scripted ORDER BY 1"
+local LEDGER = [[
+    CREATE TABLE ledger (id int PRIMARY KEY, user_id int, amount int, note text);
+    CREATE TABLE mat_scripted (user_id int PRIMARY KEY, total bigint);
+    INSERT INTO ledger VALUES (1, 1, 10, 'A'), (2, 2, 20, 'B');
+]]
+
+local function start(engine, projections, sql)
+    return fixture.new(engine, { sql = sql or LEDGER, projections = projections }):start_filled()
+end
+
+local function both(engine)
+    return start(engine, { points = fixture.points(), s = fixture.scripted({}) })
+end
+
+local function await_both(rig, rows)
+    rig:await(POINTS, rows)
+    rig:await(SCRIPTED, rows)
+    rig:await_healthy("points")
+    rig:await_healthy("s")
+end
+
+local function await_unhealthy(rig, pattern, name)
+    wait.passes(function() assert.matches(pattern, rig:subscription(name).error) end)
+end
+
+local function of_query(query)
+    return { points = fixture.points({ query = query }) }
+end
+
+for _, engine in ipairs(fixture.engines) do
+    describe("a projection on " .. engine, function()
+        it("needs no rebuild for a new nullable column, or one that its query does not use", function()
+            local rig = start(engine)
+            for id, migration in ipairs({ "ADD extra int", "RENAME note TO remark", "DROP COLUMN remark" }) do
+                rig.db:sql("ALTER TABLE ledger " .. migration)
+                rig.db:sql(("INSERT INTO ledger (id, user_id, amount) VALUES (%d, 3, 1)"):format(10 + id))
+                rig:await("SELECT total FROM mat_points WHERE user_id = 3", tostring(id))
+            end
+            rig:await_healthy()
+            assert.equal(1, rig:rebuilds())
+        end)
+
+        it("is not healthy while a column of its query is gone, and follows the new one", function()
+            local rig = both(engine)
+            rig.db:sql("ALTER TABLE ledger RENAME amount TO old_amount")
+            await_unhealthy(rig, "amount", "points")
+            await_unhealthy(rig, "amount", "s")
+            assert.equal("1|10\n2|20", rig.db:sql(POINTS))
+            assert.equal("1|10\n2|20", rig.db:sql(SCRIPTED))
+            rig.db:sql("ALTER TABLE ledger ADD amount int DEFAULT 3")
+            await_both(rig, "1|3\n2|3")
+        end)
+
+        it("follows a column that is dropped and added again", function()
+            local rig = start(engine, of_query("SELECT count(note) AS notes FROM ledger WHERE user_id = $1"))
+            rig.db:sql("BEGIN; ALTER TABLE ledger DROP COLUMN note; ALTER TABLE ledger ADD note text; COMMIT")
+            rig:await(POINTS, "1|0\n2|0")
+        end)
+
+        it("follows two columns that trade their names", function()
+            local rig = both(engine)
+            rig.db:sql([[BEGIN; ALTER TABLE ledger RENAME id TO x; ALTER TABLE ledger RENAME amount TO id;
+                         ALTER TABLE ledger RENAME x TO amount; COMMIT]])
+            await_both(rig, "1|1\n2|2")
+        end)
+
+        it("is not healthy while a routing column is gone, though its query holds", function()
+            local query = "SELECT amount FROM ledger WHERE id = $1"
+            local rig = start(engine, of_query(query))
+            rig.db:sql("ALTER TABLE ledger RENAME user_id TO owner")
+            await_unhealthy(rig, "user_id")
+            rig.db:sql("UPDATE ledger SET amount = 5; ALTER TABLE ledger RENAME owner TO user_id")
+            rig:await(POINTS, "1|5\n2|5")
+            rig:await_healthy()
+        end)
+
+        it("follows a table that is renamed away and back, or made again", function()
+            local rig = both(engine)
+            rig.db:sql("ALTER TABLE ledger RENAME TO old")
+            await_unhealthy(rig, "ledger", "points")
+            await_unhealthy(rig, "ledger", "s")
+            rig.db:sql("UPDATE old SET amount = 1; ALTER TABLE old RENAME TO ledger")
+            await_both(rig, "1|1\n2|1")
+            local identity = engine == "postgres" and "ALTER TABLE ledger REPLICA IDENTITY FULL;" or ""
+            rig.db:sql([[BEGIN; DROP TABLE ledger; CREATE TABLE ledger (id int PRIMARY KEY, user_id int, amount int);
+                         INSERT INTO ledger VALUES (1, 3, 3);]] .. identity .. "COMMIT")
+            await_both(rig, "3|3")
+        end)
+
+        it("gives its output the new column of a `SELECT *`", function()
+            local rig = start(engine, of_query("SELECT * FROM ledger WHERE user_id = $1"))
+            rig.db:sql("CREATE VIEW dependent AS SELECT amount FROM mat_points")
+            rig.db:sql("ALTER TABLE ledger ADD extra int DEFAULT 7")
+            rig:await(POINTS, "1|1|10|A|7\n2|2|20|B|7")
+        end)
+    end)
+end
+
+describe("a projection on postgres", function()
+    it("rebuilds once for ten conversions in a row", function()
+        local rig = start("postgres")
+        rig.app:run({ "subscription", "pause", "points" }):succeed()
+        for i = 1, 10 do
+            rig.db:sql("ALTER TABLE ledger ALTER amount TYPE int USING amount + 1")
+            rig.db:sql(("INSERT INTO ledger VALUES (%d, 3, 0)"):format(10 + i))
+        end
+        rig.app:run({ "subscription", "resume", "points" }):succeed()
+        rig:await(POINTS, "1|20\n2|30\n3|45")
+        rig:await_healthy()
+        assert.equal(2, rig:rebuilds())
+    end)
+
+    it("alters its output in place when the query's types change", function()
+        local rig = start("postgres", of_query("SELECT amount, note FROM ledger WHERE user_id = $1"))
+        rig.db:sql("CREATE INDEX kept ON mat_points (amount)")
+        rig.db:sql([[ALTER TABLE ledger ALTER user_id TYPE text, ALTER amount TYPE numeric(9,2) USING amount / 8.0,
+                                        ALTER note TYPE int USING ascii(note)]])
+        rig:await(POINTS, "1|1.25|65\n2|2.50|66")
+        local types = "SELECT DISTINCT pg_typeof(user_id), pg_typeof(note), to_regclass('kept') FROM mat_points"
+        assert.equal("text|integer|kept", rig.db:sql(types))
+        rig:await_healthy()
+    end)
+
+    it("follows a renamed enum label", function()
+        local sql = LEDGER .. "CREATE TYPE mood AS ENUM ('sad'); ALTER TABLE ledger ADD mood mood DEFAULT 'sad'"
+        local rig = start("postgres", of_query("SELECT mood::text FROM ledger WHERE user_id = $1"), sql)
+        rig.db:sql("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'")
+        rig:await(POINTS, "1|blue\n2|blue")
+    end)
+
+    it("rebuilds for a new nullable column if its query takes whole rows", function()
+        local rig = start("postgres", of_query("SELECT to_jsonb(l) ? 'extra' AS has FROM ledger l WHERE user_id = $1"))
+        rig.db:sql("ALTER TABLE ledger ADD extra int")
+        rig:await(POINTS, "1|t\n2|t")
+    end)
+
+    it("recomputes only the targets of an attached partition, and all when one leaves", function()
+        local rig = start("postgres", nil, [[
+            CREATE TABLE ledger (id int, user_id int, amount int) PARTITION BY RANGE (id);
+            CREATE TABLE low PARTITION OF ledger FOR VALUES FROM (0) TO (10);
+            CREATE TABLE high (LIKE ledger);
+            ALTER TABLE low REPLICA IDENTITY FULL; ALTER TABLE high REPLICA IDENTITY FULL;
+            INSERT INTO ledger VALUES (1, 1, 1), (2, 2, 2); INSERT INTO high VALUES (11, 2, 5), (12, 3, 3)]])
+        rig.db:sql("UPDATE mat_points SET total = -1")
+        rig.db:sql("ALTER TABLE ledger ATTACH PARTITION high FOR VALUES FROM (10) TO (20)")
+        rig:await(POINTS, "1|-1\n2|7\n3|3")
+        rig.db:sql("TRUNCATE low")
+        rig:await(POINTS, "2|5\n3|3")
+        rig.db:sql("ALTER TABLE ledger DETACH PARTITION high")
+        rig:await(POINTS, "")
+        rig:await_healthy()
+    end)
+
+    it("follows a deferrable key that one statement shifts", function()
+        local by_id = fixture.points({ tables = { ledger = "id" }, query = "SELECT amount FROM ledger WHERE id = $1" })
+        local rig = start("postgres", { points = by_id }, [[
+            CREATE TABLE ledger (id int PRIMARY KEY DEFERRABLE, user_id int, amount int);
+            INSERT INTO ledger SELECT i, i, i FROM generate_series(1, 1000) i]])
+        rig.db:sql("UPDATE ledger SET id = id + 1")
+        rig:await("SELECT count(*), count(*) FILTER (WHERE user_id = amount + 1) FROM mat_points", "1000|1000")
+        rig:await_healthy()
+        assert.equal(1, rig:rebuilds())
+    end)
+
+    it("is refused by an insert-only publication, and makes up for a time with one", function()
+        local rig = fixture.new("postgres", { sql = LEDGER })
+        local function publish(what)
+            rig.db:sql(("ALTER PUBLICATION own SET (publish = '%s')"):format(what))
+        end
+        rig.db:sql("CREATE PUBLICATION own FOR TABLE ledger WITH (publish = 'insert')")
+        rig.source.tables, rig.source.publication = nil, "own"
+        rig:configure({ points = fixture.points() }):start()
+        wait.passes(function() assert.matches("ALTER PUBLICATION", rig:entry().error) end)
+        publish("insert, update, delete, truncate")
+        rig:await(POINTS, "1|10\n2|20")
+        rig:await_healthy()
+
+        publish("insert")
+        await_unhealthy(rig, "ALTER PUBLICATION")
+        rig.db:sql("DELETE FROM ledger WHERE id = 1")
+        publish("insert, update, delete, truncate")
+        rig:await(POINTS, "2|20")
+        rig:await_healthy()
+    end)
+end)
