@@ -37,7 +37,9 @@ for _, engine in ipairs(fixture.engines) do
         it("needs no rebuild for a new nullable column, or one that its query does not use", function()
             local rig = start(engine)
             for id, migration in ipairs({ "ADD extra int", "RENAME note TO remark", "DROP COLUMN remark" }) do
+                local events = rig:entry("changes").events
                 rig.db:sql("ALTER TABLE ledger " .. migration)
+                wait.eventually(function() return rig:entry("changes").events > events end, "the schema event")
                 rig.db:sql(("INSERT INTO ledger (id, user_id, amount) VALUES (%d, 3, 1)"):format(10 + id))
                 rig:await("SELECT total FROM mat_points WHERE user_id = 3", tostring(id))
             end

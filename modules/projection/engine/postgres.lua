@@ -209,7 +209,6 @@ function postgres.compile_query(tx, settings)
     end
     return table.concat(definitions, ", "), function(within, output, targets)
         parts.output = output
-        assert(within:execute("SET LOCAL plan_cache_mode = force_custom_plan"))
         return #assert(within:query(text.fill(UPSERT, parts), columns_of(targets, key))) == 0
     end, columns
 end
