@@ -73,6 +73,8 @@ static void queue_marker(struct subscription *subscription, struct notice *notic
 static bool fit_to_keyless(struct subscription *subscription, struct planned_table *table) {
     struct scope *due = &table->due;
     unsigned flags = due->flags | SCOPE_REMOVES;
+    if (subscription->policy.backfills_itself)
+        return true;
     if (subscription->policy.sweeps || flags & (SCOPE_FIRST | SCOPE_TRUNCATES)) {
         scope_free(due);
         due->flags = flags;

@@ -108,7 +108,8 @@ static void on_checked(void *data, struct error *error, const uint64_t *rows) {
 static struct error *check_part(struct partial *partial, const cJSON *names) {
     TRY(check_not_stale(partial->subscription));
     TRY(resolve_tables(partial->subscription, names, &partial->tables));
-    for (size_t i = 0; partial->where && i < partial->tables.count; i++)
+    bool sends_rows = !partial->subscription->policy.backfills_itself;
+    for (size_t i = 0; partial->where && sends_rows && i < partial->tables.count; i++)
         if (!scan_has_key(partial->tables.items[i]))
             return error_new(ERROR_INVALID,
                              "%s has no key, so rows that came again would be there twice: "

@@ -182,8 +182,7 @@ local function describe_output(tx, query, key, types)
     return definitions, names, all
 end
 
--- A row that would not change is left alone, so that it costs no write and is no change to capture. The
--- statement is planned each time, since a plan from when the output was small would read all of it for each batch.
+-- A row that would not change is left alone, so that it costs no write and is no change to capture.
 local UPSERT = [[
     WITH moontail_keys AS (SELECT DISTINCT * FROM {values}),
     moontail_fresh({all}) AS (SELECT moontail_key.*{results} FROM moontail_keys moontail_key, LATERAL ({query}) result),

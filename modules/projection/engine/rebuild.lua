@@ -49,13 +49,12 @@ local function enter(job, phase)
     job.phase, job.part, job.bookmark, job.after = phase, nil, nil, nil
 end
 
---- Each phase takes one step, and changes the job. The function that it may return runs in the transaction that stores
---- the job.
----@type table<string, fun(self: projection.Rebuild, job: projection.Job, state: projection.Jobs): function?>
-local phases = {}
+-- Each phase is a method that takes one step, and changes the job. The function that it may return runs in the
+-- transaction that stores the job.
 
 --- A commit can be sent before others see it, and one from before the checkpoint is never routed.
-function phases.due(self, job)
+---@param job projection.Job
+function Rebuild:due(job)
     local settings = self.worker.settings
     logger:info("rebuilding " .. settings.output .. ": " .. job.reason, { group_id = settings.group_id })
     self.worker.dialect.await_commits(host.db)
@@ -64,7 +63,9 @@ function phases.due(self, job)
 end
 
 --- The walk meets again whatever still fails, and a failure of an earlier definition may never pass.
-function phases.begin(self, job)
+---@param job projection.Job
+---@return fun(tx: sql.Transaction)?
+function Rebuild:begin(job)
     local worker = self.worker
     return function(tx)
         job.after = worker.worklist:clear(tx, job.after, PAGE_ROWS)
@@ -79,10 +80,13 @@ function phases.begin(self, job)
     end
 end
 
-function phases.collect(self, job)
+---@param job projection.Job
+---@return fun(tx: sql.Transaction)?
+function Rebuild:collect(job)
     local parts, number = job.parts or self.walk:all_parts(), job.part or 1
     if not parts[number] then
-        return enter(job, "recompute")
+        enter(job, "recompute")
+        return nil
     end
     local ok, targets, routes, rest = pcall(self.walk.page, self.walk, parts[number], job.bookmark or {})
     if not ok and parts[number].where and errors.is(targets, errors.INVALID) then
@@ -119,7 +123,8 @@ function Rebuild:take_targets(job, visit)
     return job.after ~= nil
 end
 
-function phases.recompute(self, job)
+---@param job projection.Job
+function Rebuild:recompute(job)
     local is_first_pass = job.phase == "recompute"
     local has_more = self:take_targets(job, function(targets)
         self.worker:update(targets, true)
@@ -131,7 +136,7 @@ function phases.recompute(self, job)
         enter(job, is_first_pass and job.since and "suspect" or "finish")
     end
 end
-phases.restore = phases.recompute
+Rebuild.restore = Rebuild.recompute
 
 --- Runs a statement on the suspects in the next range of the output.
 ---@param tx sql.Transaction
@@ -150,7 +155,9 @@ function Rebuild:take_suspects(tx, job, run)
     end)
 end
 
-function phases.suspect(self, job)
+---@param job projection.Job
+---@return fun(tx: sql.Transaction)?
+function Rebuild:suspect(job)
     return function(tx)
         local found
         self:take_suspects(tx, job, function(from, params)
@@ -162,7 +169,8 @@ function phases.suspect(self, job)
     end
 end
 
-function phases.acquit(self, job)
+---@param job projection.Job
+function Rebuild:acquit(job)
     local has_more = self:take_targets(job, function(targets)
         Worker.transact(function(tx)
             self.worker.dialect.keep_short(tx)
@@ -175,8 +183,15 @@ function phases.acquit(self, job)
 end
 
 --- The rows of a target that fails are suspects too, and a script that a migration has broken would lose them all.
-function phases.sweep(self, job)
-    if self.worker.ledger:due()[1] then
+---@param job projection.Job
+---@param state projection.Jobs
+---@return fun(tx: sql.Transaction)?
+function Rebuild:sweep(job, state)
+    local is_held = self.worker.ledger:due()[1]
+    if is_held and state.next then -- that one must not wait for ever, so it is done with this one, from the start
+        jobs.add(state, { reason = job.reason })
+        return nil
+    elseif is_held then
         self.waiting = "for the failures to pass, before rows that belong to no target are removed"
         return nil
     end
@@ -190,7 +205,10 @@ function phases.sweep(self, job)
     end
 end
 
-function phases.finish(self, job, state)
+---@param job projection.Job
+---@param state projection.Jobs
+---@return fun(tx: sql.Transaction)?
+function Rebuild:finish(job, state)
     local worker = self.worker
     return function(tx)
         job.after = worker.worklist:clear(tx, job.after, PAGE_ROWS)
@@ -223,7 +241,11 @@ end
 ---@return "done"|"stepped"|"early"|"held"|"overtaken"
 function Rebuild:step()
     local group_id = self.worker.settings.group_id
+    local known = self.state
     local shown = jobs.load(host.db, group_id)
+    if self.state ~= known then
+        return "stepped"
+    end
     self.state, self.waiting = shown, nil
     local job = shown.job
     if not job then
@@ -233,7 +255,7 @@ function Rebuild:step()
     end
     local state = jobs.parse(shown.stored)
     job = assert(state.job)
-    local write = phases[job.phase or "due"](self, job, state)
+    local write = self[job.phase or "due"](self, job, state)
     if self.waiting then
         return "held"
     end
@@ -248,7 +270,7 @@ function Rebuild:step()
     end
     assert(tx:commit())
     self.state = self.state == shown and state or self.state
-    if state.job ~= job then
+    if job.phase == "finish" and state.job ~= job then
         self:note_end(job)
     end
     return "stepped"

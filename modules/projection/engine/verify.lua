@@ -167,7 +167,7 @@ function Inspection:inspect_all()
     for _, part in ipairs(self.walk:all_parts()) do
         local bookmark = {} ---@type projection.Bookmark?
         while bookmark and self:goes_on() do
-            local targets, routes, new = nil, nil, {}
+            local targets, routes, new = {}, {}, {}
             Worker.persist(function()
                 targets, routes, bookmark = self.walk:page(part, bookmark)
             end)
