@@ -117,7 +117,8 @@ for _, engine in ipairs(fixture.engines) do
 
         local table_name = engine == "postgres" and "public.mat_scripted" or "main.mat_scripted"
         local writes = {
-            ["deletes and inserts"] = "DELETE FROM mat_scripted WHERE user_id = @; INSERT INTO mat_scripted VALUES (@, 1)",
+            ["deletes and inserts"] = "DELETE FROM mat_scripted WHERE user_id = @;"
+                .. "INSERT INTO mat_scripted VALUES (@, 1)",
             ["leaves a right row alone"] = "INSERT INTO " .. table_name .. " VALUES (@, 1) ON CONFLICT DO NOTHING",
             ["replaces"] = engine == "sqlite" and "REPLACE INTO mat_scripted VALUES (@, 1)" or nil,
         }
@@ -146,7 +147,8 @@ for _, engine in ipairs(fixture.engines) do
         end
 
         it("sweeps nothing while targets fail, and is not healthy meanwhile", function()
-            local script = fixture.scripted({ recompute = [[assert(#db:query("SELECT 1 FROM broken") == 0, "broken")]] })
+            local guard = [[assert(#db:query("SELECT 1 FROM broken") == 0, "broken")]]
+            local script = fixture.scripted({ recompute = guard })
             local rig = add_users(fixture.new(engine, { projections = { s = script } }), 2)
             rig.db:sql("CREATE TABLE broken AS SELECT 1 AS id; INSERT INTO mat_scripted VALUES (1, 5), (9, 9)")
             rig:start()
@@ -155,6 +157,8 @@ for _, engine in ipairs(fixture.engines) do
                 assert.matches("2 of its targets or rows fail", rig:subscription().error)
             end)
             assert.equal("1|5\n9|9", rig.db:sql(SCRIPTED))
+            rig:snapshot("--where", "id = 1"):succeed()
+            rig.host:wait_for("rebuilding", 2)
             rig.db:sql("DELETE FROM broken")
             rig:await(SCRIPTED, "1|1\n2|1")
             rig:await_healthy()

@@ -103,7 +103,7 @@ local function report()
     local status = { rebuilding = job ~= nil, failed = ledger.failed, failures = ledger.shown, warnings = warnings }
     local failing = warnings[1] and ("%d of its targets or rows fail; %s"):format(ledger.failed, warnings[1])
     host.report(
-        json.encode(status),
+        assert(json.encode(status)),
         rebuild.error and "its rebuild cannot go on for now: " .. rebuild.error or failing,
         progress and json.encode(progress),
         job ~= nil and job.phase ~= nil,
@@ -330,7 +330,8 @@ function engine:handle(work)
     is_set_up = true
 end
 
---- The subscription hands over a backfill. Any target can depend on a row that has gone, so only a condition narrows it.
+--- The subscription hands over a backfill. A row that has gone can have named any target, so only a condition
+--- narrows it.
 ---@param parts {table: string, where: string?, needed: boolean}[]
 function engine:backfill(parts)
     local list = {}
@@ -387,7 +388,8 @@ local function raise_findings(inspection)
     end
     if lines[1] then
         lines[#lines + 1] = inspection.is_full and "\n  and perhaps more" or nil
-        local remedy = rebuild.state.job and "a rebuild is under way" or "`moontail projection rebuild " .. host.id .. "` repairs drift"
+        local remedy = rebuild.state.job and "a rebuild is under way"
+            or "`moontail projection rebuild " .. host.id .. "` repairs drift"
         local message = ("%s does not match its source rows:%s\n%s"):format(host.id, table.concat(lines), remedy)
         error(errors.new({ kind = errors.CONFLICT, message = message }))
     end
@@ -415,7 +417,8 @@ function engine:mend(is_live)
         return self:rebuild(is_live)
     end
     raise_findings(inspection)
-    return ("%s matches its source rows: %d of %d targets were repaired\n"):format(host.id, inspection.mended, inspection.count)
+    local message = "%s matches its source rows: %d of %d targets were repaired\n"
+    return message:format(host.id, inspection.mended, inspection.count)
 end
 
 --- With no host to go on with it, a rebuild that this command left unfinished is resumed.

@@ -63,7 +63,8 @@ function jobs.save(tx, group_id, state)
     local old = state.stored
     state.stored = nil
     state.stored = identity.encode(state)
-    local statement = old and "UPDATE moontail_projection_rebuilds SET rebuild = $2 WHERE group_id = $1 AND rebuild = $3"
+    local statement = old
+            and "UPDATE moontail_projection_rebuilds SET rebuild = $2 WHERE group_id = $1 AND rebuild = $3"
         or "INSERT INTO moontail_projection_rebuilds VALUES ($1, $2) ON CONFLICT DO NOTHING"
     return assert(tx:execute(statement, { group_id, state.stored, old })).rows_affected == 1
 end

@@ -187,7 +187,8 @@ local UPSERT = [[
     WITH moontail_keys AS (SELECT DISTINCT * FROM {values}),
     moontail_fresh({all}) AS (SELECT moontail_key.*{results} FROM moontail_keys moontail_key, LATERAL ({query}) result),
     moontail_missing({key}) AS (TABLE moontail_keys EXCEPT SELECT {key} FROM moontail_fresh),
-    moontail_gone AS (DELETE FROM {output} WHERE EXISTS (TABLE moontail_missing) AND ({key}) IN (TABLE moontail_missing)),
+    moontail_gone AS (DELETE FROM {output}
+                      WHERE EXISTS (TABLE moontail_missing) AND ({key}) IN (TABLE moontail_missing)),
     moontail_kept AS (INSERT INTO {output} AS stored ({all}) SELECT DISTINCT ON ({key}) * FROM moontail_fresh
                       ON CONFLICT ({key}) DO {update})
     SELECT FROM moontail_fresh GROUP BY {key} HAVING count(*) > 1 LIMIT 1]]
@@ -215,7 +216,8 @@ end
 -- A view records what its query uses, and writes a use of a whole row as `t.*`. What Postgres ships is not recorded.
 local INSPECT = [[
     SELECT pg_get_viewdef(ev_class) LIKE '%.*%' AS whole_rows,
-           EXISTS (SELECT FROM pg_depend LEFT JOIN pg_class used ON refclassid = 'pg_class'::regclass AND used.oid = refobjid
+           EXISTS (SELECT FROM pg_depend
+                   LEFT JOIN pg_class used ON refclassid = 'pg_class'::regclass AND used.oid = refobjid
                    WHERE classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refobjid <> ev_class
                      AND (refclassid = 'pg_proc'::regclass OR relkind NOT IN ('r', 'p'))) AS opaque
     FROM pg_rewrite rule WHERE ev_class = 'pg_temp.moontail_probe'::text::regclass]]

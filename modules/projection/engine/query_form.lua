@@ -48,7 +48,8 @@ local function reshape(tx, output, old, new, key_size)
     for _, casts in ipairs({ true, false }) do
         local statements = alterations(output, old, new, function(place, column)
             local name = sql.quote_ident(column.name)
-            return casts and name .. "::" .. column.type or place <= key_size and name .. "::text::" .. column.type or "NULL"
+            local cast = casts and "::" or place <= key_size and "::text::"
+            return cast and name .. cast .. column.type or "NULL"
         end)
         assert(tx:savepoint("moontail_reshape"))
         if statements and tx:execute(statements) then

@@ -238,7 +238,7 @@ function Rebuild:note_end(job)
 end
 
 --- Takes the next step of the job that is due.
----@return "done"|"stepped"|"early"|"held"|"overtaken"
+---@return string outcome "stepped"; "done" if there is no job; or why it waits: "early", "held" or "overtaken"
 function Rebuild:step()
     local group_id = self.worker.settings.group_id
     local known = self.state

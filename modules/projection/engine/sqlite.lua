@@ -16,7 +16,8 @@ end
 
 local sqlite = import("sqlite_rows")
 sqlite.lock_targets, sqlite.lock_output = require_table, require_table
-sqlite.lock_setup, sqlite.await_visible, sqlite.await_commits, sqlite.check_identity = nothing, nothing, nothing, nothing
+sqlite.lock_setup, sqlite.check_identity = nothing, nothing
+sqlite.await_visible, sqlite.await_commits = nothing, nothing
 
 function sqlite.find_table(tx, name)
     local found = assert(tx:query(

@@ -108,11 +108,12 @@ function text.mentions(statement, name)
     return not name:find("^[%w_]+$") or statement:lower():find("%f[%w_]" .. name:lower() .. "%f[^%w_]") ~= nil
 end
 
---- Whether a statement may use columns without naming them, as `SELECT *` and a natural join do and `count(*)` does not.
+--- Whether a statement may use columns without naming them, as `SELECT *` and a natural join do.
 ---@param statement string
 ---@return boolean
 function text.has_star(statement)
-    return statement:gsub("%(%s*%*%s*%)", ""):find("*", 1, true) ~= nil or text.mentions(statement, "natural")
+    local rest = statement:gsub("%(%s*%*%s*%)", ""):lower():gsub("%*%s*from%f[^%w_]", "*,")
+    return rest:find("%*%s*[,)/-]") ~= nil or text.mentions(statement, "natural")
 end
 
 --- A statement's first word, in capitals.

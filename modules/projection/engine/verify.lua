@@ -212,7 +212,8 @@ end
 ---@return projection.Inspection
 return function(worker, is_live, mends)
     local self = setmetatable({ worker = worker, is_live = is_live, mends = mends, count = 0, mended = 0 }, Inspection)
-    self.walk, self.pace, self.findings, self.recomputed = Walk.new(worker), Pace.new(worker.form.per_transaction), {}, {}
+    self.walk, self.pace = Walk.new(worker), Pace.new(worker.form.per_transaction)
+    self.findings, self.recomputed = {}, {}
     self.made = not worker.form.has_key and not worker.settings.deletes and 0 or nil
     worker.watchers[self.recomputed] = true
     local _ <close> = setmetatable({}, {

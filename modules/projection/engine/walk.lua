@@ -80,7 +80,8 @@ function Walk:range(tx, quoted, bookmark, size, among)
         local last = first + 1 + size // ROWS_IN_A_BLOCK
         local condition = order.blocks and "ctid >= $1::text::tid AND ctid < $2::text::tid"
         local params = condition and { ("(%d,0)"):format(first), ("(%d,0)"):format(last) } or {}
-        return condition or "true", params, last < (order.blocks or 0) and { version = order.version, block = last } or nil
+        local rest = last < (order.blocks or 0) and { version = order.version, block = last } or nil
+        return condition or "true", params, rest
     end
     local params, names = {}, {}
     local condition = bookmark.after and compare(order, ">", bookmark.after, params) or "true"
@@ -102,7 +103,8 @@ function Walk:range(tx, quoted, bookmark, size, among)
         names[i] = "moontail_" .. i
     end
     local after = sql.pick(last, names)
-    return condition .. " AND " .. compare(order, "<=", after, params), params, { version = order.version, after = after }
+    condition = condition .. " AND " .. compare(order, "<=", after, params)
+    return condition, params, { version = order.version, after = after }
 end
 
 ---@param part projection.Part

@@ -33,7 +33,9 @@ end
 ---@param err any
 ---@return boolean
 function Worker.gave_way(err)
-    local may_be = errors.is(err, errors.TIMEOUT) or errors.is(err, errors.CONFLICT) or errors.is(err, errors.UNAVAILABLE)
+    local may_be = errors.is(err, errors.TIMEOUT)
+        or errors.is(err, errors.CONFLICT)
+        or errors.is(err, errors.UNAVAILABLE)
     local details = may_be and err:details() or {}
     return details.sqlstate == "55P03" or details.sqlstate == "40P01" or details.code == "SQLITE_BUSY"
 end
