@@ -124,8 +124,8 @@ local function check(entry, context)
     end
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
-    if entry.refresh and not reads_source then
-        context.problem("refresh", "only a sink that reads from a source can read its tables again")
+    if entry.refresh and not reads_source and from.kind ~= "cdc.feed" then
+        context.problem("refresh", "only a sink that reads from a source or a feed can read its tables again")
     end
     if from.kind ~= "cdc.kafka.input" then
         if entry.group_id then

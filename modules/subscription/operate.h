@@ -52,6 +52,9 @@ void subscription_accept(struct subscription *subscription, const cJSON *tables,
  * trusted. The backfill that follows is stored with the next checkpoint. */
 void subscription_repair(struct subscription *subscription, const char *table, const char *reason);
 
+/* For a consumer that pulls: it has read this change for itself, through its view. */
+void subscription_pulled(struct subscription *subscription, const struct event *change);
+
 /* Sets aside the one event that blocks it; the audit log keeps the event. */
 void subscription_skip(struct subscription *subscription, const char *actor,
                        subscription_done_fn *done, void *data);

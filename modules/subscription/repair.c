@@ -248,8 +248,7 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
         return;
 
     const struct view *view = subscription->options.view;
-    struct table_change change =
-        view && view->change_of ? view->change_of(view, schema) : table_change_of(schema);
+    struct table_change change = view ? view->change_of(view, schema) : table_change_of(schema);
     struct planned_table *table = plan_get(plan, schema->relation);
     bool is_new = !continues && !table->is_unread && change.rows != ROWS_UNKNOWN;
     follow_definition(subscription, table, schema);
@@ -262,8 +261,29 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     repair_tidy(subscription, table);
 }
 
+/* A change that the view cannot tell of is a loss for the copy, unless it is known to have one that
+ * no backfill under way would settle, or one that is yet to begin will. */
+static void follow_hidden_change(struct subscription *subscription, const struct event *change) {
+    const struct view *view = subscription->options.view;
+    if (!view || !keeps_copy(subscription))
+        return;
+    struct table_change loss = view->change_of(view, change);
+    if (loss.rows == ROWS_SAME)
+        return;
+    struct planned_table *table = plan_get(&subscription->plan, change->relation);
+    bool is_listed = table->need && !(table->run.flags & SCOPE_SETTLES);
+    if (!is_listed && !(table->due.flags & SCOPE_SETTLES))
+        mend(subscription, table, &loss);
+}
+
+void subscription_pulled(struct subscription *subscription, const struct event *change) {
+    if (change->op != OP_SCHEMA && change->sequence > subscription->record.position.sequence)
+        follow_hidden_change(subscription, change);
+}
+
 void repair_follow_change(struct subscription *subscription, const struct event *change) {
     struct reading *reading = &subscription->reading;
+    follow_hidden_change(subscription, change);
     if (!keeps_copy(subscription) || subscription->policy.transactional ||
         subscription->options.consumer->gather ||
         !collisions_notice(&reading->collisions, change, reading->started_after))

@@ -17,9 +17,9 @@ struct view {
     const char *(*name_of)(const struct view *view, const struct relation *relation);
     /* The first part after `part` that passes the view's filter, or 0. */
     uint64_t (*next_part)(const struct view *view, const struct event *event, uint64_t part);
-    /* What a schema event does to the rows that the view shows, which may be more than it does to
-     * the table's. */
-    struct table_change (*change_of)(const struct view *view, const struct event *schema);
+    /* What an event does unseen to the rows that the view shows. A schema event may do more than it
+     * does to the table's, and a change may be one that the view cannot tell of. */
+    struct table_change (*change_of)(const struct view *view, const struct event *event);
     /* Appends an item's `id`, for the delivery log. */
     void (*write_id)(const struct view *view, struct buffer *out, const struct origin *origin,
                      const struct event *event, uint64_t part);

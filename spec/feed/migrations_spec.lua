@@ -1,4 +1,5 @@
 local fixture = require("spec.feed.fixture")
+local http = require("spec.support.http")
 local wait = require("spec.support.wait")
 
 local TABLES = [[CREATE TABLE posts (id int PRIMARY KEY, title text, body text); CREATE TABLE tags (id int PRIMARY KEY);
@@ -93,6 +94,23 @@ describe("a feed under migrations", function()
         local shop = fixture.start({ engine = "postgres", tables = TABLES, feed = feed })
         shop:sql("ALTER TABLE posts RENAME body TO text")
         expect(shop, { "fields.create posts text!" })
+    end)
+
+    it("lists a copy that got a notice in place of a delete", function()
+        local shop = fixture.start({
+            engine = "postgres",
+            tables = [[CREATE TABLE posts (id int, site text, PRIMARY KEY (site, id));
+                CREATE TABLE notes (id int PRIMARY KEY, site text); INSERT INTO notes VALUES (1, 'eu');]],
+            feed = { tenant_column = "site", allow_private = "127.0.0.1/32" },
+        })
+        local pull = shop.api:subscribe({ refresh = true }).id
+        local hook = shop.api:hook(http.receiver(), { refresh = true }).id
+        shop:sql("DELETE FROM notes")
+        assert.equal("collections.update notes notes!", summary(shop.api:data("events?wait=25&subscription=" .. pull)))
+        for _, id in ipairs({ pull, hook }) do
+            local needs = wait.eventually(function() return shop.api:data("subscriptions/" .. id).needsBackfill end)
+            assert.equal("notes", needs[1].collection)
+        end
     end)
 
     it("goes on serving the other collections beside a table that it cannot serve", function()

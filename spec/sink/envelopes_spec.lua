@@ -52,6 +52,12 @@ describe("a sink on a feed", function()
             brief(rig.host:wait_json(4)))
     end)
 
+    it("gets its rows again after a migration, under refresh", function()
+        local rig = on_feed({ refresh = true }):insert(1, 1):start()
+        rig.db:sql("ALTER TABLE t ADD n int DEFAULT 1")
+        assert.same({ "fields.create n", "items.create 1" }, brief(rig.host:wait_json(2)))
+    end)
+
     it("gets envelopes from moontail test", function()
         local rig = on_feed({}):start()
         local tail = rig.app:start({ "tail", "app:pg", "--after", rig:status("a").cursor })

@@ -60,6 +60,18 @@ static bool is_in_backfill(const struct subscription *subscription) {
     return subscription_pulls(subscription) && subscription_info(subscription).gets_batches;
 }
 
+/* The engine does not see what a pull subscription reads from the journal, so it is told of the
+ * changes that may leave a copy wrong. */
+static bool take_from_journal(struct scan *scan, const struct event *event, uint64_t part) {
+    const char *id = CONTAINER_OF(scan, struct page, scan)->subscription_id;
+    const struct view *view = &scan->filter.view;
+    struct subscription *subscription =
+        id && view->change_of(view, event).rows != ROWS_SAME ? subscription_find(id) : NULL;
+    if (subscription && subscription_pulls(subscription))
+        subscription_pulled(subscription, event);
+    return take(scan, event, part);
+}
+
 /* A page that began before a replay would, once acked, undo it. One that began before a pause, a
  * new filter or a deletion would ignore that. One that began before a backfill could give a change
  * ahead of the older row that the backfill has for it. */
@@ -248,7 +260,7 @@ static struct error *read_page(struct call *call, const struct page *before) {
     page->limit = DEFAULT_LIMIT;
     page->redone = before;
     page->asked_ms = before ? before->asked_ms : clock_monotonic_ms();
-    *scan = (struct scan){.call = call, .take = take, .end = on_end};
+    *scan = (struct scan){.call = call, .take = take_from_journal, .end = on_end};
     scan->filter = filter_of_site(&call->feed->envelopes, call->site, call->feed->with_rows);
     scan->filter.permissions = call->key->permissions;
     struct error *error = read_query(page);

@@ -81,8 +81,16 @@ static uint64_t next_part(const struct view *view, const struct event *event, ui
     return 0;
 }
 
-static struct table_change change_of(const struct view *view, const struct event *schema) {
-    return table_item_change(&filter_of(view)->envelopes->collections, schema);
+static struct table_change change_of(const struct view *view, const struct event *event) {
+    struct collections *collections = &filter_of(view)->envelopes->collections;
+    struct item item;
+    if (event->op == OP_SCHEMA)
+        return table_item_change(collections, event);
+    if (!item_read(collections, event, 1, &item) || !item.incomplete)
+        return (struct table_change){.rows = ROWS_SAME};
+    return (struct table_change){
+        .rows = ROWS_UNKNOWN,
+        .reason = slice_of("a change was captured without its tenant column or its key")};
 }
 
 struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
