@@ -66,7 +66,9 @@ end
 local function source_problem(name, columns, source)
     local captured = source.tables == nil
     for _, other in ipairs(source.tables or {}) do
-        captured = captured or same_table(name, (other:gsub('"', "")))
+        local listed = other:gsub('"', "")
+        local is_schema = listed:find("%*$")
+        captured = captured or same_table(name, is_schema and listed:sub(1, -2) .. name:match("[^.]*$") or listed)
     end
     if not captured then
         return ("%s is not captured; add it to the tables of %s"):format(name, source.id)

@@ -50,6 +50,14 @@ for _, engine in ipairs(fixture.engines) do
             rig:await(POINTS, "b|2024|12|$1;")
         end)
 
+        it("reads a source that captures a whole schema", function()
+            local all = engine == "postgres" and "public.*" or "main.*"
+            local rig = fixture.new(engine, { source = { tables = { all } } })
+            rig:start_filled().db:sql("INSERT INTO ledger VALUES (1, 1, 10)")
+            rig:await(POINTS, "1|10")
+            rig:await_healthy()
+        end)
+
         it("keeps keys that are bytes", function()
             local kind, key = "blob", "x'00ff'"
             if engine == "postgres" then
