@@ -77,6 +77,14 @@ describe("the sql connector", function()
                 assert.matches("unique", rig.replica:try("INSERT INTO t (j) VALUES (2)").stderr:lower())
             end)
 
+            it("follows a table that is made again without its key", function()
+                local rig = mirror.new("sqlite", to, {
+                    sql = "CREATE TABLE t (a TEXT NOT NULL PRIMARY KEY, b INT); INSERT INTO t VALUES ('x', 1)",
+                }):start_live()
+                migrate(rig, "DROP TABLE t; CREATE TABLE t (a INT, b TEXT); INSERT INTO t VALUES (NULL, 'y'), (2, 'z')")
+                rig:assert_no_failure()
+            end)
+
             it("follows a renamed enum label, a default and a conversion", function()
                 local rig = mirror.new("postgres", to, { sql = [[
                     CREATE TYPE mood AS ENUM ('ok', 'bad'); CREATE TABLE t (id int PRIMARY KEY, m mood, s text);

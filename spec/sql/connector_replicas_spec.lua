@@ -95,6 +95,42 @@ describe("the sql connector", function()
         rig:await_equal():assert_no_failure()
     end)
 
+    it("migrates a dumped schema whose constraints and indexes do not suit the new types", function()
+        local rig = dumped([[
+            CREATE TABLE p (id int PRIMARY KEY, n int CHECK (n > 0), s varchar(9) DEFAULT 'x', gone int NOT NULL);
+            CREATE INDEX by_s ON p (s varchar_pattern_ops);
+            CREATE TABLE c (id int PRIMARY KEY, p_id int REFERENCES p);
+            CREATE VIEW v AS SELECT id FROM c;
+            INSERT INTO p VALUES (1, 1, '5', 0); INSERT INTO c VALUES (1, 1);
+        ]], false):start_live()
+        rig.source:sql([[BEGIN; ALTER TABLE p DROP CONSTRAINT p_n_check, ALTER s DROP DEFAULT, DROP gone;
+            DROP INDEX by_s;
+            ALTER TABLE p ALTER n TYPE text, ALTER s TYPE int USING s::int, ALTER id TYPE bigint; COMMIT;
+            ALTER TABLE p RENAME id TO key; ALTER TABLE p RENAME TO parent; INSERT INTO parent VALUES (2, 'two', 2)]])
+        rig:await_equal():await("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE contype = 'f'")
+        rig.source:sql("DROP TABLE parent CASCADE; INSERT INTO c VALUES (2, 7)")
+        rig:await_equal():assert_no_failure()
+    end)
+
+    it("keeps a row whose key changes to an equal value, under foreign keys", function()
+        local rig = dumped([[CREATE TABLE p (id numeric PRIMARY KEY);
+            CREATE TABLE c (id numeric PRIMARY KEY REFERENCES p);
+            INSERT INTO p VALUES (1.0), (2.0)]], false):start_live()
+        rig.source:sql("UPDATE p SET id = id::numeric(5, 3) WHERE id = 1")
+        rig:await_equal():assert_no_failure()
+    end)
+
+    it("replaces the rows that have a NULL in their key, as SQLite allows", function()
+        for _, to in ipairs({ "postgres", "sqlite" }) do
+            local rig = mirror.new("sqlite", to, { sink = { batch_size = 2 }, sql = [[
+                CREATE TABLE t (a TEXT, b INT, v INT, PRIMARY KEY (a, b));
+                INSERT INTO t VALUES ('x', 1, 1), (NULL, 1, 2), (NULL, 1, 2), ('x', NULL, 3)]] })
+            rig:start_live():await_equal().replica:sql("INSERT INTO t VALUES (NULL, 9, 9)")
+            rig:backfill():await_equal().source:sql("UPDATE t SET v = 7 WHERE rowid = 2; DELETE FROM t WHERE v = 3")
+            rig:await_equal():assert_no_failure()
+        end
+    end)
+
     it("swaps unique values in an SQLite replica that has the source's schema", function()
         local schema = "CREATE TABLE t (id INTEGER PRIMARY KEY, v INT NOT NULL UNIQUE, g INT AS (v * 2));"
         local rig = mirror.new("sqlite", "sqlite", { sql = schema .. "INSERT INTO t VALUES (1, 1), (2, 2)" })

@@ -92,7 +92,7 @@ function columns.match(replica, record, source)
             return false
         end
     end
-    return #source.columns == #record.columns and record.journal == replica.ctx.journal
+    return #source.columns == #record.columns and record.journal == (replica.ctx.journal or record.journal)
         and keys.are_same(replica.engine.name, record.key, columns.names_of(record.columns, keys.fields(source)))
 end
 

@@ -92,6 +92,13 @@ function Constraints:leave()
     self.role, self.entered, self.disabled = nil, {}, {}
 end
 
+--- The quoted name of the foreign key that a statement adds, if it adds one.
+---@param restore string
+---@return string?
+local function foreign_key_of(restore)
+    return restore:match(" ADD CONSTRAINT (.-) FOREIGN KEY ")
+end
+
 ---@param constraints mirror.Constraint[]
 ---@return boolean any
 function Constraints:suspend(constraints)
@@ -99,8 +106,9 @@ function Constraints:suspend(constraints)
     for _, constraint in ipairs(constraints) do
         self.replica.tx:run(constraint.drop)
         state.suspended, self.replica.state_changed = state.suspended or {}, true
-        -- The last to go is the first to come back: a foreign key needs the unique index that it refers to.
-        table.insert(state.suspended, 1, constraint.restore)
+        -- Foreign keys come back last, since they need the unique indexes that they refer to.
+        local place = foreign_key_of(constraint.restore) and #state.suspended + 1 or 1
+        table.insert(state.suspended, place, constraint.restore)
     end
     return constraints[1] ~= nil
 end
@@ -134,6 +142,23 @@ function Constraints:defer_uniques(record)
     return any
 end
 
+--- A stored definition names tables and columns. So while those are renamed, the suspended foreign keys are put back
+--- unchecked, and Postgres renames their parts with the rest.
+---@param rename fun()
+function Constraints:keep_across(rename)
+    local tx, state, returned, waiting = self.replica.tx, self.replica.position.state, {}, {}
+    for _, restore in ipairs(state.suspended or {}) do
+        local name = foreign_key_of(restore)
+        local is_back = name and not restore:find(" NOT VALID$") and tx:try(restore .. " NOT VALID")
+        table.insert(is_back and returned or waiting, is_back and name or restore)
+    end
+    state.suspended = waiting[1] and waiting or nil
+    rename()
+    if returned[1] then
+        self:suspend(self.replica.engine.unchecked_foreign_keys(tx, returned))
+    end
+end
+
 --- Adds the suspended constraints that the rows satisfy. One that no longer fits the tables is given up.
 ---@return string[] refusals Why the others have to wait
 function Constraints:restore()
@@ -141,7 +166,7 @@ function Constraints:restore()
     local state = replica.position.state
     for _, restore in ipairs(state.suspended or {}) do
         local ok, err = replica.tx:try(restore)
-        if err and (replica.engine.refusal(err) or waiting[1]) then
+        if err and (replica.engine.refusal(err) or waiting[1] and foreign_key_of(restore)) then
             table.insert(waiting, restore)
             table.insert(refusals, err:message())
         elseif not ok then

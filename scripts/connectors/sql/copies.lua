@@ -21,14 +21,17 @@ function copies.target_for(replica, source)
     end)
 end
 
---- Those of the tables that have a row.
+--- Those of the tables that have a row. An index finds one without reading the pages that deletes have left empty.
 ---@param replica mirror.Replica
 ---@param records mirror.Record[] At most 500, which is SQLite's limit for a UNION
 ---@return table<mirror.Record, true>
 function copies.with_rows(replica, records)
     local tests, found = {}, {}
     for i, record in ipairs(records) do
-        tests[i] = ("SELECT %d AS place WHERE EXISTS (SELECT 1 FROM %s)"):format(i, names.quoted(record.target))
+        local is_indexed = replica.shapes[record] and record.key[1] and keys.indexes(replica, record)
+        local order = is_indexed and "ORDER BY " .. table.concat(companions.columns(record), ", ") or ""
+        tests[i] = ("SELECT %d AS place FROM (SELECT 1 FROM %s %s LIMIT 1) AS first")
+            :format(i, names.quoted(record.target), order)
     end
     for _, row in ipairs(tests[1] and replica.tx:query(table.concat(tests, " UNION ALL ")) or {}) do
         found[records[row.place]] = true
@@ -90,17 +93,14 @@ function copies.notice_emptied(replica, records)
     end
 end
 
---- Reads the shapes of known copies, and puts back any table or column that has gone from the replica.
+--- Reads the shapes of known copies, puts back any column that has gone, and asks for a backfill where rows have.
 ---@param replica mirror.Replica
 ---@param records mirror.Record[]
-function copies.mend(replica, records)
+---@return mirror.Record[] existing
+---@return mirror.Record[] missing
+function copies.check(replica, records)
     local existing, missing = inspect(replica, records)
-    local schemas = {}
     for _, record in ipairs(missing) do
-        companions.end_backfill(replica, record)
-        companions.spare_none(replica, record)
-        record.has_rows, record.is_adopted = nil, nil
-        create(replica, record, schemas)
         replica:want_backfill(record, "its copy was dropped")
     end
     for _, record in ipairs(existing) do
@@ -112,6 +112,20 @@ function copies.mend(replica, records)
         end
     end
     copies.notice_emptied(replica, existing)
+    return existing, missing
+end
+
+--- The same for copies that are about to be written, so those that were dropped are made again.
+---@param replica mirror.Replica
+---@param records mirror.Record[]
+function copies.mend(replica, records)
+    local schemas = {}
+    for _, record in ipairs((select(2, copies.check(replica, records)))) do
+        companions.end_backfill(replica, record)
+        companions.spare_none(replica, record)
+        record.has_rows, record.is_adopted = nil, nil
+        create(replica, record, schemas)
+    end
 end
 
 --- Starts to fill a table that was there already.
@@ -120,6 +134,11 @@ end
 ---@param has_rows boolean
 ---@param is_own boolean Whether release 0.1.0 filled it for this sink
 local function adopt(replica, record, has_rows, is_own)
+    local stored = not replica.ctx.journal and replica.records:stored_since(record)
+    if stored then
+        replica.records:save(stored)
+        return
+    end
     local former, is_shared
     if has_rows then
         former, is_shared = replica.records:others(record)
@@ -140,7 +159,7 @@ local function adopt(replica, record, has_rows, is_own)
         keys.drop(replica, record)
     end
     keys.ensure(replica, record, is_own and not is_shared)
-    if has_rows and not is_own then
+    if has_rows and not is_own and replica.ctx.journal then
         companions.spare(replica, record, false, "true")
     end
 end
@@ -184,6 +203,9 @@ function copies.provide(replica, sources, were_mirrored)
     end
     copies.mend(replica, unseen)
 
+    if unknown[1] then
+        replica.tx:queue(replica.engine.take_turn or "") -- another sink may be about to make the same table
+    end
     local known_types, records, schemas = columns.known_types(replica, unknown), {}, {}
     for _, source in ipairs(unknown) do
         records[#records + 1] = not replica.records:find(source) and new_record(replica, source, known_types) or nil

@@ -64,6 +64,12 @@ end
 --- New rows have no value for a column that stays behind.
 ---@param name string
 function Migration:allow_null(name)
+    local _, primary = keys.indexes(self.replica, self.record)
+    for _, column in ipairs(primary and primary.columns or {}) do
+        if column == name then
+            return
+        end
+    end
     if self.replica:column(self.record, name).not_null then
         self.replica.engine.allow_null(self.replica.tx, self.record.target, name)
         self.replica:forget_shapes(self.record)
@@ -100,7 +106,9 @@ function Migration:retype(new, is_key)
         return
     end
     self.constraints:suspend_foreign_keys(record)
-    if columns.retype(replica, record, new.name, new.type) then
+    if columns.retype(replica, record, new.name, new.type)
+        or self.constraints:suspend(replica.engine.dependents(replica.tx, record.target, new.name))
+        and columns.retype(replica, record, new.name, new.type) then
         return
     elseif is_key then
         keys.drop(replica, record)
@@ -243,15 +251,15 @@ function Migration.run(replica, constraints, record, source)
     end
 
     self:rename_all(described)
-    self:alter_all(described, key)
     local key_changed = not keys.are_same(engine, record.key, key)
-    if key_changed then
-        self:change_key(described, key)
-    end
-    record.columns, record.key, record.journal = described, key, journal
     if key_changed and not self.is_shared then
         keys.drop(replica, record, columns.names_of(described, source.primary_key))
     end
+    self:alter_all(described, key)
+    if key_changed then
+        self:change_key(described, key)
+    end
+    record.columns, record.key, record.journal = described, key, journal or record.journal
     self:drop_all()
     keys.ensure(replica, record, self.is_exact)
     replica.records:save(record)

@@ -79,6 +79,16 @@ function Mirror:is_backfilling()
     return self.has_snapshot_rows
 end
 
+--- A copy that someone else has emptied is told from one that the source has emptied by this.
+---@param record mirror.Record
+---@param has_rows true?
+function Mirror:set_has_rows(record, has_rows)
+    if record.has_rows ~= has_rows then
+        record.has_rows = has_rows
+        self.replica.records:save(record)
+    end
+end
+
 --- Writes what is pending.
 ---@param is_consistent boolean Whether the source had no keys in common at this point
 ---@param ends_transaction? boolean
@@ -89,11 +99,11 @@ function Mirror:flush(is_consistent, ends_transaction)
         if work then
             works[#works + 1], self.pending[record] = work, nil
             cascades = cascades or self.replica:shape(record).cascades == true
-            if work.delete.query or work.delete[1] or work.delete_like[1] then
+            if work.insert[1] or work.upsert[1] then
+                self:set_has_rows(record, true)
+            elseif work.delete.query or work.delete[1] or work.delete_like[1] then
+                self:set_has_rows(record, nil)
                 self.lost_rows[record] = true
-            elseif not record.has_rows and (work.insert[1] or work.upsert[1]) then
-                record.has_rows = true
-                self.replica.records:save(record)
             end
         else
             table.insert(waiting, record)
@@ -104,15 +114,11 @@ function Mirror:flush(is_consistent, ends_transaction)
     self.writer:write(works, is_settled or false, self.has_snapshot_rows)
 end
 
---- Notes which copies have rows, so that one that someone else empties can be told from one that the source emptied.
 ---@param records mirror.Record[]
 function Mirror:note_rows(records)
     local with_rows = copies.with_rows(self.replica, records)
     for _, record in ipairs(records) do
-        if record.has_rows ~= with_rows[record] then
-            record.has_rows = with_rows[record]
-            self.replica.records:save(record)
-        end
+        self:set_has_rows(record, with_rows[record])
     end
 end
 
@@ -121,8 +127,12 @@ function Mirror:commit()
     for record in pairs(self.lost_rows) do
         lost[#lost + 1] = replica.records:find(record) == record and record or nil
     end
-    for group in in_groups(lost) do
-        self:note_rows(group)
+    if lost[1] then
+        self:now_and_then("rows", function()
+            for group in in_groups(lost) do
+                self:note_rows(group)
+            end
+        end)
     end
     self.lost_rows = {}
     self.constraints:leave()
@@ -187,7 +197,7 @@ end
 function Mirror:clear_keyless(layout, change)
     local record = layout.record
     local backfill = record.backfill
-    if backfill and not backfill.cleared_keyless and values.key(layout.key_fields, change.after) == nil then
+    if backfill and not backfill.cleared_keyless and not values.has_all(layout.key_fields, change.after) then
         self.replica.tx:run(("DELETE FROM %s WHERE %s"):format(names.quoted(record.target), keys.lacking(record)))
         backfill.cleared_keyless = true
         self.replica.records:save(record)
@@ -259,12 +269,8 @@ end
 ---@param source SinkTable
 ---@return mirror.Record?
 function Mirror:find_record(source)
-    local records, ctx = self.replica.records, self.replica.ctx
-    local record = records:find(source)
-    for _, other in pairs(not record and source.table_id ~= 0 and ctx.last_cursor and records.by_target or {}) do
-        record = other.table_id == source.table_id and other.journal == ctx.journal and other or record
-    end
-    return record
+    local records = self.replica.records
+    return records:find(source) or records:with_id(source.table_id, self.replica.ctx.journal)
 end
 
 --- A backfill's rows come after every schema event that they reflect. If their table's record still has another name,
@@ -281,6 +287,7 @@ function Mirror:follow_missed_rename(source)
     end
 end
 
+--- The rows that `moontail test` replays are not all of a table's, so nothing is swept for them.
 ---@param sources SinkTable[]
 function Mirror:begin_backfill(sources)
     local replica = self.replica
@@ -294,7 +301,7 @@ function Mirror:begin_backfill(sources)
             records[i] = assert(replica.records:find(source))
         end
         local with_rows = copies.with_rows(replica, records)
-        for i, source in ipairs(group) do
+        for i, source in ipairs(replica.ctx.journal and group or {}) do
             sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
         end
         replica.position.state.wants_backfill = nil
@@ -335,7 +342,7 @@ function Mirror:end_backfill(sources, is_complete)
                 companions.end_backfill(self.replica, record)
             end
         end
-        self.due.restore = nil
+        self.due.restore, self.due.rows = nil, nil
         self:commit()
     end
 end
@@ -356,8 +363,14 @@ function Mirror:idle()
         local record = table.remove(self.unchecked)
         group[#group + 1] = not record.uncaptured and replica.records:find(record) == record and record or nil
     end
-    replica:forget_shapes()
-    copies.mend(replica, group)
+    local unknown = {}
+    for _, record in ipairs(group) do
+        replica:forget_shapes(record)
+    end
+    for _, record in ipairs((copies.check(replica, group))) do
+        unknown[#unknown + 1] = not record.has_rows and record or nil
+    end
+    self:note_rows(unknown)
     if replica.position.state.suspended then
         self:now_and_then("restore", function()
             local refusal = self.constraints:restore()[1]

@@ -41,7 +41,7 @@ local postgres = {
     --- A session whose host has vanished must not keep its locks.
     settings = "SET LOCAL idle_in_transaction_session_timeout = '60s'", ---@type string?
     lock_limit = "SET LOCAL lock_timeout = '5s'", ---@type string?
-    --- Lets one sink at a time make the tables that all of them share.
+    --- Lets one sink at a time make tables.
     take_turn = "SELECT pg_advisory_xact_lock(hashtext('moontail_mirror'))", ---@type string?
     insert_as_given = "OVERRIDING SYSTEM VALUE",
     --- What tells equal rows apart, and the same as the columns of a subquery.
@@ -236,20 +236,40 @@ end
 ---@field drop string
 ---@field restore string
 
+local TREE = "WITH tree AS (SELECT $1::regclass AS relid UNION SELECT relid FROM pg_partition_tree($1::regclass)) "
+
 local CONSTRAINTS = [[
-WITH tree AS (SELECT $1::regclass AS relid UNION SELECT relid FROM pg_partition_tree($1::regclass))
 SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) AS drop,
        format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid)) AS restore
 FROM pg_constraint WHERE conparentid = 0 AND ]]
 
-local FOREIGN_KEYS = CONSTRAINTS .. "contype = 'f' AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))"
-
-local UNIQUES = CONSTRAINTS .. [[contype IN ('u', 'x', 'p') AND conrelid IN (TABLE tree) AND conname <> ALL ($2)
+local INDEXES = [[
 UNION ALL
 SELECT format('DROP INDEX %s', indexrelid::regclass), replace(pg_get_indexdef(indexrelid), ' ON ONLY ', ' ON ')
-FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-WHERE indrelid IN (TABLE tree) AND indisunique AND NOT relispartition AND relname <> ALL ($2)
+FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE NOT relispartition AND ]]
+
+local FOREIGN_KEYS = TREE .. CONSTRAINTS
+    .. "contype = 'f' AND (conrelid IN (TABLE tree) OR confrelid IN (TABLE tree))"
+
+local UNIQUES = TREE .. CONSTRAINTS .. "contype IN ('u', 'x', 'p') AND conrelid IN (TABLE tree) AND conname <> ALL ($2)"
+    .. INDEXES .. [[indrelid IN (TABLE tree) AND indisunique AND relname <> ALL ($2)
     AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f')]]
+
+local DEPENDENTS = [[
+WITH dependent AS (
+    SELECT objid FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+    WHERE refclassid = 'pg_class'::regclass AND attrelid = $1::regclass AND attname = $2)
+]] .. CONSTRAINTS .. "contype IN ('c', 'u', 'x') AND oid IN (TABLE dependent)"
+    .. INDEXES .. "indexrelid IN (TABLE dependent)"
+
+--- The constraints and indexes, other than keys, that may not suit another type of a column.
+---@param tx mirror.Transaction
+---@param target mirror.Target
+---@param column string
+---@return mirror.Constraint[]
+function postgres.dependents(tx, target, column)
+    return tx:query(DEPENDENTS, { names.quoted(target), column })
+end
 
 --- The foreign keys from and to a table.
 ---@param tx mirror.Transaction
@@ -257,6 +277,19 @@ WHERE indrelid IN (TABLE tree) AND indisunique AND NOT relispartition AND relnam
 ---@return mirror.Constraint[]
 function postgres.foreign_keys(tx, target)
     return tx:query(FOREIGN_KEYS, { names.quoted(target) })
+end
+
+--- The foreign keys with those quoted names that are NOT VALID, with definitions that check them.
+---@param tx mirror.Transaction
+---@param quoted string[]
+---@return mirror.Constraint[]
+function postgres.unchecked_foreign_keys(tx, quoted)
+    local query = CONSTRAINTS .. "contype = 'f' AND NOT convalidated AND quote_ident(conname) = ANY ($1)"
+    local found = tx:query(query, { quoted })
+    for _, constraint in ipairs(found) do
+        constraint.restore = constraint.restore:gsub(" NOT VALID$", "")
+    end
+    return found
 end
 
 --- What keeps a table's rows from sharing values, but for the indexes of those names.

@@ -50,6 +50,7 @@ local names = require("connectors.sql.names")
 ---@field sink string
 ---@field by_source table<string, mirror.Record>
 ---@field by_target table<string, mirror.Record>
+---@field by_id table<integer, mirror.Record> Those that had each `table_id` when they were last saved
 ---@field changed table<string, mirror.Record|false> By target; false for one that is gone
 local Records = {
     TABLE = "moontail_mirror_tables",
@@ -74,11 +75,13 @@ end
 ---@param sink string
 ---@return mirror.Records
 function Records.load(tx, schema, sink)
-    local self = setmetatable({ tx = tx, sink = sink, by_source = {}, by_target = {}, changed = {} }, Records)
+    local self = setmetatable({ tx = tx, sink = sink, by_source = {}, by_target = {}, by_id = {} }, Records)
+    self.changed = {}
     self.name = names.quoted({ schema = schema, name = Records.TABLE })
     for _, row in ipairs(tx:query(("SELECT target, record FROM %s WHERE sink = $1"):format(self.name), { sink })) do
         local record = json.decode(row.record)
         self.by_source[source_of(record)], self.by_target[row.target] = record, record
+        self.by_id[record.table_id or 0] = record
     end
     return self
 end
@@ -87,6 +90,15 @@ end
 ---@return mirror.Record?
 function Records:find(source)
     return self.by_source[source_of(source)]
+end
+
+---@param table_id integer
+---@param journal string?
+---@return mirror.Record?
+function Records:with_id(table_id, journal)
+    local record = table_id ~= 0 and self.by_id[table_id]
+    local is_current = record and record.table_id == table_id and record.journal == journal
+    return is_current and self:find(record) == record and record or nil
 end
 
 ---@param target mirror.Target
@@ -100,6 +112,7 @@ end
 function Records:save(record)
     local id = self:id_of(record.target)
     self.by_source[source_of(record)], self.by_target[id], self.changed[id] = record, record, record
+    self.by_id[record.table_id or 0] = record
 end
 
 ---@param record mirror.Record
@@ -131,6 +144,17 @@ end
 ---@return boolean
 function Records:is_shared(record)
     return (select(2, self:others(record)))
+end
+
+--- Reads the record that another host has stored for a table since this one loaded them. Hosts that share a Kafka
+--- group are one sink.
+---@param record mirror.Record
+---@return mirror.Record?
+function Records:stored_since(record)
+    local query = ("SELECT record FROM %s WHERE target = $1 AND sink = $2"):format(self.name)
+    local row = self.tx:query(query, { self:id_of(record.target), self.sink })[1]
+    local stored = row and json.decode(row.record)
+    return stored and source_of(stored) == source_of(record) and stored or nil
 end
 
 --- Removes the other sinks' records of a table that this one has taken over.

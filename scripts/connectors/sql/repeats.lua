@@ -2,7 +2,6 @@
 --
 -- A journal's changes are in one order, and one position covers them. A row with a key can be written twice, so the
 -- rest concerns rows without one: a backfill's are numbered, and Kafka's are in order within their partition.
-local keys = require("connectors.sql.keys")
 local values = require("connectors.sql.values")
 
 local repeats = {}
@@ -35,8 +34,7 @@ end
 ---@param change cdc.Change
 ---@return boolean
 local function lacks_key(change)
-    return not change.primary_key[1]
-        or change.schema == "main" and values.key(keys.fields(change), change.after) == nil
+    return not (change.primary_key[1] and values.has_all(change.primary_key, change.after))
 end
 
 ---@param replica mirror.Replica

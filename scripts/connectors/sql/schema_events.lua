@@ -149,7 +149,7 @@ end
 function schema_events.apply(replica, constraints, event)
     constraints:leave()
     if event.previous then
-        return alter(replica, constraints, event)
+        return constraints:keep_across(function() alter(replica, constraints, event) end)
     elseif not event.dropped then
         return join(replica, constraints, event)
     elseif replica.position.state.took_over and not replica.records:find(event) then

@@ -225,6 +225,12 @@ function sqlite.foreign_keys()
     return {}
 end
 
+--- Any index suits any type.
+---@return mirror.Constraint[]
+function sqlite.dependents()
+    return {}
+end
+
 local UNIQUE_INDEXES = [[
 SELECT i.name, s.sql FROM pragma_index_list(?) i LEFT JOIN sqlite_schema s ON s.name = i.name
 WHERE i."unique" AND i.origin <> 'pk' AND i.name NOT IN (SELECT value FROM json_each(?))]]

@@ -136,6 +136,10 @@ function sweep.finish(replica, constraints, record)
         local remove = record.key[1] and sweep_by_key or replace_rows
         remove(replica, record, reach(replica, record))
         constraints:leave()
+        if record.has_spared and replica.ctx.config.on_drop ~= "keep" then
+            replica.ctx.logger:warn("this table has rows that the mirror did not write and the source lacks; "
+                .. "`moontail subscription snapshot` removes them", { table = names.quoted(record.target) })
+        end
         keys.ensure(replica, record)
         record.has_rows = nil
     end
@@ -149,7 +153,13 @@ end
 function sweep.truncate(replica, constraints, record)
     constraints:enter_unchecked(record)
     release(replica, record, "moontail_kept = 0")
-    if replica.engine.name == "postgres" and not record.has_spared and not replica:shape(record).has_foreign_keys then
+    -- Postgres truncates no table that a foreign key refers to, or that has a deferred check waiting.
+    local shape = replica:shape(record)
+    local may_truncate = replica.engine.name == "postgres" and not (record.has_spared or shape.has_foreign_keys)
+    for _, unique in ipairs(shape.uniques) do
+        may_truncate = may_truncate and not unique.deferrable
+    end
+    if may_truncate then
         replica.tx:run("TRUNCATE " .. names.quoted(record.target))
     else
         delete_unspared(replica, record, "true")

@@ -79,6 +79,18 @@ function values.fingerprint(fields, row)
     return spell(sql.pick(row, fields))
 end
 
+---@param fields string[]
+---@param row sql.Row
+---@return boolean
+function values.has_all(fields, row)
+    for i = 1, #fields do
+        if row[fields[i]] == nil then
+            return false
+        end
+    end
+    return true
+end
+
 --- A Lua value that is equal for equal keys, or nil if the row does not have the whole key.
 ---@param fields string[]
 ---@param row sql.Row
@@ -88,12 +100,7 @@ function values.key(fields, row)
     if not fields[2] and math.type(first) == "integer" then
         return first
     end
-    for i = 1, #fields do
-        if row[fields[i]] == nil then
-            return nil
-        end
-    end
-    return values.fingerprint(fields, row)
+    return values.has_all(fields, row) and values.fingerprint(fields, row) or nil
 end
 
 return values
