@@ -11,6 +11,7 @@ local names = require("connectors.sql.names")
 ---@field may_set_role? boolean
 ---@field role? string The open transaction's session_replication_role
 ---@field entered table<mirror.Record, true> The tables that were readied without it
+---@field freed table<mirror.Record, true> Those whose foreign keys the open transaction has suspended
 ---@field disabled string[] The statements that enable their triggers again
 local Constraints = {}
 Constraints.__index = Constraints
@@ -18,7 +19,7 @@ Constraints.__index = Constraints
 ---@param replica mirror.Replica
 ---@return mirror.Constraints
 function Constraints.new(replica)
-    return setmetatable({ replica = replica, entered = {}, disabled = {} }, Constraints)
+    return setmetatable({ replica = replica, entered = {}, freed = {}, disabled = {} }, Constraints)
 end
 
 --- The triggers of a table that the mirror made were put there for its writes, so they fire.
@@ -49,7 +50,7 @@ function Constraints:prepare(record)
         -- A table with checks that wait for the commit cannot be altered.
         tx:queue("SET CONSTRAINTS ALL IMMEDIATE")
     end
-    return shape.has_foreign_keys == true
+    return shape.has_foreign_keys == true and not self.freed[record]
 end
 
 --- Sets the role for the next statement, which writes to a prepared table.
@@ -89,7 +90,7 @@ function Constraints:leave()
     for _, enable in ipairs(self.disabled) do
         tx:queue(enable)
     end
-    self.role, self.entered, self.disabled = nil, {}, {}
+    self.role, self.entered, self.freed, self.disabled = nil, {}, {}, {}
 end
 
 --- The quoted name of the foreign key that a statement adds, if it adds one.
@@ -116,6 +117,7 @@ end
 ---@param record mirror.Record
 ---@return boolean any
 function Constraints:suspend_foreign_keys(record)
+    self.freed[record] = true
     return self:suspend(self.replica.engine.foreign_keys(self.replica.tx, record.target))
 end
 

@@ -20,7 +20,10 @@ local values = require("connectors.sql.values")
 ---@field key mirror.Column[]
 ---@field key_fields string[]
 ---@field key_index? mirror.Unique
+---@field has_spellings? true Whether two keys can be equal and yet differ, as 1.0 and 1.00 do
 ---@field is_deferrable boolean Whether rows of the source can share a key within a transaction
+
+local ONE_SPELLING = { integer = true, uuid = true, text = true, date = true, timestamp = true, timestamptz = true }
 
 local layout = {}
 
@@ -44,6 +47,7 @@ function layout.of(replica, record, source)
         made.fields[i] = column.field
         if place then
             made.key[place] = made.columns[i]
+            made.has_spellings = made.has_spellings or not ONE_SPELLING[column.kind] or nil
             made.is_deferrable = made.is_deferrable or source.columns[i].deferrable == true
         end
     end

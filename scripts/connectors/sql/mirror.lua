@@ -99,6 +99,10 @@ function Mirror:flush(is_consistent, ends_transaction)
         if work then
             works[#works + 1], self.pending[record] = work, nil
             cascades = cascades or self.replica:shape(record).cascades == true
+            if work.delete[1] and work.layout.has_spellings then
+                -- Under foreign keys, deletes come last, and one could meet the row that has replaced its own.
+                failure.naming(record, self.constraints.enter_unchecked, self.constraints, record)
+            end
             if work.insert[1] or work.upsert[1] then
                 self:set_has_rows(record, true)
             elseif work.delete.query or work.delete[1] or work.delete_like[1] then
@@ -222,7 +226,7 @@ function Mirror:apply(batch)
     local changes = repeats.remove(replica, batch)
     self.has_snapshot_rows = last.op == "snapshot"
     self:open_tables(changes)
-    local version, pending
+    local version, pending, may_lack_key
     for i = 1, #changes do
         local change = changes[i]
         if change.op == "truncate" then
@@ -231,8 +235,9 @@ function Mirror:apply(batch)
         else
             if change.columns ~= version then
                 version, pending = change.columns, self:pending_for(change)
+                may_lack_key = pending.layout.record.from_sqlite and pending.layout.key[1]
             end
-            if change.op == "snapshot" and pending.layout.record.from_sqlite and pending.layout.key[1] then
+            if may_lack_key and change.after then
                 self:clear_keyless(pending.layout, change)
             end
             if not pending:apply(change) then

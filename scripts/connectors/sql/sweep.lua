@@ -77,6 +77,7 @@ local function sweep_by_key(replica, record, within)
     local key, seen = table.concat(companions.columns(record), ", "), companions.name(replica, record, "seen")
     release(replica, record, ("(%s) IN (SELECT %s FROM %s)"):format(key, key, seen))
     if within then
+        within = record.backfill.cleared_keyless and ("%s AND NOT (%s)"):format(within, keys.lacking(record)) or within
         delete_unspared(replica, record, ("%s AND NOT %s"):format(within, companions.lists(replica, record, "seen")))
     end
 end
