@@ -2,6 +2,7 @@
 
 #include "modules/postgres/connection.h"
 #include "modules/sql/database.h"
+#include "modules/subscription/upstream.h"
 #include "runtime/base/embedded.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
@@ -67,6 +68,9 @@ static struct error *check_catalog(struct pg_connection *connection, const cJSON
 }
 
 void coverage_check_entry(struct entry *entry, struct check *check) {
+    struct source *source = upstream_source(host_entry(config_text(entry->config, "from")));
+    if (source)
+        check_problem(check, source_check_complete(source));
     const struct entry *database = host_entry(config_text(entry->config, "db"));
     if (database->kind != &sql_postgres_kind)
         return;

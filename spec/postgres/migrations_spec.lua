@@ -1,6 +1,7 @@
 local fixture = require("spec.postgres.fixture")
 local json = require("spec.support.json")
 local postgres = require("spec.support.postgres")
+local projections = require("spec.projection.fixture")
 
 local summary = fixture.summary
 
@@ -273,6 +274,18 @@ describe("a stream", function()
         assert.matches("has a gap here.*public.t: it was created again", of_t:wait().stderr)
         db:sql("INSERT INTO u VALUES (1)")
         assert.same({ "insert 1" }, summary(of_u:wait_json(1)))
+    end)
+end)
+
+describe("a projection", function()
+    it("is refused, with the fix, a publication that leaves out operations", function()
+        local rig = projections.new("postgres", { source = { publication = "p" } })
+        rig.db:sql("CREATE PUBLICATION p FOR ALL TABLES WITH (publish = 'insert, update')")
+        local problem = 'does not send deletes. Run ALTER PUBLICATION "p" SET'
+        local check = rig.app:run({ "check" })
+        assert.equal(1, check.code)
+        assert.matches(problem, check.stdout, 1, true)
+        rig.app:start_host():wait_for(problem)
     end)
 end)
 

@@ -153,7 +153,7 @@ describe("a Postgres source's stream", function()
         writer:send([[SET synchronous_commit = on; BEGIN; CREATE DOMAIN whole AS int; ALTER TABLE t ADD n whole[];
             INSERT INTO t VALUES (1, '{7}'); COMMIT]])
         wait.eventually(function()
-            return db:sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'SELECT pg_visible_in_snapshot%'") ~= ""
+            return db:sql("SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT pg_current_snapshot()'") ~= ""
         end, "the source to wait")
         wait.eventually(function()
             return db:sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "t"

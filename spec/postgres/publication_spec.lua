@@ -268,24 +268,20 @@ describe("a source's own publication", function()
 
     it("is of no use to a sink that keeps a copy, if it is a user's that leaves out operations", function()
         db:sql("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')")
-        local entries = {}
-        for name, script in pairs({ copy = "sweeps = true,", log = "" }) do
-            entries[#entries + 1] = {
-                name = name, kind = "cdc.sink", from = "app:pg", source = name .. ".lua", snapshot = script ~= "",
-                capabilities = { "cdc:subscribe:*" }, lifecycle = { restart = { max_delay = "1s" } },
-                text = ("return { %s handler = function(changes) print('%s got', #changes) end }"):format(script, name),
-            }
-        end
         local pg = fixture.new(db, { publication = "p", status_interval = "20ms" })
-        for _, entry in ipairs(entries) do
-            pg.app:write(entry.source, entry.text)
-            entry.text = nil
+        for name, keeps_copy in pairs({ copy = true, log = false }) do
+            local script = "return { sweeps = %s, snapshot_end = print, handler = function() print('%s got') end }"
+            pg.app:write(name .. ".lua", script:format(keeps_copy, name))
+            table.insert(pg.entries, {
+                name = name, kind = "cdc.sink", from = "app:pg", source = name .. ".lua", snapshot = keeps_copy,
+                capabilities = { "cdc:subscribe:*" }, lifecycle = { restart = { max_delay = "1s" } },
+            })
         end
-        pg.entries = entries
         pg:configure()
         local fix = [[ALTER PUBLICATION "p" SET (publish = 'insert, update, delete, truncate')]]
-        assert.matches(fix, pg.app:run({ "check" }).stdout, 1, true)
+        assert.matches("A copy of the rows needs", pg.app:run({ "check" }).stdout)
         pg:start().host:wait_for("does not send updates or deletes. Run " .. fix)
+        wait.eventually(function() return pg.app:subscription("ext:log").state == "active" end)
         db:sql("INSERT INTO t VALUES (1)")
         pg.host:wait_for("log got")
         assert.not_matches("copy got", pg.host.stdout .. pg.host.stderr)

@@ -184,7 +184,8 @@ static void push_cached_table(lua_State *L, const struct relation *relation, uin
     lua_remove(L, cache);
 }
 
-static void keep_relation(lua_State *L, int maker, const struct relation *relation, uint32_t journal) {
+static void keep_relation(lua_State *L, int maker, const struct relation *relation,
+                          uint32_t journal) {
     push_cached_table(L, relation, journal);
     for (int field = FIELD_SCHEMA; field <= FIELD_COLUMNS; field++) {
         lua_getiuservalue(L, maker, SLOT_NAMES + field);

@@ -213,7 +213,10 @@ static struct error *check_tables(struct checkup *checkup) {
             "application's UPDATE and DELETE fail. The source mends that as it starts",
             source->publication);
     else if (!checkup->plan.sends_everything)
-        check_warning(checkup->check, "the publication %s does not send every kind of change",
+        check_warning(checkup->check,
+                      "the publication %s does not send every kind of change. A copy of the rows "
+                      "needs inserts, updates and deletes: run ALTER PUBLICATION ... SET (publish "
+                      "= 'insert, update, delete, truncate')",
                       source->publication);
     script_tables(checkup, PQdb(connection->raw), PQserverVersion(connection->raw));
     if (checkup->has_refusals)

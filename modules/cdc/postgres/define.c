@@ -291,13 +291,14 @@ struct error *pg_shape_define(struct pg_shapes *shapes, struct pg_shape *shape,
     uint32_t xid = (uint32_t)transaction->xid;
     struct pg_catalog fresh = {0};
     TRY(pg_session_sql(session));
-    TRY(pg_shapes_recall_types(shapes, session));
     const struct pg_table *known = pg_catalog_find(&session->catalog, shape->oid);
     bool is_shown = pg_snapshot_shows(session->catalog.snapshot, xid);
+    if (!is_shown)
+        TRY(await_visible(session, shape->oid, xid));
+    TRY(pg_shapes_recall_types(shapes, session));
     if (known && is_shown)
         return define_by_catalog(shapes, shape, session, known, &fresh, xid);
     if (!is_shown) {
-        TRY(await_visible(session, shape->oid, xid));
         TRY(define_as_recorded(shape, session));
         if (shape->table.relation)
             return NULL;
