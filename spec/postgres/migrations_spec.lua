@@ -238,6 +238,18 @@ describe("in a backlog,", function()
         assert.same({ "insert 2", "rewritten t", "insert 3" }, { table.unpack(lines, 1, 3) })
     end)
 
+    it("a change under REPLICA IDENTITY FULL has no key that was not in force", function()
+        local events = backlog(PLAIN .. ";ALTER TABLE t REPLICA IDENTITY FULL", [[ALTER TABLE t DROP CONSTRAINT t_pkey;
+            INSERT INTO t VALUES (1); DELETE FROM t WHERE v IS NULL; ALTER TABLE t ADD PRIMARY KEY (id)]])
+        assert.same({ "unknown t", "insert 1", "delete 1", "unknown t" }, summary(events))
+        assert.same({ {}, { "id" } }, { events[2].primary_key, events[4].primary_key })
+    end)
+
+    it("a table may be altered, written and dropped", function()
+        assert.same({ "rewritten t", "insert 2", "dropped t" },
+            summary(backlog(PLAIN, "ALTER TABLE t ADD a int; INSERT INTO t VALUES (2); DROP TABLE t")))
+    end)
+
     it("a label that was added, used and renamed has the rows read again", function()
         assert.same({ "insert 1", "rewritten t" }, summary(backlog(
             "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (id int PRIMARY KEY, m mood)",

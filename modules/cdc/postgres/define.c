@@ -8,10 +8,11 @@
 
 enum { VISIBLE_WAIT_MS = 5000, VISIBLE_BRIEF_MS = 100, VISIBLE_POLL_MS = 2 };
 
-/* What is known of a table besides its description; either may be NULL. */
+/* What is known of a table besides its description; either table may be NULL. */
 struct guides {
     const struct pg_table *now;
     const struct relation *recorded;
+    bool key_has_lasted; /* the catalog's key was in force at every change that is yet to come */
 };
 
 static const struct column *column_in(const struct relation *relation,
@@ -77,41 +78,47 @@ static void narrow_identity(const struct pg_shapes *shapes, struct pg_shape *roo
     }
 }
 
-/* Takes the guide's key, unless the table of this time cannot have had it. */
-static bool copy_key(struct pg_shape *shape, const struct relation *guide) {
+/* Whether the columns that the message flags as the replica identity are just the guide's key. */
+static bool flags_key_of(const struct pg_shape *shape, const struct relation *guide) {
     const struct relation *sent = shape->sent.relation;
-    size_t size = 0, flagged = 0, shared = 0;
-    for (const struct column *key; guide && (key = relation_key(guide, size + 1)); size++) {
-        const struct column *column = relation_twin(sent, key);
-        if (!column)
-            return false;
-        shared += column->identity;
-    }
-    for (size_t i = 0; i < sent->column_count; i++)
-        flagged += sent->columns[i].identity;
-    /* The default identity is the primary key, unless that is deferrable. */
-    bool is_other = shape->identity == PGOUTPUT_IDENTITY_DEFAULT && flagged &&
-                    (shared != size || flagged != size);
-    if (size == 0 || is_other)
+    if (!guide || shape->identity == PGOUTPUT_IDENTITY_FULL)
         return false;
+    unsigned flagged = 0;
     for (size_t i = 0; i < sent->column_count; i++) {
         const struct column *column = relation_twin(guide, &sent->columns[i]);
-        shape->table.relation->columns[i].deferrable = column && column->deferrable;
-        shape->table.relation->columns[i].key = column ? column->key : 0;
+        if (sent->columns[i].identity != (column && column->key))
+            return false;
+        flagged += sent->columns[i].identity;
     }
-    return true;
+    return !relation_key(guide, flagged + 1);
 }
 
+static bool has_key_of(const struct pg_shape *shape, const struct relation *guide) {
+    const struct column *key;
+    for (unsigned place = 1; (key = relation_key(guide, place)); place++)
+        if (!relation_twin(shape->sent.relation, key))
+            return false;
+    return relation_key(guide, 1);
+}
+
+/* A key that was not in force at a change may be NULL or repeated in it. So a change gets one only
+ * if the message flags it, or if it has lasted; the catalog's own event brings any other later. */
 static void choose_key(struct pg_shape *shape, struct guides guides) {
+    const struct relation *sent = shape->sent.relation, *guide = NULL;
     const struct relation *now = guides.now ? guides.now->relation : NULL;
-    bool has_none_now = now && !relation_key(now, 1);
-    if (copy_key(shape, now) || (!has_none_now && copy_key(shape, guides.recorded)) ||
-        shape->identity == PGOUTPUT_IDENTITY_FULL)
-        return;
+    if ((now && guides.key_has_lasted && has_key_of(shape, now)) || flags_key_of(shape, now))
+        guide = now;
+    else if (flags_key_of(shape, guides.recorded))
+        guide = guides.recorded;
     unsigned place = 0;
-    for (size_t i = 0; i < shape->sent.relation->column_count; i++)
-        if (shape->sent.relation->columns[i].identity)
-            shape->table.relation->columns[i].key = ++place;
+    for (size_t i = 0; i < sent->column_count; i++) {
+        struct column *column = &shape->table.relation->columns[i];
+        const struct column *known = column_in(guide, &sent->columns[i]);
+        column->key = known ? known->key : 0;
+        column->deferrable = known && known->deferrable && guides.key_has_lasted;
+        if (!guide && sent->columns[i].identity && shape->identity != PGOUTPUT_IDENTITY_FULL)
+            column->key = ++place;
+    }
 }
 
 static struct error *complete(struct pg_shapes *shapes, struct pg_shape *shape,
@@ -152,7 +159,7 @@ static struct error *judge(struct pg_session *session, const struct pg_shape *sh
     *adopts = is_as_now(shape, guides.now);
     if (!guides.recorded)
         return pg_judge_arrival(session, shape->table.relation, facts, verdict);
-    *adopts &= was && !guides.now->partitioned;
+    *adopts = *adopts && was && !guides.now->partitioned;
     if (!was || !guides.now)
         return NULL;
     struct pg_verdict found = PG_NOTHING_HAPPENED;
@@ -193,13 +200,23 @@ static struct error *record(struct pg_session *session, struct pg_shape *shape,
     return pg_record(session, draft, &verdict, &shape->table.relation);
 }
 
+static bool key_has_lasted(struct guides guides, const cJSON *earlier, const cJSON *facts) {
+    if (!guides.recorded)
+        return config_flag(facts, "key_is_original");
+    return table_keeps_key(guides.recorded, guides.now->relation) &&
+           (config_flag(facts, "key_is_original") || !config_get(earlier, "columns") ||
+            config_integer(earlier, "key") == config_integer(facts, "key"));
+}
+
 static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape *shape,
                                        struct pg_session *session, const struct pg_table *now,
                                        struct pg_catalog *fresh, uint32_t xid) {
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, shape->oid);
-    struct guides guides = {now, journal_relation_by_id(session->capture->journal, shape->oid)};
+    struct guides guides = {
+        .now = now, .recorded = journal_relation_by_id(session->capture->journal, shape->oid)};
     cJSON *facts = now ? cJSON_Parse(now->facts) : NULL,
           *earlier = was ? cJSON_Parse(was->facts) : NULL;
+    guides.key_has_lasted = now && key_has_lasted(guides, earlier, facts);
     struct pg_evidence evidence = {guides.recorded, earlier, facts, xid};
     /* Nothing hangs on the attnums of a table that is gone, or whose earlier ones are unknown. */
     bool is_proved =
@@ -231,13 +248,16 @@ static struct error *define_as_recorded(struct pg_shape *shape, struct pg_sessio
             return NULL;
     }
     struct buffer sql = {0};
-    buffer_printf(&sql, "SELECT relnatts FROM pg_class WHERE oid = %u AND relkind = 'r'",
+    buffer_printf(&sql,
+                  "SELECT relnatts, key.oid FROM pg_class c LEFT JOIN pg_constraint key ON "
+                  "conrelid = c.oid AND contype = 'p' WHERE c.oid = %u AND relkind = 'r'",
                   shape->oid);
     PGresult *result;
     TRY(pg_run(session->sql, &result, &sql));
     cJSON *facts = cJSON_Parse(was->facts);
     if (PQntuples(result) &&
-        pg_integer(result, 0, 0) == cJSON_GetArraySize(config_get(facts, "columns"))) {
+        pg_integer(result, 0, 0) == cJSON_GetArraySize(config_get(facts, "columns")) &&
+        pg_integer(result, 0, 1) == config_integer(facts, "key")) {
         size_t size = (sent->column_count + 1) * sizeof *shape->sent.columns;
         shape->table.columns = memcpy(memory_alloc(size), shape->sent.columns, size);
         shape->table.relation = relation_retain(recorded);

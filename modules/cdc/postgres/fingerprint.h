@@ -4,6 +4,7 @@
  * The facts are one state of the catalog, from queries/facts.sql:
  *   publication, version    the OID and xmin of the publication's row
  *   routes, filter          how the publication comes to send the table, and a digest of its filter
+ *   key, key_is_original    the OID of its primary key, and whether it was created with the table
  *   columns                 by attnum: `name` if it is sent, `xmin`, `missing` if older rows read a
  *                           default for it, and the `labels` of the enums in its type, by OID
  *   parts                   the table and its partitions, by OID: `parent`, `link`, `file`,
