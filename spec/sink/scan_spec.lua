@@ -344,6 +344,17 @@ describe("a backfill from SQLite", function()
         assert.same({ 80, 80 * 81 // 2 }, { rig:count("snapshot"), sum })
     end)
 
+    it("goes on under a mask after VACUUM and a rename there and back", function()
+        local rig = backfill_rig.new({
+            engine = "sqlite",
+            sql = TABLE .. rows(300) .. "DELETE FROM t WHERE k % 3 = 0",
+            source = { backfill_rate = 200, mask = { t = { "big" } } },
+        }):start()
+        await_rows(rig, 1)
+        rig.db:sql("VACUUM; BEGIN; ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME TO t; COMMIT")
+        rig:assert_equal()
+    end)
+
     it("reads a database in memory", function()
         local rig = backfill_rig.new({ engine = "sqlite", sql = TABLE })
         rig.app:manifest({

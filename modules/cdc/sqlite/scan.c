@@ -76,8 +76,8 @@ static struct error *check_condition(sqlite3 *handle, const struct relation *tab
     static const char *const around[][2] = {{"(", ")"}, {"CASE WHEN", "THEN 1 END"}};
     struct error *error = NULL;
     for (size_t i = 0; i < COUNT_OF(around) && !error; i++) {
-        char *sql = sqlite3_mprintf("SELECT 1 FROM main.\"%w\" WHERE %s %s\n%s AND ?1",
-                                    table->table, around[i][0], where, around[i][1]);
+        char *sql = sqlite3_mprintf("SELECT 1 FROM main.\"%w\" WHERE %s %s\n%s AND ?", table->table,
+                                    around[i][0], where, around[i][1]);
         sqlite3_stmt *statement;
         const char *rest;
         error = sqlite_check(handle, sqlite3_prepare_v2(handle, sql, -1, &statement, &rest));
@@ -372,6 +372,21 @@ static struct error *read_range(struct reading *reading) {
     return NULL;
 }
 
+/* Two tables with the same columns may have traded names, which the journal learns a moment later.
+ * Until then one's masked values would be read as the other's. A trigger keeps its first name. */
+static struct error *check_not_renamed(struct reading *reading) {
+    const struct sqlite_source *source = reading->source;
+    const char *table = reading->read->relation->table;
+    if (source->method != &triggers_method || !config_get(source->entry->config, "mask"))
+        return NULL;
+    bool is_same;
+    TRY(query_exists(reading->handle, &is_same,
+                     "SELECT 1 FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+                     "  AND name = 'moontail_%q_insert_%q' COLLATE NOCASE",
+                     table, source->tag, table));
+    return is_same ? NULL : scan_busy(SCAN_AWAITS_DEFINITION);
+}
+
 /* Changes always carry whole rows here, so no row is ever asked for by its key. */
 static struct error *read_in_transaction(struct reading *reading) {
     struct scan_read *read = reading->read;
@@ -380,6 +395,7 @@ static struct error *read_in_transaction(struct reading *reading) {
     TRY(outbox_end(reading->handle, reading->source->tag, &end));
     read->low.floor = read->position = (uint64_t)end;
     TRY(check_definition(reading));
+    TRY(check_not_renamed(reading));
     if (read->where)
         TRY(check_condition(reading->handle, read->relation, read->where));
     if (read->extent == SCAN_RANGE)
