@@ -8,6 +8,7 @@ local schema = require("runtime.manifest.schema")
 --- The capability that reaches the value of that field, with the action and the resource that it allows; or nil and a
 --- problem.
 ---@field needs fun(value: string): Need?, string?
+---@field batch_size? integer Its default, where each batch has a large fixed cost
 ---@field needs_changes? boolean Whether it cannot use a feed's envelopes
 
 ---@class Need
@@ -65,6 +66,7 @@ connectors.sql = {
     reaches = "db",
     needs = entry_of("db"),
     needs_changes = true,
+    batch_size = 4000,
 }
 
 return connectors

@@ -119,6 +119,7 @@ local function check(entry, context)
         context.problem(entry.use and "use", "a sink needs either `source`, its script, or `use`, a shipped connector")
     end
     check_capabilities(entry, context)
+    entry.batch_size = entry.batch_size or entry.use and connectors[entry.use].batch_size or 500
     if entry.use then
         check_connector(entry, context)
     end
@@ -166,7 +167,11 @@ return schema.entry({
             doc = "Whether a table is backfilled when its rows change unseen; on with `snapshot` if it sweeps.",
         }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
-        batch_size = schema.integer({ doc = "The most events in a batch.", default = 500, min = 1, max = 100000 }),
+        batch_size = schema.integer({
+            doc = "The most events in a batch: 500, or 4000 for the sql connector.",
+            min = 1,
+            max = 100000,
+        }),
         timeout = schema.duration({ doc = "The longest that a call may take.", default = "5s", min = "1ms" }),
         unchanged = schema.enum({
             doc = "Whether columns that an update did not send are only listed, or read from the current row.",

@@ -249,4 +249,31 @@ describe("the sql connector", function()
         other.source:sql("ALTER TABLE t DROP v; INSERT INTO t VALUES (10)")
         rig:await("SELECT * FROM t ORDER BY id", "1|1\n2|2\n3|3\n9|9\n10|")
     end)
+
+    it("comes to tell apart two hosts whose sinks have one name", function()
+        local rig = mirror.new("postgres", "postgres", { tables = BOTH, sql = TWO }):start_live()
+        mirror.new("postgres", "postgres", {
+            sql = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (9, 9)",
+            replica_url = function() return rig.replica.url end,
+        }):start_live()
+        rig.host:wait_for("is complete", 2)
+        assert.equal("1\n2\n3\n9", rig.replica:sql("SELECT id FROM t ORDER BY id"))
+    end)
+
+    it("takes over the copies that it filled under another name", function()
+        local rig = mirror.new("postgres", "sqlite", { tables = BOTH, sql = TWO }):start_live()
+        rig.host:stop():succeed()
+        rig.source:sql("DELETE FROM t WHERE id = 1; DELETE FROM k WHERE v = 2")
+        rig.app:write("moontail.yaml", (rig.app:read("moontail.yaml"):gsub('"mirror"', '"renamed"')))
+        rig:start():await_equal()
+    end)
+
+    it("sweeps nothing for the rows that `moontail test` replays", function()
+        local rig = mirror.new("postgres", "sqlite", { sql = TWO }):start_live()
+        rig.host:stop():succeed()
+        rig.app:write("events.jsonl", [[{"op":"snapshot","schema":"public","table":"t","primary_key":["id"],]]
+            .. [["columns":[{"name":"id","type":"integer"},{"name":"v","type":"integer"}],"after":{"id":1,"v":7}}]])
+        rig.app:run({ "test", "mirror", "--events", "events.jsonl" }):succeed()
+        assert.equal("1|7\n2|2\n3|3", rig.replica:sql("SELECT * FROM t"))
+    end)
 end)

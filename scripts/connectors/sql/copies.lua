@@ -222,6 +222,7 @@ function copies.provide(replica, sources, were_mirrored)
             replica:want_backfill(record, "it had no copy")
         end
     end
+    inspect(replica, missing)
 end
 
 --- Brings a copy to a definition that no schema event announced. That happens when ids become known, from Kafka, and

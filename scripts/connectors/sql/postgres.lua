@@ -80,7 +80,7 @@ LATERAL (SELECT c.oid || array(SELECT relid::oid FROM pg_partition_tree(c.oid)) 
 LATERAL (SELECT count(*) AS keys, array_agg(confrelid::int8) FILTER (WHERE conrelid = ANY (tree)) AS parents,
                 bool_or(confrelid = ANY (tree)) AS is_referenced,
                 bool_or(confrelid = ANY (tree) AND confdeltype NOT IN ('a', 'r')) AS cascades
-         FROM pg_trigger JOIN pg_constraint k ON k.oid = tgconstraint
+         FROM pg_trigger, LATERAL (SELECT * FROM pg_constraint WHERE oid = tgconstraint OFFSET 0) by_index
          WHERE tgrelid = ANY (tree) AND contype = 'f') foreign_keys]]
 
 --- The shapes of those tables that exist, by their quoted names.
