@@ -4,21 +4,6 @@ local process = require("spec.support.process")
 local wait = require("spec.support.wait")
 local writes = require("spec.bench.writes")
 
-local function write(capture, rows, batch)
-    local app, db = writes.project(capture)
-    local reader = capture and backlog.start_stream(app, "app:changes", rows):wait_for("attached")
-    local statements = {}
-    for first = 1, rows, batch do
-        local parameters = { ["?1"] = first, ["?2"] = first + batch - 1 }
-        statements[#statements + 1] = writes.INSERT:gsub("%?%d", parameters) .. ";\n"
-    end
-    local figures = measure.command(db.argv, rows, { input = table.concat(statements) })
-    if reader then
-        writes.verify(reader, db, rows)
-    end
-    return figures
-end
-
 local function latency(count)
     local app, db = writes.project("triggers")
     local reader = backlog.start_stream(app, "app:changes", count, { latency = true }):wait_for("attached")
@@ -33,7 +18,7 @@ end
 return {
     about = "SQLite writes by the sqlite3 shell, with capture: triggers",
     run = function(bench)
-        writes.compare(bench, "triggers", write, { bulk = 4, single = 2 })
+        writes.compare(bench, "triggers", writes.by_shell("INSERT"), { bulk = 4, single = 2 })
         local count = bench:size(500, 50)
         local results = bench:race(count .. " commits, 50 a second, then none", {
             { "moontail", function() return latency(count) end },
