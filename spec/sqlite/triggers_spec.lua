@@ -1,6 +1,7 @@
 -- The writer is always another process: the stock sqlite3 shell, or Python.
 local fixture = require("spec.sqlite.fixture")
 local process = require("spec.support.process")
+local vendor = require("spec.support.vendor")
 local wait = require("spec.support.wait")
 
 local changes_since = fixture.changes_since
@@ -66,6 +67,41 @@ describe("trigger capture", function()
             "insert t (id=50 v='first')", "insert t (id=11 v='a')", "delete t (id=11 v='a')", "insert t (id=1 v='a')",
         }, watcher:wait_lines(4))
         assert.equal(before, db:sql(theirs))
+    end)
+
+    it("has a table backfilled when a BLOB of zeros is filled in with no trigger fired, host up or down", function()
+        local app, db = new_app("CREATE TABLE t (id INTEGER PRIMARY KEY, v BLOB)")
+        local function upload(id)
+            process.run({ vendor.python("python"), "-c", [[
+import sqlite3, sys
+with sqlite3.connect(sys.argv[1], timeout=30) as db:
+    with db.blobopen("t", "v", db.execute("INSERT INTO t (v) VALUES (zeroblob(1))").lastrowid) as blob:
+        blob.write(b"a")]], db.path }):succeed()
+            return ([[insert t (id=%d v='\00')]]):format(id), "schema t (id v) unknown"
+        end
+        local cursor = fixture.cursor(app)
+        local expected = { upload(1) }
+        local watcher = fixture.watch(app, { after = cursor, ops = fixture.ALL_OPS })
+        watcher:wait_lines(2)
+        expected[3], expected[4] = upload(2)
+        assert.same(expected, watcher:wait_lines(4))
+        watcher:stop()
+
+        cursor = fixture.cursor(app)
+        db:sql("INSERT INTO t VALUES (3, zeroblob(1)), (4, zeroblob(1)); UPDATE t SET v = x'61' WHERE id = 4")
+        fixture.cursor(app)
+        assert.not_matches("unknown", table.concat(fixture.events_since(app, cursor)))
+    end)
+
+    it("says in status that it waits for the write lock to replace its triggers #release", function()
+        local app, db = new_app(TABLE)
+        local host, writer = app:start_host(), db:session()
+        host:signal("sigstop")
+        writer:sql("ALTER TABLE t ADD w; BEGIN IMMEDIATE")
+        host:signal("sigcont")
+        wait.passes(function() assert.matches("the write lock", fixture.status(app).waiting) end)
+        writer:sql("COMMIT")
+        wait.eventually(function() return not fixture.status(app).waiting end)
     end)
 
     it("serves a client that forbids the double-quoted strings that a unique index has", function()

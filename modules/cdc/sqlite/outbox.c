@@ -108,10 +108,12 @@ struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice 
     return error;
 }
 
-struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *reason) {
+struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *table,
+                                const char *reason) {
     return query_run(handle,
-                     "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1) VALUES (%d, %lld, %Q)",
-                     tag, OUTBOX_MISSED, (long long)clock_wall_us(), reason);
+                     "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name, c1) "
+                     "VALUES (%d, %lld, %Q, %Q)",
+                     tag, OUTBOX_MISSED, (long long)clock_wall_us(), table, reason);
 }
 
 struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {

@@ -74,8 +74,9 @@ MUST_CHECK struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag,
 MUST_CHECK struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece);
 /* A run of one piece, which starts with a catalog. */
 MUST_CHECK struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice records);
-/* Says that any table may have changed unseen. */
-MUST_CHECK struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *reason);
+/* Says that a table may have changed unseen, or any for NULL. */
+MUST_CHECK struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *table,
+                                           const char *reason);
 /* Deletes the rows below `end`. */
 MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
 

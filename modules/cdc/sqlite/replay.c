@@ -156,6 +156,27 @@ static struct error *apply_piece(struct replay *replay, const struct outbox_row 
     return row->kind & OUTBOX_LAST && replay->records.size ? damaged(replay) : NULL;
 }
 
+static bool is_zeros(struct value value) {
+    struct slice blob = value.bytes;
+    return value.tag == VALUE_BYTES && blob.size && !*blob.data &&
+           memcmp(blob.data, blob.data + 1, blob.size - 1) == 0;
+}
+
+static void note_zeros(struct replay *replay, size_t index, int64_t seq) {
+    const char *table = replay->table->name;
+    for (size_t i = 0; i < replay->zeroed_count; i++)
+        if (replay->zeroed[i].index == index && strcmp(replay->zeroed[i].table, table) == 0)
+            return;
+    replay->zeroed =
+        memory_resize(replay->zeroed, replay->zeroed_count + 1, sizeof *replay->zeroed);
+    replay->zeroed[replay->zeroed_count++] = (struct zeroed_column){text_copy(table), index, seq};
+}
+
+void replay_forget_zeros(struct replay *replay) {
+    while (replay->zeroed_count)
+        free(replay->zeroed[--replay->zeroed_count].table);
+}
+
 /* Takes as many values as the table has columns: the outbox is as wide as the widest table. */
 static struct error *apply_trigger_row(struct replay *replay, const struct outbox_row *row) {
     if (row->name.tag != VALUE_TEXT)
@@ -163,7 +184,8 @@ static struct error *apply_trigger_row(struct replay *replay, const struct outbo
     TRY(use_table(replay, row->name.bytes));
     struct bytes in = bytes_of(row->values);
     for (size_t i = 0; i < replay->relation->column_count; i++)
-        value_read(&in);
+        if (is_zeros(value_read(&in)))
+            note_zeros(replay, i, row->seq);
     if (in.failed || (row->kind > OUTBOX_UPDATE && row->kind != OUTBOX_REPORTED))
         return damaged(replay);
     return apply_image(replay, row->kind,
@@ -246,6 +268,8 @@ struct error *replay_end_round(struct replay *replay, int64_t end) {
 void replay_free(struct replay *replay) {
     forget_tables(replay);
     free(replay->tables);
+    replay_forget_zeros(replay);
+    free(replay->zeroed);
     cJSON_Delete(replay->redefiner.awaited);
     buffer_free(&replay->records);
 }

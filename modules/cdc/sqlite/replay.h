@@ -22,11 +22,21 @@ struct replayed_table {
     bool owes_event;   /* more has come since the event that said so */
 };
 
+/* A column that a trigger has reported a BLOB of zeros in (triggers/blobs.h). */
+struct zeroed_column {
+    char *table;
+    size_t index;
+    int64_t first_row;
+};
+
 /* Zero it, then set the first two. */
 struct replay {
     struct capture *capture;
     struct redefiner redefiner;
     bool redefined; /* for the owner to clear */
+
+    struct zeroed_column *zeroed;
+    size_t zeroed_count;
 
     struct transaction transaction; /* its position is 0 between transactions */
     bool begun;
@@ -52,4 +62,5 @@ static inline bool replay_between_transactions(const struct replay *replay) {
     return replay->transaction.position == 0;
 }
 
+void replay_forget_zeros(struct replay *replay);
 void replay_free(struct replay *replay);

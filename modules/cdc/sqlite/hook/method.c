@@ -6,7 +6,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/entry/check.h"
 
-enum { TIDY_MS = 1000, TURN_WAIT_MS = 50 };
+enum { TIDY_MS = 1000, TURN_WAIT_MS = 50, COMMAND_WAIT_MS = 20000 };
 
 typedef struct error *turn_fn(const struct sqlite_source *source, sqlite3 *handle, void *data);
 
@@ -110,7 +110,7 @@ static struct error *empty_outbox(const struct sqlite_source *source, sqlite3 *h
 }
 
 static struct error *reset(struct sqlite_source *source, const struct interrupt *interrupt) {
-    return take_turn(source, interrupt, -1, empty_outbox, NULL);
+    return take_turn(source, interrupt, COMMAND_WAIT_MS, empty_outbox, NULL);
 }
 
 static struct error *drop(struct sqlite_source *source, const struct interrupt *interrupt) {

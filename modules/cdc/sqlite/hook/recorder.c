@@ -17,7 +17,7 @@ static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) 
         TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     TRY(outbox_create(handle, recorder->tag, 1));
     if (was_written)
-        TRY(outbox_put_missed(handle, recorder->tag, OTHER_WRITER));
+        TRY(outbox_put_missed(handle, recorder->tag, NULL, OTHER_WRITER));
     stamp_remove(recorder->tag);
     return outbox_leave_table(handle, recorder->tag, NULL);
 }
@@ -43,7 +43,7 @@ void recorder_stop(struct recorder *recorder) {
 }
 
 struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle, const char *reason) {
-    TRY(outbox_put_missed(handle, recorder->tag, reason));
+    TRY(outbox_put_missed(handle, recorder->tag, NULL, reason));
     recorder->end = sqlite3_last_insert_rowid(handle) + 1;
     interrupt_raise(&recorder->committed);
     return NULL;

@@ -1,6 +1,7 @@
 /* `capture: triggers`, as the source's threads see it. Each uses a connection of its own. */
 #include "modules/cdc/sqlite/dbfile.h"
 #include "modules/cdc/sqlite/hook/hook.h"
+#include "modules/cdc/sqlite/triggers/blobs.h"
 #include "modules/cdc/sqlite/triggers/follow.h"
 #include "modules/cdc/sqlite/triggers/gate.h"
 #include "modules/cdc/sqlite/triggers/install.h"
@@ -13,7 +14,8 @@ enum {
     LULL_MS = 3,    /* and for this long, between two transactions */
     PATIENCE_MS = 1000,
     LONGEST_WAIT_MS = 30000,
-    AWAITING_MS = 250, /* between looks while a dropped table may yet come back */
+    AWAITING_MS = 250, /* between looks while something is due that no write will announce */
+    FILLING_MS = 4000, /* how long a busy application gets to fill in a BLOB */
 
     PRUNE_PATIENCE_MS = 10,
     PRUNE_SLICE_ROWS = 10000,
@@ -29,7 +31,9 @@ struct watching {
     struct watch watch;
     bool is_wal;
     bool has_started;
-    int64_t written_ms; /* when the files were last written */
+    int64_t written_ms;     /* when the files were last written */
+    bool has_zeros_waiting; /* for blobs_recheck, */
+    int64_t zeros_ms;       /* and since when */
 };
 
 static struct error *prune_slice(sqlite3 *handle, void *relay) {
@@ -61,11 +65,15 @@ static struct error *prune(struct watching *watching) {
     return NULL;
 }
 
+static bool awaits_time(const struct watching *watching) {
+    return relay_awaits_tables(&watching->relay) || watching->relay.replay.zeroed_count;
+}
+
 /* Looks again at doubling intervals after each write, until its commit must have become visible. */
 static struct error *wait_in_wal(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     int64_t wait_ms = clock_monotonic_ms() - watching->written_ms + 1;
-    int longest_ms = relay_awaits_tables(&watching->relay) ? AWAITING_MS : LONGEST_WAIT_MS;
+    int longest_ms = awaits_time(watching) ? AWAITING_MS : LONGEST_WAIT_MS;
     bool written;
     TRY(relay_pace(&watching->relay));
     TRY(watch_wait(&watching->watch, interrupt, wait_ms < longest_ms ? (int)wait_ms : longest_ms,
@@ -91,8 +99,8 @@ static struct error *wait_in_rollback(struct watching *watching) {
     bool written = false;
     while (!written) {
         TRY(watch_wait(&watching->watch, interrupt, IDLE_MS, &written));
-        if (!written && (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS ||
-                         relay_awaits_tables(&watching->relay)))
+        if (!written &&
+            (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS || awaits_time(watching)))
             return NULL;
     }
     for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS; written;) {
@@ -115,7 +123,14 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
         *in_step = !relay->schema_moved;
     } while (!*in_step);
     watching->is_wal = dbfile_in_wal(relay->handle);
-    return prune(watching);
+    int64_t now_ms = clock_monotonic_ms();
+    if (!watching->has_zeros_waiting)
+        watching->zeros_ms = now_ms;
+    if (now_ms - watching->written_ms >= IDLE_MS || now_ms - watching->zeros_ms >= FILLING_MS ||
+        !watching->has_started)
+        TRY(blobs_recheck(relay));
+    watching->has_zeros_waiting = relay->replay.zeroed_count;
+    return watching->has_zeros_waiting ? NULL : prune(watching);
 }
 
 static struct error *drop_tagged(sqlite3 *handle, void *tag) {
@@ -147,6 +162,7 @@ static struct error *watch_file(struct watching *watching) {
         if (error && !error_has_code(error, "SQLITE_BUSY"))
             return error;
         error_free(error);
+        capture_waiting(relay->capture, in_step ? NULL : "the write lock, to replace triggers");
         if (!in_step)
             TRY(interrupt_wait(relay->capture->interrupt, -1, 0, LULL_MS, NULL));
         else

@@ -1,6 +1,7 @@
 #include "modules/cdc/sqlite/triggers/trace.h"
 
 #include "modules/cdc/sqlite/outbox.h"
+#include "modules/cdc/sqlite/triggers/recheck.h"
 #include "modules/cdc/sqlite/triggers/rows.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
@@ -46,34 +47,16 @@ static int64_t trace_table(const struct trace *trace, size_t index) {
     return steps + (strcmp(name, table->relation->table) != 0);
 }
 
-/* Whether the last values that the triggers reported for a column are no longer the table's. For a
- * column that they do not know, that is whether a written row has any value. */
+/* A table without a key cannot be compared, and so may differ. */
 static struct error *differs_from_outbox(const struct trace *trace, const struct table *table,
                                          const struct lineage *lineage, size_t index,
                                          bool *differs) {
-    const struct relation *relation = table->relation;
+    struct recheck recheck = {trace->survey->tag, trace->first_row, lineage->name, table->relation,
+                              lineage->columns};
     *differs = true;
-    if (!relation_key(relation, 1))
-        return NULL;
-    sqlite3_str *slots = sqlite3_str_new(NULL), *same_key = sqlite3_str_new(NULL);
-    for (size_t i = 0; i < relation->column_count; i++) {
-        if (!relation->columns[i].key)
-            continue;
-        sqlite3_str_appendf(slots, ", c%u", lineage->columns[i]);
-        sqlite3_str_appendf(same_key, " AND present.\"%w\" = reported.c%u",
-                            relation->columns[i].name, lineage->columns[i]);
-    }
-    struct error *error = query_exists(
-        trace->handle, differs,
-        "SELECT 1 FROM (SELECT max(seq), %z AS value %s FROM " RECENT_ROWS
-        "    AND kind IN (4, 7) GROUP BY %s) AS reported CROSS JOIN main.\"%w\" AS present "
-        "WHERE present.\"%w\" IS NOT reported.value %z LIMIT 1",
-        sqlite3_mprintf(lineage->columns[index] ? "c%u" : "NULL", lineage->columns[index]),
-        sqlite3_str_value(slots), trace->survey->tag, (long long)trace->first_row, lineage->name,
-        sqlite3_str_value(slots) + 1, relation->table, relation->columns[index].name,
-        sqlite3_str_finish(same_key));
-    sqlite3_free(sqlite3_str_finish(slots));
-    return error;
+    return relation_key(table->relation, 1)
+               ? recheck_column(trace->handle, &recheck, index, differs)
+               : NULL;
 }
 
 /* A column that is dropped and added again gives its default to all rows that are not written
