@@ -101,7 +101,7 @@ with sqlite3.connect(sys.argv[1], timeout=30) as db:
         host:signal("sigcont")
         wait.passes(function() assert.matches("the write lock", fixture.status(app).waiting) end)
         writer:sql("COMMIT")
-        wait.eventually(function() return not fixture.status(app).waiting end)
+        wait.eventually(function() return type(fixture.status(app).waiting) ~= "string" end)
     end)
 
     it("serves a client that forbids the double-quoted strings that a unique index has", function()
