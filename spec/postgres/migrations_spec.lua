@@ -261,7 +261,8 @@ describe("in a backlog,", function()
             "ALTER TABLE t RENAME TO x; ALTER TABLE u RENAME TO t; ALTER TABLE x RENAME TO u")
         local spare = events[1].table
         assert.same({ "same " .. spare, "same u", "same t" }, summary(events))
-        assert.same({ "u", "t", spare }, { events[1].previous.table, events[2].previous.table, events[3].previous.table })
+        assert.same({ "u", "t", spare },
+            { events[1].previous.table, events[2].previous.table, events[3].previous.table })
     end)
 end)
 
@@ -286,6 +287,26 @@ describe("a stream", function()
         assert.matches("has a gap here.*public.t: it was created again", of_t:wait().stderr)
         db:sql("INSERT INTO u VALUES (1)")
         assert.same({ "insert 1" }, summary(of_u:wait_json(1)))
+    end)
+end)
+
+describe("a sink that backfills", function()
+    it("gets only the rows of a partition that is attached", function()
+        local db = postgres.database()
+        db:sql(PARTITIONED)
+        local pg = fixture.new(db, { status_interval = "20ms" }, { {
+            name = "copy", kind = "cdc.sink", from = "app:pg", source = "copy.lua", snapshot = true,
+            capabilities = { "cdc:subscribe:*" },
+        } })
+        pg.app:write("copy.lua", [[return { sweeps = true, snapshot_end = function() print("swept") end,
+            handler = function(rows) for _, row in ipairs(rows) do print("row " .. row.after.id .. ".") end end }]])
+        local host = pg:start().host:wait_for("swept")
+        db:sql("ALTER TABLE t ATTACH PARTITION top FOR VALUES FROM (20) TO (30)")
+        local ids_seen = {}
+        for id in host:wait_for("row 21.").stdout:gmatch("row (%d+)") do
+            ids_seen[#ids_seen + 1] = id
+        end
+        assert.same({ "1", "11", "21" }, ids_seen)
     end)
 end)
 

@@ -14,7 +14,9 @@ local READER = [[
         if change.after and change.after.id % 500 == 0 then print("read " .. change.after.id .. ".") end
     end]]
 
-local SINK = { name = "log", kind = "cdc.sink", from = "app:pg", source = "sink.lua", capabilities = { "cdc:subscribe:*" } }
+local SINK = {
+    name = "log", kind = "cdc.sink", from = "app:pg", source = "sink.lua", capabilities = { "cdc:subscribe:*" },
+}
 
 describe("memory stays flat", function()
     it("through 5,000 renames of a column, each with a write #release", function()
