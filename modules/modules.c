@@ -17,6 +17,7 @@ extern const struct module sink_module;
 extern const struct module sql_module;
 extern const struct module subscription_module;
 extern const struct module time_module;
+extern const struct module verify_module;
 
 // clang-format off
 const struct module *const modules[] = {
@@ -36,6 +37,7 @@ const struct module *const modules[] = {
     &sql_module,
     &subscription_module,
     &time_module,
+    &verify_module,
     NULL,
 };
 // clang-format on

@@ -10,7 +10,7 @@
 #include "runtime/script/errors.h"
 
 /* A call goes through the stages from the first that the state needs to its goal. */
-enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_IDLE, STAGE_CLOSE };
+enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_CALL, STAGE_CLOSE };
 
 struct handler {
     const struct entry *entry;
@@ -30,6 +30,7 @@ struct handler {
     enum stage stage;
     enum stage goal;
     const struct batch *batch;
+    struct script_call call;
     task_done_fn *done; /* NULL between calls */
     void *data;
 };
@@ -46,10 +47,10 @@ static const char *const batch_functions[] = {
 };
 
 static const char *function_name(const struct handler *handler) {
-    static const char *const names[] = {[STAGE_LOAD] = "the script's file",
-                                        [STAGE_INIT] = "init",
-                                        [STAGE_IDLE] = "idle",
-                                        [STAGE_CLOSE] = "close"};
+    static const char *const names[] = {
+        [STAGE_LOAD] = "the script's file", [STAGE_INIT] = "init", [STAGE_CLOSE] = "close"};
+    if (handler->stage == STAGE_CALL)
+        return handler->call.function;
     return handler->stage == STAGE_BATCH ? batch_functions[handler->batch->kind]
                                          : names[handler->stage];
 }
@@ -198,13 +199,15 @@ static int call_function(lua_State *L) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.functions);
     if (lua_getfield(L, -1, function_name(handler)) == LUA_TNIL)
         return 0;
-    bool has_batch = handler->stage == STAGE_BATCH;
-    if (has_batch)
+    int function = lua_gettop(L);
+    if (handler->stage == STAGE_CALL && handler->call.push)
+        handler->call.push(L, handler->call.data);
+    if (handler->stage == STAGE_BATCH)
         arguments_push(L, &handler->arguments, handler->batch, handler->traits.transactional,
                        &handler->scratch);
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.context);
     set_place(L, handler);
-    lua_callk(L, 1 + has_batch, 2, 0, check_results);
+    lua_callk(L, lua_gettop(L) - function, 2, 0, check_results);
     return check_results(L, LUA_OK, 0);
 }
 
@@ -361,10 +364,12 @@ void handler_deliver(struct handler *handler, const struct batch *batch, task_do
     begin(handler, STAGE_BATCH, done, data);
 }
 
-bool handler_idle(struct handler *handler, task_done_fn *done, void *data) {
+bool handler_call(struct handler *handler, struct script_call call, task_done_fn *done,
+                  void *data) {
     if (handler->done || handler->in_transaction)
         return false;
-    begin(handler, STAGE_IDLE, done, data);
+    handler->call = call;
+    begin(handler, STAGE_CALL, done, data);
     return true;
 }
 

@@ -10,6 +10,13 @@
 
 struct handler;
 
+/* A call of one of the script's functions that takes no batch. */
+struct script_call {
+    const char *function;
+    void (*push)(lua_State *L, void *data); /* NULL, or pushes an argument to go before `ctx` */
+    void *data;
+};
+
 /* What the script declares. */
 struct script_traits {
     bool follows_schema;
@@ -40,8 +47,8 @@ void handler_roll_back(struct handler *handler);
 /* Calls the function that takes this kind of batch. */
 void handler_deliver(struct handler *handler, const struct batch *batch, task_done_fn *done,
                      void *data);
-/* Calls `idle`, and says whether it could: not during a call, or inside an open transaction. */
-bool handler_idle(struct handler *handler, task_done_fn *done, void *data);
+/* Says whether it could make the call: not during another, or inside an open transaction. */
+bool handler_call(struct handler *handler, struct script_call call, task_done_fn *done, void *data);
 /* Calls `close` if the script has started, and ends the state. */
 void handler_close(struct handler *handler, task_done_fn *done, void *data);
 

@@ -18,9 +18,10 @@ struct sink {
     struct consumer_entry life;
     struct table_filter filter;
     struct handler *handler;   /* NULL while the entry is idle */
-    const struct batch *batch; /* the one that is out, which waits while `is_idling` */
+    const struct batch *batch; /* the one that is out, which waits during a sink_call */
     struct timer *idle;
-    bool is_idling;
+    task_done_fn *called; /* NULL unless a sink_call is under way */
+    void *call_data;
     bool idle_failed;         /* the last time */
     uint64_t admitted_serial; /* the last relation that was checked against the grants */
 };
@@ -97,7 +98,7 @@ static struct error *admit(struct sink *sink, const struct batch *batch) {
 static void deliver(void *data, const struct batch *batch) {
     struct sink *sink = data;
     sink->batch = batch;
-    if (sink->is_idling)
+    if (sink->called)
         return;
     struct error *error = admit(sink, batch);
     if (error) {
@@ -110,22 +111,43 @@ static void deliver(void *data, const struct batch *batch) {
     handler_deliver(sink->handler, batch, on_handled, sink);
 }
 
-static void on_idled(void *data, struct error *error) {
+static void on_called(void *data, struct error *error) {
     struct sink *sink = data;
+    task_done_fn *called = sink->called;
     bool is_canceled = error && error->kind == ERROR_CANCELED;
-    if (error && !is_canceled && !sink->idle_failed)
-        log_warn(sink->life.entry->id, "idle: %s", error->message);
-    sink->idle_failed = error;
-    sink->is_idling = false;
+    sink->called = NULL;
+    if (sink->life.phase == CONSUMER_SUBSCRIBED)
+        pass_on_requests(sink);
+    called(sink->call_data, error_copy(error));
     if (sink->batch && is_canceled) {
         on_handled(sink, error);
         return;
     }
     error_free(error);
-    if (sink->life.phase == CONSUMER_SUBSCRIBED)
-        pass_on_requests(sink);
     if (sink->batch)
         deliver(sink, sink->batch);
+}
+
+bool sink_call(struct entry *entry, struct script_call call, task_done_fn *done) {
+    struct sink *sink = entry->instance;
+    struct subscription_info info = subscription_info(sink->life.subscription);
+    if (sink->batch || sink->called)
+        return false;
+    if (source_of(sink->life.from))
+        handler_set_place(sink->handler, info.cursor.journal, info.last_delivered);
+    if (!handler_call(sink->handler, call, on_called, sink))
+        return false;
+    sink->called = done;
+    sink->call_data = call.data;
+    return true;
+}
+
+static void on_idled(void *data, struct error *error) {
+    struct sink *sink = data;
+    if (error && error->kind != ERROR_CANCELED && !sink->idle_failed)
+        log_warn(sink->life.entry->id, "idle: %s", error->message);
+    sink->idle_failed = error;
+    error_free(error);
 }
 
 /* A script can look at its destination while it has nothing to handle, and ask for a backfill. */
@@ -136,12 +158,10 @@ static void on_idle_due(void *data) {
     timer_start(sink->idle, IDLE_MS);
     struct subscription_info info = subscription_info(sink->life.subscription);
     bool reads_source = source_of(sink->life.from);
-    if (sink->batch || sink->is_idling || info.state != SUBSCRIPTION_ACTIVE || info.failures ||
-        info.in_snapshot || (reads_source && !info.has_cursor))
+    if (info.state != SUBSCRIPTION_ACTIVE || info.failures || info.in_snapshot ||
+        (reads_source && !info.has_cursor))
         return;
-    if (reads_source)
-        handler_set_place(sink->handler, info.cursor.journal, info.last_delivered);
-    sink->is_idling = handler_idle(sink->handler, on_idled, sink);
+    sink_call(sink->life.entry, (struct script_call){.function = "idle", .data = sink}, on_idled);
 }
 
 static void roll_back(void *data) {
@@ -204,7 +224,7 @@ static void on_script_closed(void *data, struct error *error) {
 }
 
 static void release(struct consumer_entry *life) {
-    abort_call(life); /* only `idle` can be under way */
+    abort_call(life); /* only a sink_call can be under way */
     handler_close(sink_of(life)->handler, on_script_closed, sink_of(life));
 }
 

@@ -13,6 +13,13 @@ enum sql_action {
     SQL_PREPARE, /* only checks the statement */
 };
 
+/* Rewrites each row of a result as it arrives, on the session's thread. The row is at the end of
+ * `rows`, from `begun`. */
+struct sql_reducer {
+    void (*reduce)(struct buffer *rows, size_t begun, size_t argument); /* may be NULL */
+    size_t argument;
+};
+
 struct sql_request {
     enum sql_action action;
     char *text;
@@ -20,6 +27,7 @@ struct sql_request {
     size_t param_count;
     bool has_params;     /* there was a list, though it may hold only NULLs */
     size_t result_limit; /* in bytes */
+    struct sql_reducer reducer;
     bool read_only;
     /* Sessions that cannot go on until this request ends, so it must not wait for their locks. */
     int64_t *stalled_sessions;

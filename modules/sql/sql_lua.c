@@ -154,6 +154,13 @@ static int target_query(lua_State *L) {
     return run(L, operation_push(L, SQL_QUERY, push_rows));
 }
 
+int sql_query_reduced(lua_State *L, struct sql_reducer reducer,
+                      int (*push)(lua_State *L, const struct sql_result *result)) {
+    struct operation *operation = operation_push(L, SQL_QUERY, push);
+    operation->call->request.reducer = reducer;
+    return run(L, operation);
+}
+
 static int target_execute(lua_State *L) {
     return run(L, operation_push(L, SQL_EXECUTE, push_summary));
 }

@@ -16,6 +16,7 @@
 #include "modules/subscription/collisions.h"
 #include "modules/subscription/dispatcher.h"
 #include "modules/subscription/history.h"
+#include "modules/subscription/inspector.h"
 #include "modules/subscription/plan.h"
 #include "modules/subscription/queue.h"
 #include "modules/subscription/record.h"
@@ -98,6 +99,7 @@ struct subscription {
     struct plan plan;
     struct repair repair;
     struct backfilling *backfilling; /* NULL unless it has backfills and is reading */
+    struct inspector *inspector;     /* NULL unless its copy is being verified */
     struct reading reading;
     struct queue queue;
     struct dispatcher dispatcher;

@@ -130,6 +130,14 @@ static bool take_item(struct subscription *subscription, const struct event *eve
     return true;
 }
 
+/* The last event that may be read. */
+static uint64_t prepare_limit(struct subscription *subscription) {
+    struct inspector *inspector = subscription->inspector;
+    uint64_t limit = backfill_prepare(subscription);
+    uint64_t inspected = inspector ? inspector->limit(inspector) : UINT64_MAX;
+    return inspected < limit ? inspected : limit;
+}
+
 static void read_journal(struct subscription *subscription, uint64_t limit) {
     struct reading *reading = &subscription->reading;
     const struct event *event;
@@ -142,7 +150,9 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
         reading->next = NULL;
         if (event->op == OP_SCHEMA) {
             repair_follow_schema(subscription, event);
-            limit = backfill_prepare(subscription);
+            if (subscription->inspector)
+                subscription->inspector->read_schema(subscription->inspector, event);
+            limit = prepare_limit(subscription);
         } else {
             repair_follow_change(subscription, event);
         }
@@ -182,7 +192,7 @@ static struct error *read_source(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     if (!reading->journal)
         TRY(start_reading(subscription));
-    uint64_t limit = backfill_prepare(subscription);
+    uint64_t limit = prepare_limit(subscription);
     if (reading->delivers)
         read_journal(subscription, limit);
     else
@@ -231,6 +241,9 @@ void reading_fill(struct subscription *subscription) {
         reading->restart = true;
         engine_schedule(subscription);
     }
+    if (subscription->inspector && !reading->restart && reading->between_transactions &&
+        !queue_size(&subscription->queue) && !dispatcher_in_transaction(&subscription->dispatcher))
+        subscription->inspector->at_rest(subscription->inspector, reading->sequence);
 }
 
 void reading_move_to(struct subscription *subscription, struct position position) {
@@ -298,6 +311,8 @@ void reading_stop(struct subscription *subscription) {
     reading->restart = false;
     if (!subscription->source)
         return;
+    if (subscription->inspector)
+        subscription->inspector->interrupted(subscription->inspector);
     delivery_rewind(subscription);
     backfill_stop(subscription);
     reader_close(reading->journal);

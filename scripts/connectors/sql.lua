@@ -6,6 +6,7 @@
 --
 -- docs/mirror.md describes it. Its parts are in sql/, and mirror.lua is the one to read first.
 local Mirror = require("connectors.sql.mirror")
+local Verification = require("connectors.verify.verification")
 local failure = require("connectors.sql.failure")
 
 local mirror ---@type mirror.Mirror?
@@ -40,5 +41,6 @@ return {
     snapshot_begin = calling(Mirror.begin_backfill),
     snapshot_end = calling(function(self, tables) self:end_backfill(tables, true) end),
     snapshot_cancel = calling(function(self, tables) self:end_backfill(tables, false) end),
+    verify = calling(Verification.step),
     idle = function(ctx) return calling(idle)(nil, ctx) end,
 }

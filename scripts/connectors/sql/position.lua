@@ -11,6 +11,7 @@ local names = require("connectors.sql.names")
 ---@field former_journals? string[]
 ---@field took_over? true Release 0.1.0 filled the replica first
 ---@field wants_backfill? string Why every table needs one, until it begins
+---@field verify_notes? string A table that `moontail verify` has made, quoted
 ---@field suspended? string[] The statements that bring back constraints
 
 ---@class mirror.Position

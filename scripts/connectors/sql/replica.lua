@@ -22,6 +22,7 @@ local REMEMBERED_JOURNALS = 8
 ---@field partitions table<string, mirror.Position> From Kafka, those that the open transaction moves
 ---@field state_changed boolean Whether the position's state has to be stored, which from Kafka it seldom does
 ---@field records mirror.Records
+---@field verification? verify.Verification
 ---@field old_log? mirror.OldLog
 ---@field shapes table<mirror.Record, mirror.Shape>
 ---@field layouts table<cdc.Column[], mirror.Layout>
@@ -221,6 +222,11 @@ function Replica:commit()
     local tx, journal, position = self.tx, self.ctx.journal, self.position
     if journal and self.old_log and position.cursor and self.old_log:retire(journal, position.cursor) then
         self.old_log = nil
+    end
+    self.verification = self.verification and self.verification.is_running() and self.verification or nil
+    if position.state.verify_notes and not self.verification then
+        tx:queue("DROP TABLE IF EXISTS " .. position.state.verify_notes)
+        position.state.verify_notes = nil
     end
     self.records:store()
     for _, partition in pairs(self.partitions) do

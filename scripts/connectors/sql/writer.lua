@@ -255,11 +255,11 @@ function Writer:prepare(work, is_settled)
     return write
 end
 
---- Notes the rows that came, for the sweep at the end of a backfill.
+--- Notes the rows that came, for the sweep at the end of a backfill, or for a verification.
 ---@param write mirror.Write
-function Writer:mark(write)
+---@param seen string The table in which to note them
+function Writer:mark(write, seen)
     local replica, layout = self.replica, write.layout
-    local seen = companions.name(replica, layout.record, "seen")
     if not layout.key[1] then
         statements.note(replica, seen, layout.columns, write.stage)
         return
@@ -291,9 +291,13 @@ function Writer:write(works, is_settled, has_snapshot_rows)
         end
     end
     for _, write in ipairs(writes) do
-        local backfill = write.layout.record.backfill
-        if backfill and backfill.marks then
-            failure.naming(write.layout.record, self.mark, self, write)
+        local record, verification = write.layout.record, self.replica.verification
+        if record.backfill and record.backfill.marks then
+            failure.naming(record, self.mark, self, write, companions.name(self.replica, record, "seen"))
+        end
+        local notes = verification and verification:notes_for(write.layout)
+        if notes then
+            failure.naming(record, self.mark, self, write, notes)
         end
         if write.afterwards then
             self.replica.tx:queue(write.afterwards)
