@@ -318,13 +318,14 @@ describe("unchanged values that a sink has fetched", function()
             sql = TABLE .. rows(1) .. TOASTED,
             sink = { snapshot = false, unchanged = "fetch" },
         }):start()
-        session:send("BEGIN; UPDATE t SET big = repeat('new', 1000), n = 1; UPDATE t SET n = 2; COMMIT")
-        local probing = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_current_' || 'snapshot%'"
-        wait.eventually(function() return db:value(probing) > 0 end)
-        wait.sleep(6) -- longer than a fetch once waited before it read the old value
+        db:sql("UPDATE t SET n = 1") -- after which capture has no need to look at the catalog
+        wait.eventually(function() return rig:count("update") == 1 end)
+        session:send("BEGIN; UPDATE t SET big = repeat('new', 1000), n = 2; UPDATE t SET n = 3; COMMIT")
+        wait.eventually(function() return rig:status().lag.events == 2 end)
+        wait.sleep(6) -- a stall that outlasts a brief wait
         release()
-        wait.eventually(function() return rig:count("update") == 2 end)
-        assert.equal(("new"):rep(1000), rig:calls()[2].after.big)
+        wait.eventually(function() return rig:count("update") == 3 end)
+        assert.equal(("new"):rep(1000), rig:calls()[3].after.big)
     end)
 end)
 
