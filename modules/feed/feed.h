@@ -25,6 +25,7 @@ struct feed {
     struct envelopes envelopes;
     struct filter sink_filter;
     struct list keys;
+    void (*wake_readers)(const char *subscription_id); /* those that wait for a page of it */
     struct list subscribers;
     cJSON *webhooks;          /* the settings of each, by id */
     cJSON *backfills_paid_ms; /* by site: when those that it has started are within its limit */

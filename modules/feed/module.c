@@ -34,6 +34,7 @@ static struct error *feed_create(struct entry *entry) {
     feed->envelopes.collections.tenant_column = config_text(config, "tenant_column");
     feed->sink_filter = filter_of_site(&feed->envelopes, feed->site, feed->with_rows);
     feed->backfills_paid_ms = cJSON_CreateObject();
+    feed->wake_readers = events_refresh;
     keys_create(feed);
     return NULL;
 }

@@ -1,6 +1,5 @@
 #include "modules/feed/subscriber.h"
 
-#include "modules/feed/api/routes.h"
 #include "modules/feed/webhook/send.h"
 #include "modules/subscription/operate.h"
 #include "runtime/json/parser.h"
@@ -65,7 +64,8 @@ static void abandon_batch(void *data) {
 }
 
 static void wake_readers(struct post *post) {
-    events_refresh(CONTAINER_OF(post, struct subscriber, wake)->id);
+    struct subscriber *subscriber = CONTAINER_OF(post, struct subscriber, wake);
+    subscriber->feed->wake_readers(subscriber->id);
 }
 
 static void offer(void *data, const struct batch *batch) {
@@ -141,7 +141,7 @@ static void on_closed(void *data, struct error *error) {
     struct subscriber *subscriber = data;
     list_remove(&subscriber->link);
     loop_unpost(&subscriber->wake);
-    events_refresh(subscriber->id);
+    wake_readers(&subscriber->wake);
     if (subscriber->failure) {
         error_free(error);
         error = subscriber->failure;

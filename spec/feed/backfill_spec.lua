@@ -98,7 +98,8 @@ for _, engine in ipairs(fixture.engines) do
                     reader:read(dice:int(1, 400))
                     if step % 3 == 0 then
                         local id = dice:int(1, 2500)
-                        shop:sql(("UPDATE posts SET title = 'step %d' WHERE id %% 97 = %d; DELETE FROM posts WHERE id = %d;"
+                        shop:sql(("UPDATE posts SET title = 'step %d' WHERE id %% 97 = %d;"
+                            .. "DELETE FROM posts WHERE id = %d;"
                             .. "UPDATE posts SET id = id + 5000 WHERE id = %d;"):format(step, id % 97, id, id + 1))
                     end
                     if step % 14 == 6 then
@@ -106,6 +107,7 @@ for _, engine in ipairs(fixture.engines) do
                         shop:start()
                     end
                     if step == 28 then
+                        reader:until_equal(shop)
                         assert.equal("202", outcome(backfill(shop.api, reader.id)))
                     end
                     if dice:int(1, 5) > 1 then
@@ -197,6 +199,35 @@ describe("a pull subscription's backfill", function()
             assert.matches("^0", shop:sql([[SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
                 AND backend_type = 'client backend' AND xact_start IS NOT NULL AND pid <> pg_backend_pid()]]))
         end)
+        reader:until_equal(shop)
+    end)
+
+    it("gives the rows of a table without a key once each, by their ids, across a kill", function()
+        local shop = shop_with_posts(1200, { tables = "CREATE TABLE posts (id int, title text);" })
+        local reader = reader_of(shop.api, shop.api:subscribe({ start = "snapshot" }).id, true)
+        reader:first_page(300)
+        reader:ack()
+        shop.host:kill()
+        shop:start():insert(1201)
+        local rows, count = {}, 0
+        wait.passes(function()
+            reader:drain()
+            assert.equal(1201, reader.events[#reader.events].data.id)
+        end)
+        for _, event in ipairs(reader.events) do
+            assert.equal("items.create", event.type)
+            assert.equal(rows[event.id] or event.data.id, event.data.id)
+            count, rows[event.id] = count + (rows[event.id] and 0 or 1), event.data.id
+        end
+        assert.equal(1201, count)
+    end)
+
+    it("keeps its pages within the server's memory", function()
+        local shop = fixture.new({ server = { limits = { memory = "1MiB" } } })
+        shop:insert(1, 100)
+        shop:sql("UPDATE posts SET body = hex(zeroblob(10000))")
+        local reader = reader_of(shop.api, shop:start().api:subscribe({ start = "snapshot" }).id)
+        assert.is_true(#reader:first_page() < 10)
         reader:until_equal(shop)
     end)
 

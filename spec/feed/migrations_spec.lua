@@ -84,9 +84,21 @@ describe("a feed under migrations", function()
         shop:sql([[ALTER PUBLICATION "some" DROP TABLE posts]])
         expect(shop, { NOTICE, "collections.delete posts posts" }, "operations=delete")
         shop:sql([[ALTER PUBLICATION "some" ADD TABLE posts]])
-        expect(shop, { NOTICE, "collections.delete posts posts", "collections.create posts posts!" }, "operations=delete")
+        expect(shop, { NOTICE, "collections.delete posts posts", "collections.create posts posts!" },
+            "operations=delete")
         local record = shop.api:data("subscriptions/" .. id)
         assert.same({ "active", 0 }, { record.status, record.lag.events, record.needsBackfill })
+    end)
+
+    it("tells of a partition that comes with rows, or goes", function()
+        local shop = fixture.start({ engine = "postgres", source = { publication = "roots" }, tables = [[
+            CREATE TABLE posts (id int PRIMARY KEY) PARTITION BY RANGE (id);
+            CREATE TABLE old (id int PRIMARY KEY); INSERT INTO old VALUES (1);
+            CREATE PUBLICATION roots FOR TABLE posts WITH (publish_via_partition_root);]] })
+        shop:sql("ALTER TABLE posts ATTACH PARTITION old FOR VALUES FROM (0) TO (10)")
+        expect(shop, { NOTICE })
+        shop:sql("ALTER TABLE posts DETACH PARTITION old")
+        expect(shop, { NOTICE, NOTICE }, "operations=create")
     end)
 
     it("says that values came when a hidden column takes a name that is shown", function()

@@ -57,7 +57,7 @@ static struct error *read_request(struct call *call, struct subscription **subsc
 
 struct error *backfills_request(struct call *call) {
     struct subscription *subscription;
-    const cJSON *collections;
+    const cJSON *collections = NULL;
     TRY(read_request(call, &subscription, &collections));
     const struct subscriber *subscriber = subscriber_of(subscription);
     TRY(key_check_reads(call->key,
@@ -79,7 +79,7 @@ struct error *backfills_cancel(struct call *call) {
 
 struct error *backfills_accept(struct call *call) {
     struct subscription *subscription;
-    const cJSON *collections;
+    const cJSON *collections = NULL;
     TRY(read_request(call, &subscription, &collections));
     subscription_accept(subscription, collections, call->key->actor, record_answer, call);
     return NULL;

@@ -1,18 +1,17 @@
 /* The items of a schema event. item.h has the order of their parts. */
 #include "modules/feed/envelope/item.h"
 
-/* The versions of the table that leave and enter a collection. Neither is set for a table that
- * stays in its own, nor for one that is only made or dropped. */
+/* Whether the table leaves a collection, and enters one. It does neither if it stays in its own, or
+ * is only made or dropped. */
 struct move {
-    const struct relation *leaves;
-    const struct relation *enters;
+    bool leaves;
+    bool enters;
 };
 
 static struct move move_of(const struct collections *collections, const struct event *schema) {
     if (schema->dropped) {
         struct table_change change = table_change_of(schema);
-        bool hides_changes = change.uncaptured || change.rows != ROWS_SAME;
-        return (struct move){hides_changes ? schema->relation : NULL, NULL};
+        return (struct move){.leaves = change.uncaptured || change.rows != ROWS_SAME};
     }
     if (!schema->previous)
         return (struct move){0};
@@ -20,7 +19,7 @@ static struct move move_of(const struct collections *collections, const struct e
     const char *is = collections_name(collections, schema->relation);
     if (was && is && strcmp(was, is) == 0)
         return (struct move){0};
-    return (struct move){was ? schema->previous : NULL, is ? schema->relation : NULL};
+    return (struct move){.leaves = was, .enters = is};
 }
 
 static size_t column_parts(const struct event *schema) {
@@ -132,9 +131,11 @@ bool table_item_read(struct collections *collections, const struct event *schema
                      struct item *item) {
     struct move move = move_of(collections, schema);
     if (move.leaves && part <= 2) {
-        *item = part == 1 ? item_notice(move.leaves) : whole_table(move.leaves, OPERATION_DELETE);
+        const struct relation *left = schema->dropped ? schema->relation : schema->previous;
+        *item = part == 1 ? item_notice(left) : whole_table(left, OPERATION_DELETE);
     } else if (move.enters) {
-        *item = part % 2 ? whole_table(move.enters, OPERATION_CREATE) : item_notice(move.enters);
+        *item = part % 2 ? whole_table(schema->relation, OPERATION_CREATE)
+                         : item_notice(schema->relation);
     } else if (schema->dropped || !schema->previous) {
         *item =
             whole_table(schema->relation, schema->dropped ? OPERATION_DELETE : OPERATION_CREATE);
