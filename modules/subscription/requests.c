@@ -121,9 +121,6 @@ static struct error *check_part(struct partial *partial, const cJSON *names) {
 void subscription_snapshot(struct subscription *subscription, struct backfill_request request,
                            const char *actor, subscription_done_fn *done, void *data) {
     struct error *error = operate_check_has_journal(subscription);
-    if (!error && !subscription->options.consumer->deliver)
-        error = error_new(ERROR_INVALID, "%s pulls its events, so it takes no snapshot",
-                          subscription->record.id);
     if (error || (!request.tables && !request.where)) {
         if (!error)
             request_all(subscription, request.discards_backlog, actor);
