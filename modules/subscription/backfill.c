@@ -15,6 +15,7 @@ enum {
     RETRY_INITIAL_MS = 200,
     RETRY_MAX_MS = 10000,
     SOURCE_POLL_MS = 250,
+    SAVES_PER_BACKFILL = 400,
 };
 
 /* What a scan has given, and the progress that this is once the queue is handled up to `after`. */
@@ -49,7 +50,8 @@ struct backfilling {
     int64_t wake_ms;
     struct estimate *estimate;
     int64_t started_ms;
-    uint64_t rows;
+    uint64_t rows; /* handled since then */
+    uint64_t saved_rows;
 };
 
 /* It outlives a subscription that stops reading first. */
@@ -404,6 +406,18 @@ void backfill_fill(struct subscription *subscription) {
     queue_rows(subscription);
 }
 
+/* A crash repeats what came since the last save, so a fast backfill does not wait for the round. */
+static void save_progress(struct subscription *subscription, const struct planned_table *table) {
+    struct backfilling *self = subscription->backfilling;
+    uint64_t total = table->estimated_rows > self->rows ? table->estimated_rows : self->rows;
+    if (self->rows - self->saved_rows <= total / SAVES_PER_BACKFILL) {
+        saving_soon(subscription);
+        return;
+    }
+    self->saved_rows = self->rows;
+    saving_now(subscription, NULL, NULL);
+}
+
 static void note_progress(struct subscription *subscription, struct piece *piece) {
     struct backfilling *self = subscription->backfilling;
     struct planned_table *table = piece->slot->table;
@@ -422,7 +436,7 @@ static void note_progress(struct subscription *subscription, struct piece *piece
     }
     piece_free(piece);
     plan_touch(&subscription->plan, table);
-    saving_soon(subscription);
+    save_progress(subscription, table);
     if (is_last) {
         backfill_release(subscription, table, true);
         plan_set_stage(&subscription->plan, table, STAGE_COPIED);
