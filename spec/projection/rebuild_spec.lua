@@ -233,6 +233,22 @@ describe("a projection's rebuild", function()
         assert.equal(1, rig:rebuilds())
     end)
 
+    it("takes many targets at once although each commit is slow", function()
+        local rig = add_users(fixture.new("postgres", { projections = { s = fixture.scripted({}) } }), USERS)
+        rig.db:sql([[
+            CREATE FUNCTION delay() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM pg_sleep(0.15) WHERE current_setting('spec.slept', true) IS DISTINCT FROM 'yes';
+                PERFORM set_config('spec.slept', 'yes', true);
+                INSERT INTO commits VALUES (txid_current()) ON CONFLICT DO NOTHING;
+                RETURN NULL;
+            END $$;
+            CREATE TABLE commits (xid bigint PRIMARY KEY);
+            CREATE CONSTRAINT TRIGGER delay AFTER INSERT ON mat_scripted INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION delay()]])
+        rig:command("rebuild"):succeed()
+        assert.is_true(rig.db:value("SELECT count(*) FROM commits") < USERS / 2)
+    end)
+
     it("waits for a migration's lock without blaming its targets", function()
         local rig = braked("postgres"):start()
         await_progress(rig, 1)

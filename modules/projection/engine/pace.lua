@@ -3,7 +3,7 @@
 local _, host = ...
 local time = require("time")
 
-local GOAL_SECONDS, FIRST_SIZE = 0.1, 4
+local GOAL_SECONDS = 0.1
 
 -- SQLite has no queue for its write lock: a writer that waits looks again after a pause, which grows to a tenth of a
 -- second. It gets its turn only if the lock is left free for that long.
@@ -13,6 +13,7 @@ local busy_since, busy_until = 0, 0
 ---@class projection.Pace
 ---@field size integer
 ---@field most integer
+---@field quickest number The seconds of the quickest step, which fewer items would not save: round trips and a commit
 local Pace = {}
 Pace.__index = Pace
 
@@ -31,7 +32,7 @@ end
 ---@param most integer
 ---@return projection.Pace
 function Pace.new(most)
-    return setmetatable({ size = FIRST_SIZE, most = most }, Pace)
+    return setmetatable({ size = 1, most = most, quickest = math.huge }, Pace)
 end
 
 --- Calls `step` with how many items it may take.
@@ -40,8 +41,11 @@ function Pace:time(step)
     local started, size = host.clock(), self.size
     local was_full = step(size)
     busy_until = host.clock()
-    local fits = math.floor(size * GOAL_SECONDS / math.max(busy_until - started, 0.001))
-    self.size = math.max(1, size // 4, math.min(fits, was_full and 4 * size or size, self.most))
+    local seconds = busy_until - started
+    self.quickest = math.min(self.quickest, seconds)
+    local fits = math.floor(size * GOAL_SECONDS / math.max(seconds - self.quickest, 0.001))
+    local growth = not was_full and 1 or seconds < GOAL_SECONDS / 2 and 4 or 2
+    self.size = math.max(1, size // 4, math.min(fits, growth * size, self.most))
 end
 
 --- The same for a step that has transactions of its own.
