@@ -10,7 +10,7 @@ size_t sql_row_begin(struct sql_result *result) {
 struct error *sql_row_end(const struct sql_request *request, struct sql_result *result,
                           size_t begun) {
     if (request->reducer.reduce)
-        request->reducer.reduce(&result->rows, begun, request->reducer.argument);
+        request->reducer.reduce(&result->rows, begun, request->reducer.arguments);
     size_t end = result->rows.size;
     if (end > request->result_limit || end - begun > UINT32_MAX)
         return error_with_code(error_new(ERROR_INVALID,

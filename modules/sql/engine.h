@@ -16,8 +16,8 @@ enum sql_action {
 /* Rewrites each row of a result as it arrives, on the session's thread. The row is at the end of
  * `rows`, from `begun`. */
 struct sql_reducer {
-    void (*reduce)(struct buffer *rows, size_t begun, size_t argument); /* may be NULL */
-    size_t argument;
+    void (*reduce)(struct buffer *rows, size_t begun, const uint64_t *arguments); /* may be NULL */
+    uint64_t arguments[2];
 };
 
 struct sql_request {

@@ -2,6 +2,7 @@
  * taken away, in any order, so a bucket that does not end at zero holds a row that differs. */
 #pragma once
 
+#include "modules/value/relation.h"
 #include "modules/value/value.h"
 
 enum { DIGEST_BUCKETS = 1 << 16 };
@@ -11,8 +12,11 @@ struct digest {
     size_t uneven; /* how many are not zero */
 };
 
-/* Values that a copy stores alike hash alike: a boolean as 0 or 1, and JSON or a mask as text. */
-uint64_t digest_hash(struct slice row);
+/* A bit for each of the first 64 columns that is in the table's key. */
+uint64_t digest_key(const struct relation *table);
+/* Values that a copy stores alike hash alike: a boolean as 0 or 1, and JSON or a mask as text. The
+ * columns of `key` alone pick the bucket, so a row that is being updated stays in one. */
+uint64_t digest_hash(struct slice row, uint64_t key);
 void digest_add(struct digest *digest, uint64_t hash);
 void digest_remove(struct digest *digest, uint64_t hash);
 /* Whether a row with this hash may be one that differs. */

@@ -62,16 +62,22 @@ static int step_note(lua_State *L) {
     return 0;
 }
 
-/* On the connection's thread. The first `kept` values stay, and the others become their hash, so
+/* On the connection's thread. The first values stay, and the others become their hash, so
  * that a page's size does not depend on how large its rows are. */
-static void reduce_row(struct buffer *rows, size_t begun, size_t kept) {
+static void reduce_row(struct buffer *rows, size_t begun, const uint64_t *arguments) {
+    uint64_t kept = arguments[0], key = arguments[1];
     struct bytes in = bytes_of((struct slice){rows->data + begun, rows->size - begun});
     for (size_t i = 0; i < kept; i++)
         value_read(&in);
     size_t rest = bytes_left(&in);
-    uint64_t hash = digest_hash(bytes_take(&in, rest));
+    uint64_t hash = digest_hash(bytes_take(&in, rest), key);
     rows->size -= rest;
     bytes_put_fixed(rows, hash, sizeof hash);
+}
+
+static struct sql_reducer reducer_keeping(lua_State *L, lua_Integer kept) {
+    const struct steps *steps = find_steps(L);
+    return (struct sql_reducer){reduce_row, {(uint64_t)kept, steps ? digest_key(steps->table) : 0}};
 }
 
 /* Takes the next of those rows, and gives its hash. */
@@ -90,7 +96,7 @@ static int remove_from_digest(lua_State *L, const struct sql_result *result) {
 }
 
 static int step_hash(lua_State *L) {
-    return sql_query_reduced(L, (struct sql_reducer){reduce_row, 0}, remove_from_digest);
+    return sql_query_reduced(L, reducer_keeping(L, 0), remove_from_digest);
 }
 
 /* The columns that were hashed are not there to read, and so come out as NULL. */
@@ -112,8 +118,7 @@ static int push_differing(lua_State *L, const struct sql_result *result) {
 }
 
 static int step_differing(lua_State *L) {
-    struct sql_reducer reducer = {reduce_row, (size_t)luaL_checkinteger(L, 4)};
-    return sql_query_reduced(L, reducer, push_differing);
+    return sql_query_reduced(L, reducer_keeping(L, luaL_checkinteger(L, 4)), push_differing);
 }
 
 static void push_rows(lua_State *L, const struct steps *steps) {

@@ -239,9 +239,10 @@ static void call_step(struct verification *self, enum step_kind kind) {
 /* Without a key, a row that has changed between the passes cannot be matched, so all are taken. */
 static void take_rows(struct verification *self, struct chunk *chunk) {
     struct steps *steps = &self->steps;
+    uint64_t key = digest_key(steps->table);
     struct chunk_cursor cursor;
     for (chunk_cursor_init(&cursor, chunk); chunk_next(&cursor); self->source_rows++) {
-        uint64_t hash = digest_hash(cursor.event.after);
+        uint64_t hash = digest_hash(cursor.event.after, key);
         if (self->stage == STAGE_HASHING) {
             digest_add(&steps->digest, hash);
         } else if (self->is_pinned || digest_differs(&steps->digest, hash)) {

@@ -22,6 +22,25 @@ local function series(count)
     return ("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) "):format(count)
 end
 
+-- Gives a function that runs verify while a transaction is repeated, with a rising number for its `$n`.
+local function writing(rig, statements)
+    local writer, round = rig.source:session(), 0
+    return function(...)
+        local command = rig.app:start({ "verify", "mirror", ... })
+        wait.eventually(function()
+            local script = {}
+            -- The writes must not outrun the mirror for good.
+            for i = 1, rig.app:subscription("ext:mirror").lag.events < 1000 and 10 or 0 do
+                round = round + 1
+                script[i] = "BEGIN;" .. statements:gsub("%$n", round) .. "; COMMIT;"
+            end
+            writer:sql(table.concat(script) .. "SELECT 1")
+            return command:ended()
+        end, "verify to end")
+        return command:wait()
+    end
+end
+
 local function own_tables(db)
     return db:sql(db.url and "SELECT relname FROM pg_class WHERE relname LIKE 'moontail_verif%'"
         or "SELECT name FROM sqlite_schema WHERE name LIKE 'moontail_verif%'")
@@ -81,25 +100,9 @@ for _, engines in ipairs({ { "postgres", "postgres" }, { "postgres", "sqlite" },
                 .. whole_rows:gsub(" t ", " u ") .. series(5000) .. "INSERT INTO t SELECT i, 0 FROM n;"
                 .. "INSERT INTO u VALUES (0), (0)",
                 { tables = from == "postgres" and { "public.t", "public.u" } or { "t", "u" } })
-            local writer, round = rig.source:session(), 0
-            local function while_writing(...)
-                local command = rig.app:start({ "verify", "mirror", ... })
-                wait.eventually(function()
-                    local script = {}
-                    for i = 1, 10 do
-                        round = round + 1
-                        script[i] = ([[BEGIN; UPDATE t SET n = n + 1 WHERE id <= 20; UPDATE u SET n = n + 1;
-                            DELETE FROM t WHERE id = 1000 + $n; INSERT INTO t VALUES (10000 + $n, 0);
-                            UPDATE t SET id = -id WHERE id = 5000 - $n % 2000; COMMIT;]]):gsub("%$n", round)
-                    end
-                    -- The writes must not outrun the mirror for good.
-                    if rig.app:subscription("ext:mirror").lag.events < 1000 then
-                        writer:sql(table.concat(script))
-                    end
-                    return command:ended()
-                end, "verify to end")
-                return command:wait()
-            end
+            local while_writing = writing(rig, [[UPDATE t SET n = n + 1 WHERE id <= 20; UPDATE u SET n = n + 1;
+                DELETE FROM t WHERE id = 1000 + $n; INSERT INTO t VALUES (10000 + $n, 0);
+                UPDATE t SET id = -id WHERE id = 5000 - $n % 2000]])
             for _ = 1, 3 do
                 assert.matches("^app:mirror equals", while_writing():succeed().stdout)
             end
@@ -189,6 +192,60 @@ describe("verify", function()
         assert.matches("1 row in 1 table", assert_equal(rig))
         rig.replica:sql("INSERT INTO t VALUES (1, 'a')")
         assert.equal("public.t: 1 extra\n  extra {id=1}\n", differences(rig))
+    end)
+
+    it("finds a wrong large value in a hot row, which its updates leave out", function()
+        local rig = mirror.new("postgres", "postgres", { sql = [[
+            CREATE TABLE t (id int PRIMARY KEY, n int, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+            INSERT INTO t VALUES (1, 0, repeat('a', 10000)), (2, 0, repeat('b', 10000))]] }):start_live()
+        rig.replica:sql("UPDATE t SET body = 'wrong' WHERE id = 1")
+        assert.equal("public.t: 1 changed\n  changed {id=1}\n", writing(rig, "UPDATE t SET n = $n")().stdout)
+    end)
+
+    it("raises no false alarm while migrations run", function()
+        local rig = mirror.new("postgres", "postgres", { sql = TABLE }):start_live()
+        for i = 1, 10 do
+            local command = rig.app:start({ "verify", "mirror" })
+            rig.source:sql((("ALTER TABLE t ADD c$ int; UPDATE t SET c$ = id; ALTER TABLE t RENAME c$ TO d$"):gsub("%$", i)))
+            assert.matches("^app:mirror equals", command:succeed().stdout)
+        end
+        rig:await_equal():assert_no_failure()
+    end)
+
+    it("leaves nothing in the replica when the host dies or stops meanwhile", function()
+        local rig = mirror.new("postgres", "postgres", {
+            sql = TABLE .. "INSERT INTO t SELECT generate_series(3, 3000)",
+            source = { backfill_rate = 2000 },
+        }):start_live()
+        for _, ending in ipairs({ "kill", "stop" }) do
+            rig.replica:sql("UPDATE t SET name = 'wrong'")
+            local command = rig.app:start({ "verify", "mirror", "--repair" })
+            wait.eventually(function() return own_tables(rig.replica) ~= "" or command:ended() end)
+            rig.host[ending](rig.host)
+            command:wait()
+            rig:start()
+            wait.passes(function() assert.equal("", own_tables(rig.replica)) end)
+        end
+        verify(rig, "--repair"):succeed()
+        rig:await_equal():assert_no_failure()
+    end)
+
+    it("repairs children and parents under the replica's foreign keys, and mends doubled keys", function()
+        local rig = mirror.new("postgres", "postgres", { tables = { "public.child", "public.t" }, sql = TABLE
+            .. "CREATE TABLE child (id int PRIMARY KEY, parent int); INSERT INTO child VALUES (1, 1), (2, 2)" })
+        rig:start_live().replica:sql([[ALTER TABLE child ADD FOREIGN KEY (parent) REFERENCES t ON DELETE CASCADE;
+            DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (9); INSERT INTO child VALUES (9, 9);
+            ALTER TABLE child DROP CONSTRAINT child_pkey; INSERT INTO child VALUES (2, 2)]])
+        assert.matches("child: repaired 1 missing, 1 extra, 1 changed", verify(rig, "--repair"):succeed().stdout)
+        rig:await_equal():await("SELECT count(*) FROM pg_constraint WHERE contype = 'f'", "1")
+    end)
+
+    it("reads a large SQLite copy that has no rowid", function()
+        local rig = mirror.new("postgres", "sqlite", { sql = [[CREATE TABLE t (a text, b int, PRIMARY KEY (a, b));
+            INSERT INTO t SELECT 'it''s ' || i % 7, i FROM generate_series(1, 25000) i]] })
+        rig.replica:sql("CREATE TABLE t (a TEXT, b INTEGER, PRIMARY KEY (a, b)) WITHOUT ROWID")
+        rig:start_live().replica:sql("INSERT INTO t VALUES ('a', 1), ('z', 1)")
+        assert.matches("^public.t: 2 extra\n", differences(rig))
     end)
 
     it("takes SQLite's loose values and NULL keys", function()
