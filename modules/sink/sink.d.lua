@@ -10,6 +10,10 @@
 ---@field heartbeat fun() Starts the call's timeout anew
 ---@field backfill fun(reason: string, relation?: string) Asks for a backfill of one table, or all
 
+--- A change as a transactional script gets it.
+---@class SinkChange: cdc.Change
+---@field ends_transaction? true
+
 --- A table of a backfill. From a feed it has only `collection` and `backfill`.
 ---@class SinkTable
 ---@field schema string

@@ -7,6 +7,7 @@
 -- docs/mirror.md describes it. Its parts are in sql/, and mirror.lua is the one to read first.
 local Mirror = require("connectors.sql.mirror")
 local Verification = require("connectors.verify.verification")
+local backfills = require("connectors.sql.backfills")
 local failure = require("connectors.sql.failure")
 
 local mirror ---@type mirror.Mirror?
@@ -21,7 +22,7 @@ local function calling(method)
             mirror = mirror or Mirror.open(ctx)
             method(mirror, argument)
         end)
-        return ok or nil, not ok and failure.of_call(problem) or nil
+        return ok or nil, not ok and failure.of_call(problem --[[@as Error]]) or nil
     end
 end
 
@@ -38,9 +39,9 @@ return {
     sweeps_bounds = true,
     handler = calling(Mirror.apply),
     schema_changed = calling(Mirror.schema_changed),
-    snapshot_begin = calling(Mirror.begin_backfill),
-    snapshot_end = calling(function(self, tables) self:end_backfill(tables, true) end),
-    snapshot_cancel = calling(function(self, tables) self:end_backfill(tables, false) end),
+    snapshot_begin = calling(backfills.begin),
+    snapshot_end = calling(function(self, tables) backfills.finish(self, tables, true) end),
+    snapshot_cancel = calling(function(self, tables) backfills.finish(self, tables, false) end),
     verify = calling(Verification.step),
     idle = function(ctx) return calling(idle)(nil, ctx) end,
 }

@@ -199,7 +199,7 @@ describe("the sql connector", function()
                 assert.matches("the copy of public.t, .*, column mine", status.error)
                 assert.is_nil(status.blocked_by)
                 rig.replica:sql("ALTER TABLE t DROP mine")
-                rig.source:sql("INSERT INTO t VALUES (2, 2), (3, NULL), (4, 4)")
+                rig.source:sql("INSERT INTO t VALUES (2, 2), (4, 4), (3, NULL)")
                 wait.eventually(function() return rig.app:subscription("ext:mirror").blocked_by end)
                 assert.matches("column v", rig.app:subscription("ext:mirror").error)
                 rig.app:run({ "subscription", "skip", "ext:mirror" }):succeed()
@@ -266,6 +266,17 @@ describe("the sql connector", function()
         rig.source:sql("DELETE FROM t WHERE id = 1; DELETE FROM k WHERE v = 2")
         rig.app:write("moontail.yaml", (rig.app:read("moontail.yaml"):gsub('"mirror"', '"renamed"')))
         rig:start():await_equal()
+    end)
+
+    it("writes a row without a key once, when changes come in no one order", function()
+        local rig = mirror.new("postgres", "sqlite", { tables = BOTH, sql = TWO })
+        local line = [[{"op":"insert","schema":"public","table":"k","columns":[{"name":"v","type":"integer"}],]]
+            .. [["after":{"v":1}}]]
+        for count = 1, 2 do
+            rig.app:write("events.jsonl", line:rep(count, "\n"))
+            rig.app:run({ "test", "mirror", "--events", "events.jsonl" }):succeed()
+            assert.equal(count, rig.replica:value("SELECT count(*) FROM k"))
+        end
     end)
 
     it("sweeps nothing for the rows that `moontail test` replays", function()

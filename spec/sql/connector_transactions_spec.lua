@@ -31,6 +31,16 @@ describe("the sql connector", function()
             end)
         end
 
+        it("holds rows that share a deferred key across another table's migration, in " .. to, function()
+            local rig = mirror.new("postgres", to, {
+                sql = DEFERRABLE .. "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (0)",
+                tables = { "public.t", "public.u" },
+            }):start_live()
+            rig.source:sql([[BEGIN; UPDATE t SET id = 2 WHERE v = 1; ALTER TABLE u ADD v int;
+                INSERT INTO u VALUES (1, 1); UPDATE t SET id = 0 WHERE v = 1; COMMIT]])
+            rig:await_equal()
+        end)
+
         it("shows only states that the source had, in " .. to, function()
             local rig = mirror.new("postgres", to, {
                 sql = [[CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE u (id int PRIMARY KEY, n int);

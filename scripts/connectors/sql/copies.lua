@@ -9,7 +9,22 @@ local sql = require("sql")
 
 local RESERVED = { moontail_mirror = true, moontail_mirror_tables = true, moontail_mirror_log = true }
 
-local copies = {}
+--- Postgres holds a lock on each table until the commit, and has room for only so many.
+local AT_ONCE = 100
+
+local copies = { AT_ONCE = AT_ONCE }
+
+--- Walks a list of tables in the groups that the other functions here take.
+---@generic T
+---@param list T[]
+---@return fun(): T[]?
+function copies.in_groups(list)
+    local done = 0
+    return function()
+        done = done + AT_ONCE
+        return list[done - AT_ONCE + 1] and table.move(list, done - AT_ONCE + 1, done, 1, {}) or nil
+    end
+end
 
 --- Where a table goes: apart from the mirror's own tables, and from the copies of other captured tables.
 ---@param replica mirror.Replica
@@ -23,7 +38,7 @@ end
 
 --- Those of the tables that have a row. An index finds one without reading the pages that deletes have left empty.
 ---@param replica mirror.Replica
----@param records mirror.Record[] At most 500, which is SQLite's limit for a UNION
+---@param records mirror.Record[]
 ---@return table<mirror.Record, true>
 function copies.with_rows(replica, records)
     local tests, found = {}, {}
@@ -189,7 +204,7 @@ end
 
 --- Gives each table a record, and a copy that has the record's columns.
 ---@param replica mirror.Replica
----@param sources mirror.Definition[] At most 500
+---@param sources mirror.Definition[]
 ---@param were_mirrored boolean Whether the sink has been following them, rather than beginning with them
 function copies.provide(replica, sources, were_mirrored)
     local unknown, unseen, is_listed = {}, {}, {}

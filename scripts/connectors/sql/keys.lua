@@ -84,7 +84,7 @@ function keys.drop(replica, record, unless_on)
         for _, name in ipairs(primary.columns) do
             local stays = false
             for _, column in ipairs(record.columns) do
-                stays = stays or column.name == name and column.not_null and record.is_adopted
+                stays = stays or column.name == name and column.not_null == true and record.is_adopted == true
             end
             if replica:column(record, name).not_null and not stays then
                 replica.engine.allow_null(replica.tx, record.target, name)

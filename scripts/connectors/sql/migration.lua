@@ -101,7 +101,7 @@ end
 ---@param is_key boolean
 function Migration:retype(new, is_key)
     local replica, record = self.replica, self.record
-    local found = replica:column(record, new.name)
+    local found = assert(replica:column(record, new.name))
     if found.generated or quote(found.type:lower()) == new.type:lower() or found.type:lower() == new.type:lower() then
         return
     end

@@ -1,24 +1,19 @@
--- Applies what a sink is given to its replica: batches of changes, schema events, and the two ends of a backfill.
+-- Applies what a sink is given to its replica: batches of changes and schema events, in the source's transactions.
 local Constraints = require("connectors.sql.constraints")
 local Pending = require("connectors.sql.pending")
 local Replica = require("connectors.sql.replica")
 local Tally = require("connectors.sql.tally")
 local Writer = require("connectors.sql.writer")
+local backfills = require("connectors.sql.backfills")
 local columns = require("connectors.sql.columns")
-local companions = require("connectors.sql.companions")
 local copies = require("connectors.sql.copies")
 local failure = require("connectors.sql.failure")
-local keys = require("connectors.sql.keys")
 local layouts = require("connectors.sql.layout")
-local names = require("connectors.sql.names")
 local repeats = require("connectors.sql.repeats")
 local schema_events = require("connectors.sql.schema_events")
 local sweep = require("connectors.sql.sweep")
 local time = require("time")
-local values = require("connectors.sql.values")
 
---- Postgres holds a lock on each table until the commit, and has room for only so many.
-local TABLES_AT_ONCE = 100
 --- A chore that comes with batches waits this many times as long as it took before it runs again.
 local REST_FACTOR = 50
 
@@ -44,17 +39,6 @@ function Mirror.open(ctx)
     local self = { replica = replica, constraints = constraints, writer = Writer.new(replica, constraints) }
     self.pending, self.order, self.lost_rows, self.due, self.unchecked = {}, {}, {}, {}, {}
     return setmetatable(self, Mirror)
-end
-
----@generic T
----@param list T[]
----@return fun(): T[]?
-local function in_groups(list)
-    local done = 0
-    return function()
-        done = done + TABLES_AT_ONCE
-        return list[done - TABLES_AT_ONCE + 1] and table.move(list, done - TABLES_AT_ONCE + 1, done, 1, {}) or nil
-    end
 end
 
 --- Runs a chore unless that would take more than a small share of the time.
@@ -90,12 +74,13 @@ function Mirror:set_has_rows(record, has_rows)
 end
 
 --- Writes what is pending.
----@param is_consistent boolean Whether the source had no keys in common at this point
----@param ends_transaction? boolean
-function Mirror:flush(is_consistent, ends_transaction)
+---@param ends_transaction boolean
+---@param altered? mirror.Record A table that the source alters here, for which it has checked any deferred key
+function Mirror:flush(ends_transaction, altered)
     local works, waiting, cascades = {}, {}, false
     for _, record in ipairs(self.order) do
-        local work = failure.naming(record, self.pending[record].take, self.pending[record], is_consistent)
+        local pending = self.pending[record]
+        local work = failure.naming(record, pending.take, pending, ends_transaction or record == altered)
         if work then
             works[#works + 1], self.pending[record] = work, nil
             cascades = cascades or self.replica:shape(record).cascades == true
@@ -115,7 +100,7 @@ function Mirror:flush(is_consistent, ends_transaction)
     end
     self.order = waiting
     local is_settled = ends_transaction and not (cascades and self:is_backfilling())
-    self.writer:write(works, is_settled or false, self.has_snapshot_rows)
+    self.writer:write(works, is_settled, self.has_snapshot_rows)
 end
 
 ---@param records mirror.Record[]
@@ -133,7 +118,7 @@ function Mirror:commit()
     end
     if lost[1] then
         self:now_and_then("rows", function()
-            for group in in_groups(lost) do
+            for group in copies.in_groups(lost) do
                 self:note_rows(group)
             end
         end)
@@ -156,19 +141,19 @@ function Mirror:open_tables(changes)
             local layout = replica.layouts[version]
             is_listed[version] = true
             if not layout and changes[i].op == "snapshot" then
-                self:follow_missed_rename(changes[i])
+                backfills.follow_missed_rename(replica, changes[i])
             end
             table.insert(layout and known or sources, layout and layout.record or changes[i])
         end
     end
     if not replica.tx:has_begun() then
         self:now_and_then("emptied", function()
-            for group in in_groups(known) do
+            for group in copies.in_groups(known) do
                 copies.notice_emptied(replica, group)
             end
         end)
     end
-    for group in in_groups(sources) do
+    for group in copies.in_groups(sources) do
         copies.provide(replica, group, true)
     end
 end
@@ -180,10 +165,11 @@ function Mirror:pending_for(change)
     local replica = self.replica
     local layout = replica.layouts[change.columns]
     if not layout then
-        if not columns.match(replica, assert(replica.records:find(change)), change) then
-            self:flush(true)
+        local record = assert(replica.records:find(change))
+        if not columns.match(replica, record, change) then
+            self:flush(false, record)
         end
-        local record = failure.naming(change, copies.align, replica, self.constraints, change)
+        failure.naming(change, copies.align, replica, self.constraints, change)
         layout = layouts.of(replica, record, change)
         replica.layouts[change.columns] = layout
     end
@@ -193,19 +179,6 @@ function Mirror:pending_for(change)
         table.insert(self.order, record)
     end
     return self.pending[record]
-end
-
---- SQLite lets a key be NULL. Such rows cannot be matched with the copy's, so a backfill replaces all of them.
----@param layout mirror.Layout
----@param change cdc.Change
-function Mirror:clear_keyless(layout, change)
-    local record = layout.record
-    local backfill = record.backfill
-    if backfill and not backfill.cleared_keyless and not values.has_all(layout.key_fields, change.after) then
-        self.replica.tx:run(("DELETE FROM %s WHERE %s"):format(names.quoted(record.target), keys.lacking(record)))
-        backfill.cleared_keyless = true
-        self.replica.records:save(record)
-    end
 end
 
 ---@param change cdc.Change
@@ -220,7 +193,7 @@ function Mirror:truncate(change)
 end
 
 --- Applies a batch, and commits unless the source's transaction goes on in the next.
----@param batch cdc.Change[]
+---@param batch SinkChange[]
 function Mirror:apply(batch)
     local replica, last = self.replica, batch[#batch]
     local changes = repeats.remove(replica, batch)
@@ -238,7 +211,7 @@ function Mirror:apply(batch)
                 may_lack_key = pending.layout.record.from_sqlite and pending.layout.key[1]
             end
             if may_lack_key and change.after then
-                self:clear_keyless(pending.layout, change)
+                backfills.clear_keyless(replica, pending.layout, change)
             end
             if not pending:apply(change) then
                 self:flush(false)
@@ -249,105 +222,23 @@ function Mirror:apply(batch)
     end
     repeats.note(replica, changes)
     local ends = last.ends_transaction or self.has_snapshot_rows or not replica.ctx.journal
-    self:flush(ends, ends)
+    self:flush(ends)
     if ends then
         self:commit()
     end
 end
 
---- Postgres checks deferred keys before it alters a table, so the rows that wait can be written.
----@param event cdc.Change
+---@param event SinkChange
 function Mirror:schema_changed(event)
     local replica = self.replica
     self.has_snapshot_rows = false
     if repeats.remove(replica, { event })[1] then
-        self:flush(true)
+        self:flush(false, replica.records:find(event.previous or event))
         failure.naming(event, schema_events.apply, replica, self.constraints, event)
         failure.naming(event, replica.tx.send, replica.tx)
     end
     if event.ends_transaction or not replica.ctx.journal then
-        self:commit()
-    end
-end
-
---- A backfill names its tables as the source has them now, which may be ahead of the changes that have been applied.
----@param source SinkTable
----@return mirror.Record?
-function Mirror:find_record(source)
-    local records = self.replica.records
-    return records:find(source) or records:with_id(source.table_id, self.replica.ctx.journal)
-end
-
---- A backfill's rows come after every schema event that they reflect. If their table's record still has another name,
---- its rename was in a stretch of the journal that was passed over.
----@param source mirror.Definition
-function Mirror:follow_missed_rename(source)
-    local records = self.replica.records
-    for _, record in pairs(not records:find(source) and records.by_target or {}) do
-        if record.backfill and record.backfill.relation == source.relation then
-            copies.mend(self.replica, { record })
-            failure.naming(source, schema_events.rename, self.replica, record, source)
-            return
-        end
-    end
-end
-
---- The rows that `moontail test` replays are not all of a table's, so nothing is swept for them.
----@param sources SinkTable[]
-function Mirror:begin_backfill(sources)
-    local replica = self.replica
-    for group in in_groups(sources) do
-        local present, records = {}, {}
-        for i, source in ipairs(group) do
-            present[i] = self:find_record(source) or source
-        end
-        copies.provide(replica, present, false)
-        for i, source in ipairs(present) do
-            records[i] = assert(replica.records:find(source))
-        end
-        local with_rows = copies.with_rows(replica, records)
-        for i, source in ipairs(replica.ctx.journal and group or {}) do
-            sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
-        end
-        replica.position.state.wants_backfill = nil
-        self:commit()
-    end
-end
-
---- A table that had no rows gets its definition here.
----@param source SinkTable
----@param record mirror.Record
-function Mirror:complete(source, record)
-    local replica = self.replica
-    self:follow_missed_rename(source)
-    if record.backfill and (record.backfill.marks or not columns.match(replica, record, source)) then
-        copies.mend(replica, { record })
-    end
-    if replica.records:find(source) == record and not replica:is_ahead() then
-        copies.align(replica, self.constraints, source)
-    end
-    if record.backfill then
-        self.lost_rows[record], record.is_rewritten, record.is_whole = record.backfill.marks, nil, true
-        sweep.finish(replica, self.constraints, record)
-    end
-end
-
---- Ends the backfills of those tables that are still running.
----@param sources SinkTable[]
----@param is_complete boolean
-function Mirror:end_backfill(sources, is_complete)
-    self.has_snapshot_rows = false
-    for group in in_groups(sources) do
-        for _, source in ipairs(group) do
-            local record = self:find_record(source)
-            local is_running = record and record.backfill and record.backfill.id == source.backfill
-            if is_running and is_complete then
-                failure.naming(source, self.complete, self, source, record)
-            elseif record and is_running then
-                companions.end_backfill(self.replica, record)
-            end
-        end
-        self.due.restore, self.due.rows = nil, nil
+        self:flush(true)
         self:commit()
     end
 end
@@ -364,7 +255,7 @@ function Mirror:idle()
         group[#group + 1] = not self.unchecked[1] and record or nil
     end
     self.unchecked, group = self.unchecked[1] and self.unchecked or group, {}
-    while self.unchecked[1] and #group < TABLES_AT_ONCE do
+    while self.unchecked[1] and #group < copies.AT_ONCE do
         local record = table.remove(self.unchecked)
         group[#group + 1] = not record.uncaptured and replica.records:find(record) == record and record or nil
     end

@@ -131,7 +131,7 @@ function Pending:apply(change)
     elseif before and old_key ~= new_key then
         self:put(old_key, before, "delete")
     end
-    if missing and missing[1] then
+    if after and missing and missing[1] then
         self.missing[after] = missing
         self:put(new_key, after, "partial")
     elseif after then

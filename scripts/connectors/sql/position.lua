@@ -81,7 +81,7 @@ function Position:store()
         first = self.version == 0 and "1" or existing,
         seen = self.version,
         cursor = self.cursor and literal(self.cursor) or "NULL",
-        state = literal(json.encode(self.state)),
+        state = literal(assert(json.encode(self.state))),
     })))
     self.version = self.version + 1
 end

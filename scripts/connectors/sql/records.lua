@@ -4,15 +4,7 @@ local json = require("json")
 local names = require("connectors.sql.names")
 
 --- A table as a change, a schema event or a backfill describes it.
----@class mirror.Definition
----@field schema string
----@field table string
----@field relation string
----@field table_id? integer
----@field primary_key string[]
----@field columns cdc.Column[]
----@field has_lsn? boolean
----@field commit_lsn? string
+---@alias mirror.Definition cdc.Change|cdc.Table|SinkTable
 
 ---@class mirror.Record
 ---@field schema string The source's
@@ -58,6 +50,8 @@ local Records = {
 }
 Records.__index = Records
 
+local UPSERT = "INSERT INTO %s VALUES (%s, %s, %s) ON CONFLICT (target, sink) DO UPDATE SET record = excluded.record"
+
 ---@param source {schema: string, table: string}
 ---@return string
 local function source_of(source)
@@ -97,8 +91,8 @@ end
 ---@return mirror.Record?
 function Records:with_id(table_id, journal)
     local record = table_id ~= 0 and self.by_id[table_id]
-    local is_current = record and record.table_id == table_id and record.journal == journal
-    return is_current and self:find(record) == record and record or nil
+    return record and record.table_id == table_id and record.journal == journal
+        and self:find(record) == record and record or nil
 end
 
 ---@param target mirror.Target
@@ -169,8 +163,7 @@ function Records:store()
     local literal = self.tx.engine.literal
     for id, record in pairs(self.changed) do
         local target, sink = literal(id), literal(self.sink)
-        local upsert = "INSERT INTO %s VALUES (%s, %s, %s) ON CONFLICT (target, sink) DO UPDATE SET record = %s"
-        self.tx:queue(record and upsert:format(self.name, target, sink, literal(json.encode(record)), "excluded.record")
+        self.tx:queue(record and UPSERT:format(self.name, target, sink, literal(assert(json.encode(record))))
             or ("DELETE FROM %s WHERE target = %s AND sink = %s"):format(self.name, target, sink))
     end
     self.changed = {}

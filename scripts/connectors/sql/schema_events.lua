@@ -88,8 +88,8 @@ function schema_events.rename(replica, record, source)
         return false
     end
     replica.records:remove(record)
-    local named = { schema = record.from_sqlite and "main" or source.schema, table = source.table }
-    named.relation, named.has_lsn = source.relation, not record.from_sqlite
+    local named = { schema = source.schema, table = source.table, relation = source.relation }
+    named.has_lsn = not record.from_sqlite
     record.schema, record.table, record.target = source.schema, source.table, copies.target_for(replica, named)
     if replica.records:id_of(from) ~= replica.records:id_of(record.target) and replica:has_table(record.target) then
         if replica.records:is_shared(record) then
@@ -124,7 +124,7 @@ end
 ---@param constraints mirror.Constraints
 ---@param event cdc.Change
 local function alter(replica, constraints, event)
-    local previous = event.previous --[[@as mirror.Definition]]
+    local previous = event.previous --[[@as cdc.Change]]
     previous.commit_lsn = event.commit_lsn
     copies.provide(replica, { previous }, true)
     local record = copies.align(replica, constraints, previous)

@@ -191,7 +191,7 @@ function Writer:remedy(write, refusal, has_snapshot_rows)
         return self:remedy_collision(write, has_snapshot_rows)
     elseif cause == "foreign key" then
         return self:stop_enforcing(write)
-    elseif cause == "null" then
+    elseif cause == "null" and name then
         -- The source had this NOT NULL too. A row without a value can come before the event that says it has gone.
         for _, column in ipairs(record.columns) do
             if column.name == name and column.not_null and replica:column(record, name).not_null then

@@ -1,0 +1,116 @@
+-- The beginning and the end of a backfill. Its rows are written like any change, and sweep.lua removes the others.
+local columns = require("connectors.sql.columns")
+local companions = require("connectors.sql.companions")
+local copies = require("connectors.sql.copies")
+local failure = require("connectors.sql.failure")
+local keys = require("connectors.sql.keys")
+local names = require("connectors.sql.names")
+local schema_events = require("connectors.sql.schema_events")
+local sweep = require("connectors.sql.sweep")
+local values = require("connectors.sql.values")
+
+local backfills = {}
+
+--- A backfill names its tables as the source has them now, which may be ahead of the changes that have been applied.
+---@param replica mirror.Replica
+---@param source SinkTable
+---@return mirror.Record?
+local function find_record(replica, source)
+    local records = replica.records
+    return records:find(source) or records:with_id(source.table_id, replica.ctx.journal)
+end
+
+--- A backfill's rows come after every schema event that they reflect. If their table's record still has another name,
+--- its rename was in a stretch of the journal that was passed over.
+---@param replica mirror.Replica
+---@param source mirror.Definition
+function backfills.follow_missed_rename(replica, source)
+    local records = replica.records
+    for _, record in pairs(not records:find(source) and records.by_target or {}) do
+        if record.backfill and record.backfill.relation == source.relation then
+            copies.mend(replica, { record })
+            failure.naming(source, schema_events.rename, replica, record, source)
+            return
+        end
+    end
+end
+
+--- The rows that `moontail test` replays are not all of a table's, so nothing is swept for them.
+---@param mirror mirror.Mirror
+---@param sources SinkTable[]
+function backfills.begin(mirror, sources)
+    local replica = mirror.replica
+    for group in copies.in_groups(sources) do
+        local present, records = {}, {}
+        for i, source in ipairs(group) do
+            present[i] = find_record(replica, source) or source
+        end
+        copies.provide(replica, present, false)
+        for i, source in ipairs(present) do
+            records[i] = assert(replica.records:find(source))
+        end
+        local with_rows = copies.with_rows(replica, records)
+        for i, source in ipairs(replica.ctx.journal and group or {}) do
+            sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
+        end
+        replica.position.state.wants_backfill = nil
+        mirror:commit()
+    end
+end
+
+--- A table that had no rows gets its definition here.
+---@param mirror mirror.Mirror
+---@param source SinkTable
+---@param record mirror.Record
+local function complete(mirror, source, record)
+    local replica = mirror.replica
+    backfills.follow_missed_rename(replica, source)
+    if record.backfill and (record.backfill.marks or not columns.match(replica, record, source)) then
+        copies.mend(replica, { record })
+    end
+    if replica.records:find(source) == record and not replica:is_ahead() then
+        copies.align(replica, mirror.constraints, source)
+    end
+    if record.backfill then
+        mirror.lost_rows[record], record.is_rewritten, record.is_whole = true, nil, true
+        sweep.finish(replica, mirror.constraints, record)
+    end
+end
+
+--- Ends the backfills of those tables that are still running.
+---@param mirror mirror.Mirror
+---@param sources SinkTable[]
+---@param is_complete boolean
+function backfills.finish(mirror, sources, is_complete)
+    local replica = mirror.replica
+    mirror.has_snapshot_rows = false
+    for group in copies.in_groups(sources) do
+        for _, source in ipairs(group) do
+            local record = find_record(replica, source)
+            local is_running = record and record.backfill and record.backfill.id == source.backfill
+            if is_running and is_complete then
+                failure.naming(source, complete, mirror, source, record)
+            elseif record and is_running then
+                companions.end_backfill(replica, record)
+            end
+        end
+        mirror.due.restore, mirror.due.rows = nil, nil
+        mirror:commit()
+    end
+end
+
+--- SQLite lets a key be NULL. Such rows cannot be matched with the copy's, so a backfill replaces all of them.
+---@param replica mirror.Replica
+---@param layout mirror.Layout
+---@param change cdc.Change
+function backfills.clear_keyless(replica, layout, change)
+    local record = layout.record
+    local backfill = record.backfill
+    if backfill and not backfill.cleared_keyless and not values.has_all(layout.key_fields, change.after) then
+        replica.tx:run(("DELETE FROM %s WHERE %s"):format(names.quoted(record.target), keys.lacking(record)))
+        backfill.cleared_keyless = true
+        replica.records:save(record)
+    end
+end
+
+return backfills
