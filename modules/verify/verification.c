@@ -35,6 +35,7 @@ enum stage {
     STAGE_DUE,         /* the source is yet to be asked for its newest change */
     STAGE_FINDING,     /* it has been */
     STAGE_CATCHING_UP, /* until the mirror has handled that change */
+    STAGE_BEGINNING,   /* the scan loads the definition, and the connector checks the copy for it */
     STAGE_HASHING,
     STAGE_COMPARING,
     STAGE_FINISHING, /* the connector looks for extra rows */
@@ -200,7 +201,7 @@ static void follow_answer(struct verification *self) {
         return;
     }
     if (kind == STEP_BEGIN) {
-        open_scan(self, STAGE_HASHING);
+        self->stage = STAGE_HASHING;
     } else if (kind == STEP_HASH) {
         self->has_hashed_copy = answer == ANSWER_DONE;
     } else if (kind == STEP_COMPARE) {
@@ -296,6 +297,23 @@ static void advance_hashing(struct verification *self) {
     }
 }
 
+/* The source's list may be ahead of the journal, so the definition is taken from the scan. */
+static void advance_beginning(struct verification *self) {
+    struct relation *definition = scan_definition(self->scan);
+    if (!definition)
+        return;
+    relation_retain(definition);
+    relation_release(self->steps.table);
+    self->steps.table = definition;
+    call_step(self, STEP_BEGIN);
+}
+
+static bool may_read(const struct verification *self) {
+    if (self->stage == STAGE_BEGINNING)
+        return !self->is_calling && !scan_definition(self->scan);
+    return self->stage == STAGE_HASHING || !self->is_calling;
+}
+
 static void at_rest(struct inspector *inspector, uint64_t sequence) {
     struct verification *self = verification_of(inspector);
     if (sequence != self->sequence)
@@ -304,8 +322,7 @@ static void at_rest(struct inspector *inspector, uint64_t sequence) {
     if (self->stage < STAGE_CATCHING_UP || sequence < self->start)
         return;
     bool must_restart = self->is_outdated || subscription_info(self->subscription).in_snapshot;
-    bool may_read = !must_restart && (self->stage == STAGE_HASHING || !self->is_calling);
-    must_restart |= may_read && !read_source(self);
+    must_restart = must_restart || (may_read(self) && !read_source(self));
     if (self->is_calling)
         return;
     if (must_restart) {
@@ -313,7 +330,9 @@ static void at_rest(struct inspector *inspector, uint64_t sequence) {
         return;
     }
     if (self->stage == STAGE_CATCHING_UP)
-        call_step(self, STEP_BEGIN);
+        open_scan(self, STAGE_BEGINNING);
+    else if (self->stage == STAGE_BEGINNING)
+        advance_beginning(self);
     else if (self->stage == STAGE_HASHING)
         advance_hashing(self);
     else if (self->gathered_rows)

@@ -215,7 +215,7 @@ describe("verify", function()
     it("leaves nothing in the replica when the host dies or stops meanwhile", function()
         local rig = mirror.new("postgres", "postgres", {
             sql = TABLE .. "INSERT INTO t SELECT generate_series(3, 3000)",
-            source = { backfill_rate = 2000 },
+            source = { backfill_rate = 5000 },
         }):start_live()
         for _, ending in ipairs({ "kill", "stop" }) do
             rig.replica:sql("UPDATE t SET name = 'wrong'")

@@ -268,6 +268,10 @@ uint64_t scan_limit(const struct scan *scan) {
     return scan->limit;
 }
 
+struct relation *scan_definition(const struct scan *scan) {
+    return scan->relation;
+}
+
 const struct error *scan_error(const struct scan *scan) {
     return scan->error;
 }

@@ -53,6 +53,8 @@ struct scan_rows {
 enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_rows,
                            struct scan_rows *rows);
 
+/* The definition that the journal has for the table, or NULL until scan_next has waited for it. */
+struct relation *scan_definition(const struct scan *scan);
 const struct error *scan_error(const struct scan *scan);
 /* How many rows the whole table has, roughly; 0 while that is unknown. */
 uint64_t scan_estimated_rows(const struct scan *scan);

@@ -14,15 +14,15 @@ local keyed = {}
 
 local PLACE = { field = "moontail_place", quoted = "moontail_place", found = { base = "bigint", type = "bigint" } }
 
---- A row's score is NULL if the copy lacks it, 1 if it is equal, and 2 if an update would mend it. It is higher if the
+--- A row's score is NULL if the copy lacks it, 2 if it is equal, and 3 if an update would mend it. It is higher if the
 --- copy has the key twice, or spelled otherwise. SQLite lets a key be NULL, and such a row can only match as a whole.
 local SCORES = [[
 SELECT * FROM (
     SELECT moontail_place AS place, CASE WHEN $lacks_key
-        THEN (SELECT min(1) FROM $copy AS stored WHERE ($lacks_key) AND $same_row)
-        ELSE (SELECT sum(CASE WHEN $same_row THEN 1 WHEN $same_key THEN 2 ELSE 3 END) FROM $copy AS stored WHERE $match)
+        THEN (SELECT min(2) FROM $copy AS stored WHERE ($lacks_key) AND $same_row)
+        ELSE (SELECT sum(CASE WHEN $same_row THEN 2 WHEN $same_key THEN 3 ELSE 4 END) FROM $copy AS stored WHERE $match)
     END AS score FROM moontail_given AS given
-) AS scored WHERE coalesce(score, 0) <> 1 ORDER BY place]]
+) AS scored WHERE coalesce(score, 0) <> 2 ORDER BY place]]
 
 ---@param columns mirror.Column[]
 ---@param prefix string
@@ -118,7 +118,7 @@ function keyed.compare(verification, layout, step)
     local scores = tx:query(query)
     local write = Pending.no_work(layout) --[[@as mirror.Write]]
     for i, scored in ipairs(scores) do
-        write.upsert[i], write.replaces = rows[scored.place], write.replaces or (scored.score or 0) > 2
+        write.upsert[i], write.replaces = rows[scored.place], write.replaces or (scored.score or 0) > 3
     end
     if step.repairs and scores[1] then
         verification:write(write)

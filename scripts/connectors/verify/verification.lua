@@ -9,7 +9,6 @@
 local columns = require("connectors.sql.columns")
 local companions = require("connectors.sql.companions")
 local copies = require("connectors.sql.copies")
-local json = require("json")
 local keyed = require("connectors.verify.keyed")
 local keyless = require("connectors.verify.keyless")
 local layouts = require("connectors.sql.layout")
@@ -129,20 +128,6 @@ local function find_defects(replica, record, source)
     return defects
 end
 
-local doubted ---@type string?
-
---- The host may learn of a definition just before its schema event is in the journal. So one that the mirror does not
---- have is believed only if it comes twice, with the mirror caught up in between.
----@param replica mirror.Replica
----@param source mirror.Definition
----@return boolean
-local function may_be_early(replica, source)
-    local record, before = replica.records:find(source), doubted
-    local is_known = record and record.table_id == source.table_id and columns.match(replica, record, source)
-    doubted = not is_known and json.encode({ source.relation, source.table_id or 0, source.columns }) or nil
-    return doubted ~= nil and doubted ~= before
-end
-
 --- A copy that has had no change since it was made by hand, or by release 0.1.0, is taken on as at its first change.
 ---@param mirror mirror.Mirror
 ---@param step verify.Step
@@ -151,9 +136,7 @@ local function begin(mirror, step)
     local replica, source = mirror.replica, step.table
     replica.verification = nil
     mirror:commit()
-    if may_be_early(replica, source) then
-        return "again"
-    elseif not replica.records:find(source) and replica:has_table(copies.target_for(replica, source)) then
+    if not replica.records:find(source) and replica:has_table(copies.target_for(replica, source)) then
         copies.provide(replica, { source }, true)
     end
     local record = replica.records:find(source)
