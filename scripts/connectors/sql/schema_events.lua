@@ -107,11 +107,17 @@ function schema_events.rename(replica, record, source)
     return true
 end
 
---- A table that comes back has missed changes, so rows that are only added would not make its copy right.
+--- A table that comes back may have another name by now. It has missed changes, so rows that are only added would not
+--- make its copy right.
 ---@param replica mirror.Replica
 ---@param constraints mirror.Constraints
 ---@param event cdc.Change
 local function join(replica, constraints, event)
+    local renamed = replica.records:with_id(event.table_id or 0, replica.ctx.journal)
+    if renamed and renamed.uncaptured and renamed ~= replica.records:find(event) then
+        copies.mend(replica, { renamed })
+        schema_events.rename(replica, renamed, event)
+    end
     local is_back = replica.records:find(event) ~= nil
     copies.provide(replica, { event }, false)
     local record = copies.align(replica, constraints, event)
