@@ -157,6 +157,33 @@ for _, to in ipairs({ "postgres", "sqlite" }) do
             assert.equal("[masked]", rig.replica:sql(("SELECT DISTINCT secret FROM %s WHERE ok"):format(copy)))
         end)
 
+        it("leaves alone the kept rows of a table without a key", function()
+            local rig = mirror.new("postgres", to, {
+                sql = [[CREATE TABLE t (id int) PARTITION BY RANGE (id);
+                    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+                    CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20);
+                    ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE low REPLICA IDENTITY FULL;
+                    ALTER TABLE high REPLICA IDENTITY FULL; INSERT INTO t VALUES (1), (1), (11)]],
+                sink = { config = { db = "app:replica", on_drop = "keep" } },
+            }):start_live()
+            rig.source:sql("DROP TABLE low")
+            wait.passes(function() assert_equal(rig) end)
+            rig.replica:sql("INSERT INTO t VALUES (1), (11)")
+            assert.matches("^public.t: repaired 2 extra\n", verify(rig, "--repair"):succeed().stdout)
+            rig:await("SELECT id FROM t ORDER BY id", "1\n1\n11")
+        end)
+
+        it("repairs a copy in which every row is wrong, in bounded memory #release", function()
+            local rig = mirror.new("postgres", to, {
+                sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 60000)",
+            }):start_live()
+            rig.replica:sql("UPDATE t SET id = -id")
+            local report = verify(rig, "--repair"):succeed().stdout
+            assert.matches("^public.t: repaired 60000 missing, 60000 extra\n.*and 119950 more\n", report)
+            assert.equal("1|60000", rig.replica:sql("SELECT min(id), count(*) FROM t"))
+            assert.is_true(rig.host:peak_memory() < 100e6)
+        end)
+
         it("leaves alone the rows that on_drop keeps", function()
             local rig = mirror.new("postgres", to, {
                 sql = [[CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
@@ -206,7 +233,8 @@ describe("verify", function()
         local rig = mirror.new("postgres", "postgres", { sql = TABLE }):start_live()
         for i = 1, 10 do
             local command = rig.app:start({ "verify", "mirror" })
-            rig.source:sql((("ALTER TABLE t ADD c$ int; UPDATE t SET c$ = id; ALTER TABLE t RENAME c$ TO d$"):gsub("%$", i)))
+            local migration = "ALTER TABLE t ADD c$ int; UPDATE t SET c$ = id; ALTER TABLE t RENAME c$ TO d$"
+            rig.source:sql((migration:gsub("%$", i)))
             assert.matches("^app:mirror equals", command:succeed().stdout)
         end
         rig:await_equal():assert_no_failure()
@@ -252,7 +280,8 @@ describe("verify", function()
         for _, to in ipairs({ "postgres", "sqlite" }) do
             local rig = mirror.new("sqlite", to, { tables = { "t" }, sql = [[
                 CREATE TABLE t (k text PRIMARY KEY, n integer, v);
-                INSERT INTO t VALUES (NULL, 1, 1.5), ('a', 'many', x'00ff'), ('␀', 2.5, 'a' || char(0)), ('b', 3, 4)]] })
+                INSERT INTO t VALUES (NULL, 1, 1.5), ('a', 'many', x'00ff'), ('␀', 2.5, 'a' || char(0)),
+                    ('b', 3, 4)]] })
             rig:start_live()
             assert_equal(rig)
             local whole = mirror.contents(rig.replica)

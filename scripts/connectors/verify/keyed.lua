@@ -104,6 +104,10 @@ function keyed.compare(verification, layout, step)
     for place, row in ipairs(rows) do
         row.moontail_place = place
     end
+    if engine.name == "postgres" then
+        -- The planner takes so many lookups for a long query, and compiling it would cost more than running it.
+        tx:queue("SET LOCAL jit = off")
+    end
     tx:queue(("CREATE TEMPORARY TABLE moontail_given AS SELECT 0 AS moontail_place, %s FROM %s LIMIT 0")
         :format(table.concat(qualified(layout.columns, ""), ", "), layout.name))
     statements.note(replica, "moontail_given", { PLACE, table.unpack(layout.columns) }, rows)
@@ -161,7 +165,7 @@ function keyed.finish(verification, layout, step)
     if verification.is_shared then
         return true
     elseif not verification.pages then
-        replica.tx:run(("CREATE INDEX %s ON %s (%s)"):format(sql.quote_ident("moontail_verified_key_" .. layout.record.tag),
+        replica.tx:run(("CREATE INDEX moontail_verified_key_%s ON %s (%s)"):format(layout.record.tag,
             verification:notes(), table.concat(qualified(layout.key, ""), ", ")))
         verification:commit()
     end

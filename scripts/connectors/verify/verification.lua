@@ -173,7 +173,7 @@ local function begin(mirror, step)
         is_running = step.is_running,
     }, Verification)
     if replica.verification.is_shared then
-        step.note(("another sink also fills the copy of %s, so none of its rows counts as extra"):format(source.relation))
+        step.note(("another sink also fills the copy of %s, so no row counts as extra"):format(source.relation))
     end
     return "more"
 end

@@ -17,7 +17,8 @@ return {
         log:skip_to_end()
         log:copy_slot()
         local sink = sinks.entry({ use = "sql", config = { db = "app:replica" }, snapshot = true }, "db:app:replica")
-        local app = project.new(log:manifest({ { name = "replica", kind = "db.sql.postgres", url = replica.url }, sink }))
+        local database = { name = "replica", kind = "db.sql.postgres", url = replica.url }
+        local app = project.new(log:manifest({ database, sink }))
         app:start_host():wait_for("is complete", 1, 600):stop()
         replica:sql("VACUUM (FREEZE, ANALYZE) orders")
 
