@@ -107,7 +107,7 @@ describe("schema events", function()
         { "DROP TABLE next", "removed t", check = function(event) assert.equal(30, event.bounds[1].from) end },
         { "ALTER TABLE t DETACH PARTITION top; ALTER TABLE t ATTACH PARTITION top FOR VALUES FROM (20) TO (30)",
             "removed t", "added t" },
-        { "ALTER TABLE t ALTER v TYPE int USING 1", "rewritten t" },
+        { "ALTER TABLE t ALTER v TYPE int USING 1", "unknown t" },
         { "TRUNCATE t", "truncate t" },
         { "CREATE TABLE brief PARTITION OF t DEFAULT; INSERT INTO t VALUES (99); DROP TABLE brief",
             "insert 99", "removed t" },

@@ -144,15 +144,18 @@ static void add_part(const struct comparison *c, enum rows_effect rows, const cJ
     };
 }
 
-/* Whether the transaction that gave a partition its file truncated the whole table, which the
- * stream tells, or altered a column, which compare_columns does. */
-static bool is_explained(const struct comparison *c, const cJSON *part) {
-    int64_t xid = config_integer(part, "xmin");
-    bool explained = xid == config_integer(c->was.notes, "truncated_by");
-    CONFIG_EACH (column, config_get(c->now.facts, "columns"))
-        explained |=
-            c->verdict->whole.rows == ROWS_REWRITTEN && xid == config_integer(column, "xmin");
-    return explained;
+/* Whether a partition got its file from a TRUNCATE of the whole table, which the stream tells. */
+static bool is_truncated_whole(const struct comparison *c, const cJSON *part) {
+    return config_integer(part, "xmin") == config_integer(c->was.notes, "truncated_by");
+}
+
+/* An ALTER TABLE that rewrites a partition leaves no trace of a TRUNCATE that came before it, so
+ * rows may have gone then too. */
+static void add_new_file(const struct comparison *c, const cJSON *noted) {
+    if (c->was_altered && c->verdict->whole.rows != ROWS_SAME)
+        pg_verdict_add(c->verdict, ROWS_UNKNOWN, "its partitions were rewritten or truncated");
+    else
+        add_part(c, ROWS_REMOVED, noted, "a partition was truncated or rewritten");
 }
 
 static bool has_stayed(const struct comparison *c, const char *oid) {
@@ -183,8 +186,8 @@ static void compare_partitions(const struct comparison *c) {
         const cJSON *noted = part_of(c->now.notes, part->string);
         if (!config_integer(part, "file") || !config_get(part, "xmin"))
             continue;
-        if (has_new_file(c, part) && !is_explained(c, part))
-            add_part(c, ROWS_REMOVED, noted, "a partition was truncated or rewritten");
+        if (has_new_file(c, part) && !is_truncated_whole(c, part))
+            add_new_file(c, noted);
         else if (!has_stayed(c, part->string) && !was_born_attached(c, part) &&
                  !config_flag(noted, "empty"))
             add_part(c, ROWS_ADDED, noted, "a partition was attached");
