@@ -77,6 +77,15 @@ describe("the sql connector", function()
                 assert.matches("unique", rig.replica:try("INSERT INTO t (j) VALUES (2)").stderr:lower())
             end)
 
+            it("gives a new key's copy its primary key, also when it is empty by the backfill", function()
+                local rig = mirror.new("postgres", to, {
+                    sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)",
+                }):start_live()
+                rig.source:sql("BEGIN; ALTER TABLE t DROP id, ADD k serial PRIMARY KEY; TRUNCATE t; COMMIT")
+                rig:await(to == "sqlite" and "SELECT name FROM pragma_table_info('t') WHERE pk"
+                    or "SELECT column_name FROM information_schema.key_column_usage WHERE table_name = 't'", "k")
+            end)
+
             it("follows a table that is made again without its key", function()
                 local rig = mirror.new("sqlite", to, {
                     sql = "CREATE TABLE t (a TEXT NOT NULL PRIMARY KEY, b INT); INSERT INTO t VALUES ('x', 1)",

@@ -87,7 +87,8 @@ describe("the sql connector", function()
             sql = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0), (2, 0)",
             sink = { timeout = "1s" },
         }):start_live()
-        rig:await_idle()
+        rig.source:sql("UPDATE t SET v = -1") -- so that the write that stalls is prepared already
+        rig:await_equal():await_idle()
         local sessions = [[SELECT pid FROM pg_stat_activity
             WHERE datname = current_database() AND application_name = 'moontail']]
         local pid = rig.replica:value(sessions)

@@ -1,5 +1,4 @@
 -- The beginning and the end of a backfill. Its rows are written like any change, and sweep.lua removes the others.
-local columns = require("connectors.sql.columns")
 local companions = require("connectors.sql.companions")
 local copies = require("connectors.sql.copies")
 local failure = require("connectors.sql.failure")
@@ -65,7 +64,7 @@ end
 local function complete(mirror, source, record)
     local replica = mirror.replica
     backfills.follow_missed_rename(replica, source)
-    if record.backfill and (record.backfill.marks or not columns.match(replica, record, source)) then
+    if record.backfill and (record.backfill.marks or not replica.shapes[record]) then
         copies.mend(replica, { record })
     end
     if replica.records:find(source) == record and not replica:is_ahead() then

@@ -141,9 +141,9 @@ function sweep.finish(replica, constraints, record)
             replica.ctx.logger:warn("this table has rows that the mirror did not write and the source lacks; "
                 .. "`moontail subscription snapshot` removes them", { table = names.quoted(record.target) })
         end
-        keys.ensure(replica, record)
         record.has_rows = nil
     end
+    keys.ensure(replica, record)
     companions.end_backfill(replica, record)
 end
 
