@@ -32,39 +32,18 @@ local function migrate(tool, rig, first, last)
     process.run(process.argv(argv, rig.source.path, tostring(first), tostring(last)), { timeout = 300 }):succeed()
 end
 
--- Every table's rows, whatever their order and that of the columns.
-local function contents(db)
-    local tables = {}
-    for _, entry in ipairs(db:query([[SELECT name FROM pragma_table_list WHERE schema = 'main'
-        AND name NOT GLOB '*moontail_*' AND name NOT GLOB 'sqlite_*']])) do
-        tables[entry.name] = db:sql(db:sql(([[
-            SELECT 'SELECT ' || group_concat(format('%%Q || quote("%%w")', name || '=', name)) || ' FROM "%s";'
-            FROM (SELECT name FROM pragma_table_info('%s') ORDER BY name)]]):format(entry.name, entry.name)))
-        local rows = {}
-        for row in tables[entry.name]:gmatch("[^\n]+") do
-            rows[#rows + 1] = row
-        end
-        table.sort(rows)
-        tables[entry.name] = rows
-    end
-    return tables
-end
-
-local function await_equal(rig)
-    local expected = contents(rig.source)
-    wait.passes(function() assert.same(expected, contents(rig.replica)) end, "an equal mirror")
-end
-
 local function start(tool, mode)
-    local rig = mirror.new("sqlite", "sqlite", { sql = "PRAGMA journal_mode = " .. mode, source = { tables = { "main.*" } } })
+    local rig = mirror.new("sqlite", "sqlite", {
+        sql = "PRAGMA journal_mode = " .. mode,
+        source = { tables = { "main.*" } },
+    })
     migrate(tool, rig, 1, 1)
-    await_equal(rig:start())
-    return rig
+    return rig:start():await_equal()
 end
 
 local function finish(tool, rig)
     wait.eventually(function() return rig.source:try(tool.write).code == 0 end, "a write that succeeds")
-    await_equal(rig)
+    rig:await_equal()
 end
 
 for _, tool in ipairs(TOOLS) do

@@ -160,6 +160,22 @@ describe("trigger capture, after the host was down for", function()
     end)
 end)
 
+it("a table whose last column is all NULL is left alone by another's rebuild, and by a tail", function()
+    local app, db = fixture.new(SCHEMA .. "; UPDATE other SET v = NULL", { capture = "triggers" })
+    local watcher = fixture.watch(app, { ops = fixture.ALL_OPS })
+    db:sql("BEGIN;" .. REBUILD .. "; CREATE INDEX by_b ON t (b); CREATE INDEX by_c ON t (c); COMMIT")
+    watcher:wait_lines(1)
+    local tail = app:start({ "tail", "app.db", "--yes" }):wait_for("listening")
+    db:sql("INSERT INTO t (id) VALUES (2)")
+    watcher:wait_lines(2)
+    tail:stop():succeed()
+    db:sql("INSERT INTO t (id) VALUES (3)")
+    watcher:wait_lines(3)
+    db:sql("INSERT INTO t (id) VALUES (4)")
+    assert.same({ "schema t! (id b +c -a) unknown", "insert t (id=2)", "insert t (id=3)", "insert t (id=4)" },
+        watcher:wait_lines(4))
+end)
+
 describe("a dropped outbox", function()
     local function drop_ours(db)
         db:sql("BEGIN;" .. db:sql("SELECT 'DROP TABLE ' || name || ';' FROM sqlite_schema "

@@ -99,7 +99,8 @@ struct error *relay_resume_outbox(const struct relay *relay) {
 
 struct error *relay_open(struct relay *relay, const struct sqlite_source *source,
                          struct capture *capture, int access) {
-    *relay = (struct relay){.source = source, .capture = capture, .replay.capture = capture};
+    *relay = (struct relay){
+        .source = source, .capture = capture, .other_objects = -1, .replay.capture = capture};
     relay->position = (int64_t)journal_durable_position(capture->journal);
     relay->replay.redefiner = (struct redefiner){.journal = capture->journal,
                                                  .source_id = source->entry->id,

@@ -22,6 +22,9 @@ struct relay {
     struct relay_mark mark;
     int64_t pruned; /* the outbox has no row below this */
     bool running;
+    /* With triggers: how many tables and triggers other sources had in the file, at that version;
+     * -1 at first. */
+    int64_t other_objects;
 
     /* Of the last round. */
     size_t transactions;

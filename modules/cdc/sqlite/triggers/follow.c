@@ -13,11 +13,27 @@ struct following {
     struct survey survey;
     struct trace trace;
     int64_t version;
+    int64_t other_objects;
     int64_t unread_catalog; /* the row of the last one that the relay has yet to read, or 0 */
 };
 
 static const cJSON *mask_of(const struct relay *relay) {
     return config_get(relay->source->entry->config, "mask");
+}
+
+/* A `tail` takes a statement for each object as it comes and goes. So does the drop of each known
+ * table that has no triggers now. */
+static int64_t count_other_steps(const struct following *following) {
+    const struct relay *relay = following->relay;
+    const struct survey *survey = &following->survey;
+    int64_t before = relay->other_objects, now = following->other_objects;
+    int64_t steps = before < 0 || (now && now < before) ? 0 : llabs(now - before);
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        const char *name = survey->catalog.tables[i]->relation->table;
+        steps +=
+            !survey->fittings[i].count && journal_relation(relay->capture->journal, "main", name);
+    }
+    return steps;
 }
 
 static struct error *look(sqlite3 *handle, struct following *following) {
@@ -36,10 +52,15 @@ static struct error *look(sqlite3 *handle, struct following *following) {
                           "SELECT seq FROM main." OUTBOX_PREFIX "%s WHERE seq >= %lld AND kind < %d"
                           "  ORDER BY seq DESC LIMIT 1",
                           source->tag, (long long)relay->position, OUTBOX_INSERT));
+    TRY(query_integer(handle, &following->other_objects,
+                      "SELECT count(*) FROM main.sqlite_schema"
+                      "  WHERE name GLOB 'moontail_*' AND NOT instr(name, '_%s')",
+                      source->tag));
     following->trace = (struct trace){
         .handle = handle,
         .survey = &following->survey,
         .first_row = MAX(relay->position, following->unread_catalog),
+        .other_steps = count_other_steps(following),
         .steps = relay->position ? llabs(version - relay->mark.schema_version) : 0,
     };
     return trace_schema(&following->trace);
@@ -152,8 +173,10 @@ struct error *follow_schema(struct relay *relay) {
     if (!error && !is_in_order(&following))
         error = gate_write(relay->handle, relay->capture->interrupt, PATIENCE_MS, true, regenerate,
                            &following);
-    if (!error)
+    if (!error) {
         relay->mark.schema_version = following.version;
+        relay->other_objects = following.other_objects;
+    }
     if (!error && relay->position && !following.survey.has_outbox)
         refresh_shared_connection(relay);
     trace_free(&following.trace);

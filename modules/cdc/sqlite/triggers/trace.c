@@ -77,6 +77,16 @@ static struct error *may_be_reset(const struct trace *trace, const struct table 
     return NULL;
 }
 
+/* ADD COLUMN puts a comma, a space and the column's definition in the table's text. */
+static bool may_have_been_added(const struct table *table, const char *name) {
+    for (const char *at = table->sql; (at = strstr(at, ", ")); at++) {
+        const char *start = at + 2 + (at[2] && strchr("\"'`[", at[2]));
+        if (sqlite3_strnicmp(start, name, (int)strcspn(name, "\"'`")) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* A column that was replaced by another of the same name shows by its new place, unless it was the
  * last. Then only its values can tell. */
 static struct error *check_last_column(const struct trace *trace, size_t index) {
@@ -88,7 +98,8 @@ static struct error *check_last_column(const struct trace *trace, size_t index) 
     while (last && !lineage->columns[last])
         last--;
     if (!lineage->columns[last] || table->relation->columns[last].key ||
-        table->fields[last].is_virtual)
+        table->fields[last].is_virtual ||
+        !may_have_been_added(table, table->relation->columns[last].name))
         return NULL;
     int64_t written;
     bool suspect;
@@ -129,9 +140,17 @@ static struct error *check_undone(struct trace *trace) {
 struct error *trace_schema(struct trace *trace) {
     const struct survey *survey = trace->survey;
     trace->lineages = memory_alloc((survey->catalog.count + 1) * sizeof *trace->lineages);
-    int64_t unexplained = trace->steps;
-    for (size_t i = 0; i < survey->catalog.count; i++)
+    int64_t unexplained = trace->steps - trace->other_steps;
+    for (size_t i = 0; i < survey->catalog.count; i++) {
         unexplained -= trace_table(trace, i);
+        int64_t indexes = 0;
+        if (!survey->fittings[i].count && unexplained >= 2)
+            TRY(query_integer(
+                trace->handle, &indexes,
+                "SELECT count(*) FROM pragma_index_list(%Q, 'main') WHERE origin = 'c'",
+                survey->catalog.tables[i]->relation->table));
+        unexplained -= indexes;
+    }
     if (survey->has_outbox && unexplained >= 2)
         TRY(check_undone(trace));
     for (size_t i = 0; i < survey->catalog.count; i++) {

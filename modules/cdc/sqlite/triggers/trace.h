@@ -10,8 +10,10 @@
 struct trace {
     sqlite3 *handle;
     const struct survey *survey;
-    int64_t first_row;        /* of those rows */
-    int64_t steps;            /* how many statements have changed the schema since */
+    int64_t first_row; /* of those rows */
+    int64_t steps;     /* how many statements have changed the schema since */
+    int64_t
+        other_steps; /* of those, how many were another source's or were needed to drop tables */
     struct lineage *lineages; /* for each table, once trace_schema has run */
     bool has_doubt;           /* the outbox needs a catalog even if all triggers are current */
 };
