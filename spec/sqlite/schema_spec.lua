@@ -55,8 +55,9 @@ for _, capture in ipairs({ "hook", "triggers" }) do
         end)
 
         it("a migration that is rolled back is no event", function()
-            assert.same({ "insert t (id=2)" }, events_of({}, {
+            assert.same({ "insert t (id=2)", "schema t (id a e<b) same" }, events_of({}, {
                 "BEGIN; ALTER TABLE t RENAME a TO e; DROP TABLE other; ROLLBACK; INSERT INTO t (id) VALUES (2)",
+                "BEGIN; ALTER TABLE t DROP a; ROLLBACK; ALTER TABLE t RENAME b TO e",
             }))
         end)
 
@@ -78,7 +79,8 @@ end
 local WHILE_DOWN = {
     {
         "writes around DROP COLUMN",
-        "INSERT INTO t VALUES (2, 2, 2); ALTER TABLE t DROP a; UPDATE t SET b = 3 WHERE id = 2; DELETE FROM t WHERE id = 1",
+        [[INSERT INTO t VALUES (2, 2, 2); ALTER TABLE t DROP a;
+            UPDATE t SET b = 3 WHERE id = 2; DELETE FROM t WHERE id = 1]],
         "insert t (a=2 b=2 id=2)", "update t (b=2 id=2) (b=3 id=2)", "delete t (b='b' id=1)", "schema t (id b -a) same",
     },
     {
@@ -117,7 +119,7 @@ local WHILE_DOWN = {
         "ALTER TABLE t ADD c; INSERT INTO t (id, c) VALUES (2, 2)",
         "insert t (id=2)", "schema t (id a b +c) unknown",
     },
-    { "a column that is dropped and added again", "ALTER TABLE t DROP a; ALTER TABLE t ADD a", "schema t (id b +a -a) same" },
+    { "a column dropped and added again", "ALTER TABLE t DROP a; ALTER TABLE t ADD a", "schema t (id b +a -a) same" },
     { "the same for the last column", "ALTER TABLE t DROP b; ALTER TABLE t ADD b", "schema t (id a b) rewritten" },
     {
         "a last column that is replaced by a converted copy",
@@ -155,8 +157,9 @@ describe("trigger capture, after the host was down for", function()
         local cursor = fixture.cursor(app)
         db:sql("DROP INDEX one; ALTER TABLE t DROP a; ALTER TABLE t DROP b; REPLACE INTO t VALUES (1); DROP TRIGGER "
             .. db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_*_delete_other'"))
-        assert.same({ "delete t (id=1)", "insert t (id=1)", "schema other (id v) unknown", "schema t (id -a -b) unknown" },
-            fixture.events_since(app, cursor))
+        assert.same({
+            "delete t (id=1)", "insert t (id=1)", "schema other (id v) unknown", "schema t (id -a -b) unknown",
+        }, fixture.events_since(app, cursor))
     end)
 end)
 

@@ -8,7 +8,8 @@ local vendor = require("spec.support.vendor")
 local OLDEST, NEWEST = "3.25.3", "3.53.4"
 
 local function run_with(version, db, sql)
-    process.run({ vendor.install("sqlite", version) .. "/sqlite3", "-batch", "-bail", db.path }, { input = sql }):succeed()
+    local shell = vendor.install("sqlite", version) .. "/sqlite3"
+    process.run({ shell, "-batch", "-bail", db.path }, { input = sql }):succeed()
 end
 
 local SCHEMA = [[PRAGMA journal_mode = WAL;
@@ -53,7 +54,7 @@ describe("a schema that needs a current SQLite #conda", function()
         ["a function with more arguments"] = "CREATE TABLE j (j CHECK (json_valid(j, 8)))",
         ["an ordered aggregate"] = "CREATE VIEW names AS SELECT group_concat(v ORDER BY id) FROM t",
         ["a number with an underscore"] = "CREATE TABLE j (n DEFAULT 1_000)",
-        ["RAISE with an expression"] = "CREATE TRIGGER no BEFORE DELETE ON t BEGIN SELECT raise(ABORT, 'no ' || OLD.id); END",
+        ["RAISE with an expression"] = "CREATE TRIGGER n DELETE ON t BEGIN SELECT raise(ABORT, 'no' || OLD.id); END",
         ["a virtual column with a new function"] = "CREATE TABLE j (a, b AS (concat(a, '!')))",
     }) do
         it("for " .. what .. " is captured with one, and names the versions without", function()

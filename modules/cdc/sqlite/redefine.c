@@ -67,7 +67,8 @@ static void continue_table(struct relation *relation, const struct relation *pre
         lineage_doubt(lineage, ROWS_REWRITTEN, "a column was replaced by one of another type");
     if (previous && !is_same)
         lineage_doubt(lineage, ROWS_UNKNOWN, "it was rebuilt or made again, or lost its triggers");
-    relation->table_id = is_same && previous->table_id ? previous->table_id : new_table_id();
+    relation->table_id =
+        previous && is_same && previous->table_id ? previous->table_id : new_table_id();
 }
 
 /* The journal's table that was renamed to this one, or NULL. */

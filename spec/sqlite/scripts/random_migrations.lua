@@ -95,8 +95,8 @@ local function compare(name)
             model[name][row.id] = row
         end
     elseif actual then
-        assert(text_of(actual) == text_of(model[name]),
-            ("%s is %s, not %s, after\n%s"):format(name, text_of(actual), text_of(model[name]), table.concat(log, "\n")))
+        local is, seems = text_of(actual), text_of(model[name])
+        assert(is == seems, ("%s is %s, not %s, after\n%s"):format(name, is, seems, table.concat(log, "\n")))
         compared = compared + 1
     end
 end
@@ -114,7 +114,7 @@ for _ = 1, tonumber(arg[2]) do
         assert(not tostring(err):find("moontail_"), err)
         log[#log + 1] = ("%s %s"):format(sql, err and "-- " .. tostring(err) or "")
     end
-    assert(not tx or tx:commit())
+    assert(not tx or (math.random(5) == 1 and tx.rollback or tx.commit)(tx))
     -- The first mark may be ahead of the catalog for this round's migrations.
     prelude.until_mark(changes, apply)
     prelude.until_mark(changes, apply)

@@ -157,6 +157,8 @@ static struct error *update_recorder(struct hook *hook, struct recorder *recorde
         cJSON_Delete(recorder->config);
         recorder->config = atomic_exchange(&recorder->next_config, NULL);
         recorder->schema_version = -1;
+        recorder->tracing = TRACING_LOST;
+        recorder->has_stored_catalog = false;
     }
     int64_t until_ms = recorder->until_ms;
     if (until_ms && !recorder->insert)
@@ -181,6 +183,10 @@ static struct error *before_statement(struct sqlite_observer *observer, sqlite3 
     if (sqlite3_get_autocommit(handle)) {
         TRY(error_wrap(hook_update(hook, handle), "cannot start to capture"));
         hook->schema_checked = false;
+    }
+    EACH_RECORDING (recorder, hook) {
+        if (recorder->tracing == TRACING_UNDONE)
+            TRY(hook_refresh(hook));
     }
     if (hook->handle)
         hook->file_version = hook_file_version(hook);

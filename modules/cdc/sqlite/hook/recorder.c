@@ -39,7 +39,8 @@ void recorder_stop(struct recorder *recorder) {
     recorder->insert = NULL;
     catalog_free(&recorder->catalog);
     relations_free(&recorder->last_tables);
-    recorder->is_tracing = false;
+    recorder->tracing = TRACING_LOST;
+    recorder->has_stored_catalog = false;
 }
 
 struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle, const char *reason) {
@@ -54,7 +55,7 @@ struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *han
     TRY(query_integer(handle, &version, "PRAGMA main.data_version"));
     *found = version != recorder->data_version;
     if (*found) {
-        recorder->is_tracing = false;
+        recorder->tracing = TRACING_LOST;
         TRY(recorder_put_missed(recorder, handle, OTHER_WRITER));
     }
     recorder->data_version = version;
@@ -83,13 +84,22 @@ static struct error *read_unread(struct recorder *recorder) {
     return NULL;
 }
 
+static void trace_from_here(struct recorder *recorder) {
+    relations_free(&recorder->last_tables);
+    recorder->last_tables = catalog_relations(&recorder->catalog);
+    recorder->tracing = TRACING_LEVEL;
+}
+
 struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle, int64_t schema_version) {
     if (schema_version == recorder->schema_version)
         return NULL;
     TRY(read_unread(recorder));
     recorder->table = NULL;
-    recorder->is_tracing &= recorder->announced && recorder->schema_version >= 0;
     TRY(catalog_load(&recorder->catalog, handle, config_get(recorder->config, "tables")));
+    if (recorder->tracing == TRACING_UNDONE)
+        trace_from_here(recorder);
+    else
+        recorder->tracing = recorder->tracing == TRACING_LEVEL ? TRACING_ONE_STEP : TRACING_LOST;
     recorder->schema_version = schema_version;
     recorder->announced = false;
     return NULL;
@@ -125,13 +135,11 @@ static void trace_table(const struct recorder *recorder, const struct table *tab
 static void put_catalog(struct recorder *recorder) {
     const struct catalog *catalog = &recorder->catalog;
     struct lineage *lineages = memory_alloc((catalog->count + 1) * sizeof *lineages);
-    for (size_t i = 0; recorder->is_tracing && i < catalog->count; i++)
+    for (size_t i = 0; recorder->tracing != TRACING_LOST && i < catalog->count; i++)
         trace_table(recorder, catalog->tables[i], &lineages[i]);
     lineages_put_record(&recorder->log.tail, catalog, lineages);
     lineages_free(lineages, catalog->count);
-    relations_free(&recorder->last_tables);
-    recorder->last_tables = catalog_relations(catalog);
-    recorder->is_tracing = true;
+    trace_from_here(recorder);
 }
 
 struct error *recorder_settle(struct recorder *recorder) {
@@ -205,6 +213,7 @@ static void cut_log(struct recorder *recorder, uint64_t size) {
     if (recorder->catalog_end > size) {
         recorder->announced = false;
         recorder->schema_version = -1;
+        recorder->tracing = recorder->has_stored_catalog ? TRACING_UNDONE : TRACING_LOST;
         recorder->catalog_end = size;
     }
     spool_cut(&recorder->log, size);
@@ -254,6 +263,7 @@ void recorder_commit(struct recorder *recorder) {
         recorder->end = recorder->last_row + 1;
         interrupt_raise(&recorder->committed);
     }
+    recorder->has_stored_catalog |= recorder->catalog_end > 0;
     recorder->catalog_end = 0;
     recorder_rollback(recorder);
 }

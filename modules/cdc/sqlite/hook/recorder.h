@@ -7,6 +7,14 @@
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/spool.h"
 
+/* How the schema stands to that of a recorder's last catalog. */
+enum tracing {
+    TRACING_LOST, /* it may differ in any way, so the next catalog's tables go by their names */
+    TRACING_LEVEL,
+    TRACING_ONE_STEP, /* it differs by one of our statements */
+    TRACING_UNDONE,   /* that catalog was rolled back, and the schema is that of the one before */
+};
+
 struct recorder {
     struct recorder *next;
     char *tag;
@@ -24,12 +32,11 @@ struct recorder {
     int64_t data_version; /* as last seen, or 0: it moves when another connection commits */
     char *stamped_path;   /* of the database, if it was closed with every write accounted for */
     struct catalog catalog;
-    int64_t schema_version; /* of the catalog; -1 to read it again */
-    bool announced;         /* whether the outbox or the log has the catalog */
-    /* The tables of the last catalog there, if the schema has since changed by at most one
-     * statement, which was ours; otherwise the next catalog's tables go by their names. */
-    struct relations last_tables;
-    bool is_tracing;
+    int64_t schema_version;       /* of the catalog; -1 to read it again */
+    bool announced;               /* whether the outbox or the log has the catalog */
+    struct relations last_tables; /* of the last catalog there */
+    enum tracing tracing;
+    bool has_stored_catalog; /* one has been committed since it started */
 
     /* The open transaction. */
     struct spool log;
