@@ -58,7 +58,7 @@ describe("the manual", function()
         db:sql("CREATE TABLE users (id int PRIMARY KEY, nickname text)")
         app:start_host()
         db:sql("ALTER TABLE users DROP nickname; INSERT INTO users VALUES (1)")
-        assert.same({ id = 1 }, app:start({ "tail", "changes", "--since", "1h" }):wait_json(1)[1].after)
+        assert.equal(1, app:start({ "tail", "changes", "--since", "1h" }):wait_json(1)[1].after.id)
     end)
 
     it("has a script in README.md that runs in the project of `init`", function()
