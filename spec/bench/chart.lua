@@ -1,7 +1,7 @@
 -- Draws the rates of the main benchmarks as an SVG bar chart, each group to its own scale.
 local chart = {}
 
-local SHOWN = { backlog = true, snapshot = true, replay = true, kafka = true, events = true }
+local SHOWN = { "backlog", "events", "kafka", "replay", "snapshot" }
 local WIDTH, LABELS, BARS, ROW = 720, 150, 460, 22
 
 local function draw_race(parts, y, title, race, number)
@@ -23,13 +23,14 @@ local function draw_race(parts, y, title, race, number)
     return y + 2 * ROW
 end
 
--- number(value) gives a figure's text.
-function chart.draw(all, number)
+-- `saved` has results by name, and number(value) gives a figure's text. Nil unless all that it shows have run.
+function chart.draw(saved, number)
     local parts, y = {}, 28
-    for _, results in ipairs(all) do
-        if SHOWN[results.name] then
-            y = draw_race(parts, y, results.about, results.races[1], number)
+    for _, name in ipairs(SHOWN) do
+        if not saved[name] then
+            return nil
         end
+        y = draw_race(parts, y, saved[name].about, saved[name].races[1], number)
     end
     return ([[
 <svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#212529">

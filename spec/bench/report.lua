@@ -73,25 +73,37 @@ function report.save(results)
     files.write(saved_path(results.name), json.encode(results))
 end
 
-local function ratio_table(all, lines)
-    table.insert(lines, "| Benchmark | Measure | Result | Target |\n|---|---|--:|---|")
-    for _, results in ipairs(all) do
-        for index, ratio in ipairs(results.ratios) do
-            local title = index == 1 and ("`%s`: %s"):format(results.name, results.about) or ""
-            local outcome = verdict(ratio):gsub("MISSED", "**missed**")
-            table.insert(lines, ("| %s | %s | %s | %s |"):format(title, ratio.what, number(ratio.value), outcome))
+local function ratio_rows(results, lines)
+    for index, ratio in ipairs(results.ratios) do
+        local title = index == 1 and ("`%s`: %s"):format(results.name, results.about) or ""
+        local outcome = verdict(ratio):gsub("MISSED", "**missed**")
+        table.insert(lines, ("| %s | %s | %s | %s |"):format(title, ratio.what, number(ratio.value), outcome))
+    end
+end
+
+local function figure_rows(results, lines)
+    for _, race in ipairs(results.races) do
+        for index, entry in ipairs(race.entries) do
+            local work = index == 1 and ("`%s` | %s | %d"):format(results.name, race.label, results.rounds)
+            table.insert(lines, ("| %s | %s | %s |"):format(work or "| |", entry.name, describe(entry.figures)))
         end
     end
 end
 
-local function figure_table(all, lines)
-    table.insert(lines, "| Benchmark | Work | Runs | Contender | Medians |\n|---|---|--:|---|---|")
-    for _, results in ipairs(all) do
-        for _, race in ipairs(results.races) do
-            for index, entry in ipairs(race.entries) do
-                local work = index == 1 and ("`%s` | %s | %d"):format(results.name, race.label, results.rounds)
-                table.insert(lines, ("| %s | %s | %s |"):format(work or "| |", entry.name, describe(entry.figures)))
-            end
+-- A benchmark that has not run in this checkout keeps the rows that the page has for it.
+local function write_table(lines, page, heading, names, saved, write_rows)
+    local _, start = page:find(heading, 1, true)
+    local published, name = {}, nil
+    for row in page:match("^(.-\n)\n", start + 2):gmatch("[^\n]+") do
+        name = row:match("^| `([^`]+)`") or name
+        published[name] = published[name] and published[name] .. "\n" .. row or row
+    end
+    table.insert(lines, heading)
+    for _, each in ipairs(names) do
+        if saved[each] then
+            write_rows(saved[each], lines)
+        else
+            lines[#lines + 1] = published[each]
         end
     end
 end
@@ -103,19 +115,23 @@ local function machine()
 end
 
 function report.publish(names)
-    local all = {}
+    local saved = {}
     for _, name in ipairs(names) do
         local text = files.read(saved_path(name))
-        all[#all + 1] = text and json.decode(text)
+        saved[name] = text and json.decode(text)
     end
-    assert(#all > 0, "no benchmark has run yet")
-    files.write(CHART, chart.draw(all, number))
+    assert(next(saved), "no benchmark has run yet")
+    local picture = chart.draw(saved, number)
+    if picture then
+        files.write(CHART, picture)
+    end
 
-    local lines = { BEGIN, "", machine(), "", "![Events per second, beside the peers](performance.svg)", "" }
-    ratio_table(all, lines)
-    table.insert(lines, "\n### Figures\n")
-    figure_table(all, lines)
     local page = files.read(PAGE)
+    local lines = { BEGIN, "", machine(), "", "![Events per second, beside the peers](performance.svg)", "" }
+    write_table(lines, page, "| Benchmark | Measure | Result | Target |\n|---|---|--:|---|", names, saved, ratio_rows)
+    table.insert(lines, "\n### Figures\n")
+    write_table(lines, page, "| Benchmark | Work | Runs | Contender | Medians |\n|---|---|--:|---|---|", names, saved,
+        figure_rows)
     local before, after = page:sub(1, page:find(BEGIN, 1, true) - 1), page:sub((page:find(END, 1, true)))
     files.write(PAGE, before .. table.concat(lines, "\n") .. "\n\n" .. after)
 end

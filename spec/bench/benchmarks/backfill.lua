@@ -73,6 +73,26 @@ local function debezium(log, chunk_size)
     end }
 end
 
+local function new_table(rows)
+    local log = backlog.new(shapes.orders(), rows)
+    log.db:sql(WATCH .. ";" .. SIGNALS)
+    log.db:sql("VACUUM (FREEZE, ANALYZE) orders")
+    log:skip_to_end()
+    return log
+end
+
+-- Debezium would take many minutes over the whole table, so it reads a smaller one.
+local function debezium_best_rate(bench, rows)
+    local log, contenders, fastest = new_table(rows // 20), {}, 0 / 0
+    for index, chunk_size in ipairs(CHUNK_SIZES) do
+        contenders[index] = debezium(log, chunk_size)
+    end
+    for _, figures in pairs(bench:race(log.expected.count .. " rows", contenders)) do
+        fastest = fastest > figures.rate and fastest or figures.rate
+    end
+    return fastest
+end
+
 local function beside_live_writes(log)
     local watcher = log.db:session()
     log.db:sql("TRUNCATE stop")
@@ -104,21 +124,10 @@ end
 return {
     about = "A backfill into a sink that only counts",
     run = function(bench)
-        local log = backlog.new(shapes.orders(), bench:size(10000000))
+        local fastest = debezium_best_rate(bench, bench:size(10000000))
+        local log = new_table(bench:size(10000000))
         local label = log.expected.count .. " rows"
-        log.db:sql(WATCH .. ";" .. SIGNALS)
-        log.db:sql("VACUUM (FREEZE, ANALYZE) orders")
-        log:skip_to_end()
-
-        local contenders = copies(log)
-        for _, chunk_size in ipairs(CHUNK_SIZES) do
-            table.insert(contenders, debezium(log, chunk_size))
-        end
-        local results, fastest = bench:race(label, contenders), 0 / 0
-        for index = 3, #contenders do
-            local rate = results[contenders[index][1]].rate
-            fastest = fastest > rate and fastest or rate
-        end
+        local results = bench:race(label, copies(log))
         bench:at_least("Rate ÷ Debezium's best", results.moontail.rate / fastest, 5)
         bench:at_least("Rate ÷ a stream's snapshot's", results.moontail.rate / results[STREAM].rate, 0.7)
         bench:at_most("Peak memory, MB", results.moontail.memory / 1e6, 64)
