@@ -356,6 +356,7 @@ static bool may_give(struct subscription *subscription, const struct slot *slot)
 static bool serve(struct subscription *subscription, struct slot *slot) {
     struct backfilling *self = subscription->backfilling;
     if (!slot->held && slot->scan && !slot->is_exhausted) {
+        /* A scan that fails is closed, which resets the slot. */
         struct piece *piece = take_piece(subscription, slot);
         slot->held = piece;
     }
@@ -396,7 +397,7 @@ void backfill_fill(struct subscription *subscription) {
     bool is_ready = repair_review(subscription);
     bool is_first = begins_here(subscription);
     if (is_ready && !list_empty(&subscription->plan.due) &&
-        (is_first || reading_caught_up(subscription))) {
+        (is_first || reading_passed_backlog(subscription))) {
         int64_t again_ms = notice_begin(subscription, &self->notice);
         if (again_ms)
             wake_at(self, again_ms);
@@ -452,6 +453,7 @@ void backfill_advance(struct subscription *subscription) {
         struct piece *piece = CONTAINER_OF(self->pieces.next, struct piece, link);
         if (piece->after > subscription->dispatcher.checkpoint)
             break;
+        list_pop(&self->pieces);
         note_progress(subscription, piece);
     }
     if (self->notice.is_queued && !queue_size(&subscription->queue)) {
@@ -466,6 +468,7 @@ void backfill_advance(struct subscription *subscription) {
         self->notice.is_queued)
         return;
     backfill_stop(subscription);
+    subscription->reading.backlog.is_measured = false;
     free(subscription->record.skipped_rows);
     subscription->record.skipped_rows = NULL;
     engine_schedule(subscription);

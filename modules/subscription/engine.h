@@ -23,6 +23,13 @@
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
+/* The changes that were waiting when a backfill came to be due. */
+struct backlog {
+    bool is_measured;
+    uint64_t end;
+    uint64_t tables_hash; /* of the source's tables at that time */
+};
+
 struct reading {
     struct input *input;
     struct reader *journal;
@@ -32,6 +39,7 @@ struct reading {
     uint64_t sequence;
     uint64_t started_after;
     struct collisions collisions;
+    struct backlog backlog;
     bool between_transactions; /* `sequence` is known to end one */
     uint64_t stalls;           /* failures to read, in a row */
     bool restart;          /* once nothing is out: drop the queue, and read from the checkpoint */
@@ -175,6 +183,9 @@ MUST_CHECK struct error *reading_open(struct subscription *subscription, struct 
 void reading_fill(struct subscription *subscription);
 /* Whether all that the journal holds is queued, handled or filtered out. */
 bool reading_caught_up(const struct subscription *subscription);
+/* Whether a backfill may begin here: the changes that were waiting at the first call are read, and
+ * the source's tables are still as they were then. Under steady writes it may never catch up. */
+bool reading_passed_backlog(struct subscription *subscription);
 /* Removes the items that the dispatcher counts as handled, and moves the checkpoint. */
 void reading_advance(struct subscription *subscription);
 /* Moves the checkpoint, unless it is further on. */
@@ -237,6 +248,7 @@ void repair_start_over(struct subscription *subscription, struct planned_table *
 /* Lists a table under `needs_backfill`. */
 void repair_report(struct subscription *subscription, struct planned_table *table,
                    const char *reason);
+/* Removes a table from the plan, with all that was due, running or needed. */
 void repair_forget(struct subscription *subscription, struct planned_table *table);
 /* Removes a table from the plan if nothing needs to be known of it. */
 void repair_tidy(struct subscription *subscription, struct planned_table *table);

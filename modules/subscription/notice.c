@@ -106,7 +106,8 @@ static void choose_tables(struct subscription *subscription, struct notice *noti
     }
 }
 
-/* Whether a table that is due and was not chosen is worth waiting for. */
+/* Whether a table that is due and was not chosen is worth waiting for. One that the source lacks is
+ * forgotten only when no unread event could give it another name. */
 static bool await_missing(struct subscription *subscription, int64_t now_ms) {
     bool waits = false;
     LIST_EACH (link, &subscription->plan.due) {
@@ -115,7 +116,8 @@ static bool await_missing(struct subscription *subscription, int64_t now_ms) {
             continue;
         if (!table->missing_since_ms)
             table->missing_since_ms = now_ms;
-        if (now_ms - table->missing_since_ms < MISSING_FOR_GOOD_MS)
+        if (now_ms - table->missing_since_ms < MISSING_FOR_GOOD_MS ||
+            !reading_caught_up(subscription))
             waits = true;
         else
             repair_forget(subscription, table);
@@ -123,19 +125,26 @@ static bool await_missing(struct subscription *subscription, int64_t now_ms) {
     return waits;
 }
 
-static bool has_candidate(const struct plan *plan) {
-    LIST_EACH (link, &plan->due) {
-        if (may_begin(TABLE_OF(link, due_link)))
-            return true;
+/* Whether any table may begin. A truncate can be handled although its notice is never completed, so
+ * the plan notes beforehand that the copy depends on the backfill. */
+static bool prepare_candidates(struct subscription *subscription) {
+    bool has_any = false;
+    LIST_EACH (link, &subscription->plan.due) {
+        struct planned_table *table = TABLE_OF(link, due_link);
+        if (!may_begin(table))
+            continue;
+        has_any = true;
+        if (is_truncated(subscription, &table->due))
+            plan_rely_on_due(&subscription->plan, table);
     }
-    return false;
+    return has_any;
 }
 
 int64_t notice_begin(struct subscription *subscription, struct notice *notice) {
     int64_t now_ms = clock_monotonic_ms();
     if (now_ms < subscription->repair.not_before_ms)
         return subscription->repair.not_before_ms;
-    if (!has_candidate(&subscription->plan) || !saving_commit_plan(subscription))
+    if (!prepare_candidates(subscription) || !saving_commit_plan(subscription))
         return 0;
     choose_tables(subscription, notice);
     int64_t again_ms = await_missing(subscription, now_ms) ? now_ms + MISSING_POLL_MS : 0;
@@ -206,8 +215,8 @@ static void start_table(struct subscription *subscription, const struct notice *
         return;
     }
     uint64_t id = begins_alone(subscription, relation) ? new_backfill_id() : notice->backfill;
-    if (scan_has_key(relation) && is_truncated(subscription, &table->due))
-        table->due.flags |= SCOPE_NEEDED;
+    if (subscription->policy.sweeps)
+        table->due.flags |= SCOPE_SWEPT;
     plan_start_run(plan, table, plan_backfill(plan, id), relation);
 }
 

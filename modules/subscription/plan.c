@@ -117,6 +117,14 @@ void plan_add_due(struct plan *plan, struct planned_table *table, struct scope s
     plan_touch(plan, table);
 }
 
+void plan_rely_on_due(struct plan *plan, struct planned_table *table) {
+    if (table->due.flags & SCOPE_NEEDED)
+        return;
+    table->due.flags |= SCOPE_NEEDED;
+    plan->commitments++;
+    plan_touch(plan, table);
+}
+
 void plan_drop_due(struct plan *plan, struct planned_table *table) {
     scope_free(&table->due);
     list_remove(&table->due_link);

@@ -17,6 +17,9 @@ enum scope_flag {
     SCOPE_SETTLES = 32,   /* its end settles the table's `need` */
     SCOPE_NEEDED = 64,    /* the copy is wrong until it ends */
     SCOPE_OPENS = 128,    /* it begins before the subscription's first change is delivered */
+    SCOPE_SWEPT = 256,    /* of a run: the consumer swept when it began */
+    /* It makes the copy of the whole table right, whatever that held. */
+    SCOPE_REPLACES = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES,
 };
 
 /* What one backfill of a table is to do. It owns its strings. */
@@ -101,6 +104,8 @@ void plan_set_error(struct plan *plan, struct planned_table *table, const char *
 
 /* Merges `scope`, which it takes, into the backfill that is due. */
 void plan_add_due(struct plan *plan, struct planned_table *table, struct scope scope);
+/* From now on the copy is wrong until the backfill that is due has ended. */
+void plan_rely_on_due(struct plan *plan, struct planned_table *table);
 void plan_drop_due(struct plan *plan, struct planned_table *table);
 /* The backfill with this id, which lasts while it has a table. */
 struct backfill *plan_backfill(struct plan *plan, uint64_t id);

@@ -138,10 +138,17 @@ static uint64_t prepare_limit(struct subscription *subscription) {
     return inspected < limit ? inspected : limit;
 }
 
+/* A backfill acts only between transactions, and behind a backlog every batch may end inside one.
+ * So a read that begins inside a transaction stops at its end, to give the backfill a turn. */
 static void read_journal(struct subscription *subscription, uint64_t limit) {
     struct reading *reading = &subscription->reading;
+    bool owes_turn = subscription->backfilling && !reading->between_transactions;
     const struct event *event;
     for (size_t read = 0; has_time(subscription, &read) && (event = peek(subscription, limit));) {
+        if (owes_turn && reading->between_transactions) {
+            engine_schedule(subscription);
+            break;
+        }
         if (event->op == OP_GAP || event->sequence > limit ||
             (is_item(subscription, event) && !take_item(subscription, event)))
             break;
@@ -166,6 +173,29 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
 bool reading_caught_up(const struct subscription *subscription) {
     return subscription->reading.between_transactions &&
            subscription->reading.sequence >= source_head(subscription->source);
+}
+
+/* Each version of a table has a serial of its own. */
+static uint64_t hash_tables(const struct relations *tables) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < tables->count; i++)
+        hash = hash * 31 + tables->items[i]->serial + 1;
+    return hash;
+}
+
+bool reading_passed_backlog(struct subscription *subscription) {
+    struct reading *reading = &subscription->reading;
+    struct backlog *backlog = &reading->backlog;
+    if (reading_caught_up(subscription))
+        return true;
+    if (backlog->is_measured &&
+        (!reading->between_transactions || reading->sequence < backlog->end))
+        return false;
+    uint64_t hash = hash_tables(source_tables(subscription->source));
+    if (backlog->is_measured && backlog->tables_hash == hash)
+        return true;
+    *backlog = (struct backlog){true, source_head(subscription->source), hash};
+    return false;
 }
 
 /* A consumer that pulls finds its changes and gaps itself, but its plan needs the schema events. */

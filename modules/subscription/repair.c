@@ -31,10 +31,10 @@ void repair_forget(struct subscription *subscription, struct planned_table *tabl
     saving_soon(subscription);
 }
 
+/* The plan lists every table of a consumer that keeps a copy, to notice one that it stops reading.
+ */
 void repair_tidy(struct subscription *subscription, struct planned_table *table) {
-    bool is_remembered =
-        table->is_unread ? keeps_copy(subscription) : starts_with_rows(subscription);
-    if (!is_remembered && !table->need && !table->due.flags && !table->stage)
+    if (!keeps_copy(subscription) && !table->need && !table->due.flags && !table->stage)
         repair_forget(subscription, table);
 }
 
@@ -42,6 +42,7 @@ void repair_start_over(struct subscription *subscription, struct planned_table *
     backfill_release(subscription, table, true);
     bool was_canceled = table->stage == STAGE_CANCELED;
     struct scope run = plan_end_run(&subscription->plan, table);
+    run.flags &= ~SCOPE_SWEPT;
     if (run.flags && !was_canceled)
         plan_add_due(&subscription->plan, table, run);
     else
@@ -107,13 +108,26 @@ static struct scope scope_for(const struct subscription *subscription,
     return scope;
 }
 
+/* Whether a backfill of the whole table, with these flags, is yet to begin. If so, it is left to
+ * make up for a loss. */
+static bool leave_to_due(struct subscription *subscription, struct planned_table *table,
+                         unsigned flags) {
+    if (!(table->due.flags & flags) || table->due.where)
+        return false;
+    plan_rely_on_due(&subscription->plan, table);
+    saving_soon(subscription);
+    return true;
+}
+
+/* Answers a change to a table's rows that came with no events: see docs/backfills.md. */
 static void mend(struct subscription *subscription, struct planned_table *table,
                  const struct table_change *change) {
     const struct consumer_policy *policy = &subscription->policy;
     /* A consumer that keeps history has lost something only if changes were missed. */
     if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && change->rows != ROWS_UNKNOWN))
         return;
-    if (!policy->refreshes && table->due.flags && !table->due.where && !may_have_lost_rows(change))
+    if (!policy->refreshes && !may_have_lost_rows(change) &&
+        leave_to_due(subscription, table, SCOPE_SET))
         return;
     char *reason = change->reason.size ? copy_of(change->reason)
                                        : text_copy("its rows changed with no change to tell of it");
@@ -174,17 +188,18 @@ static void lose_name(struct subscription *subscription, struct planned_table *t
         stop_reading(subscription, table);
 }
 
-/* A backfill may have been asked for under the new name before the event was read. */
+/* The source lists the new name before the event is read, so a backfill may be due or running under
+ * that name already. The table takes it over. */
 static void follow_rename(struct subscription *subscription, struct planned_table *table,
                           const struct event *schema) {
     struct planned_table *other = plan_find(&subscription->plan, schema->relation->name);
+    if (other && other->stage)
+        repair_start_over(subscription, other);
     if (other && other->due.flags && !other->is_unread) {
         repair_request(subscription, table, other->due);
         other->due = (struct scope){0};
     }
     backfill_release(subscription, table, false);
-    if (other)
-        backfill_release(subscription, other, true);
     plan_rename(&subscription->plan, table, schema->relation->name);
 }
 
@@ -227,6 +242,21 @@ static bool survives_rename(const struct subscription *subscription, const struc
            0;
 }
 
+/* Moves or drops what the plan has under the name that a table gives up. If an operator has asked
+ * for that name since, the entry stays for the table that has the name now. Returns true if the
+ * renamed table has thereby lost a backfill that it needed. */
+static bool leave_name(struct subscription *subscription, const struct relation *before,
+                       const struct event *schema, bool continues) {
+    struct planned_table *table = plan_get(&subscription->plan, before);
+    if (table->named_at >= schema->sequence)
+        return continues && (table->need || (table->due.flags | table->run.flags) & SCOPE_NEEDED);
+    if (continues)
+        follow_rename(subscription, table, schema);
+    else
+        lose_name(subscription, table, schema);
+    return false;
+}
+
 void repair_follow_schema(struct subscription *subscription, const struct event *schema) {
     struct plan *plan = &subscription->plan;
     if (subscription->policy.backfills_itself ||
@@ -240,15 +270,16 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     bool is_read = !schema->dropped && reading_wants(subscription, schema->relation);
     bool is_renamed = was_read && is_read && strcmp(before->name, schema->relation->name) != 0;
     bool continues = was_read && is_read && (!is_renamed || survives_rename(subscription, schema));
-    struct planned_table *old =
-        was_read && (!continues || is_renamed) ? plan_get(plan, before) : NULL;
-    if (old && old->named_at < schema->sequence)
-        (continues ? follow_rename : lose_name)(subscription, old, schema);
+    bool lost_backfill = was_read && (!continues || is_renamed) &&
+                         leave_name(subscription, before, schema, continues);
     if (!is_read)
         return;
 
     const struct view *view = subscription->options.view;
     struct table_change change = view ? view->change_of(view, schema) : table_change_of(schema);
+    if (lost_backfill)
+        change = (struct table_change){
+            .rows = ROWS_UNKNOWN, .reason = slice_of("it was renamed before its backfill ended")};
     struct planned_table *table = plan_get(plan, schema->relation);
     bool is_new = !continues && !table->is_unread && change.rows != ROWS_UNKNOWN;
     follow_definition(subscription, table, schema);
@@ -261,8 +292,8 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     repair_tidy(subscription, table);
 }
 
-/* A change that the view cannot tell of is a loss for the copy, unless it is known to have one that
- * no backfill under way would settle, or one that is yet to begin will. */
+/* A change that the view cannot show is a loss for the copy. Nothing more is done if the table is
+ * listed already and will stay so, or if a backfill that makes up for it is yet to begin. */
 static void follow_hidden_change(struct subscription *subscription, const struct event *change) {
     const struct view *view = subscription->options.view;
     if (!view || !keeps_copy(subscription))
@@ -272,7 +303,7 @@ static void follow_hidden_change(struct subscription *subscription, const struct
         return;
     struct planned_table *table = plan_get(&subscription->plan, change->relation);
     bool is_listed = table->need && !(table->run.flags & SCOPE_SETTLES);
-    if (!is_listed && !(table->due.flags & SCOPE_SETTLES))
+    if (!is_listed && !leave_to_due(subscription, table, SCOPE_SETTLES))
         mend(subscription, table, &loss);
 }
 
@@ -289,7 +320,7 @@ void repair_follow_change(struct subscription *subscription, const struct event 
         !collisions_notice(&reading->collisions, change, reading->started_after))
         return;
     struct planned_table *table = plan_get(&subscription->plan, change->relation);
-    if (!table->need && !(table->due.flags && !table->due.where))
+    if (!table->need && !leave_to_due(subscription, table, SCOPE_SET))
         mend(subscription, table,
              &(struct table_change){.rows = ROWS_REWRITTEN,
                                     .reason = slice_of("its rows traded a deferrable key")});
@@ -305,21 +336,21 @@ static bool has_earlier_name(const struct plan *plan, const struct relation *rel
     return false;
 }
 
-/* Grants and filters may have changed since the plan was stored. */
+/* Grants and filters may have changed since the plan was stored. A table that the plan lacks is new
+ * to the consumer only if the plan listed all its tables then. */
 static void review_tables(struct subscription *subscription) {
     struct plan *plan = &subscription->plan;
     const struct relations *tables = source_tables(subscription->source);
+    bool fills_new = subscription->record.lists_tables && starts_with_rows(subscription);
     for (size_t i = 0; i < tables->count; i++) {
         const struct relation *relation = tables->items[i];
         struct planned_table *table = plan_find(plan, relation->name);
         if (!reading_wants(subscription, relation)) {
             if (table && !table->is_unread)
                 stop_reading(subscription, table);
-        } else if (table ? table->is_unread
-                         : subscription->record.lists_tables && starts_with_rows(subscription) &&
-                               !has_earlier_name(plan, relation)) {
+        } else if (table ? table->is_unread : fills_new && !has_earlier_name(plan, relation)) {
             start_reading(subscription, relation, false);
-        } else if (!table && starts_with_rows(subscription) && !subscription->record.lists_tables) {
+        } else if (!table && !fills_new && keeps_copy(subscription)) {
             plan_get(plan, relation);
         }
     }
@@ -329,12 +360,11 @@ static void review_tables(struct subscription *subscription) {
 }
 
 void repair_list_tables(struct subscription *subscription) {
-    const unsigned whole = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES;
     const unsigned flags[] = {
         [SNAPSHOT_FIRST] = FIRST_FILL | SCOPE_OPENS,
-        [SNAPSHOT_REQUESTED] = whole | SCOPE_REQUESTED,
-        [SNAPSHOT_REPAIR] = whole | SCOPE_NEEDED,
-        [SNAPSHOT_REQUESTED_REPAIR] = whole | SCOPE_REQUESTED | SCOPE_NEEDED,
+        [SNAPSHOT_REQUESTED] = SCOPE_REPLACES | SCOPE_REQUESTED,
+        [SNAPSHOT_REPAIR] = SCOPE_REPLACES | SCOPE_NEEDED,
+        [SNAPSHOT_REQUESTED_REPAIR] = SCOPE_REPLACES | SCOPE_REQUESTED | SCOPE_NEEDED,
     };
     struct record *record = &subscription->record;
     const struct relations *tables = source_tables(subscription->source);
@@ -358,20 +388,46 @@ void repair_list_tables(struct subscription *subscription) {
     saving_soon(subscription);
 }
 
+/* A script may be replaced in the middle of a backfill. One that has begun to sweep would remove
+ * the rows that came before, and one that has ceased to would need a truncate. */
+static void review_runs(struct subscription *subscription) {
+    LIST_EACH (link, &subscription->plan.tables) {
+        struct planned_table *table = TABLE_OF(link, link);
+        if (table->stage && (bool)(table->run.flags & SCOPE_SWEPT) != subscription->policy.sweeps)
+            repair_start_over(subscription, table);
+    }
+}
+
 /* A backfill of all tables stays one until the backlog is read, so that it covers any gap in it. */
 bool repair_review(struct subscription *subscription) {
     const struct record *record = &subscription->record;
     if (subscription->repair.is_reviewed && !record->snapshot)
         return true;
+    if (!subscription->backfilling)
+        review_runs(subscription);
     struct error *error = source_check_running(subscription->source);
     error_free(error);
     if (error)
         return false;
-    if (record->snapshot == SNAPSHOT_FIRST || (record->snapshot && reading_caught_up(subscription)))
+    if (record->snapshot == SNAPSHOT_FIRST ||
+        (record->snapshot && reading_passed_backlog(subscription)))
         repair_list_tables(subscription);
     if (!subscription->repair.is_reviewed)
         review_tables(subscription);
     return true;
+}
+
+/* A script may give a name without its schema, or one that a table had earlier in the backlog. */
+static struct planned_table *find_named(struct subscription *subscription, const char *name) {
+    struct plan *plan = &subscription->plan;
+    struct planned_table *table = plan_find(plan, name);
+    struct relation *relation;
+    if (table)
+        return table;
+    struct error *unknown = relations_resolve(source_tables(subscription->source), name, &relation);
+    table = plan_get(plan, unknown ? &(struct relation){.name = (char *)name} : relation);
+    error_free(unknown);
+    return table;
 }
 
 void subscription_repair(struct subscription *subscription, const char *name, const char *reason) {
@@ -380,16 +436,11 @@ void subscription_repair(struct subscription *subscription, const char *name, co
         return;
     log_warn(record->owner, "%s asks for a backfill of %s: %s", record->id,
              name ? name : "all its tables", reason);
-    if (name) {
-        struct plan *plan = &subscription->plan;
-        struct planned_table *table = plan_find(plan, name);
-        repair_request(subscription,
-                       table ? table : plan_get(plan, &(struct relation){.name = (char *)name}),
-                       (struct scope){.flags = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES |
-                                               SCOPE_NEEDED});
-    } else {
+    if (name)
+        repair_request(subscription, find_named(subscription, name),
+                       (struct scope){.flags = SCOPE_REPLACES | SCOPE_NEEDED});
+    else
         record->snapshot = snapshot_as_repair(record->snapshot);
-    }
     saving_soon(subscription);
     engine_schedule(subscription);
 }

@@ -64,13 +64,12 @@ struct partial {
 
 static void request_part(const struct partial *partial) {
     struct subscription *subscription = partial->subscription;
-    const unsigned whole = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES | SCOPE_REQUESTED;
+    unsigned flags = partial->where ? 0 : SCOPE_REPLACES | SCOPE_REQUESTED;
     struct buffer detail = {0};
     for (size_t i = 0; i < partial->tables.count; i++) {
         struct planned_table *table = plan_get(&subscription->plan, partial->tables.items[i]);
         table->named_at = source_head(subscription->source);
-        repair_request(subscription, table,
-                       (struct scope){partial->where ? 0 : whole, text_copy(partial->where), NULL});
+        repair_request(subscription, table, (struct scope){flags, text_copy(partial->where), NULL});
         buffer_printf(&detail, "%s%s", i ? ", " : "", table->name);
     }
     if (partial->where)
@@ -142,15 +141,16 @@ void subscription_snapshot(struct subscription *subscription, struct backfill_re
 /* A consumer that has heard of the beginning hears of the end too, when it next runs. */
 static void cancel_table(struct subscription *subscription, struct planned_table *table) {
     struct plan *plan = &subscription->plan;
-    bool runs = table->stage && table->stage != STAGE_CANCELED && table->backfill->unfinished;
+    bool runs = table->stage == STAGE_COPYING || table->stage == STAGE_COPIED;
     bool is_wrong = (table->due.flags | (runs ? table->run.flags : 0)) & SCOPE_NEEDED;
-    /* Its truncate may be on the way. */
-    is_wrong |=
-        table->is_beginning && table->due.flags & SCOPE_TRUNCATES && !subscription->policy.sweeps;
     if (is_wrong && !table->need)
         repair_report(subscription, table, "its backfill was canceled");
     if (table->due.flags)
         plan_drop_due(plan, table);
+    if (runs) {
+        backfill_release(subscription, table, true);
+        plan_set_stage(plan, table, STAGE_CANCELED);
+    }
 }
 
 /* Without the backfill that the consumer runs for itself, any of its tables may be wrong. */
@@ -175,13 +175,6 @@ static struct error *cancel(struct subscription *subscription, const char *actor
         repair_list_tables(subscription);
     LIST_EACH (link, &plan->tables) {
         cancel_table(subscription, TABLE_OF(link, link));
-    }
-    while (!list_empty(&plan->running)) {
-        struct backfill *backfill = CONTAINER_OF(plan->running.next, struct backfill, link);
-        LIST_EACH (link, &backfill->tables) {
-            backfill_release(subscription, TABLE_OF(link, backfill_link), true);
-            plan_set_stage(plan, TABLE_OF(link, backfill_link), STAGE_CANCELED);
-        }
     }
     subscription->reading.restart = true;
     if (subscription->record.state < SUBSCRIPTION_DEAD)

@@ -107,7 +107,8 @@ describe("a backfill", function()
             rig:await_lag("a", 0)
             rig.host:wait_for("end\32u")
             local all = rig.host == host and rig.host:lines() or list(before, rig.host:lines())
-            local expected = list("begin t", "begin u", fixture.lines("snapshot", 1, 100), "snapshot u 1", "end t", "end u")
+            local expected = list("begin t", "begin u", "snapshot u 1", "end t", "end u",
+                fixture.lines("snapshot", 1, 100))
             table.sort(all)
             table.sort(expected)
             assert.same(expected, all)
@@ -140,7 +141,8 @@ describe("a backfill", function()
 
     it("of the rows that meet a condition has no truncate, and a bad condition is refused", function()
         local rig = new_rig({
-            sql = "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE u (id int); ALTER TABLE u REPLICA IDENTITY FULL",
+            sql = "CREATE TABLE t (id int PRIMARY KEY, v text);"
+                .. "CREATE TABLE u (id int); ALTER TABLE u REPLICA IDENTITY FULL",
             source = BOTH,
             sinks = { a = sink({}) },
         }):insert(1, 5):start()
@@ -163,7 +165,8 @@ describe("a backfill", function()
         local before = rig:insert(31, 31).host:lines()
         rig:restart().hold_at(nil)
         rig.host:wait_for("insert t 31")
-        assert.same(list("begin t", fixture.lines("snapshot", 1, 30), "end t", "insert t 31"), list(before, rig.host:lines()))
+        assert.same(list("begin t", fixture.lines("snapshot", 1, 30), "end t", "insert t 31"),
+            list(before, rig.host:lines()))
         rig:command("snapshot", "a", "--wait"):succeed()
         rig.host:wait_for("end t", 2)
         assert.same(list("begin t", "truncate t", fixture.lines("snapshot", 1, 31), "end t"), rig.since(12))
@@ -192,7 +195,8 @@ describe("a backfill", function()
         rig:restart()
         assert.same({ { "public.t" }, {} }, { needs(rig, "a"), needs(rig, "b") })
         assert.equal(503, http.get(url .. "/healthz").status)
-        assert.matches('moontail_subscription_needs_backfill{subscription="ext:a"[^}]*} 1', http.get(url .. "/metrics").body)
+        assert.matches('moontail_subscription_needs_backfill{subscription="ext:a"[^}]*} 1',
+            http.get(url .. "/metrics").body)
         assert.matches("public.t needs a backfill: its backfill was canceled", rig.app:run({ "status" }).stdout)
 
         assert.matches("needs no backfill", rig:command("accept", "b").stderr)
@@ -308,8 +312,119 @@ describe("a backfill", function()
         local rig = fixture.new({ sinks = { a = { script = [[return { sweeps = true, snapshot_end = function() end,
             handler = function(events, ctx)
                 print(events[1].op, ctx.id, ctx.source, ctx.last_cursor and ctx.last_cursor:sub(1, 8) == ctx.journal)
-                if events[1].op == "insert" then ctx.backfill("it was emptied", "public.t") end
+                if events[1].op == "insert" then ctx.backfill("it was emptied", "t") end
             end }]] } } }):start():insert(1, 1)
         assert.same({ "insert\text:a\tapp:pg\tnil", "snapshot\text:a\tapp:pg\ttrue" }, rig.host:wait_lines(2))
+    end)
+end)
+
+describe("a backfill that is disturbed", function()
+    it("lists a table that was truncated before a restart and a cancel", function()
+        local rig = fixture.new({ sql = TWO_TABLES, source = BOTH, sinks = { a = {
+            batch_size = 1,
+            script = fixture.printer([[assert(event.table == "t", "refused")]]),
+        } } }):insert(1, 1):start()
+        rig:command("snapshot", "a"):succeed()
+        rig:await("a", { blocked_by = true })
+        assert.same({ "truncate t" }, rig:printed(1))
+        rig:command("pause", "a"):succeed()
+        rig:restart():command("snapshot", "a", "--cancel"):succeed()
+        assert.same({ "public.t", "public.u" }, needs(rig, "a"))
+    end)
+
+    it("lists a table whose migration it was to make up for, when it is canceled", function()
+        local rig = fixture.new({ sinks = { a = { script = [[return {
+            sweeps = true, snapshot_end = function() end, handler = function() end,
+            schema_changed = function() error("refused") end,
+        }]] } } }):insert(1, 1):start()
+        rig:command("pause", "a"):succeed()
+        rig.db:sql("ALTER TABLE t ADD n int DEFAULT 1")
+        rig:insert(2, 2):await_lag("a", 2)
+        rig:command("snapshot", "a", "--tables", "t"):succeed()
+        rig:await("a", { blocked_by = true })
+        rig:command("snapshot", "a", "--cancel"):succeed()
+        assert.same({ "public.t" }, needs(rig, "a"))
+    end)
+
+    it("can be canceled while snapshot_end fails, and live changes go on", function()
+        local rig = new_rig({ sinks = {
+            a = sink({ snapshot = true }, "sweeps = true, snapshot_end = function() error('refused') end"),
+        } }):insert(1, 1):start()
+        rig:await("a", { error = true })
+        rig:insert(2, 2):command("snapshot", "a", "--cancel"):succeed()
+        assert.same({ "begin t", "snapshot t 1", "cancel t", "insert t 2" }, rig.host:wait_lines(4))
+        assert.same({ "public.t" }, needs(rig, "a"))
+    end)
+
+    it("ends before the next change of a table without a key, also after a restart", function()
+        local rig = new_rig({
+            sql = "CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL",
+            sinks = { a = sink({ snapshot = true }, "sweeps = true, snapshot_end = function() error('no') end") },
+        }):insert(1, 1):start()
+        rig:await("a", { error = true })
+        rig:insert(2, 2):await("a", { snapshot = "running" })
+        wait.eventually(function() return rig:status("a").lag.events == 1 end, "the insert")
+        rig:command("pause", "a"):succeed()
+        rig:configure({ a = sink({ snapshot = true }, "sweeps = true") })
+        rig:restart():command("resume", "a"):succeed()
+        assert.same({ "end t", "insert t 2" }, rig.host:wait_lines(2))
+    end)
+
+    it("starts over for a script that has come to sweep in its middle", function()
+        local rig = new_rig({ sinks = { a = sink({ snapshot = true, batch_size = 10 }) } })
+        rig.hold_at(25)
+        rig:insert(1, 30):start():await("a", { error = true })
+        rig.host:stop():succeed()
+        rig:configure({ a = sink({ snapshot = true }, "sweeps = true") })
+        rig.hold_at(nil)
+        rig:start().host:wait_for("end t")
+        assert.same(list("begin t", fixture.lines("snapshot", 1, 30), "end t"), rig.host:lines())
+    end)
+
+    it("is not lost to a table that gives its name to another", function()
+        local function follower()
+            return sink({ snapshot = true, batch_size = 10 }, "sweeps = true, schema_changed = function() end")
+        end
+        local rig = new_rig({ source = { tables = { "public.*" } }, sinks = { a = follower() } })
+        rig.hold_at(25)
+        rig:insert(1, 30):start():await("a", { error = true })
+        rig:command("pause", "a"):succeed()
+        rig.db:sql("ALTER TABLE t RENAME TO old; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+        wait.eventually(function() return rig:status("a").lag.events >= 2 end, "the migration")
+        rig.hold_at(nil)
+        rig:command("snapshot", "a", "--tables", "t", "--wait"):succeed()
+        rig.host:wait_for("snapshot old 30")
+    end)
+
+    it("follows a grant that was away for a time, also without `snapshot`", function()
+        local rig = new_rig({ sql = TWO_TABLES, source = BOTH, sinks = { a = sink({}, "sweeps = true") } }):start()
+        rig:insert(1, 1).host:wait_lines(1)
+        rig:configure({ a = sink({ grant = "u" }, "sweeps = true") })
+        rig.app:run({ "reload" }):succeed()
+        rig.db:sql("DELETE FROM t; INSERT INTO u VALUES (1)")
+        rig.host:wait_for("insert u 1")
+        rig:configure({ a = sink({}, "sweeps = true") })
+        rig.app:run({ "reload" }):succeed()
+        await_needs(rig, "a", { "public.t" })
+    end)
+
+    -- Each change that the script gets makes it write another, so it never catches up. No batch ends
+    -- with a transaction, since they hold 4 changes and the first has 2.
+    it("begins and ends although the sink never catches up", function()
+        local rig = fixture.new({ sql = TWO_TABLES .. "INSERT INTO u VALUES (1); CREATE SEQUENCE s", source = BOTH })
+        rig.others = { { name = "db", kind = "db.sql.postgres", url = rig.db.url } }
+        rig:configure({ a = { batch_size = 4, capabilities = { "cdc:subscribe:*", "db:app:db" }, script = [[
+            local db = assert(require("sql").get("app:db"))
+            return { snapshot_end = function() print("ended") end, handler = function(events)
+                if events[1].table ~= "t" then return end
+                assert(db:execute("INSERT INTO t SELECT nextval('s') FROM generate_series(1, 4)"))
+                require("time").sleep("10ms")
+            end }]] } })
+        rig:start():command("pause", "a"):succeed()
+        rig:insert(-2, -1)
+        rig.db:sql(("BEGIN; INSERT INTO t SELECT nextval('s') FROM generate_series(1, 4); COMMIT;"):rep(40))
+        wait.eventually(function() return rig:status("a").lag.events == 162 end, "the backlog")
+        rig:command("snapshot", "a", "--tables", "u"):succeed()
+        rig.host:wait_for("ended")
     end)
 end)
