@@ -158,6 +158,44 @@ describe("a projection on postgres", function()
         rig:await_healthy()
     end)
 
+    for name, fields in pairs({
+        recomputing = { query = "SELECT sum(amount * rate) AS total FROM ledger, rates WHERE user_id = $1" },
+        deriving = { tables = { ledger = { column = "id", via = "SELECT user_id FROM ledger, rates WHERE id = $1" } } },
+    }) do
+        it("gives way to a migration of two tables while " .. name, function()
+            local rates = "CREATE TABLE rates AS SELECT 1 AS rate"
+            local rig = start("postgres", { points = fixture.points(fields) }, LEDGER .. rates)
+            local migration = rig.db:session()
+            migration:sql("BEGIN; ALTER TABLE rates ADD note text")
+            rig.db:sql("UPDATE ledger SET amount = 11 WHERE id = 1")
+            local waits = "SELECT count(*) FROM pg_locks WHERE relation = 'rates'::regclass AND NOT granted"
+            rig:await(waits, "1")
+            -- By then the projection has had its one look for a deadlock, so the migration's look would find it.
+            migration:sql("SELECT pg_sleep(1.1); ALTER TABLE ledger ADD more text; COMMIT")
+            rig:await(POINTS, "1|11\n2|20")
+            rig:await_healthy()
+            assert.not_matches("lock timeout", rig.host.stderr)
+        end)
+    end
+
+    it("lets the application rename labels and replace the types of its key and results", function()
+        local query = "SELECT max(mood) AS top, array_agg(mood) AS moods, (array_agg(fee))[1] AS fee"
+            .. " FROM ledger WHERE mood = $1 GROUP BY mood"
+        local by_mood = { tables = { ledger = "mood" }, key = "mood", query = query }
+        local rig = start("postgres", { points = by_mood }, [[
+            CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN cost AS numeric(4, 1);
+            CREATE TABLE ledger (id int PRIMARY KEY, mood mood, fee cost);
+            INSERT INTO ledger VALUES (1, 'sad', 1.5), (2, 'glad', 2)]])
+        rig.db:sql("UPDATE ledger SET fee = 3 WHERE id = 1; ALTER TYPE mood RENAME VALUE 'sad' TO 'low'")
+        rig:await(POINTS, "glad|glad|{glad}|2.0\nlow|low|{low}|3.0")
+        rig.db:sql([[BEGIN;
+            ALTER TYPE mood RENAME TO old_mood; CREATE TYPE mood AS ENUM ('fine');
+            ALTER TABLE ledger ALTER mood TYPE mood USING 'fine', ALTER fee TYPE int;
+            DROP TYPE old_mood; DROP DOMAIN cost; DELETE FROM ledger WHERE id = 2; COMMIT]])
+        rig:await(POINTS, "fine|fine|{fine}|3")
+        rig:await_healthy()
+    end)
+
     it("follows a deferrable key that one statement shifts", function()
         local by_id = fixture.points({ tables = { ledger = "id" }, query = "SELECT amount FROM ledger WHERE id = $1" })
         local rig = start("postgres", { points = by_id }, [[

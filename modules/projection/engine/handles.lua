@@ -51,10 +51,12 @@ end
 
 --- Calls `body` with `attempt`, which runs a function on the read-only `db` and returns as `pcall` does. If the
 --- database itself is lost, `attempt` raises.
+---@param dialect projection.Dialect
 ---@param body fun(attempt: fun(action: fun(db: projection.Reader): any): boolean, any)
-function handles.reading(body)
+function handles.reading(dialect, body)
     local tx <close> = assert(host.db:begin({ read_only = true }))
     local failure, is_over
+    dialect.keep_short(tx)
     assert(tx:savepoint("moontail_reading"))
     local function run(method, statement, params)
         local rows, err

@@ -74,6 +74,7 @@ end
 ---@return boolean is_new Whether the output was among them, or had other columns
 local function set_up(tx)
     dialect.lock_setup(tx)
+    dialect.keep_short(tx)
     ledger:create_tables(tx, dialect)
     columns = read_columns(tx)
     local record = ledger:record(tx)
@@ -89,6 +90,12 @@ local function set_up(tx)
         end)
     end
     return is_new or is_same_output and shape ~= record.shape
+end
+
+local function prepare()
+    Worker.persist(function()
+        Worker.transact(set_up)
+    end)
 end
 
 local function load_form()
@@ -167,7 +174,7 @@ local function step()
         end,
     })
     if is_doubted then
-        Worker.transact(set_up)
+        prepare()
         request({})
     end
     local phase = rebuild.state.job and rebuild.state.job.phase
@@ -247,7 +254,7 @@ function engine:start()
             dialect.check_identity(host.db, name, column)
         end
     end
-    Worker.transact(set_up)
+    prepare()
     is_set_up = true
     rebuild.state, filled_for = jobs.load(host.db, settings.group_id), ledger:record(host.db).filled_for
     refresh()
@@ -259,7 +266,7 @@ local followed ---@type string? The columns that `follow_columns` has dealt with
 local function follow_columns()
     local now = read_columns(host.db)
     if now ~= followed or ledger.failed > 0 and settings.query then
-        Worker.transact(set_up)
+        prepare()
         request({})
         followed = now
     end
@@ -309,7 +316,7 @@ function engine:handle(work)
     is_set_up = false
     dialect.await_visible(host.db, work.xids)
     if sets_up then
-        Worker.transact(set_up)
+        prepare()
     end
     local routes = {}
     for i, route in ipairs(work.routes) do
@@ -370,13 +377,16 @@ end
 ---@return projection.Inspection
 local function inspect(is_live, mends)
     load_form()
-    local tx <close> = assert(host.db:begin())
-    local is_new = set_up(tx)
+    local is_new
+    Worker.persist(function()
+        local tx <close> = assert(host.db:begin())
+        is_new = set_up(tx)
+        assert(tx:rollback())
+    end)
     if is_new then
         local message = "%s is missing or out of date; `moontail projection rebuild %s` makes it"
         error(errors.new({ kind = errors.NOT_FOUND, message = message:format(settings.output, host.id) }))
     end
-    assert(tx:rollback())
     return import("verify")(worker, is_live, mends)
 end
 
@@ -409,7 +419,7 @@ end
 ---@return string
 function engine:mend(is_live)
     load_form()
-    Worker.transact(set_up)
+    prepare()
     refresh()
     local inspection = inspect(is_live, true)
     refresh()
@@ -426,7 +436,7 @@ end
 ---@return string
 function engine:rebuild(is_live)
     load_form()
-    Worker.transact(set_up)
+    prepare()
     local state, definition = jobs.load(host.db, settings.group_id), fingerprint("")
     if is_live or not state.job or state.job.parts or state.command ~= definition then
         request({ { reason = "it was asked for", command = definition } })

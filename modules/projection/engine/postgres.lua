@@ -39,7 +39,7 @@ function postgres.lock_targets(tx, output, targets)
     for i, target in ipairs(targets) do
         names[i] = target.key:lower():gsub('[" .0]', "")
     end
-    assert(tx:execute("SET LOCAL jit = off; LOCK TABLE " .. output .. " IN ROW EXCLUSIVE MODE"))
+    assert(tx:execute("LOCK TABLE " .. output .. " IN ROW EXCLUSIVE MODE"))
     assert(tx:execute(
         [[SELECT pg_advisory_xact_lock(hashtext($1), hash)
           FROM (SELECT DISTINCT hashtext(name) AS hash FROM unnest($2::text[]) name ORDER BY 1) hashes]],
@@ -153,6 +153,15 @@ local function columns_of(rows, names)
     return arrays
 end
 
+---@param tx sql.Transaction
+---@param name string A type of the query's
+---@return string stored The type of the output's column
+---@return boolean? is_enum
+local function stored_type(tx, name)
+    local found = assert(tx:query(host.embedded("modules/projection/stored_type.sql"), { name }))[1]
+    return found and found.type or name, found and found.is_enum
+end
+
 --- The definitions of the output's columns, and the names of those outside its key.
 ---@param tx sql.Transaction
 ---@param query string
@@ -177,6 +186,7 @@ local function describe_output(tx, query, key, types)
         definitions[i] = sql.quote_ident(name) .. " " .. types[i]
     end
     for i, column in ipairs(columns) do
+        column.type = stored_type(tx, column.type)
         definitions[#key + i], names[i] = sql.quote_ident(column.name) .. " " .. column.type, column.name
     end
     return definitions, names, all
@@ -185,7 +195,9 @@ end
 -- A row that would not change is left alone, so that it costs no write and is no change to capture.
 local UPSERT = [[
     WITH moontail_keys AS (SELECT DISTINCT * FROM {values}),
-    moontail_fresh({all}) AS (SELECT moontail_key.*{results} FROM moontail_keys moontail_key, LATERAL ({query}) result),
+    moontail_fresh({all}) AS (SELECT {stored}{results}
+                              FROM (SELECT {typed} FROM moontail_keys WHERE {exists} OFFSET 0) moontail_key,
+                                   LATERAL ({query}) result),
     moontail_missing({key}) AS (TABLE moontail_keys EXCEPT SELECT {key} FROM moontail_fresh),
     moontail_gone AS (DELETE FROM {output}
                       WHERE EXISTS (TABLE moontail_missing) AND ({key}) IN (TABLE moontail_missing)),
@@ -196,10 +208,21 @@ local UPSERT = [[
 function postgres.compile_query(tx, settings)
     local query, key = assert(settings.query), settings.key
     local types = placeholder_types(tx, query, key)
-    local definitions, names, columns = describe_output(tx, query, key, types)
+    local stored_types, typed, stored, exists = {}, {}, {}, { "true" }
+    for i, name in ipairs(types) do
+        local is_enum
+        stored_types[i], is_enum = stored_type(tx, name)
+        typed[i] = ("moontail_%d::%s"):format(i, name)
+        stored[i] = ("moontail_key.moontail_%d::%s"):format(i, stored_types[i])
+        -- A label that was renamed is still a key of the output, whose row has to go.
+        exists[#exists + 1] = is_enum and ("moontail_%d = ANY(enum_range(NULL::%s)::text[])"):format(i, name) or nil
+    end
+    local definitions, names, columns = describe_output(tx, query, key, stored_types)
     local parts = { key = text.list(key), results = text.list(names, ", result.@", ""), update = "NOTHING" }
+    parts.typed, parts.stored = table.concat(typed, ", "), table.concat(stored, ", ")
+    parts.exists = table.concat(exists, " AND ")
     parts.all = parts.key .. text.list(names, ", @", "")
-    parts.values, parts.query = set_wise(types, query, key)
+    parts.values, parts.query = set_wise(stored_types, query, key)
     if #names > 0 then
         parts.update = ("UPDATE SET %s WHERE ROW(%s)::text <> ROW(%s)::text"):format(
             text.list(names, "@ = excluded.@"),

@@ -6,8 +6,8 @@ local text = import("text") ---@type projection.Text
 
 local postgres = { list_values = "unnest($3::text[]) listed(value)", id_type = 'text COLLATE "C"' }
 
--- A step gives up its locks before Postgres would end a deadlock with a migration at the migration's expense. A table
--- that has just grown has no statistics, and a plan that reads all of it for each page would take quadratic time.
+-- A transaction gives up its locks before Postgres would end a deadlock with a migration at the migration's expense. A
+-- table that has just grown has no statistics, and a plan that reads all of it for each page would take quadratic time.
 function postgres.keep_short(tx, is_own)
     local by_index = "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off"
     assert(tx:execute("SET LOCAL jit = off; SET LOCAL lock_timeout = '400ms'" .. (is_own and by_index or "")))

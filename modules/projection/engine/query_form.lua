@@ -1,6 +1,7 @@
 -- The query form: a target is the key of a row of a table that the engine makes.
 ---@type fun(name: string): any
 local import = ...
+local Worker = import("worker") ---@type projection.Worker
 local sql = require("sql")
 local text = import("text") ---@type projection.Text
 
@@ -52,8 +53,13 @@ local function reshape(tx, output, old, new, key_size)
             return cast and name .. cast .. column.type or "NULL"
         end)
         assert(tx:savepoint("moontail_reshape"))
-        if statements and tx:execute(statements) then
-            return true
+        if statements then
+            local ok, err = tx:execute(statements)
+            if ok then
+                return true
+            elseif Worker.gave_way(err) then
+                error(err, 0)
+            end
         end
         assert(tx:rollback_to("moontail_reshape"))
     end

@@ -127,7 +127,7 @@ end
 function Rebuild:recompute(job)
     local is_first_pass = job.phase == "recompute"
     local has_more = self:take_targets(job, function(targets)
-        self.worker:update(targets, true)
+        self.worker:update(targets)
         self.worker:tell_watchers(targets)
         self.worker:note(targets)
         job.done = job.done + (is_first_pass and #targets or 0)

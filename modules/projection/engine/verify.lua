@@ -107,7 +107,9 @@ end
 ---@param unstable boolean
 function Inspection:report(targets, unstable)
     if self.mends and not unstable then
-        self.worker:update(targets)
+        Worker.persist(function()
+            self.worker:update(targets)
+        end)
         self.mended = self.mended + #targets
         self:note_failures(targets)
         return

@@ -140,7 +140,7 @@ function Walk:read_list(bookmark, size)
     local listed, first = self.listed, bookmark.block or 1
     if not listed or listed.bookmark ~= identity.encode(bookmark) then
         listed, first = { bookmark = "", targets = {} }, 1
-        handles.reading(function(attempt)
+        handles.reading(self.worker.dialect, function(attempt)
             for _, target in pairs(select(2, assert(attempt(self.worker.form.all_targets)))) do
                 listed.targets[#listed.targets + 1] = target
             end

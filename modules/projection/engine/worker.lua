@@ -110,14 +110,18 @@ function Worker:derive(routes, targets)
     local function derive_all(attempt)
         for name, group in pairs(by_table) do
             isolate(self.settings.tables[name] and group or {}, self.form.step, function(some)
-                return attempt(function(db)
+                local ok, err = attempt(function(db)
                     Worker.add_targets(targets, self.form.derive(db, some), name)
                 end)
+                if not ok and Worker.gave_way(err) then
+                    error(err, 0)
+                end
+                return ok, err
             end)
         end
     end
     if reads then
-        handles.reading(derive_all)
+        handles.reading(self.dialect, derive_all)
     else
         derive_all(pcall)
     end
@@ -193,14 +197,12 @@ function Worker.transact(body)
 end
 
 --- Brings targets up to date in one transaction. A deferred constraint fails only its commit, so that is halved too.
+--- It raises rather than wait long for a lock.
 ---@param targets projection.Item[]
----@param gives_way? boolean Whether to raise rather than wait long for a lock
-function Worker:update(targets, gives_way)
+function Worker:update(targets)
     isolate(targets, #targets, function(some)
         local tx <close> = Worker.begin()
-        if gives_way then
-            self.dialect.keep_short(tx)
-        end
+        self.dialect.keep_short(tx)
         self.dialect.lock_targets(tx, self.output, some)
         self:write(tx, some)
         self.ledger:settle(tx, some)
@@ -247,7 +249,9 @@ function Worker:handle(items)
             routes[#routes + 1] = item
         end
     end
-    self:derive(routes, targets)
+    Worker.persist(function()
+        self:derive(routes, targets)
+    end)
     local list = targets.list
     self.pace:each(list, function(some)
         Worker.persist(function()
