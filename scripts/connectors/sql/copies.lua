@@ -202,6 +202,24 @@ local function new_record(replica, source, known_types)
     return record
 end
 
+--- In the source's own database, a captured table in the schema that gets the copies is either its own copy or another
+--- table's, so each write would come back as a change.
+---@param replica mirror.Replica
+---@param sources mirror.Definition[]
+local function refuse_loop(replica, sources)
+    local suspects = {}
+    for _, source in ipairs(replica.engine.name == "postgres" and sources or {}) do
+        local shares_schema = (replica.schemas.chosen or source.schema) == source.schema
+        suspects[#suspects + 1] = shares_schema and not names.is_from_sqlite(source) and source or nil
+    end
+    local original = suspects[1] and replica.engine.find_original(replica.tx, suspects)
+    if original then
+        local message = "it is the source's own database, and %s is captured in the schema that gets the copies, so the "
+            .. "mirror would copy its own writes. Set config.schema to a schema that this sink does not read"
+        error(errors.new({ kind = errors.INVALID, message = message:format(original) }), 0)
+    end
+end
+
 --- Gives each table a record, and a copy that has the record's columns.
 ---@param replica mirror.Replica
 ---@param sources mirror.Definition[]
@@ -216,6 +234,7 @@ function copies.provide(replica, sources, were_mirrored)
             unseen[#unseen + 1], is_listed[record] = record, true
         end
     end
+    refuse_loop(replica, unknown)
     copies.mend(replica, unseen)
 
     if unknown[1] then

@@ -12,12 +12,13 @@ local ROW_REFUSED = "ROW_REFUSED"
 ---@param problem Error|string
 ---@param context string
 ---@param details table
+---@param advice? string
 ---@return Error
-local function explain(problem, context, details)
+local function explain(problem, context, details, advice)
     local cause = type(problem) == "string" and errors.new(problem) or problem --[[@as Error]]
     details.sqlstate = cause:details().sqlstate
     return errors.new({
-        message = context .. ": " .. cause:message(),
+        message = context .. ": " .. cause:message() .. (advice or ""),
         kind = cause:kind(),
         retryable = cause:retryable(),
         details = details,
@@ -100,7 +101,10 @@ function failure.of_write(replica, work, refusal)
     local context = ("the copy of %s.%s, %s%s")
         :format(record.schema, record.table, names.quoted(record.target), column and ", column " .. column or "")
     local code = cause and is_mirrored and ROW_REFUSED or "OUTAGE"
-    return explain(refusal, context, { code = code, table = record.target.name, column = column })
+    local advice = details.constraint
+        and (" If the source no longer has %s, drop it in the replica too, since a skip would lose the row.")
+            :format(details.constraint)
+    return explain(refusal, context, { code = code, table = record.target.name, column = column }, advice)
 end
 
 return failure

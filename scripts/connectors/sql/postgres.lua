@@ -121,6 +121,26 @@ function postgres.make_schema(tx, schema)
     end
 end
 
+local ORIGINAL = [[
+SELECT nspname || '.' || relname AS name FROM unnest($1::int8[], $2::text[], $3::text[]) source(id, schema, name)
+JOIN pg_class c ON c.oid = id::oid AND relname = source.name
+JOIN pg_namespace n ON n.oid = relnamespace AND nspname = source.schema
+WHERE EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput')
+LIMIT 1]]
+
+--- The name of one of these source tables that is itself in this database. A clone has the same OIDs, but no slot.
+---@param tx mirror.Transaction
+---@param sources mirror.Definition[]
+---@return string?
+function postgres.find_original(tx, sources)
+    local ids, schemas, tables = {}, {}, {}
+    for i, source in ipairs(sources) do
+        ids[i], schemas[i], tables[i] = source.table_id or 0, source.schema, source.table
+    end
+    local found = tx:query(ORIGINAL, { ids, schemas, tables })[1]
+    return found and found.name
+end
+
 ---@param text string
 ---@return string
 function postgres.literal(text)
