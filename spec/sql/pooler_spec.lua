@@ -34,6 +34,24 @@ describe("sql through PgBouncer", function()
         assert.equal("0", pooled:sql("SELECT count(*) FROM pg_prepared_statements"))
     end)
 
+    it("refuses a setting for the session wherever a text has it, and takes its look-alikes", function()
+        local pooled = pgbouncer.start(db, { default_pool_size = 1 })
+        harness.run(project_on(pooled.url), [=[
+            for _, text in ipairs({
+                "SELECT 1; SET app.user_id = 7", "/* a /* b */ */ -- c\n set/**/role postgres", "SELECT 'a'; RESET ALL",
+                "SELECT E'\\'', $x$ $$ $x$; SET SESSION app.user_id = 7", "SET local_preload_libraries = ''",
+                "SELECT pg_catalog.SET_CONFIG('app.user_id', coalesce('7', 'true'), false)",
+            }) do
+                assert(fails("INVALID", db:execute(text)):message():find("SET LOCAL"), text)
+            end
+            fails("INVALID", db:query("SELECT set_config('app.user_id', '7', $1)", { false }))
+            assert(db:execute([[INSERT INTO t VALUES (1, '''; SET a'); UPDATE t
+                SET v = $$; SET a$$ -- ; SET a
+                ; SET LOCAL app.user_id = 8; SELECT set_config('app.user_id', (9)::text, TRUE) AS "; SET a"]]))
+        ]=])
+        assert.equal("", pooled:sql("SELECT current_setting('app.user_id', true)"))
+    end)
+
     for _, mode in ipairs({ "transaction", "session" }) do
         it("gives the same values whatever the backend's settings, in " .. mode .. " mode", function()
             for _, setting in ipairs({ "IntervalStyle = sql_standard", "extra_float_digits = -5",

@@ -2,13 +2,13 @@
  *
  * Behind a pooler, only a transaction is the connection's own. There the output formats are pinned
  * with SET LOCAL, and a statement that comes outside a transaction is given one. */
-#include <ctype.h>
 #include <strings.h>
 
 #include "modules/postgres/decode.h"
 #include "modules/sql/database.h"
 #include "modules/sql/postgres/own_locks.h"
 #include "modules/sql/postgres/params.h"
+#include "modules/sql/postgres/session_settings.h"
 #include "modules/sql/postgres/statements.h"
 #include "runtime/base/clock.h"
 #include "runtime/entry/check.h"
@@ -288,21 +288,13 @@ static struct error *run_in_own_transaction(struct run *run) {
     return run_statement(run);
 }
 
-/* Whether the text starts with a SET that lasts beyond its transaction. */
-static bool sets_session(const char *text) {
-    const char *word = text + strspn(text, " \t\r\n");
-    if (strncasecmp(word, "SET", 3) != 0 || !isspace((unsigned char)word[3]))
-        return false;
-    return !starts_with(word + 3, "LOCAL") && !starts_with(word + 3, "TRANSACTION") &&
-           !starts_with(word + 3, "CONSTRAINTS");
-}
-
 static struct error *run_request(struct run *run) {
     struct session *session = run->session;
     const struct sql_request *request = run->request;
-    if (is_pooled(session) && sets_session(request->text))
-        return error_new(ERROR_INVALID, "behind a pooler, SET would change the sessions of other "
-                                        "clients. Use SET LOCAL in a transaction");
+    if (is_pooled(session) && pg_changes_session(request->text))
+        return error_new(ERROR_INVALID,
+                         "behind a pooler, this setting would reach the sessions of other clients. "
+                         "In a transaction, use SET LOCAL or set_config(name, value, true)");
     if (request->action == SQL_EXECUTE && !request->has_params)
         return run_text(run);
     if (is_pooled(session) && !in_transaction(session))
