@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/list.h"
 #include "runtime/entry/check.h"
 #include "runtime/log/log.h"
 
@@ -10,6 +11,7 @@ enum {
     REASON_SIZE = 512,
     LOG_AGAIN_MS = 30000,
     CHECK_TIMEOUT_MS = 3000,
+    DESTROY_TIMEOUT_S = 5,
     SOUND_SCRAM_VERSION = 0x020601ff,
     /* syslog's levels, which the library uses */
     LEVEL_ERROR = 3,
@@ -96,10 +98,16 @@ static char *explained(const struct entry *entry, const char *said) {
     return text;
 }
 
-/* On the library's threads. Without an error callback its errors come here too, so none pile up
- * while nothing polls. */
-static void on_log(const rd_kafka_t *kafka, int level, const char *facility, const char *said) {
-    struct client *client = rd_kafka_opaque(kafka);
+/* A handle that is being destroyed may outlive its client, so what it logs is dropped. */
+struct closing {
+    struct list link;
+    rd_kafka_t *kafka;
+};
+
+static pthread_mutex_t closings_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list closings;
+
+static void log_said(struct client *client, int level, const char *facility, const char *said) {
     if (client->is_auxiliary && strcmp(facility, "CONFWARN") == 0)
         return;
     char *text = explained(client->entry, said);
@@ -108,6 +116,19 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
         ours = LOG_WARN;
     log_write(ours, client->entry->id, "Kafka: %s", text);
     free(text);
+}
+
+/* On the library's threads. Without an error callback its errors come here too, so none pile up
+ * while nothing polls. */
+static void on_log(const rd_kafka_t *kafka, int level, const char *facility, const char *said) {
+    pthread_mutex_lock(&closings_lock);
+    bool is_closing = false;
+    LIST_EACH (link, &closings) {
+        is_closing |= CONTAINER_OF(link, struct closing, link)->kafka == kafka;
+    }
+    if (!is_closing)
+        log_said(rd_kafka_opaque(kafka), level, facility, said);
+    pthread_mutex_unlock(&closings_lock);
 }
 
 struct error *client_trouble(struct client *client) {
@@ -229,10 +250,39 @@ struct error *client_open(struct client *client,
     return error;
 }
 
+static void *destroy_handle(void *data) {
+    struct closing *closing = data;
+    rd_kafka_destroy_flags(closing->kafka, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    pthread_mutex_lock(&closings_lock);
+    list_remove(&closing->link);
+    pthread_mutex_unlock(&closings_lock);
+    free(closing);
+    return NULL;
+}
+
+/* The library joins its threads, which may be held up by a name server or a login command. */
 void client_close(struct client *client) {
-    if (client->kafka)
-        rd_kafka_destroy_flags(client->kafka, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    if (!client->kafka)
+        return;
+    struct closing *closing = memory_alloc(sizeof *closing);
+    closing->kafka = client->kafka;
     client->kafka = NULL;
+    pthread_mutex_lock(&closings_lock);
+    list_append(&closings, &closing->link);
+    pthread_mutex_unlock(&closings_lock);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, destroy_handle, closing) != 0) {
+        destroy_handle(closing);
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += DESTROY_TIMEOUT_S;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
+        return;
+    pthread_detach(thread);
+    log_warn(client->entry->id, "Kafka: the client has not closed in %d s, and is left to finish",
+             DESTROY_TIMEOUT_S);
 }
 
 void client_free(struct client *client) {

@@ -48,7 +48,8 @@ MUST_CHECK struct error *client_validate(const struct entry *entry, const struct
 void client_check(const struct entry *entry, const struct client_role *role, struct check *check);
 
 void client_init(struct client *client, const struct entry *entry, const struct client_role *role);
-/* These two block. `adjust` may be NULL. Closing a client that is not open does nothing. */
+/* These two block. `adjust` may be NULL. Closing a client that is not open does nothing, and
+ * closing one that is takes at most a few seconds. */
 MUST_CHECK struct error *client_open(struct client *client,
                                      void (*adjust)(struct client *client, rd_kafka_conf_t *conf));
 void client_close(struct client *client);

@@ -79,6 +79,16 @@ describe("Kafka settings", function()
         assert.is_nil(host:stop().stderr:find("hunter2"))
     end)
 
+    it("gives up closing a client whose login command hangs", function()
+        local app = project.new({ fixture.input(nowhere, "p", {
+            ["security.protocol"] = "sasl_plaintext", ["sasl.mechanism"] = "GSSAPI",
+            ["sasl.kerberos.kinit.cmd"] = "exec >/dev/null 2>&1; while kill -0 $PPID; do sleep 1; done",
+        }) })
+        local run = app:run({ "check" })
+        assert.equal(1, run.code)
+        assert.matches("has not closed", run.stderr)
+    end)
+
     it("is checked by `check`", function()
         local run = project.new({ fixture.input(nowhere, "p") }):run({ "check" })
         assert.equal(1, run.code)
