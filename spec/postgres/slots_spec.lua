@@ -35,9 +35,9 @@ describe("a slot that a new state directory adopts", function()
         return first
     end
 
-    local function reports_loss(db, settings)
+    local function reports_loss(db, settings, warning)
         local second = start_with_sink(db, settings)
-        second:warned("was read by another state directory")
+        second:warned(warning or "was read by another state directory")
         second.host:wait_for("got insert 2")
         wait.passes(function()
             assert.matches("public.t", json.encode(second.app:subscription("ext:sink").needs_backfill), 1, true)
@@ -61,6 +61,20 @@ describe("a slot that a new state directory adopts", function()
         db:sql("SELECT pg_stat_reset_replication_slot('test')")
         reports_loss(db)
     end)
+
+    for how, lose_statistics in pairs({
+        crash = function(db) db.server:restart("immediate") end,
+        reset = function(db) db:sql("SELECT pg_stat_reset_replication_slot('test')") end,
+    }) do
+        it("is reported after a " .. how .. " has taken the statistics, with no publication to mark", function()
+            local db = postgres.start():database()
+            db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t; CREATE ROLE reader LOGIN REPLICATION")
+            local settings = { publication = "mine", url = db:url_with({ user = "reader" }) }
+            lose_state(db, settings)
+            lose_statistics(db)
+            reports_loss(db, settings, "may have had another reader")
+        end)
+    end
 
     it("leaves a mirror equal with no command", function()
         local rig = mirror.new("postgres", "postgres", { sql = SCHEMA .. "; INSERT INTO t VALUES (1), (2), (3)" })

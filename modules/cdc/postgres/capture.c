@@ -96,12 +96,13 @@ static struct error *create_objects(struct pg_session *session, struct pg_watch 
 /* Whoever read the slot before may have delivered less than it acknowledged, and those changes are
  * in no journal of this host. Commits lie on multiples of 8, so the transaction that is made up to
  * say so has a position of its own. */
-static struct error *report_former_reader(struct pg_session *session, const struct pg_slot *slot) {
+static struct error *report_former_reader(struct pg_session *session, const struct pg_slot *slot,
+                                          const char *finding) {
     struct journal_writer *journal = session->capture->journal;
     char position[POSITION_TEXT_SIZE];
-    char *reason = text_format("the slot %s was read by another state directory or client, so "
-                               "changes before %s may be missing",
-                               session->source->slot, lsn_format(position, slot->confirmed).data);
+    char *reason =
+        text_format("the slot %s %s, so changes before %s may be missing", session->source->slot,
+                    finding, lsn_format(position, slot->confirmed).data);
     capture_warn(session->capture, "%s", reason);
     struct table_change change = {.rows = ROWS_UNKNOWN, .reason = slice_of(reason)};
     journal_begin(journal, &(struct transaction){.position = slot->confirmed - 1,
@@ -138,17 +139,17 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
     TRY(pg_slot_await(source, session->sql, &slot));
     TRY(pg_history_check_slot(source, &slot, session->resumed));
     TRY(pg_slot_problem(source, &slot));
-    bool had_reader = false;
+    const char *finding = NULL;
     if (!session->resumed && slot.exists)
-        TRY(pg_slot_was_read(source, session->sql, &had_reader));
+        TRY(pg_slot_find_reader(source, session->sql, &finding));
 
     struct error *error = create_objects(session, watch, &slot);
     capture_waiting(session->capture, NULL);
     if (session->server.is_standby && pg_error_is(error, "25006"))
         pg_error_fix(error, PG_STANDBY_FIX);
     TRY(error);
-    if (had_reader)
-        TRY(report_former_reader(session, &slot));
+    if (finding)
+        TRY(report_former_reader(session, &slot, finding));
     if (!session->resumed)
         TRY(start_journal(session, &slot));
     TRY(pg_watch_begin(watch));

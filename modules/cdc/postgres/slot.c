@@ -144,15 +144,30 @@ struct error *pg_slot_prepare(const struct pg_source *source, struct pg_connecti
 
 #define READ_MARK "moontail has read from the slot of this publication"
 
-struct error *pg_slot_was_read(const struct pg_source *source, struct pg_connection *connection,
-                               bool *was_read) {
+/* Postgres discards all statistics at a crash, and a new standby starts with none. The archiver's
+ * are seldom reset otherwise, so they tell when that last happened. A system identifier begins with
+ * the time of initdb, which sets them too. They are whole for a slot that is past the last
+ * checkpoint's start, unless it was copied from another server. */
+#define HAS_LOST_STATISTICS                                                                        \
+    "(SELECT stats_reset IS NOT NULL FROM pg_stat_replication_slots WHERE slot_name = $1) OR"      \
+    " (SELECT to_jsonb(s) ->> 'synced' = 'true' OR confirmed_flush_lsn <= redo_lsn AND"            \
+    " a.stats_reset >= least(pg_postmaster_start_time(), to_timestamp((system_identifier >> 32)"   \
+    " + 60)) FROM pg_replication_slots s, pg_stat_archiver a, pg_control_system(),"                \
+    " pg_control_checkpoint() WHERE slot_name = $1)"
+
+struct error *pg_slot_find_reader(const struct pg_source *source, struct pg_connection *connection,
+                                  const char **finding) {
     PGresult *row;
     TRY(pg_query(connection, &row,
                  "SELECT EXISTS (SELECT FROM pg_stat_replication_slots WHERE slot_name = $1 AND"
                  " total_txns > 0) OR EXISTS (SELECT FROM pg_publication WHERE pubname = $2 AND"
-                 " obj_description(oid, 'pg_publication') = '" READ_MARK "')",
+                 " obj_description(oid, 'pg_publication') = '" READ_MARK "'), " HAS_LOST_STATISTICS,
                  PG_PARAMETERS(source->slot, source->own_publication)));
-    *was_read = pg_flag(row, 0, 0);
+    *finding = NULL;
+    if (pg_flag(row, 0, 0))
+        *finding = "was read by another state directory or client";
+    else if (pg_flag(row, 0, 1))
+        *finding = "is older than Postgres's statistics, and may have had another reader";
     PQclear(row);
     return NULL;
 }

@@ -31,10 +31,12 @@ MUST_CHECK struct error *pg_slot_prepare(const struct pg_source *source, struct 
 MUST_CHECK struct error *pg_slot_drop(const struct pg_source *source,
                                       struct pg_connection *connection);
 
-/* Whether anyone has read from the slot, which exists. Postgres's statistics tell, until it crashes
- * or fails over. So a source also leaves a comment on its own publication, if it may. */
-MUST_CHECK struct error *pg_slot_was_read(const struct pg_source *source,
-                                          struct pg_connection *connection, bool *was_read);
+/* Why the slot, which exists, may have been read before, or NULL if it was not. Postgres's
+ * statistics tell, until it crashes or fails over, and a slot that has outlived them is suspect. A
+ * source also leaves a comment on its own publication, if it may. */
+MUST_CHECK struct error *pg_slot_find_reader(const struct pg_source *source,
+                                             struct pg_connection *connection,
+                                             const char **finding);
 void pg_slot_mark_read(const struct pg_source *source, struct pg_connection *connection);
 
 /* Waits for the open write transactions to end. One that commits at or after `*position` wrote
