@@ -60,6 +60,17 @@ local function assert_lost(shop, lost, found)
     assert.equal("GAP\n", shop.app:exec(script, { args = { cursor } }).stdout)
 end
 
+describe("a cursor of a journal that was deleted", function()
+    it("is refused as a gap, with a cursor from which to go on", function()
+        local shop = fixture.start({ engine = "postgres" })
+        local lost = capture(shop, 1)
+        shop.host:stop():succeed()
+        copy(shop, "rm -r .moontail")
+        shop:start()
+        assert_lost(shop, lost, capture(shop, 4))
+    end)
+end)
+
 describe("a cursor from a history that a restore has lost", function()
     for _, engine in ipairs(fixture.engines) do
         for _, was_reset in ipairs({ true, false }) do

@@ -82,7 +82,7 @@ describe("reading events", function()
         assert.equal("404 NOT_FOUND", outcome(shop.api:get("items")))
         assert.equal("GET", shop.api:delete("events").headers.allow)
         local foreign = fixture.start().api:get("events").json.meta.nextCursor
-        assert.equal("400 VALIDATION_ERROR", outcome(shop.api:get("events?cursor=" .. foreign)))
+        assert.equal("410 GAP", outcome(shop.api:get("events?cursor=" .. foreign)))
     end)
 
     it("needs a token, its site and the capability", function()

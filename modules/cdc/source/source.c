@@ -78,18 +78,28 @@ struct error *source_check_running(const struct source *source) {
 
 /* Where the two histories part is not known. A reader from before the last gap would stop at that
  * gap, so nothing is gained by resuming earlier. */
-static struct error *lost_history(const struct source *source) {
+static struct error *lost_history(const struct source *source, const char *how) {
     uint64_t gap = source->journal.last_gap, tail = source_tail(source);
     char text[CURSOR_TEXT_SIZE];
     cursor_format(text,
                   (struct cursor){.journal = source->origin.journal, .sequence = MAX(gap, tail)});
-    struct error *error = error_new(
-        ERROR_CONFLICT,
-        "there is a gap: the cursor is from a history that was lost when the journal was restored "
-        "from an older copy; take a new snapshot, or go on from the cursor %s",
-        text);
+    struct error *error = error_new(ERROR_CONFLICT,
+                                    "there is a gap: the cursor is from a history that was lost "
+                                    "when the journal was %s; take a "
+                                    "new snapshot, or go on from the cursor %s",
+                                    how, text);
     error_with(error_with_code(error, "GAP"), "cursor", text);
     return error_with(error, "earliest_cursor", text);
+}
+
+static bool has_journal(uint32_t journal) {
+    struct entry *entry;
+    for (size_t i = 0; (entry = host_entry_at(i)); i++) {
+        const struct source *source = source_of(entry);
+        if (source && source->origin.journal == journal)
+            return true;
+    }
+    return false;
 }
 
 struct error *source_parse_cursor(const struct source *source, struct slice text,
@@ -97,15 +107,16 @@ struct error *source_parse_cursor(const struct source *source, struct slice text
     if (!cursor_parse(text, cursor))
         return error_new(ERROR_INVALID, "the cursor is malformed");
     if (cursor->journal != source->origin.journal)
-        return error_new(ERROR_INVALID,
-                         "the cursor belongs to another source, or to a journal that was deleted");
+        return has_journal(cursor->journal)
+                   ? error_new(ERROR_INVALID, "the cursor belongs to another source")
+                   : lost_history(source, "deleted, or else from another host");
     if (cursor->in_snapshot)
         return NULL;
     uint64_t whole_events = cursor->sequence - (cursor->part && cursor->sequence);
     if (whole_events < source_tail(source))
         return journal_expired(&source->journal);
     if (cursor_epoch(text) != epoch_of(cursor->journal, cursor->sequence))
-        return lost_history(source);
+        return lost_history(source, "restored from an older copy");
     if (cursor->sequence > source_head(source))
         return error_new(ERROR_INVALID, "the cursor is ahead of the journal");
     return NULL;

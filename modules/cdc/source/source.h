@@ -46,10 +46,11 @@ struct source_backlog {
 
 struct source_backlog source_backlog(struct source *source);
 
-/* Reads a user's cursor. ERROR_INVALID if it is malformed, foreign or ahead of the journal. If
- * retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED and the
- * detail `earliest_cursor`; `*cursor` is still set. If it is from a history that a restore has
- * lost: ERROR_CONFLICT, with the code GAP and the details `cursor` and `earliest_cursor`. */
+/* Reads a user's cursor. ERROR_INVALID if it is malformed, another source's or ahead of the
+ * journal. If retention has removed events after it: ERROR_NOT_FOUND, with the code CURSOR_EXPIRED
+ * and the detail `earliest_cursor`; `*cursor` is still set. If it is from a history that a restore
+ * has lost, or from a journal that this host does not have: ERROR_CONFLICT, with the code GAP and
+ * the details `cursor` and `earliest_cursor`. */
 MUST_CHECK struct error *source_parse_cursor(const struct source *source, struct slice text,
                                              struct cursor *cursor);
 
