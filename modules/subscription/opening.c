@@ -2,6 +2,8 @@
  * journal as that is now. */
 #include "modules/cdc/event/epoch.h"
 #include "modules/subscription/engine.h"
+#include "modules/subscription/roster.h"
+#include "runtime/log/log.h"
 #include "runtime/store/state.h"
 
 struct opening {
@@ -13,6 +15,16 @@ struct opening {
     bool is_plan_damaged;
 };
 
+/* A subscription can run without being listed, as it must on a full disk. */
+static void add_to_roster(const struct subscription *subscription) {
+    if (!subscription->source || !source_traits(subscription->source)->resumable)
+        return;
+    struct error *error = roster_add(subscription->record.id);
+    if (error)
+        log_warn(subscription->record.owner, "%s", error->message);
+    error_free(error);
+}
+
 static void on_ready(void *data, struct error *error) {
     struct subscription *subscription = data;
     if (subscription->closed) {
@@ -20,8 +32,10 @@ static void on_ready(void *data, struct error *error) {
         return;
     }
     subscription->ready = !error;
-    if (!error)
+    if (!error) {
         dormant_forget(subscription->record.id);
+        add_to_roster(subscription);
+    }
     subscription->opened(subscription->options.data, error);
 }
 
@@ -122,6 +136,20 @@ static void resume(struct opening *opening) {
     }
 }
 
+/* One that starts at the oldest event misses nothing by starting over, while none has been removed.
+ */
+static void replace_missing(struct opening *opening) {
+    struct subscription *subscription = opening->subscription;
+    if (source_traits(subscription->source)->resumable &&
+        (subscription->options.start != START_OLDEST || source_tail(subscription->source))) {
+        lose_checkpoint(opening, error_new(ERROR_NOT_FOUND, RECORD_MISSING));
+        return;
+    }
+    log_warn(subscription->record.owner, "%s starts over: " RECORD_MISSING,
+             subscription->record.id);
+    start_afresh(opening, SNAPSHOT_FIRST);
+}
+
 static struct error *open_input(struct subscription *subscription) {
     const struct subscription_options *options = &subscription->options;
     const struct upstream *upstream = upstream_of(options->from);
@@ -161,7 +189,8 @@ static void on_loaded(struct state_request *request, struct error *error) {
         finish(opening, error);
         return;
     }
-    if (opening->found.count) {
+    bool is_missing = opening->found.count && opening->found.items[0].is_missing;
+    if (opening->found.count && !is_missing) {
         adopt(subscription, &opening->found.items[0]);
     } else {
         engine_audit(subscription, (struct audit){.action = "create", .actor = opening->actor});
@@ -169,6 +198,8 @@ static void on_loaded(struct state_request *request, struct error *error) {
     }
     if (!subscription->source)
         finish(opening, open_input(subscription));
+    else if (is_missing)
+        replace_missing(opening);
     else if (opening->found.count)
         resume(opening);
     else

@@ -1,5 +1,6 @@
 #include "modules/subscription/record.h"
 
+#include "modules/subscription/roster.h"
 #include "runtime/json/writer.h"
 
 #define COLUMNS                                                                                    \
@@ -77,11 +78,15 @@ static void distrust(struct record *record) {
     *record = kept;
 }
 
-static struct error *read_record(sqlite3_stmt *row, void *data) {
-    struct records *records = data;
+static struct record *append(struct records *records) {
     records->items = memory_resize(records->items, records->count + 1, sizeof *records->items);
     struct record *record = &records->items[records->count++];
     *record = (struct record){0};
+    return record;
+}
+
+static struct error *read_record(sqlite3_stmt *row, void *data) {
+    struct record *record = append(data);
     int column = 0;
     for (; column < TEXT_COUNT; column++)
         *text_at(record, column) = text_copy(store_text(row, column));
@@ -105,13 +110,34 @@ static struct error *read_record(sqlite3_stmt *row, void *data) {
     return NULL;
 }
 
+static void add_if_missing(void *data, const char *id) {
+    struct records *records = data;
+    for (size_t i = 0; i < records->count; i++)
+        if (strcmp(records->items[i].id, id) == 0)
+            return;
+    *append(records) = (struct record){
+        .id = text_copy(id),
+        .owner = text_copy(id),
+        .kind = text_copy("unknown"),
+        .error = text_copy(RECORD_MISSING),
+        .state = SUBSCRIPTION_STALE,
+        .is_missing = true,
+    };
+}
+
 struct error *records_load(struct store *store, const char *id, const char *owner,
                            struct records *records) {
     if (id)
-        return store_each(store, read_record, records, SELECT_RECORDS "WHERE id = ?", "t", id);
-    return store_each(store, read_record, records,
-                      SELECT_RECORDS "WHERE owner = coalesce(?, owner) ORDER BY created_at, id",
-                      "t", owner);
+        TRY(store_each(store, read_record, records, SELECT_RECORDS "WHERE id = ?", "t", id));
+    else
+        TRY(store_each(store, read_record, records,
+                       SELECT_RECORDS "WHERE owner = coalesce(?, owner) ORDER BY created_at, id",
+                       "t", owner));
+    if (id && roster_has(id))
+        add_if_missing(records, id);
+    else if (!id && !owner)
+        roster_each(add_if_missing, records);
+    return NULL;
 }
 
 /* An upsert leaves the row where it is, so that checkpoints which move together share pages. */
@@ -132,6 +158,7 @@ struct error *record_store(struct store *store, const struct record *record) {
 }
 
 struct error *record_remove(struct store *store, const char *id) {
+    TRY(roster_remove(id));
     TRY(store_run(store, "DELETE FROM subscription_deliveries WHERE subscription = ?", "t", id));
     TRY(store_run(store, "DELETE FROM subscription_tables WHERE subscription = ?", "t", id));
     return store_run(store, "DELETE FROM subscriptions WHERE id = ?", "t", id);

@@ -48,6 +48,7 @@ static inline enum snapshot_need snapshot_as_repair(enum snapshot_need need) {
 }
 
 #define RECORD_DAMAGED "its record in the state store fails its checksum"
+#define RECORD_MISSING "its record has gone from the state store"
 
 /* It owns its strings. */
 struct record {
@@ -63,6 +64,7 @@ struct record {
     enum snapshot_need snapshot;
     bool lists_tables; /* its plan has every table that the consumer has been given */
     bool is_damaged;   /* it failed its checksum; not stored */
+    bool is_missing;   /* only the roster knows of it; not stored */
     enum subscription_state state;
     bool placed; /* whether the next four mean anything */
     uint32_t journal;
@@ -93,7 +95,8 @@ struct records {
 
 void records_free(struct records *records);
 
-/* Adds the records with this id and this owner, oldest first; NULL matches any. */
+/* Adds the records with this id and this owner, oldest first; NULL matches any. With no owner
+ * given, a stale record stands in for each that the roster lists and the store lacks. */
 MUST_CHECK struct error *records_load(struct store *store, const char *id, const char *owner,
                                       struct records *records);
 MUST_CHECK struct error *record_store(struct store *store, const struct record *record);
