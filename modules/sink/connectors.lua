@@ -10,6 +10,7 @@ local schema = require("runtime.manifest.schema")
 ---@field needs fun(value: string): Need?, string?
 ---@field batch_size? integer Its default, where each batch has a large fixed cost
 ---@field needs_changes? boolean Whether it cannot use a feed's envelopes
+---@field keeps_copy? boolean Whether it needs every kind of change; `check` runs no script that could say so
 
 ---@class Need
 ---@field capability string
@@ -66,6 +67,7 @@ connectors.sql = {
     reaches = "db",
     needs = entry_of("db"),
     needs_changes = true,
+    keeps_copy = true,
     batch_size = 4000,
 }
 

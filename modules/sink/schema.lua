@@ -120,6 +120,7 @@ local function check(entry, context)
     end
     check_capabilities(entry, context)
     entry.batch_size = entry.batch_size or entry.use and connectors[entry.use].batch_size or 500
+    entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
     if entry.use then
         check_connector(entry, context)
     end

@@ -6,6 +6,7 @@
 #include "modules/sink/handler.h"
 #include "modules/subscription/consumer_entry.h"
 #include "modules/subscription/operate.h"
+#include "runtime/entry/check.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
 
@@ -261,6 +262,13 @@ static void status(struct entry *entry, struct json_writer *json) {
     json_text_field(json, "from", ((struct sink *)entry->instance)->life.from->id);
 }
 
+static void check_entry(struct entry *entry, struct check *check) {
+    struct source *source = upstream_source(((struct sink *)entry->instance)->life.from);
+    if (source && config_flag(entry->config, "keeps_copy"))
+        check_problem(check, source_check_complete(source));
+    grants_check(entry, check);
+}
+
 static struct error *grant(struct entry *entry, struct permissions *permissions) {
     grants_add(entry->config, permissions);
     return NULL;
@@ -275,6 +283,6 @@ const struct kind sink_kind = {
     .stop = consumer_entry_stop,
     .destroy = destroy,
     .status = status,
-    .check = grants_check,
+    .check = check_entry,
     .grant = grant,
 };

@@ -279,7 +279,7 @@ describe("a source's own publication", function()
         end
         pg:configure()
         local fix = [[ALTER PUBLICATION "p" SET (publish = 'insert, update, delete, truncate')]]
-        assert.matches("A copy of the rows needs", pg.app:run({ "check" }).stdout)
+        assert.matches(fix, pg.app:run({ "check" }).stdout, 1, true)
         pg:start().host:wait_for("does not send updates or deletes. Run " .. fix)
         wait.eventually(function() return pg.app:subscription("ext:log").state == "active" end)
         db:sql("INSERT INTO t VALUES (1)")
@@ -287,6 +287,31 @@ describe("a source's own publication", function()
         assert.not_matches("copy got", pg.host.stdout .. pg.host.stderr)
         db:sql(fix)
         pg.host:wait_for("copy got")
+    end)
+
+    it("that leaves out operations makes `check` refuse a mirror and a sink that refreshes, with the fix", function()
+        db:sql("CREATE PUBLICATION p FOR TABLE t WITH (publish = 'insert')")
+        local function sink(name, settings)
+            settings.name, settings.kind, settings.from = name, "cdc.sink", "app:pg"
+            settings.capabilities = { "cdc:subscribe:*", "db:app:replica" }
+            return settings
+        end
+        local app = fixture.new(db, { publication = "p" }, {
+            { name = "replica", kind = "db.sql.sqlite", file = "replica.db" },
+            sink("mirror", { use = "sql", config = { db = "app:replica" } }),
+            sink("index", { source = "sink.lua", refresh = true }),
+            sink("log", { source = "sink.lua" }),
+        }).app
+        app:write("sink.lua", "return { handler = print }")
+        local fix = [[ALTER PUBLICATION "p" SET (publish = 'insert, update, delete, truncate')]]
+        local check, refused = app:run({ "check" }), {}
+        for id, problem in check.stdout:gmatch("problem +(app:%a+): ([^\n]*)") do
+            assert.matches("does not send updates or deletes. Run " .. fix, problem, 1, true)
+            refused[id] = true
+        end
+        assert.same({ 1, { ["app:mirror"] = true, ["app:index"] = true } }, { check.code, refused })
+        db:sql(fix)
+        app:run({ "check" }):succeed()
     end)
 
     it("refuses a parent without its children by inheritance, and says when it gains one", function()

@@ -206,6 +206,8 @@ static struct error *check_tables(struct checkup *checkup) {
     const struct pg_source *source = checkup->source;
     struct pg_connection *connection = checkup->connection;
     TRY(pg_publication_plan(source, connection, report_finding, checkup, &checkup->plan));
+    struct buffer quoted = {0};
+    pg_put_identifier(&quoted, source->publication);
     if (checkup->plan.needs_options)
         check_warning(
             checkup->check,
@@ -215,9 +217,10 @@ static struct error *check_tables(struct checkup *checkup) {
     else if (!checkup->plan.sends_everything)
         check_warning(checkup->check,
                       "the publication %s does not send every kind of change. A copy of the rows "
-                      "needs inserts, updates and deletes: run ALTER PUBLICATION ... SET (publish "
+                      "needs inserts, updates and deletes: run ALTER PUBLICATION %s SET (publish "
                       "= 'insert, update, delete, truncate')",
-                      source->publication);
+                      source->publication, buffer_text(&quoted));
+    buffer_free(&quoted);
     script_tables(checkup, PQdb(connection->raw), PQserverVersion(connection->raw));
     if (checkup->has_refusals)
         check_sql(checkup->check, "-- Then run `moontail check --sql` again, to publish the tables "
