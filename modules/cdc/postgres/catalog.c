@@ -160,6 +160,7 @@ void pg_table_free(struct pg_table *table) {
     free(table->columns);
     free(table->filter);
     free(table->facts);
+    free(table->version);
     *table = (struct pg_table){0};
 }
 
@@ -238,16 +239,12 @@ static void narrow(const cJSON *names, struct relations *tables) {
     pg_sort_tables(tables);
 }
 
-static struct error *read_captured(const struct pg_source *source, struct pg_connection *connection,
-                                   struct pg_catalog *catalog) {
-    struct relations tables = {0};
-    struct error *error = pg_list_published(source, connection, &tables);
+static struct error *list_captured(const struct pg_source *source, struct pg_connection *connection,
+                                   struct relations *tables) {
+    TRY(pg_list_published(source, connection, tables));
     if (source->tables && !source->owns_publication)
-        narrow(source->tables, &tables);
-    if (!error)
-        error = read_tables(connection, &tables, source->publication, catalog);
-    relations_free(&tables);
-    return error;
+        narrow(source->tables, tables);
+    return NULL;
 }
 
 /* From Postgres 16, this waits for a lock on the table. */
@@ -267,15 +264,19 @@ static struct error *read_filter(const struct pg_source *source, struct pg_conne
 
 struct error *pg_catalog_read(const struct pg_source *source, struct pg_connection *connection,
                               struct pg_catalog *catalog) {
-    TRY(read_captured(source, connection, catalog));
+    struct relations tables = {0};
+    struct error *error = list_captured(source, connection, &tables);
+    if (!error)
+        error = read_tables(connection, &tables, source->publication, catalog);
+    relations_free(&tables);
+    TRY(error);
     for (size_t i = 0; i < catalog->count; i++)
         if (catalog->tables[i].has_filter)
             TRY(read_filter(source, connection, &catalog->tables[i]));
     return NULL;
 }
 
-static struct error *read_facts(const struct pg_source *source, struct pg_connection *connection,
-                                Oid oid, struct pg_catalog *catalog) {
+static struct error *begin_instant(struct pg_connection *connection, struct pg_catalog *catalog) {
     PGresult *result;
     TRY(pg_query(connection, &result,
                  "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
@@ -285,9 +286,23 @@ static struct error *read_facts(const struct pg_source *source, struct pg_connec
     catalog->snapshot = text_copy(pg_text(result, 0, 0));
     catalog->wal_end = pg_lsn(pg_text(result, 0, 1));
     PQclear(result);
-    struct relation *only = &(struct relation){.id = oid};
-    TRY(oid ? read_tables(connection, &(struct relations){&only, 1}, source->publication, catalog)
-            : read_captured(source, connection, catalog));
+    return NULL;
+}
+
+/* Passes `outcome` on. */
+static struct error *end_instant(struct pg_connection *connection, struct error *outcome) {
+    struct error *ending =
+        pg_alive(connection) ? pg_query(connection, NULL, "ROLLBACK", NULL) : NULL;
+    if (!outcome)
+        return ending;
+    error_free(ending);
+    return outcome;
+}
+
+static struct error *read_facts(const struct pg_source *source, struct pg_connection *connection,
+                                const struct relations *tables, struct pg_catalog *catalog) {
+    TRY(read_tables(connection, tables, source->publication, catalog));
+    PGresult *result;
     TRY(pg_query_tables(connection, &result, "facts", &catalog->relations, source->publication));
     for (size_t i = 0; i < catalog->count; i++)
         catalog->tables[i].facts = text_copy(pg_text(result, (int)i, 0));
@@ -298,13 +313,61 @@ static struct error *read_facts(const struct pg_source *source, struct pg_connec
 struct error *pg_catalog_read_facts(const struct pg_source *source,
                                     struct pg_connection *connection, Oid oid,
                                     struct pg_catalog *catalog) {
-    struct error *error = read_facts(source, connection, oid, catalog);
-    struct error *ending =
-        pg_alive(connection) ? pg_query(connection, NULL, "ROLLBACK", NULL) : NULL;
+    struct relation *only = &(struct relation){.id = oid};
+    struct error *error = begin_instant(connection, catalog);
     if (!error)
-        return ending;
-    error_free(ending);
+        error = read_facts(source, connection, &(struct relations){&only, 1}, catalog);
+    return end_instant(connection, error);
+}
+
+static struct pg_table copy_table(const struct pg_table *table, const char *version) {
+    struct pg_table copy = *table;
+    size_t count = relation_retain(table->relation)->column_count;
+    copy.columns = memory_alloc((count + 1) * sizeof *copy.columns);
+    for (size_t i = 0; i < count; i++)
+        copy.columns[i] = table->columns[i];
+    copy.facts = text_copy(table->facts);
+    copy.version = text_copy(version);
+    return copy;
+}
+
+static struct error *read_changed(const struct pg_source *source, struct pg_connection *connection,
+                                  const struct relations *tables, const struct pg_catalog *earlier,
+                                  struct pg_catalog *catalog) {
+    PGresult *versions;
+    TRY(pg_query_tables(connection, &versions, "versions", tables, source->publication));
+    struct relations changed = {0};
+    for (size_t i = 0; i < tables->count; i++) {
+        const struct pg_table *was = pg_catalog_find(earlier, tables->items[i]->id);
+        if (!was || !was->version || strcmp(was->version, pg_text(versions, (int)i, 0)) != 0)
+            relations_add(&changed, tables->items[i]);
+    }
+    struct pg_catalog fresh = {0};
+    struct error *error = read_facts(source, connection, &changed, &fresh);
+    catalog->tables = memory_alloc((tables->count + 1) * sizeof *catalog->tables);
+    for (size_t i = 0; !error && i < tables->count; i++) {
+        Oid oid = tables->items[i]->id;
+        const struct pg_table *table =
+            pg_catalog_find(pg_lists_oid(&changed, oid) ? &fresh : earlier, oid);
+        catalog->tables[catalog->count++] = copy_table(table, pg_text(versions, (int)i, 0));
+        relations_add(&catalog->relations, table->relation);
+    }
+    pg_catalog_free(&fresh);
+    relations_free(&changed);
+    PQclear(versions);
     return error;
+}
+
+struct error *pg_catalog_refresh(const struct pg_source *source, struct pg_connection *connection,
+                                 const struct pg_catalog *earlier, struct pg_catalog *catalog) {
+    struct relations tables = {0};
+    struct error *error = begin_instant(connection, catalog);
+    if (!error)
+        error = list_captured(source, connection, &tables);
+    if (!error)
+        error = read_changed(source, connection, &tables, earlier, catalog);
+    relations_free(&tables);
+    return end_instant(connection, error);
 }
 
 static int compare_oid(const void *oid, const void *table) {

@@ -18,7 +18,8 @@ struct pg_table {
     bool has_generated;
     char *filter; /* the publication's row filter; only from pg_catalog_read */
     bool has_filter;
-    char *facts; /* for a fingerprint; only from pg_catalog_read_facts */
+    char *facts;   /* for a fingerprint; only from pg_catalog_read_facts and pg_catalog_refresh */
+    char *version; /* see queries/versions.sql; only from pg_catalog_refresh */
     uint64_t estimated_rows;
 };
 
@@ -27,7 +28,7 @@ struct pg_catalog {
     struct pg_table *tables; /* in order of OID */
     size_t count;
     struct relations relations; /* the same, for look-ups by name */
-    /* Only from pg_catalog_read_facts. */
+    /* Only with facts. */
     char *snapshot;
     uint64_t wal_end; /* every commit that it shows lies before this */
 };
@@ -40,11 +41,16 @@ MUST_CHECK struct error *pg_catalog_read(const struct pg_source *source,
 MUST_CHECK struct error *pg_catalog_read_tables(struct pg_connection *connection,
                                                 const struct relations *tables,
                                                 struct pg_catalog *catalog);
-/* As pg_catalog_read, or only the table `oid` unless that is 0, at one instant and with facts. It
- * takes no lock on any table. */
+/* These two read at one instant, with facts, and take no lock on any table. The first reads one
+ * table. The second reads what the source captures, but copies from `earlier` each table whose rows
+ * in the catalog are still the same. */
 MUST_CHECK struct error *pg_catalog_read_facts(const struct pg_source *source,
                                                struct pg_connection *connection, Oid oid,
                                                struct pg_catalog *catalog);
+MUST_CHECK struct error *pg_catalog_refresh(const struct pg_source *source,
+                                            struct pg_connection *connection,
+                                            const struct pg_catalog *earlier,
+                                            struct pg_catalog *catalog);
 /* Adds or replaces a table, and leaves `table` empty. */
 void pg_catalog_put(struct pg_catalog *catalog, struct pg_table *table);
 void pg_catalog_remove(struct pg_catalog *catalog, Oid oid);

@@ -93,6 +93,11 @@ static void look_again_if(const struct pg_changes *changes, bool was_noted) {
         pg_watch_overtaken(changes->session->watch, (uint32_t)changes->transaction.xid);
 }
 
+static void note(const struct pg_changes *changes, Oid oid, const char *name, cJSON *value) {
+    look_again_if(changes, pg_fingerprint_note(&changes->session->fingerprints,
+                                               fingerprint_of(changes, oid), name, value));
+}
+
 static void note_labels_in(struct pg_changes *changes, Oid oid, struct slice values) {
     for (struct bytes in = bytes_of(values); bytes_left(&in);) {
         struct value value = value_read(&in);
@@ -127,7 +132,7 @@ static struct error *define(struct pg_changes *changes, struct pg_shape *shape) 
 
 /* Sets `*found` to NULL if the change is not for the journal. */
 static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row,
-                                const struct pg_shape **found) {
+                                struct pg_shape **found) {
     struct pg_session *session = changes->session;
     Oid partition = 0;
     struct pg_shape *shape = pg_shapes_find(&changes->shapes, oid, of_row, &partition);
@@ -144,6 +149,9 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
     if (partition)
         look_again_if(changes, pg_fingerprint_note_write(&session->fingerprints,
                                                          fingerprint_of(changes, oid), partition));
+    /* A second TRUNCATE in a transaction, here of this partition alone, leaves no trace at all. */
+    if (partition && shape->truncated_at == changes->transaction.position)
+        note(changes, oid, "refilled", cJSON_CreateTrue());
     *found = shape;
     return NULL;
 }
@@ -192,7 +200,7 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
 
 static struct error *change_row(struct pg_changes *changes, const struct pgoutput_message *message,
                                 enum op op, uint64_t lsn) {
-    const struct pg_shape *shape;
+    struct pg_shape *shape;
     TRY(find_table(changes, message->oid, true, &shape));
     if (!shape)
         return NULL;
@@ -222,16 +230,14 @@ static struct error *truncate_tables(struct pg_changes *changes,
                                      const struct pgoutput_message *message, uint64_t lsn) {
     struct bytes in = bytes_of(message->items);
     for (uint32_t i = 0; i < message->count; i++) {
-        const struct pg_shape *shape;
+        struct pg_shape *shape;
         TRY(find_table(changes, bytes_u32(&in), false, &shape));
         if (!shape)
             continue;
-        /* That explains the new files of its partitions. */
-        struct pg_fingerprint *fingerprint = fingerprint_of(changes, shape->oid);
-        if (fingerprint && config_get(fingerprint->notes, "parts"))
-            look_again_if(changes, pg_fingerprint_note(
-                                       &changes->session->fingerprints, fingerprint, "truncated_by",
-                                       cJSON_CreateNumber((uint32_t)changes->transaction.xid)));
+        /* That explains its new files. */
+        note(changes, shape->oid, "truncated_by",
+             cJSON_CreateNumber((uint32_t)changes->transaction.xid));
+        shape->truncated_at = changes->transaction.position;
         struct event event = {.op = OP_TRUNCATE, .relation = shape->table.relation, .lsn = lsn};
         TRY(journal_append(changes->session->capture->journal, &event));
     }

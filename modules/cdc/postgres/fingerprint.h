@@ -8,10 +8,12 @@
  *   columns                 by attnum: `name` if it is sent, `xmin`, `missing` if older rows read a
  *                           default for it, and the `labels` of the enums in its type, by OID
  *   parts                   the table and its partitions, by OID: `parent`, `link`, `file`,
- * `toast`, `xmin`, and `born` for one that was created as a partition
+ *                           `toast`, `xmin`, and `born` for one that was created as a partition
+ *   emptied_by              the xmin of the table's row, if its indexes were built on no rows
  *
  * The notes are what the catalog does not keep:
  *   parts                   by OID: `where` and `bounds`, and `empty` or `written`
+ *   refilled                a transaction truncated the whole table and then wrote to a partition
  *   labels                  those of enums that the stream has carried and the facts lack
  *   truncated_by            the last transaction that truncated the whole table
  *   doubtful                changes went to columns whose identities were guessed

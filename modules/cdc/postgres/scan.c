@@ -8,6 +8,7 @@
  * went after them might never end. */
 #include <inttypes.h>
 
+#include "modules/cdc/postgres/partitions.h"
 #include "modules/cdc/postgres/scan_plan.h"
 #include "modules/cdc/postgres/visibility.h"
 #include "modules/sql/postgres/params.h"
@@ -303,6 +304,28 @@ static struct error *take_results(struct reading *reading, struct error **refusa
     }
 }
 
+/* While the table is locked a partition can come but not go, so afterwards this lists all that were
+ * read. */
+static void put_last_observation(struct reading *reading) {
+    buffer_put_text(&reading->sql, PG_OBSERVE);
+    if (reading->plan->partitioned)
+        buffer_printf(&reading->sql, ", " PG_PARTITIONS_OF, reading->plan->oid);
+}
+
+static struct error *check_partitions(const struct reading *reading) {
+    if (!reading->plan->partitioned)
+        return NULL;
+    return pg_partitions_check(reading->source->partitions, reading->plan->oid,
+                               pg_text(reading->observed, 0, PQnfields(reading->observed) - 1));
+}
+
+static struct error *observe(struct reading *reading) {
+    buffer_clear(&reading->sql);
+    put_last_observation(reading);
+    PQclear(reading->observed);
+    return pg_run(reading->connection, &reading->observed, &reading->sql);
+}
+
 static struct error *send_range(struct reading *reading) {
     struct buffer *sql = &reading->sql;
     begin_statement(reading);
@@ -313,7 +336,7 @@ static struct error *send_range(struct reading *reading) {
                   " %u::oid AND attnum = ANY ('%s'::int2[]) ORDER BY attnum);",
                   reading->plan->oid, buffer_text(&reading->plan->key_numbers));
     TRY(put_copy(reading));
-    buffer_put_text(sql, PG_OBSERVE);
+    put_last_observation(reading);
     struct buffer encoded = {0};
     struct error *error = pg_put_statement(reading->connection, buffer_text(sql), &encoded);
     if (!error && !PQsendQuery(reading->connection->raw, encoded.data))
@@ -331,8 +354,7 @@ static struct error *copy_range(struct reading *reading) {
         error_free(error);
         TRY(refusal);
         reading->cut_short = true;
-        PQclear(reading->observed);
-        return pg_query(reading->connection, &reading->observed, PG_OBSERVE, NULL);
+        return observe(reading);
     }
     return error;
 }
@@ -342,6 +364,7 @@ static struct error *read_range(struct reading *reading) {
     if (read->extent == SCAN_RANGE)
         TRY(bound_range(reading));
     TRY(copy_range(reading));
+    TRY(check_partitions(reading));
     read->position = pg_seen_below(reading->source, reading->observed);
     read->keys_repeat = reading->plan->deferrable && relation_identified_by_key(read->relation);
     if (read->extent == SCAN_KEYS) {
@@ -391,6 +414,8 @@ static struct error *read_whole(struct reading *reading) {
     TRY(pg_run(connection, NULL, &reading->sql));
     TRY(take_rows(reading));
     TRY(pg_last_result(connection, NULL));
+    TRY(observe(reading));
+    TRY(check_partitions(reading));
     return pg_query(connection, NULL, "COMMIT", NULL);
 }
 

@@ -77,6 +77,9 @@ static bool carry_note(const cJSON *part, const cJSON *earlier, const cJSON *ear
     const cJSON *was = config_get(config_get(earlier, "parts"), part->string);
     if (!cJSON_Compare(config_get(was, "link"), config_get(part, "link"), true))
         return false;
+    /* A partition with a new file may have been filled while it was unlogged. */
+    if (config_flag(noted, "empty") && config_integer(was, "file") != config_integer(part, "file"))
+        return false;
     cJSON_AddBoolToObject(note, "empty", config_flag(noted, "empty"));
     if (keeps_names) {
         set_text(note, "where", config_text(noted, "where"));
@@ -114,10 +117,11 @@ static struct error *note_partitions(struct pg_session *session, Oid oid,
         cJSON *note = pg_json_member(noted, key);
         set_text(note, "where", pg_text(result, row, PART_WHERE));
         set_text(note, "bounds", pg_text(result, row, PART_BOUNDS));
+        const cJSON *earlier_note = config_get(config_get(earlier_notes, "parts"), key);
         if (!config_get(note, "empty"))
             cJSON_AddBoolToObject(note, "empty",
                                   pg_flag(result, row, PART_EMPTY) &&
-                                      !config_get(config_get(earlier_notes, "parts"), key));
+                                      (!earlier_note || config_flag(earlier_note, "empty")));
     }
     PQclear(result);
     return error;
@@ -247,7 +251,7 @@ static bool has_news(const struct pg_session *session, const struct pg_fingerpri
                      const struct pg_table *table) {
     if (strcmp(was->facts, table->facts) != 0 || config_get(was->notes, "doubtful") ||
         config_get(was->notes, "unseen") || config_get(was->notes, "labels") ||
-        pg_writers_have_ended(was, session->catalog.snapshot))
+        config_get(was->notes, "refilled") || pg_writers_have_ended(was, session->catalog.snapshot))
         return true;
     CONFIG_EACH (part, config_get(was->notes, "parts"))
         if (config_flag(part, "written"))

@@ -15,7 +15,8 @@ struct pg_shape {
     /* The same with all that the journal needs; its relation is NULL until pg_shape_define. */
     struct pg_table table;
     bool has_enums;
-    uint64_t settlements; /* the session's, when it was last brought up to date */
+    uint64_t truncated_at; /* the position of the last transaction that truncated it */
+    uint64_t settlements;  /* the session's, when it was last brought up to date */
 };
 
 /* A zeroed one is empty. */

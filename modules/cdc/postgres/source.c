@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <openssl/sha.h>
 
+#include "modules/cdc/postgres/partitions.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/slot.h"
 #include "modules/cdc/postgres/visibility.h"
@@ -57,6 +58,7 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
         .slot = make_name("", slot ? slot : entry->id),
         .database = database,
         .visibility = pg_visibility_create(),
+        .partitions = pg_partitions_create(),
         .owns_publication = !publication,
         .temporary = config_flag(config, "temporary"),
         .failover = config_flag(config, "failover"),
@@ -82,6 +84,7 @@ static void destroy(void *self) {
     free(source->own_publication);
     free(source->database);
     pg_visibility_destroy(source->visibility);
+    pg_partitions_destroy(source->partitions);
     free(source);
 }
 

@@ -36,7 +36,9 @@ struct pg_source {
     bool has_published;
     /* The query thread's. */
     struct pg_connection *queries;
-    struct pg_visibility *visibility; /* for every thread */
+    /* For every thread. */
+    struct pg_visibility *visibility;
+    struct pg_partitions *partitions;
 };
 
 /* A short fingerprint. */

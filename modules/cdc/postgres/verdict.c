@@ -146,7 +146,8 @@ static void add_part(const struct comparison *c, enum rows_effect rows, const cJ
 
 /* Whether a partition got its file from a TRUNCATE of the whole table, which the stream tells. */
 static bool is_truncated_whole(const struct comparison *c, const cJSON *part) {
-    return config_integer(part, "xmin") == config_integer(c->was.notes, "truncated_by");
+    return config_integer(part, "xmin") == config_integer(c->was.notes, "truncated_by") &&
+           !differs(part_of(c->was.facts, part->string), part, "toast");
 }
 
 /* An ALTER TABLE that rewrites a partition leaves no trace of a TRUNCATE that came before it, so
@@ -171,6 +172,13 @@ static bool was_born_attached(const struct comparison *c, const cJSON *part) {
     return !parent || has_stayed(c, parent) || was_born_attached(c, part_of(c->now.facts, parent));
 }
 
+/* One that was empty, or is new, may have got rows while it was unlogged. */
+static bool may_have_been_filled(const struct comparison *c, const cJSON *part) {
+    const cJSON *was = part_of(c->was.facts, part->string);
+    int64_t first_file = was ? config_integer(was, "file") : strtoll(part->string, NULL, 10);
+    return config_integer(part, "file") != first_file && !has_new_file(c, part);
+}
+
 static void compare_partitions(const struct comparison *c) {
     const char *const gone = "a partition was detached or dropped";
     CONFIG_EACH (part, config_get(c->was.facts, "parts")) {
@@ -191,19 +199,35 @@ static void compare_partitions(const struct comparison *c) {
         else if (!has_stayed(c, part->string) && !was_born_attached(c, part) &&
                  !config_flag(noted, "empty"))
             add_part(c, ROWS_ADDED, noted, "a partition was attached");
+        else if (may_have_been_filled(c, part) && !config_flag(noted, "empty"))
+            add_part(c, ROWS_ADDED, noted, "a partition may have been filled while unlogged");
     }
+    if (config_flag(c->was.notes, "refilled"))
+        pg_verdict_add(c->verdict, ROWS_UNKNOWN,
+                       "a transaction truncated and filled it, and may have truncated a partition");
 }
 
-/* A publication of all tables or of a schema passes over a table while that is unlogged. Making it
- * logged again gives it a new TOAST table, and changes no column. */
+/* Postgres refuses SET UNLOGGED only for a table that a publication names itself. */
+static bool must_stay_logged(const struct comparison *c) {
+    CONFIG_EACH (route, config_get(c->was.facts, "routes"))
+        if (text_has_prefix(route->valuestring, "table") && !strchr(route->valuestring, '/') &&
+            config_includes(config_get(c->now.facts, "routes"), route->valuestring))
+            return true;
+    return false;
+}
+
+/* A publication passes over a table while that is unlogged, and all that shows afterwards is a new
+ * file, as from any rewrite. A TRUNCATE that the stream has told of makes up for what came before.
+ */
 static void compare_storage(const struct comparison *c) {
     const cJSON *part = config_get(c->now.facts, "parts")->child;
     const cJSON *was = part_of(c->was.facts, part->string);
     if (!config_flag(c->now.facts, "sends_truncate") && was && has_new_file(c, part))
         pg_verdict_add(c->verdict, ROWS_REMOVED,
                        "it may have been truncated, which the publication leaves out");
-    if (c->was_altered && config_integer(was, "toast") && config_integer(part, "toast") &&
-        !differs(c->was.facts, c->now.facts, "columns"))
+    bool was_emptied = cJSON_Compare(config_get(c->now.facts, "emptied_by"),
+                                     config_get(c->was.notes, "truncated_by"), true);
+    if (c->was_altered && !was_emptied && !must_stay_logged(c))
         pg_verdict_add(c->verdict, ROWS_UNKNOWN, "it was rewritten, and may have been unlogged");
 }
 

@@ -1,11 +1,12 @@
 /* A look has four steps, each taken only if the one before has seen a difference: the server's
  * snapshot, which moves with every commit; any activity in the catalog; a signature of the rows
- * that concern the source; and the tables themselves. */
+ * that concern the source; and the tables whose own rows have changed. */
 #include "modules/cdc/postgres/watch.h"
 
 #include <sys/param.h>
 
 #include "modules/cdc/event/mask.h"
+#include "modules/cdc/postgres/partitions.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/settle.h"
 #include "runtime/base/clock.h"
@@ -110,6 +111,7 @@ struct error *pg_watch_publish(struct pg_watch *watch, uint64_t position) {
         session->history.publication_name != pg_digest(session->source->publication);
     watch->is_start = !position;
     TRY(pg_fingerprints_load(&session->fingerprints, session->capture->journal));
+    pg_partitions_set(session->source->partitions, &session->fingerprints);
     TRY(pg_upgrade_tables(session));
     return plan_and_publish(watch, position, false);
 }
@@ -147,7 +149,8 @@ struct error *pg_watch_update(struct pg_watch *watch, struct pg_table *table) {
 static struct error *read_catalog(struct pg_watch *watch) {
     struct pg_session *session = watch->session;
     struct pg_catalog catalog = {0};
-    struct error *error = pg_catalog_read_facts(session->source, session->sql, 0, &catalog);
+    struct error *error =
+        pg_catalog_refresh(session->source, session->sql, &session->catalog, &catalog);
     for (size_t i = 0; !error && i < catalog.count; i++)
         error = guard_renamed(session, &catalog.tables[i]);
     pg_catalog_free(error ? &catalog : &session->catalog);
@@ -248,13 +251,21 @@ void pg_watch_overtaken(struct pg_watch *watch, uint32_t xid) {
     watch->awaited_xid = xid;
 }
 
+static struct error *settle(struct pg_session *session, uint64_t position, bool is_start) {
+    TRY(pg_settle(session, position, is_start));
+    if (!is_start)
+        TRY(journal_flush(session->capture->journal));
+    pg_partitions_set(session->source->partitions, &session->fingerprints);
+    return NULL;
+}
+
 struct error *pg_watch_begin(struct pg_watch *watch) {
     struct pg_session *session = watch->session;
     TRY(pg_query(session->sql, NULL, LIMIT_LOCK_WAITS, NULL));
     if (!watch->is_start)
         return NULL;
     watch->due = 0;
-    return pg_settle(session, session->resumed, true);
+    return settle(session, session->resumed, true);
 }
 
 /* Until a handover, the stream is not that of the publication which the catalog describes. */
@@ -263,8 +274,7 @@ struct error *pg_watch_settle(struct pg_watch *watch) {
     if (!watch->due || session->received < MAX(watch->due, session->resumed) || session->handover)
         return NULL;
     watch->due = 0;
-    TRY(pg_settle(session, session->received, false));
-    return journal_flush(session->capture->journal);
+    return settle(session, session->received, false);
 }
 
 static uint64_t distance(uint64_t from, uint64_t to) {

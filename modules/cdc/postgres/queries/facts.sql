@@ -40,8 +40,9 @@ SELECT json_strip_nulls(json_build_object(
     'publication', (SELECT oid::int8 FROM publication), 'version', (SELECT version::text::int8 FROM publication),
     'sends_truncate', (SELECT pubtruncate FROM publication), 'routes', routes, 'filter', md5(filter),
     'key', key.oid::int8, 'key_is_original', key.xmin = system.xmin,
-    'columns', coalesce(columns, '[]'), 'parts', parts))
-FROM parts LEFT JOIN columns USING (root) LEFT JOIN published USING (root)
+    'columns', coalesce(columns, '[]'), 'parts', parts,
+    'emptied_by', CASE WHEN relhasindex AND reltuples <= 0 THEN c.xmin::text::int8 END))
+FROM parts JOIN pg_class c ON c.oid = root LEFT JOIN columns USING (root) LEFT JOIN published USING (root)
 LEFT JOIN pg_constraint key ON conrelid = root AND contype = 'p'
 LEFT JOIN pg_attribute system ON attrelid = conrelid AND attnum = -1
 ORDER BY root
