@@ -20,6 +20,8 @@ local TABLES = {
 }
 
 local FORGET = "DELETE FROM moontail_projection_failures WHERE group_id = $1 AND id = $2"
+local FAILED_AGAIN = [[UPDATE moontail_projection_failures SET error = $3, attempts = attempts + 1
+                       WHERE group_id = $1 AND id = $2]]
 
 ---@class projection.Ledger
 ---@field group_id string
@@ -70,6 +72,7 @@ end
 
 --- Stores the items that have an `error`, and forgets the others if they had failed before. No lock covers a route, so
 --- only a retry forgets one, and not if it has failed again since: that failure stands for a later change.
+--- A retry never stores an item anew. A rebuild may just have forgotten it, as one that a migration has made invalid.
 ---@param tx sql.Transaction
 ---@param items projection.Item[]
 function Ledger:settle(tx, items)
@@ -81,7 +84,10 @@ function Ledger:settle(tx, items)
         end
     end
     for _, item in ipairs(items) do
-        if item.error then
+        local problem = item.error and identity.printable(tostring(item.error):sub(1, LONGEST_ERROR))
+        if problem and item.attempts then
+            assert(tx:execute(FAILED_AGAIN, { self.group_id, id_of(item), problem }))
+        elseif problem then
             assert(tx:execute(
                 [[INSERT INTO moontail_projection_failures AS old VALUES ($1, $2, $3, $4, $5, $6, $7, 1, $8)
                   ON CONFLICT (group_id, id) DO UPDATE SET error = excluded.error, attempts = old.attempts + 1]],
@@ -92,11 +98,11 @@ function Ledger:settle(tx, items)
                     item.table,
                     item.relation,
                     item.key,
-                    identity.printable(tostring(item.error):sub(1, LONGEST_ERROR)),
+                    problem,
                     time.now():format_rfc3339(),
                 }
             ))
-        elseif item.attempts then
+        elseif item.attempts and item.kind ~= "target" then
             assert(tx:execute(FORGET .. " AND attempts = $3", { self.group_id, id_of(item), item.attempts }))
         elseif item.kind == "target" and (self.failed >= #items or next(known) and known[id_of(item)]) then
             assert(tx:execute(FORGET, { self.group_id, id_of(item) }))

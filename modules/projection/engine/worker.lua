@@ -244,7 +244,11 @@ function Worker:handle(items)
     local routes, targets = {}, { list = {}, seen = {} }
     for _, item in ipairs(items) do
         if item.kind == "target" then
+            local count = #targets.list
             Worker.add_targets(targets, { item.value }, item.table)
+            if targets.list[count + 1] then
+                targets.list[count + 1].attempts = item.attempts
+            end
         else
             routes[#routes + 1] = item
         end
