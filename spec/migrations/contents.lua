@@ -147,7 +147,8 @@ local function difference(source, copy, name)
         lines[#lines + 1] = count ~= 0 and short .. (count > 0 and " is missing" or " is extra") or nil
     end
     table.sort(lines)
-    return lines[1] and ("has %d wrong rows:\n    %s"):format(#lines, table.concat(lines, "\n    ", 1, math.min(#lines, 6)))
+    local shown = table.concat(lines, "\n    ", 1, math.min(#lines, 6))
+    return lines[1] and ("has %d wrong rows:\n    %s"):format(#lines, shown)
 end
 
 function contents.differences(source, copy)

@@ -1,7 +1,8 @@
 -- Random migrations among random writes, played on a rig. Every statement is valid, so one that fails is a finding.
 -- The generator keeps no model: it reads the schema back from the database, as a list of
 --
---   { name, columns = { { name, type, not_null, key } }, key_name, is_full, is_listed, partitions = { { name, from } } }
+--   { name, columns = { { name, type, not_null, key } }, key_name, is_full, is_listed,
+--     partitions = { { name, from, is_full } } }
 --
 -- The kinds of migration that both engines have are in kinds.lua, and the others in postgres.lua and sqlite.lua.
 -- MOONTAIL_KINDS=a,b runs only the kinds whose names begin so, and MOONTAIL_KINDS=-a,b all but those.

@@ -93,8 +93,8 @@ function history.slice(lines, names, lasting)
             wanted[name] = true
         end
         -- In the round that failed, an earlier table of the same name may be the cause.
-        local born = is_kept[i] and checks > 1 and (line:match("^CREATE TABLE (t%d+)") or line:match("RENAME TO (t%d+)"))
-        if born and not lasting[born] then
+        local born = line:match("^CREATE TABLE (t%d+)") or line:match("RENAME TO (t%d+)")
+        if born and is_kept[i] and checks > 1 and not lasting[born] then
             wanted[born] = nil
         end
     end

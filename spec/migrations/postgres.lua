@@ -252,7 +252,8 @@ end
 
 local function fill_nulls(g, table, column)
     if not column.not_null then
-        g:write_sql("UPDATE %s SET %s = %s WHERE %s IS NULL", table.name, column.name, typed(g, column.type), column.name)
+        g:write_sql("UPDATE %s SET %s = %s WHERE %s IS NULL", table.name, column.name, typed(g, column.type),
+            column.name)
     end
 end
 

@@ -1,5 +1,8 @@
 -- Short histories that once left a copy wrong or stuck, most of them cut down from a random run.
+local manual = require("spec.docs.manual")
+local projections = require("spec.projection.fixture")
 local rigs = require("spec.migrations.rig")
+local wait = require("spec.support.wait")
 
 local PARTITIONED = [[
     CREATE TABLE t1 (c1 int PRIMARY KEY, c2 int) PARTITION BY RANGE (c1)
@@ -61,4 +64,38 @@ describe("the copies end equal when", function()
         DELETE FROM t2 WHERE c1 = 1
         ALTER PUBLICATION listed ADD TABLE t2
     ]])
+end)
+
+-- After a migration of its routing column, a projection's old targets fail for good, and only a rebuild clears them.
+it("a retry that is under way does not bring back a failure that a rebuild has forgotten", function()
+    local points = projections.scripted({ recompute = [[
+        assert(db:query("SELECT pg_advisory_xact_lock($1)", { user }))
+        assert(not user, "invalid")]] })
+    local rig = projections.new("postgres", { projections = { points = points } })
+    local failures = "SELECT count(*) FROM moontail_projection_failures"
+    local gate = rig:start_filled().db:session()
+    rig.db:sql("BEGIN; INSERT INTO ledger VALUES (1, 7, 1); DELETE FROM ledger; COMMIT")
+    rig:await(failures, "1")
+    gate:sql("SELECT pg_advisory_lock(7)")
+    rig:await("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted", "1")
+    rig:command("rebuild"):succeed()
+    gate:close()
+    -- Retries follow one another, so the first has ended once another target has been retried.
+    rig.db:sql("INSERT INTO ledger VALUES (2, 8, 1)")
+    rig:await(failures .. " WHERE item = '8' AND attempts > 1", "1")
+    assert.equal("1", rig.db:sql(failures))
+end)
+
+it("the guide's example leaves a mirror that verify finds equal", function()
+    local page = "docs/migrations.md"
+    local db, app, options = manual.shop("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)",
+        manual.example(page, "yaml"))
+    local function await(row)
+        wait.passes(function() assert.equal(row, app:sqlite("replica.db"):sql("SELECT * FROM users")) end)
+    end
+    app:start_host(options)
+    await("1")
+    db:sql(manual.example(page, "sql"))
+    await("1|free")
+    manual.run(app, manual.example(page, "sh"), options)
 end)

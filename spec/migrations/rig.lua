@@ -14,7 +14,6 @@ local contents = require("spec.migrations.contents")
 local files = require("spec.support.files")
 local history = require("spec.migrations.history")
 local json = require("spec.support.json")
-local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
 local support = require("spec.support.rig")
@@ -81,8 +80,8 @@ end
 
 function rigs.new(setup, options)
     options = options or {}
-    local self = setmetatable({ setup = setup, seed = options.seed, lines = {}, logs = {}, mirrors = {}, projected = {} }, Rig)
-    self.app, self.engine, self.retired = project.new(), rigs.SETUPS[setup].engine, {}
+    local self = setmetatable({ lines = {}, logs = {}, mirrors = {}, projected = {}, retired = {} }, Rig)
+    self.setup, self.seed, self.app, self.engine = setup, options.seed, project.new(), rigs.SETUPS[setup].engine
     local entries = {}
     local function database(engine, name)
         local db, entry = support.database(self.app, engine, name,
@@ -120,12 +119,14 @@ function Rig:fail(problem, names)
     files.write(path:gsub("sql$", "whole.sql"), table.concat(self.lines, "\n"))
     files.write(path:gsub("sql$", "log"), table.concat(self.logs) .. (self.host and self.host.stderr or ""))
     if self.host then
-        local tail = self.app:start({ "tail", "changes", "--since", "1d", "--ops", "insert,update,delete,truncate,schema" })
+        local ops = "insert,update,delete,truncate,schema"
+        local tail = self.app:start({ "tail", "changes", "--since", "1d", "--ops", ops })
         wait.sleep(1)
         files.write(path:gsub("sql$", "jsonl"), tail:stop().stdout)
     end
-    error(("%s\nWith MOONTAIL_SEED=%s, the history ends as follows. MOONTAIL_HISTORY=%s replays its %d lines.\n%s"):format(
-        problem, self.seed, path, #lines, table.concat(lines, "\n", math.max(1, #lines - PRINTED_LINES))), 0)
+    local report = "%s\nWith MOONTAIL_SEED=%s, the history ends thus. MOONTAIL_HISTORY=%s replays its %d lines.\n%s"
+    local ending = table.concat(lines, "\n", math.max(1, #lines - PRINTED_LINES))
+    error(report:format(problem, self.seed, path, #lines, ending), 0)
 end
 
 function Rig:ask(query)
@@ -177,10 +178,12 @@ function Rig:differences(source)
         found[#found + 1] = not ok and copy or nil
         for name, difference in pairs(ok and contents.differences(source, copy) or {}) do
             local first_name = name:gsub("_dropped_.*", "")
-            if not source.tables[name] and (unpublished[first_name] or self.retired[first_name] or self.retired[name]) then
+            local may_stay = unpublished[first_name] or self.retired[first_name] or self.retired[name]
+            if may_stay and not source.tables[name] then
                 retired[name] = true
             else
-                found[#found + 1], names[first_name] = ("in the %s mirror, %s %s"):format(engine, name, difference), true
+                found[#found + 1] = ("in the %s mirror, %s %s"):format(engine, name, difference)
+                names[first_name] = true
             end
         end
     end
