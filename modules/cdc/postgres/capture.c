@@ -1,5 +1,6 @@
-/* Sets up one attempt at capturing. Nothing in the database changes until the server is known to
- * continue the journal's history and the slot is known to be free. */
+/* Sets up one attempt at capturing. Until the server is known to continue the journal's history and
+ * the slot is known to be free, nothing in the database changes but the options of the source's own
+ * publication. */
 #include "modules/cdc/event/change.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/cdc/postgres/dial.h"
@@ -129,12 +130,25 @@ static struct error *start_journal(struct pg_session *session, const struct pg_s
     return NULL;
 }
 
+/* pg_upgrade makes another cluster, where the publication's old options can make the application's
+ * writes fail. Those must not wait until someone resets the source. */
+static struct error *check_server(struct pg_session *session) {
+    struct error *error = pg_history_check_server(&session->history, session->link,
+                                                  session->server.is_standby, session->resumed);
+    if (!error_has_code(error, "GAP"))
+        return error;
+    struct error *failure = pg_publication_restore_options(session->source, session->sql);
+    if (failure)
+        log_error(session->source->id, "%s", failure->message);
+    error_free(failure);
+    return error;
+}
+
 static struct error *attempt(struct pg_session *session, struct pg_watch *watch) {
     const struct pg_source *source = session->source;
     struct journal_writer *journal = session->capture->journal;
     TRY(connect_session(session));
-    TRY(pg_history_check_server(&session->history, session->link, session->server.is_standby,
-                                session->resumed));
+    TRY(check_server(session));
     struct pg_slot slot;
     TRY(pg_slot_await(source, session->sql, &slot));
     TRY(pg_history_check_slot(source, &slot, session->resumed));

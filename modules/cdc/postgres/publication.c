@@ -332,6 +332,15 @@ struct error *pg_publication_apply(const struct pg_source *source, struct pg_con
     return sets_options ? find_publication(&planner) : NULL;
 }
 
+struct error *pg_publication_restore_options(const struct pg_source *source,
+                                             struct pg_connection *connection) {
+    struct pg_plan plan = {0};
+    if (source->owns_publication)
+        TRY(find_publication(
+            &(struct planner){.source = source, .connection = connection, .plan = &plan}));
+    return plan.needs_options ? pg_publication_apply(source, connection, &plan) : NULL;
+}
+
 void pg_plan_free(struct pg_plan *plan) {
     relations_free(&plan->wanted);
     relations_free(&plan->added);

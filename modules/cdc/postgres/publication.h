@@ -43,6 +43,9 @@ MUST_CHECK struct error *pg_publication_withdraw(const struct pg_source *source,
 MUST_CHECK struct error *pg_publication_apply(const struct pg_source *source,
                                               struct pg_connection *connection,
                                               struct pg_plan *plan);
+/* Changes only the options of its own publication, if that exists and has others. */
+MUST_CHECK struct error *pg_publication_restore_options(const struct pg_source *source,
+                                                        struct pg_connection *connection);
 void pg_plan_free(struct pg_plan *plan);
 
 MUST_CHECK struct error *pg_publication_drop(struct pg_connection *connection, const char *name);
