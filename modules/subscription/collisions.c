@@ -58,7 +58,8 @@ bool collisions_notice(struct collisions *collisions, const struct event *change
     uint64_t from = change->before.data ? key_hash(change->relation, change->before) : 0;
     uint64_t to = change->after.data ? key_hash(change->relation, change->after) : 0;
     const struct written *written = from ? find(collisions, from) : NULL;
-    bool collides = written ? written->row != slice_hash(change->before)
+    /* A row that came to its key in this transaction may have shared it with an older one. */
+    bool collides = written ? from != to || written->row != slice_hash(change->before)
                             : from && from != to && collisions->is_incomplete;
     if (to && (to != from || written))
         note_write(collisions, to, change->after);

@@ -299,7 +299,7 @@ describe("a backfill", function()
             sql = "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v text); ALTER TABLE t REPLICA IDENTITY FULL",
             sinks = { a = { refresh = true }, b = { snapshot = true, script = "return { handler = function() end }" } },
         }):start()
-        rig:insert(1, 100).db:sql("BEGIN; UPDATE t SET id = -id; UPDATE t SET id = -id; COMMIT")
+        rig:insert(1, 100).db:sql("UPDATE t SET id = -id; UPDATE t SET id = -id")
         rig:printed(300)
         assert.same({ json.null, {} }, { rig:await_lag("b", 0).snapshot, needs(rig, "b") })
         rig.db:sql("UPDATE t SET id = id + 1, v = id")
@@ -307,6 +307,22 @@ describe("a backfill", function()
         assert.same(rig:rows("t"), fixture.apply(rig.host:json()).t)
         await_needs(rig, "b", { "public.t" })
     end)
+
+    for what, statements in pairs({
+        ["is deleted"] = "INSERT INTO t VALUES (1, 'new'); DELETE FROM t WHERE v = 'new'",
+        ["moves on"] = "UPDATE t SET id = 1, v = 'new' WHERE id = 2; UPDATE t SET id = 3 WHERE v = 'new'",
+    }) do
+        it("brings back a row whose deferrable key another took, when that one " .. what, function()
+            local rig = fixture.new({
+                sql = "CREATE TABLE t (id int PRIMARY KEY INITIALLY DEFERRED, v text);"
+                    .. "ALTER TABLE t REPLICA IDENTITY FULL",
+                sinks = { a = { refresh = true } },
+            }):start()
+            rig:insert(1, 2).db:sql("BEGIN;" .. statements .. "; COMMIT")
+            rig:printed(6)
+            assert.same(rig:rows("t"), fixture.apply(rig.host:json()).t)
+        end)
+    end
 
     it("comes when the script asks for it", function()
         local rig = fixture.new({ sinks = { a = { script = [[return { sweeps = true, snapshot_end = function() end,
