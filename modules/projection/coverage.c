@@ -51,20 +51,29 @@ struct error *coverage_check(const cJSON *tables, const struct relations *captur
     return NULL;
 }
 
+static struct error *report_problems(struct pg_connection *connection, struct check *check,
+                                     const char *file, const char *first, const char *second) {
+    PGresult *problems;
+    TRY(pg_query(connection, &problems, embedded_find(file)->data, PG_PARAMETERS(first, second)));
+    for (int i = 0; i < PQntuples(problems); i++)
+        check_problem(check, error_new(ERROR_INVALID, "%s", pg_text(problems, i, 0)));
+    PQclear(problems);
+    return NULL;
+}
+
 static struct error *check_catalog(struct pg_connection *connection, const cJSON *tables,
                                    struct check *check) {
-    const char *query = embedded_find("modules/projection/narrow_identity.sql")->data;
     CONFIG_EACH (table, tables) {
         CONFIG_EACH (column, config_get(table, "column")) {
-            PGresult *problems;
-            TRY(pg_query(connection, &problems, query,
-                         PG_PARAMETERS(table->string, column->valuestring)));
-            for (int i = 0; i < PQntuples(problems); i++)
-                check_problem(check, error_new(ERROR_INVALID, "%s", pg_text(problems, i, 0)));
-            PQclear(problems);
+            TRY(report_problems(connection, check, "modules/projection/narrow_identity.sql",
+                                table->string, column->valuestring));
         }
     }
-    return NULL;
+    char *names = cJSON_PrintUnformatted(tables);
+    struct error *error =
+        report_problems(connection, check, "modules/projection/unlisted_children.sql", names, NULL);
+    cJSON_free(names);
+    return error;
 }
 
 void coverage_check_entry(struct entry *entry, struct check *check) {

@@ -75,6 +75,9 @@ end
 local function set_up(tx)
     dialect.lock_setup(tx)
     dialect.keep_short(tx)
+    if dialect.check_children then
+        dialect.check_children(tx, settings.tables)
+    end
     ledger:create_tables(tx, dialect)
     columns = read_columns(tx)
     local record = ledger:record(tx)

@@ -1,6 +1,7 @@
 -- The engine on Postgres. A list of targets is one statement, with the user's query joined laterally to it.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
+local json = require("json")
 local sql = require("sql")
 local text = import("text") ---@type projection.Text
 local time = require("time")
@@ -104,11 +105,22 @@ function postgres.await_commits(db)
     await_ends(db, xids, may_commit)
 end
 
-function postgres.check_identity(db, name, column)
-    local found = assert(db:query(host.embedded("modules/projection/narrow_identity.sql"), { name, column }))[1]
+---@param db sql.Database|sql.Transaction
+---@param file string A query for problems
+---@param params any[]
+local function refuse_problems(db, file, params)
+    local found = assert(db:query(host.embedded("modules/projection/" .. file), params))[1]
     if found then
         error(errors.new({ kind = errors.INVALID, message = found.problem }))
     end
+end
+
+function postgres.check_identity(db, name, column)
+    refuse_problems(db, "narrow_identity.sql", { name, column })
+end
+
+function postgres.check_children(tx, tables)
+    refuse_problems(tx, "unlisted_children.sql", { json.encode(tables) })
 end
 
 --- The types that Postgres infers for a query's placeholders.

@@ -78,6 +78,7 @@
 ---@field inspect_query fun(tx: sql.Transaction, query: string, names: string[]): boolean, boolean
 ---@field await_visible fun(db: sql.Database, xids: string) Until these committed transactions can be seen
 ---@field await_commits fun(db: sql.Database) The same for all that have committed so far
+---@field check_children? fun(tx: sql.Transaction, tables: table<string, any>) On an engine with inheritance
 ---@field check_identity fun(db: sql.Database, name: string, column: string)
 --- Gives the output's column definitions, the function that brings a list of targets up to date, and the columns.
 ---@field compile_query fun(tx: sql.Transaction, settings: projection.Settings): string, projection.Upsert, table
