@@ -24,6 +24,7 @@
 ---@field columns cdc.Column[]
 ---@field backfill string The same at the beginning and the end
 ---@field requested? true An operator asked for the whole table
+---@field repairs? true The sink has had the table before, and its copy may be wrong
 ---@field where? string Only the rows that meet this condition come
 ---@field bounds? cdc.Bound[][] Only the rows within one of these are swept
 ---@field has_lsn boolean Whether its changes have `commit_lsn`, as those of Postgres do

@@ -36,6 +36,7 @@ struct coverage {
     const char *bounds; /* for a sweep of a part: a JSON list of table_change.h's bounds */
     bool requested;     /* by an operator */
     bool needed;        /* the copy is wrong until it ends */
+    bool first;         /* the consumer has not had the table before */
 };
 
 /* Valid, and unchanged, until subscription_delivered. Any thread may read it until then. */
@@ -107,6 +108,7 @@ struct consumer_report {
     const char *backfill; /* status's JSON object for a backfill of its own, or NULL */
     bool backfill_runs;   /* otherwise it is only due */
     bool backfill_needed; /* the copy is wrong until it ends */
+    bool first;           /* the consumer has not had the table before */
 };
 
 /* `data` is that of the subscription's options. */

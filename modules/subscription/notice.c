@@ -42,9 +42,9 @@ static void announce(struct notice *notice, struct relation *relation, const str
     size_t index = notice->announced.count;
     relations_add(&notice->announced, relation);
     notice->coverage = memory_resize(notice->coverage, index + 1, sizeof *notice->coverage);
-    notice->coverage[index] =
-        (struct coverage){text_copy(scope->where), text_copy(scope->bounds),
-                          scope->flags & SCOPE_REQUESTED, scope->flags & SCOPE_NEEDED};
+    notice->coverage[index] = (struct coverage){
+        text_copy(scope->where), text_copy(scope->bounds), scope->flags & SCOPE_REQUESTED,
+        scope->flags & SCOPE_NEEDED, scope->flags & SCOPE_FIRST};
 }
 
 static void queue_event(struct subscription *subscription, const struct notice *notice, enum op op,

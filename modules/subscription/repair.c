@@ -182,10 +182,20 @@ static void start_reading(struct subscription *subscription, const struct relati
  * keeps the rows, so the plan remembers that in case the name comes back. */
 static void lose_name(struct subscription *subscription, struct planned_table *table,
                       const struct event *schema) {
-    if (follows_schema(subscription) && !table_change_of(schema).uncaptured)
+    struct table_change change = table_change_of(schema);
+    if (follows_schema(subscription) && !change.uncaptured) {
         repair_forget(subscription, table);
-    else
-        stop_reading(subscription, table);
+        return;
+    }
+    bool goes_stale = change.uncaptured && change.rows == ROWS_UNKNOWN && keeps_copy(subscription);
+    stop_reading(subscription, table);
+    if (goes_stale) {
+        const char *reason = "the source cannot capture it for now";
+        plan_set_need(&subscription->plan, table, reason);
+        log_error(subscription->record.owner,
+                  "%s gets no more changes of %s: %s, and `moontail status` says why",
+                  subscription->record.id, table->name, reason);
+    }
 }
 
 /* The source lists the new name before the event is read, so a backfill may be due or running under

@@ -48,6 +48,7 @@ struct verification {
     struct subscription *subscription;
     struct source *source;
     struct relations tables;
+    bool has_all_tables;
     size_t index;
     struct timer *tick;
     bool is_finding; /* source_find_now has yet to answer */
@@ -150,6 +151,21 @@ static bool refresh_table(struct verification *self) {
     return found;
 }
 
+/* A copy whose table the source cannot capture is listed as needing a backfill, and was not read.
+ */
+static struct error *check_none_left_out(const struct verification *self) {
+    const struct relations *captured = source_tables(self->source);
+    uint64_t left_out = subscription_info(self->subscription).needs_backfill;
+    for (size_t i = 0; left_out && i < captured->count; i++)
+        left_out -= subscription_table(self->subscription, captured->items[i]).need != NULL;
+    if (!left_out || !self->has_all_tables)
+        return NULL;
+    return error_new(ERROR_CONFLICT,
+                     "%s has copies that are no longer captured, so they cannot be compared; "
+                     "`moontail status` names them",
+                     self->sink->id);
+}
+
 /* Moves on to the first table that is still there, or ends. */
 static void take_table(struct verification *self) {
     while (self->index < self->tables.count && !refresh_table(self))
@@ -158,7 +174,8 @@ static void take_table(struct verification *self) {
     if (self->index == self->tables.count) {
         relation_release(self->steps.table);
         self->steps.table = NULL;
-        end(self, report_conclude(&self->steps.report, self->call, self->sink->id));
+        struct error *error = check_none_left_out(self);
+        end(self, error ? error : report_conclude(&self->steps.report, self->call, self->sink->id));
         return;
     }
     reset_table(self, STAGE_CATCHING_UP);
@@ -468,6 +485,7 @@ static void on_canceled(struct control_call *call) {
 static struct error *choose_tables(struct verification *self, const cJSON *names) {
     struct relations mirrored = {0};
     struct error *error = NULL;
+    self->has_all_tables = !names;
     inspector_list_tables(self->subscription, names ? &mirrored : &self->tables);
     CONFIG_EACH (name, names) {
         struct relation *table;

@@ -46,3 +46,35 @@ describe("a mirror that a constraint of the replica blocks", function()
         rig:await_equal()
     end)
 end)
+
+describe("a mirror", function()
+    it("gets its rows back when another sink's source truncates the table that both fill", function()
+        local rig = mirror.new("postgres", "postgres", { sql = T }):start_live()
+        local other = mirror.new("postgres", "postgres", {
+            sql = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (8, 8)",
+            sink = { name = "other" },
+            replica_url = function() return rig.replica.url end,
+        }):start_live()
+        other.source:sql("BEGIN; TRUNCATE t; INSERT INTO t VALUES (9, 9); COMMIT")
+        rig:await("SELECT id FROM t ORDER BY id", "1\n9")
+    end)
+
+    for _, name in ipairs({ "public.*", "public.t" }) do
+        it("is not healthy while a table of " .. name .. " has lost its key", function()
+            local sql = T .. "CREATE TABLE u (id int PRIMARY KEY)"
+            local rig = mirror.new("postgres", "sqlite", { sql = sql, tables = { name, "public.u" } }):start_live()
+            local function needs() return rig.app:subscription("ext:mirror").needs_backfill end
+            rig.source:sql("ALTER TABLE t DROP CONSTRAINT t_pkey")
+            rig.host:wait_for("gets no more changes of public.t")
+            rig.source:sql("UPDATE t SET v = 2")
+            assert.equal("public.t", needs()[1].table)
+            local verified = rig.app:run({ "verify", "mirror" })
+            assert.equal(1, verified.code)
+            assert.matches("no longer captured", verified.stderr)
+
+            rig.source:sql("ALTER TABLE t ADD PRIMARY KEY (id)")
+            rig:await_equal():await_idle()
+            assert.same({}, needs())
+        end)
+    end
+end)

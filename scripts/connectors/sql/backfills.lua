@@ -40,10 +40,12 @@ end
 function backfills.begin(mirror, sources)
     local replica = mirror.replica
     for group in copies.in_groups(sources) do
-        local present, records = {}, {}
+        local present, repaired, records = {}, {}, {}
         for i, source in ipairs(group) do
             present[i] = find_record(replica, source) or source
+            repaired[#repaired + 1] = source.repairs and present[i] or nil
         end
+        copies.provide(replica, repaired, true)
         copies.provide(replica, present, false)
         for i, source in ipairs(present) do
             records[i] = assert(replica.records:find(source))

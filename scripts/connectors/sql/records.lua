@@ -151,6 +151,23 @@ function Records:stored_since(record)
     return stored and source_of(stored) == source_of(record) and stored or nil
 end
 
+--- Has the other sinks that fill a table ask for a backfill of it. Raising a sink's version fails any transaction that
+--- it has open, and makes it read its records again.
+---@param record mirror.Record
+---@param positions string The table of positions, quoted
+---@param reason string
+function Records:alert_others(record, positions, reason)
+    local others, params = self.name .. " WHERE target = $1 AND sink <> $2", { self:id_of(record.target), self.sink }
+    local raise = "UPDATE %s SET version = version + 1 WHERE stream = '' AND sink IN (SELECT sink FROM %s)"
+    self.tx:execute(raise:format(positions, others), params)
+    for _, row in ipairs(self.tx:query("SELECT sink, record FROM " .. others, params)) do
+        local other = json.decode(row.record)
+        other.wants_backfill = other.journal and reason
+        self.tx:execute(("UPDATE %s SET record = $1 WHERE target = $2 AND sink = $3"):format(self.name),
+            { assert(json.encode(other)), params[1], row.sink })
+    end
+end
+
 --- Removes the other sinks' records of a table that this one has taken over.
 ---@param record mirror.Record
 function Records:take_over(record)

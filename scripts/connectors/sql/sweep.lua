@@ -165,6 +165,9 @@ function sweep.truncate(replica, constraints, record)
     else
         delete_unspared(replica, record, "true")
     end
+    if replica.records:is_shared(record) then
+        replica.records:alert_others(record, replica.position.name, "another sink's source truncated their table")
+    end
     record.has_rows = nil
     replica.records:save(record)
 end
