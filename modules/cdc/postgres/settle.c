@@ -1,6 +1,7 @@
 #include "modules/cdc/postgres/settle.h"
 
 #include "modules/cdc/event/mask.h"
+#include "modules/cdc/postgres/names.h"
 #include "runtime/base/clock.h"
 
 static struct error *define(struct journal_writer *journal, struct relation *draft,
@@ -311,16 +312,46 @@ static void list_gone(const struct pg_session *session, struct relations *gone) 
     relations_free(&replaced);
 }
 
+/* Those of all the database's tables that `tables` asks for, in the order of their OIDs. */
+static void list_named(const struct pg_source *source, const struct relations *all,
+                       struct relations *named) {
+    struct relations by_name = {0};
+    relations_add_all(&by_name, all);
+    pg_sort_by_name(&by_name);
+    CONFIG_EACH (item, source->tables) {
+        const char *name = item->valuestring;
+        if (pg_is_pattern(name)) {
+            for (size_t i = 0; i < all->count; i++)
+                if (pg_pattern_covers(name, all->items[i]))
+                    relations_add(named, all->items[i]);
+            continue;
+        }
+        struct relation *table;
+        struct error *unknown = pg_resolve_sorted(&by_name, name, &table);
+        if (!unknown)
+            relations_add(named, table);
+        error_free(unknown);
+    }
+    pg_sort_tables(named);
+    relations_free(&by_name);
+}
+
+/* A table that goes although `tables` asks for it leaves its copies stale. */
 static struct error *undefine_gone(struct pg_session *session) {
-    struct relations gone = {0}, all = {0};
+    struct relations gone = {0}, all = {0}, named = {0};
     list_gone(session, &gone);
     struct error *error = gone.count ? pg_session_sql(session) : NULL;
     if (!error && gone.count)
         error = pg_list_all_tables(session->sql, &all);
+    if (!error && gone.count)
+        list_named(session->source, &all, &named);
     for (size_t i = 0; !error && i < gone.count; i++) {
         const struct relation *table = gone.items[i];
         bool exists = pg_lists_oid(&all, (Oid)table->table_id);
+        bool is_named = pg_lists_oid(&named, (Oid)table->table_id);
         struct table_change change = {
+            .rows = is_named ? ROWS_UNKNOWN : ROWS_SAME,
+            .lossless = is_named,
             .uncaptured = exists,
             .reason = slice_of(exists ? "it left the publication or `tables`" : "it was dropped"),
         };
@@ -328,6 +359,7 @@ static struct error *undefine_gone(struct pg_session *session) {
     }
     relations_free(&gone);
     relations_free(&all);
+    relations_free(&named);
     return error;
 }
 
