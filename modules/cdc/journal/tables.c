@@ -73,6 +73,8 @@ static struct relation *previous_of(const struct journal_writer *writer,
 
 struct error *journal_has_known(struct journal_writer *writer, const char *schema,
                                 const char *table, bool *known) {
+    /* A flush in the background has the connection, which has no mutex. */
+    TRY(flusher_wait(&writer->flusher));
     int64_t found = 0;
     struct error *error = store_each(
         writer->file.store, store_read_integers, &found,
