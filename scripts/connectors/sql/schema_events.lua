@@ -79,8 +79,9 @@ function schema_events.rename(replica, record, source)
     local displaced, from = replica.records:find(source), record.target
     if displaced then
         forget(replica, displaced)
-        if displaced.table_id == source.table_id and not (displaced.is_adopted or displaced.has_rows) then
-            replica.tx:queue("DROP TABLE " .. names.quoted(displaced.target)) -- a backfill made it ahead of this event
+        -- A backfill that began ahead of this event made an empty copy, perhaps of a still later table of that name.
+        if not (displaced.uncaptured or displaced.is_adopted or displaced.has_rows) then
+            replica.tx:queue("DROP TABLE " .. names.quoted(displaced.target))
         end
     end
     if replica.records:is_shared(record) then
