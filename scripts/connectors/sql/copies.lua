@@ -214,8 +214,8 @@ local function refuse_loop(replica, sources)
     end
     local original = suspects[1] and replica.engine.find_original(replica.tx, suspects)
     if original then
-        local message = "it is the source's own database, and %s is captured in the schema that gets the copies, so the "
-            .. "mirror would copy its own writes. Set config.schema to a schema that this sink does not read"
+        local message = "it is the source's own database, and %s is captured in the schema that gets the copies, so "
+            .. "the mirror would copy its own writes. Set config.schema to a schema that this sink does not read"
         error(errors.new({ kind = errors.INVALID, message = message:format(original) }), 0)
     end
 end
