@@ -365,7 +365,6 @@ static void review_tables(struct subscription *subscription) {
         }
     }
     subscription->record.lists_tables = starts_with_rows(subscription);
-    subscription->repair.is_reviewed = true;
     saving_soon(subscription);
 }
 
@@ -413,17 +412,23 @@ bool repair_review(struct subscription *subscription) {
     const struct record *record = &subscription->record;
     if (subscription->repair.is_reviewed && !record->snapshot)
         return true;
-    if (!subscription->backfilling)
-        review_runs(subscription);
     struct error *error = source_check_running(subscription->source);
+    bool is_down = error, starts_reading = !subscription->backfilling;
     error_free(error);
-    if (error)
+    if (starts_reading)
+        review_runs(subscription);
+    /* The backlog is delivered while the database is down, so a change of grants cannot wait for
+     * it. The tables as last seen serve until then. */
+    if (is_down && starts_reading && record->snapshot != SNAPSHOT_FIRST)
+        review_tables(subscription);
+    if (is_down)
         return false;
     if (record->snapshot == SNAPSHOT_FIRST ||
         (record->snapshot && reading_passed_backlog(subscription)))
         repair_list_tables(subscription);
     if (!subscription->repair.is_reviewed)
         review_tables(subscription);
+    subscription->repair.is_reviewed = true;
     return true;
 }
 
