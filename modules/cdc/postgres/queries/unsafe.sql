@@ -11,6 +11,11 @@
         ) AS has_generated,
         format('ALTER TABLE %s REPLICA IDENTITY FULL', name) AS make_full
     FROM leaves
+    -- Most tables are plainly safe, and finding each one's identity would be most of what a migration costs.
+    WHERE NOT (relkind = 'r' AND relpersistence = 'p' AND relreplident = 'd'
+        AND oid IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indisvalid AND indimmediate)
+        AND oid NOT IN (SELECT attrelid FROM pg_attribute WHERE attgenerated <> '')
+        AND root NOT IN (SELECT root FROM published WHERE attnums IS NOT NULL OR filter IS NOT NULL))
 ), causes(root, name, cause, statement) AS (
     SELECT root, name, CASE
         WHEN relkind NOT IN ('r', 'p') THEN ' is a view or a foreign table, and has no changes of its own. '
