@@ -9,7 +9,7 @@
  *                           default for it, and the `labels` of the enums in its type, by OID
  *   parts                   the table and its partitions, by OID: `parent`, `link`, `file`,
  *                           `toast`, `xmin`, and `born` for one that was created as a partition
- *   emptied_by              the xmin of the table's row, if its indexes were built on no rows
+ *   emptied_by              the xmin of the table's row, if its file is from no rewrite
  *
  * The notes are what the catalog does not keep:
  *   parts                   by OID: `where` and `bounds`, and `empty` or `written`

@@ -41,7 +41,10 @@ SELECT json_strip_nulls(json_build_object(
     'sends_truncate', (SELECT pubtruncate FROM publication), 'routes', routes, 'filter', md5(filter),
     'key', key.oid::int8, 'key_is_original', key.xmin = system.xmin,
     'columns', coalesce(columns, '[]'), 'parts', parts,
-    'emptied_by', CASE WHEN relhasindex AND reltuples <= 0 THEN c.xmin::text::int8 END))
+    -- TRUNCATE numbers a table's file and then its index's. A rewrite spends OIDs on types between the two.
+    'emptied_by', (
+        SELECT c.xmin::text::int8 FROM pg_index JOIN pg_class index ON index.oid = indexrelid
+        WHERE indrelid = c.oid AND index.relfilenode::int8 = c.relfilenode::int8 + 1)))
 FROM parts JOIN pg_class c ON c.oid = root LEFT JOIN columns USING (root) LEFT JOIN published USING (root)
 LEFT JOIN pg_constraint key ON conrelid = root AND contype = 'p'
 LEFT JOIN pg_attribute system ON attrelid = conrelid AND attnum = -1
