@@ -34,9 +34,11 @@ local function available(site)
     return disk.bavail * disk.bsize
 end
 
+-- A running host may give up its spare file at once, so the disk need not be full afterwards.
 local function fill(site)
-    process.run({ "dd", "if=/dev/zero", "of=" .. site.disk .. "/filler", "bs=4096" })
-    assert.equal(0, available(site))
+    local filling = process.run({ "dd", "if=/dev/zero", "of=" .. site.disk .. "/filler", "bs=4096" },
+        { env = { LC_ALL = "C" } })
+    has(filling.stderr, "No space left")
 end
 
 -- Each row is a transaction of half a MiB.
