@@ -34,7 +34,8 @@ local MIGRATIONS = {
         { "fields.delete posts body", "fields.create posts body" }, only = "postgres" },
     { "a table that is made again",
         "BEGIN; DROP TABLE posts; CREATE TABLE posts (id int PRIMARY KEY, title text, body text); COMMIT", { NOTICE } },
-    { "a conversion", "ALTER TABLE posts ALTER title TYPE int USING 1", { "fields.update posts title!" },
+    -- The publication is of all tables, where a rewrite may hide a time as an unlogged table.
+    { "a conversion", "ALTER TABLE posts ALTER title TYPE int USING 1", { "fields.update posts title", NOTICE },
         only = "postgres" },
     { "values that are rewritten", "ALTER TABLE posts ALTER title TYPE text USING 'x'", { NOTICE }, only = "postgres" },
 }

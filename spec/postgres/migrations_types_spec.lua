@@ -5,7 +5,8 @@ local follows = migrations.follows
 
 describe("schema events", function()
     it("follow what no row of the table's own in the catalog shows", function()
-        local pg, db = migrations.capture([[CREATE SCHEMA s; CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE s.pair (a int);
+        local pg, db = migrations.capture([[CREATE SCHEMA s; CREATE TYPE mood AS ENUM ('ok');
+            CREATE TABLE s.pair (a int);
             CREATE TABLE s.t (id int PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY, m mood, p s.pair)]],
             { tables = { "s.t", "u", "mark" } })
         for _, step in ipairs({

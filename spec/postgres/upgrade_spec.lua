@@ -35,7 +35,8 @@ local function stopped_at_0_1_0()
     db:sql("SELECT pg_logical_emit_message(true, 'spec', ''); SELECT pg_switch_wal()")
     local position = db:value("SELECT lsn - '0/0' FROM pg_create_logical_replication_slot('test', 'pgoutput')")
     local note = db:value(NOTE)
-    local state = process.output({ "zstd", "-c" }, { input = HEAD .. varint(position) .. varint(#note) .. note .. "\0\0\0" })
+    local plain = HEAD .. varint(position) .. varint(#note) .. note .. "\0\0\0"
+    local state = process.output({ "zstd", "-c" }, { input = plain })
     local pg = fixture.new(db, { publication = "p", tables = false, status_interval = "20ms" })
     pg.app:write(".moontail/journals/.keep", "")
     pg.app:sqlite(".moontail/journals/app:pg.db"):sql(
