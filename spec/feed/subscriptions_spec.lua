@@ -81,7 +81,8 @@ describe("a feed's subscription", function()
         assert.equal("400 VALIDATION_ERROR", post("ack", json.object()))
 
         assert.same({ "200", 2 }, { post("replay", { cursor = events[1].cursor }), unread() })
-        assert.same({ "400 VALIDATION_ERROR", 2 }, { post("replay", { occurred_after = "2999-01-01T00:00:00Z" }), unread() })
+        assert.same({ "400 VALIDATION_ERROR", 2 },
+            { post("replay", { occurred_after = "2999-01-01T00:00:00Z" }), unread() })
         assert.same({ "200", 3 }, { post("replay", { occurred_after = "2020-01-01T00:00:00Z" }), unread() })
         for _, body in ipairs({ json.object(), { occurred_after = "soon" },
             { cursor = events[1].cursor, occurred_after = "2020-01-01" } }) do
