@@ -1,4 +1,5 @@
 local feed = require("spec.feed.fixture")
+local files = require("spec.support.files")
 local fixture = require("spec.sqlite.fixture")
 local json = require("spec.support.json")
 local wait = require("spec.support.wait")
@@ -7,6 +8,56 @@ local TABLE = "PRAGMA journal_mode = WAL; CREATE TABLE t (id INTEGER PRIMARY KEY
 
 local function changes_of(schema, body)
     return fixture.run(fixture.new(schema), "local changes = open()\n" .. body .. "\ndrain(changes)")
+end
+
+local function has_stamp(app)
+    for _, path in ipairs(files.list(app.dir)) do
+        if path:match("%.stamp$") then
+            return (files.read(path) or "") ~= ""
+        end
+    end
+end
+
+for _, mode in ipairs({ "wal", "delete" }) do
+    describe("hook capture after a crash in mode " .. mode, function()
+        local app, db, cursor, host
+
+        before_each(function()
+            app, db = fixture.new((TABLE:gsub("WAL", mode)))
+            local entries = fixture.manifest()
+            app:manifest({ entries[1], entries[2], { name = "cues", kind = "fs.directory", directory = "cues" } })
+            cursor = fixture.cursor(app)
+            host = app:start_exec(fixture.script([[
+                run("INSERT INTO t VALUES (1, 'a')")
+                print("first")
+                repeat
+                    require("time").sleep("20ms")
+                until require("fs").get("app:cues"):stat("go")
+                run("DELETE FROM t")
+                print("second")
+                require("time").sleep("1h")
+            ]])):wait_for("first")
+            wait.eventually(function() return has_stamp(app) end, "a stamp")
+        end)
+
+        it("tells consumers of another process's write", function()
+            host:kill()
+            db:sql("UPDATE t SET v = 'b'")
+            assert.matches("schema t (id v) unknown", table.concat(fixture.events_since(app, cursor), "\n"), 1, true)
+        end)
+
+        it("takes a reader for no writer", function()
+            host:kill()
+            db:sql("SELECT * FROM t")
+            assert.same({ "insert t (id=1 v='a')" }, fixture.events_since(app, cursor))
+        end)
+
+        it("takes its own last write for no other process's", function()
+            app:write("cues/go", "")
+            host:wait_for("second"):kill()
+            assert.same({ "insert t (id=1 v='a')", "delete t (id=1 v='a')" }, fixture.events_since(app, cursor))
+        end)
+    end)
 end
 
 describe("hook capture", function()

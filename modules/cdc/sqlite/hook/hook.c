@@ -74,10 +74,16 @@ static struct error *record(struct hook *hook, const char *name, const struct ro
     return NULL;
 }
 
+static void unstamp(struct hook *hook) {
+    for (struct recorder *recorder = hook->recorders; recorder; recorder = recorder->next)
+        recorder_unstamp(recorder);
+}
+
 static void on_change(void *data, sqlite3 *handle, int op, const char *schema, const char *name,
                       sqlite3_int64 old_rowid, sqlite3_int64 new_rowid) {
     (void)handle;
     struct hook *hook = data;
+    unstamp(hook);
     if (hook->failure || strcmp(schema, "main") != 0 || catalog_is_internal(name))
         return;
     struct row_change change = {op, old_rowid, new_rowid, {0}};
@@ -88,6 +94,7 @@ static void on_change(void *data, sqlite3 *handle, int op, const char *schema, c
 
 static int on_commit(void *data) {
     struct hook *hook = data;
+    unstamp(hook);
     hook->failure_is_news = hook->failure;
     return hook->failure != NULL;
 }

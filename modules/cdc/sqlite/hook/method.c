@@ -43,9 +43,11 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
     return hook_announce(hook);
 }
 
+/* The stamp comes first, so that it covers no write that the look for other writers has missed. */
 static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, void *data) {
     struct relay *relay = data;
     bool found;
+    recorder_stamp_if_idle(source->recorder, handle, relay->capture->interrupt);
     TRY(recorder_find_other_writer(source->recorder, handle, &found));
     if (found) {
         capture_warn(relay->capture,

@@ -19,6 +19,7 @@ static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) 
     if (was_written)
         TRY(outbox_put_missed(handle, recorder->tag, NULL, OTHER_WRITER));
     stamp_remove(recorder->tag);
+    recorder->activity = ACTIVITY_WRITTEN;
     return outbox_leave_table(handle, recorder->tag, NULL);
 }
 
@@ -60,6 +61,38 @@ struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *han
     }
     recorder->data_version = version;
     return NULL;
+}
+
+/* Scripts would wait behind a checkpoint that waited for a reader, so this one gives up at once. */
+static bool empty_wal(sqlite3 *handle, const struct interrupt *interrupt) {
+    sqlite3_busy_handler(handle, NULL, NULL);
+    int result = sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite_obey(handle, interrupt);
+    return result == SQLITE_OK;
+}
+
+static void save_stamp(const struct recorder *recorder, const char *path) {
+    struct error *error = stamp_save(recorder->tag, path);
+    if (error)
+        log_warn("sqlite", "%s", error->message);
+    error_free(error);
+}
+
+void recorder_stamp_if_idle(struct recorder *recorder, sqlite3 *handle,
+                            const struct interrupt *interrupt) {
+    const char *path = recorder->log.beside;
+    if (recorder->activity == ACTIVITY_WRITTEN) {
+        recorder->activity = ACTIVITY_IDLE;
+    } else if (recorder->activity == ACTIVITY_IDLE && path && empty_wal(handle, interrupt)) {
+        save_stamp(recorder, path);
+        recorder->activity = ACTIVITY_STAMPED;
+    }
+}
+
+void recorder_unstamp(struct recorder *recorder) {
+    if (recorder->activity == ACTIVITY_STAMPED)
+        stamp_remove(recorder->tag);
+    recorder->activity = ACTIVITY_WRITTEN;
 }
 
 void recorder_detach(struct recorder *recorder, sqlite3 *handle) {
@@ -276,11 +309,8 @@ void recorder_rollback(struct recorder *recorder) {
 }
 
 void recorder_free(struct recorder *recorder) {
-    struct error *error =
-        recorder->stamped_path ? stamp_save(recorder->tag, recorder->stamped_path) : NULL;
-    if (error)
-        log_warn("sqlite", "%s", error->message);
-    error_free(error);
+    if (recorder->stamped_path)
+        save_stamp(recorder, recorder->stamped_path);
     free(recorder->stamped_path);
     cJSON_Delete(recorder->next_config);
     cJSON_Delete(recorder->config);

@@ -15,6 +15,9 @@ enum tracing {
     TRACING_UNDONE,   /* that catalog was rolled back, and the schema is that of the one before */
 };
 
+/* What the connection has done to the file since the last recorder_stamp_if_idle. */
+enum activity { ACTIVITY_WRITTEN, ACTIVITY_IDLE, ACTIVITY_STAMPED };
+
 struct recorder {
     struct recorder *next;
     char *tag;
@@ -31,6 +34,7 @@ struct recorder {
     sqlite3_stmt *insert; /* NULL unless it records */
     int64_t data_version; /* as last seen, or 0: it moves when another connection commits */
     char *stamped_path;   /* of the database, if it was closed with every write accounted for */
+    enum activity activity;
     struct catalog catalog;
     int64_t schema_version;       /* of the catalog; -1 to read it again */
     bool announced;               /* whether the outbox or the log has the catalog */
@@ -70,6 +74,12 @@ void recorder_stop(struct recorder *recorder);
 
 /* Stops it for the connection's close. recorder_free then leaves a stamp (stamp.h). */
 void recorder_detach(struct recorder *recorder, sqlite3 *handle);
+
+/* Outside a transaction: leaves a stamp if the connection has not written since the last call. */
+void recorder_stamp_if_idle(struct recorder *recorder, sqlite3 *handle,
+                            const struct interrupt *interrupt);
+/* Before the connection changes the file. */
+void recorder_unstamp(struct recorder *recorder);
 
 /* Says in the outbox, outside a transaction, that tables may have changed unseen. */
 MUST_CHECK struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle,

@@ -38,11 +38,12 @@ struct error *stamp_save(const char *tag, const char *path) {
     return error;
 }
 
+/* A stamp is empty if the host died in the middle of saving it. */
 bool stamp_is_outdated(const char *tag, const char *path) {
     char *stamp = stamp_path(tag), *files = describe_files(path);
     struct buffer saved = {0};
     struct error *absent = file_read(stamp, MOST_STAMP_BYTES, &saved);
-    bool is_outdated = !absent && !slice_equal(buffer_slice(&saved), slice_of(files));
+    bool is_outdated = !absent && saved.size && !slice_equal(buffer_slice(&saved), slice_of(files));
     error_free(absent);
     buffer_free(&saved);
     free(stamp);

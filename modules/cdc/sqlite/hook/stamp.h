@@ -1,11 +1,12 @@
 /* SQLite tells a connection of other connections' writes only while it is open. So when the host
- * closes a database, it notes the sizes and times of its files in the state directory. If they are
- * different at the next start, something else has written. A host that crashes leaves no stamp. */
+ * closes a database, or has not written to it for a while, it notes the sizes and times of its
+ * files in the state directory. If they are different at the next start, something else has
+ * written. A host that crashes just after a write of its own leaves no stamp. */
 #pragma once
 
 #include "runtime/base/error.h"
 
-/* After the source's last connection to the database at `path` has closed. */
+/* Once the database at `path` has nothing in its WAL, which a mere reader could checkpoint. */
 MUST_CHECK struct error *stamp_save(const char *tag, const char *path);
 /* Whether there is a stamp, and the files no longer fit it. */
 bool stamp_is_outdated(const char *tag, const char *path);
