@@ -3,6 +3,7 @@
 --   local shop = fixture.new(options)    shop:start() runs it; fixture.start(options) does both
 --       engine    "sqlite" (the default) or "postgres"
 --       tables    SQL; by default the table `posts`
+--       published what the Postgres publication is for; by default ALL TABLES
 --       source, server, feed    fields for those entries
 --       entries, files          more of the project
 --   shop.app  shop.db  shop.host  shop.url  shop.port  shop.feed  shop:save()  shop:sql(text)  shop:restart()
@@ -117,7 +118,7 @@ local function add_database(shop, options)
     local tables = options.tables or POSTS
     if options.engine == "postgres" then
         shop.db = postgres.database()
-        shop.db:sql(tables .. "CREATE PUBLICATION everything FOR ALL TABLES")
+        shop.db:sql(tables .. "CREATE PUBLICATION everything FOR " .. (options.published or "ALL TABLES"))
         return { kind = "db.sql.postgres", url = shop.db.url },
             { kind = "db.cdc.postgres", url = shop.db.url, slot_name = "spec", publication = "everything" }
     end
