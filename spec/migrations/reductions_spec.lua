@@ -1,5 +1,6 @@
 -- Short histories that once left a copy wrong or stuck, most of them cut down from a random run.
 local manual = require("spec.docs.manual")
+local postgres = require("spec.support.postgres")
 local projections = require("spec.projection.fixture")
 local rigs = require("spec.migrations.rig")
 local wait = require("spec.support.wait")
@@ -98,4 +99,26 @@ it("the guide's example leaves a mirror that verify finds equal", function()
     db:sql(manual.example(page, "sql"))
     await("1|free")
     manual.run(app, manual.example(page, "sh"), options)
+end)
+
+-- Postgres 14 decides once for each connection whether a table's changes are sent, and under which name.
+it("on Postgres 14, a partition that was written before it was attached is followed #conda", function()
+    rigs.new("publication", { server = postgres.start({ version = 14 }) }):replay(PARTITIONED .. [[
+        ALTER PUBLICATION listed ADD TABLE t1
+        -- start
+        -- check
+        CREATE TABLE t4 (LIKE t1 INCLUDING ALL)
+        INSERT INTO t4 VALUES (21, 1)
+        ALTER TABLE t1 ATTACH PARTITION t4 FOR VALUES FROM (20) TO (30)
+        UPDATE t1 SET c2 = 2
+        -- check
+        UPDATE t1 SET c2 = 3
+        -- check
+        ALTER TABLE t1 DETACH PARTITION t4
+        ALTER TABLE t4 RENAME TO mat_detached
+        -- check
+        INSERT INTO mat_detached VALUES (22, 4)
+        UPDATE t1 SET c2 = 4
+        -- check
+    ]])
 end)

@@ -209,7 +209,8 @@ struct error *pg_capture(void *self, struct capture *capture) {
             log_info(source->id, "%s; going on without `streaming` until the next connection",
                      error->message);
             streaming = false;
-        } else if (!error_has_code(error, PG_HANDED_OVER)) {
+        } else if (!error_has_code(error, PG_HANDED_OVER) &&
+                   !error_has_code(error, PG_STALE_ROUTES)) {
             return error;
         }
         error_free(error);

@@ -141,7 +141,10 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
         return pg_malformed();
     if (shape->settlements != session->settlements)
         pg_shape_follow(shape, session);
-    changes->has_events |= shape->named;
+    /* Under stale routes, another walsender may send other changes of a partitioned table. */
+    const struct pg_table *table =
+        pg_keeps_stale_routes(session) ? pg_catalog_find(&session->catalog, oid) : NULL;
+    changes->has_events |= shape->named && !(table && table->partitioned);
     if (!shape->captured || changes->is_repeat)
         return NULL;
     if (!shape->table.relation)

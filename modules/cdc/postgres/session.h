@@ -17,6 +17,7 @@ struct pg_session {
     struct pg_fingerprints fingerprints;
     uint64_t settlements;  /* how many times the journal has recorded a whole catalog */
     bool has_new_settings; /* until the first: `tables` or `publication` is not the journal's */
+    bool has_moved_parts;  /* the journal has recorded a partition that came or went */
     bool streaming;
     /* What the stream asks for: the source's publication, or its former one until `handover`. */
     char *publication;
@@ -36,6 +37,14 @@ static inline struct error *pg_session_sql(struct pg_session *session) {
 #define PG_CANNOT_SPOOL "CANNOT_SPOOL"
 /* That of the error that ends a stream at `handover`. */
 #define PG_HANDED_OVER "HANDED_OVER"
+/* That of the error that asks for a new walsender, which knows where each partition belongs. */
+#define PG_STALE_ROUTES "STALE_ROUTES"
+
+/* Before Postgres 15, a walsender decides at a table's first change whether to send its changes,
+ * and under which root. It keeps to that after the table has been attached or detached. */
+static inline bool pg_keeps_stale_routes(const struct pg_session *session) {
+    return PQserverVersion(session->link->raw) < 150000;
+}
 
 static inline struct error *pg_malformed(void) {
     return error_new(ERROR_INTERNAL, "Postgres sent a malformed or unexpected pgoutput message");

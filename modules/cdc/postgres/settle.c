@@ -260,6 +260,19 @@ static bool has_news(const struct pg_session *session, const struct pg_fingerpri
     return false;
 }
 
+/* Whether a part of `facts` was not yet attached, or not in the same way, at the fingerprint. */
+static bool has_new_link(const struct pg_fingerprint *was, const cJSON *facts) {
+    cJSON *earlier = cJSON_Parse(was->facts);
+    const cJSON *before = config_get(earlier, "parts"), *parts = config_get(facts, "parts");
+    bool differs = cJSON_GetArraySize(before) != cJSON_GetArraySize(parts);
+    CONFIG_EACH (part, parts)
+        differs |= config_get(part, "link") &&
+                   !cJSON_Compare(config_get(config_get(before, part->string), "link"),
+                                  config_get(part, "link"), true);
+    cJSON_Delete(earlier);
+    return differs;
+}
+
 static struct error *settle_table(struct pg_session *session, const struct pg_table *table,
                                   bool is_start) {
     const struct pg_fingerprint *was =
@@ -273,6 +286,7 @@ static struct error *settle_table(struct pg_session *session, const struct pg_ta
         error = note_partitions(session, table->oid, was, facts, notes);
         if (!error && !is_start)
             error = judge(session, table, was, facts, notes, &verdict);
+        session->has_moved_parts |= was && (verdict.part_count || has_new_link(was, facts));
     } else {
         verdict.judged_columns = true;
     }

@@ -251,8 +251,18 @@ void pg_watch_overtaken(struct pg_watch *watch, uint32_t xid) {
     watch->awaited_xid = xid;
 }
 
+static bool needs_new_walsender(const struct pg_session *session) {
+    return session->has_moved_parts && pg_keeps_stale_routes(session);
+}
+
 static struct error *settle(struct pg_session *session, uint64_t position, bool is_start) {
     TRY(pg_settle(session, position, is_start));
+    /* The next one must not decode the earlier changes, or it would decide as this one did. */
+    if (needs_new_walsender(session)) {
+        session->history.comparable_from = position;
+        session->history.commit = 0;
+        pg_history_store(&session->history, session->capture->journal);
+    }
     if (!is_start)
         TRY(journal_flush(session->capture->journal));
     pg_partitions_set(session->source->partitions, &session->fingerprints);
@@ -274,7 +284,11 @@ struct error *pg_watch_settle(struct pg_watch *watch) {
     if (!watch->due || session->received < MAX(watch->due, session->resumed) || session->handover)
         return NULL;
     watch->due = 0;
-    return settle(session, session->received, false);
+    TRY(settle(session, session->received, false));
+    if (!needs_new_walsender(session))
+        return NULL;
+    return error_with_code(error_new(ERROR_UNAVAILABLE, "a partition was attached or detached"),
+                           PG_STALE_ROUTES);
 }
 
 static uint64_t distance(uint64_t from, uint64_t to) {
