@@ -330,10 +330,19 @@ void repair_follow_change(struct subscription *subscription, const struct event 
         !collisions_notice(&reading->collisions, change, reading->started_after))
         return;
     struct planned_table *table = plan_get(&subscription->plan, change->relation);
-    if (!table->need && !leave_to_due(subscription, table, SCOPE_SET))
-        mend(subscription, table,
-             &(struct table_change){.rows = ROWS_REWRITTEN,
-                                    .reason = slice_of("its rows traded a deferrable key")});
+    if (table->need || leave_to_due(subscription, table, SCOPE_SET))
+        return;
+    if (!subscription->policy.refreshes) {
+        repair_report(subscription, table, "its rows traded a deferrable key");
+        return;
+    }
+    /* An application may do this all the time, so a backfill that runs is left to finish first. */
+    log_info(subscription->record.owner,
+             "%s gets the rows of %s again: they traded a deferrable key", subscription->record.id,
+             table->name);
+    plan_add_due(&subscription->plan, table, (struct scope){.flags = SCOPE_NEEDED});
+    let_settle(subscription);
+    saving_soon(subscription);
 }
 
 /* Whether the plan has the table under a name that an event in the backlog will change. */
