@@ -96,7 +96,8 @@ static bool may_have_lost_rows(const struct table_change *change) {
 static struct scope scope_for(const struct subscription *subscription,
                               const struct table_change *change) {
     struct scope scope = {.flags = SCOPE_NEEDED};
-    bool sweeps = may_have_lost_rows(change) && subscription->policy.sweeps;
+    bool is_in_doubt = change->rows == ROWS_REWRITTEN && !change->lossless;
+    bool sweeps = (may_have_lost_rows(change) || is_in_doubt) && subscription->policy.sweeps;
     if (change->where.size &&
         (!sweeps || (change->bounds.size && subscription->policy.sweeps_bounds))) {
         scope.where = copy_of(change->where);
@@ -124,7 +125,8 @@ static void mend(struct subscription *subscription, struct planned_table *table,
                  const struct table_change *change) {
     const struct consumer_policy *policy = &subscription->policy;
     /* A consumer that keeps history has lost something only if changes were missed. */
-    if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && change->rows != ROWS_UNKNOWN))
+    bool has_missed = change->rows == ROWS_UNKNOWN && !change->lossless;
+    if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && !has_missed))
         return;
     if (!policy->refreshes && !may_have_lost_rows(change) &&
         leave_to_due(subscription, table, SCOPE_SET))

@@ -34,8 +34,7 @@ local MIGRATIONS = {
         { "fields.delete posts body", "fields.create posts body" }, only = "postgres" },
     { "a table that is made again",
         "BEGIN; DROP TABLE posts; CREATE TABLE posts (id int PRIMARY KEY, title text, body text); COMMIT", { NOTICE } },
-    -- The publication is of all tables, where a rewrite may hide a time as an unlogged table.
-    { "a conversion", "ALTER TABLE posts ALTER title TYPE int USING 1", { "fields.update posts title", NOTICE },
+    { "a conversion", "ALTER TABLE posts ALTER title TYPE int USING 1", { "fields.update posts title!" },
         only = "postgres" },
     { "values that are rewritten", "ALTER TABLE posts ALTER title TYPE text USING 'x'", { NOTICE }, only = "postgres" },
 }

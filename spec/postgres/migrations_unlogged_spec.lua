@@ -21,7 +21,7 @@ describe("schema events", function()
     follows("tell of a table that was unlogged and also altered", PLAIN .. "; ALTER TABLE t ADD long text" .. PUBLISH, {
         { "VACUUM FULL t" },
         { unlogged("t", "INSERT INTO t VALUES (2)") .. "; ALTER TABLE t DROP at", "unknown t" },
-        { unlogged("t", "DELETE FROM t") .. "; ALTER TABLE t ALTER v TYPE bigint", "unknown t" },
+        { unlogged("t", "DELETE FROM t") .. "; ALTER TABLE t ALTER v TYPE bigint", "rewritten t" },
     }, ALL)
 
     follows("tell of a partition that was empty or new, and was filled while unlogged", PARTITIONED

@@ -34,6 +34,17 @@ describe("the sql connector", function()
         rig:assert_no_failure()
     end)
 
+    it("sweeps after a conversion that may hide a time as an unlogged table", function()
+        local rig = mirror.new("postgres", "sqlite", {
+            source = { publication = "p" },
+            sql = [[CREATE TABLE t (id int PRIMARY KEY, v int, note text); INSERT INTO t VALUES (1, 1), (2, 2);
+                CREATE PUBLICATION p FOR ALL TABLES]],
+        }):start_live()
+        rig.source:sql([[BEGIN; ALTER TABLE t SET UNLOGGED; DELETE FROM t WHERE id = 1; ALTER TABLE t SET LOGGED;
+            ALTER TABLE t ALTER v TYPE bigint; COMMIT]])
+        rig:await("SELECT id FROM t", "2")
+    end)
+
     for _, to in ipairs({ "postgres", "sqlite" }) do
         describe("into " .. to, function()
             it("follows columns by identity, and sends no row again for that", function()

@@ -17,7 +17,9 @@ enum rows_effect {
 struct table_change {
     enum rows_effect rows;
     bool uncaptured; /* with `dropped`: the table still exists, but is no longer captured */
-    bool lossless;   /* with ROWS_UNKNOWN: a copy needs repair, but no change of a row was missed */
+    /* No change of a row was missed, though a copy may need repair. ROWS_UNKNOWN without this is a
+     * loss. ROWS_REWRITTEN without it might hide one, so a copy that can sweep does. */
+    bool lossless;
     struct slice reason; /* for people */
     struct slice
         where; /* empty, or a condition in the source's SQL that picks the rows concerned */

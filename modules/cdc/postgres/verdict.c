@@ -227,7 +227,12 @@ static void compare_storage(const struct comparison *c) {
                        "it may have been truncated, which the publication leaves out");
     bool was_emptied = cJSON_Compare(config_get(c->now.facts, "emptied_by"),
                                      config_get(c->was.notes, "truncated_by"), true);
-    if (c->was_altered && !was_emptied && !must_stay_logged(c))
+    if (!c->was_altered || was_emptied || must_stay_logged(c))
+        return;
+    /* A conversion explains the new file, though it does not rule out such a time before it. */
+    if (c->verdict->whole.rows == ROWS_REWRITTEN)
+        c->verdict->whole.lossless = false;
+    else
         pg_verdict_add(c->verdict, ROWS_UNKNOWN, "it was rewritten, and may have been unlogged");
 }
 
