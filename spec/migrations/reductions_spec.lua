@@ -35,6 +35,16 @@ describe("the copies end equal when", function()
         ALTER TABLE t1 ALTER c2 TYPE text
     ]])
 
+    follows("a table is made again with a key on a column whose old values are too long for an index", "schema", [[
+        CREATE TABLE t1 (c1 text, c2 int)
+        ALTER TABLE t1 REPLICA IDENTITY FULL
+        INSERT INTO t1 SELECT string_agg(md5(i::text), ''), 1 FROM generate_series(1, 200) i
+    ]], [[
+        DROP TABLE t1
+        CREATE TABLE t1 (c1 text PRIMARY KEY, c2 int)
+        INSERT INTO t1 VALUES ('a', 2)
+    ]])
+
     follows("a table is altered, written and dropped", "schema", PLAIN, [[
         ALTER TABLE t1 ADD c3 int
         INSERT INTO t1 VALUES (3, 3, 3)

@@ -97,6 +97,10 @@ function backfills.finish(mirror, sources, is_complete)
         end
         mirror.due.restore, mirror.due.rows = nil, nil
         mirror:commit()
+        for _, source in ipairs(group) do
+            keys.retry(replica, find_record(replica, source))
+        end
+        replica:commit()
     end
 end
 

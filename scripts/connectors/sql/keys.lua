@@ -141,4 +141,25 @@ function keys.ensure(replica, record, may_delete)
     end
 end
 
+--- Postgres indexes a deleted row for as long as any transaction can see it. So an old row that is too long for an index
+--- stands in the key's way for a while after it was swept.
+---@param replica mirror.Replica
+---@param record mirror.Record
+---@param tries integer How many times this may be called for it, now included
+function keys.try_to_ensure(replica, record, tries)
+    keys.ensure(replica, record)
+    local is_missing = record.key[1] and not keys.indexes(replica, record)
+    record.key_tries = is_missing and tries > 1 and tries - 1 or nil
+    replica.records:save(record)
+end
+
+--- Tries again, if a backfill ended without the key.
+---@param replica mirror.Replica
+---@param record mirror.Record?
+function keys.retry(replica, record)
+    if record and record.key_tries and not record.backfill then
+        keys.try_to_ensure(replica, record, record.key_tries)
+    end
+end
+
 return keys

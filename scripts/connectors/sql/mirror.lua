@@ -8,6 +8,7 @@ local backfills = require("connectors.sql.backfills")
 local columns = require("connectors.sql.columns")
 local copies = require("connectors.sql.copies")
 local failure = require("connectors.sql.failure")
+local keys = require("connectors.sql.keys")
 local layouts = require("connectors.sql.layout")
 local repeats = require("connectors.sql.repeats")
 local schema_events = require("connectors.sql.schema_events")
@@ -265,6 +266,7 @@ function Mirror:idle()
     end
     for _, record in ipairs((copies.check(replica, group))) do
         unknown[#unknown + 1] = not record.has_rows and record or nil
+        keys.retry(replica, record)
     end
     self:note_rows(unknown)
     if replica.position.state.suspended then

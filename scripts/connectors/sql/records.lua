@@ -13,6 +13,7 @@ local names = require("connectors.sql.names")
 ---@field journal? string The journal whose identities `table_id` and the columns' `id` are
 ---@field from_sqlite boolean
 ---@field target mirror.Target
+---@field key_tries? integer How many more times to try for the index on its key, which it lacks
 ---@field tag string Names the tables that accompany the copy
 ---@field columns mirror.RecordColumn[] Those that the mirror fills
 ---@field key string[] The replica's names for the columns by which changes name a row

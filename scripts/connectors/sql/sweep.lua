@@ -19,6 +19,8 @@ local statements = require("connectors.sql.statements")
 
 local sweep = {}
 
+local KEY_TRIES = 10
+
 ---@param replica mirror.Replica
 ---@param record mirror.Record
 ---@param source SinkTable
@@ -143,7 +145,7 @@ function sweep.finish(replica, constraints, record)
         end
         record.has_rows = nil
     end
-    keys.ensure(replica, record)
+    keys.try_to_ensure(replica, record, KEY_TRIES)
     companions.end_backfill(replica, record)
 end
 
