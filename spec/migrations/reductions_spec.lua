@@ -45,6 +45,14 @@ describe("the copies end equal when", function()
         INSERT INTO t1 VALUES ('a', 2)
     ]])
 
+    follows("a new partition is filled, detached, thinned and attached again", "schema", PARTITIONED, [[
+        CREATE TABLE t4 PARTITION OF t1 FOR VALUES FROM (20) TO (30)
+        INSERT INTO t1 VALUES (21, 21), (22, 22)
+        ALTER TABLE t1 DETACH PARTITION t4
+        DELETE FROM t4 WHERE c1 = 21
+        ALTER TABLE t1 ATTACH PARTITION t4 FOR VALUES FROM (20) TO (30)
+    ]])
+
     follows("a table is altered, written and dropped", "schema", PLAIN, [[
         ALTER TABLE t1 ADD c3 int
         INSERT INTO t1 VALUES (3, 3, 3)

@@ -179,6 +179,13 @@ static bool may_have_been_filled(const struct comparison *c, const cJSON *part) 
     return config_integer(part, "file") != first_file && !has_new_file(c, part);
 }
 
+/* The stream sent changes of a partition that no check had seen. Unless it was attached from its
+ * birth on, it may have been detached after them, lost rows, and been attached again. */
+static bool may_have_been_away(const struct comparison *c, const cJSON *part) {
+    return !part_of(c->was.facts, part->string) && part_of(c->was.notes, part->string) &&
+           !was_born_attached(c, part);
+}
+
 static void compare_partitions(const struct comparison *c) {
     const char *const gone = "a partition was detached or dropped";
     CONFIG_EACH (part, config_get(c->was.facts, "parts")) {
@@ -196,6 +203,8 @@ static void compare_partitions(const struct comparison *c) {
             continue;
         if (has_new_file(c, part) && !is_truncated_whole(c, part))
             add_new_file(c, noted);
+        else if (may_have_been_away(c, part))
+            add_part(c, ROWS_REMOVED, noted, "a new partition may have been detached for a time");
         else if (!has_stayed(c, part->string) && !was_born_attached(c, part) &&
                  !config_flag(noted, "empty"))
             add_part(c, ROWS_ADDED, noted, "a partition was attached");
