@@ -34,7 +34,7 @@ func after(text []byte, key string) []byte {
 	return rest
 }
 
-func scan(text []byte) {
+func tally(text []byte) {
 	for rest := after(text, `note":"`); rest != nil; rest = after(rest, `note":"`) {
 		checksum += bytes.IndexByte(rest, '"')
 	}
@@ -47,6 +47,15 @@ func scan(text []byte) {
 			count++
 			checksum += id
 		}
+	}
+}
+
+// scan leaves out each change's list of columns, since those have ids too.
+func scan(text []byte) {
+	for text != nil {
+		rows, rest, _ := bytes.Cut(text, []byte(`"columns":[`))
+		tally(rows)
+		text = after(rest, "}]")
 	}
 	if count >= wanted {
 		fmt.Println("done", count, checksum)
