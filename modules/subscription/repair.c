@@ -269,6 +269,19 @@ static bool leave_name(struct subscription *subscription, const struct relation 
     return false;
 }
 
+/* A table that was not captured for a time may come back under another name. A consumer that gets
+ * the event knows it by its identity, so nothing is left of it under the old one. */
+static void forget_former_name(struct subscription *subscription, const struct relation *relation) {
+    if (!subscription->plan.needs || !relation->table_id || !follows_schema(subscription))
+        return;
+    LIST_EACH (link, &subscription->plan.tables) {
+        struct planned_table *table = TABLE_OF(link, link);
+        if (table->is_unread && table->table_id == relation->table_id &&
+            strcmp(table->name, relation->name) != 0)
+            repair_forget(subscription, table);
+    }
+}
+
 void repair_follow_schema(struct subscription *subscription, const struct event *schema) {
     struct plan *plan = &subscription->plan;
     if (subscription->policy.backfills_itself ||
@@ -286,6 +299,8 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
                          leave_name(subscription, before, schema, continues);
     if (!is_read)
         return;
+    if (!before)
+        forget_former_name(subscription, schema->relation);
 
     const struct view *view = subscription->options.view;
     struct table_change change = view ? view->change_of(view, schema) : table_change_of(schema);

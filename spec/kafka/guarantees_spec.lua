@@ -315,7 +315,8 @@ describe("Kafka's guarantees:", function()
         local db, _, host = publish("once", "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)",
             { "a", "b" }, { partitions = 1, options = { ["linger.ms"] = 0 } })
         db:sql("BEGIN; INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (1); INSERT INTO a VALUES (3); COMMIT")
-        host:wait_for("did not take a message for once.public.b", 3)
+        -- A retry that arrives within the millisecond of its timestamp is taken, so only one refusal is certain.
+        host:wait_for("did not take a message for once.public.b")
         broker:configure("once.public.b", "message.timestamp.before.max.ms", 3600000)
         host:wait_for("delivers again")
         assert.same({ 3, 1 }, { broker:count("once.public.a"), broker:count("once.public.b") })

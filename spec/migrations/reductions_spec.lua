@@ -53,6 +53,18 @@ describe("the copies end equal when", function()
         ALTER TABLE t1 ATTACH PARTITION t4 FOR VALUES FROM (20) TO (30)
     ]])
 
+    it("a table that lost its key comes back under another name", function()
+        rigs.new("schema"):replay(PLAIN .. [[
+            -- start
+            -- check
+            ALTER TABLE t1 DROP CONSTRAINT t1_pkey
+            SELECT pg_sleep(3)
+            ALTER TABLE t1 RENAME TO t2
+            ALTER TABLE t2 ADD PRIMARY KEY (c1)
+            -- check
+        ]])
+    end)
+
     follows("a table is altered, written and dropped", "schema", PLAIN, [[
         ALTER TABLE t1 ADD c3 int
         INSERT INTO t1 VALUES (3, 3, 3)

@@ -35,7 +35,7 @@ rigs.SETUPS = {
 local NOTICE_SECONDS = 5
 local PRINTED_LINES = 70
 local RETRY = { initial_delay = "50ms", max_delay = "500ms" }
-local EMPTY = { null = true, ["false"] = true, ["0"] = true, ["[]"] = true }
+local EMPTY = { null = true, ["false"] = true, ["0"] = true, ["[]"] = true, ["{}"] = true }
 local DIGESTS = {
     postgres = "sum(hashtext(c3::text))",
     sqlite = "sum(length(quote(c3)) * unicode(substr(quote(c3), -2)) + unicode(substr(quote(c3), -1)))",
@@ -155,6 +155,14 @@ function Rig:activity()
         note(entry, { "error", "waiting", "failed", "rebuilding" }, entry.state == "running")
     end
     for _, subscription in ipairs(status.subscriptions) do
+        -- A table that is dropped while it is out of the publication stays listed. Any other is still compared.
+        local needs = subscription.needs_backfill or {}
+        for i = #needs, 1, -1 do
+            if needs[i].reason:find("cannot capture") and history.unpublished(self.lines)[needs[i].table:sub(8)]
+                and self.source:sql(("SELECT to_regclass('%s')"):format(needs[i].table)) == "" then
+                table.remove(needs, i)
+            end
+        end
         note(subscription, { "error", "backfill", "snapshot", "needs_backfill" },
             subscription.state == "active" and subscription.lag.events == 0)
     end

@@ -38,8 +38,8 @@ describe("memory stays flat", function()
             return host:wait_for("read " .. to .. ".", 1, LONG):peak_memory()
         end
         -- The caches of the journal and of the scripts fill during the first part.
-        local early, late = peak_after(1, 3000), peak_after(3001, 5000)
-        print(("%.1f MB after 3,000 renames, %.1f MB after 5,000"):format(early / 1e6, late / 1e6))
-        assert(late - early < 4 << 20, "memory grew")
+        local early, late = peak_after(1, 4000), peak_after(4001, 9000)
+        print(("%.1f MB after 4,000 renames, %.1f MB after 5,000 more"):format(early / 1e6, late / 1e6))
+        assert(late - early < 10 << 20, "memory grew")
     end)
 end)

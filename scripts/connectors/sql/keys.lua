@@ -141,8 +141,8 @@ function keys.ensure(replica, record, may_delete)
     end
 end
 
---- Postgres indexes a deleted row for as long as any transaction can see it. So an old row that is too long for an index
---- stands in the key's way for a while after it was swept.
+--- Postgres indexes a deleted row for as long as any transaction can see it. So an old row that is too long for an
+--- index stands in the key's way for a while after it was swept.
 ---@param replica mirror.Replica
 ---@param record mirror.Record
 ---@param tries integer How many times this may be called for it, now included
