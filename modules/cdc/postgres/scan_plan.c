@@ -189,8 +189,7 @@ static struct error *describe(struct pg_scan_plan *plan, struct pg_source *sourc
                                  check_condition(connection, read->relation, read->where)));
         buffer_printf(&plan->condition, " AND (%s\n)", read->where);
     }
-    return pg_estimate(connection, &(struct relations){&read->relation, 1}, NULL,
-                       &read->estimated_rows);
+    return NULL;
 }
 
 struct error *pg_scan_plan_make(struct pg_source *source, struct pg_connection *connection,

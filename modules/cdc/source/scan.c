@@ -276,10 +276,6 @@ const struct error *scan_error(const struct scan *scan) {
     return scan->error;
 }
 
-uint64_t scan_estimated_rows(const struct scan *scan) {
-    return scan->estimated_rows;
-}
-
 const char *scan_waiting(const struct scan *scan) {
     return scan->waiting;
 }

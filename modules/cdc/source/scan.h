@@ -56,8 +56,6 @@ enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_row
 /* The definition that the journal has for the table, or NULL until scan_next has waited for it. */
 struct relation *scan_definition(const struct scan *scan);
 const struct error *scan_error(const struct scan *scan);
-/* How many rows the whole table has, roughly; 0 while that is unknown. */
-uint64_t scan_estimated_rows(const struct scan *scan);
 /* What the scan is waiting for, for status, or NULL. Valid until the loop's next turn. */
 const char *scan_waiting(const struct scan *scan);
 

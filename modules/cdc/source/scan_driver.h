@@ -70,7 +70,6 @@ struct scan_read {
     bool keys_repeat;  /* two rows may share a key inside a transaction */
     uint64_t examined; /* how many keys it looked at */
     int64_t busy_us;   /* how long that took, without the waits for round trips */
-    uint64_t estimated_rows;
 };
 
 /* Whether a column is among those by which changes are matched with rows. They are the primary key,

@@ -311,10 +311,8 @@ static void on_task_done(struct scan_task *task, struct source *source, struct e
         free_file(source, file);
         return;
     }
-    if (file->stage == UNWRITTEN && !error) {
+    if (file->stage == UNWRITTEN && !error)
         file->stage = WRITTEN;
-        file->scan->estimated_rows = file->row.ordinal;
-    }
     if (file->stage == UNWRITTEN)
         file->scan->limit = UINT64_MAX;
     loop_post(&file->scan->woken);

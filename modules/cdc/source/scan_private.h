@@ -58,7 +58,6 @@ struct scan {
     bool must_restart;
     char *waiting;
     struct error *error;
-    uint64_t estimated_rows;
 };
 
 /* scan.c */

@@ -212,7 +212,6 @@ static void keep_range(struct scan *scan, struct range *range) {
     range->held_bytes = range->rows.bytes.size + range->marks.size;
     size_next_read(ranges, range);
     scan_pool_hold(scan->source, (ptrdiff_t)range->held_bytes);
-    scan->estimated_rows = MAX(scan->estimated_rows, range->read.estimated_rows);
     struct bytes marks = range->marks_left = bytes_of(buffer_slice(&range->marks));
     while (range->read.extent == SCAN_RANGE && bytes_left(&marks)) {
         bytes_varint(&marks);

@@ -347,8 +347,6 @@ static struct error *read_range(struct reading *reading) {
     bool from_start = !read->from.size;
     TRY(query_integer(reading->handle, &reading->schema_version, "PRAGMA main.schema_version"));
     TRY(find_order(reading));
-    if (from_start)
-        TRY(estimate_table(reading->handle, read->relation, &read->estimated_rows));
     TRY(from_start ? find_last(reading) : take_cursor(reading));
     struct buffer values = {0};
     buffer_put(&values, reading->last.data, reading->last.size);
