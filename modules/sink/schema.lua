@@ -100,6 +100,14 @@ end
 ---@param context CheckContext
 local function check_connector(entry, context)
     local connector = connectors[entry.use]
+    for field, value in pairs(connector.defaults and connector.defaults(entry, context.by_id[entry.from]) or {}) do
+        if not context.given(field) then
+            entry[field] = value
+        end
+    end
+    if connector.check then
+        connector.check(entry, context)
+    end
     local need, problem = connector.needs(entry.config[connector.reaches])
     local refused = need and refusal(entry, need, context)
     if refused then
@@ -119,11 +127,11 @@ local function check(entry, context)
         context.problem(entry.use and "use", "a sink needs either `source`, its script, or `use`, a shipped connector")
     end
     check_capabilities(entry, context)
-    entry.batch_size = entry.batch_size or entry.use and connectors[entry.use].batch_size or 500
-    entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
     if entry.use then
         check_connector(entry, context)
     end
+    entry.batch_size = entry.batch_size or 500
+    entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh and not reads_source and from.kind ~= "cdc.feed" then
@@ -169,7 +177,7 @@ return schema.entry({
         }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
         batch_size = schema.integer({
-            doc = "The most events in a batch: 500, or 4000 for the sql connector.",
+            doc = "The most events in a batch: 500, or a connector's own default.",
             min = 1,
             max = 100000,
         }),

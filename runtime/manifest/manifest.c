@@ -55,6 +55,15 @@ static int origin_of(lua_State *L) {
     return 2;
 }
 
+static int embedded_paths(lua_State *L) {
+    lua_newtable(L);
+    for (int i = 0; embedded_files[i].path; i++) {
+        lua_pushstring(L, embedded_files[i].path);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
 static int open_native(lua_State *L) {
     static const luaL_Reg functions[] = {{"yaml_events", yaml_events},
                                          {"parse_duration", parse_duration},
@@ -62,6 +71,7 @@ static int open_native(lua_State *L) {
                                          {"compile_problem", compile_problem},
                                          {"matches", matches},
                                          {"origin_of", origin_of},
+                                         {"embedded_paths", embedded_paths},
                                          {NULL, NULL}};
     luaL_newlib(L, functions);
     lua_newtable(L);

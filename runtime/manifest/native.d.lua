@@ -36,4 +36,8 @@ function native.matches(pattern, text) end
 ---@return string?, string?
 function native.origin_of(url) end
 
+--- The paths of the files that are built into the binary.
+---@return string[]
+function native.embedded_paths() end
+
 return native

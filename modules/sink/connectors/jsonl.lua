@@ -1,0 +1,13 @@
+local needs = require("modules.sink.needs")
+local schema = require("runtime.manifest.schema")
+
+---@type Connector
+return {
+    fields = {
+        fs = schema.reference({ doc = "The directory.", kinds = { "fs.directory" }, required = true }),
+        path = schema.string({ doc = "The file, within that directory.", required = true }),
+        rotate_bytes = schema.size({ doc = "The size at which a file is full; 0 for never.", default = "256MiB" }),
+    },
+    reaches = "fs",
+    needs = needs.entry("fs"),
+}
