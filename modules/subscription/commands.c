@@ -6,7 +6,6 @@
 #include "runtime/commands/table.h"
 #include "runtime/json/parser.h"
 
-#define ACTOR "command line"
 enum { DEFAULT_PAGE = 50 };
 
 static const struct table_column list_columns[] = {
@@ -124,7 +123,7 @@ static void handle_list(struct control_call *call) {
 static void set_paused(struct control_call *call, bool paused) {
     struct subscription *subscription = subject_of(call);
     if (subscription)
-        subscription_set_paused(subscription, paused, ACTOR, finish, call);
+        subscription_set_paused(subscription, paused, call->actor, finish, call);
 }
 
 static void handle_pause(struct control_call *call) {
@@ -149,15 +148,16 @@ static void handle_replay(struct control_call *call) {
     if (error)
         control_finish(call, error);
     else if (after || since)
-        subscription_replay(subscription, after, time_us, ACTOR, finish, call);
+        subscription_replay(subscription, after, time_us, call->actor, finish, call);
     else
-        subscription_revive(subscription, ACTOR, finish, call);
+        subscription_revive(subscription, call->actor, finish, call);
 }
 
-/* `*tables` is NULL when the option was not given. */
+/* The command line gives text, and the HTTP API a list. `*tables` is NULL for neither. */
 static struct error *read_tables(const struct control_call *call, cJSON **tables) {
     const char *list = config_text(call->params, "tables");
-    *tables = list ? command_split_list(list) : NULL;
+    *tables =
+        list ? command_split_list(list) : cJSON_Duplicate(config_get(call->params, "tables"), true);
     return *tables && !(*tables)->child ? usage_error("--tables names no table") : NULL;
 }
 
@@ -184,9 +184,9 @@ static void handle_snapshot(struct control_call *call) {
     if (error || (error = check_request(request, cancels)))
         control_finish(call, error);
     else if (cancels)
-        subscription_cancel_snapshot(subscription, ACTOR, finish, call);
+        subscription_cancel_snapshot(subscription, call->actor, finish, call);
     else
-        subscription_snapshot(subscription, request, ACTOR, finish, call);
+        subscription_snapshot(subscription, request, call->actor, finish, call);
     cJSON_Delete(tables);
 }
 
@@ -199,7 +199,7 @@ static void handle_accept(struct control_call *call) {
     if (error)
         control_finish(call, error);
     else
-        subscription_accept(subscription, tables, ACTOR, finish, call);
+        subscription_accept(subscription, tables, call->actor, finish, call);
     cJSON_Delete(tables);
 }
 
@@ -218,7 +218,15 @@ static void handle_show(struct control_call *call) {
 static void handle_skip(struct control_call *call) {
     struct subscription *subscription = subject_of(call);
     if (subscription)
-        subscription_skip(subscription, ACTOR, finish, call);
+        subscription_skip(subscription, call->actor, finish, call);
+}
+
+static void handle_dispatch(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    subscription_dispatch(subscription);
+    control_finish(call, NULL);
 }
 
 static struct error *read_limit(const struct control_call *call, uint64_t *limit) {
@@ -275,7 +283,7 @@ static void handle_delete(struct control_call *call) {
     if (error)
         control_finish(call, error);
     else
-        dormant_delete(id, ACTOR, finish, call);
+        dormant_delete(id, call->actor, finish, call);
 }
 
 static int ask(const struct invocation *call) {
@@ -392,6 +400,7 @@ const struct control_handler subscription_handlers[] = {
     {"subscription accept", handle_accept},
     {"subscription show", handle_show},
     {"subscription skip", handle_skip},
+    {"subscription dispatch", handle_dispatch},
     {"subscription deliveries", handle_deliveries},
     {"subscription audit", handle_audit},
     {"subscription delete", handle_delete},

@@ -11,6 +11,7 @@
  * a control_ function. */
 struct control_call {
     const cJSON *params;
+    const char *actor; /* who asks, for the audit log */
     void *data;
     /* There is room again, after control_write returned false. */
     void (*drained)(struct control_call *call);
@@ -32,3 +33,18 @@ bool control_write(struct control_call *call, struct slice bytes);
 void control_note(struct control_call *call, const char *format, ...) PRINTF_LIKE(2);
 /* Takes `error`, which the client prints and turns into its exit code as command_exit does. */
 void control_finish(struct control_call *call, struct error *error);
+
+/* A request from the host's own loop, such as the HTTP API's. What it points to outlives it. */
+struct control_request {
+    const char *name;
+    const cJSON *params;
+    const char *actor;
+    /* Otherwise it is refused while the host starts or reloads. It cannot wait for that to end,
+     * since a reload may be waiting for whoever asks. */
+    bool even_if_busy;
+    /* Called on a later turn, with the output and notes. Owns `error`. */
+    void (*done)(void *data, struct slice output, struct error *error);
+    void *data;
+};
+
+void control_run(const struct control_request *request);

@@ -36,6 +36,11 @@ struct connection {
     cJSON *request;
     struct buffer pending, sending;
     uv_write_t write;
+
+    /* For control_run, which has no socket. */
+    struct control_request local;
+    struct buffer output;
+    struct error *outcome;
 };
 
 static struct {
@@ -88,6 +93,10 @@ static void send_pending(struct connection *connection) {
 
 bool control_write(struct control_call *call, struct slice bytes) {
     struct connection *connection = connection_of(call);
+    if (connection->local.done) {
+        buffer_put(&connection->output, bytes.data, bytes.size);
+        return true;
+    }
     frame_put(&connection->pending, FRAME_OUTPUT, bytes);
     send_pending(connection);
     bool has_room = connection->socket == OPEN && connection->pending.size < HIGH_WATER_BYTES;
@@ -100,6 +109,8 @@ void control_note(struct control_call *call, const char *format, ...) {
     va_start(arguments, format);
     char *note = text_vformat(format, arguments);
     va_end(arguments);
+    if (connection_of(call)->local.done)
+        buffer_printf(&connection_of(call)->output, "%s\n", note);
     frame_put(&connection_of(call)->pending, FRAME_NOTE, slice_of(note));
     send_pending(connection_of(call));
     free(note);
@@ -114,7 +125,7 @@ void control_finish(struct control_call *call, struct error *error) {
     if (!error && connection->cut_short && !connection->is_own)
         error = stopping_error();
     frame_put_end(&connection->pending, error);
-    error_free(error);
+    connection->outcome = error;
     connection->stage = FINISHED;
     loop_post(&connection->settle);
 }
@@ -129,18 +140,24 @@ static const struct control_handler *find_handler(const char *name) {
 
 static void dispatch(struct connection *connection) {
     struct control_call *call = &connection->call;
-    const struct control_handler *handler = find_handler(config_text(connection->request, "name"));
-    call->params = config_get(connection->request, "params");
+    const struct control_request *local = connection->local.done ? &connection->local : NULL;
+    const struct control_handler *handler =
+        find_handler(local ? local->name : config_text(connection->request, "name"));
+    call->params = local ? local->params : config_get(connection->request, "params");
+    call->actor = local ? local->actor : "command line";
     if (!handler) {
         control_finish(call, error_new(ERROR_NOT_FOUND, "the running host does not know this "
                                                         "request; it may be of another version"));
     } else if (connection->wants_cancel) {
         control_finish(call, error_new(ERROR_CANCELED, "interrupted before anything was done"));
-    } else if (server.ready || strcmp(handler->name, "status") == 0) {
+    } else if (server.ready || strcmp(handler->name, "status") == 0 ||
+               (local && local->even_if_busy && !server.stopping)) {
         connection->stage = HANDLING;
         handler->handle(call);
     } else if (server.stopping) {
         control_finish(call, stopping_error());
+    } else if (local) {
+        control_finish(call, error_new(ERROR_UNAVAILABLE, "the host is starting or reloading"));
     }
 }
 
@@ -157,6 +174,12 @@ static void forget_received(struct connection *connection) {
 }
 
 static void destroy(struct connection *connection) {
+    if (connection->local.done)
+        connection->local.done(connection->local.data, buffer_slice(&connection->output),
+                               connection->outcome);
+    else
+        error_free(connection->outcome);
+    buffer_free(&connection->output);
     timer_destroy(connection->deadline);
     list_remove(&connection->link);
     loop_unpost(&connection->settle);
@@ -259,6 +282,14 @@ void control_serve(int fd) {
     struct connection *connection = add_connection();
     connection->is_own = true;
     start_reading(connection, uv_pipe_open(&connection->pipe, fd));
+}
+
+void control_run(const struct control_request *request) {
+    struct connection *connection = memory_alloc(sizeof *connection);
+    *connection = (struct connection){
+        .socket = CLOSED, .stage = WAITING, .settle.run = settle, .local = *request};
+    list_append(&server.connections, &connection->link);
+    loop_post(&connection->settle);
 }
 
 struct error *control_listen(const char *state_dir) {
