@@ -3,6 +3,7 @@
 
 extern const struct module builtin_module;
 extern const struct module cdc_module;
+extern const struct module compress_module;
 extern const struct module crypto_module;
 extern const struct module env_module;
 extern const struct module feed_module;
@@ -14,6 +15,7 @@ extern const struct module logger_module;
 extern const struct module mcp_module;
 extern const struct module projection_module;
 extern const struct module sink_module;
+extern const struct module socket_module;
 extern const struct module sql_module;
 extern const struct module subscription_module;
 extern const struct module time_module;
@@ -23,6 +25,7 @@ extern const struct module verify_module;
 const struct module *const modules[] = {
     &builtin_module,
     &cdc_module,
+    &compress_module,
     &crypto_module,
     &env_module,
     &feed_module,
@@ -34,6 +37,7 @@ const struct module *const modules[] = {
     &mcp_module,
     &projection_module,
     &sink_module,
+    &socket_module,
     &sql_module,
     &subscription_module,
     &time_module,

@@ -6,7 +6,15 @@ local http_client = {}
 
 ---@alias HttpValue string|number|boolean
 
+---@class AwsSigning
+---@field region string
+---@field service string Such as "s3"
+---@field access_key_id string
+---@field secret_access_key string
+---@field session_token? string Of temporary credentials
+
 ---@class HttpOptions
+---@field aws? AwsSigning Signs the request by AWS Signature Version 4
 ---@field headers? table<string, HttpValue|HttpValue[]>
 ---@field body? string
 ---@field query? string|table<string, HttpValue|HttpValue[]> Added to the URL; a table is escaped

@@ -100,6 +100,15 @@ static int monotonic_seconds(lua_State *L) {
     return 1;
 }
 
+/* sha256(bytes), in hex. */
+static int sha256(lua_State *L) {
+    script_push_module(L, "crypto");
+    lua_getfield(L, -1, "sha256");
+    lua_pushvalue(L, 1);
+    lua_call(L, 1, 1);
+    return 1;
+}
+
 /* The names and values are the arguments from `first` on. */
 static void read_headers(lua_State *L, int first, struct http_call_options *options) {
     int count = (lua_gettop(L) - first + 1) / 2;
@@ -112,7 +121,12 @@ static void read_headers(lua_State *L, int first, struct http_call_options *opti
     options->header_count = (size_t)count;
 }
 
-/* exchange(method, url, body, milliseconds, name, value, ...): response, err, redirect URL */
+static const char *text_field(lua_State *L, int index, const char *name) {
+    lua_getfield(L, index, name);
+    return binding_check_text(L, -1);
+}
+
+/* exchange(method, url, body, milliseconds, aws, name, value, ...): response, err, redirect URL */
 static int start_exchange(lua_State *L) {
     struct http_call_options options = {
         .method = binding_check_text(L, 1),
@@ -122,7 +136,16 @@ static int start_exchange(lua_State *L) {
         .max_body = script_memory_limit(script_of(L)),
         .allowance = lua_touserdata(L, lua_upvalueindex(1)),
     };
-    read_headers(L, 5, &options);
+    read_headers(L, 6, &options);
+    struct aws_signing aws;
+    if (lua_istable(L, 5)) {
+        luaL_checkstack(L, LUA_MINSTACK, NULL);
+        aws.region = text_field(L, 5, "region");
+        aws.service = text_field(L, 5, "service");
+        aws.access_key_id = text_field(L, 5, "access_key_id");
+        aws.secret_access_key = text_field(L, 5, "secret_access_key");
+        options.aws = &aws;
+    }
     struct exchange *exchange = binding_push_object(L, EXCHANGE_CLASS, sizeof *exchange, 0);
     exchange->task = task_may_wait(L);
     struct error *error = push_origin(L, options.url);
@@ -137,6 +160,7 @@ static int open_http_client(lua_State *L) {
     static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
     static const luaL_Reg primitives[] = {{"exchange", start_exchange},
                                           {"origin_of", origin_of},
+                                          {"sha256", sha256},
                                           {"to_seconds", to_seconds},
                                           {"monotonic_seconds", monotonic_seconds},
                                           {NULL, NULL}};

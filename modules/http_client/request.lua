@@ -2,11 +2,12 @@
 
 --- Takes the headers' names and values in turn. Its third result is the URL that a redirect names.
 ---@alias HttpExchange
----| fun(method: string, url: string, body: string, ms: integer, ...: string): HttpResponse?, Error?, string?
+---| fun(method: string, url: string, body: string, ms: integer, aws?: AwsSigning, ...: string): any, Error?, string?
 
 ---@class HttpPrimitives
 ---@field exchange HttpExchange
 ---@field origin_of fun(url: string): string?, Error?
+---@field sha256 fun(bytes: string): string
 ---@field to_seconds fun(duration: any): number?
 ---@field monotonic_seconds fun(): number
 local host = ...
@@ -17,7 +18,9 @@ local OPTION_TYPES = {
     query = { table = true, string = true },
     timeout = { string = true, number = true },
     max_redirects = { number = true },
+    aws = { table = true },
 }
+local AWS_FIELDS = { "region", "service", "access_key_id", "secret_access_key" }
 local SCALARS = { string = true, number = true, boolean = true }
 local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
 -- Any other header may be a credential, and stays with the origin that it was written for.
@@ -102,6 +105,20 @@ local function portable(headers)
     return kept
 end
 
+--- Adds the headers that go with libcurl's signature. S3 wants the body's hash in one, and libcurl signs that
+--- without hashing the body again.
+---@param headers string[]
+---@param aws AwsSigning
+---@param body string
+---@return string[]
+local function with_aws_headers(headers, aws, body)
+    local all = { "x-amz-content-sha256", host.sha256(body), table.unpack(headers) }
+    if aws.session_token then
+        table.move({ "x-amz-security-token", aws.session_token }, 1, 2, #all + 1, all)
+    end
+    return all
+end
+
 --- Only a 303 turns a request into a GET. Were a 301 or 302 to do so, an undelivered body would look delivered.
 ---@param method string
 ---@param url string
@@ -110,11 +127,12 @@ end
 ---@param seconds number
 ---@return HttpResponse?, Error?
 local function follow(method, url, headers, options, seconds)
-    local body, most = options.body or "", options.max_redirects or 10
+    local body, most, aws = options.body or "", options.max_redirects or 10, options.aws
     local deadline = host.monotonic_seconds() + seconds
     for _ = 0, math.max(most, 0) do
         local ms = math.max(1, math.ceil((deadline - host.monotonic_seconds()) * 1000))
-        local response, err, target = host.exchange(method, url, body, ms, table.unpack(headers))
+        local sent = aws and with_aws_headers(headers, aws, body) or headers
+        local response, err, target = host.exchange(method, url, body, ms, aws, table.unpack(sent))
         if not response then
             return nil, err
         elseif not target or not REDIRECTS[response.status_code] or most <= 0 then
@@ -122,7 +140,7 @@ local function follow(method, url, headers, options, seconds)
             return response
         end
         if host.origin_of(target) ~= host.origin_of(url) then
-            headers = portable(headers)
+            headers, aws = portable(headers), nil
         end
         if response.status_code == 303 and method ~= "HEAD" then
             method, body = "GET", ""
@@ -145,9 +163,14 @@ function http_client.request(method, url, options)
     end
     for name, value in pairs(options) do
         if not OPTION_TYPES[name] then
-            return invalid("unknown option `%s`; use headers, body, query, timeout or max_redirects", name)
+            return invalid("unknown option `%s`; use headers, body, query, timeout, max_redirects or aws", name)
         elseif not OPTION_TYPES[name][type(value)] then
             return invalid("the option `%s` cannot be a %s", name, type(value))
+        end
+    end
+    for _, name in ipairs(options.aws and AWS_FIELDS or {}) do
+        if type(options.aws[name]) ~= "string" then
+            return invalid("`aws.%s` must be a string", name)
         end
     end
     local seconds = host.to_seconds(options.timeout or 30)

@@ -39,7 +39,8 @@ function needs.tcp(ports)
         if not parts then
             return nil, problem
         end
-        return { capability = "tcp:" .. parts.address, action = "socket.connect", resource = parts.address }
+        local address = parts.address
+        return { capability = "tcp:" .. address, action = "socket.connect", resource = "tcp://" .. address }
     end
 end
 

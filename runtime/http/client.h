@@ -21,6 +21,14 @@ struct http_allowance {
     size_t used;
 };
 
+/* What a request is signed with, by AWS Signature Version 4. */
+struct aws_signing {
+    const char *region;
+    const char *service;
+    const char *access_key_id;
+    const char *secret_access_key;
+};
+
 /* All of it is copied, but for `allowance` and `guard_data`, which must last until the call ends.
  */
 struct http_call_options {
@@ -33,6 +41,7 @@ struct http_call_options {
     size_t max_body;                  /* of the answer; 0 for the most, which is 64 MiB */
     bool discard_body;                /* the answer's body is read and dropped, whatever its size */
     struct http_allowance *allowance; /* optional; a call that would pass it fails */
+    const struct aws_signing *aws;    /* optional */
 
     /* Optional. Judges each address before connecting to it, and the address of a kept connection
      * before anything is sent on it. A guarded call ignores the proxy variables. If it allows no

@@ -98,6 +98,10 @@ struct error *transfer_create_handle(CURL **easy) {
 }
 
 void transfer_start(struct transfer *transfer) {
+    curl_easy_setopt(transfer->easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(transfer->easy, CURLOPT_NOSIGNAL, 1L);
+    /* Without this, ending a transfer would block the loop until its name look-up returns. */
+    curl_easy_setopt(transfer->easy, CURLOPT_QUICK_EXIT, 1L);
     curl_easy_setopt(transfer->easy, CURLOPT_PRIVATE, transfer);
     curl_multi_add_handle(multi, transfer->easy);
     loop_post(&kick);

@@ -1,7 +1,9 @@
 local Reader = require("runtime.manifest.reader")
 local schema = require("runtime.manifest.schema")
 
-local ACTIONS = { "cdc.source", "cdc.subscribe", "db.get", "env.get", "fs.get", "http_client.request" }
+local ACTIONS = {
+    "cdc.source", "cdc.subscribe", "db.get", "env.get", "fs.get", "http_client.request", "socket.connect",
+}
 local ON_ENTRIES = { cdc = true, db = true, fs = true }
 local DEFAULT_PORTS = { http = ":80", https = ":443" }
 

@@ -2,6 +2,7 @@
 local files = require("spec.support.files")
 local inside = require("spec.script.inside")
 local json = require("spec.support.json")
+local tcp = require("spec.support.tcp")
 
 local ENTRIES = {
     { name = "db", kind = "db.sql.sqlite", file = "app.db" },
@@ -39,6 +40,7 @@ local SURVEY = [[
         errors.new("x"), channel.new(), time.now(), time.ticker(1), require("logger"),
         assert(require("cdc").stream("app:changes")),
         assert(require("fs").get("app:out")), db, assert(db:prepare("SELECT 1")), assert(db:begin()),
+        assert(require("socket").connect("127.0.0.1", input.port)),
     }
     for i, object in ipairs(objects) do objects[i] = table.concat(members(object, "", {}), " ") end
 
@@ -105,7 +107,8 @@ local function survey()
             end
         end
     end
-    local input = ("return %q"):format(json.encode({ words = sorted_keys(words) }))
+    local port = tcp.listen(function() end)
+    local input = ("return %q"):format(json.encode({ words = sorted_keys(words), port = port }))
     local found = inside.run(SURVEY, { entries = ENTRIES, files = { ["input.lua"] = input } }):json()[1]
     return defined, found, words
 end

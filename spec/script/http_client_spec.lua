@@ -1,9 +1,8 @@
-local files = require("spec.support.files")
 local http = require("spec.support.http")
 local inside = require("spec.script.inside")
 local process = require("spec.support.process")
 local tcp = require("spec.support.tcp")
-local wait = require("spec.support.wait")
+local tls = require("spec.support.tls")
 
 local function run(url, source, options)
     return inside.run(('local http, url = require("http_client"), %q '):format(url) .. source, options)
@@ -158,16 +157,42 @@ describe("http_client", function()
         assert.same({ "GET", "" }, summary(second.requests[4]))
     end)
 
+    it("signs for AWS what it sends, and nothing for another origin", function()
+        local elsewhere, server = http.receiver(), redirector()
+        run(server.url, ([[
+            local aws = { region = "eu-west-1", service = "s3", access_key_id = "AKID", secret_access_key = "s:/+" }
+            aws.session_token = "temporary"
+            assert(http.put(url .. "/a%%3Db", { aws = aws, body = "data", query = { z = "a b", a = "" } }))
+            assert(http.get(url .. "/307?%s/x", { aws = aws }))
+            aws.region = "eu\r\nX: y"
+            expect.fails(errors.INVALID, "one word", http.get(url, { aws = aws }))
+            aws.region = nil
+            expect.fails(errors.INVALID, "`aws.region`", http.get(url, { aws = aws }))
+        ]]):format(elsewhere.url))
+
+        local function digest(text, hex_key)
+            local keyed = hex_key and { "-mac", "HMAC", "-macopt", "hexkey:" .. hex_key } or {}
+            return process.output(process.argv("openssl", "dgst", "-sha256", "-r", keyed), { input = text }):sub(1, 64)
+        end
+        local sent = server.requests[1].headers
+        local scope, names, signature =
+            sent.authorization:match("^AWS4%-HMAC%-SHA256 Credential=AKID/(.-), SignedHeaders=(.-), Signature=(.*)")
+        assert.equal(sent["x-amz-date"]:sub(1, 8) .. "/eu-west-1/s3/aws4_request", scope)
+        assert.equal("content-type;host;x-amz-content-sha256;x-amz-date;x-amz-security-token", names)
+        local lines = (names .. ";"):gsub("(.-);", function(name) return name .. ":" .. sent[name] .. "\n" end)
+        local request = table.concat({ "PUT", "/a%3Db", "a=&z=a%20b", lines, names, digest("data") }, "\n")
+        local key = ("AWS4s:/+"):gsub(".", function(byte) return ("%02x"):format(byte:byte()) end)
+        for part in scope:gmatch("[^/]+") do
+            key = digest(part, key)
+        end
+        local signed = table.concat({ "AWS4-HMAC-SHA256", sent["x-amz-date"], scope, digest(request) }, "\n")
+        assert.equal(digest(signed, key), signature)
+        assert.is_nil(elsewhere.requests[1].headers.authorization)
+        assert.is_nil(elsewhere.requests[1].headers["x-amz-security-token"])
+    end)
+
     it("verifies the server's certificate and name", function()
-        local folder, port = files.temporary_folder(), tcp.free_port()
-        process.output({
-            "openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", "key.pem", "-out", "cert.pem",
-            "-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost",
-        }, { cwd = folder })
-        process.start({
-            "openssl", "s_server", "-www", "-key", "key.pem", "-cert", "cert.pem", "-accept", "127.0.0.1:" .. port,
-        }, { cwd = folder })
-        wait.eventually(function() return tcp.is_open(port) end, "the TLS server")
+        local port, folder = tls.server({ "-www" })
         local url = "https://localhost:" .. port
         run(url, "expect.fails(errors.UNAVAILABLE, 'certificate', http.get(url))", { env = { SSL_CERT_FILE = false } })
         run(url, [[

@@ -1,0 +1,32 @@
+/* A connected socket, in the clear or under TLS, whose calls never block. A call that cannot go on
+ * sets `*blocked` to UV_READABLE or UV_WRITABLE, and is repeated once the socket is that. */
+#pragma once
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/error.h"
+
+struct stream {
+    int fd;
+    struct ssl_st *tls; /* NULL in the clear */
+};
+
+/* The texts are PEM, and each may be NULL. */
+struct tls_options {
+    const char *server_name; /* required: a name or an IP address */
+    const char *ca;          /* trusted in place of the system's authorities */
+    const char *certificate; /* the client's, followed by its chain */
+    const char *key;
+    bool verify;
+};
+
+MUST_CHECK struct error *stream_begin_tls(struct stream *stream, const struct tls_options *options);
+MUST_CHECK struct error *stream_handshake(struct stream *stream, int *blocked);
+
+/* Adds what has arrived to `input`. The end of the stream is an error with the code CLOSED. */
+MUST_CHECK struct error *stream_read(struct stream *stream, struct buffer *input, int *blocked);
+/* Sends the start of `output`, and cuts that off. */
+MUST_CHECK struct error *stream_write(struct stream *stream, struct slice *output, int *blocked);
+
+void stream_close(struct stream *stream);
+/* Frees the system's authorities, which streams share. */
+void streams_shutdown(void);
