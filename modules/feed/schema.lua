@@ -163,7 +163,7 @@ end
 
 return schema.entry({
     doc = "A source's changes for other programs: HTTP pull, signed webhooks and sinks.",
-    fields = schema.fields(require("modules.subscription.fields"), {
+    fields = schema.fields(require("modules.subscription.fields"), require("modules.subscription.delivery_fields"), {
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         server = schema.reference({ doc = "The server to serve on.", kinds = { "http.server" }, required = true }),
         site = schema.string({

@@ -12,12 +12,22 @@ enum {
     GRACE_MS = 3000, /* how long a stop waits for a receiver's answer */
 };
 
-static void on_answer(void *data, struct http_answer *answer, struct error *error) {
-    struct subscriber *subscriber = data;
+struct request {
+    struct list link;
+    struct subscriber *subscriber;
+    const struct batch *batch;
+    struct http_call *call;
+};
+
+static void end_request(struct request *request, struct error *error, int status) {
+    list_remove(&request->link);
+    subscription_delivered(request->subscriber->subscription, request->batch, error, status);
+    free(request);
+}
+
+static void on_answer(void *request, struct http_answer *answer, struct error *error) {
     int status = answer ? answer->status : 0;
-    subscriber->sending = NULL;
-    subscription_delivered(subscriber->subscription, subscriber->batch,
-                           webhook_outcome(answer, error), status);
+    end_request(request, webhook_outcome(answer, error), status);
 }
 
 static void write_batch(const struct subscriber *subscriber, const struct batch *batch,
@@ -41,26 +51,29 @@ static void deliver(void *data, const struct batch *batch) {
     struct subscriber *subscriber = data;
     struct feed *feed = subscriber->feed;
     struct error *error = NULL;
-    subscriber->batch = batch;
+    struct request *request = memory_alloc(sizeof *request);
+    *request = (struct request){.subscriber = subscriber, .batch = batch};
+    list_append(&subscriber->requests, &request->link);
     if (batch->kind == BATCH_EVENTS) {
         struct buffer body = {0};
         write_batch(subscriber, batch, &(struct json_writer){.out = &body});
         const char *id = config_text(subscriber->settings, "webhook_id");
         error = webhook_send(feed->allow_private, config_get(feed->webhooks, id),
-                             buffer_slice(&body), on_answer, subscriber, &subscriber->sending);
+                             buffer_slice(&body), on_answer, request, &request->call);
         buffer_free(&body);
         if (!error)
             return;
     }
-    subscription_delivered(subscriber->subscription, batch, error, 0);
+    end_request(request, error, 0);
 }
 
-static void abandon_batch(void *data) {
+static void abandon_requests(void *data) {
     struct subscriber *subscriber = data;
-    if (!subscriber->sending)
-        return;
-    http_call_cancel(subscriber->sending);
-    on_answer(subscriber, NULL, error_new(ERROR_CANCELED, "the subscription was closed"));
+    LIST_EACH (link, &subscriber->requests) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        http_call_cancel(request->call);
+        end_request(request, error_new(ERROR_CANCELED, "the subscription was closed"), 0);
+    }
 }
 
 static void wake_readers(struct post *post) {
@@ -83,9 +96,14 @@ static void recall(void *data) {
 static struct consumer_policy policy(void *data) {
     const struct subscriber *subscriber = data;
     bool pulls = setting_is(subscriber->settings, "kind", "pull");
-    return (struct consumer_policy){.batch_size = pulls ? PULL_BATCH : WEBHOOK_BATCH,
-                                    .pulls = pulls,
-                                    .refreshes = config_flag(subscriber->settings, "refresh")};
+    struct consumer_policy policy = {.batch_size = pulls ? PULL_BATCH : WEBHOOK_BATCH,
+                                     .pulls = pulls,
+                                     .refreshes = config_flag(subscriber->settings, "refresh")};
+    if (!pulls) {
+        consumer_policy_read(&policy, subscriber->feed->entry->config);
+        consumer_policy_read(&policy, subscriber->settings);
+    }
+    return policy;
 }
 
 static const struct consumer pull_consumer = {
@@ -161,7 +179,7 @@ static void on_closed(void *data, struct error *error) {
 
 static void begin_closing(struct subscriber *subscriber, uint64_t grace_ms) {
     subscriber->open = false;
-    subscriber->grace = timer_create_for(abandon_batch, subscriber);
+    subscriber->grace = timer_create_for(abandon_requests, subscriber);
     timer_start(subscriber->grace, grace_ms);
     feed_task_begin(subscriber->feed, &subscriber->closing);
 }

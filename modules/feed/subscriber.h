@@ -1,6 +1,7 @@
 /* Subscribers: the pull and webhook subscriptions that are made through a feed's API. The engine
  * stores their settings: `site`, `name`, `kind`, `collections`, `operations`,
- * `payload_mode`, `webhook_id`, `start` and `refresh`. */
+ * `payload_mode`, `webhook_id`, `start`, `refresh`, and any of delivery_fields.lua that differ from
+ * the feed's. */
 #pragma once
 
 #include "modules/feed/feed.h"
@@ -22,8 +23,7 @@ struct subscriber {
     subscription_done_fn *done;
     void *done_data;
     struct error *failure;
-    const struct batch *batch;
-    struct http_call *sending;
+    struct list requests; /* to its webhook */
     struct timer *grace;
     struct post wake; /* for the reads that wait */
 };

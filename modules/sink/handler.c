@@ -5,18 +5,43 @@
 #include "modules/sink/arguments.h"
 #include "modules/sink/grants.h"
 #include "runtime/log/log.h"
+#include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
+#include "runtime/script/task.h"
 
 /* A call goes through the stages from the first that the state needs to its goal. */
 enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_CALL, STAGE_CLOSE };
+
+/* One for each lane. Whatever is not a batch uses the first. */
+struct call {
+    struct handler *handler;
+    struct timer *deadline;
+    struct task *task; /* NULL while it waits for the state */
+    enum stage stage;
+    enum stage goal;
+    const struct batch *batch;
+    struct script_call other;
+    task_done_fn *done; /* NULL between calls */
+    void *data;
+};
+
+enum state_phase {
+    STATE_NONE,
+    STATE_STARTING,
+    STATE_READY,
+    STATE_SPOILED, /* no call may begin in it */
+};
 
 struct handler {
     const struct entry *entry;
     char *path;
     struct script *script;
-    struct timer *deadline;
+    enum state_phase phase;
+    struct post resume; /* begins the calls that wait */
+    struct call *calls;
+    size_t lanes;
     char *subscription_id;
     cJSON *tables;
     struct script_traits traits;
@@ -26,14 +51,11 @@ struct handler {
     struct arguments arguments;
     struct buffer scratch;
     bool in_transaction; /* the last batch left one open */
-
-    enum stage stage;
-    enum stage goal;
-    const struct batch *batch;
-    struct script_call call;
-    task_done_fn *done; /* NULL between calls */
-    void *data;
 };
+
+#define EACH_CALL(call, handler)                                                                   \
+    for (struct call * (call) = (handler)->calls; (call) < (handler)->calls + (handler)->lanes;    \
+         (call)++)
 
 /* The addresses are keys in a state's registry. */
 static const struct { char functions, context; } keys;
@@ -46,13 +68,12 @@ static const char *const batch_functions[] = {
     [BATCH_SNAPSHOT_CANCEL] = "snapshot_cancel",
 };
 
-static const char *function_name(const struct handler *handler) {
+static const char *function_name(const struct call *call) {
     static const char *const names[] = {
         [STAGE_LOAD] = "the script's file", [STAGE_INIT] = "init", [STAGE_CLOSE] = "close"};
-    if (handler->stage == STAGE_CALL)
-        return handler->call.function;
-    return handler->stage == STAGE_BATCH ? batch_functions[handler->batch->kind]
-                                         : names[handler->stage];
+    if (call->stage == STAGE_CALL)
+        return call->other.function;
+    return call->stage == STAGE_BATCH ? batch_functions[call->batch->kind] : names[call->stage];
 }
 
 static void check_functions(lua_State *L, const char *path) {
@@ -111,14 +132,22 @@ static struct script_traits read_traits(lua_State *L, const char *path) {
     return traits;
 }
 
-static void start_deadline(struct handler *handler) {
-    timer_start(handler->deadline, (uint64_t)config_integer(handler->entry->config, "timeout"));
+static void start_deadline(struct call *call) {
+    timer_start(call->deadline, (uint64_t)config_integer(call->handler->entry->config, "timeout"));
 }
 
+/* A script may have kept the context of `init`, so the running task says which call is meant. A
+ * task that the script spawned may be working for any. */
 static int context_heartbeat(lua_State *L) {
     struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
-    if (handler->done)
-        start_deadline(handler);
+    bool is_a_call = false;
+    EACH_CALL(call, handler) {
+        is_a_call |= call->task == task_current(L);
+    }
+    EACH_CALL(call, handler) {
+        if (call->task && (!is_a_call || call->task == task_current(L)))
+            start_deadline(call);
+    }
     return 0;
 }
 
@@ -144,11 +173,29 @@ static void push_context(lua_State *L, struct handler *handler) {
     lua_pushlightuserdata(L, handler);
     luaL_setfuncs(L, functions, 1);
     binding_set_text(L, "id", handler->subscription_id);
+    lua_pushinteger(L, (lua_Integer)handler->lanes);
+    lua_setfield(L, -2, "concurrency");
     binding_set_text(L, "source", config_text(handler->entry->config, "from"));
     arguments_push_json(L, slice_of(config ? config : "{}"));
     lua_setfield(L, -2, "config");
     script_push_module(L, "logger");
     lua_setfield(L, -2, "logger");
+}
+
+/* Replaces the context, which is on top of the stack, with the lane's own, which inherits from it.
+ */
+static void enter_lane(lua_State *L, const struct call *call) {
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, call) == LUA_TNIL) {
+        lua_pop(L, 1);
+        lua_newtable(L);
+        lua_createtable(L, 0, 1);
+        lua_pushvalue(L, -3);
+        lua_setfield(L, -2, "__index");
+        lua_setmetatable(L, -2);
+        lua_pushvalue(L, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, call);
+    }
+    lua_remove(L, -2);
 }
 
 /* In the context, which is on top of the stack. */
@@ -165,11 +212,14 @@ static void set_place(lua_State *L, const struct handler *handler) {
 
 static int keep_functions(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
-    struct handler *handler = lua_touserdata(L, 1);
+    struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
     check_functions(L, handler->path);
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &keys.functions);
     handler->traits = read_traits(L, handler->path);
+    if (handler->lanes > 1 &&
+        (handler->traits.transactional || read_flag(L, handler->path, "serial")))
+        luaL_error(L, "%s takes one batch at a time, so concurrency must be 1", handler->path);
     read_tables(L, handler);
     push_context(L, handler);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &keys.context);
@@ -177,7 +227,7 @@ static int keep_functions(lua_State *L, int status, lua_KContext context) {
 }
 
 static int load_file(lua_State *L) {
-    const struct handler *handler = lua_touserdata(L, 1);
+    const struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
     /* A batch outlives several young collections, so generations would only add to the work. */
     lua_gc(L, LUA_GCINC, 0, 0, 0);
     script_load(L, handler->path);
@@ -194,110 +244,202 @@ static int check_results(lua_State *L, int status, lua_KContext context) {
     return 0;
 }
 
-static int call_function(lua_State *L) {
-    struct handler *handler = lua_touserdata(L, 1);
-    lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.functions);
-    if (lua_getfield(L, -1, function_name(handler)) == LUA_TNIL)
-        return 0;
-    int function = lua_gettop(L);
-    if (handler->stage == STAGE_CALL && handler->call.push)
-        handler->call.push(L, handler->call.data);
-    if (handler->stage == STAGE_BATCH)
-        arguments_push(L, &handler->arguments, handler->batch, handler->traits.transactional,
-                       &handler->scratch);
+static void push_call_context(lua_State *L, const struct call *call) {
+    const struct handler *handler = call->handler;
+    bool is_batch = call->stage == STAGE_BATCH;
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.context);
     set_place(L, handler);
+    if (is_batch && handler->lanes > 1)
+        enter_lane(L, call);
+    lua_pushinteger(L, is_batch ? call - handler->calls + 1 : 1);
+    lua_setfield(L, -2, "lane");
+    lua_pushboolean(L, is_batch && call->batch->is_redriven);
+    lua_setfield(L, -2, "redriven");
+}
+
+static int call_function(lua_State *L) {
+    struct call *call = lua_touserdata(L, 1);
+    struct handler *handler = call->handler;
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.functions);
+    if (lua_getfield(L, -1, function_name(call)) == LUA_TNIL)
+        return 0;
+    int function = lua_gettop(L);
+    if (call->stage == STAGE_CALL && call->other.push)
+        call->other.push(L, call->other.data);
+    if (call->stage == STAGE_BATCH)
+        arguments_push(L, &handler->arguments, call->batch, handler->traits.transactional,
+                       &handler->scratch);
+    push_call_context(L, call);
     lua_callk(L, lua_gettop(L) - function, 2, 0, check_results);
     return check_results(L, LUA_OK, 0);
+}
+
+static size_t running_calls(const struct handler *handler) {
+    size_t count = 0;
+    EACH_CALL(call, handler) {
+        count += call->task != NULL;
+    }
+    return count;
 }
 
 static void drop_state(struct handler *handler) {
     script_destroy(handler->script);
     handler->script = NULL;
+    handler->phase = STATE_NONE;
     handler->arguments = (struct arguments){0};
     handler->in_transaction = false;
+    EACH_CALL(call, handler) {
+        call->task = NULL;
+    }
 }
 
-static void finish(struct handler *handler, struct error *error) {
-    task_done_fn *done = handler->done;
-    handler->done = NULL;
-    timer_stop(handler->deadline);
-    done(handler->data, error);
+static void finish(struct call *call, struct error *error) {
+    task_done_fn *done = call->done;
+    call->done = NULL;
+    timer_stop(call->deadline);
+    done(call->data, error);
 }
 
-static void run_stage(struct handler *handler, enum stage stage);
+/* Takes `reason`. A `done` may begin another call on its lane, or destroy the handler if its call
+ * was the last. */
+static void fail_calls(struct handler *handler, struct error *reason) {
+    size_t left = 0;
+    EACH_CALL(call, handler) {
+        left += call->done != NULL;
+    }
+    drop_state(handler);
+    for (struct call *call = handler->calls; left; call++) {
+        if (!call->done)
+            continue;
+        left--;
+        finish(call, error_copy(reason));
+    }
+    error_free(reason);
+}
+
+static void run_stage(struct call *call, enum stage stage);
+
+/* A call that could not start the script fails with all that waited for it. */
+static void on_started(struct call *call, struct error *error) {
+    struct handler *handler = call->handler;
+    if (error && call->stage == STAGE_INIT)
+        error = error_wrap(error, "init");
+    if (error) {
+        fail_calls(handler,
+                   call->goal == STAGE_BATCH ? error_with_code(error, CONSUMER_OUTAGE) : error);
+    } else if (call->stage == STAGE_LOAD) {
+        run_stage(call, STAGE_INIT);
+    } else {
+        handler->phase = STATE_READY;
+        loop_post(&handler->resume);
+        if (call->goal == STAGE_INIT)
+            finish(call, NULL);
+    }
+}
 
 /* Closing the state is what rolls back a transaction that a script has open. */
 static void on_stage_done(void *data, struct error *error) {
-    struct handler *handler = data;
-    const struct batch *batch = handler->batch;
-    bool half_started = error && handler->stage < STAGE_BATCH;
-    if (handler->stage == STAGE_BATCH && handler->traits.transactional)
-        handler->in_transaction = batch->count && batch->ends[batch->count - 1] == ENDS_NOTHING;
-    if (half_started || handler->stage == STAGE_CLOSE || error_has_code(error, "MEMORY_LIMIT") ||
-        (error && handler->traits.transactional))
-        drop_state(handler);
-    if (error && handler->stage == STAGE_INIT)
-        error = error_wrap(error, "init");
-    if (half_started && handler->goal == STAGE_BATCH)
-        error = error_with_code(error, CONSUMER_OUTAGE);
-    if (error || handler->stage == handler->goal)
-        finish(handler, error);
-    else
-        run_stage(handler, handler->stage == STAGE_LOAD ? STAGE_INIT : handler->goal);
-}
-
-static void run_stage(struct handler *handler, enum stage stage) {
-    handler->stage = stage;
-    start_deadline(handler);
-    script_start(handler->script, stage == STAGE_LOAD ? load_file : call_function, on_stage_done,
-                 handler);
-}
-
-/* With no state, nothing runs: the timer only brings the answer on a later turn. */
-static void on_deadline(void *data) {
-    struct handler *handler = data;
-    if (!handler->script) {
-        finish(handler, handler->goal == STAGE_CLOSE
-                            ? NULL
-                            : error_new(ERROR_INVALID, "memory_limit is too small for any script"));
+    struct call *call = data;
+    struct handler *handler = call->handler;
+    const struct batch *batch = call->batch;
+    call->task = NULL;
+    timer_stop(call->deadline);
+    if (call->stage < STAGE_BATCH) {
+        on_started(call, error);
         return;
     }
-    handler_abort(handler,
-                  error_new(ERROR_TIMEOUT, "%s ran past the sink's timeout of %g s",
-                            function_name(handler),
-                            (double)config_integer(handler->entry->config, "timeout") / 1000));
+    if (call->stage == STAGE_BATCH && handler->traits.transactional)
+        handler->in_transaction = batch->count && batch->ends[batch->count - 1] == ENDS_NOTHING;
+    bool lacks_memory = error_has_code(error, "MEMORY_LIMIT");
+    if (lacks_memory && handler->lanes > 1)
+        error->retryable = true; /* the other lanes' batches may have taken it */
+    if (call->stage == STAGE_CLOSE || lacks_memory || (error && handler->traits.transactional))
+        handler->phase = STATE_SPOILED;
+    if (handler->phase == STATE_SPOILED && !running_calls(handler)) {
+        drop_state(handler);
+        loop_post(&handler->resume);
+    }
+    finish(call, error);
 }
 
-/* The call that is under way may have handed part of its work to that task. */
+static void run_stage(struct call *call, enum stage stage) {
+    call->stage = stage;
+    start_deadline(call);
+    call->task = script_start(call->handler->script,
+                              stage == STAGE_LOAD ? load_file : call_function, on_stage_done, call);
+}
+
+/* The task may have left a connection or a table half changed, so the state is not used again. The
+ * calls of other lanes may still end in it. */
+static void on_deadline(void *data) {
+    struct call *call = data;
+    struct handler *handler = call->handler;
+    struct error *error =
+        error_new(ERROR_TIMEOUT, "%s ran past the sink's timeout of %g s", function_name(call),
+                  (double)config_integer(handler->entry->config, "timeout") / 1000);
+    if (running_calls(handler) > 1) {
+        handler->phase = STATE_SPOILED;
+        task_cancel(call->task, error);
+    } else if (handler->phase == STATE_STARTING) {
+        fail_calls(handler,
+                   call->goal == STAGE_BATCH ? error_with_code(error, CONSUMER_OUTAGE) : error);
+    } else {
+        drop_state(handler);
+        loop_post(&handler->resume);
+        finish(call, error);
+    }
+}
+
+/* The calls that are under way may have handed part of their work to that task. */
 static void on_task_failed(void *data, struct error *error) {
     struct handler *handler = data;
     error = error_wrap(error, "a spawned task failed");
-    if (!handler->done)
+    if (!running_calls(handler))
         log_error(handler->entry->id, "%s", error->message);
     handler_abort(handler, error);
 }
 
-static void create_state(struct handler *handler) {
+static bool create_state(struct handler *handler) {
     const cJSON *config = handler->entry->config;
     struct permissions *permissions = permissions_create();
     grants_add(config, permissions);
     error_free(script_create(handler->entry->id, config, permissions, &handler->script));
-    if (handler->script)
-        script_on_failure(handler->script, on_task_failed, handler);
+    if (!handler->script)
+        return false;
+    script_on_failure(handler->script, on_task_failed, handler);
+    handler->phase = STATE_STARTING;
+    return true;
 }
 
-static void begin(struct handler *handler, enum stage goal, task_done_fn *done, void *data) {
-    handler->goal = goal;
-    handler->done = done;
-    handler->data = data;
-    enum stage first = handler->script ? goal : STAGE_LOAD;
-    if (!handler->script && goal != STAGE_CLOSE)
-        create_state(handler);
-    if (handler->script)
-        run_stage(handler, first);
+static void resume_calls(struct post *post) {
+    struct handler *handler = CONTAINER_OF(post, struct handler, resume);
+    EACH_CALL(call, handler) {
+        if (!call->done || call->task)
+            continue;
+        if (handler->phase == STATE_READY) {
+            run_stage(call, call->goal);
+        } else if (handler->phase != STATE_NONE) {
+            return;
+        } else if (call->goal != STAGE_CLOSE && create_state(handler)) {
+            run_stage(call, STAGE_LOAD);
+        } else {
+            fail_calls(handler,
+                       call->goal == STAGE_CLOSE
+                           ? NULL
+                           : error_new(ERROR_INVALID, "memory_limit is too small for any script"));
+            return;
+        }
+    }
+}
+
+static void begin(struct call *call, enum stage goal, task_done_fn *done, void *data) {
+    call->goal = goal;
+    call->done = done;
+    call->data = data;
+    if (call->handler->phase == STATE_READY)
+        run_stage(call, goal);
     else
-        timer_start(handler->deadline, 0);
+        loop_post(&call->handler->resume);
 }
 
 struct handler *handler_create(const struct entry *entry) {
@@ -307,7 +449,12 @@ struct handler *handler_create(const struct entry *entry) {
     handler->subscription_id = text_format("ext:%s", entry->name);
     handler->path = connector ? text_format("scripts/connectors/%s.lua", connector)
                               : text_copy(config_text(entry->config, "source"));
-    handler->deadline = timer_create_for(on_deadline, handler);
+    handler->resume.run = resume_calls;
+    handler->lanes = (size_t)config_integer(entry->config, "concurrency");
+    handler->calls = memory_alloc(handler->lanes * sizeof *handler->calls);
+    EACH_CALL(call, handler) {
+        *call = (struct call){.handler = handler, .deadline = timer_create_for(on_deadline, call)};
+    }
     return handler;
 }
 
@@ -315,7 +462,11 @@ void handler_destroy(struct handler *handler) {
     if (!handler)
         return;
     drop_state(handler);
-    timer_destroy(handler->deadline);
+    loop_unpost(&handler->resume);
+    EACH_CALL(call, handler) {
+        timer_destroy(call->deadline);
+    }
+    free(handler->calls);
     cJSON_Delete(handler->tables);
     cJSON_Delete(handler->requests);
     buffer_free(&handler->scratch);
@@ -325,7 +476,7 @@ void handler_destroy(struct handler *handler) {
 }
 
 void handler_start(struct handler *handler, task_done_fn *done, void *data) {
-    begin(handler, STAGE_INIT, done, data);
+    begin(handler->calls, STAGE_INIT, done, data);
 }
 
 cJSON *handler_take_tables(struct handler *handler) {
@@ -360,28 +511,29 @@ void handler_roll_back(struct handler *handler) {
 
 void handler_deliver(struct handler *handler, const struct batch *batch, task_done_fn *done,
                      void *data) {
-    handler->batch = batch;
-    begin(handler, STAGE_BATCH, done, data);
+    handler->calls[batch->lane].batch = batch;
+    begin(&handler->calls[batch->lane], STAGE_BATCH, done, data);
 }
 
 bool handler_call(struct handler *handler, struct script_call call, task_done_fn *done,
                   void *data) {
-    if (handler->done || handler->in_transaction)
+    if (handler->calls->done || handler->in_transaction)
         return false;
-    handler->call = call;
-    begin(handler, STAGE_CALL, done, data);
+    handler->calls->other = call;
+    begin(handler->calls, STAGE_CALL, done, data);
     return true;
 }
 
 void handler_close(struct handler *handler, task_done_fn *done, void *data) {
-    begin(handler, STAGE_CLOSE, done, data);
+    begin(handler->calls, STAGE_CLOSE, done, data);
 }
 
 void handler_abort(struct handler *handler, struct error *reason) {
-    if (!handler->done) {
-        error_free(reason);
-        return;
+    EACH_CALL(call, handler) {
+        if (call->done) {
+            fail_calls(handler, reason);
+            return;
+        }
     }
-    drop_state(handler);
-    finish(handler, reason);
+    error_free(reason);
 }

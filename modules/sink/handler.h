@@ -1,7 +1,7 @@
-/* A sink's script: loads it, and calls its functions one at a time, each within the entry's
- * `timeout`. After a timeout, out of memory, or any failure of a transactional script, the Lua
- * state is gone, and the next batch starts a fresh one. Each `done` is called on a later turn, and
- * owns its error. */
+/* A sink's script: loads it, and calls its functions, each within the entry's `timeout`. Batches of
+ * different lanes run side by side, as tasks of one Lua state. After a timeout, out of memory, or
+ * any failure of a transactional script, that state is closed once no call runs in it, and the next
+ * call starts a fresh one. Each `done` is called on a later turn, and owns its error. */
 #pragma once
 
 #include "modules/subscription/consumer.h"
@@ -27,7 +27,7 @@ struct script_traits {
 };
 
 struct handler *handler_create(const struct entry *entry);
-/* Ends a call that is under way without its `done`. Accepts NULL. */
+/* Ends the calls that are under way without their `done`. Accepts NULL. */
 void handler_destroy(struct handler *handler);
 
 /* Runs the script's file and its `init`. */
@@ -52,6 +52,6 @@ bool handler_call(struct handler *handler, struct script_call call, task_done_fn
 /* Calls `close` if the script has started, and ends the state. */
 void handler_close(struct handler *handler, task_done_fn *done, void *data);
 
-/* Ends the call that is under way, if any, and the state; its `done` gets `reason` at once.
+/* Ends the calls that are under way, if any, and the state; each `done` gets `reason` at once.
  * Takes `reason`. */
 void handler_abort(struct handler *handler, struct error *reason);

@@ -1,4 +1,5 @@
 local connectors = require("modules.sink.connectors")
+local delivery_fields = require("modules.subscription.delivery_fields")
 local encode = require("runtime.manifest.encode")
 local listed = require("modules.cdc.source.listed")
 local native = require("runtime.manifest.native")
@@ -34,8 +35,13 @@ local function add_capability(entry, index, context)
         allow(prefix .. ".get", fits and target.id or name)
     elseif prefix == "env" then
         allow("env.get", name)
+    elseif prefix == "tcp" then
+        if not (name:find("^[^/@?#%s:]+:[%d*]+$") or name:find("^%[[%x:.]+%]:[%d*]+$")) then
+            return ("%q must name a host and a port, as in tcp:cache.internal:6379"):format(capability)
+        end
+        allow("socket.connect", "tcp://" .. name:lower())
     elseif not (prefix and host) then
-        return ("%q is none of cdc:subscribe:TABLE, http:fetch:HOST[:PORT], db:ID, fs:ID and env:NAME")
+        return ("%q is none of cdc:subscribe:TABLE, http:fetch:HOST[:PORT], tcp:HOST:PORT, db:ID, fs:ID and env:NAME")
             :format(capability)
     elseif host:find("[/@?#%s]") then
         return ("%q must name a host and no URL, as in http:fetch:example.com:443"):format(capability)
@@ -105,6 +111,9 @@ local function check_connector(entry, context)
             entry[field] = value
         end
     end
+    if connector.serial and (entry.concurrency or 1) > 1 then
+        context.problem("concurrency", ("the %s connector takes one batch at a time"):format(entry.use))
+    end
     if connector.check then
         connector.check(entry, context)
     end
@@ -131,6 +140,7 @@ local function check(entry, context)
         check_connector(entry, context)
     end
     entry.batch_size = entry.batch_size or 500
+    entry.concurrency = entry.concurrency or 1
     entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
@@ -143,6 +153,8 @@ local function check(entry, context)
         end
     elseif entry.snapshot then
         context.problem("snapshot", "a Kafka input has no snapshot: set `snapshot` on the output that feeds it")
+    elseif entry.dead_letter then
+        context.problem("dead_letter", "a Kafka input's rows move between hosts, so none can hold a row's changes back")
     elseif entry.unchanged == "fetch" then
         context.problem("unchanged", "a Kafka input has no database to fetch from")
     end
@@ -156,7 +168,7 @@ end
 return schema.entry({
     doc = "A Lua handler that gets batches of changes, in order and at least once.",
     check = check,
-    fields = schema.fields(require("runtime.process.fields"), require("modules.subscription.fields"), {
+    fields = schema.fields(require("runtime.process.fields"), require("modules.subscription.fields"), delivery_fields, {
         from = schema.reference({
             doc = "A source, a feed or a Kafka input.",
             kinds = { "db.cdc.*", "cdc.feed", "cdc.kafka.input" },
@@ -166,7 +178,8 @@ return schema.entry({
         use = schema.enum({ doc = "A shipped connector, in place of `source`.", values = encode.sorted_keys(configs) }),
         config = schema.config({ doc = "Any value, handed to the script.", chosen_by = "use", variants = configs }),
         capabilities = schema.list({
-            doc = "What it may read and reach: cdc:subscribe:TABLE, http:fetch:HOST[:PORT], db:ID, fs:ID, env:NAME.",
+            doc = "What it may read and reach: cdc:subscribe:TABLE, http:fetch:HOST[:PORT], tcp:HOST:PORT, db:ID, "
+                .. "fs:ID, env:NAME.",
             of = schema.string(),
             single = true,
             required = true,
@@ -176,11 +189,6 @@ return schema.entry({
             doc = "Whether a table is backfilled when its rows change unseen; on with `snapshot` if it sweeps.",
         }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
-        batch_size = schema.integer({
-            doc = "The most events in a batch: 500, or a connector's own default.",
-            min = 1,
-            max = 100000,
-        }),
         timeout = schema.duration({ doc = "The longest that a call may take.", default = "5s", min = "1ms" }),
         unchanged = schema.enum({
             doc = "Whether columns that an update did not send are only listed, or read from the current row.",

@@ -6,6 +6,7 @@
 #include "modules/sink/handler.h"
 #include "modules/subscription/consumer_entry.h"
 #include "modules/subscription/operate.h"
+#include "runtime/base/list.h"
 #include "runtime/entry/check.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/timer.h"
@@ -15,11 +16,18 @@ enum { DRAIN_MS = 5000 };
 /* When the script's `idle` is first due, and how often after that. */
 enum { FIRST_IDLE_MS = 500, IDLE_MS = 3000 };
 
+/* A batch that is out. It waits during a sink_call. */
+struct delivery {
+    struct list link;
+    struct sink *sink;
+    const struct batch *batch;
+};
+
 struct sink {
     struct consumer_entry life;
     struct table_filter filter;
-    struct handler *handler;   /* NULL while the entry is idle */
-    const struct batch *batch; /* the one that is out, which waits during a sink_call */
+    struct handler *handler; /* NULL while the entry is idle */
+    struct list deliveries;
     struct timer *idle;
     task_done_fn *called; /* NULL unless a sink_call is under way */
     void *call_data;
@@ -37,9 +45,8 @@ static struct consumer_policy policy(void *data) {
     struct script_traits traits = handler_traits(sink->handler);
     bool reads_source = source_of(sink->life.from);
     bool is_mirror = traits.sweeps && consumer_entry_options(&sink->life).start == START_SNAPSHOT;
-    return (struct consumer_policy){
+    struct consumer_policy policy = {
         .ops = OPS_CHANGES | (traits.follows_schema ? OP_BIT(OP_SCHEMA) : 0),
-        .batch_size = (size_t)config_integer(config, "batch_size"),
         .timeout_ms = (uint64_t)config_integer(config, "timeout"),
         .halves = true,
         .schema_apart = !sink->filter.view,
@@ -50,6 +57,8 @@ static struct consumer_policy policy(void *data) {
         .sweeps_bounds = traits.sweeps_bounds && reads_source,
         .exact = true,
     };
+    consumer_policy_read(&policy, config);
+    return policy;
 }
 
 static bool wants(void *data, const struct relation *relation) {
@@ -66,10 +75,12 @@ static void pass_on_requests(struct sink *sink) {
 }
 
 static void on_handled(void *data, struct error *error) {
-    struct sink *sink = data;
+    struct delivery *delivery = data;
+    struct sink *sink = delivery->sink;
     const char *status = error_detail(error, "http_status");
-    const struct batch *batch = sink->batch;
-    sink->batch = NULL;
+    const struct batch *batch = delivery->batch;
+    list_remove(&delivery->link);
+    free(delivery);
     pass_on_requests(sink);
     subscription_delivered(sink->life.subscription, batch, error,
                            status ? (int)strtol(status, NULL, 10) : 0);
@@ -96,20 +107,27 @@ static struct error *admit(struct sink *sink, const struct batch *batch) {
     return NULL;
 }
 
-static void deliver(void *data, const struct batch *batch) {
-    struct sink *sink = data;
-    sink->batch = batch;
-    if (sink->called)
-        return;
+static void hand_to_script(struct delivery *delivery) {
+    struct sink *sink = delivery->sink;
+    const struct batch *batch = delivery->batch;
     struct error *error = admit(sink, batch);
     if (error) {
-        on_handled(sink, error);
+        on_handled(delivery, error);
         return;
     }
     if (source_of(sink->life.from))
         handler_set_place(sink->handler, batch->origin->journal,
                           subscription_info(sink->life.subscription).last_delivered);
-    handler_deliver(sink->handler, batch, on_handled, sink);
+    handler_deliver(sink->handler, batch, on_handled, delivery);
+}
+
+static void deliver(void *data, const struct batch *batch) {
+    struct sink *sink = data;
+    struct delivery *delivery = memory_alloc(sizeof *delivery);
+    *delivery = (struct delivery){.sink = sink, .batch = batch};
+    list_append(&sink->deliveries, &delivery->link);
+    if (!sink->called)
+        hand_to_script(delivery);
 }
 
 static void on_called(void *data, struct error *error) {
@@ -120,19 +138,20 @@ static void on_called(void *data, struct error *error) {
     if (sink->life.phase == CONSUMER_SUBSCRIBED)
         pass_on_requests(sink);
     called(sink->call_data, error_copy(error));
-    if (sink->batch && is_canceled) {
-        on_handled(sink, error);
-        return;
+    LIST_EACH (link, &sink->deliveries) {
+        struct delivery *delivery = CONTAINER_OF(link, struct delivery, link);
+        if (is_canceled)
+            on_handled(delivery, error_copy(error));
+        else if (!sink->called)
+            hand_to_script(delivery);
     }
     error_free(error);
-    if (sink->batch)
-        deliver(sink, sink->batch);
 }
 
 bool sink_call(struct entry *entry, struct script_call call, task_done_fn *done) {
     struct sink *sink = entry->instance;
     struct subscription_info info = subscription_info(sink->life.subscription);
-    if (sink->batch || sink->called)
+    if (!list_empty(&sink->deliveries) || sink->called)
         return false;
     if (source_of(sink->life.from))
         handler_set_place(sink->handler, info.cursor.journal, info.last_delivered);

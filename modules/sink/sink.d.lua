@@ -7,6 +7,9 @@
 ---@field source string The id of the entry that it reads from
 ---@field journal? string What the source's cursors begin with
 ---@field last_cursor? string The last change that the checkpoint covers
+---@field concurrency integer How many calls of `handler` may run at once
+---@field lane integer From 1 to `concurrency`; no two running calls have the same
+---@field redriven boolean The batch was set aside earlier, so later cursors have been handled already
 ---@field heartbeat fun() Starts the call's timeout anew
 ---@field backfill fun(reason: string, relation?: string) Asks for a backfill of one table, or all
 
@@ -42,6 +45,7 @@
 ---@field idle? fun(ctx: SinkContext): any, any Every few seconds while there is nothing to deliver
 ---@field sweeps? boolean It removes, in snapshot_end, the rows that a backfill did not bring
 ---@field sweeps_bounds? boolean It can do that within a table's `bounds`
+---@field serial? boolean It takes one batch at a time, and so refuses `concurrency`
 ---@field transactional? boolean It applies whole source transactions
 ---@field tables? string[] Narrows the tables that the entry grants
 ---@field collections? string[] The same, for a feed

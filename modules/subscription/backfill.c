@@ -329,6 +329,8 @@ static void queue_piece(struct subscription *subscription, struct piece *piece) 
                 queue_add(&subscription->queue, subscription->options.view, &cursor.event, 0);
     }
     delivery_admit(subscription, true);
+    if (piece->is_last)
+        dispatcher_flush(&subscription->dispatcher, subscription->dispatcher.end);
     chunk_release(piece->chunk);
     piece->chunk = NULL;
     piece->after = subscription->queue.end;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "modules/cdc/event/change.h"
+#include "runtime/entry/config.h"
 
 struct view;
 
@@ -43,6 +44,7 @@ struct coverage {
 struct batch {
     enum batch_kind kind;
     size_t lane;
+    bool is_redriven; /* its items were set aside, and later ones have been handled since */
     const struct origin *origin;
     const struct view *view; /* NULL for changes */
     /* With a view, item i is part `parts[i]` of `events[i]`, so an event may be there twice. */
@@ -70,9 +72,13 @@ struct consumer_policy {
     size_t lanes;        /* how many batches may be out at once: 1 */
     size_t batch_size;   /* items: 500 */
     size_t batch_bytes;  /* of encoded rows: 1 MiB. A larger event goes alone. */
+    uint64_t wait_ms;    /* how long a batch waits to fill */
     uint64_t timeout_ms; /* after which it fails a batch; batches are sized to fit */
     /* A batch that keeps failing is halved until the event that fails is alone. */
     bool halves;
+    /* An event that fails alone is set aside, with the later changes of its row. Only from a
+     * source, and with `halves`. */
+    bool dead_letters;
     /* Schema events come as BATCH_SCHEMA, and not among changes. */
     bool schema_apart;
     /* Batches end with a source transaction where they can. The consumer undoes what it has of a
@@ -102,6 +108,9 @@ struct consumer_policy {
     bool takes_malformed;
 };
 
+/* Sets what `settings` has of the fields in delivery_fields.lua. */
+void consumer_policy_read(struct consumer_policy *policy, const cJSON *settings);
+
 /* What only the consumer knows of its state. Valid until the loop's next turn. */
 struct consumer_report {
     const char *error;    /* why its copy is wrong although its batches succeed, or NULL */
@@ -114,7 +123,7 @@ struct consumer_report {
 /* `data` is that of the subscription's options. */
 struct consumer {
     const char *kind; /* for status: "sink", "projection", "kafka", "webhook", "pull" */
-    /* Asked as the subscription opens, and for `refreshes` again after subscription_update. */
+    /* Asked as the subscription opens, and again after subscription_update. */
     struct consumer_policy (*policy)(void *data);
     /* Leads to one subscription_delivered, now or later. */
     void (*deliver)(void *data, const struct batch *batch);

@@ -8,9 +8,21 @@
 #include "runtime/log/log.h"
 
 enum { DEFAULT_BATCH_SIZE = 500, DEFAULT_BATCH_BYTES = 1 << 20, DEFAULT_ATTEMPTS = 5 };
+enum { LEAST_ITEMS_PER_LANE = 64 };
 
-static uint64_t setting(const cJSON *retry, const char *name, uint64_t fallback) {
-    return config_get(retry, name) ? (uint64_t)config_integer(retry, name) : fallback;
+static uint64_t setting(const cJSON *settings, const char *name, uint64_t fallback) {
+    return cJSON_IsNumber(config_get(settings, name)) ? (uint64_t)config_integer(settings, name)
+                                                      : fallback;
+}
+
+void consumer_policy_read(struct consumer_policy *policy, const cJSON *settings) {
+    policy->lanes = setting(settings, "concurrency", policy->lanes);
+    policy->batch_size = setting(settings, "batch_size", policy->batch_size);
+    policy->batch_bytes = setting(settings, "batch_bytes", policy->batch_bytes);
+    policy->wait_ms = setting(settings, "batch_wait", policy->wait_ms);
+    if (cJSON_IsBool(config_get(settings, "dead_letter")))
+        policy->dead_letters = config_flag(settings, "dead_letter");
+    policy->halves |= policy->dead_letters;
 }
 
 static struct retry_policy retry_policy_of(const struct subscription_options *options) {
@@ -36,6 +48,7 @@ void delivery_init(struct subscription *subscription) {
         .lanes = wanted->lanes ? wanted->lanes : 1,
         .batch_size = wanted->batch_size ? wanted->batch_size : DEFAULT_BATCH_SIZE,
         .batch_bytes = wanted->batch_bytes ? wanted->batch_bytes : DEFAULT_BATCH_BYTES,
+        .wait_ms = wanted->wait_ms,
         .timeout_ms = wanted->timeout_ms,
         .halves = wanted->halves,
         .retry = retry_policy_of(&subscription->options),
@@ -67,7 +80,9 @@ static size_t batches_in_window(const struct subscription *subscription) {
 }
 
 size_t delivery_window(const struct subscription *subscription) {
-    return batches_in_window(subscription) * subscription->dispatcher.batch_size;
+    size_t items = batches_in_window(subscription) * subscription->dispatcher.batch_size;
+    size_t least = (subscription->dispatcher.policy.lanes - 1) * LEAST_ITEMS_PER_LANE;
+    return items > least ? items : least;
 }
 
 size_t delivery_window_bytes(const struct subscription *subscription) {
@@ -93,28 +108,19 @@ static bool refuses_truncates(const struct subscription *subscription) {
     return subscription->reading.input && subscription->policy.exact;
 }
 
-/* Unless old rows carry its key, all of a table shares a lane. */
-static uint16_t lane_of(const struct relation *relation, struct slice row, size_t lanes) {
-    uint64_t hash =
-        key_hash(relation, relation_identified_by_key(relation) ? row : (struct slice){0});
-    return (uint16_t)((hash ^ hash >> 32) % lanes);
-}
-
-static struct item item_of(const struct subscription *subscription, const struct event *event) {
-    size_t lanes = subscription->dispatcher.policy.lanes, bytes = event_bytes(event);
+static struct item item_of(struct subscription *subscription, const struct event *event) {
+    struct dispatcher *dispatcher = &subscription->dispatcher;
+    size_t bytes = event_bytes(event);
     struct item item = {.bytes = bytes < UINT32_MAX ? (uint32_t)bytes : UINT32_MAX,
                         .flags = event->in_snapshot ? ITEM_BACKFILL : 0};
-    bool has_row = event->op <= OP_SNAPSHOT && event->op != OP_TRUNCATE;
-    bool is_barrier =
-        !has_row && (lanes > 1 || batch_kind_of(subscription, event->op) != BATCH_EVENTS ||
-                     refuses_truncates(subscription));
-    if (has_row && lanes > 1) {
-        item.lane =
-            lane_of(event->relation, event->after.data ? event->after : event->before, lanes);
-        is_barrier =
-            event->before.data && lane_of(event->relation, event->before, lanes) != item.lane;
-    }
-    item.flags |= is_barrier ? ITEM_BARRIER : 0;
+    bool has_lanes = dispatcher->policy.lanes > 1;
+    uint64_t rows[2];
+    if (has_lanes && event_rows(event, rows))
+        dispatcher_route(dispatcher, &item, rows[0], rows[1]);
+    else if (!event_has_row(event) &&
+             (has_lanes || batch_kind_of(subscription, event->op) != BATCH_EVENTS ||
+              refuses_truncates(subscription)))
+        item.flags |= ITEM_BARRIER;
     return item;
 }
 
@@ -171,6 +177,13 @@ void delivery_rewind(struct subscription *subscription) {
         consumer->roll_back(subscription->options.data);
     queue_free(&subscription->queue);
     dispatcher_rewind(&subscription->dispatcher);
+    if (!subscription->is_policy_outdated)
+        return;
+    subscription->is_policy_outdated = false;
+    subscription->policy = consumer->policy(subscription->options.data);
+    delivery_free(subscription);
+    delivery_init(subscription);
+    dispatcher_inherit_failures(&subscription->dispatcher, subscription->record.failures);
 }
 
 bool delivery_recall(void *data) {
@@ -426,13 +439,18 @@ void delivery_step(struct subscription *subscription) {
     if (!may_proceed(subscription) || timer_active(subscription->stall) ||
         (upstream->withholds && upstream->withholds(subscription->options.from)))
         return;
-    int64_t now_ms = clock_monotonic_ms(), due_ms = dispatcher_tick(dispatcher, now_ms);
-    if (due_ms != INT64_MAX)
-        timer_start(subscription->backoff, (uint64_t)(due_ms - now_ms));
+    int64_t now_ms = clock_monotonic_ms();
+    dispatcher_tick(dispatcher, now_ms);
     if (dispatcher_has(dispatcher, BATCH_IDLE))
         reading_fill(subscription);
+    if (queue_full(&subscription->queue, delivery_window(subscription),
+                   delivery_window_bytes(subscription)))
+        dispatcher_flush(dispatcher, dispatcher->first + 1);
     for (size_t i = 0; i < dispatcher->policy.lanes; i++)
         if (may_proceed(subscription) && !subscription->reading.gathering &&
             dispatcher_send(dispatcher, &dispatcher->lanes[i], now_ms))
             send_batch(subscription, i);
+    int64_t due_ms = dispatcher_tick(dispatcher, now_ms);
+    if (due_ms != INT64_MAX)
+        timer_start(subscription->backoff, (uint64_t)(due_ms - now_ms));
 }

@@ -1,5 +1,7 @@
 #include "modules/subscription/dispatcher.h"
 
+#include <string.h>
+
 #include "runtime/base/memory.h"
 #include "runtime/loop/timer.h"
 
@@ -7,6 +9,9 @@ enum {
     /* A timeout costs a whole call's work, so the size falls fast and comes back by measurement. */
     SHRINK_DIVISOR = 4,
     AIMED_PERCENT_OF_TIMEOUT = 70,
+    ROW_BITS = 14, /* rows whose hashes share these bits are kept in order as if they were one */
+    SET_ASIDE_WITHOUT_WAIT = 32,
+    ITEM_KINDS = ITEM_BACKFILL | ITEM_REDRIVEN,
 };
 
 enum batch_input { ON_SEND, ON_RETURN, ON_FAIL, ON_DUE, ON_SUPERSEDE, ON_SKIP };
@@ -43,6 +48,7 @@ void dispatcher_init(struct dispatcher *dispatcher, const struct dispatch_policy
         .policy = *policy,
         .lanes = memory_alloc(policy->lanes * sizeof *dispatcher->lanes),
         .batch_size = policy->batch_size,
+        .last_of_row = policy->lanes > 1 ? memory_alloc(sizeof(uint64_t) << ROW_BITS) : NULL,
     };
 }
 
@@ -56,6 +62,7 @@ void dispatcher_free(struct dispatcher *dispatcher) {
     }
     free(dispatcher->lanes);
     free(dispatcher->ring);
+    free(dispatcher->last_of_row);
 }
 
 static void grow(struct dispatcher *dispatcher) {
@@ -67,12 +74,52 @@ static void grow(struct dispatcher *dispatcher) {
     free(old.ring);
 }
 
+static uint64_t *last_of(const struct dispatcher *dispatcher, uint64_t row) {
+    return &dispatcher->last_of_row[row * 0x9e3779b97f4a7c15U >> (64 - ROW_BITS)];
+}
+
+/* NULL if the row has no item that is still to be passed. */
+static const struct item *last_item(const struct dispatcher *dispatcher, uint64_t row) {
+    uint64_t last = *last_of(dispatcher, row);
+    return last > dispatcher->first ? dispatcher_item(dispatcher, last - 1) : NULL;
+}
+
+static uint16_t least_busy_lane(const struct dispatcher *dispatcher) {
+    const struct lane *best = dispatcher->lanes;
+    EACH_LANE(lane, dispatcher) {
+        best = lane->pending < best->pending ? lane : best;
+    }
+    return (uint16_t)(best - dispatcher->lanes);
+}
+
+void dispatcher_route(struct dispatcher *dispatcher, struct item *item, uint64_t old_row,
+                      uint64_t new_row) {
+    const struct item *a = last_item(dispatcher, old_row), *b = last_item(dispatcher, new_row);
+    const struct item *followed = a ? a : b;
+    item->lane = followed ? followed->lane : least_busy_lane(dispatcher);
+    if (a && b && a->lane != b->lane)
+        item->flags |= ITEM_BARRIER;
+    *last_of(dispatcher, old_row) = *last_of(dispatcher, new_row) = dispatcher->end + 1;
+}
+
+void dispatcher_flush(struct dispatcher *dispatcher, uint64_t number) {
+    if (number > dispatcher->flushed)
+        dispatcher->flushed = number;
+}
+
 void dispatcher_add(struct dispatcher *dispatcher, struct item item) {
     if (dispatcher->end - dispatcher->first == dispatcher->capacity)
         grow(dispatcher);
     if (item.flags & ITEM_BARRIER)
         item.lane = 0;
+    if (dispatcher->first < dispatcher->end &&
+        (dispatcher_item(dispatcher, dispatcher->end - 1)->flags ^ item.flags) & ITEM_KINDS)
+        dispatcher_flush(dispatcher, dispatcher->end);
     *dispatcher_item(dispatcher, dispatcher->end++) = item;
+    dispatcher->lanes[item.lane].pending++;
+    dispatcher->lanes[item.lane].pending_bytes += item.bytes;
+    if (item.flags & (ITEM_BARRIER | ITEM_REDRIVEN))
+        dispatcher_flush(dispatcher, dispatcher->end);
 }
 
 int64_t dispatcher_tick(struct dispatcher *dispatcher, int64_t now_ms) {
@@ -82,12 +129,15 @@ int64_t dispatcher_tick(struct dispatcher *dispatcher, int64_t now_ms) {
             transition(lane, ON_DUE);
         if (lane->state == BATCH_BACKING_OFF && lane->due_ms < next_ms)
             next_ms = lane->due_ms;
+        if (lane->filled_ms > now_ms && lane->filled_ms < next_ms)
+            next_ms = lane->filled_ms;
     }
     return next_ms;
 }
 
 static size_t most_items(const struct dispatcher *dispatcher, const struct lane *lane) {
     size_t most = lane->undone ? lane->undone : (lane->suspects + 1) / 2;
+    most = most ? most : lane->trial_size;
     return most ? least(most, dispatcher->batch_size) : dispatcher->batch_size;
 }
 
@@ -120,9 +170,9 @@ static void gather(const struct dispatcher *dispatcher, struct lane *lane) {
         }
         bytes += item->bytes;
         if (lane->count &&
-            (bytes > dispatcher->policy.batch_bytes || (item->flags & ITEM_BACKFILL) != kind))
+            (bytes > dispatcher->policy.batch_bytes || (item->flags & ITEM_KINDS) != kind))
             break;
-        kind = item->flags & ITEM_BACKFILL;
+        kind = item->flags & ITEM_KINDS;
         take(lane, number);
         if (item->flags & ITEM_COMMITS)
             committed = lane->count;
@@ -131,20 +181,41 @@ static void gather(const struct dispatcher *dispatcher, struct lane *lane) {
         lane->count = committed;
 }
 
+/* The wait runs from when the batch's first item was seen, even while another batch was out. */
+static bool is_filling(const struct dispatcher *dispatcher, struct lane *lane, int64_t now_ms) {
+    if (!dispatcher->policy.wait_ms || lane->pending <= (is_out(lane->state) ? lane->count : 0))
+        return false;
+    if (!lane->filled_ms)
+        lane->filled_ms = now_ms + (int64_t)dispatcher->policy.wait_ms;
+    return now_ms < lane->filled_ms && dispatcher->first >= dispatcher->flushed &&
+           lane->pending < most_items(dispatcher, lane) &&
+           lane->pending_bytes < dispatcher->policy.batch_bytes && !lane->failures &&
+           !lane->suspects && !dispatcher_in_transaction(dispatcher);
+}
+
 bool dispatcher_send(struct dispatcher *dispatcher, struct lane *lane, int64_t now_ms) {
-    if (lane->state != BATCH_IDLE || dispatcher->must_rewind)
+    if (is_filling(dispatcher, lane, now_ms) || lane->state != BATCH_IDLE || !lane->pending ||
+        dispatcher->must_rewind)
         return false;
     gather(dispatcher, lane);
     if (!lane->count)
         return false;
     lane->sent_ms = now_ms;
+    lane->filled_ms = 0;
     transition(lane, ON_SEND);
     return true;
 }
 
-static void finish_items(struct dispatcher *dispatcher, const struct lane *lane, unsigned flags) {
-    for (size_t i = 0; i < lane->count; i++)
-        dispatcher_item(dispatcher, lane->items[i])->flags |= flags;
+static void finish_item(struct dispatcher *dispatcher, uint64_t number, unsigned flags) {
+    struct item *item = dispatcher_item(dispatcher, number);
+    struct lane *lane = &dispatcher->lanes[item->lane];
+    item->flags |= flags;
+    lane->pending_bytes -= item->bytes;
+    if (!--lane->pending)
+        lane->filled_ms = 0;
+}
+
+static void pass_handled(struct dispatcher *dispatcher) {
     while (dispatcher->first < dispatcher->end) {
         const struct item *item = dispatcher_item(dispatcher, dispatcher->first);
         if (!(item->flags & ITEM_HANDLED))
@@ -153,6 +224,12 @@ static void finish_items(struct dispatcher *dispatcher, const struct lane *lane,
         if (item->flags & ITEM_COMMITS)
             dispatcher->checkpoint = dispatcher->first;
     }
+}
+
+static void finish_items(struct dispatcher *dispatcher, const struct lane *lane, unsigned flags) {
+    for (size_t i = 0; i < lane->count; i++)
+        finish_item(dispatcher, lane->items[i], flags);
+    pass_handled(dispatcher);
 }
 
 static void forget_suspects(struct lane *lane) {
@@ -181,8 +258,9 @@ static void succeed(struct dispatcher *dispatcher, struct lane *lane, int64_t no
         return;
     }
     lane->suspects -= least(lane->suspects, lane->count);
-    lane->failures = 0;
+    lane->failures = lane->set_aside = 0;
     lane->blocked = false;
+    lane->trial_size = lane->trial_size < dispatcher->batch_size ? 2 * lane->trial_size : 0;
 }
 
 /* Halving costs no wait, and its failures do not count. */
@@ -248,11 +326,14 @@ void dispatcher_supersede(struct dispatcher *dispatcher) {
 
 void dispatcher_rewind(struct dispatcher *dispatcher) {
     EACH_LANE(lane, dispatcher) {
-        lane->next = 0;
+        lane->next = lane->pending = lane->pending_bytes = 0;
+        lane->filled_ms = 0;
         if (!dispatcher->must_rewind)
             forget_suspects(lane);
     }
-    dispatcher->checkpoint = dispatcher->first = dispatcher->end = 0;
+    if (dispatcher->last_of_row)
+        memset(dispatcher->last_of_row, 0, sizeof(uint64_t) << ROW_BITS);
+    dispatcher->checkpoint = dispatcher->first = dispatcher->end = dispatcher->flushed = 0;
     dispatcher->must_rewind = false;
 }
 
@@ -264,7 +345,28 @@ void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane) {
     lane->failures = 0;
 }
 
+void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane,
+                          enum outcome_kind kind) {
+    if (!dispatcher->must_rewind &&
+        dispatcher_item(dispatcher, lane->items[0])->flags & ITEM_COMMITS)
+        finish_items(dispatcher, lane, ITEM_HANDLED | ITEM_SKIPPED);
+    else
+        dispatcher->must_rewind = true;
+    forget_suspects(lane);
+    lane->trial_size = 1;
+    if (++lane->set_aside > SET_ASIDE_WITHOUT_WAIT && kind != OUTCOME_ERROR)
+        return;
+    lane->failures = 0;
+    transition(lane, ON_DUE);
+}
+
+void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number) {
+    finish_item(dispatcher, number, ITEM_HANDLED | ITEM_SKIPPED);
+    pass_handled(dispatcher);
+}
+
 void dispatcher_hurry(struct dispatcher *dispatcher) {
+    dispatcher_flush(dispatcher, dispatcher->end);
     EACH_LANE(lane, dispatcher) {
         transition(lane, ON_DUE);
     }

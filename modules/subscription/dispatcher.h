@@ -28,6 +28,7 @@ struct dispatch_policy {
     size_t lanes;
     size_t batch_size;  /* items */
     size_t batch_bytes; /* a larger item goes alone */
+    uint64_t wait_ms;   /* how long a batch waits to fill */
     /* How long the consumer lets a batch take, or 0. Batches are kept to a size that fits it. */
     uint64_t timeout_ms;
     /* Whether a batch that keeps failing is halved until the item that fails is alone. */
@@ -45,6 +46,8 @@ enum item_flag {
     ITEM_COMMITS = 4,
     ITEM_HANDLED = 8,
     ITEM_SKIPPED = 16,
+    /* It was set aside earlier, and shares a batch only with others that were. */
+    ITEM_REDRIVEN = 32,
 };
 
 struct item {
@@ -67,7 +70,10 @@ struct lane {
     uint64_t *items; /* the numbers of the batch that was sent last */
     size_t count;
     size_t capacity;
-    uint64_t next; /* no earlier item of the lane is unhandled */
+    uint64_t next;  /* no earlier item of the lane is unhandled */
+    size_t pending; /* its unhandled items, with those that are out */
+    size_t pending_bytes;
+    int64_t filled_ms; /* when its next batch has waited long enough; 0 until that has an item */
     int64_t sent_ms;
     int64_t due_ms; /* while it backs off: the end of a wait of `wait_ms` */
     uint64_t wait_ms;
@@ -77,6 +83,10 @@ struct lane {
     size_t undone;
     size_t suspects;
     bool blocked; /* one item has failed alone */
+    /* Bad items often come in runs, so after one is set aside batches grow again from a size of 1.
+     * This is the size so far, or 0. */
+    size_t trial_size;
+    uint64_t set_aside; /* items, since its last success */
 };
 
 struct dispatcher {
@@ -89,6 +99,9 @@ struct dispatcher {
     uint64_t first;      /* the lowest item that is not handled */
     uint64_t end;
     size_t batch_size; /* the policy's, or less after a timeout */
+    uint64_t flushed;  /* the items before it do not wait for their batches to fill */
+    /* With several lanes: by a hash of the row, one more than the number of its last item. */
+    uint64_t *last_of_row;
     /* A failure has undone items that were let go: nothing is sent until dispatcher_rewind. */
     bool must_rewind;
 };
@@ -113,7 +126,14 @@ void dispatcher_init(struct dispatcher *dispatcher, const struct dispatch_policy
 void dispatcher_inherit_failures(struct dispatcher *dispatcher, uint64_t failures);
 void dispatcher_free(struct dispatcher *dispatcher);
 
+/* Chooses the lane of the item that is added next, from hashes of its row before and after. It
+ * follows the row's earlier items, or else takes the lane with the least to do. It becomes a
+ * barrier if it joins two rows that have items on different lanes. */
+void dispatcher_route(struct dispatcher *dispatcher, struct item *item, uint64_t old_row,
+                      uint64_t new_row);
 void dispatcher_add(struct dispatcher *dispatcher, struct item item);
+/* The items before this number go without waiting for their batches to fill. */
+void dispatcher_flush(struct dispatcher *dispatcher, uint64_t number);
 
 /* An item stays readable after it is handled, until the next one is added. */
 static inline struct item *dispatcher_item(const struct dispatcher *dispatcher, uint64_t number) {
@@ -134,6 +154,11 @@ void dispatcher_supersede(struct dispatcher *dispatcher);
 void dispatcher_rewind(struct dispatcher *dispatcher);
 /* Sets aside the item that blocks a lane. That item and all before it must have ITEM_COMMITS. */
 void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane);
+/* Sets aside the item that has just failed alone, for the lane to go on with others. After a long
+ * run of failures that may be an outage, it first waits as for a retry. */
+void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind);
+/* Sets aside an item that is not out. */
+void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number);
 /* Ends every wait. */
 void dispatcher_hurry(struct dispatcher *dispatcher);
 /* The same, and forgets every failure. */

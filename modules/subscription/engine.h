@@ -101,7 +101,8 @@ struct subscription {
     struct list link;
     struct subscription_options options; /* its strings are the record's, or its own */
     struct consumer_policy policy;
-    struct source *source; /* NULL for an input */
+    bool is_policy_outdated; /* it is asked for again once nothing is out */
+    struct source *source;   /* NULL for an input */
     int64_t retention_us;
     struct record record;
     struct plan plan;

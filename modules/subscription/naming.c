@@ -50,12 +50,28 @@ void batch_write_item(struct json_writer *json, const struct batch *batch, size_
         change_write_json(json, batch->origin, event);
 }
 
-uint64_t key_hash(const struct relation *relation, struct slice row) {
-    uint64_t hash = slice_hash(slice_of(relation->name));
+static uint64_t hash_key(uint64_t hash, const struct relation *relation, struct slice row) {
     struct bytes in = bytes_of(row);
     for (size_t i = 0; bytes_left(&in) && i < relation->column_count; i++) {
         struct slice value = value_take(&in);
         hash = relation->columns[i].key ? 31 * hash + slice_hash(value) : hash;
     }
     return hash;
+}
+
+uint64_t key_hash(const struct relation *relation, struct slice row) {
+    return hash_key(slice_hash(slice_of(relation->name)), relation, row);
+}
+
+bool event_rows(const struct event *event, uint64_t rows[2]) {
+    const struct relation *relation = event->relation;
+    if (!event_has_row(event))
+        return false;
+    rows[0] = rows[1] = relation->table_id ? relation->table_id * 0xff51afd7ed558ccdU
+                                           : slice_hash(slice_of(relation->name));
+    if (!relation_identified_by_key(relation))
+        return true;
+    rows[1] = hash_key(rows[1], relation, event->after.data ? event->after : event->before);
+    rows[0] = event->before.data ? hash_key(rows[0], relation, event->before) : rows[1];
+    return true;
 }

@@ -52,8 +52,7 @@ void subscription_update(struct subscription *subscription, const char *settings
     free(subscription->record.settings);
     subscription->options.settings = subscription->record.settings = copy;
     subscription->reading.restart = true;
-    subscription->policy.refreshes =
-        subscription->options.consumer->policy(subscription->options.data).refreshes;
+    subscription->is_policy_outdated = true;
     subscription->repair.is_reviewed = false;
     subscription->lag.valid = false;
     engine_audit(subscription, (struct audit){.action = "update", .actor = actor});

@@ -21,6 +21,7 @@ struct world {
     bool transactional;
     size_t count;
     struct item events[MOST_EVENTS];
+    uint64_t rows[MOST_EVENTS][2]; /* before and after */
     bool poison[MOST_EVENTS];
     int troubles; /* how many more things may go wrong */
 
@@ -62,12 +63,14 @@ static void make_world(struct world *world) {
     };
     world->policy.batch_size = 1 + below(world, 8);
     world->policy.batch_bytes = 4 + below(world, 20);
+    world->policy.wait_ms = below(world, 3) == 0 ? 100 : 0;
     world->count = 1 + below(world, MOST_EVENTS);
     world->troubles = (int)below(world, 8);
     for (size_t i = 0; i < world->count; i++) {
         struct item *event = &world->events[i];
         event->bytes = (uint32_t)below(world, 6);
-        event->lane = (uint16_t)below(world, world->policy.lanes);
+        world->rows[i][0] = below(world, 6);
+        world->rows[i][1] = below(world, 5) == 0 ? below(world, 6) : world->rows[i][0];
         event->flags = below(world, 10) == 0 ? ITEM_BARRIER : 0;
         if (!world->transactional || i + 1 == world->count || below(world, 4) == 0)
             event->flags |= ITEM_COMMITS;
@@ -96,13 +99,25 @@ static void read_some(struct world *world) {
         struct item item = world->events[event];
         item.flags |= commits(world, event) ? ITEM_COMMITS : 0;
         world->event_of[world->dispatcher.end] = event;
+        if (world->policy.lanes > 1 && !(item.flags & ITEM_BARRIER))
+            dispatcher_route(&world->dispatcher, &item, world->rows[event][0],
+                             world->rows[event][1]);
         dispatcher_add(&world->dispatcher, item);
     }
 }
 
 static bool must_precede(const struct world *world, size_t earlier, size_t later) {
-    const struct item *a = &world->events[earlier], *b = &world->events[later];
-    return a->lane == b->lane || (a->flags | b->flags) & ITEM_BARRIER;
+    const uint64_t *a = world->rows[earlier], *b = world->rows[later];
+    return world->policy.lanes == 1 || a[0] == b[0] || a[0] == b[1] || a[1] == b[0] ||
+           a[1] == b[1] ||
+           (world->events[earlier].flags | world->events[later].flags) & ITEM_BARRIER;
+}
+
+static bool holds(const struct world *world, const struct lane *lane, size_t event) {
+    for (size_t i = 0; i < lane->count; i++)
+        if (world->event_of[lane->items[i]] == event)
+            return true;
+    return false;
 }
 
 /* A batch is within its limits, and follows all that must precede it. Nothing that must follow it
@@ -114,12 +129,10 @@ static void check_batch(const struct world *world, const struct lane *lane) {
         bytes += world->events[event].bytes;
         EXPECT(i == 0 || lane->items[i] > lane->items[i - 1]);
         EXPECT(lane->count == 1 || !(world->events[event].flags & ITEM_BARRIER));
-        for (size_t earlier = 0; earlier < event; earlier++) {
-            bool rides_along =
-                earlier >= first && world->events[earlier].lane == world->events[event].lane;
-            EXPECT(!must_precede(world, earlier, event) || rides_along || world->skipped[earlier] ||
-                   world->applied[earlier] || world->uncommitted[earlier]);
-        }
+        for (size_t earlier = 0; earlier < event; earlier++)
+            EXPECT(!must_precede(world, earlier, event) || holds(world, lane, earlier) ||
+                   world->skipped[earlier] || world->applied[earlier] ||
+                   world->uncommitted[earlier]);
     }
     EXPECT(lane->count <= world->policy.batch_size);
     EXPECT(lane->count == 1 || bytes <= world->policy.batch_bytes);
@@ -158,11 +171,16 @@ static void answer(struct world *world, struct lane *lane) {
     enum verdict verdict = dispatcher_settle(&world->dispatcher, lane, outcome, world->now_ms);
     if (verdict != VERDICT_RETRY)
         return;
+    size_t event = world->event_of[lane->items[0]];
     uint64_t wait_ms = (uint64_t)(lane->due_ms - world->now_ms);
     EXPECT(wait_ms <= world->policy.retry.max_ms);
     EXPECT(wait_ms >= outcome.retry_after_ms || wait_ms == world->policy.retry.max_ms);
     EXPECT(lane->blocked == (lane->count == 1 && outcome.kind != OUTCOME_OUTAGE));
-    world->blocker[lane - world->dispatcher.lanes] = world->event_of[lane->items[0]];
+    world->blocker[lane - world->dispatcher.lanes] = event;
+    if (lane->blocked && world->poison[event] && below(world, 2)) {
+        world->skipped[event] = true;
+        dispatcher_set_aside(&world->dispatcher, lane, outcome.kind);
+    }
 }
 
 static void restart(struct world *world) {
@@ -245,7 +263,8 @@ static void simulate(uint64_t seed) {
 
 /* At 50 ms an item and a timeout of 5 s, only batches of under 100 items succeed. */
 static void check_size_settles(void) {
-    struct dispatch_policy policy = {1, 500, SIZE_MAX, 5000, true, {.initial_ms = 1, .max_ms = 1}};
+    struct dispatch_policy policy = {
+        1, 500, SIZE_MAX, 0, 5000, true, {.initial_ms = 1, .max_ms = 1}};
     struct dispatcher dispatcher;
     dispatcher_init(&dispatcher, &policy);
     for (int i = 0; i < 20000; i++)
@@ -263,10 +282,35 @@ static void check_size_settles(void) {
     dispatcher_free(&dispatcher);
 }
 
+/* A batch goes when it is full or its first item has waited, whichever comes first. */
+static void check_batch_waits(void) {
+    struct dispatch_policy policy = {
+        .lanes = 1, .batch_size = 3, .batch_bytes = 100, .wait_ms = 50};
+    struct dispatcher dispatcher;
+    dispatcher_init(&dispatcher, &policy);
+    struct lane *lane = dispatcher.lanes;
+    const struct {
+        int64_t now_ms;
+        uint32_t bytes; /* of an item that comes then, or 0 */
+        size_t sent;
+    } steps[] = {{1000, 1, 0}, {1049, 1, 0}, {1050, 0, 2},  {1060, 1, 0},
+                 {1061, 1, 0}, {1062, 1, 3}, {1070, 60, 0}, {1071, 40, 2}};
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        if (steps[i].bytes)
+            dispatcher_add(&dispatcher, (struct item){steps[i].bytes, 0, ITEM_COMMITS});
+        bool is_sent = dispatcher_send(&dispatcher, lane, steps[i].now_ms);
+        EXPECT((is_sent ? lane->count : 0) == steps[i].sent);
+        EXPECT(is_sent || dispatcher_tick(&dispatcher, steps[i].now_ms) != INT64_MAX);
+        dispatcher_settle(&dispatcher, lane, (struct outcome){0}, steps[i].now_ms);
+    }
+    dispatcher_free(&dispatcher);
+}
+
 int main(void) {
     const char *seed = getenv("MOONTAIL_SEED");
     uint64_t first = (seed ? strtoull(seed, NULL, 10) : 1) * SCHEDULES;
     check_size_settles();
+    check_batch_waits();
     for (schedule = first; schedule < first + SCHEDULES; schedule++)
         simulate(schedule);
     return 0;

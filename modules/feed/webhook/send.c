@@ -117,11 +117,19 @@ static void mark_outage(struct error *error, int64_t retry_after_ms) {
     free(wait);
 }
 
+/* Whether the status blames what was sent, and not the receiver or the way to it. */
+static bool refuses_content(int status) {
+    return status == 400 || status == 409 || status == 413 || status == 422;
+}
+
 struct error *webhook_outcome(struct http_answer *answer, struct error *error) {
     if (error && error->kind == ERROR_PERMISSION_DENIED)
-        return error_wrap(error, "the address is private, and not in the feed's allow_private");
+        error = error_wrap(error, "the address is private, and not in the feed's allow_private");
+    if (error && error->kind != ERROR_TIMEOUT)
+        mark_outage(error, 0);
     if (answer && answer->status / 100 != 2)
-        error = error_new(ERROR_UNAVAILABLE, "the webhook answered %d%s", answer->status,
+        error = error_new(refuses_content(answer->status) ? ERROR_INVALID : ERROR_UNAVAILABLE,
+                          "the webhook answered %d%s", answer->status,
                           answer->redirect_url ? ", and redirects are not followed" : "");
     if (answer && (answer->status == 429 || answer->status == 503))
         mark_outage(error, answer->retry_after_ms);

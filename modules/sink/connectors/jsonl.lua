@@ -8,6 +8,7 @@ return {
         path = schema.string({ doc = "The file, within that directory.", required = true }),
         rotate_bytes = schema.size({ doc = "The size at which a file is full; 0 for never.", default = "256MiB" }),
     },
+    serial = true,
     reaches = "fs",
     needs = needs.entry("fs"),
 }

@@ -12,6 +12,7 @@ return {
             default = "drop",
         }),
     },
+    serial = true,
     reaches = "db",
     needs = needs.entry("db"),
     needs_changes = true,
