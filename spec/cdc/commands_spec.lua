@@ -14,7 +14,7 @@ end
 
 local function leftovers(site, engine)
     return site.db:value(
-        engine == "sqlite" and "SELECT count(*) FROM sqlite_master WHERE name LIKE 'moontail%'"
+        engine == "sqlite" and "SELECT count(*) FROM sqlite_master WHERE name LIKE '%moontail%'"
             or "SELECT (SELECT count(*) FROM pg_publication) + (SELECT count(*) FROM pg_replication_slots)"
     )
 end

@@ -20,7 +20,7 @@ describe("a tail of a SQLite file", function()
     end
 
     local function outboxes()
-        return db:value("SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name GLOB 'moontail_outbox*'")
+        return db:value("SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name GLOB '*moontail_outbox*'")
     end
 
     it("keeps its triggers when another starts in a container", function()

@@ -31,7 +31,7 @@ SELECT format('SELECT json_array(%Q, json(%Q), json_group_array(json_array(%s)))
     json_group_array(json_object('name', c.name, 'type', c.type, 'key', json(iif(pk, 'true', 'false')))),
     group_concat(format('quote("%w")', c.name)), t.name)
 FROM sqlite_schema t, pragma_table_info(t.name) c
-WHERE t.type = 'table' AND t.name NOT GLOB 'moontail_*' AND t.name NOT GLOB 'mat_*' AND t.name NOT GLOB 'sqlite_*'
+WHERE t.type = 'table' AND t.name NOT GLOB '*moontail_*' AND t.name NOT GLOB 'mat_*' AND t.name NOT GLOB 'sqlite_*'
 GROUP BY t.name;
 ]]
 

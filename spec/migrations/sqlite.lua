@@ -64,14 +64,13 @@ end
 local function nothing() end
 sqlite.begin, sqlite.publish, sqlite.rejoin, sqlite.make_routable = nothing, nothing, nothing, nothing
 
--- No REPLACE comes in between: a row that it displaces through an index that the host never sees is a stated limit.
 sqlite.kinds["unique index"] = function(g, table)
     local index, column = g:new_name("i"), g.rng:pick(table.columns).name
     g:write_sql("%s", (("DELETE FROM $T WHERE $C IN (SELECT $C FROM $T GROUP BY 1 HAVING count(*) > 1)")
         :gsub("%$(%u)", { T = table.name, C = column })))
     g:write_sql("CREATE UNIQUE INDEX %s ON %s (%s)", index, table.name, column)
     g:meanwhile()
-    g:insert(table, 4, sqlite.INSERTS[1])
+    g:insert(table, 4)
     g:write_sql("DROP INDEX %s /* of %s */", index, table.name)
 end
 

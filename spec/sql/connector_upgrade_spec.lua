@@ -50,7 +50,7 @@ describe("a replica that release 0.1.0 filled", function()
     end)
 
     it("is swept as the mirror's own when a gap's backfill is the first to touch it", function()
-        for name in source:sql("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox_*'"):gmatch("%S+") do
+        for name in source:sql("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_outbox_*'"):gmatch("%S+") do
             source:sql("DELETE FROM t WHERE id = 1; DROP TABLE " .. name)
         end
         host = app:start_host()

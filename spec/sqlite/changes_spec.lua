@@ -148,7 +148,7 @@ for _, capture in ipairs({ "hook", "triggers" }) do
             local app, db = fixture.new(TABLE, source)
             fixture.cursor(app)
             app:run({ "source", "drop", "app:changes", "--yes" }):succeed()
-            assert.equal("", db:sql("SELECT name FROM sqlite_schema WHERE name LIKE 'moontail%'"))
+            assert.equal("", db:sql("SELECT name FROM sqlite_schema WHERE name LIKE '%moontail%'"))
         end)
     end)
 end

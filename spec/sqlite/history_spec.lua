@@ -62,7 +62,7 @@ for _, capture in ipairs({ "hook", "triggers" }) do
         it("a source that is dropped and reset on the running host captures again", function()
             app:start_host()
             app:run({ "source", "drop", "app:changes", "--yes" }):succeed()
-            assert.equal("", db:sql("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_*'"))
+            assert.equal("", db:sql("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_*'"))
             db:sql("ALTER TABLE t ADD extra; ALTER TABLE t DROP COLUMN extra")
             app:run({ "source", "reset", "app:changes", "--yes" }):succeed()
             assert.equal("running", fixture.status(app).state)

@@ -17,13 +17,13 @@ end
 local TOOLS = {
     { name = "Django", argv = python, script = "with_django.py", steps = 9,
         write = "UPDATE shop_customer SET city = 'last'; UPDATE shop_purchase SET total = 0.5" },
-    { name = "Alembic", argv = python, script = "with_alembic.py", steps = 5,
+    { name = "Alembic", argv = python, script = "with_alembic.py", steps = 6,
         write = "UPDATE users SET city = 'last'; UPDATE articles SET heading = 'last'" },
     { name = "sqlite-utils", argv = python, script = "with_sqlite_utils.py", steps = 3,
         write = "UPDATE files SET path = 'last'" },
     { name = "knex #conda", argv = node, script = "with_knex.js", steps = 5,
         write = "UPDATE users SET city = 'last'; UPDATE articles SET title = 'last'" },
-    { name = "drizzle-kit #conda", argv = node, script = "with_drizzle.js", steps = 4,
+    { name = "drizzle-kit #conda", argv = node, script = "with_drizzle.js", steps = 5,
         write = "UPDATE users SET city = 'last'; UPDATE posts SET title = 'last'" },
 }
 

@@ -96,13 +96,13 @@ local WHILE_DOWN = {
     {
         "a write while a column had another name",
         "ALTER TABLE t RENAME a TO e; INSERT INTO t VALUES (3, 3, 3); ALTER TABLE t RENAME e TO a",
-        "schema t (id a b) unknown",
+        "schema t (id a b) unknown", "schema t (id a b) unknown",
     },
     {
         "a write after two columns have swapped their names",
         [[ALTER TABLE t RENAME a TO e; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME e TO b;
             INSERT INTO t VALUES (3, 3, 4)]],
-        "schema t (id a b) unknown", "schema t (id b<a a<b) rewritten",
+        "schema t (id a b) unknown", "schema t (id b<a a<b) unknown",
     },
     {
         "writes around a new name for the table and its key",
@@ -124,12 +124,22 @@ local WHILE_DOWN = {
     {
         "a last column that is replaced by a converted copy",
         "ALTER TABLE t ADD c; UPDATE t SET c = upper(b), a = 0; ALTER TABLE t DROP b; ALTER TABLE t RENAME c TO b",
-        "update t (a='a' b='b' id=1) (a=0 b='b' id=1)", "schema t (id a b) rewritten",
+        "update t (a='a' b='b' id=1) (a=0 b='b' id=1)", "schema t (id a b) unknown",
     },
     {
         "a write after a new unique index",
         "CREATE UNIQUE INDEX one ON t (a); REPLACE INTO t VALUES (2, 'a', 2)",
         "insert t (a='a' b=2 id=2)", "schema t (id a b) unknown",
+    },
+    {
+        "a write while a unique index came and went",
+        "CREATE UNIQUE INDEX one ON t (a); REPLACE INTO t VALUES (2, 'a', 2); DROP INDEX one",
+        "insert t (a='a' b=2 id=2)", "schema t (id a b) unknown",
+    },
+    {
+        "a write between two new indexes",
+        "CREATE INDEX by_a ON t (a); INSERT INTO t (id) VALUES (2); CREATE INDEX by_b ON t (b)",
+        "insert t (id=2)",
     },
     { "a rebuild", REBUILD, "schema t! (id b +c -a) unknown" },
     {
@@ -182,7 +192,7 @@ end)
 describe("a dropped outbox", function()
     local function drop_ours(db)
         db:sql("BEGIN;" .. db:sql("SELECT 'DROP TABLE ' || name || ';' FROM sqlite_schema "
-            .. "WHERE type = 'table' AND name GLOB 'moontail_*'") .. "COMMIT")
+            .. "WHERE type = 'table' AND name GLOB '*moontail_*'") .. "COMMIT")
     end
 
     for _, mode in ipairs({ "wal", "delete" }) do
@@ -203,7 +213,7 @@ describe("a dropped outbox", function()
         drop_ours(db)
         assert.same({ "schema t! (id a b) unknown" }, fixture.events_since(app, cursor))
         app:start_host()
-        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'")
+        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_outbox*'")
         wait.eventually(function() return db:value("SELECT count(*) FROM " .. outbox) == 1 end)
     end)
 end)

@@ -20,7 +20,7 @@ local function wait_for_triggers(db, text)
 end
 
 local function leftovers(db)
-    return db:sql("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_*' ORDER BY 1")
+    return db:sql("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_*' ORDER BY 1")
 end
 
 describe("trigger capture", function()
@@ -204,7 +204,7 @@ with sqlite3.connect(sys.argv[1], timeout=30) as db:
     it("prunes without failing a writer that reads first and has no busy timeout #release", function()
         local app, db = new_app("CREATE TABLE t (v)")
         app:start_host()
-        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'")
+        local outbox = db:value("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_outbox*'")
         local writer = db:session()
         writer:sql(".timeout 0\nPRAGMA synchronous = OFF")
         wait.eventually(function()
@@ -264,7 +264,7 @@ describe("tail of a SQLite file", function()
         tail:wait_for("it was rebuilt")
         db:sql("INSERT INTO t VALUES (2, 'b', 2)")
         tail:wait_for('"w":2')
-        db:sql("DROP TABLE " .. db:value("SELECT name FROM sqlite_schema WHERE name GLOB 'moontail_outbox*'"))
+        db:sql("DROP TABLE " .. db:value("SELECT name FROM sqlite_schema WHERE name GLOB '*moontail_outbox*'"))
         tail:wait_for("outbox was dropped")
         db:sql("DELETE FROM t WHERE id = 2")
         tail:wait_for('"op":"delete"')

@@ -11,7 +11,8 @@ struct loading {
 };
 
 bool catalog_is_internal(const char *name) {
-    return sqlite3_strnicmp(name, "moontail_", 9) == 0 || sqlite3_strnicmp(name, "sqlite_", 7) == 0;
+    return text_has_prefix(name, SPARED_PREFIX "moontail_") ||
+           sqlite3_strnicmp(name, "moontail_", 9) == 0 || sqlite3_strnicmp(name, "sqlite_", 7) == 0;
 }
 
 static const char *bare_name(const char *name) {

@@ -5,6 +5,12 @@
 #include "modules/value/relation.h"
 #include "runtime/entry/config.h"
 
+/* drizzle-kit drops every table that it does not know, unless its name starts with this. */
+#define SPARED_PREFIX "_litestream_"
+/* SQL for whether a name in the schema is moontail's. */
+#define IS_MOONTAILS(name)                                                                         \
+    "(" name " GLOB 'moontail_*' OR " name " GLOB '" SPARED_PREFIX "moontail_*')"
+
 /* What SQLite knows of a column, beyond what its relation says. */
 struct field {
     bool is_real; /* by affinity */

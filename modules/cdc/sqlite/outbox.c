@@ -35,27 +35,54 @@ int64_t outbox_checksum(int kind, int64_t time_us, struct slice piece) {
     return (int64_t)((slice_hash(piece) + (uint64_t)time_us * 31 + kind) % INT32_MAX);
 }
 
+static bool has_table(sqlite3 *handle, const char *name) {
+    return sqlite3_table_column_metadata(handle, "main", name, NULL, NULL, NULL, NULL, NULL,
+                                         NULL) == SQLITE_OK;
+}
+
+static bool has_tables(sqlite3 *handle, const char *prefix, const char *tag) {
+    char outbox[80], saved[80];
+    sqlite3_snprintf(sizeof outbox, outbox, OUTBOX_TABLE_NAME, prefix, tag);
+    sqlite3_snprintf(sizeof saved, saved, SAVED_TABLE_NAME, prefix, tag);
+    return has_table(handle, outbox) || has_table(handle, saved);
+}
+
+/* Tables keep their names, which a migration tool may have been told to ignore. Alembic spares no
+ * name that we could take, so its users filter on `moontail_`, and new tables must match that. */
+const char *outbox_prefix(sqlite3 *handle, const char *tag) {
+    if (has_tables(handle, SPARED_PREFIX, tag))
+        return SPARED_PREFIX;
+    return has_tables(handle, "", tag) || has_table(handle, "alembic_version") ? "" : SPARED_PREFIX;
+}
+
+/* Another connection may have made the tables since this one last read the schema. */
+static struct error *refresh_schema(sqlite3 *handle) {
+    return sqlite_exec(handle, "SELECT 1 FROM main.sqlite_schema LIMIT 0");
+}
+
 /* ADD COLUMN would read the whole schema again for each column, so a table is widened by copying.
  */
-static struct error *create_wide(sqlite3 *handle, const char *prefix, const char *tag,
+static struct error *create_wide(sqlite3 *handle, const char *format, const char *tag,
                                  const char *fixed, size_t width) {
+    TRY(refresh_schema(handle));
+    char name[80];
+    sqlite3_snprintf(sizeof name, name, format, NAMED(handle, tag));
     int64_t had;
-    TRY(query_integer(handle, &had, "SELECT count(*) FROM pragma_table_info('%s%s', 'main')",
-                      prefix, tag));
+    TRY(query_integer(handle, &had, "SELECT count(*) FROM pragma_table_info('%s', 'main')", name));
     if ((size_t)had >= width + OUTBOX_FIXED_COLUMNS)
         return NULL;
     struct buffer sql = {0};
     if (had)
         buffer_printf(&sql,
-                      "CREATE TABLE main.moontail_copy AS SELECT * FROM main.%s%s;"
-                      "DROP TABLE main.%s%s;",
-                      prefix, tag, prefix, tag);
-    buffer_printf(&sql, "CREATE TABLE main.%s%s (%s", prefix, tag, fixed);
+                      "CREATE TABLE main.moontail_copy AS SELECT * FROM main.%s;"
+                      "DROP TABLE main.%s;",
+                      name, name);
+    buffer_printf(&sql, "CREATE TABLE main.%s (%s", name, fixed);
     for (size_t slot = 1; slot <= width; slot++)
         buffer_printf(&sql, ", c%zu", slot);
     buffer_put_text(&sql, ");");
     if (had) {
-        buffer_printf(&sql, "INSERT INTO main.%s%s SELECT *", prefix, tag);
+        buffer_printf(&sql, "INSERT INTO main.%s SELECT *", name);
         for (size_t column = had; column < width + OUTBOX_FIXED_COLUMNS; column++)
             buffer_put_text(&sql, ", NULL");
         buffer_put_text(&sql, " FROM main.moontail_copy; DROP TABLE main.moontail_copy");
@@ -66,29 +93,33 @@ static struct error *create_wide(sqlite3 *handle, const char *prefix, const char
 }
 
 struct error *outbox_create(sqlite3 *handle, const char *tag, size_t width) {
-    return create_wide(handle, OUTBOX_PREFIX, tag, "seq INTEGER PRIMARY KEY, kind, time, name",
+    return create_wide(handle, OUTBOX_TABLE_NAME, tag, "seq INTEGER PRIMARY KEY, kind, time, name",
                        width);
 }
 
 struct error *outbox_create_saved(sqlite3 *handle, const char *tag, size_t width) {
-    return create_wide(handle, SAVED_PREFIX, tag, "role, time, name, id", width);
+    return create_wide(handle, SAVED_TABLE_NAME, tag, "role, time, name, id", width);
 }
 
 struct error *outbox_exists(sqlite3 *handle, const char *tag, bool *exists) {
+    TRY(refresh_schema(handle));
     return query_exists(handle, exists,
-                        "SELECT 1 FROM main.sqlite_schema WHERE name = '" OUTBOX_PREFIX "%s'", tag);
+                        "SELECT 1 FROM main.sqlite_schema WHERE name = '" OUTBOX_TABLE_NAME "'",
+                        NAMED(handle, tag));
 }
 
 struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *end) {
+    TRY(refresh_schema(handle));
     return query_integer(handle, end,
-                         "SELECT coalesce(max(seq), 0) + 1 FROM main." OUTBOX_PREFIX "%s", tag);
+                         "SELECT coalesce(max(seq), 0) + 1 FROM main." OUTBOX_TABLE_NAME,
+                         NAMED(handle, tag));
 }
 
 struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag, sqlite3_stmt **insert) {
     return query_prepare(handle, insert,
-                         "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, c1, name) "
+                         "INSERT INTO main." OUTBOX_TABLE_NAME " (kind, time, c1, name) "
                          "VALUES (?, ?, ?, ?)",
-                         tag);
+                         NAMED(handle, tag));
 }
 
 struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece) {
@@ -111,14 +142,14 @@ struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice 
 struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *table,
                                 const char *reason) {
     return query_run(handle,
-                     "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name, c1) "
+                     "INSERT INTO main." OUTBOX_TABLE_NAME " (kind, time, name, c1) "
                      "VALUES (%d, %lld, %Q, %Q)",
-                     tag, OUTBOX_MISSED, (long long)clock_wall_us(), table, reason);
+                     NAMED(handle, tag), OUTBOX_MISSED, (long long)clock_wall_us(), table, reason);
 }
 
 struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end) {
-    return query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq < %lld", tag,
-                     (long long)end);
+    return query_run(handle, "DELETE FROM main." OUTBOX_TABLE_NAME " WHERE seq < %lld",
+                     NAMED(handle, tag), (long long)end);
 }
 
 static struct error *put_drop(sqlite3_stmt *row, void *script) {
@@ -144,6 +175,6 @@ struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *t
 
 struct error *outbox_drop(sqlite3 *handle, const char *tag) {
     TRY(outbox_leave_table(handle, tag, NULL));
-    TRY(query_run(handle, "DROP TABLE IF EXISTS main." SAVED_PREFIX "%s", tag));
-    return query_run(handle, "DROP TABLE IF EXISTS main." OUTBOX_PREFIX "%s", tag);
+    TRY(query_run(handle, "DROP TABLE IF EXISTS main." SAVED_TABLE_NAME, NAMED(handle, tag)));
+    return query_run(handle, "DROP TABLE IF EXISTS main." OUTBOX_TABLE_NAME, NAMED(handle, tag));
 }

@@ -18,8 +18,10 @@
 
 #include "modules/cdc/sqlite/catalog.h"
 
-#define OUTBOX_PREFIX "moontail_outbox_"
-#define SAVED_PREFIX "moontail_saved_"
+/* The names of a source's tables, for a format. Each takes NAMED as its arguments. */
+#define OUTBOX_TABLE_NAME "%smoontail_outbox_%s"
+#define SAVED_TABLE_NAME "%smoontail_saved_%s"
+#define NAMED(handle, tag) outbox_prefix(handle, tag), (tag)
 #define TEMPORARY_TAG "tmp"
 
 /* Stored in users' databases: never renumber. */
@@ -56,6 +58,9 @@ uint32_t outbox_hash(struct slice bytes);
 
 /* Of a piece. A trigger's row has none: it is as safe as the application's own. */
 int64_t outbox_checksum(int kind, int64_t time_us, struct slice piece);
+
+/* What those names start with in this database, by the schema as the connection last read it. */
+const char *outbox_prefix(sqlite3 *handle, const char *tag);
 
 /* The outbox, and the table of the rows that triggers save, have this many columns before `c1`. */
 enum { OUTBOX_FIXED_COLUMNS = 4 };

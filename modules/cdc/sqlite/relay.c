@@ -67,8 +67,8 @@ static struct error *check_history(struct relay *relay, sqlite3 *handle) {
     int64_t time_us = -1;
     TRY(outbox_end(handle, tag, &relay->end));
     TRY(query_each(handle, read_time, &time_us,
-                   "SELECT time FROM main." OUTBOX_PREFIX "%s WHERE seq = %lld", tag,
-                   (long long)relay->mark.seq));
+                   "SELECT time FROM main." OUTBOX_TABLE_NAME " WHERE seq = %lld",
+                   NAMED(handle, tag), (long long)relay->mark.seq));
     bool continues = !relay->mark.seq || time_us == relay->mark.time_us;
     return continues && relay->end >= relay->position ? NULL : replaced(relay);
 }
@@ -90,11 +90,11 @@ static struct error *check_start(struct relay *relay, sqlite3 *handle) {
  * can have had, since a snapshot may have been told of those. */
 struct error *relay_resume_outbox(const struct relay *relay) {
     return query_run(relay->handle,
-                     "INSERT INTO main." OUTBOX_PREFIX "%s (seq, kind, time) "
+                     "INSERT INTO main." OUTBOX_TABLE_NAME " (seq, kind, time) "
                      "VALUES (%lld, %d, %lld), (%lld + (1 << 32), %d, %lld)",
-                     relay->source->tag, (long long)relay->mark.seq, OUTBOX_RESUME,
-                     (long long)relay->mark.time_us, (long long)relay->position, OUTBOX_RESUME,
-                     (long long)clock_wall_us());
+                     NAMED(relay->handle, relay->source->tag), (long long)relay->mark.seq,
+                     OUTBOX_RESUME, (long long)relay->mark.time_us, (long long)relay->position,
+                     OUTBOX_RESUME, (long long)clock_wall_us());
 }
 
 struct error *relay_open(struct relay *relay, const struct sqlite_source *source,
@@ -131,9 +131,9 @@ static struct error *read_batch(struct relay *relay, sqlite3 *handle) {
     struct buffer *batch = &relay->batch;
     buffer_clear(batch);
     sqlite3_stmt *rows;
-    TRY(query_prepare(handle, &rows,
-                      "SELECT * FROM main." OUTBOX_PREFIX "%s WHERE seq >= %lld AND seq < %lld",
-                      relay->source->tag, (long long)relay->position, (long long)relay->end));
+    TRY(query_prepare(
+        handle, &rows, "SELECT * FROM main." OUTBOX_TABLE_NAME " WHERE seq >= %lld AND seq < %lld",
+        NAMED(handle, relay->source->tag), (long long)relay->position, (long long)relay->end));
     int result = SQLITE_OK;
     while (batch->size < BATCH_BYTES && (result = sqlite3_step(rows)) == SQLITE_ROW) {
         size_t start = batch->size;
@@ -148,8 +148,8 @@ static struct error *read_batch(struct relay *relay, sqlite3 *handle) {
 }
 
 static struct error *find_first_row(struct relay *relay, sqlite3 *handle) {
-    return query_integer(handle, &relay->pruned, "SELECT min(seq) FROM main." OUTBOX_PREFIX "%s",
-                         relay->source->tag);
+    return query_integer(handle, &relay->pruned, "SELECT min(seq) FROM main." OUTBOX_TABLE_NAME,
+                         NAMED(handle, relay->source->tag));
 }
 
 static struct error *read_first_batch(struct relay *relay, sqlite3 *handle) {
@@ -166,8 +166,8 @@ static struct error *read_first_batch(struct relay *relay, sqlite3 *handle) {
         TRY(find_first_row(relay, handle));
     if (!relay->position)
         TRY(query_integer(handle, &relay->position,
-                          "SELECT min(seq) FROM main." OUTBOX_PREFIX "%s WHERE kind IN (%d, %d)",
-                          tag, OUTBOX_OPENING, OUTBOX_OPENING | OUTBOX_LAST));
+                          "SELECT min(seq) FROM main." OUTBOX_TABLE_NAME " WHERE kind IN (%d, %d)",
+                          NAMED(handle, tag), OUTBOX_OPENING, OUTBOX_OPENING | OUTBOX_LAST));
     if (!relay->position)
         return error_new(ERROR_UNAVAILABLE, "the outbox was emptied as capture started");
     return relay->position < relay->end ? read_batch(relay, handle) : NULL;

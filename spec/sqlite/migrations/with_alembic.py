@@ -8,6 +8,7 @@ from alembic.operations import Operations
 
 
 def create(op):
+    op.create_table("alembic_version", sa.Column("version_num", sa.String(32), primary_key=True))
     op.create_table("users", sa.Column("id", sa.Integer, primary_key=True), sa.Column("name", sa.String(20)),
                     sa.Column("nick", sa.Text), sa.Column("photo", sa.LargeBinary), sa.Column("age", sa.Integer))
     op.create_table("posts", sa.Column("id", sa.Integer, primary_key=True), sa.Column("title", sa.Text),
@@ -33,6 +34,14 @@ def rename(op):
         batch.alter_column("title", new_column_name="heading")
 
 
+def autogenerate_filtered(op):
+    """With the filter of the manual, the derived revision has nothing to say of moontail's tables."""
+    models = sa.MetaData()
+    models.reflect(op.get_bind(), only=["users", "articles"])
+    options = {"include_name": lambda name, kind, parents: not (name or "").startswith("moontail_")}
+    assert produce_migrations(MigrationContext.configure(op.get_bind(), opts=options), models).upgrade_ops.is_empty()
+
+
 def autogenerate(op):
     """The models lack moontail's tables, so the revision that Alembic derives drops them."""
     models = sa.MetaData()
@@ -44,7 +53,7 @@ def autogenerate(op):
 
 
 engine = sa.create_engine("sqlite:///" + sys.argv[1])
-HISTORY = [create, alter_in_place, alter_in_batch, rename, autogenerate]
+HISTORY = [create, alter_in_place, alter_in_batch, rename, autogenerate_filtered, autogenerate]
 for step in range(int(sys.argv[2]), int(sys.argv[3]) + 1):
     with engine.begin() as connection:
         HISTORY[step - 1](Operations(MigrationContext.configure(connection)))

@@ -1,5 +1,5 @@
 // Usage: with_drizzle.js FILE FIRST LAST. Has drizzle-kit generate and apply a migration for each version of the
-// schema, and writes after each. The last version is pushed instead, which drops moontail's tables.
+// schema, and writes after each. The last two are pushed instead, with no filter, and the last rebuilds a table.
 const { execFileSync } = require("child_process");
 const fs = require("fs");
 const path = require("path");
@@ -12,6 +12,7 @@ const history = [
     `name: text().unique(), photo: blob(), age: integer()`,
     `name: text().unique(), photo: blob(), age: real().notNull().default(0)`,
     `name: text().unique(), photo: blob(), age: real().notNull().default(0), city: text()`,
+    `name: text(), photo: blob(), age: text().notNull().default(""), city: text()`,
 ];
 
 function drizzleKit(...words) {
@@ -33,12 +34,12 @@ for (let step = Number(first); step <= Number(last); step++) {
         const { sqliteTable, text, blob, integer, real } = require("drizzle-orm/sqlite-core");
         exports.users = sqliteTable("users", { id: integer().primaryKey(), ${history[step - 1]} });
         exports.posts = sqliteTable("posts", { id: integer().primaryKey(), title: text() });`);
-    if (step === history.length) {
+    if (step > 3) {
         drizzleKit("push", "--force");
-        break;
+    } else {
+        drizzleKit("generate");
+        drizzleKit("migrate");
     }
-    drizzleKit("generate");
-    drizzleKit("migrate");
     new Database(file).exec(`
         INSERT INTO users (name, age) VALUES ('kept ${step}', 1), ('removed ${step}', 2);
         INSERT INTO posts (title) VALUES ('step ${step}');

@@ -26,7 +26,7 @@ local function read_tables()
     local found = {}
     for _, entry in ipairs(assert(prelude.db:query([[
         SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table'
-        AND name NOT GLOB 'moontail_*' AND name NOT GLOB 'sqlite_*' AND name <> 'marks']]))) do
+        AND name NOT GLOB '*moontail_*' AND name NOT GLOB 'sqlite_*' AND name <> 'marks']]))) do
         local query = "SELECT * FROM " .. require("sql").quote_ident(entry.name)
         for _, row in ipairs(assert(prelude.db:query(query))) do
             local name = name_row(entry.name, row)

@@ -115,9 +115,14 @@ static struct error *reset(struct sqlite_source *source, const struct interrupt 
     return take_turn(source, interrupt, COMMAND_WAIT_MS, empty_outbox, NULL);
 }
 
+/* The shared connection cannot open a file whose schema is too new. The other method's drop can. */
 static struct error *drop(struct sqlite_source *source, const struct interrupt *interrupt) {
     source->recorder->until_ms = 0;
-    return reset(source, interrupt);
+    struct error *error = reset(source, interrupt);
+    if (!error || error->kind != ERROR_UNAVAILABLE || !source->path || source->recorder->end)
+        return error;
+    error_free(error);
+    return triggers_method.drop(source, interrupt);
 }
 
 static struct error *now(struct sqlite_source *source, const struct interrupt *interrupt,

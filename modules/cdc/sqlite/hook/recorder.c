@@ -264,8 +264,8 @@ void recorder_rollback_to(struct recorder *recorder, int level) {
 
 struct error *recorder_write(struct recorder *recorder, sqlite3 *handle) {
     if (recorder->first_row)
-        TRY(query_run(handle, "DELETE FROM main." OUTBOX_PREFIX "%s WHERE seq >= %lld",
-                      recorder->tag, (long long)recorder->first_row));
+        TRY(query_run(handle, "DELETE FROM main." OUTBOX_TABLE_NAME " WHERE seq >= %lld",
+                      NAMED(handle, recorder->tag), (long long)recorder->first_row));
     recorder->first_row = 0;
     uint64_t size = spool_size(&recorder->log);
     if (size == 0)

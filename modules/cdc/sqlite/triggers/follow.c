@@ -49,12 +49,13 @@ static struct error *look(sqlite3 *handle, struct following *following) {
     TRY(survey_take(&following->survey, handle, source->tag, source->tables));
     if (following->survey.has_outbox)
         TRY(query_integer(handle, &following->unread_catalog,
-                          "SELECT seq FROM main." OUTBOX_PREFIX "%s WHERE seq >= %lld AND kind < %d"
+                          "SELECT seq FROM main." OUTBOX_TABLE_NAME
+                          " WHERE seq >= %lld AND kind < %d"
                           "  ORDER BY seq DESC LIMIT 1",
-                          source->tag, (long long)relay->position, OUTBOX_INSERT));
+                          NAMED(handle, source->tag), (long long)relay->position, OUTBOX_INSERT));
     TRY(query_integer(handle, &following->other_objects,
                       "SELECT count(*) FROM main.sqlite_schema"
-                      "  WHERE name GLOB 'moontail_*' AND NOT instr(name, '_%s')",
+                      "  WHERE " IS_MOONTAILS("name") " AND NOT instr(name, '_%s')",
                       source->tag));
     following->trace = (struct trace){
         .handle = handle,
@@ -90,8 +91,8 @@ static struct error *plan_adoption(const struct following *following, size_t ind
         return NULL;
     }
     table->had_rows = false;
-    sqlite3_str_appendf(script, "INSERT INTO main." OUTBOX_PREFIX "%s (kind, time, name",
-                        relay->source->tag);
+    sqlite3_str_appendf(script, "INSERT INTO main." OUTBOX_TABLE_NAME " (kind, time, name",
+                        NAMED(relay->handle, relay->source->tag));
     for (size_t i = 0; i < table->relation->column_count; i++)
         sqlite3_str_appendf(script, ", c%d", (int)i + 1);
     sqlite3_str_appendf(script, ") SELECT %d, julianday('now'), %Q, * FROM main.\"%w\";",

@@ -10,6 +10,7 @@
 enum { CAPTURE_TRIGGERS = 8, NESTED_TRIGGERS = 4 };
 
 struct generator {
+    sqlite3 *handle;
     const struct table *table;
     const struct relation *relation;
     struct uniques uniques;
@@ -35,9 +36,9 @@ static void add(struct generator *g, const char *name) {
 
 static void add_names(struct generator *g, const char *tag) {
     cJSON_AddStringToObject(g->members, "tag", tag);
-    PUT(g, OUTBOX_PREFIX "%s", tag);
+    PUT(g, OUTBOX_TABLE_NAME, NAMED(g->handle, tag));
     add(g, "outbox");
-    PUT(g, SAVED_PREFIX "%s", tag);
+    PUT(g, SAVED_TABLE_NAME, NAMED(g->handle, tag));
     add(g, "saved");
     PUT(g, "%w", g->relation->table);
     add(g, "suffix");
@@ -218,7 +219,8 @@ struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct t
     if (table->relation->column_count + OUTBOX_FIXED_COLUMNS > limit)
         return catalog_refuse(table->relation->table,
                               "it has more columns than an outbox row can hold");
-    struct generator g = {.table = table,
+    struct generator g = {.handle = handle,
+                          .table = table,
                           .relation = table->relation,
                           .members = cJSON_CreateObject(),
                           .text = sqlite3_str_new(NULL)};

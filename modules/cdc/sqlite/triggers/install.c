@@ -8,10 +8,10 @@
 
 struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
     return query_each(handle, query_add_text, tags,
-                      "SELECT substr(name, %d) FROM main.sqlite_schema "
-                      "WHERE type = 'table' AND name GLOB '" OUTBOX_PREFIX "%s*'"
-                      "  AND name NOT GLOB '*[^a-z0-9_]*'",
-                      (int)sizeof OUTBOX_PREFIX, prefix);
+                      "SELECT substr(name, instr(name, '_outbox_') + 8) FROM main.sqlite_schema "
+                      "WHERE type = 'table' AND name GLOB '" OUTBOX_TABLE_NAME "*'"
+                      "  AND " IS_MOONTAILS("name") " AND name NOT GLOB '*[^a-z0-9_]*'",
+                      "*", prefix);
 }
 
 /* A row has a table's name, the source's triggers on it, and then the members of its fitting. */
@@ -72,6 +72,12 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
     TRY(catalog_load(&survey->catalog, handle, selection));
     survey->fittings = memory_alloc((survey->catalog.count + 1) * sizeof *survey->fittings);
     TRY(outbox_exists(handle, tag, &survey->has_outbox));
+    TRY(query_integer(
+        handle, &survey->new_indexes,
+        "SELECT count(*) FROM main.sqlite_schema WHERE type = 'index' AND sql NOT NULL"
+        "  AND rowid > (SELECT rowid FROM main.sqlite_schema"
+        "               WHERE name = 'moontail_%s_seal')",
+        tag));
     TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
@@ -87,8 +93,9 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
         "FROM (SELECT rowid AS place, name, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
         "             name GLOB 'moontail_%s_old_*' AS is_old,"
         "             name NOT GLOB 'moontail_*' AS theirs FROM main.sqlite_schema"
-        "      WHERE type = 'trigger' AND tbl_name NOT GLOB 'moontail_*' ORDER BY rowid) "
-        "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
+        "      WHERE type = 'trigger' AND NOT " IS_MOONTAILS(
+            "tbl_name") " ORDER BY rowid) "
+                        "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
         tag, tag, tag);
 }
 
@@ -97,7 +104,7 @@ bool survey_is_current(const struct survey *survey) {
         if (!survey->fittings[i].is_current)
             return false;
     }
-    return survey->has_outbox && !survey->strays->child;
+    return survey->has_outbox && !survey->new_indexes && !survey->strays->child;
 }
 
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
@@ -106,7 +113,7 @@ static struct error *create_tables(const struct survey *survey, sqlite3 *handle)
         width = MAX(width, survey->catalog.tables[i]->relation->column_count);
     TRY(outbox_create(handle, survey->tag, width));
     TRY(outbox_create_saved(handle, survey->tag, width));
-    return query_run(handle, "DELETE FROM main." SAVED_PREFIX "%s", survey->tag);
+    return query_run(handle, "DELETE FROM main." SAVED_TABLE_NAME, NAMED(handle, survey->tag));
 }
 
 /* The seal is a trigger that never fires, and is made last. Triggers that come after it were made
@@ -114,9 +121,9 @@ static struct error *create_tables(const struct survey *survey, sqlite3 *handle)
 static struct error *seal(sqlite3 *handle, const char *tag) {
     TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
     return query_run(handle,
-                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF name ON " SAVED_PREFIX
-                     "%s BEGIN SELECT 0; END",
-                     tag, tag);
+                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF name ON " SAVED_TABLE_NAME
+                     " BEGIN SELECT 0; END",
+                     tag, NAMED(handle, tag));
 }
 
 static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {

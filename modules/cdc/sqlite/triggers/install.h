@@ -21,7 +21,8 @@ struct survey {
     struct catalog catalog;
     struct fitting *fittings; /* for each table */
     bool has_outbox;
-    cJSON *strays; /* the names of other tables that have the source's triggers */
+    int64_t new_indexes; /* how many have been created since the last survey_apply */
+    cJSON *strays;       /* the names of other tables that have the source's triggers */
 };
 
 /* Free it either way. */

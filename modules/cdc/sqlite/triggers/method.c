@@ -180,12 +180,29 @@ static struct error *capture(struct sqlite_source *source, struct capture *attem
     return error;
 }
 
-/* This is also the reset: the next capture installs everything anew. */
+/* DROP TRIGGER does not find a trigger on a table that SQLite could not parse. */
+static struct error *drop_unparsed_too(sqlite3 *handle, void *tag) {
+    int64_t version;
+    TRY(query_run(
+        handle,
+        "DELETE FROM main.sqlite_schema WHERE type = 'trigger' AND name GLOB 'moontail_%s_*'",
+        tag));
+    TRY(outbox_drop(handle, tag));
+    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
+    return query_run(handle, "PRAGMA main.schema_version = %lld", (long long)version + 1);
+}
+
+/* This is also the reset: the next capture installs everything anew. The application's schema may
+ * be too new for sqlite_open. Under writable_schema, SQLite passes over what it cannot parse. */
 static struct error *drop(struct sqlite_source *source, const struct interrupt *interrupt) {
     sqlite3 *handle;
-    TRY(sqlite_source_open(source, SQLITE_OPEN_READWRITE, interrupt, &handle));
-    struct error *error =
-        gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, source->tag);
+    int result = sqlite3_open_v2(source->path, &handle, SQLITE_OPEN_READWRITE, NULL);
+    struct error *error = error_wrap(sqlite_check(handle, result), "cannot open %s", source->path);
+    sqlite_obey(handle, interrupt);
+    if (!error)
+        error = sqlite_exec(handle, "PRAGMA writable_schema = ON");
+    if (!error)
+        error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_unparsed_too, source->tag);
     sqlite3_close_v2(handle);
     return error;
 }

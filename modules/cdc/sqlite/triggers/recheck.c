@@ -20,12 +20,12 @@ struct error *recheck_column(sqlite3 *handle, const struct recheck *recheck, siz
     unsigned slot = slot_of(recheck, index);
     struct error *error = query_exists(
         handle, differs,
-        "SELECT 1 FROM (SELECT max(seq), %z AS value, %s FROM main." OUTBOX_PREFIX "%s"
+        "SELECT 1 FROM (SELECT max(seq), %z AS value, %s FROM main." OUTBOX_TABLE_NAME
         "    WHERE seq >= %lld AND name = %Q AND kind IN (%d, %d) GROUP BY %s) AS reported"
         "  CROSS JOIN main.\"%w\" AS present WHERE present.\"%w\" IS NOT reported.value %z LIMIT 1",
-        sqlite3_mprintf(slot ? "c%u" : "NULL", slot), sqlite3_str_value(key), recheck->tag,
-        (long long)recheck->first_row, recheck->name, OUTBOX_INSERT, OUTBOX_UPDATE,
-        sqlite3_str_value(key), relation->table, relation->columns[index].name,
+        sqlite3_mprintf(slot ? "c%u" : "NULL", slot), sqlite3_str_value(key),
+        NAMED(handle, recheck->tag), (long long)recheck->first_row, recheck->name, OUTBOX_INSERT,
+        OUTBOX_UPDATE, sqlite3_str_value(key), relation->table, relation->columns[index].name,
         sqlite3_str_finish(same_key));
     sqlite3_free(sqlite3_str_finish(key));
     return error;

@@ -6,18 +6,23 @@
 #define WITH_STEPS                                                                                 \
     "WITH RECURSIVE"                                                                               \
     "  places AS MATERIALIZED (SELECT name, upper(name) AS place FROM main.sqlite_schema"          \
-    "    WHERE type IN ('table', 'view') AND name NOT GLOB 'moontail_*'),"                         \
-    "  triggers AS MATERIALIZED (SELECT name AS culprit, upper(tbl_name) AS source,"               \
-    "      substr(upper(sql), instr(upper(sql), 'BEGIN')) AS body, trigger_fails(sql) AS fails,"   \
-    "      trigger_event(sql) AS event, trigger_is_before(sql) AS is_before"                       \
-    "    FROM main.sqlite_schema WHERE type = 'trigger' AND name NOT GLOB 'moontail_*'),"          \
-    "  steps (source, target, early, by_trigger) AS MATERIALIZED ("                                \
-    "    SELECT upper(\"table\"), place, true, false"                                              \
-    "    FROM places, pragma_foreign_key_list(name, 'main')"                                       \
-    "    WHERE on_update GLOB '[CS]*' OR on_delete GLOB '[CS]*'"                                   \
-    "    UNION SELECT source, place, event = 'DELETE' OR event = 'UPDATE' AND is_before, true"     \
-    "    FROM triggers, places WHERE place GLOB '*[]\"''`[*?]*'"                                   \
-    "      OR instr(body, place) AND body GLOB '*[^A-Z0-9_]' || place || '[^A-Z0-9_]*'),"
+    "    WHERE type IN ('table', 'view') AND NOT " IS_MOONTAILS(                                   \
+        "name") "),"                                                                               \
+                "  triggers AS MATERIALIZED (SELECT name AS culprit, upper(tbl_name) AS source,"   \
+                "      substr(upper(sql), instr(upper(sql), 'BEGIN')) AS body, "                   \
+                "trigger_fails(sql) AS fails,"                                                     \
+                "      trigger_event(sql) AS event, trigger_is_before(sql) AS is_before"           \
+                "    FROM main.sqlite_schema WHERE type = 'trigger' AND name NOT GLOB "            \
+                "'moontail_*'),"                                                                   \
+                "  steps (source, target, early, by_trigger) AS MATERIALIZED ("                    \
+                "    SELECT upper(\"table\"), place, true, false"                                  \
+                "    FROM places, pragma_foreign_key_list(name, 'main')"                           \
+                "    WHERE on_update GLOB '[CS]*' OR on_delete GLOB '[CS]*'"                       \
+                "    UNION SELECT source, place, event = 'DELETE' OR event = 'UPDATE' AND "        \
+                "is_before, true"                                                                  \
+                "    FROM triggers, places WHERE place GLOB '*[]\"''`[*?]*'"                       \
+                "      OR instr(body, place) AND body GLOB '*[^A-Z0-9_]' || place || "             \
+                "'[^A-Z0-9_]*'),"
 
 struct error *reentry_find_tables(sqlite3 *handle, cJSON *names) {
     return query_each(handle, query_add_text, names,

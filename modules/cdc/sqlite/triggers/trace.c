@@ -5,8 +5,8 @@
 #include "modules/cdc/sqlite/triggers/rows.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
-/* Takes the tag and the first row, and then a table's name. */
-#define RECENT_ROWS "main." OUTBOX_PREFIX "%s WHERE seq >= %lld AND name = %Q"
+/* Takes NAMED and the first row, and then a table's name. */
+#define RECENT_ROWS "main." OUTBOX_TABLE_NAME " WHERE seq >= %lld AND name = %Q"
 /* Takes COLUMN_GONE's slots, after the first row. */
 #define HOLDS_GONE "seq >= %lld AND kind BETWEEN 4 AND 7 AND " COLUMN_GONE " IN (%s)"
 #define WITHHOLD                                                                                   \
@@ -103,9 +103,9 @@ static struct error *check_last_column(const struct trace *trace, size_t index) 
         return NULL;
     int64_t written;
     bool suspect;
-    TRY(query_integer(trace->handle, &written,
-                      "SELECT count(*) FROM " RECENT_ROWS " AND kind IN (4, 7)", trace->survey->tag,
-                      (long long)trace->first_row, lineage->name));
+    TRY(query_integer(
+        trace->handle, &written, "SELECT count(*) FROM " RECENT_ROWS " AND kind IN (4, 7)",
+        NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row, lineage->name));
     TRY(may_be_reset(trace, table, last, written, &suspect));
     if (!suspect && written)
         TRY(differs_from_outbox(trace, table, lineage, last, &suspect));
@@ -117,9 +117,24 @@ static struct error *check_last_column(const struct trace *trace, size_t index) 
 /* "c1, c2...", for all that the outbox has. */
 static struct error *list_slots(const struct trace *trace, cJSON *list) {
     return query_each(trace->handle, query_add_text, list,
-                      "SELECT group_concat(name) FROM pragma_table_info('" OUTBOX_PREFIX
-                      "%s', 'main') WHERE cid >= %d",
-                      trace->survey->tag, OUTBOX_FIXED_COLUMNS);
+                      "SELECT group_concat(name) FROM pragma_table_info('" OUTBOX_TABLE_NAME
+                      "', 'main') WHERE cid >= %d",
+                      NAMED(trace->handle, trace->survey->tag), OUTBOX_FIXED_COLUMNS);
+}
+
+/* A unique index may have been created and dropped again. A REPLACE in between displaced rows
+ * through it, and the triggers did not know to report them. */
+static struct error *check_passing_index(const struct trace *trace, size_t index) {
+    struct lineage *lineage = &trace->lineages[index];
+    bool written = false;
+    if (lineage->origin == ORIGIN_TRACED)
+        TRY(query_exists(
+            trace->handle, &written, "SELECT 1 FROM " RECENT_ROWS " AND kind IN (4, 7) LIMIT 1",
+            NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row, lineage->name));
+    if (written)
+        lineage_doubt(lineage, ROWS_UNKNOWN,
+                      "it was written around changes of the schema that left no trace");
+    return NULL;
 }
 
 /* Two statements can undo each other in the schema, and yet leave their mark on the rows. */
@@ -127,30 +142,26 @@ static struct error *check_undone(struct trace *trace) {
     cJSON *slots = cJSON_CreateArray();
     struct error *error = list_slots(trace, slots);
     if (!error)
-        error = query_exists(trace->handle, &trace->has_doubt,
-                             "SELECT 1 FROM main." OUTBOX_PREFIX "%s WHERE " HOLDS_GONE " LIMIT 1",
-                             trace->survey->tag, (long long)trace->first_row,
-                             slots->child->valuestring);
+        error =
+            query_exists(trace->handle, &trace->has_doubt,
+                         "SELECT 1 FROM main." OUTBOX_TABLE_NAME " WHERE " HOLDS_GONE " LIMIT 1",
+                         NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row,
+                         slots->child->valuestring);
     cJSON_Delete(slots);
-    for (size_t i = 0; i < trace->survey->catalog.count && !error; i++)
-        error = check_last_column(trace, i);
+    for (size_t i = 0; i < trace->survey->catalog.count && !error; i++) {
+        error = check_passing_index(trace, i);
+        if (!error)
+            error = check_last_column(trace, i);
+    }
     return error;
 }
 
 struct error *trace_schema(struct trace *trace) {
     const struct survey *survey = trace->survey;
     trace->lineages = memory_alloc((survey->catalog.count + 1) * sizeof *trace->lineages);
-    int64_t unexplained = trace->steps - trace->other_steps;
-    for (size_t i = 0; i < survey->catalog.count; i++) {
+    int64_t unexplained = trace->steps - trace->other_steps - survey->new_indexes;
+    for (size_t i = 0; i < survey->catalog.count; i++)
         unexplained -= trace_table(trace, i);
-        int64_t indexes = 0;
-        if (!survey->fittings[i].count && unexplained >= 2)
-            TRY(query_integer(
-                trace->handle, &indexes,
-                "SELECT count(*) FROM pragma_index_list(%Q, 'main') WHERE origin = 'c'",
-                survey->catalog.tables[i]->relation->table));
-        unexplained -= indexes;
-    }
     if (survey->has_outbox && unexplained >= 2)
         TRY(check_undone(trace));
     for (size_t i = 0; i < survey->catalog.count; i++) {
@@ -199,17 +210,18 @@ static struct error *clear_dropped(const struct trace *trace, const struct table
             column++;
         else
             TRY(query_run(trace->handle,
-                          "UPDATE main." OUTBOX_PREFIX "%s SET c%u = NULL"
+                          "UPDATE main." OUTBOX_TABLE_NAME " SET c%u = NULL"
                           "  WHERE seq >= %lld AND name = %Q AND c%u = " COLUMN_GONE,
-                          trace->survey->tag, slot, (long long)trace->first_row, lineage->name,
-                          slot));
+                          NAMED(trace->handle, trace->survey->tag), slot,
+                          (long long)trace->first_row, lineage->name, slot));
     }
     return NULL;
 }
 
 static struct error *was_written(const struct trace *trace, const char *name, bool *written) {
     return query_exists(trace->handle, written, "SELECT 1 FROM " RECENT_ROWS " LIMIT 1",
-                        trace->survey->tag, (long long)trace->first_row, name);
+                        NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row,
+                        name);
 }
 
 static struct error *trace_stale(const struct trace *trace, size_t index) {
@@ -238,10 +250,10 @@ static struct error *trace_stale(const struct trace *trace, size_t index) {
     }
     if (!names_are_crossed(fitting))
         return clear_dropped(trace, table, lineage, slots);
-    return query_run(trace->handle,
-                     "UPDATE main." OUTBOX_PREFIX "%s SET " WITHHOLD
-                     " WHERE seq >= %lld AND name = %Q",
-                     trace->survey->tag, (long long)trace->first_row, lineage->name);
+    return query_run(
+        trace->handle,
+        "UPDATE main." OUTBOX_TABLE_NAME " SET " WITHHOLD " WHERE seq >= %lld AND name = %Q",
+        NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row, lineage->name);
 }
 
 /* The triggers of 0.1.0 do not say what they were made for. They left a row with the role 9 when
@@ -253,8 +265,8 @@ static struct error *trace_unlabelled(const struct trace *trace, size_t index) {
         TRY(was_written(trace, name, &may_have_missed));
     if (!may_have_missed)
         TRY(query_exists(trace->handle, &may_have_missed,
-                         "SELECT 1 FROM main." SAVED_PREFIX "%s WHERE role = 9 AND name = %Q",
-                         trace->survey->tag, name));
+                         "SELECT 1 FROM main." SAVED_TABLE_NAME " WHERE role = 9 AND name = %Q",
+                         NAMED(trace->handle, trace->survey->tag), name));
     if (may_have_missed)
         lineage_doubt(&trace->lineages[index], ROWS_UNKNOWN,
                       "it was written around a change of the schema");
@@ -277,8 +289,9 @@ struct error *trace_writes(struct trace *trace) {
     struct error *error = list_slots(trace, slots);
     if (!error)
         error = query_run(trace->handle,
-                          "UPDATE main." OUTBOX_PREFIX "%s SET " WITHHOLD " WHERE " HOLDS_GONE,
-                          survey->tag, (long long)trace->first_row, slots->child->valuestring);
+                          "UPDATE main." OUTBOX_TABLE_NAME " SET " WITHHOLD " WHERE " HOLDS_GONE,
+                          NAMED(trace->handle, survey->tag), (long long)trace->first_row,
+                          slots->child->valuestring);
     cJSON_Delete(slots);
     return error;
 }
