@@ -14,3 +14,12 @@ struct entry *host_entry_at(size_t index);
 /* Absolute paths that hold for the life of the host. Any thread may read them. */
 const char *host_state_dir(void);
 const char *host_manifest_dir(void);
+
+/* Of the hosts that share a `state_url`, one leads. A standby has only its `http.server` entries,
+ * and no state store. A host without a `state_url` always leads. Within one run of the program the
+ * role only ever changes from standby to leader. */
+enum host_role { HOST_LEADER, HOST_STANDBY };
+
+enum host_role host_role(void);
+/* Whether the host leads and has started its entries. A reload does not change that. */
+bool host_is_serving(void);

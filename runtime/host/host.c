@@ -23,6 +23,7 @@ static struct {
     char *manifest_dir;
     int64_t started_ms;
     enum { STARTING, READY, RELOADING, STOPPING } phase;
+    enum host_role role;
     bool reload_waits;                /* a SIGHUP came while the host was busy */
     struct control_call *reload_call; /* NULL for SIGHUP */
     cJSON *entries;                   /* of the last manifest that was applied whole */
@@ -34,6 +35,14 @@ static struct {
 
 const char *host_manifest_dir(void) {
     return host.manifest_dir;
+}
+
+enum host_role host_role(void) {
+    return host.role;
+}
+
+bool host_is_serving(void) {
+    return host.role == HOST_LEADER && (host.phase == READY || host.phase == RELOADING);
 }
 
 static bool has_own_state(void) {
