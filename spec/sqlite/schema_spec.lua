@@ -160,6 +160,18 @@ describe("trigger capture, after the host was down for", function()
         end)
     end
 
+    it("the loss of columns beside those named true and false, and of one of those", function()
+        local app, db = fixture.new([[CREATE TABLE t ("true" PRIMARY KEY, "False", u UNIQUE, a,
+            up REFERENCES t ON DELETE CASCADE) WITHOUT ROWID]], { capture = "triggers" })
+        local cursor = fixture.cursor(app)
+        db:sql([[INSERT INTO t VALUES (5, 6, 7, 8, NULL); ALTER TABLE t DROP a; REPLACE INTO t VALUES (2, 3, 7, NULL);
+            UPDATE t SET "true" = 4; ALTER TABLE t DROP "False"]])
+        assert.same({
+            "insert t (False=6 a=8 true=5 u=7)", "delete t (False=6 true=5 u=7)", "insert t (False=3 true=2 u=7)",
+            "update t (False=3 true=2 u=7) (False=3 true=4 u=7)", "schema t (true u up -False -a) same",
+        }, fixture.events_since(app, cursor))
+    end)
+
     it("the loss of a column that a unique index had, and of one of its own triggers", function()
         local app, db = fixture.new(SCHEMA .. "; CREATE UNIQUE INDEX one ON t (lower(a), b) WHERE b > 0", {
             capture = "triggers",

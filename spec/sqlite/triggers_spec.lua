@@ -93,6 +93,43 @@ with sqlite3.connect(sys.argv[1], timeout=30) as db:
         assert.not_matches("unknown", table.concat(fixture.events_since(app, cursor)))
     end)
 
+    local function fill_blob(db, rowid)
+        process.run({ vendor.python("python"), "-c", [[
+import sqlite3, sys
+with sqlite3.connect(sys.argv[1], timeout=30) as db, db.blobopen("t", "v", int(sys.argv[2])) as blob:
+    blob.write(b"a")]], db.path, tostring(rowid) }):succeed()
+    end
+
+    for _, mode in ipairs({ "wal", "delete" }) do
+        it("has a table backfilled when zeros are filled in after restarts, in mode " .. mode, function()
+            local app, db = fixture.new(("PRAGMA journal_mode = %s; CREATE TABLE t (id TEXT PRIMARY KEY, v BLOB)")
+                :format(mode), { capture = "triggers" })
+            fixture.cursor(app)
+            db:sql("INSERT INTO t VALUES ('a', zeroblob(1)), ('b', zeroblob(1)), ('c', zeroblob(1))")
+            local cursor = fixture.cursor(app)
+            db:sql("UPDATE t SET v = x'61' WHERE id = 'c'; ALTER TABLE t RENAME v TO w; ALTER TABLE t RENAME TO u")
+            fixture.cursor(app)
+            db:sql("ALTER TABLE u RENAME w TO v; ALTER TABLE u RENAME TO t")
+            assert.not_matches("unknown", table.concat(fixture.events_since(app, cursor)))
+
+            cursor = fixture.cursor(app)
+            fill_blob(db, 1)
+            local watcher = fixture.watch(app, { after = cursor, ops = fixture.ALL_OPS })
+            watcher:wait_lines(1)
+            fill_blob(db, 2)
+            assert.same({ "schema t (id v) unknown", "schema t (id v) unknown" }, watcher:wait_lines(2))
+        end)
+    end
+
+    it("has a table without a key backfilled when its zeros are filled in", function()
+        local app, db = new_app("CREATE TABLE t (v BLOB)")
+        local cursor = fixture.cursor(app)
+        db:sql("INSERT INTO t VALUES (zeroblob(1))")
+        fill_blob(db, 1)
+        assert.equal("schema t (v) unknown",
+            fixture.watch(app, { after = cursor, ops = fixture.ALL_OPS }):wait_lines(2)[2])
+    end)
+
     it("says in status that it waits for the write lock to replace its triggers #release", function()
         local app, db = new_app(TABLE)
         local host, writer = app:start_host(), db:session()

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "modules/cdc/sqlite/dbfile.h"
 #include "runtime/base/clock.h"
@@ -116,6 +115,8 @@ struct error *relay_open(struct relay *relay, const struct sqlite_source *source
         relay->mark.seq = strtoll(note, &note, 10);
         relay->mark.time_us = strtoll(note, &note, 10);
         relay->mark.schema_version = strtoll(note, &note, 10);
+        if (source->method == &triggers_method)
+            zeroed_rows_read(&relay->replay.zeroed_rows, note);
     }
     return look(relay, check_start);
 }
@@ -186,10 +187,12 @@ static struct outbox_row take_row(struct bytes *batch) {
 }
 
 static void set_note(struct relay *relay) {
-    char note[72];
-    snprintf(note, sizeof note, NOTE_FORMAT, relay->mark.seq, relay->mark.time_us,
-             relay->mark.schema_version);
-    journal_set_note(relay->capture->journal, note);
+    struct buffer note = {0};
+    buffer_printf(&note, NOTE_FORMAT, relay->mark.seq, relay->mark.time_us,
+                  relay->mark.schema_version);
+    zeroed_rows_write(&relay->replay.zeroed_rows, &note);
+    journal_set_note(relay->capture->journal, buffer_text(&note));
+    buffer_free(&note);
 }
 
 static struct error *replay_batch(struct relay *relay) {

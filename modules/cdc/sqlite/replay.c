@@ -162,14 +162,19 @@ static bool is_zeros(struct value value) {
            memcmp(blob.data, blob.data + 1, blob.size - 1) == 0;
 }
 
-static void note_zeros(struct replay *replay, size_t index, int64_t seq) {
+static void note_zeros(struct replay *replay, size_t index, const struct outbox_row *row) {
+    if (row->kind != OUTBOX_INSERT && row->kind != OUTBOX_UPDATE)
+        return;
     const char *table = replay->table->name;
+    zeroed_rows_add(&replay->zeroed_rows, replay->relation, row->values,
+                    &replay->relation->columns[index]);
     for (size_t i = 0; i < replay->zeroed_count; i++)
         if (replay->zeroed[i].index == index && strcmp(replay->zeroed[i].table, table) == 0)
             return;
     replay->zeroed =
         memory_resize(replay->zeroed, replay->zeroed_count + 1, sizeof *replay->zeroed);
-    replay->zeroed[replay->zeroed_count++] = (struct zeroed_column){text_copy(table), index, seq};
+    replay->zeroed[replay->zeroed_count++] =
+        (struct zeroed_column){text_copy(table), index, row->seq};
 }
 
 void replay_forget_zeros(struct replay *replay) {
@@ -182,10 +187,12 @@ static struct error *apply_trigger_row(struct replay *replay, const struct outbo
     if (row->name.tag != VALUE_TEXT)
         return damaged(replay);
     TRY(use_table(replay, row->name.bytes));
+    if (!replay_is_prelude(row))
+        zeroed_rows_forget(&replay->zeroed_rows, replay->relation, row->values);
     struct bytes in = bytes_of(row->values);
     for (size_t i = 0; i < replay->relation->column_count; i++)
         if (is_zeros(value_read(&in)))
-            note_zeros(replay, i, row->seq);
+            note_zeros(replay, i, row);
     if (in.failed || (row->kind > OUTBOX_UPDATE && row->kind != OUTBOX_REPORTED))
         return damaged(replay);
     return apply_image(replay, row->kind,
@@ -270,6 +277,7 @@ void replay_free(struct replay *replay) {
     free(replay->tables);
     replay_forget_zeros(replay);
     free(replay->zeroed);
+    zeroed_rows_free(&replay->zeroed_rows);
     cJSON_Delete(replay->redefiner.awaited);
     buffer_free(&replay->records);
 }

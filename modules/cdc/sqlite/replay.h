@@ -4,6 +4,7 @@
 #include "modules/cdc/source/driver.h"
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/redefine.h"
+#include "modules/cdc/sqlite/zeros.h"
 
 struct outbox_row {
     int64_t seq;
@@ -37,6 +38,7 @@ struct replay {
 
     struct zeroed_column *zeroed;
     size_t zeroed_count;
+    struct zeroed_rows zeroed_rows;
 
     struct transaction transaction; /* its position is 0 between transactions */
     bool begun;

@@ -36,7 +36,7 @@ WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'ind
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3, c4)
     SELECT 5, time, name, c1, c2, c3, c4 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'indexed' AND role = 'colliding'
-      AND ((_litestream_moontail_saved_836be3ff.c1 COLLATE "NOCASE" = NEW."tenant" AND _litestream_moontail_saved_836be3ff.c2 COLLATE "BINARY" = NEW."id") OR NOT EXISTS (SELECT 1 FROM "indexed" AS moontail_row WHERE (moontail_row."tenant" COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND moontail_row."id" COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2)))
+      AND ((_litestream_moontail_saved_836be3ff.c1 COLLATE "NOCASE" = NEW."tenant" AND _litestream_moontail_saved_836be3ff.c2 COLLATE "BINARY" = NEW."id") OR NOT EXISTS (SELECT 1 FROM "indexed" AS stored WHERE (stored."tenant" COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND stored."id" COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.c1 COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND twin.c2 COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2));
   DELETE FROM _litestream_moontail_saved_836be3ff WHERE name = 'indexed' AND role <> 'reported';
 END;
@@ -58,7 +58,7 @@ CREATE TRIGGER "moontail_836be3ff_displaceupdate_indexed" AFTER UPDATE OF "tenan
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3, c4)
     SELECT 5, time, name, c1, c2, c3, c4 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'indexed' AND role = 'colliding' AND NOT (_litestream_moontail_saved_836be3ff.c1 COLLATE "NOCASE" = OLD."tenant" AND _litestream_moontail_saved_836be3ff.c2 COLLATE "BINARY" = OLD."id")
-      AND ((_litestream_moontail_saved_836be3ff.c1 COLLATE "NOCASE" = NEW."tenant" AND _litestream_moontail_saved_836be3ff.c2 COLLATE "BINARY" = NEW."id") OR NOT EXISTS (SELECT 1 FROM "indexed" AS moontail_row WHERE (moontail_row."tenant" COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND moontail_row."id" COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2)))
+      AND ((_litestream_moontail_saved_836be3ff.c1 COLLATE "NOCASE" = NEW."tenant" AND _litestream_moontail_saved_836be3ff.c2 COLLATE "BINARY" = NEW."id") OR NOT EXISTS (SELECT 1 FROM "indexed" AS stored WHERE (stored."tenant" COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND stored."id" COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.c1 COLLATE "NOCASE" = _litestream_moontail_saved_836be3ff.c1 AND twin.c2 COLLATE "BINARY" = _litestream_moontail_saved_836be3ff.c2));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3, c4)
     SELECT 6, 0, name, c1, c2, c3, c4 FROM _litestream_moontail_saved_836be3ff

@@ -32,7 +32,7 @@ WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'pla
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 5, time, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'plain' AND role = 'colliding'
-      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "plain" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id)))
+      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "plain" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id));
   DELETE FROM _litestream_moontail_saved_836be3ff WHERE name = 'plain' AND role <> 'reported';
 END;
@@ -51,7 +51,7 @@ CREATE TRIGGER "moontail_836be3ff_displaceupdate_plain" AFTER UPDATE OF "id", ro
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 5, time, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'plain' AND role = 'colliding' AND NOT (_litestream_moontail_saved_836be3ff.id = OLD.rowid)
-      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "plain" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id)))
+      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "plain" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 6, 0, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff

@@ -42,7 +42,7 @@ WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'tre
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 5, time, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'tree' AND role = 'colliding'
-      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id)))
+      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id));
   DELETE FROM _litestream_moontail_saved_836be3ff WHERE name = 'tree' AND role <> 'reported';
 END;
@@ -69,7 +69,7 @@ CREATE TRIGGER "moontail_836be3ff_displaceupdate_tree" AFTER UPDATE OF "id", "pa
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 5, time, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff
     WHERE name = 'tree' AND role = 'colliding' AND NOT (_litestream_moontail_saved_836be3ff.id = OLD.rowid)
-      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id)))
+      AND ((_litestream_moontail_saved_836be3ff.id = NEW.rowid) OR NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id)))
       AND NOT EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.rowid < _litestream_moontail_saved_836be3ff.rowid AND twin.role = _litestream_moontail_saved_836be3ff.role AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
     SELECT 6, 0, name, c1, c2, c3 FROM _litestream_moontail_saved_836be3ff
@@ -95,12 +95,12 @@ END;
 CREATE TRIGGER "moontail_836be3ff_settleINSERT_tree" BEFORE INSERT ON "tree"
 WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'tree' AND time = julianday('now')
   AND (role IN ('updating', 'displaced')
-    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))))
+    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))))
 BEGIN
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'written' WHERE name = 'tree' AND role = 'updating'
     AND NOT EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "parent", 7709190377700150207 AS "name" FROM "tree") AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id) AND moontail_row."id" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c1 AND moontail_row."parent" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c2 AND moontail_row."name" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c3);
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'gone' WHERE name = 'tree' AND role = 'colliding'
-    AND (NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))
+    AND (NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))
       OR EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.role = 'target' AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id))
         AND EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE role = 'written'));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
@@ -125,12 +125,12 @@ END;
 CREATE TRIGGER "moontail_836be3ff_settleUPDATE_tree" BEFORE UPDATE ON "tree"
 WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'tree' AND time = julianday('now')
   AND (role IN ('updating', 'displaced')
-    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))))
+    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))))
 BEGIN
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'written' WHERE name = 'tree' AND role = 'updating'
     AND NOT EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "parent", 7709190377700150207 AS "name" FROM "tree") AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id) AND moontail_row."id" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c1 AND moontail_row."parent" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c2 AND moontail_row."name" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c3);
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'gone' WHERE name = 'tree' AND role = 'colliding'
-    AND (NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))
+    AND (NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))
       OR EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.role = 'target' AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id))
         AND EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE role = 'written'));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)
@@ -155,12 +155,12 @@ END;
 CREATE TRIGGER "moontail_836be3ff_settleDELETE_tree" BEFORE DELETE ON "tree"
 WHEN EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE name = 'tree' AND time = julianday('now')
   AND (role IN ('updating', 'displaced')
-    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))))
+    OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))))
 BEGIN
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'written' WHERE name = 'tree' AND role = 'updating'
     AND NOT EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "parent", 7709190377700150207 AS "name" FROM "tree") AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id) AND moontail_row."id" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c1 AND moontail_row."parent" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c2 AND moontail_row."name" COLLATE BINARY IS _litestream_moontail_saved_836be3ff.c3);
   UPDATE _litestream_moontail_saved_836be3ff SET role = 'gone' WHERE name = 'tree' AND role = 'colliding'
-    AND (NOT EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE (moontail_row.rowid = _litestream_moontail_saved_836be3ff.id))
+    AND (NOT EXISTS (SELECT 1 FROM "tree" AS stored WHERE (stored.rowid = _litestream_moontail_saved_836be3ff.id))
       OR EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff AS twin WHERE twin.role = 'target' AND twin.name = _litestream_moontail_saved_836be3ff.name AND (twin.id = _litestream_moontail_saved_836be3ff.id))
         AND EXISTS (SELECT 1 FROM _litestream_moontail_saved_836be3ff WHERE role = 'written'));
   INSERT INTO _litestream_moontail_outbox_836be3ff (kind, time, name, c1, c2, c3)

@@ -61,7 +61,7 @@ WHEN EXISTS (SELECT 1 FROM {{saved}} WHERE name = {{name}} AND time = julianday(
   INSERT INTO {{outbox}} (kind, time, name, {{slots}})
     SELECT 5, time, name, {{slots}} FROM {{saved}}
     WHERE name = {{name}} AND role = 'colliding'
-      AND ({{saved_is_new}} OR NOT EXISTS (SELECT 1 FROM {{table}} AS moontail_row WHERE {{row_is_saved}}))
+      AND ({{saved_is_new}} OR NOT EXISTS (SELECT 1 FROM {{table}} AS stored WHERE {{stored_is_saved}}))
       AND NOT EXISTS (SELECT 1 FROM {{saved}} AS twin WHERE {{twin_is_earlier}});
   DELETE FROM {{saved}} WHERE name = {{name}} AND role <> 'reported';
 END;
@@ -99,7 +99,7 @@ CREATE TRIGGER "moontail_{{tag}}_displaceupdate_{{suffix}}" AFTER UPDATE{{of_uni
   INSERT INTO {{outbox}} (kind, time, name, {{slots}})
     SELECT 5, time, name, {{slots}} FROM {{saved}}
     WHERE name = {{name}} AND role = 'colliding' AND NOT {{saved_is_old}}
-      AND ({{saved_is_new}} OR NOT EXISTS (SELECT 1 FROM {{table}} AS moontail_row WHERE {{row_is_saved}}))
+      AND ({{saved_is_new}} OR NOT EXISTS (SELECT 1 FROM {{table}} AS stored WHERE {{stored_is_saved}}))
       AND NOT EXISTS (SELECT 1 FROM {{saved}} AS twin WHERE {{twin_is_earlier}});
   INSERT INTO {{outbox}} (kind, time, name, {{slots}})
     SELECT 6, 0, name, {{slots}} FROM {{saved}}

@@ -50,16 +50,20 @@ static void add_names(struct generator *g, const char *tag) {
     add(g, "rows");
 }
 
+/* Each @ in `text` stands for that column of ROW_ALIAS. */
+static void put_with_column(struct generator *g, const char *text, size_t index) {
+    for (; *text; text++) {
+        if (*text == '@')
+            rows_put_column(g->text, g->table, index);
+        else
+            sqlite3_str_appendchar(g->text, 1, *text);
+    }
+}
+
 /* A generated REAL that is a whole number would otherwise be stored as an integer. */
 static void put_value(struct generator *g, size_t index) {
-    const char *name = g->relation->columns[index].name;
-    if (g->table->fields[index].is_generated && g->table->fields[index].is_real)
-        PUT(g,
-            "CASE typeof(" ROW_ALIAS ".\"%w\") WHEN 'real' THEN " ROW_ALIAS
-            ".\"%w\" * 1.0 ELSE " ROW_ALIAS ".\"%w\" END",
-            name, name, name);
-    else
-        PUT(g, ROW_ALIAS ".\"%w\"", name);
+    bool is_real = g->table->fields[index].is_generated && g->table->fields[index].is_real;
+    put_with_column(g, is_real ? "CASE typeof(@) WHEN 'real' THEN @ * 1.0 ELSE @ END" : "@", index);
 }
 
 static void put_slot(struct generator *g, size_t index) {
@@ -80,6 +84,10 @@ static void add_list(struct generator *g, const char *name,
 }
 
 static void put_key_part(struct generator *g, struct row row, size_t part) {
+    if (!g->table->rowid && strcmp(row.name, ROW_ALIAS) == 0) {
+        put_with_column(g, "@", g->uniques.key[part].column);
+        return;
+    }
     PUT(g, "%s.", row.name);
     if (g->table->rowid)
         PUT(g, "%s", row.is_saved ? "id" : g->table->rowid);
@@ -108,6 +116,7 @@ static void add_conditions(struct generator *g) {
     add_same_key(g, "row_is_old", row, old_row);
     add_same_key(g, "row_is_new", row, new_row);
     add_same_key(g, "row_is_saved", row, saved);
+    add_same_key(g, "stored_is_saved", (struct row){"stored", false}, saved);
     add_same_key(g, "saved_is_old", saved, old_row);
     add_same_key(g, "saved_is_new", saved, new_row);
     PUT(g, "twin.name = %s.name AND ", saved.name);
@@ -168,18 +177,20 @@ static int add_nesting(struct generator *g) {
     cJSON_AddItemToObject(
         g->members, "events",
         cJSON_Parse("[{\"event\": \"INSERT\"}, {\"event\": \"UPDATE\"}, {\"event\": \"DELETE\"}]"));
-    for (size_t i = 0; i < g->relation->column_count; i++)
-        if (g->uniques.columns[i])
-            PUT(g, " AND " ROW_ALIAS ".\"%w\" COLLATE BINARY IS %s.c%d",
-                g->relation->columns[i].name, config_text(g->members, "saved"), (int)i + 1);
+    for (size_t i = 0; i < g->relation->column_count; i++) {
+        if (!g->uniques.columns[i])
+            continue;
+        put_with_column(g, " AND @ COLLATE BINARY IS ", i);
+        PUT(g, "%s.c%d", config_text(g->members, "saved"), (int)i + 1);
+    }
     add(g, "unique_as_saved");
 
     bool has_compound = false;
     for (size_t i = 0; i < g->relation->column_count; i++) {
         if (g->uniques.columns[i] != UNIQUE_COMPOUND)
             continue;
-        PUT(g, "%s" ROW_ALIAS ".\"%w\" COLLATE BINARY IS NOT ", has_compound ? " OR " : "",
-            g->relation->columns[i].name);
+        PUT(g, has_compound ? " OR " : "");
+        put_with_column(g, "@ COLLATE BINARY IS NOT ", i);
         rows_put_trigger_value(g->text, g->table, "OLD", i);
         has_compound = true;
     }

@@ -34,6 +34,7 @@ struct watching {
     int64_t written_ms;     /* when the files were last written */
     bool has_zeros_waiting; /* for blobs_recheck, */
     int64_t zeros_ms;       /* and since when */
+    int64_t rechecked_ms;   /* when that last ran */
 };
 
 static struct error *prune_slice(sqlite3 *handle, void *relay) {
@@ -65,8 +66,15 @@ static struct error *prune(struct watching *watching) {
     return NULL;
 }
 
+/* Any write may have filled in a BLOB that is watched. */
+static bool has_zeros_to_check(const struct watching *watching) {
+    const struct replay *replay = &watching->relay.replay;
+    return replay->zeroed_count ||
+           (replay->zeroed_rows.count && watching->rechecked_ms < watching->written_ms + IDLE_MS);
+}
+
 static bool awaits_time(const struct watching *watching) {
-    return relay_awaits_tables(&watching->relay) || watching->relay.replay.zeroed_count;
+    return relay_awaits_tables(&watching->relay) || has_zeros_to_check(watching);
 }
 
 /* Looks again at doubling intervals after each write, until its commit must have become visible. */
@@ -126,11 +134,14 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
     int64_t now_ms = clock_monotonic_ms();
     if (!watching->has_zeros_waiting)
         watching->zeros_ms = now_ms;
-    if (now_ms - watching->written_ms >= IDLE_MS || now_ms - watching->zeros_ms >= FILLING_MS ||
-        !watching->has_started)
+    bool is_due = now_ms - watching->written_ms >= IDLE_MS ||
+                  now_ms - watching->zeros_ms >= FILLING_MS || !watching->has_started;
+    if (is_due && has_zeros_to_check(watching)) {
         TRY(blobs_recheck(relay));
-    watching->has_zeros_waiting = relay->replay.zeroed_count;
-    return watching->has_zeros_waiting ? NULL : prune(watching);
+        watching->rechecked_ms = watching->zeros_ms = now_ms;
+    }
+    watching->has_zeros_waiting = has_zeros_to_check(watching);
+    return relay->replay.zeroed_count ? NULL : prune(watching);
 }
 
 static struct error *drop_tagged(sqlite3 *handle, void *tag) {

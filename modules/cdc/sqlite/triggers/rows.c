@@ -3,16 +3,21 @@
 /* A subquery may have 2,000 columns, and the application needs room to add some. */
 enum { MOST_SELECTED_COLUMNS = 1800 };
 
-/* SQLite gives a subquery's column another name if it is called true or false. */
+bool rows_renames(const char *column) {
+    return !sqlite3_stricmp(column, "true") || !sqlite3_stricmp(column, "false");
+}
+
 static bool takes_stand_ins(const struct relation *relation) {
     size_t selected = 0;
-    for (size_t i = 0; i < relation->column_count; i++) {
-        const struct column *column = &relation->columns[i];
-        if (!sqlite3_stricmp(column->name, "true") || !sqlite3_stricmp(column->name, "false"))
-            return false;
-        selected += column->key ? 3 : 2;
-    }
+    for (size_t i = 0; i < relation->column_count; i++)
+        selected += relation->columns[i].key ? 3 : 2;
     return selected <= MOST_SELECTED_COLUMNS;
+}
+
+void rows_put_column(sqlite3_str *out, const struct table *table, size_t index) {
+    const char *name = table->relation->columns[index].name;
+    bool is_renamed = rows_renames(name) && takes_stand_ins(table->relation);
+    sqlite3_str_appendf(out, ROW_ALIAS ".\"%s%w\"", is_renamed ? "moontail_" : "", name);
 }
 
 void rows_put_source(sqlite3_str *out, const struct table *table) {
@@ -27,6 +32,11 @@ void rows_put_source(sqlite3_str *out, const struct table *table) {
     const struct column *key;
     for (unsigned place = 1; (key = relation_key(relation, place)); place++)
         sqlite3_str_appendf(out, "\"%w\" AS \"%w\", ", key->name, key->name);
+    /* Without quotes, such a name still compiles once its column is dropped. */
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (rows_renames(relation->columns[i].name))
+            sqlite3_str_appendf(out, "%s AS moontail_%s, ", relation->columns[i].name,
+                                relation->columns[i].name);
     sqlite3_str_appendall(out, "*");
     for (size_t i = 0; i < relation->column_count; i++)
         sqlite3_str_appendf(out, ", " COLUMN_GONE " AS \"%w\"", relation->columns[i].name);
@@ -38,7 +48,7 @@ void rows_put_source(sqlite3_str *out, const struct table *table) {
 void rows_put_trigger_value(sqlite3_str *out, const struct table *table, const char *row,
                             size_t index) {
     const struct column *column = &table->relation->columns[index];
-    if (column->key || !takes_stand_ins(table->relation))
+    if (column->key || rows_renames(column->name) || !takes_stand_ins(table->relation))
         sqlite3_str_appendf(out, "%s.\"%w\"", row, column->name);
     else
         sqlite3_str_appendf(out, "(SELECT (SELECT %s.\"%w\") FROM (SELECT NULL AS \"%w\") AS %s)",

@@ -20,6 +20,10 @@
 
 /* The table as ROW_ALIAS, for a FROM clause. */
 void rows_put_source(sqlite3_str *out, const struct table *table);
+/* Whether ROW_ALIAS has a column under another name. No subquery's can be called true or false. */
+bool rows_renames(const char *column);
+/* A column of ROW_ALIAS. */
+void rows_put_column(sqlite3_str *out, const struct table *table, size_t index);
 /* A column of `row`, which is OLD or NEW. It reads as NULL once the column is dropped. */
 void rows_put_trigger_value(sqlite3_str *out, const struct table *table, const char *row,
                             size_t index);

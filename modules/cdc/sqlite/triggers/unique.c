@@ -21,11 +21,18 @@ static void mark_column(const struct loading *loading, size_t index, enum unique
     *marked = MAX(*marked, uniqueness);
 }
 
-static void mark_mentioned(const struct loading *loading, struct slice expression) {
+static struct error *mark_mentioned(const struct loading *loading, struct slice expression) {
     const struct relation *relation = loading->table->relation;
-    for (size_t i = 0; i < relation->column_count; i++)
-        if (sql_mentions(expression, relation->columns[i].name))
-            mark_column(loading, i, UNIQUE_COMPOUND);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const char *name = relation->columns[i].name;
+        if (!sql_mentions(expression, name))
+            continue;
+        if (rows_renames(name))
+            return catalog_refuse(relation->table,
+                                  "an expression of a unique index uses the column named %s", name);
+        mark_column(loading, i, UNIQUE_COMPOUND);
+    }
+    return NULL;
 }
 
 /* The predicate keeps the expression from a row that it would fail on and the index leaves out. */
@@ -59,11 +66,10 @@ static struct error *add_term(sqlite3_stmt *row, void *data) {
         struct slice term = index_sql_term(loading->sql, place);
         sqlite3_str_appendf(out, "(%.*s) COLLATE \"%w\" = ", (int)term.size, term.data, collation);
         put_new_expression(loading, term);
-        mark_mentioned(loading, term);
-        return NULL;
+        return mark_mentioned(loading, term);
     }
-    sqlite3_str_appendf(out, ROW_ALIAS ".\"%w\" COLLATE \"%w\" = ",
-                        loading->table->relation->columns[column].name, collation);
+    rows_put_column(out, loading->table, column);
+    sqlite3_str_appendf(out, " COLLATE \"%w\" = ", collation);
     rows_put_new_value(out, loading->table, column);
     bool is_alone = sqlite3_column_int(row, 3) == 1 && !loading->predicate.size &&
                     !loading->table->fields[column].is_generated;
@@ -116,7 +122,8 @@ static struct error *add_index(sqlite3_stmt *row, void *data) {
     if (loading->predicate.size)
         sqlite3_str_appendf(loading->condition, " AND (%.*s)", (int)loading->predicate.size,
                             loading->predicate.data);
-    mark_mentioned(loading, loading->predicate);
+    if (!error)
+        error = mark_mentioned(loading, loading->predicate);
     loading->uniques->hash += *loading->sql ? slice_hash(slice_of(loading->sql)) : 0;
     if (!error)
         error = validate(loading, name);
