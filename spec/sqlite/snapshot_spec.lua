@@ -1,4 +1,5 @@
 local fixture = require("spec.sqlite.fixture")
+local mirror = require("spec.sql.mirror")
 
 local FILL = [[
     CREATE TABLE IF NOT EXISTS marks (id INTEGER PRIMARY KEY);
@@ -68,4 +69,13 @@ describe("a snapshot", function()
             assert.is_true(script:peak_memory() < 64 << 20, script:peak_memory())
         end)
     end
+end)
+
+it("a backfill that resumes before rows with a NULL in their key leaves each in the mirror once #faults", function()
+    local rig = mirror.new("sqlite", "sqlite", { sink = { batch_size = 5 }, source = { backfill_rate = 100 }, sql = [[
+        CREATE TABLE t (k TEXT PRIMARY KEY, v INT); INSERT INTO t SELECT NULL, value FROM generate_series(1, 100)]] })
+    rig.app:start_host({ fault = "subscription_before_checkpoint:kill:4" }):wait()
+    local copied = rig.replica:value("SELECT count(*) FROM t")
+    assert.is_true(copied > 0 and copied < 100)
+    rig:start():await("SELECT * FROM t ORDER BY v")
 end)

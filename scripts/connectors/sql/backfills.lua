@@ -104,17 +104,26 @@ function backfills.finish(mirror, sources, is_complete)
     end
 end
 
---- SQLite lets a key be NULL. Such rows cannot be matched with the copy's, so a backfill replaces all of them.
+--- The tags of the records whose rows with a NULL in their key this Lua state has removed.
+---@type table<string, true>
+local cleared_here = {}
+
+--- SQLite lets a key be NULL. Such rows cannot be matched with the copy's, so a backfill replaces all of them. One
+--- that resumes after a crash may repeat some, which look like new ones, so another backfill follows it.
 ---@param replica mirror.Replica
 ---@param layout mirror.Layout
 ---@param change cdc.Change
 function backfills.clear_keyless(replica, layout, change)
     local record = layout.record
     local backfill = record.backfill
-    if backfill and not backfill.cleared_keyless and not values.has_all(layout.key_fields, change.after) then
+    if not backfill or values.has_all(layout.key_fields, change.after) then
+        return
+    elseif not backfill.cleared_keyless then
         replica.tx:run(("DELETE FROM %s WHERE %s"):format(names.quoted(record.target), keys.lacking(record)))
-        backfill.cleared_keyless = true
+        backfill.cleared_keyless, cleared_here[record.tag] = true, true
         replica.records:save(record)
+    elseif change.op == "snapshot" and not cleared_here[record.tag] then
+        replica:want_backfill(record, "a resumed backfill may have repeated rows that have a NULL in their key")
     end
 end
 
