@@ -1,6 +1,7 @@
 /* The one table through which the runtime knows the modules. */
 #include "runtime/entry/module.h"
 
+extern const struct module batch_module;
 extern const struct module builtin_module;
 extern const struct module cdc_module;
 extern const struct module compress_module;
@@ -23,6 +24,7 @@ extern const struct module verify_module;
 
 // clang-format off
 const struct module *const modules[] = {
+    &batch_module,
     &builtin_module,
     &cdc_module,
     &compress_module,

@@ -3,6 +3,7 @@
 #include <lauxlib.h>
 
 #include "modules/json/json_lua.h"
+#include "modules/value/value_lua.h"
 #include "runtime/json/parser.h"
 #include "runtime/json/reader.h"
 #include "runtime/script/data.h"
@@ -115,8 +116,10 @@ static lua_Integer count_keys(lua_State *L, int table) {
 static bool write_items(struct encoder *encoder, int table, enum data_form form, bool as_lines) {
     lua_State *L = encoder->L;
     int value = lua_gettop(L) + 1;
-    for (lua_Integer i = 1, count = count_keys(L, table); i <= count; i++) {
-        if (lua_rawgeti(L, table, i) == LUA_TNIL)
+    bool is_batch = !lua_istable(L, table);
+    lua_Integer count = is_batch ? luaL_len(L, table) : count_keys(L, table);
+    for (lua_Integer i = 1; i <= count; i++) {
+        if ((is_batch ? lua_geti(L, table, i) : lua_rawgeti(L, table, i)) == LUA_TNIL)
             return refuse(encoder, "a sparse array, or one with other keys too; fill holes with "
                                    "json.null, or make the keys strings");
         if (!write_value(encoder, value, form))
@@ -252,7 +255,9 @@ static bool write_value(struct encoder *encoder, int index, enum data_form form)
     case LUA_TTABLE:
         /* A table in a json column is a document that the script has decoded. */
         return write_table(encoder, index, form == DATA_JSON ? DATA_PLAIN : form);
-    case LUA_TUSERDATA: /* a time */
+    case LUA_TUSERDATA: /* a batch, or a time */
+        if (luaL_testudata(L, index, ROW_LIST_TYPE))
+            return write_array(encoder, index, form);
         if (!luaL_callmeta(L, index, "__tostring"))
             return refuse(encoder, "an object of the host, such as a channel");
         return write_string(encoder, string_at(L, -1), DATA_PLAIN);

@@ -2,6 +2,7 @@
 #include "runtime/entry/module.h"
 
 #include "modules/json/json_lua.h"
+#include "modules/value/value_lua.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"
@@ -21,7 +22,8 @@ static int encode(lua_State *L) {
 
 static int encode_lines(lua_State *L) {
     struct slice text;
-    luaL_checktype(L, 1, LUA_TTABLE);
+    if (!luaL_testudata(L, 1, ROW_LIST_TYPE))
+        luaL_checktype(L, 1, LUA_TTABLE);
     return push_encoded(L, json_encode_lines(L, 1, &text), &text);
 }
 

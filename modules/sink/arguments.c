@@ -90,9 +90,14 @@ static void push_tables(lua_State *L, const struct batch *batch) {
 }
 
 void arguments_push(lua_State *L, struct arguments *arguments, const struct batch *batch,
-                    bool marks_ends, struct buffer *scratch) {
+                    bool marks_ends, struct buffer *scratch, struct loan **loan) {
     if (batch->tables) {
         push_tables(L, batch);
+        return;
+    }
+    if (loan && batch->kind == BATCH_EVENTS && !batch->view) {
+        push_maker(L, arguments, batch->origin);
+        batch_push(L, batch, marks_ends, loan);
         return;
     }
     push_events(L, arguments, batch, marks_ends, scratch);

@@ -22,6 +22,7 @@ struct call {
     enum stage stage;
     enum stage goal;
     const struct batch *batch;
+    struct loan *loan; /* of the batch to a lazy script */
     struct script_call other;
     task_done_fn *done; /* NULL between calls */
     void *data;
@@ -126,6 +127,7 @@ static struct script_traits read_traits(lua_State *L, const char *path) {
         .transactional = read_flag(L, path, "transactional"),
         .sweeps = read_flag(L, path, "sweeps"),
         .sweeps_bounds = read_flag(L, path, "sweeps_bounds"),
+        .lazy = read_flag(L, path, "lazy"),
     };
     if (traits.sweeps && !has_field(L, "snapshot_end"))
         luaL_error(L, "%s: a script that sweeps does so in snapshot_end, and this has none", path);
@@ -268,7 +270,7 @@ static int call_function(lua_State *L) {
         call->other.push(L, call->other.data);
     if (call->stage == STAGE_BATCH)
         arguments_push(L, &handler->arguments, call->batch, handler->traits.transactional,
-                       &handler->scratch);
+                       &handler->scratch, handler->traits.lazy ? &call->loan : NULL);
     push_call_context(L, call);
     lua_callk(L, lua_gettop(L) - function, 2, 0, check_results);
     return check_results(L, LUA_OK, 0);
@@ -296,6 +298,7 @@ static void drop_state(struct handler *handler) {
 static void finish(struct call *call, struct error *error) {
     task_done_fn *done = call->done;
     call->done = NULL;
+    loan_end(&call->loan);
     timer_stop(call->deadline);
     done(call->data, error);
 }

@@ -24,6 +24,7 @@ struct script_traits {
     bool transactional;
     bool sweeps;
     bool sweeps_bounds;
+    bool lazy;
 };
 
 struct handler *handler_create(const struct entry *entry);

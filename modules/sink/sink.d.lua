@@ -45,6 +45,7 @@
 ---@field idle? fun(ctx: SinkContext): any, any Every few seconds while there is nothing to deliver
 ---@field sweeps? boolean It removes, in snapshot_end, the rows that a backfill did not bring
 ---@field sweeps_bounds? boolean It can do that within a table's `bounds`
+---@field lazy? boolean Its handler gets a batch that builds each change only when that is indexed
 ---@field serial? boolean It takes one batch at a time, and so refuses `concurrency`
 ---@field transactional? boolean It applies whole source transactions
 ---@field tables? string[] Narrows the tables that the entry grants

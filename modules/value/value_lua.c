@@ -71,6 +71,12 @@ static enum data_form push_array(lua_State *L, struct slice elements) {
     return form;
 }
 
+void value_push(lua_State *L, struct value value) {
+    enum data_form form;
+    if (!push_present(L, value, &form))
+        lua_pushnil(L);
+}
+
 void row_push_layout(lua_State *L, const struct relation *relation) {
     int count = (int)relation->column_count;
     luaL_checkstack(L, 5, NULL);

@@ -6,6 +6,20 @@
 #include "modules/value/relation.h"
 #include "modules/value/value.h"
 
+/* Pushes one value as a row would hold it, or nil. */
+void value_push(lua_State *L, struct value value);
+
+/* A list of rows that may still be encoded, such as those of a sink's batch, is a userdata that has
+ * this metatable and begins with this struct. */
+#define ROW_LIST_TYPE "batch"
+
+struct row_list {
+    size_t count;
+    /* Gives item `i`, from 0, of the list at that absolute index. If the item is no encoded row, it
+     * pushes the item and returns NULL. */
+    const struct relation *(*row_at)(lua_State *L, int list, size_t i, struct slice *row);
+};
+
 /* Pushes the layout of a relation's rows: its column names as Lua strings, and their metatables.
  * Make it once for many rows. */
 void row_push_layout(lua_State *L, const struct relation *relation);

@@ -1,6 +1,6 @@
 -- Posts each batch to a URL as {"events": [...]}. Only a 2xx answer counts as delivered.
+local batch = require("cdc.batch")
 local http_client = require("http_client")
-local json = require("json")
 
 ---@class HttpSinkConfig
 ---@field url string
@@ -64,7 +64,7 @@ end
 local function handler(events, ctx)
     local response, err = http_client.post(ctx.config.url, {
         headers = headers,
-        body = assert(json.encode({ events = events })),
+        body = batch.encode(events, { columns = ctx.config.columns, open = '{"events":[', separator = ",", close = "]}" }),
         timeout = NO_TIMEOUT,
         -- Following a redirect can turn the POST into a GET, whose success would lose the batch.
         max_redirects = 0,
@@ -81,4 +81,4 @@ local function handler(events, ctx)
     return true
 end
 
-return { init = init, handler = handler }
+return { lazy = true, init = init, handler = handler }

@@ -1,7 +1,7 @@
 -- Appends one JSON line for each event to a file, and syncs it before the checkpoint moves. A full
 -- file is renamed with a rising number: changes.jsonl becomes changes.000001.jsonl.
+local batch = require("cdc.batch")
 local fs = require("fs")
-local json = require("json")
 
 ---@class JsonlSinkConfig
 ---@field fs string The id of an fs.directory entry
@@ -65,17 +65,22 @@ local function init(ctx)
     size = repair()
 end
 
+--- A rotated file is synced first, since the checkpoint will cover its lines too.
 ---@param events table[]
-local function handler(events)
-    local text = assert(json.encode_lines(events))
-    local before = size or repair()
+---@param ctx SinkContext
+local function handler(events, ctx)
+    local written = size or repair()
     size = nil
-    if rotate_bytes > 0 and before > 0 and before + #text > rotate_bytes then
-        rotate()
+    for piece, lines_bytes in batch.pieces(events, { columns = ctx.config.columns }) do
+        if lines_bytes and rotate_bytes > 0 and written > 0 and written + lines_bytes > rotate_bytes then
+            assert(directory:sync(path))
+            rotate()
+        end
+        written = assert(directory:append(path, piece))
+        ctx.heartbeat()
     end
-    local after = assert(directory:append(path, text))
     assert(directory:sync(path))
-    size = after
+    size = written
 end
 
-return { init = init, handler = handler }
+return { lazy = true, init = init, handler = handler }

@@ -48,10 +48,9 @@ static void write_number(struct json_writer *json, const char *key, int64_t numb
     json_integer(json, number);
 }
 
-static void write_type(struct json_writer *json, const struct column *column) {
+static void write_details(struct json_writer *json, const struct column *column) {
     struct column_type type = column->neutral;
-    JSON_KEY(json, "type");
-    json_text(json, column->type);
+    write_number(json, "\"id\":", column->id);
     JSON_KEY(json, "kind");
     json_text(json, column_kind_name(type.kind));
     if (type.kind == KIND_ARRAY)
@@ -60,15 +59,22 @@ static void write_type(struct json_writer *json, const struct column *column) {
         write_number(json, "\"precision\":", type.precision);
     if (column_type_has_scale(type))
         write_number(json, "\"scale\":", type.scale);
+    if (column->not_null)
+        json_boolean_field(json, "not_null", true);
+    if (column->deferrable)
+        json_boolean_field(json, "deferrable", true);
 }
 
-static void write_table(struct json_writer *json, const struct relation *relation) {
+static void write_table(struct json_writer *json, const struct relation *relation,
+                        enum columns_form form) {
     JSON_KEY(json, "primary_key");
     json_open(json, '[');
     const struct column *key;
     for (unsigned place = 1; (key = relation_key(relation, place)); place++)
         json_text(json, key->name);
     json_close(json, ']');
+    if (form == COLUMNS_NONE)
+        return;
     bool by_key = relation_identified_by_key(relation);
     JSON_KEY(json, "columns");
     json_open(json, '[');
@@ -77,12 +83,10 @@ static void write_table(struct json_writer *json, const struct relation *relatio
         json_open(json, '{');
         JSON_KEY(json, "name");
         json_raw(json, (struct slice){column->json_key.data, column->json_key.size - 1});
-        write_number(json, "\"id\":", column->id);
-        write_type(json, column);
-        if (column->not_null)
-            json_boolean_field(json, "not_null", true);
-        if (column->deferrable)
-            json_boolean_field(json, "deferrable", true);
+        JSON_KEY(json, "type");
+        json_text(json, column->type);
+        if (form == COLUMNS_FULL)
+            write_details(json, column);
         if (column->masked)
             json_boolean_field(json, "masked", true);
         if (column->identity && !by_key)
@@ -103,20 +107,27 @@ static void change_write_unchanged(struct json_writer *json, const struct event 
     json_close(json, ']');
 }
 
+/* For text of our own making, which needs no escapes. */
+static inline void write_clean(struct json_writer *json, struct slice text) {
+    buffer_put_byte(json_value(json), '"');
+    buffer_put(json->out, text.data, text.size);
+    buffer_put_byte(json->out, '"');
+}
+
 static void write_positions(struct json_writer *json, const struct origin *origin,
                             const struct event *event) {
     char text[CURSOR_TEXT_SIZE];
     JSON_KEY(json, "cursor");
-    json_string(json, cursor_format(text, cursor_of_event(origin->journal, event)));
+    write_clean(json, cursor_format(text, cursor_of_event(origin->journal, event)));
     JSON_KEY(json, "transaction");
-    json_string(json, transaction_format(text, origin->journal, event));
+    write_clean(json, transaction_format(text, origin->journal, event));
     JSON_KEY(json, "commit_time");
-    json_string(json, clock_format(text, event->transaction.time_us, CLOCK_TRIMMED));
+    write_clean(json, clock_format(text, event->transaction.time_us, CLOCK_TRIMMED));
     if (origin->has_lsn && event->transaction.position) {
         JSON_KEY(json, "lsn");
-        json_string(json, lsn_format(text, change_lsn(event)));
+        write_clean(json, lsn_format(text, change_lsn(event)));
         JSON_KEY(json, "commit_lsn");
-        json_string(json, lsn_format(text, event->transaction.position));
+        write_clean(json, lsn_format(text, event->transaction.position));
     }
     if (event->transaction.xid) {
         JSON_KEY(json, "xid");
@@ -132,7 +143,7 @@ static void write_table_change(struct json_writer *json, const struct event *eve
         json_open(json, '{');
         write_names(json, event->previous);
         json_integer_field(json, "table_id", (int64_t)event->previous->table_id);
-        write_table(json, event->previous);
+        write_table(json, event->previous, COLUMNS_FULL);
         json_close(json, '}');
     }
     if (event->dropped)
@@ -150,13 +161,29 @@ static void write_table_change(struct json_writer *json, const struct event *eve
     }
 }
 
-void change_write_json(struct json_writer *json, const struct origin *origin,
-                       const struct event *event) {
+static void write_source(struct json_writer *json, const struct origin *origin) {
+    JSON_KEY(json, "source");
+    json_text(json, origin->source_id);
+    JSON_KEY(json, "source_id");
+    json_text(json, origin->source_id);
+    JSON_KEY(json, "generation");
+    buffer_put_byte(json_value(json), '"');
+    buffer_put_integer(json->out, (int64_t)origin->generation);
+    buffer_put_byte(json->out, '"');
+}
+
+/* `known` is NULL, or has the text of the fields that the table's changes share. A field that is
+ * added here also takes its place in the list in modules/sink/batch_json.c. */
+static void write_change(struct json_writer *json, const struct origin *origin,
+                         const struct event *event, const struct table_text *known) {
     const struct relation *relation = event->relation;
     json_open(json, '{');
     JSON_KEY(json, "op");
-    json_text(json, op_name(event->op));
-    write_names(json, relation);
+    write_clean(json, slice_of(op_name(event->op)));
+    if (known)
+        json_raw(json, buffer_slice(&known->names));
+    else
+        write_names(json, relation);
     if (event->op == OP_SCHEMA)
         write_table_change(json, event);
     if (event->before.data) {
@@ -168,15 +195,42 @@ void change_write_json(struct json_writer *json, const struct origin *origin,
         row_write_json(json, relation, event->after);
     }
     change_write_unchanged(json, event);
-    JSON_KEY(json, "source");
-    json_text(json, origin->source_id);
-    JSON_KEY(json, "source_id");
-    json_text(json, origin->source_id);
-    JSON_KEY(json, "generation");
-    buffer_put_byte(json_value(json), '"');
-    buffer_put_integer(json->out, (int64_t)origin->generation);
-    buffer_put_byte(json->out, '"');
+    if (known)
+        json_raw(json, buffer_slice(&known->source));
+    else
+        write_source(json, origin);
     write_positions(json, origin, event);
-    write_table(json, relation);
+    if (known)
+        json_raw(json, buffer_slice(&known->definition));
+    else
+        write_table(json, relation, COLUMNS_FULL);
     json_close(json, '}');
+}
+
+void change_write_json(struct json_writer *json, const struct origin *origin,
+                       const struct event *event) {
+    write_change(json, origin, event, NULL);
+}
+
+void change_writer_put(struct change_writer *writer, struct json_writer *json,
+                       const struct event *event) {
+    const struct relation *relation = event->relation;
+    struct table_text *known = &writer->tables[relation->serial % CHANGE_WRITER_TABLES];
+    if (known->serial != relation->serial) {
+        known->serial = relation->serial;
+        known->names.size = known->source.size = known->definition.size = 0;
+        write_names(&(struct json_writer){.out = &known->names}, relation);
+        write_source(&(struct json_writer){.out = &known->source}, writer->origin);
+        write_table(&(struct json_writer){.out = &known->definition}, relation, writer->columns);
+    }
+    write_change(json, writer->origin, event, known);
+}
+
+void change_writer_free(struct change_writer *writer) {
+    for (size_t i = 0; i < CHANGE_WRITER_TABLES; i++) {
+        buffer_free(&writer->tables[i].names);
+        buffer_free(&writer->tables[i].source);
+        buffer_free(&writer->tables[i].definition);
+        writer->tables[i].serial = 0;
+    }
 }

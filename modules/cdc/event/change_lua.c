@@ -237,15 +237,13 @@ static inline void set_slice(lua_State *L, int maker, enum field field, struct s
     lua_rawset(L, -3);
 }
 
-static void set_unchanged(lua_State *L, int maker, const struct event *event) {
-    push_name(L, maker, FIELD_UNCHANGED);
+static void push_unchanged(lua_State *L, const struct event *event) {
     lua_newtable(L);
     lua_Integer count = 0;
     for (struct unchanged walk = unchanged_in(event->after); unchanged_next(&walk);) {
         lua_pushstring(L, event->relation->columns[walk.column].name);
         lua_rawseti(L, -2, ++count);
     }
-    lua_rawset(L, -3);
 }
 
 static void set_rows(lua_State *L, int maker, const struct event *event) {
@@ -263,8 +261,10 @@ static void set_rows(lua_State *L, int maker, const struct event *event) {
         lua_rawset(L, layout - 1);
     }
     lua_pop(L, 1);
-    if (unchanged)
-        set_unchanged(L, maker, event);
+    if (unchanged) {
+        push_unchanged(L, event);
+        lua_setfield(L, -2, field_names[FIELD_UNCHANGED]);
+    }
 }
 
 static void set_table_change(lua_State *L, const struct event *event) {
@@ -291,7 +291,8 @@ static void set_table_change(lua_State *L, const struct event *event) {
         lua_setfield(L, -2, "bounds");
 }
 
-void change_push(lua_State *L, int maker, const struct event *event) {
+/* Brings the maker's values up to this event. */
+static inline struct maker *advance(lua_State *L, int maker, const struct event *event) {
     struct maker *state = lua_touserdata(L, maker);
     luaL_checkstack(L, 8, NULL);
     if (state->relation != event->relation->serial) {
@@ -299,7 +300,38 @@ void change_push(lua_State *L, int maker, const struct event *event) {
         state->relation = event->relation->serial;
     }
     keep_transaction(L, maker, state, event);
+    return state;
+}
 
+int change_field_of(const char *name) {
+    for (int field = 0; field < FIELD_COUNT; field++) {
+        bool stands_alone = field <= FIELD_COMMIT_TIME || field == FIELD_OP ||
+                            field == FIELD_CURSOR || field == FIELD_UNCHANGED;
+        if (stands_alone && strcmp(name, field_names[field]) == 0)
+            return field;
+    }
+    return -1;
+}
+
+void change_push_field(lua_State *L, int maker, const struct event *event, int field) {
+    char text[CURSOR_TEXT_SIZE];
+    if (field == FIELD_OP) {
+        lua_getiuservalue(L, maker, SLOT_OPS + (int)event->op);
+    } else if (field == FIELD_CURSOR) {
+        const struct maker *state = lua_touserdata(L, maker);
+        binding_push_bytes(L, cursor_format(text, cursor_of_event(state->journal, event)));
+    } else if (field != FIELD_UNCHANGED) {
+        advance(L, maker, event);
+        lua_getiuservalue(L, maker, SLOT_VALUES + field);
+    } else if (event->op == OP_UPDATE && row_has_unchanged(event->after)) {
+        push_unchanged(L, event);
+    } else {
+        lua_pushnil(L);
+    }
+}
+
+void change_push(lua_State *L, int maker, const struct event *event) {
+    const struct maker *state = advance(L, maker, event);
     bool has_xid = event->transaction.xid != 0;
     lua_createtable(L, 0,
                     FIELD_COMMIT_TIME + 3 + 2 * state->has_lsn + has_xid +
