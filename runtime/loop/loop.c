@@ -12,11 +12,11 @@ static int doorbell_fd;
 static uv_poll_t doorbell;
 static pthread_mutex_t posts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list posts;
+static struct list due; /* those of this turn that have yet to run */
 static size_t holds;
 
 /* Runs the posts that wait now. Those that they make wait for the next turn, so I/O has its own. */
 static void run_posts(void) {
-    static struct list due;
     pthread_mutex_lock(&posts_lock);
     list_move(&due, &posts);
     for (struct list *link; (link = list_pop(&due));) {
@@ -81,6 +81,13 @@ void loop_unpost(struct post *post) {
     pthread_mutex_lock(&posts_lock);
     list_remove(&post->link);
     pthread_mutex_unlock(&posts_lock);
+}
+
+bool loop_has_posts(void) {
+    pthread_mutex_lock(&posts_lock);
+    bool has_posts = !list_empty(&posts) || !list_empty(&due);
+    pthread_mutex_unlock(&posts_lock);
+    return has_posts;
 }
 
 void loop_hold(void) {

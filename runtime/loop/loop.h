@@ -23,6 +23,8 @@ struct post {
 void loop_post(struct post *post);
 /* Withdraws a post if it waits. Needed before freeing one that may. */
 void loop_unpost(struct post *post);
+/* Whether any post waits, for work that can let others go first. */
+bool loop_has_posts(void);
 
 /* Keeps the loop running between a hold and its release, for work on another thread. */
 void loop_hold(void);

@@ -26,6 +26,8 @@ struct script {
     struct list ready;
     struct post turn;
     bool in_turn;
+    bool is_computing;     /* its last turn ran out of time */
+    unsigned turns_passed; /* in a row, to let others go first */
 };
 
 struct task {
@@ -64,6 +66,8 @@ int task_spawn(lua_State *L);
 
 /* preempt.c: a turn is a run of one script's ready tasks, and lasts for one slice of CPU time. */
 void preempt_begin_turn(void);
+/* Gives the turn that has just begun a shorter slice, or takes that limit off at its end. */
+void preempt_set_short(bool is_short);
 bool preempt_turn_is_over(void);
 /* Names the thread that runs from now on; NULL for none. */
 void preempt_watch(lua_State *L);

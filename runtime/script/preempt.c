@@ -10,15 +10,18 @@
 #include "runtime/log/log.h"
 #include "runtime/script/internal.h"
 
-enum { TICK_MS = 5, SLICE_MS = 10, RENEW_MS = 250, STUCK_LIMIT_MS = 5000 };
+enum { TICK_MS = 5, SLICE_MS = 10, SHORT_SLICE_MS = 2, RENEW_MS = 250, STUCK_LIMIT_MS = 5000 };
 
 static _Atomic uint64_t clock_ms;
 static _Atomic uint64_t turn_began_ms;
 static _Atomic(lua_State *) watched;
 static uint64_t lap_began_ms;
+/* A CPU clock's timers fire only on the kernel's ticks, so a short slice is timed by the wall. */
+static timer_t short_slice;
+static _Atomic bool is_short_slice_over;
 
 bool preempt_turn_is_over(void) {
-    return clock_ms - turn_began_ms >= SLICE_MS;
+    return clock_ms - turn_began_ms >= SLICE_MS || is_short_slice_over;
 }
 
 uint64_t preempt_lap_ms(void) {
@@ -129,7 +132,10 @@ static void leave_library_if_overdue(lua_State *L, const ucontext_t *interrupted
 
 static void on_tick(int number, siginfo_t *tick, void *context) {
     (void)number;
-    clock_ms += TICK_MS * (1 + (uint64_t)tick->si_overrun);
+    if (tick->si_value.sival_ptr == &short_slice)
+        is_short_slice_over = true;
+    else
+        clock_ms += TICK_MS * (1 + (uint64_t)tick->si_overrun);
     lua_State *L = watched;
     if (L && preempt_turn_is_over() && is_in_library(context))
         leave_library_if_overdue(L, context);
@@ -147,8 +153,11 @@ static void start_ticking(void) {
     struct sigaction action = {.sa_sigaction = on_tick, .sa_flags = SA_SIGINFO | SA_RESTART};
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGVTALRM};
     event._sigev_un._tid = gettid();
+    struct sigevent short_event = event;
+    short_event.sigev_value.sival_ptr = &short_slice;
     struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
     if (sigaction(SIGVTALRM, &action, NULL) != 0 ||
+        timer_create(CLOCK_MONOTONIC, &short_event, &short_slice) != 0 ||
         timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) != 0 ||
         timer_settime(timer, 0, &(struct itimerspec){tick, tick}, NULL) != 0) {
         log_error(NULL, "cannot create the timer that preempts scripts: %m");
@@ -162,4 +171,10 @@ void preempt_begin_turn(void) {
         start_ticking();
     ticking = true;
     turn_began_ms = clock_ms;
+    is_short_slice_over = false;
+}
+
+void preempt_set_short(bool is_short) {
+    struct itimerspec once = {.it_value.tv_nsec = is_short ? SHORT_SLICE_MS * 1000000L : 0};
+    timer_settime(short_slice, 0, &once, NULL);
 }

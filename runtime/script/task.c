@@ -4,6 +4,8 @@
 #include "runtime/script/internal.h"
 #include "runtime/script/output.h"
 
+enum { MOST_TURNS_PASSED = 8 };
+
 static struct task *running;
 
 struct task *task_current(lua_State *L) {
@@ -290,12 +292,25 @@ static void step(struct task *task) {
         finish(task);
 }
 
+/* A change reaches a sink through a chain of posts and I/O, and each link would wait for a whole
+ * slice of a script that computes. So such a script lets posts go first, and gets short slices. */
 void tasks_run(struct post *turn) {
     struct script *script = CONTAINER_OF(turn, struct script, turn);
+    bool is_short = script->is_computing;
+    if (is_short && script->turns_passed++ < MOST_TURNS_PASSED && loop_has_posts()) {
+        loop_post(turn);
+        return;
+    }
+    script->turns_passed = 0;
     script->in_turn = true;
     preempt_begin_turn();
+    if (is_short)
+        preempt_set_short(true);
     while (!list_empty(&script->ready) && !preempt_turn_is_over())
         step(CONTAINER_OF(list_pop(&script->ready), struct task, ready));
+    if (is_short)
+        preempt_set_short(false);
+    script->is_computing = preempt_turn_is_over() && !list_empty(&script->ready);
     script->in_turn = false;
     if (!script->main)
         free(script);
