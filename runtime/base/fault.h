@@ -16,6 +16,10 @@
     X(postgres_after_ack)                                                                          \
     X(postgres_ack_before_sync)                                                                    \
     X(postgres_spool_write)                                                                        \
+    X(postgres_windows_opened)                                                                     \
+    X(postgres_window_read)                                                                        \
+    X(postgres_windows_closed)                                                                     \
+    X(postgres_stream_left)                                                                        \
     X(postgres_snapshot_before_lock)                                                               \
     X(postgres_commits_overtake)                                                                   \
     X(sqlite_before_outbox_write)                                                                  \
