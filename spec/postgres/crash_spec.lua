@@ -6,6 +6,7 @@ local proxy = require("spec.support.proxy")
 local random = require("spec.support.random")
 
 local FAULTS = { "postgres_before_ack", "postgres_after_ack", "postgres_spool_write" }
+local WINDOW_FAULTS = { "postgres_windows_opened", "postgres_window_read", "postgres_windows_closed" }
 
 -- Every write has its own `n`. A few transactions are large enough to be streamed.
 local SCHEMA = [[
@@ -51,6 +52,12 @@ local function follow(kills, options)
     db:sql(SCHEMA)
     local pg = fixture.new(db, { url = db:url_with({ port = link.port }), streaming = true, standby_interval = "30ms" })
     pg.app:write("workload.sql", WORKLOAD)
+    -- Two segments of WAL are enough for windows.
+    local start = pg.app.start
+    local function start_behind(...)
+        db:sql(("INSERT INTO t VALUES (10000 + nextval('n')); SELECT pg_switch_wal();"):rep(2) .. "CHECKPOINT")
+        return start(...)
+    end
     local writers
     local function write()
         local seed = "--random-seed=" .. rng:int(1, 1 << 30)
@@ -65,7 +72,7 @@ local function follow(kills, options)
         source = "app:pg",
         rng = rng,
         kills = kills,
-        faults = FAULTS,
+        faults = options.lags and WINDOW_FAULTS or FAULTS,
         fault = options.fault,
         describe = [[function(change)
             local row = change.after or change.before
@@ -74,6 +81,7 @@ local function follow(kills, options)
         start = function()
             db:sql("SELECT pg_create_logical_replication_slot('record', 'test_decoding'); CHECKPOINT")
             write()
+            pg.app.start = options.lags and start_behind or nil
         end,
         disturb = function(round)
             if round % options.restart_every == 0 then
@@ -87,6 +95,7 @@ local function follow(kills, options)
         finish = function()
             stop_writing()
             server:restart()
+            pg.app.start = nil
             db:sql("INSERT INTO t VALUES (0)")
             return db:try(RECORD, 600):succeed():lines()
         end,
@@ -104,6 +113,18 @@ describe("a Postgres source that is killed", function()
 
     it("does so through 1,000 kills #soak", function()
         crash.assert_exact(follow(1000, { restart_every = 51 }))
+    end)
+
+    it("does so when each run has a backlog to read in windows", function()
+        local seen = follow(14, { restart_every = 9, lags = true })
+        crash.assert_exact(seen)
+        for _, point in ipairs(project.checked and WINDOW_FAULTS or {}) do
+            assert(seen.fault_kills[point], point .. " was never reached")
+        end
+    end)
+
+    it("does so through 300 kills with a backlog #soak", function()
+        crash.assert_exact(follow(300, { restart_every = 51, lags = true }))
     end)
 
     it("would be caught if it acknowledged before the sync #faults", function()

@@ -4,6 +4,7 @@
 --   link:cut()             drops the open connections; new ones work
 --   link:refuse()          drops the open connections and each new one, until resume()
 --   link:stall()           passes nothing on, in either direction, until resume()
+--   link:stall_after(bytes)   the same, once so many more bytes have passed
 --   link:silence()         the open connections pass nothing on for ever, not even their end; new ones work
 --   link:silence("replies")   the same, only for what the target sends
 --   link:resume()
@@ -48,6 +49,9 @@ end
 
 function Pipe:pass(data)
     self.link.bytes = self.link.bytes + #data
+    if self.link.bytes >= (self.link.stall_at or math.huge) then
+        self.link.stalled, self.link.stall_at = true, nil
+    end
     self.to:write(data, function(problem)
         self.held = self.held - #data
         if problem then
@@ -120,6 +124,10 @@ end
 
 function Proxy:stall()
     self.stalled = true
+end
+
+function Proxy:stall_after(bytes)
+    self.stall_at = self.bytes + bytes
 end
 
 function Proxy:silence(what)

@@ -3,6 +3,7 @@
  * publication. */
 #include "modules/cdc/event/change.h"
 #include "modules/cdc/event/table_change.h"
+#include "modules/cdc/journal/keeper.h"
 #include "modules/cdc/postgres/dial.h"
 #include "modules/cdc/postgres/publication.h"
 #include "modules/cdc/postgres/stream.h"
@@ -171,7 +172,7 @@ static struct error *attempt(struct pg_session *session, struct pg_watch *watch)
     TRY(journal_flush(journal));
     if (!source->temporary)
         pg_slot_mark_read(source, session->sql);
-    error = pg_stream(session, watch);
+    error = pg_stream(session, watch, &slot);
     struct error *failure = error_has_code(error, PG_HANDED_OVER) ? finish_handover(session) : NULL;
     if (!failure)
         return error;
@@ -210,10 +211,14 @@ struct error *pg_capture(void *self, struct capture *capture) {
                      error->message);
             streaming = false;
         } else if (!error_has_code(error, PG_HANDED_OVER) &&
-                   !error_has_code(error, PG_STALE_ROUTES)) {
+                   !error_has_code(error, PG_STALE_ROUTES) &&
+                   !error_has_code(error, PG_CHANGE_OF_PACE)) {
             return error;
         }
         error_free(error);
-        TRY(journal_flush(capture->journal)); /* the next attempt starts from what is durable */
+        /* The next attempt starts from what is durable, and this one may have ended halfway
+         * through a transaction. */
+        TRY(journal_flush(capture->journal));
+        TRY(journal_rewind(capture->journal));
     }
 }

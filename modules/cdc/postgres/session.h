@@ -39,6 +39,14 @@ static inline struct error *pg_session_sql(struct pg_session *session) {
 #define PG_HANDED_OVER "HANDED_OVER"
 /* That of the error that asks for a new walsender, which knows where each partition belongs. */
 #define PG_STALE_ROUTES "STALE_ROUTES"
+/* That of the error that asks for a new attempt, which chooses anew between windows and a stream.
+ */
+#define PG_CHANGE_OF_PACE "CHANGE_OF_PACE"
+
+static inline struct error *pg_change_of_pace(void) {
+    return error_with_code(error_new(ERROR_UNAVAILABLE, "the backlog is to be read in another way"),
+                           PG_CHANGE_OF_PACE);
+}
 
 /* Before Postgres 15, a walsender decides at a table's first change whether to send its changes,
  * and under which root. It keeps to that after the table has been attached or detached. */

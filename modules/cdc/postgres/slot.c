@@ -44,12 +44,11 @@ struct error *pg_slot_read(const struct pg_source *source, struct pg_connection 
     enum { SERVER_END, FREE_SLOTS, HOLDER };
     PGresult *row;
     TRY(pg_query(connection, &row,
-                 "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE"
-                 " pg_current_wal_flush_lsn() END, current_setting('max_replication_slots')::int"
-                 " - (SELECT count(*) FROM pg_replication_slots), active_pid, current_database(),"
+                 "SELECT " PG_SERVER_END ", " PG_FREE_SLOTS ", coalesce(active_pid, (SELECT"
+                 " active_pid FROM pg_replication_slots WHERE slot_name = $2)), current_database(),"
                  " pg_is_in_recovery(), s.* FROM (SELECT) one"
                  " LEFT JOIN pg_replication_slots s ON slot_name = $1",
-                 PG_PARAMETERS(source->slot)));
+                 PG_PARAMETERS(source->slot, source->slot_copy)));
     bool exists = field(row, "slot_name") != NULL;
     *slot = (struct pg_slot){
         .exists = exists,

@@ -10,12 +10,19 @@ struct pg_slot {
     bool failover;
     bool two_phase;
     bool is_synced; /* a standby's copy of the primary's slot */
-    int holder;     /* the process that uses it, or 0 */
+    int holder;     /* the process that uses it or catches up on a copy of it, or 0 */
     uint64_t confirmed;
     uint64_t restart;
     uint64_t server_end; /* of the WAL that can be sent */
     int free_slots;
 };
+
+/* Two of those fields, in SQL. */
+#define PG_SERVER_END                                                                              \
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"                                  \
+    " ELSE pg_current_wal_flush_lsn() END"
+#define PG_FREE_SLOTS                                                                              \
+    "current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)"
 
 MUST_CHECK struct error *pg_slot_read(const struct pg_source *source,
                                       struct pg_connection *connection, struct pg_slot *slot);

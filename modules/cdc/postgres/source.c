@@ -24,6 +24,10 @@ uint64_t pg_lsn(const char *text) {
     return *slash == '/' ? high << 32 | strtoul(slash + 1, NULL, 16) : 0;
 }
 
+uint64_t pg_distance(uint64_t from, uint64_t to) {
+    return from && to > from ? to - from : 0;
+}
+
 struct error *pg_run(struct pg_connection *connection, PGresult **result, struct buffer *sql) {
     struct error *error = pg_query(connection, result, buffer_text(sql), NULL);
     buffer_free(sql);
@@ -65,6 +69,7 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
     };
     const char *prefix = text_has_prefix(source->slot, PG_TAIL_PREFIX) ? "" : PG_OWN_PREFIX;
     source->own_publication = make_name(prefix, source->slot);
+    source->slot_copy = make_name(PG_OWN_PREFIX "catch_up_", source->slot);
     source->publication = text_copy(publication ? publication : source->own_publication);
     *traits = (struct source_traits){
         .has_lsn = true,
@@ -80,6 +85,7 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
 static void destroy(void *self) {
     struct pg_source *source = self;
     free(source->slot);
+    free(source->slot_copy);
     free(source->publication);
     free(source->own_publication);
     free(source->database);

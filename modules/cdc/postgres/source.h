@@ -1,7 +1,7 @@
 /* The Postgres driver, kind db.cdc.postgres.
  *
  *   capture.c   sets an attempt up: slot, publication, history
- *   stream.c    reads the link and acknowledges    pacing.c  when it reads
+ *   stream.c    reads the link and acknowledges    windows.c a backlog, in bulk
  *   changes.c   messages into journal events       shapes.c  the tables that they describe
  *   define.c    those as definitions               attnums.c the identities of their columns
  *   watch.c     when to read the catalog           settle.c  what it shows, as events
@@ -25,6 +25,7 @@ struct pg_source {
     const cJSON *tables; /* NULL for all */
     const cJSON *mask;
     char *slot;
+    char *slot_copy; /* see windows.h */
     char *publication;
     char *own_publication; /* the name that it has if none is given */
     char *database;
@@ -34,6 +35,9 @@ struct pg_source {
 
     /* The capture thread's. */
     bool has_published;
+    /* After windows have failed, the source streams until it is past both of these. */
+    int64_t windows_rest_until;
+    uint64_t windows_rest_position;
     /* The query thread's. */
     struct pg_connection *queries;
     /* For every thread. */
@@ -45,6 +49,8 @@ struct pg_source {
 uint32_t pg_digest(const char *text);
 /* Reads "0/16B3748"; NULL is 0. */
 uint64_t pg_lsn(const char *text);
+/* In bytes of WAL; 0 if `from` is unknown or not before `to`. */
+uint64_t pg_distance(uint64_t from, uint64_t to);
 /* Runs the statement, as pg_query does, and frees it. */
 MUST_CHECK struct error *pg_run(struct pg_connection *connection, PGresult **result,
                                 struct buffer *sql);

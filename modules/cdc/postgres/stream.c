@@ -2,11 +2,12 @@
 
 #include <sys/param.h>
 
+#include "modules/cdc/event/change.h"
 #include "modules/cdc/postgres/changes.h"
-#include "modules/cdc/postgres/pacing.h"
 #include "modules/cdc/postgres/spool.h"
 #include "modules/cdc/postgres/standby.h"
 #include "modules/cdc/postgres/visibility.h"
+#include "modules/cdc/postgres/windows.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/fault.h"
 #include "runtime/log/log.h"
@@ -16,6 +17,13 @@ enum {
     POSITION_MS = 250,    /* the same for syncs that store nothing but a position or the history */
     BACKLOG_MS = 2000,    /* between measurements of the backlog, while the stream moves */
     BUSY_FLUSH_MS = 5,    /* how long a commit waits if the socket never runs dry */
+    BEHIND_US = 100000,   /* a commit that is sent this late shows that more are waiting */
+    BEHIND_FLUSH_MS = 50, /* how long a commit then waits for others to share its sync */
+    BEHIND_BACKLOG_MS = 250,
+    ADVANCE_MS = 2000, /* between acknowledgements during windows, where each costs a pass of WAL */
+    /* The WAL that must be waiting for windows to begin. Leaving a stream takes a reconnection. */
+    START_BACKLOG = 8 << 20,
+    SWITCH_BACKLOG = 32 << 20,
     LEAST_SILENCE_MS = 3000,
     MOST_SILENCE_MS = 30000,
     REPLAY_BATCH = 1024,
@@ -27,7 +35,8 @@ struct stream {
     struct pg_watch *watch;
     struct journal_writer *journal;
     struct pg_changes changes;
-    struct pg_pacing pacing;
+    struct pg_windows *windows; /* NULL once the link streams */
+    bool is_behind;
     struct list spools;
     struct pg_spool *spool; /* between a stream's start and stop */
     uint64_t replayed;
@@ -74,15 +83,26 @@ static bool put_status(const struct pg_session *session, uint64_t position, bool
     return queued;
 }
 
-static struct error *send_status(struct stream *stream, uint64_t position, bool wants_reply) {
+static struct error *report_status(struct stream *stream, uint64_t position, bool wants_reply) {
     struct pg_connection *link = stream->session->link;
-    if (FAULT(postgres_before_ack))
-        return error_new(ERROR_UNAVAILABLE, "fault before an acknowledgement");
     const struct pg_session *session = stream->session;
     if (!put_status(session, position, wants_reply) ||
         (declines_to_be_standby(&session->server) && !put_status(session, 0, false)) ||
         PQflush(link->raw) < 0)
         return pg_error(link, NULL);
+    return NULL;
+}
+
+static struct error *acknowledge(struct stream *stream, uint64_t position, bool wants_reply) {
+    if (stream->windows &&
+        (position <= stream->acknowledged || !pg_windows_can_acknowledge(stream->windows))) {
+        stream->status_at = stream->now;
+        return NULL;
+    }
+    if (FAULT(postgres_before_ack))
+        return error_new(ERROR_UNAVAILABLE, "fault before an acknowledgement");
+    TRY(stream->windows ? pg_windows_acknowledge(stream->windows, position)
+                        : report_status(stream, position, wants_reply));
     stream->acknowledged = position;
     stream->status_at = stream->now;
     stream->reply_wanted = false;
@@ -94,7 +114,7 @@ static struct error *send_status(struct stream *stream, uint64_t position, bool 
 static struct error *flush(struct stream *stream, bool with_history, bool waits) {
     struct pg_session *session = stream->session;
     if (FAULT(postgres_ack_before_sync))
-        TRY(send_status(stream, session->received, false));
+        TRY(acknowledge(stream, session->received, false));
     if (with_history && stream->noted != session->history.commit) {
         pg_history_store(&session->history, stream->journal);
         stream->noted = session->history.commit;
@@ -117,9 +137,8 @@ static bool flush_is_due(struct stream *stream, bool dry) {
     if (journal_has_unflushed(stream->journal)) {
         if (!stream->unflushed_since)
             stream->unflushed_since = stream->now;
-        int group_ms = pg_pacing_group_ms(&stream->pacing);
-        return is_due(stream,
-                      stream->unflushed_since + (group_ms || dry ? group_ms : BUSY_FLUSH_MS));
+        int group_ms = stream->is_behind ? BEHIND_FLUSH_MS : dry ? 0 : BUSY_FLUSH_MS;
+        return is_due(stream, stream->unflushed_since + group_ms);
     }
     stream->unflushed_since = 0;
     if (session->received <= journal_durable_position(stream->journal) &&
@@ -148,24 +167,28 @@ static struct error *store_and_acknowledge(struct stream *stream, bool dry) {
     if (stream->reply_wanted || flush_is_due(stream, dry)) {
         bool has_events = journal_has_unflushed(stream->journal);
         TRY(flush(stream, stream->now >= stream->noted_at + POSITION_MS || !has_events,
-                  stream->reply_wanted || !has_events || !stream->pacing.behind));
+                  stream->reply_wanted || !has_events || !stream->is_behind));
         flush_is_due(stream, dry);
     }
     TRY(follow_standbys(stream));
     uint64_t position = safe_position(stream);
     int64_t period = stream->status_ms;
-    if (position > stream->acknowledged)
+    if (stream->windows)
+        period = MIN(period, ADVANCE_MS);
+    else if (position > stream->acknowledged)
         period = stream->session->server.any_standby_counts ? 0 : MIN(period, ACKNOWLEDGE_MS);
     if (stream->reply_wanted || is_due(stream, stream->status_at + period))
-        TRY(send_status(stream, position, stream->now >= stream->heard_at + stream->status_ms));
+        TRY(acknowledge(stream, position, stream->now >= stream->heard_at + stream->status_ms));
     is_due(stream, stream->status_at + stream->status_ms);
     return NULL;
 }
 
 /* A walsender can be silent because it is busy. One that is not answers a request at once. */
 static struct error *probe_silent_link(struct stream *stream) {
-    TRY(send_status(stream, safe_position(stream), true));
-    TRY(pg_backend_probe(stream->session->link, PG_AWAITS_KEEPALIVE, POLLIN, &stream->doubts));
+    TRY(acknowledge(stream, safe_position(stream), true));
+    TRY(pg_backend_probe(stream->session->link,
+                         stream->windows ? PG_AWAITS_RESULT : PG_AWAITS_KEEPALIVE, POLLIN,
+                         &stream->doubts));
     stream->now = stream->heard_at = clock_monotonic_ms();
     is_due(stream, stream->heard_at + stream->silence_ms);
     return NULL;
@@ -190,7 +213,7 @@ static struct error *watch_server(struct stream *stream) {
         TRY(pg_watch_settle(stream->watch));
     }
     if (stream->measured == stream->acknowledged ||
-        !is_due(stream, stream->measured_at + BACKLOG_MS))
+        !is_due(stream, stream->measured_at + (stream->is_behind ? BEHIND_BACKLOG_MS : BACKLOG_MS)))
         return NULL;
     struct pg_slot slot;
     stream->measured = stream->acknowledged;
@@ -236,8 +259,8 @@ static struct error *commit_spool(struct stream *stream, struct pg_spool *spool,
     return pg_changes_apply(&stream->changes, &commit, 0);
 }
 
-static struct error *take_message(struct stream *stream, const struct pgoutput_message *message,
-                                  uint64_t lsn) {
+static struct error *route_message(struct stream *stream, const struct pgoutput_message *message,
+                                   uint64_t lsn) {
     if (stream->spool && message->kind != PGOUTPUT_STREAM_STOP)
         return pg_spool_write(stream->spool, stream->session, message, lsn);
     struct pg_spool *spool = message->xid ? pg_spool_find(&stream->spools, message->xid) : NULL;
@@ -261,26 +284,35 @@ static struct error *take_message(struct stream *stream, const struct pgoutput_m
     }
 }
 
-static struct error *take_frame(struct stream *stream, struct slice bytes) {
-    struct pgoutput_frame frame;
+static struct error *take_message(void *data, struct slice bytes, uint64_t lsn) {
+    struct stream *stream = data;
     struct pgoutput_message message;
-    if (!pgoutput_parse_frame(bytes, &frame))
-        return pg_malformed();
-    if (frame.kind == PGOUTPUT_KEEPALIVE) {
-        pg_pacing_observe(&stream->pacing, 0, 0);
-        stream->reply_wanted |= frame.wants_reply;
-        return pg_changes_advance(&stream->changes, frame.lsn);
-    }
-    if (!pgoutput_parse(frame.data, stream->spool != NULL, &message))
+    if (!pgoutput_parse(bytes, stream->spool != NULL, &message))
         return pg_malformed();
     if (message.kind == PGOUTPUT_BEGIN || message.kind == PGOUTPUT_STREAM_COMMIT)
         pg_visibility_note(stream->session->source, message.xid, message.commit_lsn);
-    TRY(take_message(stream, &message, frame.lsn));
+    return route_message(stream, &message, lsn);
+}
+
+static struct error *take_frame(struct stream *stream, struct slice bytes) {
+    struct pgoutput_frame frame;
+    if (!pgoutput_parse_frame(bytes, &frame))
+        return pg_malformed();
+    if (frame.kind == PGOUTPUT_KEEPALIVE) {
+        stream->is_behind = false;
+        stream->reply_wanted |= frame.wants_reply;
+        return pg_changes_advance(&stream->changes, frame.lsn);
+    }
+    TRY(take_message(stream, frame.data, frame.lsn));
     /* A transaction in progress has no commit time, and is large. */
-    int64_t age_us =
-        stream->spool ? INT64_MAX : frame.sent_us - stream->changes.transaction.time_us;
-    pg_pacing_observe(&stream->pacing, age_us, bytes.size);
-    return NULL;
+    stream->is_behind =
+        stream->spool || frame.sent_us - stream->changes.transaction.time_us > BEHIND_US;
+    const struct pg_session *session = stream->session;
+    if (stream->changes.in_transaction || stream->spool ||
+        !pg_windows_would_pay(session, &stream->watch->slot, session->received, SWITCH_BACKLOG))
+        return NULL;
+    return FAULT(postgres_stream_left) ? error_new(ERROR_UNAVAILABLE, "fault on leaving the stream")
+                                       : pg_change_of_pace();
 }
 
 static struct error *explain_end(struct stream *stream) {
@@ -315,54 +347,85 @@ static struct error *read_link(struct stream *stream, bool *dry) {
     return size == -1 ? explain_end(stream) : pg_error(link, NULL);
 }
 
-static struct error *run(struct stream *stream) {
-    const struct interrupt *interrupt = stream->session->capture->interrupt;
-    int socket = PQsocket(stream->session->link->raw);
-    for (bool may_pause = false;;) {
-        bool dry, ready;
-        TRY(read_link(stream, &dry));
-        TRY(do_chores(stream, dry));
-        if (!dry) {
-            may_pause = true;
-            stream->doubts = 0;
-            continue;
-        }
-        /* With part of a long message in hand, the socket need not be dry at all. */
-        bool pauses = may_pause && pg_pacing_pauses(&stream->pacing);
-        int64_t wait_ms = pauses ? 0 : stream->wake_at - clock_monotonic_ms();
-        TRY(interrupt_wait(interrupt, socket, POLLIN, wait_ms > 0 ? (int)wait_ms : 0, &ready));
-        if (ready) {
-            stream->heard_at = clock_monotonic_ms();
-        } else if (pauses) {
-            may_pause = false;
-            pg_pacing_pause(&stream->pacing);
-        }
-    }
-}
-
-/* It starts where the slot is, so that commits which the journal has are sent again and compared.
- * The slot is checked once more now that no one else can move it. */
-static struct error *start(struct stream *stream) {
-    struct pg_session *session = stream->session;
-    struct pg_source *source = session->source;
-    pg_pacing_init(&stream->pacing, PQsocket(session->link->raw));
+/* With a `position` of 0, the stream starts where the slot is. */
+static struct error *start_replication(struct pg_session *session, uint64_t position) {
+    char text[POSITION_TEXT_SIZE];
     struct buffer name = {0}, sql = {0};
     pg_put_identifier(&name, session->publication);
-    buffer_printf(&sql,
-                  "START_REPLICATION SLOT \"%s\" LOGICAL 0/0 (messages 'on', proto_version %s",
-                  source->slot, session->streaming ? "'2', streaming 'on'" : "'1'");
+    buffer_printf(&sql, "START_REPLICATION SLOT \"%s\" LOGICAL %s (messages 'on', proto_version %s",
+                  session->source->slot, lsn_format(text, position).data,
+                  session->streaming ? "'2', streaming 'on'" : "'1'");
     buffer_put_text(&sql, ", publication_names '");
     for (const char *at = buffer_text(&name); *at; at++)
         buffer_put(&sql, *at == '\'' ? "''" : at, *at == '\'' ? 2 : 1);
     buffer_put_text(&sql, "')");
     buffer_free(&name);
-    TRY(pg_run(session->link, NULL, &sql));
+    return pg_run(session->link, NULL, &sql);
+}
 
+/* The stream goes on where the windows ended. Nothing held the slot meanwhile, and Postgres would
+ * silently start later if another client had moved it further. */
+static struct error *leave_windows(struct stream *stream) {
+    struct pg_session *session = stream->session;
+    TRY(flush(stream, true, true));
+    TRY(pg_windows_close(stream->windows));
+    pg_windows_free(stream->windows);
+    stream->windows = NULL;
+    if (FAULT(postgres_windows_closed))
+        return error_new(ERROR_UNAVAILABLE, "fault after the last window");
+    TRY(start_replication(session, session->received));
     struct pg_slot slot;
     TRY(pg_watch_slot(stream->watch, &slot));
-    TRY(pg_history_check_slot(source, &slot, session->resumed));
-    stream->acknowledged = stream->measured = session->received = slot.confirmed;
-    if (session->history.commit >= slot.confirmed)
+    TRY(pg_history_check_slot(session->source, &slot, journal_durable_position(stream->journal)));
+    stream->reply_wanted = true;
+    return NULL;
+}
+
+static struct error *read_windows(struct stream *stream, bool *dry) {
+    struct pg_window_progress progress;
+    TRY(pg_windows_read(stream->windows, take_message, stream, &progress));
+    *dry = progress.is_dry;
+    if (progress.reached)
+        TRY(pg_changes_advance(&stream->changes, progress.reached));
+    return progress.has_ended ? leave_windows(stream) : NULL;
+}
+
+static struct error *run(struct stream *stream) {
+    const struct interrupt *interrupt = stream->session->capture->interrupt;
+    int socket = PQsocket(stream->session->link->raw);
+    for (;;) {
+        bool dry, ready;
+        TRY(stream->windows ? read_windows(stream, &dry) : read_link(stream, &dry));
+        TRY(do_chores(stream, dry));
+        if (!dry) {
+            stream->doubts = 0;
+            continue;
+        }
+        int64_t wait_ms = stream->wake_at - clock_monotonic_ms();
+        TRY(interrupt_wait(interrupt, socket, POLLIN, wait_ms > 0 ? (int)wait_ms : 0, &ready));
+        if (ready)
+            stream->heard_at = clock_monotonic_ms();
+    }
+}
+
+/* Reading starts where the slot is, so that commits which the journal has are sent again and
+ * compared. The slot is checked once more now that no one else can change that start. */
+static struct error *start(struct stream *stream, struct pg_slot *slot) {
+    struct pg_session *session = stream->session;
+    struct pg_source *source = session->source;
+    if (pg_windows_would_pay(session, slot, slot->confirmed, START_BACKLOG)) {
+        TRY(pg_windows_open(session, slot, &stream->windows));
+        stream->is_behind = true;
+        stream->status_at = clock_monotonic_ms();
+        capture_backlog(session->capture, pg_distance(slot->restart, slot->server_end),
+                        pg_distance(slot->confirmed, slot->server_end));
+    } else {
+        TRY(start_replication(session, 0));
+        TRY(pg_watch_slot(stream->watch, slot));
+    }
+    TRY(pg_history_check_slot(source, slot, session->resumed));
+    stream->acknowledged = stream->measured = session->received = slot->confirmed;
+    if (session->history.commit >= slot->confirmed)
         stream->changes.awaited = session->history.commit;
     session->sql->silence_limit_ms = (int)stream->silence_ms;
     pg_visibility_forget(source);
@@ -372,16 +435,22 @@ static struct error *start(struct stream *stream) {
 
 static bool leaves_journal_sound(const struct error *ending) {
     return ending->kind == ERROR_CANCELED || error_has_code(ending, PG_CANNOT_SPOOL) ||
-           error_has_code(ending, "MASK_CHANGED");
+           error_has_code(ending, PG_CHANGE_OF_PACE) || error_has_code(ending, "MASK_CHANGED");
 }
 
-/* A failure here loses nothing: the next start resumes from what is durable. */
+/* A failure here loses nothing: the next start resumes from what is durable. During windows an
+ * acknowledgement is a statement, which the interrupt that stops the source would cancel. */
 static void finish(struct stream *stream) {
+    struct pg_connection *sql = stream->session->sql;
+    sql->interrupt = NULL;
+    sql->silence_limit_ms = LEAST_SILENCE_MS;
     struct error *error = flush(stream, true, true);
-    error_free(error ? error : send_status(stream, safe_position(stream), false));
+    if (!error && (!stream->windows || pg_alive(sql)))
+        error = acknowledge(stream, safe_position(stream), false);
+    error_free(error);
 }
 
-struct error *pg_stream(struct pg_session *session, struct pg_watch *watch) {
+struct error *pg_stream(struct pg_session *session, struct pg_watch *watch, struct pg_slot *slot) {
     const cJSON *config = session->source->config;
     int64_t now = clock_monotonic_ms(), timeout_ms = session->server.sender_timeout_ms;
     if (timeout_ms == 0 || timeout_ms > MOST_SILENCE_MS)
@@ -398,9 +467,10 @@ struct error *pg_stream(struct pg_session *session, struct pg_watch *watch) {
         .heard_at = now,
         .looked_at = now,
     };
-    struct error *error = start(&stream);
+    struct error *error = start(&stream, slot);
     if (!error && leaves_journal_sound(error = run(&stream)))
         finish(&stream);
+    pg_windows_free(stream.windows);
     pg_spools_destroy(&stream.spools);
     pg_changes_free(&stream.changes);
     return error;

@@ -291,16 +291,13 @@ struct error *pg_watch_settle(struct pg_watch *watch) {
                            PG_STALE_ROUTES);
 }
 
-static uint64_t distance(uint64_t from, uint64_t to) {
-    return from && to > from ? to - from : 0;
-}
-
 struct error *pg_watch_slot(struct pg_watch *watch, struct pg_slot *slot) {
     struct pg_session *session = watch->session;
     TRY(pg_session_sql(session));
     TRY(pg_slot_read(session->source, session->sql, slot));
-    capture_backlog(session->capture, distance(slot->restart, slot->server_end),
-                    distance(session->received, slot->server_end));
+    watch->slot = *slot;
+    capture_backlog(session->capture, pg_distance(slot->restart, slot->server_end),
+                    pg_distance(session->received, slot->server_end));
     return NULL;
 }
 

@@ -16,6 +16,7 @@ struct pg_watch {
     uint32_t awaited_xid; /* a catalog that does not show this commit is behind the journal; or 0 */
     uint64_t due;         /* where the stream passes the session's catalog; 0 once it has */
     int64_t read_at;
+    struct pg_slot slot; /* as pg_watch_slot last saw it */
     bool is_start; /* the journal does not go on from an earlier session */
 
     bool lacks_table;             /* one of `tables` is missing */
