@@ -7,6 +7,7 @@ local wait = require("spec.support.wait")
 
 local COPY = "moontail_catch_up_test"
 local ROWS = 3000 -- in each segment of a backlog
+local STANDBY_VERSION = math.max(tonumber(os.getenv("MOONTAIL_POSTGRES")) or 17, 16)
 
 local function new_database(settings, version)
     local server = postgres.start({ version = version, settings = settings })
@@ -88,7 +89,7 @@ describe("a Postgres source with a backlog", function()
         local function read(pg)
             local changes = pg:start():journal(3 * ROWS + 10)
             for _, change in ipairs(changes) do
-                change.cursor = nil
+                change.cursor, change.generation, change.transaction = nil, nil, nil
             end
             return changes
         end
@@ -135,7 +136,7 @@ describe("a Postgres source with a backlog", function()
     end)
 
     it("reads it in windows from a standby #conda", function()
-        local primary = new_database({ log_statement = "all", hot_standby_feedback = "on" }, 17)
+        local primary = new_database({ log_statement = "all", hot_standby_feedback = "on" }, STANDBY_VERSION)
         local db = primary.server:basebackup({ standby = true, slot = "standby" }):connect(primary.name)
         local pg = fixture.new(db, { publication = "mine" })
         pg.host = pg.app:start_host()
