@@ -15,7 +15,7 @@ static const struct kind *const kinds[] = {
 
 static const struct command_option tail_options[] = {
     {"tables", "A,B", "Only these tables"},
-    {"ops", "A,B", "Only these of insert, update, delete, truncate and schema"},
+    {"ops", "A,B", "Only these of insert, update, delete, truncate, schema and message"},
     {"snapshot", NULL, "Print the existing rows first"},
     {"after", "CURSOR", "Start after the change that has this cursor"},
     {"since", "TIME", "Start at a time (2024-02-03T10:00:00Z) or an age (15m)"},

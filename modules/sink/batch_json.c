@@ -16,9 +16,11 @@ enum { PIECE_BYTES = 512 << 10 };
 
 /* The order in which modules/cdc/event/change.c writes the fields of a change and of a column. */
 static const char *const change_fields[] = {
-    "op",         "schema",    "table",       "relation", "before",      "after",       "unchanged",
-    "source",     "source_id", "generation",  "cursor",   "transaction", "commit_time", "lsn",
-    "commit_lsn", "xid",       "primary_key", "columns",  NULL};
+    "op",          "schema",         "table",         "relation",         "prefix",
+    "content",     "content_base64", "transactional", "before",           "after",
+    "unchanged",   "source",         "source_id",     "generation",       "cursor",
+    "transaction", "commit_time",    "lsn",           "commit_lsn",       "xid",
+    "actor",       "primary_key",    "columns",       "ends_transaction", NULL};
 static const char *const full_fields[] = {"name",       "type",      "id",       "kind",
                                           "element",    "precision", "scale",    "not_null",
                                           "deferrable", "masked",    "identity", NULL};
@@ -167,7 +169,7 @@ static bool write_item(lua_State *L, struct encoder *encoder, const struct items
     } else if (!items->side) {
         encoder->changes.origin = items->loan->batch->origin;
         change_writer_put(&encoder->changes, &json, event);
-        if (items_end(items, event, &ends)) {
+        if (items_end(items, event, &ends) && !change_ends_transaction(event)) {
             encoder->out.size--;
             json_boolean_field(&json, "ends_transaction", ends);
             json_close(&json, '}');

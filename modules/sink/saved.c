@@ -1,6 +1,7 @@
 #include "modules/sink/saved.h"
 
 #include "modules/cdc/event/epoch.h"
+#include "modules/cdc/event/message.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/file.h"
 #include "runtime/json/parser.h"
@@ -11,10 +12,12 @@ static const char *text_or(const cJSON *change, const char *name, const char *fa
 }
 
 static struct error *read_op(const cJSON *change, enum op *op) {
-    for (*op = OP_INSERT; *op <= OP_SNAPSHOT; (*op)++)
-        if (strcmp(op_name(*op), text_or(change, "op", "")) == 0)
+    for (*op = OP_INSERT; *op <= OP_MESSAGE; (*op)++)
+        if ((*op <= OP_SNAPSHOT || *op == OP_MESSAGE) &&
+            strcmp(op_name(*op), text_or(change, "op", "")) == 0)
             return NULL;
-    return error_new(ERROR_INVALID, "`op` must be insert, update, delete, truncate or snapshot");
+    return error_new(ERROR_INVALID,
+                     "`op` must be insert, update, delete, truncate, snapshot or message");
 }
 
 static enum column_kind read_kind(const cJSON *described, const char *field) {
@@ -130,6 +133,26 @@ static uint32_t read_positions(const cJSON *change, size_t number, struct event 
     return cursor.journal;
 }
 
+static void read_actor(const cJSON *change, struct buffer *context) {
+    struct json_writer json = {.out = context};
+    if (!config_get(change, "actor"))
+        return;
+    json_open(&json, '{');
+    JSON_KEY(&json, "actor");
+    json_tree(&json, config_get(change, "actor"));
+    json_close(&json, '}');
+}
+
+static void read_message(const cJSON *change, struct buffer *out) {
+    struct buffer content = {0};
+    if (!buffer_put_unbase64(&content, slice_of(text_or(change, "content_base64", "?"))))
+        buffer_put_text(&content, text_or(change, "content", ""));
+    message_encode(&(struct message){slice_of(text_or(change, "prefix", "")),
+                                     buffer_slice(&content), config_flag(change, "transactional")},
+                   out);
+    buffer_free(&content);
+}
+
 static struct error *read_change(struct saved *saved, struct slice text, const cJSON *change,
                                  struct saved_line *line, struct event *event) {
     if (!cJSON_IsObject(change))
@@ -137,6 +160,14 @@ static struct error *read_change(struct saved *saved, struct slice text, const c
     TRY(read_op(change, &event->op));
     TRY(read_relation(saved, change, &event->relation));
     line->origin = read_origin(saved, change, read_positions(change, line->number, event));
+    event->ends_transaction = config_flag(change, "ends_transaction");
+    read_actor(change, &line->context);
+    event->transaction.context = buffer_slice(&line->context);
+    if (event->op == OP_MESSAGE) {
+        read_message(change, &line->message);
+        event->change = buffer_slice(&line->message);
+        return NULL;
+    }
     struct saved_row row = {text, "before", event->relation, NULL,
                             strcmp(event->relation->schema, "main") != 0 || line->origin->has_lsn};
     TRY(saved_row_read(&row, &line->before));
@@ -190,6 +221,8 @@ void saved_free(struct saved *saved) {
     for (size_t i = 0; i < saved->count; i++) {
         buffer_free(&saved->lines[i].before);
         buffer_free(&saved->lines[i].after);
+        buffer_free(&saved->lines[i].context);
+        buffer_free(&saved->lines[i].message);
     }
     for (size_t i = 0; i < saved->origin_count; i++) {
         free((char *)saved->origins[i]->source_id);

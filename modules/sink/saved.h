@@ -12,6 +12,8 @@ struct saved_line {
     struct origin *origin;
     struct buffer before;
     struct buffer after;
+    struct buffer context;
+    struct buffer message;
 };
 
 /* Event i came from `lines[i]`, and points into it. A zeroed one is empty. */

@@ -55,6 +55,13 @@ static bool input_event_wanted(struct subscription *subscription, const struct e
     return reading->known_wanted;
 }
 
+/* The item that was queued last is the last of its transaction. */
+static void end_transaction(struct subscription *subscription) {
+    const struct queue *queue = &subscription->queue;
+    if (queue->end > subscription->dispatcher.end)
+        queue_at(queue, queue->end - 1)->event.ends_transaction = true;
+}
+
 static void read_input(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     const struct event *event;
@@ -62,6 +69,7 @@ static void read_input(struct subscription *subscription) {
                           (event = reading->input->next(reading->input));) {
         if (input_event_wanted(subscription, event))
             queue_add(&subscription->queue, NULL, event, 0);
+        end_transaction(subscription);
         reading->sequence = event->sequence;
     }
     delivery_admit(subscription, true);
@@ -75,6 +83,7 @@ static void reach_boundary(struct subscription *subscription, uint64_t sequence,
     if (limit > reading->sequence)
         reading->sequence = sequence < limit ? sequence : limit;
     reading->between_transactions = true;
+    end_transaction(subscription);
     delivery_admit(subscription, true);
 }
 
@@ -164,7 +173,9 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
             repair_follow_change(subscription, event);
         }
     }
-    if (!subscription->policy.transactional)
+    /* The last item waits until what follows it shows whether it ends its transaction. */
+    bool is_end_known = reading->next || reader_error(reading->journal);
+    if (!subscription->policy.transactional && (is_end_known || reading->gathering))
         delivery_admit(subscription, true);
     if (reading->next || reader_caught_up(reading->journal) || reader_error(reading->journal))
         reading->gathering = false;

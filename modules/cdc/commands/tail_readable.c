@@ -2,6 +2,7 @@
  *
  *     10:00:00.500 update   public.users  id=1 name="Ada" → "Grace" */
 #include "modules/cdc/commands/commands.h"
+#include "modules/cdc/event/message.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/value/value_json.h"
 #include "runtime/base/clock.h"
@@ -79,8 +80,8 @@ static void put_table_change(const struct line *line, const struct event *event)
 
 void tail_put_readable(struct buffer *out, const struct event *event, bool color) {
     static const char *const styles[] = {
-        [OP_INSERT] = "32",     [OP_UPDATE] = "33",   [OP_DELETE] = "31",
-        [OP_TRUNCATE] = "1;31", [OP_SNAPSHOT] = "36", [OP_SCHEMA] = "35",
+        [OP_INSERT] = "32",   [OP_UPDATE] = "33", [OP_DELETE] = "31",  [OP_TRUNCATE] = "1;31",
+        [OP_SNAPSHOT] = "36", [OP_SCHEMA] = "35", [OP_MESSAGE] = "34",
     };
     const struct line line = {out, color};
     char time[CLOCK_TEXT_SIZE];
@@ -90,6 +91,12 @@ void tail_put_readable(struct buffer *out, const struct event *event, bool color
     buffer_put_byte(out, ' ');
     put_styled(&line, styles[event->op], slice_of(op_name(event->op)));
     buffer_printf(out, "%*s", (int)(sizeof "snapshot" - strlen(op_name(event->op))), "");
+    if (event->op == OP_MESSAGE) {
+        put_styled(&line, BOLD, message_of(event).prefix);
+        buffer_put_text(out, "  ");
+        log_put_printable(out, message_of(event).content);
+        return;
+    }
     put_styled(&line, BOLD, slice_of(event->relation->name));
     buffer_put_byte(out, ' ');
     if (event->op == OP_SCHEMA)

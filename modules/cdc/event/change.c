@@ -1,6 +1,8 @@
 #include "modules/cdc/event/change.h"
 
+#include "modules/cdc/event/actor.h"
 #include "modules/cdc/event/epoch.h"
+#include "modules/cdc/event/message.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/value/value_json.h"
 #include "runtime/base/clock.h"
@@ -135,6 +137,23 @@ static void write_positions(struct json_writer *json, const struct origin *origi
     }
 }
 
+static void write_actor(struct json_writer *json, struct slice context) {
+    struct actor actor;
+    if (actor_read(context, &actor) && actor.type.data)
+        actor_write_json(json, &actor);
+}
+
+static void write_message(struct json_writer *json, const struct event *event) {
+    struct message message = message_of(event);
+    JSON_KEY(json, "prefix");
+    json_string(json, message.prefix);
+    JSON_KEY(json, "content");
+    json_string(json, message.content);
+    JSON_KEY(json, "content_base64");
+    json_base64(json, message.content);
+    json_boolean_field(json, "transactional", message.transactional);
+}
+
 static void write_table_change(struct json_writer *json, const struct event *event) {
     struct table_change change = table_change_of(event);
     json_integer_field(json, "table_id", (int64_t)event->relation->table_id);
@@ -186,6 +205,8 @@ static void write_change(struct json_writer *json, const struct origin *origin,
         write_names(json, relation);
     if (event->op == OP_SCHEMA)
         write_table_change(json, event);
+    if (event->op == OP_MESSAGE)
+        write_message(json, event);
     if (event->before.data) {
         JSON_KEY(json, "before");
         row_write_json(json, relation, event->before);
@@ -200,10 +221,14 @@ static void write_change(struct json_writer *json, const struct origin *origin,
     else
         write_source(json, origin);
     write_positions(json, origin, event);
+    if (event->transaction.context.size)
+        write_actor(json, event->transaction.context);
     if (known)
         json_raw(json, buffer_slice(&known->definition));
     else
         write_table(json, relation, COLUMNS_FULL);
+    if (change_ends_transaction(event))
+        json_boolean_field(json, "ends_transaction", true);
     json_close(json, '}');
 }
 

@@ -1,5 +1,5 @@
 /* A change as users see it: the same fields as JSON, here, and as a Lua table, in change_lua.h.
- * It serves the ops up to OP_SCHEMA. */
+ * It serves the ops up to OP_SCHEMA, and OP_MESSAGE. */
 #pragma once
 
 #include "modules/cdc/event/cursor.h"
@@ -46,6 +46,11 @@ struct change_writer {
 void change_writer_put(struct change_writer *writer, struct json_writer *json,
                        const struct event *event);
 void change_writer_free(struct change_writer *writer);
+
+/* A change's `ends_transaction`. What a snapshot brings stands alone. */
+static inline bool change_ends_transaction(const struct event *event) {
+    return event->ends_transaction || event->in_snapshot;
+}
 
 /* A change's `lsn`: its own, or else its transaction's. */
 static inline uint64_t change_lsn(const struct event *event) {

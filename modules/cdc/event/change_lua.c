@@ -1,7 +1,10 @@
 #include "modules/cdc/event/change_lua.h"
 
 #include <lauxlib.h>
+#include <openssl/evp.h>
 
+#include "modules/cdc/event/actor.h"
+#include "modules/cdc/event/message.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/json/json_lua.h"
 #include "modules/value/value_lua.h"
@@ -10,7 +13,8 @@
 #include "runtime/script/data.h"
 
 /* The fields of a change. A maker's user values are each field's name, then the value that the
- * last change had there, then the names of the ops, then the last relation's layout. */
+ * last change had there, then the names of the ops, then the context that its actor came from, then
+ * the last relation's layout. */
 enum field {
     /* the same for a whole table */
     FIELD_SCHEMA,
@@ -27,6 +31,7 @@ enum field {
     FIELD_COMMIT_TIME,
     FIELD_COMMIT_LSN,
     FIELD_XID,
+    FIELD_ACTOR,
     /* for one change */
     FIELD_OP,
     FIELD_CURSOR,
@@ -34,20 +39,23 @@ enum field {
     FIELD_BEFORE,
     FIELD_AFTER,
     FIELD_UNCHANGED,
+    FIELD_ENDS_TRANSACTION,
     FIELD_COUNT,
 };
 
 static const char *const field_names[FIELD_COUNT] = {
-    "schema",    "table",      "relation",    "primary_key", "columns",    "source",
-    "source_id", "generation", "transaction", "commit_time", "commit_lsn", "xid",
-    "op",        "cursor",     "lsn",         "before",      "after",      "unchanged",
+    "schema",     "table",     "relation",   "primary_key", "columns",
+    "source",     "source_id", "generation", "transaction", "commit_time",
+    "commit_lsn", "xid",       "actor",      "op",          "cursor",
+    "lsn",        "before",    "after",      "unchanged",   "ends_transaction",
 };
 
 enum {
     SLOT_NAMES = 1,
     SLOT_VALUES = SLOT_NAMES + FIELD_COUNT,
     SLOT_OPS = SLOT_VALUES + FIELD_OP,
-    SLOT_LAYOUT = SLOT_OPS + OP_SCHEMA + 1,
+    SLOT_CONTEXT = SLOT_OPS + OP_MESSAGE + 1,
+    SLOT_LAYOUT,
     /* Relations that a script keeps ready. Past this it starts over, so that memory stays flat. */
     CACHED_RELATIONS = 4096,
 };
@@ -59,6 +67,8 @@ struct maker {
     bool has_transaction;
     struct transaction transaction;
     uint64_t first_sequence;
+    struct slice context; /* the bytes of SLOT_CONTEXT */
+    bool has_actor;
 };
 
 static void keep(lua_State *L, int maker, enum field field) {
@@ -73,7 +83,7 @@ void change_push_maker(lua_State *L, const struct origin *origin) {
         lua_pushstring(L, field_names[field]);
         lua_setiuservalue(L, maker, SLOT_NAMES + field);
     }
-    for (int op = 0; op <= OP_SCHEMA; op++) {
+    for (int op = 0; op <= OP_MESSAGE; op++) {
         lua_pushstring(L, op_name(op));
         lua_setiuservalue(L, maker, SLOT_OPS + op);
     }
@@ -220,6 +230,28 @@ static void keep_transaction(lua_State *L, int maker, struct maker *state,
     state->has_transaction = true;
 }
 
+/* Whether the context names an actor. A transaction's context can change between its changes. */
+static bool keep_actor(lua_State *L, int maker, struct maker *state, struct slice context) {
+    if (slice_equal(context, state->context))
+        return state->has_actor;
+    struct actor actor;
+    state->context = (struct slice){0};
+    state->has_actor = actor_read(context, &actor) && actor.type.data;
+    if (state->has_actor) {
+        lua_createtable(L, 0, 2);
+        binding_push_bytes(L, actor.type);
+        lua_setfield(L, -2, "type");
+        if (actor.has_id) {
+            binding_push_bytes(L, (struct slice){actor.id, actor.id_size});
+            lua_setfield(L, -2, "id");
+        }
+        keep(L, maker, FIELD_ACTOR);
+    }
+    state->context = (struct slice){lua_pushlstring(L, context.data, context.size), context.size};
+    lua_setiuservalue(L, maker, SLOT_CONTEXT);
+    return state->has_actor;
+}
+
 static inline void push_name(lua_State *L, int maker, enum field field) {
     lua_getiuservalue(L, maker, SLOT_NAMES + (int)field);
 }
@@ -291,6 +323,23 @@ static void set_table_change(lua_State *L, const struct event *event) {
         lua_setfield(L, -2, "bounds");
 }
 
+/* JSON cannot hold every byte in a string, so the content is there as base64 too. */
+static void set_message(lua_State *L, const struct event *event) {
+    struct message message = message_of(event);
+    binding_push_bytes(L, message.prefix);
+    lua_setfield(L, -2, "prefix");
+    binding_push_bytes(L, message.content);
+    lua_setfield(L, -2, "content");
+    luaL_Buffer text;
+    char *digits = luaL_buffinitsize(L, &text, (message.content.size + 2) / 3 * 4 + 1);
+    int size = EVP_EncodeBlock((unsigned char *)digits, (const unsigned char *)message.content.data,
+                               (int)message.content.size);
+    luaL_pushresultsize(&text, (size_t)size);
+    lua_setfield(L, -2, "content_base64");
+    lua_pushboolean(L, message.transactional);
+    lua_setfield(L, -2, "transactional");
+}
+
 /* Brings the maker's values up to this event. */
 static inline struct maker *advance(lua_State *L, int maker, const struct event *event) {
     struct maker *state = lua_touserdata(L, maker);
@@ -331,10 +380,12 @@ void change_push_field(lua_State *L, int maker, const struct event *event, int f
 }
 
 void change_push(lua_State *L, int maker, const struct event *event) {
-    const struct maker *state = advance(L, maker, event);
-    bool has_xid = event->transaction.xid != 0;
+    struct maker *state = advance(L, maker, event);
+    bool has_xid = event->transaction.xid != 0, ends = change_ends_transaction(event);
+    struct slice context = event->transaction.context;
+    bool has_actor = context.size && keep_actor(L, maker, state, context);
     lua_createtable(L, 0,
-                    FIELD_COMMIT_TIME + 3 + 2 * state->has_lsn + has_xid +
+                    FIELD_COMMIT_TIME + 3 + 2 * state->has_lsn + has_xid + has_actor + ends +
                         (event->before.data != NULL) + (event->after.data != NULL));
     for (int field = 0; field <= FIELD_COMMIT_TIME; field++)
         set_from(L, maker, field, SLOT_VALUES + field);
@@ -350,8 +401,17 @@ void change_push(lua_State *L, int maker, const struct event *event) {
     }
     if (has_xid)
         set_from(L, maker, FIELD_XID, SLOT_VALUES + FIELD_XID);
+    if (has_actor)
+        set_from(L, maker, FIELD_ACTOR, SLOT_VALUES + FIELD_ACTOR);
+    if (ends) {
+        push_name(L, maker, FIELD_ENDS_TRANSACTION);
+        lua_pushboolean(L, true);
+        lua_rawset(L, -3);
+    }
     if (event->op == OP_SCHEMA)
         set_table_change(L, event);
+    else if (event->op == OP_MESSAGE)
+        set_message(L, event);
     else
         set_rows(L, maker, event);
 }

@@ -2,15 +2,18 @@
  *
  *   transaction = 0x80, varint position, varint xid, zigzag time, varint ordinal, sized context
  *   event       = byte: op | HAS_* flags
- *                 varint relation id             unless it is a gap
+ *                 varint relation id             unless it is a gap or a message
  *                 varint previous relation id    with HAS_PREVIOUS
  *                 zigzag (position - lsn)        with HAS_LSN
  *                 sized row                      with HAS_BEFORE
  *                 sized row                      with HAS_AFTER
  *                 sized table change             with HAS_CHANGE
+ *                 sized message                  if it is one
  *
  * A schema event has no rows or lsn, and uses the bits of their flags for its own. */
 #include "modules/cdc/event/chunk.h"
+
+#include "modules/cdc/event/message.h"
 
 enum {
     TRANSACTION = 0x80,
@@ -93,8 +96,9 @@ void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
                              (event->after.data ? HAS_AFTER : 0) | (event->lsn ? HAS_LSN : 0) |
                              (event->previous ? HAS_PREVIOUS : 0) |
                              (event->dropped ? WAS_DROPPED : 0) |
-                             (event->change.data ? HAS_CHANGE : 0));
-    put_relation(builder, event->relation);
+                             (event->op == OP_SCHEMA && event->change.data ? HAS_CHANGE : 0));
+    if (event->op != OP_MESSAGE)
+        put_relation(builder, event->relation);
     put_relation(builder, event->previous);
     if (event->lsn)
         bytes_put_signed(out, (int64_t)(builder->position - event->lsn));
@@ -181,15 +185,18 @@ bool chunk_next(struct chunk_cursor *cursor) {
         if (!bytes_left(in))
             return false;
     }
+    /* The relation of a message is not the chunk's, so its id must not match the next event's. */
+    struct relation *likely = event->op == OP_MESSAGE ? NULL : event->relation;
     event->op = head & OP_MASK;
-    if (event->op > OP_GAP || head & TRANSACTION) {
+    bool is_message = event->op == OP_MESSAGE;
+    if ((event->op > OP_GAP && !is_message) || head & TRANSACTION) {
         bytes_fail(in);
         return false;
     }
     bool is_schema = event->op == OP_SCHEMA;
     event->in_snapshot = event->op == OP_SNAPSHOT;
     event->sequence = event->in_snapshot ? event->chunk->first_sequence : event->sequence + 1;
-    event->relation = event->op == OP_GAP ? NULL : take_relation(cursor, event->relation);
+    event->relation = event->op < OP_GAP ? take_relation(cursor, likely) : NULL;
     event->previous = is_schema && head & HAS_PREVIOUS ? take_relation(cursor, NULL) : NULL;
     event->dropped = is_schema && head & WAS_DROPPED;
     event->change = is_schema && head & HAS_CHANGE ? bytes_sized(in) : (struct slice){0};
@@ -197,5 +204,9 @@ bool chunk_next(struct chunk_cursor *cursor) {
         !is_schema && head & HAS_LSN ? event->transaction.position - (uint64_t)bytes_signed(in) : 0;
     event->before = !is_schema && head & HAS_BEFORE ? bytes_sized(in) : (struct slice){0};
     event->after = !is_schema && head & HAS_AFTER ? bytes_sized(in) : (struct slice){0};
+    if (is_message) {
+        event->relation = message_relation();
+        event->change = bytes_sized(in);
+    }
     return !in->failed;
 }

@@ -19,6 +19,8 @@ enum op {
     /* Before and after a snapshot's rows; never stored. There is no relation. */
     OP_SNAPSHOT_BEGIN = 7,
     OP_SNAPSHOT_END = 8,
+    /* The application wrote a message into the database's log; message.h tells the rest. */
+    OP_MESSAGE = 9,
 };
 
 #define OP_BIT(op) (1u << (op))
@@ -46,9 +48,11 @@ struct event {
     uint64_t ordinal;  /* its place in its transaction or snapshot, from 0 */
     uint64_t sequence; /* its place in the journal; for a snapshot, where the journal takes over */
     bool in_snapshot;  /* a snapshot's row, or a truncate that clears the way for one */
+    /* It is the last of its transaction that this stream or subscription gets. They set it. */
+    bool ends_transaction;
     struct relation *previous;
     bool dropped;
-    struct slice change; /* for table_change_of; `data` is NULL when there is none */
+    struct slice change; /* for table_change_of or message_of; `data` is NULL without one */
     struct chunk *chunk; /* retain it to keep a copy of the event valid */
 };
 

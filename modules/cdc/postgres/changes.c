@@ -1,9 +1,11 @@
 #include "modules/cdc/postgres/changes.h"
 
 #include "modules/cdc/event/change.h"
+#include "modules/cdc/event/message.h"
 #include "modules/cdc/postgres/define.h"
 #include "modules/cdc/postgres/watch.h"
 #include "modules/postgres/decode.h"
+#include "runtime/base/clock.h"
 
 static struct error *diverged(uint64_t position) {
     char text[POSITION_TEXT_SIZE];
@@ -247,11 +249,40 @@ static struct error *truncate_tables(struct pg_changes *changes,
     return NULL;
 }
 
-static void set_context(struct pg_changes *changes, const struct pgoutput_message *message) {
+/* The prefix `moontail` is for the transaction's context, and is no message to deliver. */
+static struct error *take_logical_message(struct pg_changes *changes,
+                                          const struct pgoutput_message *message) {
     struct pg_session *session = changes->session;
-    if (message->transactional && !changes->is_repeat && strcmp(message->name, "moontail") == 0)
+    if (changes->is_repeat)
+        return NULL;
+    if (strcmp(message->name, "moontail") == 0) {
         journal_context(session->capture->journal,
                         pg_to_utf8(&session->link->encoding, message->items));
+        return NULL;
+    }
+    struct slice prefix = pg_to_utf8(&session->link->encoding, slice_of(message->name));
+    message_encode(&(struct message){prefix, message->items, message->transactional},
+                   &changes->rows);
+    struct event event = {
+        .op = OP_MESSAGE, .lsn = message->end_lsn, .change = buffer_slice(&changes->rows)};
+    struct error *error = journal_append(session->capture->journal, &event);
+    buffer_clear(&changes->rows);
+    return error;
+}
+
+/* A message outside any transaction is stored as a transaction of its own. Postgres tells only
+ * where its record ends, and the next commit may begin right there, so it takes the position one
+ * byte earlier. Postgres gives it no time either. */
+static struct error *take_lone_message(struct pg_changes *changes,
+                                       const struct pgoutput_message *message) {
+    if (message->end_lsn <= changes->session->received)
+        return NULL;
+    struct pgoutput_message bounds = {.commit_lsn = message->end_lsn - 1,
+                                      .end_lsn = message->end_lsn,
+                                      .time_us = clock_wall_us()};
+    TRY(begin(changes, &bounds));
+    TRY(take_logical_message(changes, message));
+    return commit(changes, &bounds);
 }
 
 struct error *pg_changes_apply(struct pg_changes *changes, const struct pgoutput_message *message,
@@ -259,7 +290,8 @@ struct error *pg_changes_apply(struct pg_changes *changes, const struct pgoutput
     if (!changes->in_transaction) {
         if (message->kind == PGOUTPUT_BEGIN)
             return begin(changes, message);
-        return message->kind == PGOUTPUT_MESSAGE ? NULL : pg_malformed();
+        return message->kind == PGOUTPUT_MESSAGE ? take_lone_message(changes, message)
+                                                 : pg_malformed();
     }
     switch (message->kind) {
     case PGOUTPUT_INSERT:
@@ -277,8 +309,7 @@ struct error *pg_changes_apply(struct pg_changes *changes, const struct pgoutput
         pg_shapes_learn(&changes->shapes, changes->session, message);
         return NULL;
     case PGOUTPUT_MESSAGE:
-        set_context(changes, message);
-        return NULL;
+        return take_logical_message(changes, message);
     case PGOUTPUT_ORIGIN:
         return NULL;
     default:

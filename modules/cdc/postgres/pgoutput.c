@@ -107,7 +107,7 @@ static void parse_truncate(struct bytes *in, struct pgoutput_message *message) {
 
 static void parse_message(struct bytes *in, struct pgoutput_message *message) {
     message->transactional = bytes_u8(in) & 1;
-    bytes_u64(in); /* its position */
+    message->end_lsn = bytes_u64(in);
     message->name = bytes_string(in);
     message->items = bytes_take(in, bytes_u32(in));
 }

@@ -29,7 +29,7 @@ enum pgoutput_kind {
     PGOUTPUT_UPDATE = 'U',        /* oid, new_row, and perhaps old_row */
     PGOUTPUT_DELETE = 'D',        /* oid, old_row */
     PGOUTPUT_TRUNCATE = 'T',      /* count, items: an OID each */
-    PGOUTPUT_MESSAGE = 'M',       /* transactional, name, items: the content */
+    PGOUTPUT_MESSAGE = 'M',       /* transactional, end_lsn, name, items: the content */
     PGOUTPUT_STREAM_START = 'S',  /* xid */
     PGOUTPUT_STREAM_STOP = 'E',   /* nothing */
     PGOUTPUT_STREAM_COMMIT = 'c', /* xid, and the fields of a commit */

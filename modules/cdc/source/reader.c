@@ -124,7 +124,7 @@ static bool wants_relation(struct reader *reader, const struct relation *relatio
 }
 
 static bool wants_chunk(struct reader *reader, const struct chunk *chunk) {
-    if (chunk->ops & OP_BIT(OP_GAP))
+    if (chunk->ops & (OP_BIT(OP_GAP) | (reader->options.ops & OP_BIT(OP_MESSAGE))))
         return true;
     if (chunk->ops & reader->options.ops)
         for (size_t i = 0; i < chunk->relations.count; i++)
@@ -144,7 +144,7 @@ static bool passes(struct reader *reader, const struct event *event) {
     if (event->op == OP_GAP)
         return true;
     return reader->options.ops & OP_BIT(event->op) &&
-           (wants_relation(reader, event->relation) ||
+           (event->op == OP_MESSAGE || wants_relation(reader, event->relation) ||
             (event->previous && wants_relation(reader, event->previous)));
 }
 

@@ -38,7 +38,7 @@ local cdc = {}
 --- One committed change, or one row of a snapshot. The last value of a stream that failed is an Error with
 --- `op == "error"` and the text in `error`.
 ---@class cdc.Change
----@field op "insert"|"update"|"delete"|"truncate"|"snapshot"|"schema"|"error"
+---@field op "insert"|"update"|"delete"|"truncate"|"snapshot"|"schema"|"message"|"error"
 ---@field schema string `main` for SQLite
 ---@field table string
 ---@field relation string `schema.table`
@@ -54,6 +54,12 @@ local cdc = {}
 ---@field lsn? string Postgres only
 ---@field commit_lsn? string Postgres only
 ---@field xid? integer Postgres only, and not in snapshots
+---@field ends_transaction? boolean True for the last change of its transaction that this consumer gets
+---@field actor? {type: "user"|"api_key"|"agent"|"system", id: string?} As the writer claims. Shared: do not modify it.
+---@field prefix? string This and the next three are a message's
+---@field content? string
+---@field content_base64? string
+---@field transactional? boolean
 ---@field primary_key string[] Shared between changes: do not modify it
 ---@field columns cdc.Column[] Shared: do not modify it
 ---@field table_id? integer This and the fields down to `bounds` are a schema event's
@@ -96,7 +102,7 @@ local cdc = {}
 
 ---@class cdc.Options
 ---@field tables? string[] `schema.table` or bare names, in any case
----@field ops? ("insert"|"update"|"delete"|"truncate"|"schema")[] Not for snapshot rows. By default, all but `schema`.
+---@field ops? ("insert"|"update"|"delete"|"truncate"|"schema"|"message")[] By default, the first four
 ---@field buffer? integer 1 to 65536. Every value acts the same: a change is made only when it is received.
 ---@field max_bytes? integer Bytes read ahead, reserved from the source's budget
 ---@field snapshot? boolean Existing rows first

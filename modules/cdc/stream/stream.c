@@ -1,5 +1,6 @@
 #include "modules/cdc/stream/stream.h"
 
+#include "modules/cdc/event/chunk.h"
 #include "modules/cdc/event/table_change.h"
 #include "modules/cdc/source/admission.h"
 
@@ -34,17 +35,22 @@ static void release(struct stream *stream) {
     reader_close(stream->reader);
     stream->reader = NULL;
     stream->search = NULL;
+    chunk_release(stream->held.chunk);
+    stream->held.chunk = NULL;
+    stream->is_holding = false;
+    stream->ahead = NULL;
 }
 
 struct error *stream_add_op(struct stream *stream, const char *name) {
-    for (int op = OP_INSERT; op <= OP_SCHEMA; op++) {
-        if (op != OP_SNAPSHOT && strcmp(name, op_name(op)) == 0) {
+    const unsigned named = OPS_CHANGES | OP_BIT(OP_SCHEMA) | OP_BIT(OP_MESSAGE);
+    for (int op = OP_INSERT; op <= OP_MESSAGE; op++) {
+        if (OP_BIT(op) & named && strcmp(name, op_name(op)) == 0) {
             stream->ops |= OP_BIT(op);
             return NULL;
         }
     }
-    return error_new(ERROR_INVALID, "%s is not one of insert, update, delete, truncate and schema",
-                     name);
+    return error_new(ERROR_INVALID,
+                     "%s is not one of insert, update, delete, truncate, schema and message", name);
 }
 
 /* To a stream that gets no schema events, one that tells of missed changes is a gap. */
@@ -74,12 +80,50 @@ static struct error *gap_error(const struct stream *stream, const struct event *
     return error;
 }
 
+static const struct event *peek(struct stream *stream) {
+    while (!stream->ahead && stream->reader) {
+        const struct event *event = reader_next(stream->reader);
+        if (!event)
+            break;
+        stream->ahead = is_passed_over(stream, event) ? NULL : event;
+    }
+    return stream->ahead;
+}
+
+static void hold(struct stream *stream, const struct event *event) {
+    if (stream->held.chunk != event->chunk) {
+        chunk_release(stream->held.chunk);
+        chunk_retain(event->chunk);
+    }
+    stream->held = *event;
+    stream->is_holding = true;
+}
+
+/* The journal shows only whole transactions, so the wait for what follows is one for the disk. */
+static const struct event *give_held(struct stream *stream) {
+    struct event *held = &stream->held;
+    const struct event *next = peek(stream);
+    bool is_last = !next && reader_caught_up(stream->reader);
+    if (!next && !is_last && !reader_error(stream->reader))
+        return NULL;
+    held->ends_transaction = next ? next->sequence - next->ordinal > held->sequence : is_last;
+    stream->is_holding = false;
+    return held;
+}
+
 const struct event *stream_next(struct stream *stream) {
-    const struct event *event = NULL;
-    while (stream->reader && (event = reader_next(stream->reader)) && is_passed_over(stream, event))
-        continue;
-    if (event && !is_gap(stream, event))
+    if (stream->is_holding)
+        return give_held(stream);
+    const struct event *event = peek(stream);
+    stream->ahead = NULL;
+    if (event && event->in_snapshot)
         return event;
+    if (event && !is_gap(stream, event)) {
+        hold(stream, event);
+        return give_held(stream);
+    }
+    chunk_release(stream->held.chunk);
+    stream->held.chunk = NULL;
     if (event)
         stream->error = gap_error(stream, event);
     else if (stream->reader)

@@ -27,6 +27,10 @@ struct stream {
     struct origin origin;
     struct reader *reader;
     struct stream_search *search;
+    /* A change is given only when what follows it shows whether it ends its transaction. */
+    struct event held; /* the stream retains its chunk */
+    bool is_holding;
+    const struct event *ahead; /* taken from the reader, and not looked at yet */
 };
 
 void stream_add_table(struct stream *stream, const char *name);

@@ -1,85 +1,14 @@
 #include "modules/feed/envelope/actor.h"
 
-#include "runtime/json/reader.h"
-
-/* Each is the text of a JSON token, with any escapes still in it. */
-struct claim {
-    struct slice type, id, source;
-};
-
-static const char *const ACTOR_TYPES[] = {"user", "api_key", "agent", "system", NULL};
-static const char *const SOURCES[] = {"api", "agent", "flow", "system", NULL};
-
-static bool is_name(const struct json_reader *reader, const char *name) {
-    return slice_equal(reader->text, slice_of(name));
-}
-
-static bool read_choice(struct json_reader *reader, const char *const *choices,
-                        struct slice *chosen) {
-    if (json_read(reader) != JSON_STRING)
-        return false;
-    while (*choices && !is_name(reader, *choices))
-        choices++;
-    *chosen = reader->text;
-    return *choices;
-}
-
-static bool read_id(struct json_reader *reader, struct slice *id) {
-    enum json_token token = json_read(reader);
-    if (token == JSON_STRING || token == JSON_NUMBER)
-        *id = reader->text;
-    return token == JSON_STRING || token == JSON_NUMBER || token == JSON_NULL;
-}
-
-static bool skip_value(struct json_reader *reader) {
-    int depth = reader->depth;
-    do {
-        if (json_read(reader) == JSON_FAILED)
-            return false;
-    } while (reader->depth > depth);
-    return true;
-}
-
-static bool read_actor(struct json_reader *reader, struct claim *claim) {
-    bool valid = json_read(reader) == JSON_OBJECT;
-    claim->type = (struct slice){0};
-    for (enum json_token token; valid && (token = json_read(reader)) != JSON_CLOSE;)
-        valid = token != JSON_NAME        ? false
-                : is_name(reader, "type") ? read_choice(reader, ACTOR_TYPES, &claim->type)
-                : is_name(reader, "id")   ? read_id(reader, &claim->id)
-                                          : skip_value(reader);
-    return valid && claim->type.data;
-}
-
-static bool read_claim(struct slice context, struct claim *claim) {
-    struct json_reader reader;
-    json_reader_init(&reader, context);
-    bool valid = json_read(&reader) == JSON_OBJECT;
-    for (enum json_token token; valid && (token = json_read(&reader)) != JSON_CLOSE;)
-        valid = token != JSON_NAME           ? false
-                : is_name(&reader, "actor")  ? read_actor(&reader, claim)
-                : is_name(&reader, "source") ? read_choice(&reader, SOURCES, &claim->source)
-                                             : skip_value(&reader);
-    return valid && json_read(&reader) == JSON_END;
-}
+#include "modules/cdc/event/actor.h"
 
 bool actor_write(struct json_writer *json, struct slice context) {
-    const struct claim unclaimed = {.type = slice_of("system"), .source = slice_of("system")};
-    struct claim claim = unclaimed;
-    char id[4096]; /* the journal keeps no longer context */
-    bool valid = !context.size || (context.size <= sizeof id && read_claim(context, &claim));
-    if (!valid)
-        claim = unclaimed;
-    JSON_KEY(json, "actor");
-    json_open(json, '{');
-    JSON_KEY(json, "type");
-    json_string(json, claim.type);
-    if (claim.id.data) {
-        JSON_KEY(json, "id");
-        json_string(json, (struct slice){id, json_unescape(claim.id, id)});
-    }
-    json_close(json, '}');
+    struct actor actor;
+    bool valid = actor_read(context, &actor);
+    if (!actor.type.data)
+        actor.type = slice_of("system");
+    actor_write_json(json, &actor);
     JSON_KEY(json, "source");
-    json_string(json, claim.source);
+    json_string(json, actor.source.data ? actor.source : slice_of("system"));
     return valid;
 }
