@@ -19,11 +19,11 @@ static struct exchange *exchange_of(struct state_request *request) {
     return CONTAINER_OF(request, struct exchange, request);
 }
 
-static struct error *read_row(sqlite3_stmt *row, void *webhooks) {
+static struct error *read_row(const struct store_row *row, void *webhooks) {
     cJSON *settings;
-    TRY(error_wrap(json_parse(store_bytes(row, 1), &settings), "the stored webhook %s is damaged",
-                   store_text(row, 0)));
-    cJSON_AddItemToObject(webhooks, store_text(row, 0), settings);
+    TRY(error_wrap(json_parse(row_bytes(row, 1), &settings), "the stored webhook %s is damaged",
+                   row_text(row, 0)));
+    cJSON_AddItemToObject(webhooks, row_text(row, 0), settings);
     return NULL;
 }
 
@@ -44,7 +44,7 @@ static struct error *write_row(const struct exchange *exchange, struct store *st
 static struct error *run(struct state_request *request, struct store *store) {
     struct exchange *exchange = exchange_of(request);
     int64_t intact = 0;
-    TRY(store_each(store, store_read_integers, &intact,
+    TRY(store_each(store, row_read_integers, &intact,
                    "SELECT 1 FROM feed_webhooks_total WHERE total = " COMPUTED_TOTAL, ""));
     if (!intact)
         return store_damaged(store, "the feed's webhooks fail their checksum");

@@ -27,8 +27,11 @@ void history_add_audit(struct history *history, const struct audit *audit, int64
 static struct error *store_deliveries(struct store *store, const char *id,
                                       const struct attempts *attempts) {
     int64_t number = (int64_t)attempts->last_number;
-    TRY(store_run(store, "REPLACE INTO subscription_deliveries VALUES (?, ?, ?, ?)", "tiib", id,
-                  number, attempts->expires_us, buffer_slice(&attempts->bytes)));
+    TRY(store_run(store,
+                  "INSERT INTO subscription_deliveries VALUES (?, ?, ?, ?) "
+                  "ON CONFLICT (subscription, number) DO UPDATE "
+                  "SET expires_at = excluded.expires_at, record = excluded.record",
+                  "tiib", id, number, attempts->expires_us, buffer_slice(&attempts->bytes)));
     return store_run(store,
                      "DELETE FROM subscription_deliveries WHERE subscription = ? AND number <= ?",
                      "ti", id, number - HISTORY_DELIVERIES);
@@ -39,7 +42,7 @@ static struct error *expire_deliveries(struct store *store, const char *id) {
     return store_run(store,
                      "DELETE FROM subscription_deliveries WHERE subscription = ?1 AND number < "
                      "coalesce((SELECT number FROM subscription_deliveries WHERE subscription = ?1 "
-                     "AND expires_at > ?2 ORDER BY number LIMIT 1), 1 << 62)",
+                     "AND expires_at > ?2 ORDER BY number LIMIT 1), 9223372036854775807)",
                      "ti", id, clock_wall_us());
 }
 
@@ -54,7 +57,9 @@ static struct error *expire_audits(struct store *store) {
 static struct error *store_audits(struct store *store, const char *id, struct bytes in) {
     while (bytes_left(&in)) {
         int64_t expiry = bytes_signed(&in);
-        TRY(store_run(store, "INSERT INTO subscription_audit VALUES (NULL, ?, nullif(?, 0), ?)",
+        TRY(store_run(store,
+                      "INSERT INTO subscription_audit SELECT coalesce(max(number), 0) + 1, "
+                      "?, nullif(?, 0), ? FROM subscription_audit",
                       "tit", id, expiry, bytes_string(&in)));
     }
     return expire_audits(store);
@@ -86,8 +91,8 @@ struct page {
     int64_t total;
 };
 
-static struct error *add_record(sqlite3_stmt *row, void *data) {
-    json_raw(data, store_bytes(row, 0));
+static struct error *add_record(const struct store_row *row, void *data) {
+    json_raw(data, row_bytes(row, 0));
     return NULL;
 }
 
@@ -96,7 +101,7 @@ static struct error *add_record(sqlite3_stmt *row, void *data) {
 static struct error *read_audits(struct state_request *request, struct store *store) {
     struct page *page = CONTAINER_OF(request, struct page, request);
     TRY(expire_audits(store));
-    TRY(store_each(store, store_read_integers, &page->total, "SELECT count(*)" AUDITS_OF, "t",
+    TRY(store_each(store, row_read_integers, &page->total, "SELECT count(*)" AUDITS_OF, "t",
                    page->id));
     return store_each(store, add_record, &page->json,
                       "SELECT record" AUDITS_OF " ORDER BY number DESC LIMIT ? OFFSET ?", "tii",
@@ -104,11 +109,11 @@ static struct error *read_audits(struct state_request *request, struct store *st
 }
 
 /* 0.1.0 stored each attempt as its JSON. */
-static struct error *add_attempts(sqlite3_stmt *row, void *lines) {
-    if (sqlite3_column_type(row, 0) == SQLITE_BLOB)
-        attempts_write_lines(store_bytes(row, 0), lines);
+static struct error *add_attempts(const struct store_row *row, void *lines) {
+    if (!slice_has_prefix(row_bytes(row, 0), "{\"id\":"))
+        attempts_write_lines(row_bytes(row, 0), lines);
     else
-        buffer_printf(lines, "%s\n", store_text(row, 0));
+        buffer_printf(lines, "%s\n", row_text(row, 0));
     return NULL;
 }
 

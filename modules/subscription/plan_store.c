@@ -137,8 +137,10 @@ struct error *plan_store(struct store *store, const char *id, struct slice chang
         const char *name = bytes_string(&in);
         struct slice record = bytes_sized(&in);
         TRY(record.size ? store_run(store,
-                                    "REPLACE INTO subscription_tables "
-                                    "VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3))",
+                                    "INSERT INTO subscription_tables "
+                                    "VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3)) "
+                                    "ON CONFLICT (subscription, name) DO UPDATE "
+                                    "SET record = excluded.record, checksum = excluded.checksum",
                                     "ttb", id, name, record)
                         : store_run(store,
                                     "DELETE FROM subscription_tables "
@@ -153,18 +155,18 @@ struct loading {
     bool *damaged;
 };
 
-static struct error *read_table(sqlite3_stmt *row, void *data) {
+static struct error *read_table(const struct store_row *row, void *data) {
     const struct loading *loading = data;
-    bool is_intact = sqlite3_column_int(row, 2);
-    put_change(loading->stored, store_text(row, 0),
-               is_intact ? store_bytes(row, 1) : (struct slice){0});
+    bool is_intact = row_integer(row, 2);
+    put_change(loading->stored, row_text(row, 0),
+               is_intact ? row_bytes(row, 1) : (struct slice){0});
     *loading->damaged |= !is_intact;
     return NULL;
 }
 
 struct error *plan_load(struct store *store, const char *id, struct buffer *stored, bool *damaged) {
     return store_each(store, read_table, &(struct loading){stored, damaged},
-                      "SELECT name, record, checksum IS checksum(subscription, name, record) "
+                      "SELECT name, record, checksum = checksum(subscription, name, record) "
                       "FROM subscription_tables WHERE subscription = ?",
                       "t", id);
 }

@@ -12,7 +12,7 @@
 #define VALUES                                                                                     \
     "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, "  \
     "?21, ?22, ?23, ?24, ?25, ?26, ?27"
-#define IS_INTACT "checksum IS checksum(" COLUMNS ")"
+#define IS_INTACT "checksum IS NOT DISTINCT FROM checksum(" COLUMNS ")"
 #define SELECT_RECORDS "SELECT " COLUMNS ", " IS_INTACT " FROM subscriptions "
 
 enum { TEXT_COUNT = 9 };
@@ -85,27 +85,27 @@ static struct record *append(struct records *records) {
     return record;
 }
 
-static struct error *read_record(sqlite3_stmt *row, void *data) {
+static struct error *read_record(const struct store_row *row, void *data) {
     struct record *record = append(data);
     int column = 0;
     for (; column < TEXT_COUNT; column++)
-        *text_at(record, column) = text_copy(store_text(row, column));
-    record->snapshot = sqlite3_column_int(row, column++);
-    record->state = sqlite3_column_int(row, column++);
-    record->placed = sqlite3_column_int(row, column++);
-    record->lists_tables = sqlite3_column_int(row, column++);
-    record->journal = sqlite3_column_int64(row, column++);
+        *text_at(record, column) = text_copy(row_text(row, column));
+    record->snapshot = (enum snapshot_need)row_integer(row, column++);
+    record->state = (enum subscription_state)row_integer(row, column++);
+    record->placed = row_integer(row, column++);
+    record->lists_tables = row_integer(row, column++);
+    record->journal = row_integer(row, column++);
     uint64_t *counts[] = {&record->epoch,           &record->position.sequence,
                           &record->position.part,   &record->position.floor,
                           &record->acked.sequence,  &record->acked.part,
                           &record->schema_sequence, &record->failures,
                           &record->rounds,          &record->attempts};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
-        *counts[i] = sqlite3_column_int64(row, column++);
-    record->created_us = sqlite3_column_int64(row, column++);
-    record->updated_us = sqlite3_column_int64(row, column++);
-    record->delivered_us = sqlite3_column_int64(row, column++);
-    if (!sqlite3_column_int(row, column))
+        *counts[i] = row_integer(row, column++);
+    record->created_us = row_integer(row, column++);
+    record->updated_us = row_integer(row, column++);
+    record->delivered_us = row_integer(row, column++);
+    if (!row_integer(row, column))
         distrust(record);
     return NULL;
 }
@@ -144,7 +144,7 @@ struct error *records_load(struct store *store, const char *id, const char *owne
 struct error *record_store(struct store *store, const struct record *record) {
     return store_run(store,
                      "INSERT INTO subscriptions (" COLUMNS ", checksum) "
-                     "VALUES (" VALUES ", checksum(" VALUES ")) ON CONFLICT DO UPDATE "
+                     "VALUES (" VALUES ", checksum(" VALUES ")) ON CONFLICT (id) DO UPDATE "
                      "SET (" COLUMNS ", checksum) = (" VALUES ", excluded.checksum)",
                      "tttttttttiiiiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
                      record->source, record->settings, record->error, record->snapshot_tables,
@@ -169,9 +169,9 @@ struct listing {
     void *data;
 };
 
-static struct error *list_checkpoint(sqlite3_stmt *row, void *data) {
+static struct error *list_checkpoint(const struct store_row *row, void *data) {
     const struct listing *listing = data;
-    listing->each(listing->data, store_text(row, 0), (uint64_t)sqlite3_column_int64(row, 1));
+    listing->each(listing->data, row_text(row, 0), (uint64_t)row_integer(row, 1));
     return NULL;
 }
 
@@ -179,7 +179,8 @@ static struct error *list_checkpoint(sqlite3_stmt *row, void *data) {
 struct error *records_checkpoints(struct store *store, const char *source_id, checkpoint_fn *each,
                                   void *data) {
     return store_each(store, list_checkpoint, &(struct listing){each, data},
-                      "SELECT id, iif(" IS_INTACT ", sequence - (part <> 0), 0) FROM subscriptions "
-                      "WHERE source = ? AND placed ORDER BY id",
+                      "SELECT id, CASE WHEN NOT (" IS_INTACT ") THEN 0 WHEN part = 0 THEN sequence "
+                      "ELSE sequence - 1 END FROM subscriptions "
+                      "WHERE source = ? AND placed <> 0 ORDER BY id",
                       "t", source_id);
 }

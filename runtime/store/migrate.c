@@ -3,7 +3,7 @@
 
 #include "runtime/base/embedded.h"
 #include "runtime/log/log.h"
-#include "runtime/store/store.h"
+#include "runtime/store/backend.h"
 
 struct migration {
     const struct embedded_file *file;
@@ -35,29 +35,29 @@ static void add_folder(struct history *history, const char *folder) {
     }
 }
 
-static struct error *match_applied(sqlite3_stmt *row, void *data) {
+static struct error *match_applied(const struct store_row *row, void *data) {
     struct history *history = data;
-    struct slice name = store_bytes(row, 0);
+    struct slice name = row_bytes(row, 0);
     for (size_t i = 0; i < history->count; i++) {
         struct migration *migration = &history->known[i];
         if (!slice_equal(name, slice_of(migration->file->path)))
             continue;
         migration->applied = true;
-        if (slice_equal(store_bytes(row, 1), slice_of(migration->hash)))
+        if (slice_equal(row_bytes(row, 1), slice_of(migration->hash)))
             return NULL;
     }
-    const char *path = sqlite3_db_filename(store_handle(history->store), "main");
+    const char *path = history->store->name;
     const char *force = getenv("FORCE_MIGRATE");
     if (force && strcmp(force, "true") == 0) {
         log_warn(NULL, "%s has the unknown migration %s; going on, as FORCE_MIGRATE is true", path,
-                 store_text(row, 0));
+                 row_text(row, 0));
         return NULL;
     }
     struct error *error = error_new(
         ERROR_CONFLICT,
         "%s has a migration that this moontail does not know (%s) and was left as it is; run the "
         "version that wrote it, or set FORCE_MIGRATE=true",
-        path, store_text(row, 0));
+        path, row_text(row, 0));
     return error_with_code(error, "UNKNOWN_MIGRATION");
 }
 

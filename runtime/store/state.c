@@ -50,7 +50,7 @@ struct error *state_open(const char *path) {
 static struct error *run_request(struct store *store, struct state_request *request) {
     TRY(store_run(store, "SAVEPOINT request", ""));
     request->error = request->run(request, store);
-    if (request->error && sqlite3_get_autocommit(store_handle(store)))
+    if (request->error && !store_in_transaction(store))
         return error_copy(request->error);
     if (request->error)
         TRY(store_run(store, "ROLLBACK TO request", ""));

@@ -55,7 +55,7 @@ static int64_t stored_sum(const char *path) {
     int64_t sum = 0;
     struct error *error = store_open(path, &store);
     if (!error)
-        error = store_each(store, store_read_integers, &sum, "SELECT sum(value) FROM numbers", "");
+        error = store_each(store, row_read_integers, &sum, "SELECT sum(value) FROM numbers", "");
     assert(!error);
     store_close(store);
     return sum;

@@ -32,7 +32,7 @@ struct error *archive_read_row(struct archive *archive, const char *what, int64_
                                const char *sql) {
     TRY(archive_connect(archive));
     columns[0] = 0;
-    TRY(store_each(archive->store, store_read_integers, columns, sql, ""));
+    TRY(store_each(archive->store, row_read_integers, columns, sql, ""));
     return columns[0] ? NULL : archive_fails_checks(archive, what);
 }
 
@@ -56,9 +56,9 @@ struct load {
     struct error *error;       /* why it could not be */
 };
 
-static struct error *take_relation(sqlite3_stmt *row, void *data) {
+static struct error *take_relation(const struct store_row *row, void *data) {
     struct load *load = data;
-    load->relation = relation_unpack(&load->archive->codec, store_bytes(row, 0));
+    load->relation = relation_unpack(&load->archive->codec, row_bytes(row, 0));
     return NULL;
 }
 
@@ -90,15 +90,15 @@ static struct relation *find_relation(void *data, uint64_t id) {
     return *slot = load->relation;
 }
 
-static struct error *join_chunk(sqlite3_stmt *row, void *data) {
+static struct error *join_chunk(const struct store_row *row, void *data) {
     struct load *load = data;
     const struct chunk *joined = &load->builder.chunk;
-    uint64_t last = (uint64_t)sqlite3_column_int64(row, 0);
+    uint64_t last = (uint64_t)row_integer(row, 0);
     uint64_t count = joined->count;
     if (count && last >> SEQUENCE_GAP_SHIFT != load->first_sequence >> SEQUENCE_GAP_SHIFT)
         return &store_enough;
     uint64_t first;
-    bool whole = chunk_unpack(&load->archive->codec, store_bytes(row, 1), find_relation, load,
+    bool whole = chunk_unpack(&load->archive->codec, row_bytes(row, 1), find_relation, load,
                               &load->builder, &first);
     TRY(load->error);
     if (!count)

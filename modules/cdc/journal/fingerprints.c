@@ -12,9 +12,9 @@ struct visit {
     void *data;
 };
 
-static struct error *visit_row(sqlite3_stmt *row, void *data) {
+static struct error *visit_row(const struct store_row *row, void *data) {
     const struct visit *visit = data;
-    return visit->each(visit->data, (uint64_t)sqlite3_column_int64(row, 0), store_bytes(row, 1));
+    return visit->each(visit->data, (uint64_t)row_integer(row, 0), row_bytes(row, 1));
 }
 
 /* journal_rewind has checked the rows against their total. */

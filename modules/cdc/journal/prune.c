@@ -21,7 +21,7 @@ struct error *archive_measure(struct archive *archive) {
     struct pruned pruned;
     TRY(archive_read_pruned(archive, &pruned));
     int64_t bytes = 0;
-    TRY(store_each(archive->store, store_read_integers, &bytes,
+    TRY(store_each(archive->store, row_read_integers, &bytes,
                    "SELECT (page_count - freelist_count) * page_size "
                    "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
                    ""));
@@ -51,11 +51,11 @@ struct pruning {
 
 /* The age of a chunk is unknown if its columns are damaged, or if an earlier release stamped it by
  * a wall clock that was ahead. It then goes with the next one that is due. */
-static struct error *consider_chunk(sqlite3_stmt *row, void *data) {
+static struct error *consider_chunk(const struct store_row *row, void *data) {
     struct pruning *pruning = data;
     const struct retention *retention = pruning->retention;
     int64_t chunk[5];
-    store_read_integers(row, chunk);
+    row_read_integers(row, chunk);
     if (!chunk[4])
         return NULL;
     bool too_old = chunk[2] < pruning->now_us - retention->longest_us;
@@ -117,7 +117,7 @@ struct error *archive_prune(struct archive *archive, const struct retention *ret
 
 struct error *archive_find_age(struct archive *archive, uint64_t after, int64_t *age_us) {
     int64_t now_us = journal_clock(archive->journal), stored_us = now_us;
-    TRY(store_each(archive->store, store_read_integers, &stored_us,
+    TRY(store_each(archive->store, row_read_integers, &stored_us,
                    "SELECT stored_time FROM chunks WHERE last_sequence > ? AND last_sequence <= ? "
                    "AND stored_time <= ? AND " CHUNK_IS_INTACT " ORDER BY last_sequence LIMIT 1",
                    "iii", (int64_t)after, (int64_t)archive->journal->head, now_us));

@@ -43,12 +43,12 @@ static void keep_epoch(struct beginning *beginning, uint64_t after, uint64_t id)
     epoch_begin(beginning->state->identity, after, id);
 }
 
-static struct error *take_epochs(sqlite3_stmt *row, void *data) {
+static struct error *take_epochs(const struct store_row *row, void *data) {
     struct beginning *beginning = data;
     struct journal *journal = beginning->journal;
     buffer_clear(&journal->epochs);
     uint64_t last = 0;
-    for (struct bytes in = bytes_of(store_bytes(row, 0)); bytes_left(&in);) {
+    for (struct bytes in = bytes_of(row_bytes(row, 0)); bytes_left(&in);) {
         uint64_t after = bytes_varint(&in);
         uint64_t id = bytes_varint(&in);
         if (after < beginning->state->head)

@@ -24,11 +24,11 @@ struct search {
     struct transaction next; /* of the event found, without its context */
 };
 
-static struct error *pass_chunk(sqlite3_stmt *row, void *data) {
+static struct error *pass_chunk(const struct store_row *row, void *data) {
     struct search *search = data;
-    if (!sqlite3_column_int(row, 1) || sqlite3_column_int64(row, (int)search->by) >= search->least)
+    if (!row_integer(row, 1) || row_integer(row, (int)search->by) >= search->least)
         return &store_enough;
-    search->at = search->after = (uint64_t)sqlite3_column_int64(row, 0);
+    search->at = search->after = (uint64_t)row_integer(row, 0);
     return NULL;
 }
 

@@ -77,18 +77,18 @@ struct error *journal_has_known(struct journal_writer *writer, const char *schem
     TRY(flusher_wait(&writer->flusher));
     int64_t found = 0;
     struct error *error = store_each(
-        writer->file.store, store_read_integers, &found,
+        writer->file.store, row_read_integers, &found,
         "SELECT 1 FROM relations WHERE name = json_array(?, ?) LIMIT 1", "tt", schema, table);
     *known = found;
     return error;
 }
 
-static struct error *take_table(sqlite3_stmt *row, void *data) {
+static struct error *take_table(const struct store_row *row, void *data) {
     struct journal_writer *writer = data;
-    writer->last_relation_id = (uint32_t)sqlite3_column_int64(row, 0);
-    if (sqlite3_column_type(row, 1) == SQLITE_NULL)
+    writer->last_relation_id = (uint32_t)row_integer(row, 0);
+    if (row->values[1].type == STORE_NULL)
         return NULL;
-    struct relation *relation = relation_unpack(&writer->file.codec, store_bytes(row, 1));
+    struct relation *relation = relation_unpack(&writer->file.codec, row_bytes(row, 1));
     if (!relation)
         return store_damaged(writer->file.store, "a table's definition fails its checks");
     remember(writer, relation);

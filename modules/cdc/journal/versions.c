@@ -5,11 +5,11 @@ struct lookup {
     struct relation *relation;
 };
 
-static struct error *take_version(sqlite3_stmt *row, void *data) {
+static struct error *take_version(const struct store_row *row, void *data) {
     struct lookup *lookup = data;
-    if (sqlite3_column_type(row, 0) == SQLITE_NULL)
+    if (row->values[0].type == STORE_NULL)
         return NULL;
-    lookup->relation = relation_unpack(&lookup->archive->codec, store_bytes(row, 0));
+    lookup->relation = relation_unpack(&lookup->archive->codec, row_bytes(row, 0));
     return lookup->relation
                ? NULL
                : store_damaged(lookup->archive->store, "a table's definition fails its checks");

@@ -223,16 +223,16 @@ void journal_writer_close(struct journal_writer *writer) {
     journal_writer_init(writer, writer->file.journal, writer->source_id, writer->mask);
 }
 
-static struct error *take_state(sqlite3_stmt *row, void *data) {
+static struct error *take_state(const struct store_row *row, void *data) {
     struct journal_writer *writer = data;
-    if (state_unpack(&writer->file.codec, store_bytes(row, 0), &writer->state))
+    if (state_unpack(&writer->file.codec, row_bytes(row, 0), &writer->state))
         return NULL;
     return archive_fails_checks(&writer->file, "its position");
 }
 
 static struct error *start_journal(struct journal_writer *writer) {
     int64_t used = 0;
-    TRY(store_each(writer->file.store, store_read_integers, &used,
+    TRY(store_each(writer->file.store, row_read_integers, &used,
                    "SELECT EXISTS (SELECT 1 FROM chunks) OR EXISTS (SELECT 1 FROM relations) "
                    "OR EXISTS (SELECT 1 FROM epochs WHERE length(data))",
                    ""));
