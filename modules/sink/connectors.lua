@@ -11,6 +11,7 @@ local native = require("runtime.manifest.native")
 --- Its own defaults for fields of the entry, with durations in milliseconds.
 ---@field defaults? fun(entry: Entry, from: Entry): table<string, any>
 ---@field check? fun(entry: Entry, context: CheckContext) For what the types of its fields cannot say
+---@field script? fun(config: table): string Its path under scripts/connectors/, where that depends on the `config`
 ---@field serial? boolean Whether it takes one batch at a time
 ---@field needs_changes? boolean Whether it cannot use a feed's envelopes
 ---@field keeps_copy? boolean Whether it needs every kind of change; `check` runs no script that could say so

@@ -142,6 +142,9 @@ local function check(entry, context)
     entry.batch_size = entry.batch_size or 500
     entry.concurrency = entry.concurrency or 1
     entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
+    if entry.use and connectors[entry.use].script then
+        entry.use = connectors[entry.use].script(entry.config)
+    end
     local from = context.by_id[entry.from]
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh and not reads_source and from.kind ~= "cdc.feed" then

@@ -1,0 +1,23 @@
+local copy = require("modules.sink.copy")
+local needs = require("modules.sink.needs")
+local schema = require("runtime.manifest.schema")
+
+---@type Connector
+return {
+    fields = {
+        url = schema.secret({ doc = "The server, as in https://search.example.com:7700.", required = true }),
+        api_key = schema.secret({ doc = "A key with the actions documents.*, indexes.*, settings.* and tasks.get." }),
+        prefix = schema.string({
+            doc = "What the name of every index begins with.",
+            pattern = "^[A-Za-z0-9_-]+$",
+            expects = "letters, digits, _ and -",
+            max = 60,
+        }),
+        on_drop = copy.on_drop("drop"),
+    },
+    reaches = "url",
+    needs = needs.http,
+    needs_changes = true,
+    keeps_copy = true,
+    defaults = copy.defaults,
+}

@@ -1,0 +1,51 @@
+local copy = require("modules.sink.copy")
+local needs = require("modules.sink.needs")
+local schema = require("runtime.manifest.schema")
+local urls = require("scripts.connectors.shared.url")
+
+local PORTS = { redis = 6379, rediss = 6379 }
+
+---@param entry Entry
+---@param context CheckContext
+local function check(entry, context)
+    local config = entry.config
+    local server = urls.parse(config.url, PORTS)
+    if server and not server.path:find("^%d*$") then
+        context.problem({ "config", "url" }, "may end only in the number of a database, as in redis://host:6379/2")
+    elseif server and config.tls and server.scheme ~= "rediss" then
+        context.problem({ "config", "tls" }, "needs a URL that begins with rediss://")
+    end
+    if config.max_length and config.mode ~= "streams" then
+        context.problem({ "config", "max_length" }, "applies only to `mode: streams`")
+    end
+end
+
+---@type Connector
+return {
+    fields = {
+        url = schema.secret({ doc = "redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS.", required = true }),
+        mode = schema.enum({
+            doc = "Whether it keeps each row under a key, or appends each change to a stream.",
+            values = { "rows", "streams" },
+            default = "rows",
+        }),
+        prefix = schema.string({ doc = "What every key begins with.", default = "" }),
+        max_length = schema.integer({ doc = "About how many entries a stream keeps; all by default.", min = 1 }),
+        on_drop = copy.on_drop("drop"),
+        tls = schema.record({
+            doc = "For rediss://.",
+            fields = {
+                ca = schema.string({ doc = "Certificates in PEM, trusted in place of the system's authorities." }),
+                certificate = schema.string({ doc = "The client's certificate, in PEM." }),
+                key = schema.secret({ doc = "Its key, in PEM." }),
+                server_name = schema.string({ doc = "The name that the server must prove; by default the URL's." }),
+            },
+        }),
+    },
+    reaches = "url",
+    needs = needs.tcp(PORTS),
+    needs_changes = true,
+    check = check,
+    defaults = function(entry, from) return entry.config.mode == "rows" and copy.defaults(entry, from) or {} end,
+    script = function(config) return config.mode == "streams" and "redis/streams" or "redis" end,
+}

@@ -1,0 +1,128 @@
+-- Keeps an index of Meilisearch for each table, with a document for each row.
+--
+-- Meilisearch runs an index's tasks in the order in which it took them, and a write has succeeded only when its task
+-- has. Each document gains two fields: its id, and the version by which a sweep tells whether a backfill has written it.
+local Service = require("connectors.shared.service")
+local copy = require("connectors.shared.copy")
+local failure = require("connectors.shared.failure")
+local json = require("json")
+local names = require("connectors.shared.names")
+local time = require("time")
+
+---@class meilisearch.Store: copy.Store
+---@field service connectors.Service
+---@field prefix string
+local Store = {}
+Store.__index = Store
+
+local ID, VERSION = "_moontail_id", "_moontail_version"
+--- No document has this field. It marks a list of searchable fields as the connector's own.
+local OWN_LIST = "_moontail"
+--- An index's name has at most 400 bytes, which must leave room for the prefix.
+local NAMING = { separator = "-", forbidden = "[^A-Za-z0-9_]", bytes = 300 }
+local PAGE = 5000
+--- The pause between two looks at a task is this part of the time that it has taken, within these seconds.
+local POLL_SHARE, POLL_LEAST, POLL_MOST = 0.05, 0.002, 0.25
+
+function Store:name(schema, table)
+    return self.prefix .. names.table(schema, table, NAMING)
+end
+
+function Store.fits(id)
+    return #id <= 511 and id:find("^[A-Za-z0-9_-]+$") ~= nil
+end
+
+--- Waits for a task to succeed, or to fail with the code `tolerated`. Meilisearch may have hours of other work first.
+---@param enqueued {taskUid: integer}
+---@param tolerated? string
+function Store:await(enqueued, tolerated)
+    local started, path = time.now(), "/tasks/" .. enqueued.taskUid
+    local task = self.service:call("GET", path)
+    while task.status == "enqueued" or task.status == "processing" do
+        self.ctx.heartbeat()
+        time.sleep(math.min(math.max((time.now() - started) * POLL_SHARE, POLL_LEAST), POLL_MOST))
+        task = self.service:call("GET", path)
+    end
+    local cause = type(task.error) == "table" and task.error or { code = task.status, message = "it did not run" }
+    if task.status ~= "succeeded" and cause.code ~= tolerated then
+        local message = ("Meilisearch's task for %s failed: %s: %s"):format(task.indexUid, cause.code, cause.message)
+        local blames_row = cause.code:find("document") or cause.code:find("vector") or cause.code:find("fields_limit")
+        error((blames_row and failure.refusal or failure.outage)(message))
+    end
+end
+
+--- By default every field is searched, and a search for a number would match the versions. So the columns are made the
+--- searchable fields, unless the index's owner has chosen others.
+function Store:provide(target)
+    local path, service = "/indexes/" .. target.name, self.service
+    if not service:call("GET", path, nil, 404) then
+        self:await(service:call("POST", "/indexes", { uid = target.name, primaryKey = ID }), "index_already_exists")
+    end
+    local fields = {}
+    for i, column in ipairs(target.internal and {} or target.columns) do
+        fields[i] = column.name
+    end
+    table.insert(fields, OWN_LIST)
+    local current = service:call("GET", path .. "/settings/searchable-attributes")
+    if (current[1] == "*" or current[#current] == OWN_LIST) and json.encode(current) ~= json.encode(fields) then
+        self:await(service:call("PUT", path .. "/settings/searchable-attributes", fields))
+    end
+end
+
+function Store:write(groups, version)
+    local tasks, encode = {}, json.encode
+    local ending = ('","%s":%d}'):format(VERSION, version)
+    for _, group in ipairs(groups) do
+        local path, lines, deleted = "/indexes/" .. group.table.name .. "/documents", {}, {}
+        for i, id in ipairs(group.ids) do
+            local text = group.rows[i] and assert(encode(group.rows[i]))
+            if text then
+                lines[#lines + 1] = text:sub(1, -2) .. (#text > 2 and ',"' or '"') .. ID .. '":"' .. id .. ending
+            else
+                deleted[#deleted + 1] = id
+            end
+        end
+        tasks[#tasks + 1] = deleted[1] and self.service:call("POST", path .. "/delete-batch", deleted)
+        tasks[#tasks + 1] = lines[1] and self.service:call("POST", path .. "?primaryKey=" .. ID, table.concat(lines, "\n"))
+    end
+    for _, task in ipairs(tasks) do
+        self:await(task)
+    end
+end
+
+function Store:get(target, ids)
+    local found, path = {}, "/indexes/" .. target.name .. "/documents/"
+    for _, id in ipairs(ids) do
+        local document = self.service:call("GET", path .. id, nil, 404)
+        found[id] = document and { row = document, version = document[VERSION] }
+        self.ctx.heartbeat()
+    end
+    return found
+end
+
+--- It reads the versions page by page, since a filter on them would depend on a setting that is the owner's to replace.
+function Store:sweep(target, before)
+    local path, offset = "/indexes/" .. target.name .. "/documents", 0
+    repeat
+        local request = { fields = { ID, VERSION }, limit = PAGE, offset = offset }
+        local page, stale = self.service:call("POST", path .. "/fetch", request).results, {}
+        for _, document in ipairs(page) do
+            local version = tonumber(document[VERSION]) or 0
+            stale[#stale + 1] = version < before and version >= (target.floor or 0) and document[ID] or nil
+        end
+        if stale[1] then
+            self:await(self.service:call("POST", path .. "/delete-batch", stale))
+        end
+        offset = offset + #page - #stale
+        self.ctx.heartbeat()
+    until #page < PAGE
+end
+
+function Store:drop(target)
+    self:await(self.service:call("DELETE", "/indexes/" .. target.name), "index_not_found")
+end
+
+return copy.sink(function(config)
+    local headers = { authorization = config.api_key and "Bearer " .. config.api_key }
+    return setmetatable({ service = Service.new("Meilisearch", config.url, headers), prefix = config.prefix or "" }, Store)
+end)

@@ -1,0 +1,209 @@
+-- What a sink knows of its copy. That is kept in the destination, as notes in a table of the connector's own, so it is
+-- lost or restored together with the rows.
+--
+-- One note has the state. Each lane has another with its position, which goes with every write.
+local json = require("json")
+local names = require("connectors.shared.names")
+local place = require("connectors.shared.copy.place")
+local time = require("time")
+
+--- The copy of one table.
+---@class copy.Table
+---@field name string In the destination
+---@field schema string
+---@field table string
+---@field columns cdc.Column[] Absent until the table is defined, which it is before a store writes or sweeps it
+---@field key cdc.Column[] Empty if it has none
+---@field internal? true It holds the connector's notes, each with the text columns `id` and `value`
+---@field floor? integer Rows of a lower version are ones that the source dropped, and that `on_drop` keeps
+---@field backfill? {id: string, version: integer, marked?: boolean} `marked` is what the store's `mark` gave
+---@field spares? true The rows that its next backfill does not bring are to be kept
+---@field wants? string Why it needs a backfill, until that begins
+---@field uncaptured? true
+---@field witnesses table<string, integer> The versions of a few rows, by id; see watch.lua
+---@field doubts? {since: integer, ids: table<string, true>} Rows that may lack a value; see batch.lua
+
+---@class copy.Saved
+---@field tables table<string, copy.Table> By `schema.table`
+---@field altered table<string, copy.Place> The last schema event of each name, also of those that are gone
+---@field lanes integer
+---@field wants? string Why every table needs a backfill, until that begins
+---@field journal? string
+
+---@class copy.State
+---@field store copy.Store
+---@field ctx SinkContext Of the latest call
+---@field saved copy.Saved
+---@field is_dirty boolean Whether `saved` differs from its note
+---@field notes copy.Table
+---@field version integer The last that was given out
+---@field sequence string The last change that was written
+---@field written table<string, integer> The version of each note that the destination has acknowledged
+---@field provided table<string, true> The destination's tables that are known to be ready, by name
+---@field unasked table<string|true, string> The backfills that the host has yet to hear of; `true` is for all tables
+---@field turn Channel Holds a value while a lane changes the state
+local State = {}
+State.__index = State
+
+local NOTE_COLUMNS = { { name = "id", kind = "text", not_null = true }, { name = "value", kind = "text" } }
+--- After the clock was set back, versions go on this far above the last that was noted, in case later ones were used.
+local MARGIN_US = 60 * 1000 * 1000
+
+---@return integer
+local function now_us()
+    return time.now():unix_nano() // 1000
+end
+
+--- A table for notes.
+---@param name string
+---@return copy.Table
+function State:internal_table(name)
+    local target = { schema = "moontail", table = name, internal = true, witnesses = {} }
+    target.name, target.columns, target.key = self.store:name("moontail", name), NOTE_COLUMNS, { NOTE_COLUMNS[1] }
+    return target
+end
+
+--- A new version. Versions follow the clock and not the cursors, so they rise with every write, whether that is of a
+--- change, a backfill's row, a replay or a dead letter, and whichever journal it is from.
+---@return integer
+function State:next_version()
+    self.version = math.max(self.version + 1, now_us())
+    return self.version
+end
+
+---@param target copy.Table
+function State:provide(target)
+    if not self.provided[target.name] then
+        self.store:provide(target)
+        self.provided[target.name] = true
+    end
+end
+
+---@param target copy.Table
+function State:drop(target)
+    self.provided[target.name] = nil
+    self.store:drop(target)
+end
+
+--- The notes that exist among those with these ids.
+---@param target copy.Table
+---@param ids string[]
+---@return table<string, table>
+function State:read_notes(target, ids)
+    local notes = {}
+    for id, found in pairs(self.store:get(target, ids)) do
+        notes[id] = assert(json.decode(found.row.value))
+    end
+    return notes
+end
+
+---@param name string
+---@return string
+function State:note_id(name)
+    return names.identifier(self.notes.key, self.store.fits)({ id = self.ctx.id:match("[^:]*$") .. "-" .. name })
+end
+
+--- Writes rows and one note, which gains their version and the sink's position.
+---@param groups copy.Group[]
+---@param name string
+---@param note table
+---@param sequence string
+---@return integer version
+function State:write(groups, name, note, sequence)
+    local id, version = self:note_id(name), self:next_version()
+    sequence = sequence > self.sequence and sequence or self.sequence
+    local value = assert(json.encode({ version = version, journal = self.ctx.journal, sequence = sequence, note = note }))
+    table.insert(groups, { table = self.notes, ids = { id }, rows = { { id = id, value = value } }, gone = {} })
+    self.store:write(groups, version)
+    self.written[id], self.sequence = version, sequence > self.sequence and sequence or self.sequence
+    return version
+end
+
+--- Stores the state if it has changed. It must be this lane's turn.
+function State:save()
+    if self.is_dirty then
+        self:provide(self.notes)
+        self:write({}, "state", self.saved, "")
+        self.is_dirty = false
+    end
+end
+
+--- Waits until no other lane is changing the state. Closing the result ends the turn.
+---@return table
+function State:take_turn()
+    self.turn:send(true)
+    return setmetatable({}, { __close = function() self.turn:receive() end })
+end
+
+--- Notes that a table needs a backfill.
+---@param target copy.Table
+---@param reason string
+function State:want(target, reason)
+    target.wants, target.witnesses, target.doubts, self.is_dirty = reason, {}, nil, true
+    self.unasked[target.schema .. "." .. target.table] = reason
+end
+
+--- Notes that the destination has lost writes, so that nothing is known of any table.
+function State:lose()
+    for _, target in pairs(self.saved.tables) do
+        target.backfill, target.witnesses = nil, {}
+    end
+    self.saved.wants = "the destination was emptied, or has lost its latest writes"
+    self.unasked[true], self.written, self.provided, self.is_dirty = self.saved.wants, {}, {}, true
+end
+
+--- Tells the host of the backfills that are wanted.
+---@param ctx SinkContext
+function State:ask(ctx)
+    for relation, reason in pairs(self.unasked) do
+        ctx.backfill(reason, relation ~= true and relation --[[@as string]] or nil)
+    end
+    self.unasked = {}
+end
+
+--- The tables that the last journal had may be gone, and the host backfills those that the new one has.
+---@param ctx SinkContext
+function State:follow(ctx)
+    self.ctx, self.store.ctx = ctx, ctx
+    local saved, lanes = self.saved, ctx.concurrency or 1
+    if saved.journal ~= ctx.journal then
+        saved.journal, saved.altered, self.sequence, self.is_dirty = ctx.journal, {}, "", true
+    end
+    if saved.lanes < lanes then
+        saved.lanes, self.is_dirty = lanes, true
+    end
+end
+
+--- Reads the notes, and compares their position with the sink's checkpoint.
+---@param store copy.Store
+---@param ctx SinkContext
+---@return copy.State
+function State.load(store, ctx)
+    local self = setmetatable({ store = store, ctx = ctx, version = 0, sequence = "", turn = channel.new(1) }, State)
+    self.written, self.provided, self.unasked, self.is_dirty = {}, {}, {}, false
+    self.notes, store.ctx = self:internal_table("sinks"), ctx
+    local ids = { self:note_id("state") }
+    local stored = self:read_notes(self.notes, ids)[ids[1]]
+    self.saved = stored and stored.note or { tables = {}, altered = {}, lanes = 0 }
+    for lane = 1, self.saved.lanes do
+        table.insert(ids, self:note_id("lane-" .. lane))
+    end
+    self:follow(ctx)
+    for id, note in pairs(self:read_notes(self.notes, ids)) do
+        self.written[id], self.version = note.version, math.max(self.version, note.version)
+        if note.journal == ctx.journal and note.sequence > self.sequence then
+            self.sequence = note.sequence
+        end
+    end
+    self.version = self.version + (self.version > now_us() and MARGIN_US or 0)
+    self.unasked[true] = self.saved.wants
+    for relation, target in pairs(self.saved.tables) do
+        self.unasked[relation] = target.wants
+    end
+    if ctx.last_cursor and (not stored or self.sequence < place.sequence(ctx.last_cursor)) then
+        self:lose()
+    end
+    return self
+end
+
+return State

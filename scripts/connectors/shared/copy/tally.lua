@@ -1,0 +1,65 @@
+-- Gives ids to the rows of a table without a key. Equal rows are DIGEST-1, DIGEST-2 and so on.
+--
+-- A table of notes has the count for each digest, and the place of the last change that was counted. It is written after
+-- the rows, so a change that comes again is either passed over, or does the same as the first time.
+local crypto = require("crypto")
+local json = require("json")
+local place = require("connectors.shared.copy.place")
+
+local tally = {}
+
+---@param state copy.State
+---@param target copy.Table
+---@return copy.Table
+function tally.table(state, target)
+    return state:internal_table(("counts_%s"):format(crypto.sha256(target.name):sub(1, 16)))
+end
+
+--- Turns changes into the writes of their rows, and gives the notes to write afterwards.
+---@param state copy.State
+---@param target copy.Table
+---@param changes cdc.Change[]
+---@param put fun(id: string, row: table|false, before?: table)
+---@return copy.Group
+function tally.count(state, target, changes, put)
+    local steps, digests, counts = {}, {}, {}
+    local function add_step(change, row, by)
+        local digest = crypto.sha256(assert(json.encode(row))):sub(1, 32)
+        digests[#digests + 1] = not counts[digest] and digest or nil
+        counts[digest] = {}
+        table.insert(steps, { change = change, row = row, by = by, digest = digest })
+    end
+    for _, change in ipairs(changes) do
+        if change.before then
+            add_step(change, change.before, -1)
+        end
+        if change.after then
+            add_step(change, change.after, 1)
+        end
+    end
+
+    local notes = { table = tally.table(state, target), ids = {}, rows = {}, gone = {} }
+    local stored = state:read_notes(notes.table, digests)
+    for _, step in ipairs(steps) do
+        local old, new = stored[step.digest] or { count = 0 }, counts[step.digest]
+        if not place.covers(old.place, step.change) then
+            local count = new.count or old.count
+            if step.by > 0 then
+                put(step.digest .. "-" .. count + 1, step.row)
+            else
+                put(step.digest .. "-" .. math.max(count, 1), false, step.row)
+            end
+            new.count, new.place = math.max(count + step.by, 0), place.of(step.change)
+        end
+    end
+    for _, digest in ipairs(digests) do
+        local note, i = counts[digest], #notes.ids + 1
+        if note.count then
+            notes.ids[i], notes.rows[i] = digest, note.count > 0 and { id = digest, value = json.encode(note) }
+            notes.gone[i] = note.count == 0 and { id = digest } or nil
+        end
+    end
+    return notes
+end
+
+return tally

@@ -1,0 +1,96 @@
+-- What a row and a table are called in a destination. A name stays readable where the destination allows that, and
+-- otherwise ends in a digest, so that different rows or tables never share one.
+local crypto = require("crypto")
+local json = require("json")
+
+local names = {}
+
+local DIGEST = "sha256-"
+
+--- The id that stands for text which cannot be one itself.
+---@param text string
+---@return string
+function names.digest(text)
+    return DIGEST .. crypto.sha256(text)
+end
+
+--- Writes the bytes of a class as %XX.
+---@param text string
+---@param class string A Lua pattern for one byte, which must include the percent sign
+---@return string
+function names.escape(text, class)
+    return (text:gsub(class, function(byte) return ("%%%02X"):format(byte:byte()) end))
+end
+
+--- The columns that tell a table's rows apart. Under a replica identity that lacks the primary key, a delete names only
+--- the identity's columns, so they serve.
+---@param definition {columns: cdc.Column[], primary_key: string[]}
+---@return cdc.Column[]
+function names.key_of(definition)
+    local identity, by_name, key = {}, {}, {}
+    for _, column in ipairs(definition.columns) do
+        by_name[column.name] = column
+        identity[#identity + 1] = column.identity and column or nil
+    end
+    for i, name in ipairs(definition.primary_key or {}) do
+        key[i] = by_name[name]
+    end
+    return #identity > 0 and identity or key
+end
+
+---@param column cdc.Column
+---@param value any
+---@return string
+local function text_of(column, value)
+    if type(value) ~= "string" then
+        return assert(json.encode(value))
+    elseif column.kind == "bytes" then
+        return (value:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
+    elseif column.kind == "any" and (tonumber(value) or value:find("^'")) then
+        -- In such a column of SQLite, the text '1' and the number 1 are different keys.
+        return "'" .. value .. "'"
+    end
+    return value
+end
+
+--- Makes the function that gives a row's id: its key's value, or the values of several columns with colons between
+--- them. SQLite lets a key be NULL, and such a row goes by all its values.
+---@param key cdc.Column[]
+---@param fits? fun(id: string): boolean Whether the destination allows an id; it must allow any integer
+---@return fun(row: table): string
+function names.identifier(key, fits)
+    local only = #key == 1 and key[1].name
+    return function(row)
+        if only and math.type(row[only]) == "integer" then
+            return tostring(row[only])
+        end
+        local parts = {}
+        for i, column in ipairs(key) do
+            if row[column.name] == nil then
+                return names.digest(assert(json.encode(row)))
+            end
+            local text = text_of(column, row[column.name])
+            parts[i] = only and text or names.escape(text, "[%%:]")
+        end
+        local id = table.concat(parts, ":")
+        local is_plain = utf8.len(id) and id:sub(1, #DIGEST) ~= DIGEST and (not fits or fits(id))
+        return is_plain and id or names.digest(id)
+    end
+end
+
+--- A table's name for a destination that allows few characters.
+---@param schema string
+---@param table string
+---@param rules {separator: string, forbidden: string, bytes: integer} `forbidden` is a Lua pattern for one byte
+---@return string
+function names.table(schema, table, rules)
+    local name = schema .. rules.separator .. table
+    if #name <= rules.bytes and not (schema .. table):find(rules.forbidden) and not schema:find("^_") then
+        return name
+    end
+    local function plain(text) return (text:lower():gsub(rules.forbidden, "_")) end
+    local suffix = rules.separator .. crypto.sha256(schema .. "\0" .. table):sub(1, 12)
+    return (plain(schema):gsub("^_", "x") .. rules.separator .. plain(table)):sub(1, rules.bytes - #suffix) .. suffix
+end
+
+return names
