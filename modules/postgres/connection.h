@@ -88,6 +88,8 @@ MUST_CHECK struct error *pg_next_result(struct pg_connection *connection, PGresu
 MUST_CHECK struct error *pg_last_result(struct pg_connection *connection, PGresult **result);
 /* Hands libpq the input that has arrived, without waiting. False if the connection is lost. */
 bool pg_consume(struct pg_connection *connection);
+/* Waits until all that is queued has been sent. */
+MUST_CHECK struct error *pg_flush(struct pg_connection *connection);
 /* Sends what is queued, then waits for more input and hands it to libpq. */
 MUST_CHECK struct error *pg_receive(struct pg_connection *connection);
 

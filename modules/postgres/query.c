@@ -63,6 +63,17 @@ struct error *pg_receive(struct pg_connection *connection) {
     return pg_consume(connection) ? NULL : lost(connection);
 }
 
+struct error *pg_flush(struct pg_connection *connection) {
+    for (int unsent; (unsent = PQflush(connection->raw));) {
+        if (unsent < 0)
+            return lost(connection);
+        TRY(await_socket(connection, POLLIN | POLLOUT));
+        if (!pg_consume(connection))
+            return lost(connection);
+    }
+    return NULL;
+}
+
 static bool starts_copy(const PGresult *result) {
     ExecStatusType status = PQresultStatus(result);
     return status == PGRES_COPY_IN || status == PGRES_COPY_OUT || status == PGRES_COPY_BOTH;
