@@ -2,6 +2,7 @@
 #include "runtime/entry/module.h"
 
 extern const struct module batch_module;
+extern const struct module api_module;
 extern const struct module builtin_module;
 extern const struct module cdc_module;
 extern const struct module compress_module;
@@ -26,6 +27,7 @@ extern const struct module verify_module;
 const struct module *const modules[] = {
     &batch_module,
     &builtin_module,
+    &api_module,
     &cdc_module,
     &compress_module,
     &crypto_module,

@@ -27,11 +27,8 @@ struct feed {
     struct list keys;
     void (*wake_readers)(const char *subscription_id); /* those that wait for a page of it */
     struct list subscribers;
-    cJSON *webhooks;          /* the settings of each, by id */
-    cJSON *backfills_paid_ms; /* by site: when those that it has started are within its limit */
-    struct error *flaw;       /* in a table, while the others are served; or NULL */
-    bool saving_webhook;
-    struct list after_saving; /* the calls that wait for that */
+    cJSON *webhooks;    /* the settings of each, by id */
+    struct error *flaw; /* in a table, while the others are served; or NULL */
 
     /* The rest is feed.c's. */
     struct list tasks;

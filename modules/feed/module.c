@@ -1,4 +1,4 @@
-/* The feed's place in the host: its kind, its routes, and what it is to subscriptions. */
+/* The feed's place in the host: its kind, and what it is to subscriptions. */
 #include "runtime/entry/module.h"
 #include "modules/feed/api/keys.h"
 #include "modules/feed/api/routes.h"
@@ -33,7 +33,6 @@ static struct error *feed_create(struct entry *entry) {
     feed->envelopes.collections.mapping = config_get(config, "collections");
     feed->envelopes.collections.tenant_column = config_text(config, "tenant_column");
     feed->sink_filter = filter_of_site(&feed->envelopes, feed->site, feed->with_rows);
-    feed->backfills_paid_ms = cJSON_CreateObject();
     feed->wake_readers = events_refresh;
     keys_create(feed);
     return NULL;
@@ -44,7 +43,6 @@ static void feed_destroy(struct entry *entry) {
     keys_destroy(feed);
     envelopes_free(&feed->envelopes);
     cJSON_Delete(feed->webhooks);
-    cJSON_Delete(feed->backfills_paid_ms);
     error_free(feed->flaw);
     free(feed);
     entry->instance = NULL;
@@ -90,12 +88,11 @@ static void feed_init(void) {
     static const struct upstream upstream = {
         .source = source_behind, .view = sink_view, .withholds = withholds, .notify = notify_post};
     upstream_register(&feed_kind, &upstream);
-    http_server_set_handler(routes_handle);
 }
 
 const struct module feed_module = {
     .name = "feed",
-    .kinds = (const struct kind *const[]){&http_server_kind, &feed_kind, NULL},
+    .kinds = (const struct kind *const[]){&feed_kind, NULL},
     .migrations = "modules/feed/migrations/",
     .init = feed_init,
 };

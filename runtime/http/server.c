@@ -56,10 +56,10 @@ struct connection {
     struct MHD_Response *response;
 };
 
-static void (*handler)(struct http_request *request);
+static const struct http_handler *handler;
 
-void http_server_set_handler(void (*handle)(struct http_request *request)) {
-    handler = handle;
+void http_server_set_handler(const struct http_handler *chosen) {
+    handler = chosen;
 }
 
 static struct connection *connection_of(const struct http_request *request) {
@@ -74,38 +74,25 @@ const char *http_request_header(const struct http_request *request, const char *
     return MHD_lookup_connection_value(connection_of(request)->handle, MHD_HEADER_KIND, name);
 }
 
-const char *http_request_query(const struct http_request *request, const char *name) {
-    const char *value;
-    if (MHD_lookup_connection_value_n(connection_of(request)->handle, MHD_GET_ARGUMENT_KIND, name,
-                                      strlen(name), &value, NULL) == MHD_NO)
-        return NULL;
-    return value ? value : "";
-}
-
-struct query_search {
-    const char *const *known;
-    uint64_t seen;
-    const char *stray;
+struct parameter_visit {
+    void (*each)(void *data, const char *name, const char *value);
+    void *data;
 };
 
-static enum MHD_Result match_query(void *data, enum MHD_ValueKind kind, const char *name,
-                                   const char *value) {
-    (void)kind, (void)value;
-    struct query_search *search = data;
-    size_t i = 0;
-    while (search->known[i] && strcmp(search->known[i], name) != 0)
-        i++;
-    if (*name && (!search->known[i] || search->seen >> i & 1))
-        search->stray = name;
-    search->seen |= (uint64_t)1 << i;
-    return search->stray ? MHD_NO : MHD_YES;
+static enum MHD_Result visit_parameter(void *data, enum MHD_ValueKind kind, const char *name,
+                                       const char *value) {
+    (void)kind;
+    struct parameter_visit *visit = data;
+    if (*name)
+        visit->each(visit->data, name, value ? value : "");
+    return MHD_YES;
 }
 
-const char *http_request_stray_query(const struct http_request *request, const char *const *known) {
-    struct query_search search = {.known = known};
-    MHD_get_connection_values(connection_of(request)->handle, MHD_GET_ARGUMENT_KIND, match_query,
-                              &search);
-    return search.stray;
+void http_request_each_parameter(const struct http_request *request,
+                                 void (*each)(void *data, const char *name, const char *value),
+                                 void *data) {
+    MHD_get_connection_values(connection_of(request)->handle, MHD_GET_ARGUMENT_KIND,
+                              visit_parameter, &(struct parameter_visit){each, data});
 }
 
 static int socket_of(const struct connection *connection) {
@@ -300,7 +287,7 @@ static void dispatch(struct connection *connection, const char *method, const ch
         .body = buffer_slice(&connection->body),
         .refusal = connection->refusal,
     };
-    handler(&connection->request);
+    handler->handle(&connection->request);
 }
 
 /* Called for the headers, for each piece of the body, at its end, and after a resume. */
@@ -423,6 +410,7 @@ static void server_start(struct entry *entry) {
     uv_poll_init(loop_get(), &server->poll,
                  MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     uv_poll_start(&server->poll, UV_READABLE, on_ready);
+    handler->started(entry);
     entry_running(entry);
 }
 
@@ -436,6 +424,7 @@ static void server_stop(struct entry *entry) {
         entry_stopped(entry);
         return;
     }
+    handler->stopping(entry);
     /* One run takes up the answers that were just given, and the next sends them. */
     MHD_run(server->daemon);
     MHD_run(server->daemon);

@@ -19,16 +19,24 @@ struct http_request {
     const struct error *refusal;
 };
 
-/* Every server calls `handle`, which leads to exactly one http_respond. Whatever keeps a request
- * for later must answer it before the server stops, so its entry refers to the server's. */
-void http_server_set_handler(void (*handle)(struct http_request *request));
+struct http_handler {
+    /* Leads to exactly one http_respond. */
+    void (*handle)(struct http_request *request);
+    void (*started)(const struct entry *server);
+    /* Answers the server's requests that are still kept. Whatever else keeps one must have
+     * answered it by now, so its entry refers to the server's. */
+    void (*stopping)(const struct entry *server);
+};
 
-/* NULL for one that is absent. A query parameter with no `=` is empty. */
+/* Every server has the same one. */
+void http_server_set_handler(const struct http_handler *handler);
+
+/* NULL for one that is absent. */
 const char *http_request_header(const struct http_request *request, const char *name);
-const char *http_request_query(const struct http_request *request, const char *name);
-/* The name of the first query parameter that is repeated or not among `known`, which ends with
- * NULL; or NULL. */
-const char *http_request_stray_query(const struct http_request *request, const char *const *known);
+/* Calls `each` for every query parameter, decoded. The value of one with no `=` is empty. */
+void http_request_each_parameter(const struct http_request *request,
+                                 void (*each)(void *data, const char *name, const char *value),
+                                 void *data);
 
 /* For a request that is kept for later: calls `left` once, should the client close its side before
  * the answer. It must still be answered. A second call changes nothing. */

@@ -1,10 +1,22 @@
 local schema = require("runtime.manifest.schema")
 
 return schema.entry({
-    doc = "An HTTP server for change feeds, with /healthz, /metrics and the console.",
+    doc = "An HTTP server for the console, the API, change feeds, health checks and /metrics.",
     check = function(entry, context)
         if entry.limits.memory < entry.limits.body then
             context.problem({ "limits", "memory" }, "must be at least limits.body")
+        end
+        local ids, tokens = {}, {}
+        for index, key in ipairs(entry.operators) do
+            local where = { "operators", index }
+            if not key.token:find("^[!-~]+$") then
+                context.problem(where, "a token is one or more ASCII characters, with no spaces")
+            elseif ids[key.id] then
+                context.problem(where, ("there is already a key %q"):format(key.id))
+            elseif tokens[key.token] then
+                context.problem(where, ("the key %q has the same token"):format(tokens[key.token]))
+            end
+            ids[key.id], tokens[key.token] = true, key.id
         end
     end,
     fields = {
@@ -13,6 +25,20 @@ return schema.entry({
             default = "127.0.0.1:8080",
             pattern = "^[%w.:%[%]]*:%d+$",
             expects = "an address and a port, such as 127.0.0.1:8080",
+        }),
+        operators = schema.list({
+            doc = "The keys that open the console and the API on the whole host.",
+            default = {},
+            of = schema.record({
+                fields = {
+                    id = schema.string({ doc = "The key's name in the audit log.", required = true }),
+                    token = schema.secret({ doc = "The bearer token.", required = true }),
+                    read_only = schema.boolean({
+                        doc = "It sees states, figures and /metrics, but no events, and changes nothing.",
+                        default = false,
+                    }),
+                },
+            }),
         }),
         tls = schema.record({
             doc = "Serves HTTPS in place of HTTP.",

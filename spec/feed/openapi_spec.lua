@@ -1,4 +1,3 @@
-local files = require("spec.support.files")
 local fixture = require("spec.feed.fixture")
 local http = require("spec.support.http")
 local process = require("spec.support.process")
@@ -24,30 +23,13 @@ local function schemathesis(shop, parameters, ...)
     assert.matches("%d+ generated", run.stdout)
 end
 
--- This feed has no events, so nothing is ever sent to the webhook URLs that schemathesis invents.
+-- This feed has no events, and no backfill is asked for, which would send a truncate. So nothing is ever sent to the
+-- webhook URLs that schemathesis invents.
 local function fuzz_every_route(...)
-    schemathesis(fixture.start(), "", ...)
+    schemathesis(fixture.start(), "", "--exclude-operation-id", "backfillCdcSubscription", ...)
 end
 
 describe("the OpenAPI document", function()
-    it("lists the routes that the server has", function()
-        local document = http.get(fixture.start().url .. "/openapi.yaml").body
-        local documented, routed = {}, {}
-        local paths = document:match("\npaths:(.-)\nwebhooks:"):gsub("\n  /", "\0/")
-        for path, operations in paths:gmatch("\0([^:]*)([^\0]*)") do
-            for method in operations:gmatch("\n    (%l+):\n") do
-                documented[method:upper() .. " " .. path:gsub("{id}", "*")] = true
-            end
-        end
-        local routes = files.read(files.root .. "/modules/feed/api/routes.c"):gsub('CDC "', '"/api/v1/cdc')
-        for method, path in routes:gmatch('{"(%u+)", "([^"]*)"') do
-            routed[method .. " " .. path] = true
-        end
-        routed["GET /"], routed["GET /console/*"] = nil, nil
-        assert.is_true(routed["GET /api/v1/cdc/events"])
-        assert.same(routed, documented)
-    end)
-
     it("holds for generated requests to every route #release", function()
         fuzz_every_route("--max-examples", "10")
     end)

@@ -2,7 +2,6 @@
  * the journal, or during a pull subscription's backfill from the batch that is out (pull.h). */
 #include <sys/param.h>
 
-#include "modules/feed/api/input.h"
 #include "modules/feed/api/routes.h"
 #include "modules/feed/api/scan.h"
 #include "modules/feed/subscriber.h"
@@ -10,10 +9,7 @@
 #include "runtime/loop/timer.h"
 
 enum {
-    DEFAULT_LIMIT = 100,
-    MAX_LIMIT = 500,
     MAX_WAIT_S = 25,
-    MAX_ASKED_WAIT_S = 1000000000,
     PAGE_BYTES = 4 << 20, /* a page that has this much takes no more */
     PAUSED_WAIT_MS = 1000,
     /* An empty page in a backfill says that there is more, so readers come straight back. */
@@ -114,6 +110,8 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
         call_begin_meta(call);
         json_text_field(&call->json, "nextCursor", cursor_format(cursor, scan->position).data);
         json_boolean_field(&call->json, "hasMore", more);
+        if (config_get(call->input, "skipped"))
+            json_boolean_field(&call->json, "skipped", config_flag(call->input, "skipped"));
         call_succeed(call);
     }
     page_free(page);
@@ -189,7 +187,7 @@ static void read_batch(struct page *page, struct subscription *subscription) {
  * backfill, so does a cursor before the last ack. */
 static struct error *find_start(struct page *page, const struct subscription_info *info) {
     struct scan *scan = &page->scan;
-    const char *text = http_request_query(scan->call->request, "cursor");
+    const char *text = config_text(scan->call->input, "cursor");
     struct cursor given;
     bool is_ours = text && cursor_parse(slice_of(text), &given) &&
                    given.journal == source_origin(scan->call->feed->source)->journal;
@@ -209,9 +207,6 @@ static struct error *follow_subscription(struct page *page) {
     struct scan *scan = &page->scan;
     struct call *call = scan->call;
     struct subscription *subscription;
-    if (http_request_query(call->request, "collections") ||
-        http_request_query(call->request, "operations"))
-        return error_new(ERROR_INVALID, "a subscription has its own collections and operations");
     TRY(record_find(call, page->subscription_id, &subscription));
     const struct subscriber *subscriber = subscriber_of(subscription);
     if (!subscriber)
@@ -231,33 +226,21 @@ static struct error *follow_subscription(struct page *page) {
     return find_start(page, &info);
 }
 
-static struct error *read_filter(struct page *page) {
-    struct call *call = page->scan.call;
-    cJSON *operations = NULL;
-    TRY(scan_position(call, "cursor", &page->scan.position));
-    TRY(input_list(call, &COLLECTIONS_FIELD, &page->collections));
-    if (page->collections)
-        TRY(key_check_reads(call->key, page->collections));
-    struct error *error = input_list(call, &OPERATIONS_FIELD, &operations);
-    filter_narrow(&page->scan.filter, page->collections, operations);
-    cJSON_Delete(operations);
-    return error;
-}
-
 static struct error *read_query(struct page *page) {
-    struct call *call = page->scan.call;
-    int64_t wait_s = 0;
-    TRY(input_integer(call, "limit", 1, MAX_LIMIT, &page->limit));
-    TRY(input_integer(call, "wait", 0, MAX_ASKED_WAIT_S, &wait_s));
-    page->scan.wait_ms = MIN(wait_s, MAX_WAIT_S) * 1000;
-    page->subscription_id = http_request_query(call->request, "subscription");
-    return page->subscription_id ? follow_subscription(page) : read_filter(page);
+    const cJSON *input = page->scan.call->input;
+    page->limit = config_integer(input, "limit");
+    page->scan.wait_ms = MIN(config_integer(input, "wait"), MAX_WAIT_S) * 1000;
+    page->subscription_id = config_text(input, "subscription");
+    if (page->subscription_id)
+        return follow_subscription(page);
+    filter_narrow(&page->scan.filter, config_get(input, "collections"),
+                  config_get(input, "operations"));
+    return scan_position(page->scan.call, "cursor", &page->scan.position);
 }
 
 static struct error *read_page(struct call *call, const struct page *before) {
     struct page *page = memory_alloc(sizeof *page);
     struct scan *scan = &page->scan;
-    page->limit = DEFAULT_LIMIT;
     page->redone = before;
     page->asked_ms = before ? before->asked_ms : clock_monotonic_ms();
     *scan = (struct scan){.call = call, .take = take_from_journal, .end = on_end};

@@ -1,13 +1,9 @@
 #include "modules/feed/api/keys.h"
 
-#include <openssl/crypto.h>
-#include <strings.h>
-
 #include "modules/feed/api/call.h"
 #include "runtime/entry/host.h"
 
 #define MANAGE_ACTION "cdc:manage"
-#define KEY_OF(member) CONTAINER_OF(member, struct key, link)
 
 enum { MAX_SITE_SIZE = 255 };
 
@@ -22,26 +18,37 @@ static void grant(struct key *key, const char *capability) {
     key->reads = true;
 }
 
+static void add_key(struct feed *feed, const cJSON *config, const char *site, const char *kind,
+                    cJSON *capabilities) {
+    struct key *key = memory_alloc(sizeof *key);
+    *key = (struct key){.feed = feed, .site = site, .capabilities = capabilities};
+    key->id = config_text(config, "id");
+    key->actor = text_format("%s:%s", kind, key->id);
+    key->permissions = permissions_create();
+    key->token = token_of(config_text(config, "token"));
+    CONFIG_EACH (capability, capabilities) {
+        grant(key, capability->valuestring);
+    }
+    list_append(&feed->keys, &key->link);
+}
+
 void keys_create(struct feed *feed) {
+    bool has_many_sites = strcmp(feed->site, ALL_SITES) == 0;
     CONFIG_EACH (config, config_get(feed->entry->config, "api_keys")) {
-        struct key *key = memory_alloc(sizeof *key);
-        const char *token = config_text(config, "token");
-        key->feed = feed;
-        key->config = config;
-        key->site = strcmp(feed->site, ALL_SITES) == 0 ? config_text(config, "site") : feed->site;
-        key->actor = text_format("api_key:%s", config_text(config, "id"));
-        key->permissions = permissions_create();
-        SHA256((const unsigned char *)token, strlen(token), key->digest);
-        CONFIG_EACH (capability, config_get(config, "capabilities")) {
-            grant(key, capability->valuestring);
-        }
-        list_append(&feed->keys, &key->link);
+        add_key(feed, config, has_many_sites ? config_text(config, "site") : feed->site, "api_key",
+                cJSON_Duplicate(config_get(config, "capabilities"), true));
+    }
+    CONFIG_EACH (config, config_get(feed->server->config, "operators")) {
+        if (!config_flag(config, "read_only"))
+            add_key(feed, config, feed->site, "operator",
+                    cJSON_CreateStringArray((const char *[]){"admin"}, 1));
     }
 }
 
 void keys_destroy(struct feed *feed) {
     for (struct list *link; (link = list_pop(&feed->keys));) {
         permissions_destroy(KEY_OF(link)->permissions);
+        cJSON_Delete(KEY_OF(link)->capabilities);
         free(KEY_OF(link)->actor);
         free(KEY_OF(link));
     }
@@ -55,12 +62,12 @@ struct search {
     const struct key *for_site;
 };
 
-static void search_feed(const struct feed *feed, const unsigned char *digest, const char *site,
+static void search_feed(const struct feed *feed, const struct token *token, const char *site,
                         struct search *search) {
     bool operates = false;
     LIST_EACH (link, &feed->keys) {
         const struct key *key = KEY_OF(link);
-        if (CRYPTO_memcmp(key->digest, digest, sizeof key->digest) != 0)
+        if (!token_equal(&key->token, token))
             continue;
         search->known = true;
         operates |= strcmp(key->site, feed->site) == 0 && key_manages(key);
@@ -73,20 +80,16 @@ static void search_feed(const struct feed *feed, const unsigned char *digest, co
 
 static struct error *search_keys(const struct http_request *request, const char *site,
                                  struct search *search) {
-    const char *token = http_request_header(request, "Authorization");
-    if (!token || strncasecmp(token, "Bearer ", strlen("Bearer ")) != 0)
-        return api_error("UNAUTHORIZED", "send the header Authorization: Bearer TOKEN");
-    token += strlen("Bearer");
-    token += strspn(token, " ");
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)token, strlen(token), digest);
-
+    /* An operator's token is a key of every feed, and two feeds may serve the same site. */
+    const char *chosen = *site ? http_request_header(request, "X-Moontail-Feed") : NULL;
+    struct token token;
+    TRY(token_of_request(request, &token));
     *search = (struct search){.operates_all = true};
     const struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++) {
         const struct feed *feed = feed_of(entry);
-        if (feed && feed->server == request->server)
-            search_feed(feed, digest, site, search);
+        if (feed && feed->server == request->server && (!chosen || strcmp(chosen, entry->id) == 0))
+            search_feed(feed, &token, site, search);
         search->incomplete |= !feed && entry->kind == &feed_kind;
     }
     if (search->incomplete && !search->for_site)
@@ -121,7 +124,7 @@ bool key_operates_source(const struct key *key) {
     for (size_t i = 0; (entry = host_entry_at(i)); i++) {
         const struct feed *feed = feed_of(entry);
         if (feed && feed->source == key->feed->source)
-            search_feed(feed, key->digest, "", &search);
+            search_feed(feed, &key->token, "", &search);
     }
     return search.operates_all;
 }

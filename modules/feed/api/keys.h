@@ -1,24 +1,26 @@
 /* API keys: who a request is from, and what it may do. */
 #pragma once
 
-#include <openssl/sha.h>
-
 #include "modules/feed/feed.h"
-#include "runtime/http/server.h"
+#include "runtime/http/token.h"
 
 struct key {
     struct feed *feed;
-    const cJSON *config;
+    const char *id;
+    cJSON *capabilities;
     const char *site; /* ALL_SITES only in a feed of all sites */
     char *actor;      /* for the audit log */
     struct permissions *permissions;
     bool reads; /* some collection */
-    unsigned char digest[SHA256_DIGEST_LENGTH];
+    struct token token;
     struct list link;
 };
 
+/* The feed's `api_keys`, and an `admin` key for each of its server's operators that may act. */
 void keys_create(struct feed *feed);
 void keys_destroy(struct feed *feed);
+
+#define KEY_OF(member) CONTAINER_OF(member, struct key, link)
 
 /* Finds the key of a request's token and site among the feeds of its server. Tokens are compared in
  * constant time. A site that does not exist is refused like any other that the key lacks. */

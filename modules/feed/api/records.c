@@ -2,14 +2,18 @@
 #include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
 #include "modules/subscription/operate.h"
+#include "runtime/entry/host.h"
 #include "runtime/json/parser.h"
+
+bool call_sees(const struct call *call, const char *site) {
+    return strcmp(call->site, ALL_SITES) == 0 || strcmp(call->site, site) == 0;
+}
 
 static bool is_visible(const struct call *call, const struct subscription *subscription) {
     if (subscription_info(subscription).options->from != call->feed->entry)
         return false;
     const struct subscriber *subscriber = subscriber_of(subscription);
-    return (!subscriber || subscriber->open) &&
-           strcmp(subscription_site(subscription), call->site) == 0;
+    return (!subscriber || subscriber->open) && call_sees(call, subscription_site(subscription));
 }
 
 struct error *record_find(const struct call *call, const char *id,
@@ -62,6 +66,79 @@ static const char *error_for(const struct key *key, const struct subscription_in
                : info->error;
 }
 
+static void write_count(struct json_writer *json, const char *name, uint64_t count, bool is_shown) {
+    json_key(json, slice_of(name));
+    if (is_shown)
+        json_integer(json, (int64_t)count);
+    else
+        json_null(json);
+}
+
+/* The engine counts the rows of all sites together. */
+static void write_progress(struct call *call, struct subscription *subscription) {
+    struct json_writer *json = &call->json;
+    const struct relations *tables = source_tables(call->feed->source);
+    bool counts =
+        !call->feed->envelopes.collections.tenant_column || strcmp(call->site, ALL_SITES) == 0;
+    JSON_KEY(json, "backfill");
+    json_open(json, '{');
+    JSON_KEY(json, "collections");
+    json_open(json, '[');
+    for (size_t i = 0; i < tables->count; i++) {
+        const char *collection = subscription_collection(subscription, tables->items[i]);
+        struct table_status status = subscription_table(subscription, tables->items[i]);
+        if (!collection || !status.backfill)
+            continue;
+        json_open(json, '{');
+        json_text_field(json, "collection", collection);
+        json_text_field(json, "state", status.backfill);
+        write_count(json, "rows", status.rows, counts);
+        write_count(json, "estimatedRows", status.estimated_rows, counts);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+    json_close(json, '}');
+}
+
+/* The engine's reason may name a hidden column, or another site's partition. */
+static void write_need(struct call *call, const char *collection, const char *reason) {
+    json_open(&call->json, '{');
+    json_text_field(&call->json, "collection", collection);
+    json_text_field(&call->json, "reason",
+                    reason && key_operates_source(call->key)
+                        ? reason
+                        : "its rows may differ from what was delivered");
+    json_close(&call->json, '}');
+}
+
+/* A table may have been renamed or dropped in events that the subscription has yet to read. */
+static void write_needs(struct call *call, struct subscription *subscription, uint64_t count) {
+    const struct relations *tables = source_tables(call->feed->source);
+    JSON_KEY(&call->json, "needsBackfill");
+    json_open(&call->json, '[');
+    for (size_t i = 0; count && i < tables->count; i++) {
+        const char *collection = subscription_collection(subscription, tables->items[i]);
+        const char *need = subscription_table(subscription, tables->items[i]).need;
+        if (collection && need) {
+            write_need(call, collection, need);
+            count--;
+        }
+    }
+    if (count)
+        write_need(call, NULL, NULL);
+    json_close(&call->json, ']');
+}
+
+static void write_backfills(struct call *call, struct subscription *subscription) {
+    struct subscription_info info = subscription_info(subscription);
+    if (info.options->consumer->policy(info.options->data).refreshes)
+        json_boolean_field(&call->json, "refresh", true);
+    if (info.in_snapshot)
+        write_progress(call, subscription);
+    if (info.needs_backfill)
+        write_needs(call, subscription, info.needs_backfill);
+}
+
 static void write_record(struct call *call, struct subscription *subscription, uint64_t lag_items,
                          int64_t behind_ms) {
     struct json_writer *json = &call->json;
@@ -76,7 +153,7 @@ static void write_record(struct call *call, struct subscription *subscription, u
         write_subscriber(json, subscriber);
     else
         write_extension(json, subscription);
-    backfills_write(call, subscription);
+    write_backfills(call, subscription);
     json_text_field(json, "cursor",
                     info.has_cursor ? cursor_format(cursor, info.cursor).data : NULL);
     json_text_field(json, "status", subscription_state_name(info.state));
@@ -101,19 +178,72 @@ static void on_one_measured(void *data, uint64_t items, int64_t behind_ms) {
     call_succeed(call);
 }
 
-struct error *subscriptions_get(struct call *call) {
+struct error *record_get(struct call *call) {
     struct subscription *subscription;
-    TRY(record_find(call, call->id, &subscription));
+    TRY(record_find(call, config_text(call->input, "id"), &subscription));
     call->data = subscription;
     subscription_measure(subscription, on_one_measured, call);
     return NULL;
 }
 
-void record_answer(void *data, struct error *error) {
+static void on_acked(void *data, struct error *error) {
     if (!error)
-        error = subscriptions_get(data);
+        error = record_get(data);
     if (error)
         call_fail(data, error);
+}
+
+struct error *record_ack(struct call *call) {
+    struct subscription *subscription;
+    TRY(record_find(call, config_text(call->input, "id"), &subscription));
+    if (!subscription_pulls(subscription)) {
+        TRY(key_check_manages(call->key));
+        return error_new(ERROR_INVALID, "only a pull subscription is acked; replay moves others");
+    }
+    TRY(key_check_reads(call->key, subscriber_of(subscription)->filter.collections));
+    pull_ack(&subscriber_of(subscription)->pull, subscription, config_text(call->input, "cursor"),
+             on_acked, call);
+    return NULL;
+}
+
+static bool has_subscription(const struct entry *entry) {
+    for (struct subscription *each = NULL; (each = subscription_next(each));)
+        if (strcmp(subscription_info(each).options->owner, entry->id) == 0)
+            return true;
+    return false;
+}
+
+/* A sink that cannot start opens no subscription, so its record is made from its entry. */
+static void write_faulted(struct call *call, const struct entry *entry) {
+    struct json_writer *json = &call->json;
+    char *id = text_format("ext:%s", entry->name);
+    json_open(json, '{');
+    json_text_field(json, "id", id);
+    json_text_field(json, "siteId", call->feed->site);
+    json_text_field(json, "name", id);
+    json_text_field(json, "payloadMode", payload_mode_name(call->feed->with_rows));
+    json_text_field(json, "extensionName", entry->name);
+    json_text_field(json, "lastError", entry->error->message);
+    buffer_put_text(json->out,
+                    ",\"kind\":\"extension\",\"status\":\"faulted\",\"collections\":[],"
+                    "\"operations\":[],\"webhookId\":null,\"cursor\":null,"
+                    "\"consecutiveFailures\":0,\"failedAttempts\":0,\"lastDeliveredAt\":null,"
+                    "\"createdAt\":null,\"updatedAt\":null,\"lag\":{\"events\":0,\"behindMs\":0}");
+    json_close(json, '}');
+    free(id);
+}
+
+static uint64_t write_faulted_sinks(struct call *call) {
+    const struct entry *entry;
+    uint64_t count = 0;
+    for (size_t i = 0; call_sees(call, call->feed->site) && (entry = host_entry_at(i)); i++) {
+        if (entry->error && setting_is(entry->config, "from", call->feed->entry->id) &&
+            !has_subscription(entry)) {
+            write_faulted(call, entry);
+            count++;
+        }
+    }
+    return count;
 }
 
 /* A list is measured one subscription at a time, so that it takes one reader. Some may have gone by
@@ -145,13 +275,14 @@ static void list_next(struct listing *listing) {
             return;
         }
     }
+    listing->total += write_faulted_sinks(call);
     json_close(&call->json, ']');
     call_succeed_with_total(call, listing->total);
     cJSON_Delete(listing->ids);
     free(listing);
 }
 
-struct error *subscriptions_list(struct call *call) {
+struct error *records_list(struct call *call) {
     struct listing *listing = memory_alloc(sizeof *listing);
     listing->call = call;
     listing->ids = cJSON_CreateArray();

@@ -55,9 +55,9 @@ static void write_status(struct call *call, const struct tally *tally, bool more
     json_text_field(json, "siteId", call->site);
     json_text_field(json, "feed", call->feed->entry->id);
     json_text_field(json, "payloadMode", payload_mode_name(call->feed->with_rows));
-    json_text_field(json, "keyId", config_text(call->key->config, "id"));
+    json_text_field(json, "keyId", call->key->id);
     JSON_KEY(json, "capabilities");
-    json_tree(json, config_get(call->key->config, "capabilities"));
+    json_tree(json, call->key->capabilities);
     JSON_KEY(json, "collections");
     write_collections(call, &tally->scan.filter.view);
     JSON_KEY(json, "sources");

@@ -26,7 +26,7 @@ static struct slice text_of(struct envelopes *envelopes, struct slice encoded) {
 
 /* Has no data for a row that belongs to no site. Changes to a table belong to every site. */
 static struct slice site_of(const struct filter *filter, struct collection *collection,
-                            const struct item *item) {
+                            const struct envelope_item *item) {
     if (collection->tenant < 0 || item->subject != SUBJECT_ROW)
         return slice_of(filter->site);
     struct slice tenant = item_column(item, (size_t)collection->tenant);
@@ -54,7 +54,7 @@ static const char *name_of(const struct view *view, const struct relation *relat
 
 /* A schema event reaches whoever reads the table under either of its names. */
 static bool passes(const struct filter *filter, const struct event *event,
-                   const struct item *item) {
+                   const struct envelope_item *item) {
     struct collection *collection = item->collection;
     if (event->op == OP_SCHEMA && !name_of(&filter->view, item->relation))
         return false;
@@ -75,7 +75,7 @@ static uint64_t next_part(const struct view *view, const struct event *event, ui
     const struct filter *filter = filter_of(view);
     struct collections *collections = &filter->envelopes->collections;
     uint64_t last = event->relation ? item_last_part(collections, event) : 0;
-    for (struct item item; part++ < last;)
+    for (struct envelope_item item; part++ < last;)
         if (item_read(collections, event, part, &item) && passes(filter, event, &item))
             return part;
     return 0;
@@ -83,7 +83,7 @@ static uint64_t next_part(const struct view *view, const struct event *event, ui
 
 static struct table_change change_of(const struct view *view, const struct event *event) {
     struct collections *collections = &filter_of(view)->envelopes->collections;
-    struct item item;
+    struct envelope_item item;
     if (event->op == OP_SCHEMA)
         return table_item_change(collections, event);
     if (!item_read(collections, event, 1, &item) || !item.incomplete)
@@ -114,7 +114,7 @@ static void write_id(const struct view *view, struct buffer *out, const struct o
 }
 
 static struct slice item_id(struct envelopes *envelopes, const struct collection *collection,
-                            const struct item *item) {
+                            const struct envelope_item *item) {
     if (item->subject == SUBJECT_COLUMN)
         return slice_of(item->column->name);
     if (collection->key_count == 0)
@@ -214,7 +214,7 @@ static void write_column(struct json_writer *json, const struct column *column) 
 }
 
 static void write_definition(struct json_writer *json, const struct collection *collection,
-                             const struct event *event, const struct item *item) {
+                             const struct event *event, const struct envelope_item *item) {
     JSON_KEY(json, "data");
     if (item->subject == SUBJECT_COLUMN) {
         write_column(json, item->column);
@@ -239,7 +239,7 @@ static void write_definition(struct json_writer *json, const struct collection *
 
 static void write_payload(const struct filter *filter, struct json_writer *json,
                           const struct collection *collection, const struct event *event,
-                          const struct item *item) {
+                          const struct envelope_item *item) {
     if (item->operation == OPERATION_DELETE)
         return;
     if (item->subject != SUBJECT_ROW) {
@@ -257,7 +257,7 @@ static void write_json(const struct view *view, struct json_writer *json,
     static const char *const subjects[] = {"items.", "collections.", "fields."};
     const struct filter *filter = filter_of(view);
     struct envelopes *envelopes = filter->envelopes;
-    struct item item;
+    struct envelope_item item;
     item_read(&envelopes->collections, event, part, &item);
     struct collection *collection = item.collection;
 

@@ -25,7 +25,7 @@ uint64_t item_last_part(const struct collections *collections, const struct even
     return event->op == OP_UPDATE ? 2 : 1;
 }
 
-struct slice item_column(const struct item *item, size_t column) {
+struct slice item_column(const struct envelope_item *item, size_t column) {
     struct slice value = row_column(item->row, column);
     return is_sent(value) || !item->other_row.data ? value : row_column(item->other_row, column);
 }
@@ -46,11 +46,11 @@ static bool moves_row(const struct collection *collection, const struct event *e
 }
 
 static bool read_part(const struct collection *collection, const struct event *event, uint64_t part,
-                      struct item *item) {
-    *item = (struct item){SUBJECT_ROW, OPERATION_CREATE, event->after, event->before,
-                          .relation = event->relation};
-    const struct item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before, event->after,
-                                  .relation = event->relation};
+                      struct envelope_item *item) {
+    *item = (struct envelope_item){SUBJECT_ROW, OPERATION_CREATE, event->after, event->before,
+                                   .relation = event->relation};
+    const struct envelope_item deletion = {SUBJECT_ROW, OPERATION_DELETE, event->before,
+                                           event->after, .relation = event->relation};
     switch (event->op) {
     case OP_INSERT:
     case OP_SNAPSHOT:
@@ -69,14 +69,15 @@ static bool read_part(const struct collection *collection, const struct event *e
             *item = deletion;
         return true;
     case OP_TRUNCATE:
-        *item = (struct item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = event->relation};
+        *item =
+            (struct envelope_item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = event->relation};
         return true;
     default:
         return false;
     }
 }
 
-static bool hides_tenant(const struct collection *collection, const struct item *item) {
+static bool hides_tenant(const struct collection *collection, const struct envelope_item *item) {
     if (collection->tenant < 0)
         return collection->lacks_tenant;
     enum value_tag tag = value_tag_of(item_column(item, (size_t)collection->tenant));
@@ -84,7 +85,7 @@ static bool hides_tenant(const struct collection *collection, const struct item 
 }
 
 bool item_read(struct collections *collections, const struct event *event, uint64_t part,
-               struct item *item) {
+               struct envelope_item *item) {
     if (event->op == OP_SCHEMA) {
         if (!table_item_read(collections, event, part, item))
             return false;

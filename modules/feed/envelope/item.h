@@ -24,7 +24,7 @@ enum subject { SUBJECT_ROW, SUBJECT_TABLE, SUBJECT_COLUMN };
 /* Ends with NULL. */
 extern const char *const operation_names[];
 
-struct item {
+struct envelope_item {
     enum subject subject;
     enum operation operation;
     struct slice row;                /* the image that it is about */
@@ -40,18 +40,19 @@ struct item {
 uint64_t item_last_part(const struct collections *collections, const struct event *event);
 /* False if that part is no item. */
 bool item_read(struct collections *collections, const struct event *event, uint64_t part,
-               struct item *item);
+               struct envelope_item *item);
 /* An encoded column of its row; from the other image if this one does not carry it. */
-struct slice item_column(const struct item *item, size_t column);
+struct slice item_column(const struct envelope_item *item, size_t column);
 
 /* table_item.c: the same for schema events. */
 
 uint64_t table_item_last_part(const struct collections *collections, const struct event *schema);
 bool table_item_read(struct collections *collections, const struct event *schema, uint64_t part,
-                     struct item *item);
+                     struct envelope_item *item);
 /* What the event does to the rows that the feed shows. */
 struct table_change table_item_change(struct collections *collections, const struct event *schema);
 
-static inline struct item item_notice(const struct relation *relation) {
-    return (struct item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = relation, .incomplete = true};
+static inline struct envelope_item item_notice(const struct relation *relation) {
+    return (struct envelope_item){SUBJECT_TABLE, OPERATION_UPDATE, .relation = relation,
+                                  .incomplete = true};
 }

@@ -84,7 +84,7 @@ static bool same_definition(const struct column *a, const struct column *b) {
 }
 
 static bool read_column(const struct collection *collection, const struct event *schema,
-                        uint64_t part, struct item *item) {
+                        uint64_t part, struct envelope_item *item) {
     const struct relation *previous = schema->previous;
     bool is_old = part <= previous->column_count;
     const struct column *column =
@@ -92,7 +92,7 @@ static bool read_column(const struct collection *collection, const struct event 
                : &schema->relation->columns[part - 1 - previous->column_count];
     const struct column *twin = twin_of(schema, column, is_old);
     bool stays = twin && strcmp(twin->name, column->name) == 0;
-    *item = (struct item){
+    *item = (struct envelope_item){
         .subject = SUBJECT_COLUMN,
         .operation = is_old  ? OPERATION_DELETE
                      : stays ? OPERATION_UPDATE
@@ -108,7 +108,7 @@ static bool read_column(const struct collection *collection, const struct event 
 
 /* When only values have changed, the new and changed columns say so, if there are any. */
 static bool read_alteration(struct collections *collections, const struct event *schema,
-                            uint64_t part, struct item *item) {
+                            uint64_t part, struct envelope_item *item) {
     enum rows_effect rows = table_item_change(collections, schema).rows;
     const struct collection *collection = collections_find(collections, schema->relation);
     if (part <= column_parts(schema)) {
@@ -123,12 +123,12 @@ static bool read_alteration(struct collections *collections, const struct event 
     return rows != ROWS_SAME;
 }
 
-static struct item whole_table(const struct relation *relation, enum operation operation) {
-    return (struct item){SUBJECT_TABLE, operation, .relation = relation};
+static struct envelope_item whole_table(const struct relation *relation, enum operation operation) {
+    return (struct envelope_item){SUBJECT_TABLE, operation, .relation = relation};
 }
 
 bool table_item_read(struct collections *collections, const struct event *schema, uint64_t part,
-                     struct item *item) {
+                     struct envelope_item *item) {
     struct move move = move_of(collections, schema);
     if (move.leaves && part <= 2) {
         const struct relation *left = schema->dropped ? schema->relation : schema->previous;

@@ -1,9 +1,10 @@
-/* /healthz and /metrics. Neither names a site, a table, or what a site called its subscriptions. */
+#include "modules/api/monitor.h"
+
 #include "modules/cdc/source/retention.h"
-#include "modules/feed/api/input.h"
-#include "modules/feed/api/routes.h"
 #include "modules/feed/subscriber.h"
 #include "runtime/entry/host.h"
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* A table that is only left out makes no reader wrong. */
 static bool withholds_changes(struct feed *feed) {
@@ -46,12 +47,8 @@ static bool subscriptions_healthy(void) {
     return true;
 }
 
-struct error *monitor_health(struct http_request *request) {
-    bool healthy = entries_healthy() && subscriptions_healthy();
-    struct buffer body = {0};
-    buffer_printf(&body, "{\"status\":\"%s\"}", healthy ? "ok" : "unavailable");
-    reply(request, healthy ? 200 : 503, "application/json", &body);
-    return NULL;
+bool monitor_is_healthy(void) {
+    return entries_healthy() && subscriptions_healthy();
 }
 
 static void put_family(struct buffer *out, const char *name, const char *help) {
@@ -180,20 +177,13 @@ static void put_states(struct buffer *out) {
     }
 }
 
-struct error *monitor_metrics(struct http_request *request) {
-    /* A proxy makes a loopback server reachable from elsewhere. */
-    if (!request->loopback || http_request_header(request, "X-Forwarded-For") ||
-        http_request_header(request, "Forwarded"))
-        TRY(keys_check_operator(request));
-    struct buffer out = {0};
-    put_entries(&out);
+void monitor_write_metrics(struct buffer *out) {
+    put_entries(out);
     for (size_t i = 0; i < COUNT_OF(SOURCE_FAMILIES); i++)
-        put_sources(&out, i);
-    put_states(&out);
+        put_sources(out, i);
+    put_states(out);
     for (size_t i = 0; i < COUNT_OF(SUBSCRIPTION_FAMILIES); i++)
-        put_subscriptions(&out, i);
+        put_subscriptions(out, i);
     for (size_t i = 0; i < COUNT_OF(HOLD_FAMILIES); i++)
-        put_holds(&out, i);
-    reply(request, 200, "text/plain; version=0.0.4; charset=utf-8", &out);
-    return NULL;
+        put_holds(out, i);
 }

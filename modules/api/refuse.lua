@@ -1,0 +1,8 @@
+--- Ends the request with an error. runtime/http/reply.c gives each code its status.
+---@param code string
+---@param format string
+---@param ... any
+return function(code, format, ...)
+    local kind = (code == "NOT_FOUND" or code == "CONFLICT") and code or "INVALID"
+    error(errors.new({ kind = kind, message = format:format(...), details = { code = code } }))
+end
