@@ -1,13 +1,14 @@
 -- A Postgres server whose slot holds a backlog, which every contender reads from its own copy.
 --
 --   local log = backlog.new(shape, changes, [prepare])
---   log.db  log.expected ({ count, checksum })  log.url (what readers connect to; may be changed)
+--   log.db  log.expected ({ count, checksum })  log.url, log.port (what readers connect to; may be changed)
 --   log:copy_slot()            makes the slot "bench" anew, at the start of the backlog
 --   log:skip_to_end()          empties the backlog; then only a project with no state can follow
 --   log:project([entries])     a copy of the slot, and a project with the source app:pg and the state
 --                              of a moontail that last ran just before the backlog
 --   log.cursor                 the cursor of that moment: the marker row's
 --   log:captured([entries])    the same project, once the backlog is in its journal
+--   log:server_cpu()           the seconds of CPU that the server has used so far
 --   log:write_at(rate, count)  starts single inserts at a steady rate, with the time as their id
 --
 -- prepare(log, app) runs before the backlog is written, and adds to the state that projects start from.
@@ -35,12 +36,15 @@ local SETTINGS = {
     wal_sender_timeout = "2h",
 }
 
+-- A server logs its running transactions every 15 s, and decoding can restart only at such a record.
+-- The backlog is written far faster than a real one, so checkpoints add them, as if it had been
+-- written at about 1 MB of WAL a second.
 local LOAD = [[
     SET synchronous_commit = off;
     CREATE PROCEDURE load(changes bigint, batch bigint, writes text[], INOUT total bigint, INOUT checksum bigint)
     LANGUAGE plpgsql AS $$
     DECLARE
-        write text; counted bigint; summed bigint;
+        write text; counted bigint; summed bigint; logged pg_lsn = pg_current_wal_insert_lsn();
     BEGIN
         FOR n IN 0 .. (changes + batch - 1) / batch - 1 LOOP
             FOREACH write IN ARRAY writes LOOP
@@ -52,6 +56,10 @@ local LOAD = [[
                 checksum := checksum + summed;
             END LOOP;
             COMMIT;
+            IF pg_current_wal_insert_lsn() - logged > 16e6 THEN
+                CHECKPOINT;
+                logged := pg_current_wal_insert_lsn();
+            END IF;
         END LOOP;
     END $$;
     CALL load(%d, %d, ARRAY[$w$%s$w$], 0, 0);
@@ -67,7 +75,7 @@ function Backlog:manifest(entries)
 end
 
 function Backlog:wait_for_slot(active)
-    local query = "SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'bench' AND active"
+    local query = "SELECT count(*) FROM pg_replication_slots WHERE slot_name LIKE '%bench' AND active"
     wait.eventually(function() return self.db:value(query) == (active and 1 or 0) end, "the slot")
 end
 
@@ -107,6 +115,22 @@ function Backlog:captured(entries)
     return app
 end
 
+local function cpu_of_tree(pid)
+    local stat = files.read(("/proc/%d/stat"):format(pid)) or ""
+    local ticks = 0
+    for field in (stat:match(".*%) " .. ("%S+ "):rep(11) .. "(%d+ %d+ %d+ %d+)") or ""):gmatch("%d+") do
+        ticks = ticks + tonumber(field)
+    end
+    for child in (files.read(("/proc/%d/task/%d/children"):format(pid, pid)) or ""):gmatch("%d+") do
+        ticks = ticks + cpu_of_tree(tonumber(child))
+    end
+    return ticks
+end
+
+function Backlog:server_cpu()
+    return cpu_of_tree(self.db.server.process.pid) / 100
+end
+
 function Backlog:write_at(rate, count)
     local script = files.temporary_folder() .. "/insert.sql"
     files.write(script, "INSERT INTO orders (id, note) VALUES (extract(epoch FROM clock_timestamp()) * 1000000, 'x')")
@@ -134,7 +158,7 @@ end
 
 function backlog.new(shape, changes, prepare)
     local db = backlog.server():database()
-    local self = setmetatable({ db = db, url = db.url }, Backlog)
+    local self = setmetatable({ db = db, url = db.url, port = db.port }, Backlog)
     db:sql(("%s; CREATE PUBLICATION bench FOR TABLE %s"):format(shape.setup, table.concat(shape.tables, ", ")))
     self.origin = project.new(self:manifest())
     prime(self, shape.tables[1], prepare)

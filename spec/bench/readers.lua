@@ -12,6 +12,7 @@ local readers = {}
 function readers.start_debezium(class, log, properties)
     log:copy_slot()
     return debezium.launch(class, log.db, process.merged({
+        ["database.port"] = log.port,
         ["slot.name"] = "bench",
         ["publication.name"] = "bench",
         ["publication.autocreate.mode"] = "disabled",
@@ -37,19 +38,31 @@ end
 
 readers.LIBPQ = files.root .. "/build/programs/libpq_peer"
 
+-- The server's CPU includes what it does after the last row, until it streams from the end of the WAL.
 function readers.moontail(log, name, config)
     return { name or "moontail", function()
-        return measure.consumer(log:start_stream(log:project(), config), log.expected)
+        local app = log:project()
+        local before = log:server_cpu()
+        local figures = measure.consumer(log:start_stream(app, config), log.expected)
+        local is_idle = ("SELECT count(*) = 1 FROM pg_stat_replication WHERE sent_lsn >= '%s'"):format(log.last_lsn)
+        measure.poll(function() return log.db:value(is_idle) end, 0.25)
+        figures.server_cpu = log:server_cpu() - before
+        return figures
     end }
 end
 
--- It decodes nothing and stores nothing, so it has no checksum.
-function readers.pg_recvlogical(log)
+-- It decodes nothing, so it has no checksum. It writes to /dev/null, or to a file that it syncs at the end.
+function readers.pg_recvlogical(log, to_file)
     return { "pg_recvlogical", function()
         log:copy_slot()
-        return measure.command({ log.db.server:program("pg_recvlogical"), "--dbname", log.url, "--slot=bench",
-            "--start", "--no-loop", "--endpos", log.last_lsn, "--file=/dev/null", "--fsync-interval=0",
-            "--option=proto_version=1", "--option=publication_names=bench" }, log.expected.count)
+        local output = to_file and { "--file", files.temporary_folder() .. "/changes" }
+            or { "--file=/dev/null", "--fsync-interval=0" }
+        local before = log:server_cpu()
+        local figures = measure.command(process.argv(log.db.server:program("pg_recvlogical"), "--dbname", log.url,
+            "--slot=bench", "--start", "--no-loop", "--endpos", log.last_lsn, output,
+            "--option=proto_version=1", "--option=publication_names=bench"), log.expected.count)
+        figures.server_cpu = log:server_cpu() - before
+        return figures
     end }
 end
 
@@ -80,6 +93,22 @@ function readers.duel(bench, log)
     local results = bench:race(readers.label(log), { readers.moontail(log), readers.pg_recvlogical(log) })
     bench:at_least("Rate ÷ pg_recvlogical's", results.moontail.rate / results.pg_recvlogical.rate, 2)
     bench:at_most("Peak memory, MB", results.moontail.memory / 1e6, 40)
+    return results
+end
+
+-- Races ch:receive() against the peers that can use the log's link, and returns the results.
+function readers.against_all(bench, log, without_debezium)
+    local contenders = { readers.moontail(log), readers.pg_recvlogical(log), readers.go(log), readers.node(log) }
+    contenders[#contenders + 1] = not without_debezium and readers.debezium(log) or nil
+    local results = bench:race(readers.label(log), contenders)
+    local ours, fastest = results.moontail, 0
+    for name, peer in pairs(results) do
+        fastest = name ~= "moontail" and peer.rate > fastest and peer.rate or fastest
+    end
+    bench:at_least("Rate ÷ the fastest peer's", ours.rate / fastest, 2)
+    bench:at_least("Rate ÷ pg_recvlogical's", ours.rate / results.pg_recvlogical.rate, 2)
+    bench:at_most("The server's CPU ÷ that for pg_recvlogical", ours.server_cpu / results.pg_recvlogical.server_cpu, 0.5)
+    bench:at_most("Peak memory, MB", ours.memory / 1e6, 40)
     return results
 end
 

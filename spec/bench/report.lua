@@ -27,6 +27,7 @@ local FIGURES = {
     { "rate", "%s/s" },
     { "seconds", "%s s" },
     { "cpu", "CPU %s s" },
+    { "server_cpu", "server CPU %s s" },
     { "p50", "median %s ms" },
     { "p99", "p99 %s ms" },
     { "startup", "running in %s ms" },

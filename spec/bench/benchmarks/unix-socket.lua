@@ -7,6 +7,6 @@ return {
     run = function(bench)
         local log = backlog.new(shapes.orders(), bench:size(1000000))
         log.url = ("postgres://postgres@/%s?host=%s&port=%d"):format(log.db.name, log.db.server.dir, log.db.port)
-        readers.duel(bench, log)
+        readers.against_all(bench, log, true) -- Debezium's driver has no Unix sockets
     end,
 }
