@@ -37,24 +37,56 @@ for _, mode in ipairs({ "wal", "delete" }) do
                 print("second")
                 require("time").sleep("1h")
             ]])):wait_for("first")
-            wait.eventually(function() return has_stamp(app) end, "a stamp")
         end)
 
+        local function await_stamp()
+            wait.eventually(function() return has_stamp(app) end, "a stamp")
+        end
+
         it("tells consumers of another process's write", function()
+            await_stamp()
             host:kill()
             db:sql("UPDATE t SET v = 'b'")
             assert.matches("schema t (id v) unknown", table.concat(fixture.events_since(app, cursor), "\n"), 1, true)
         end)
 
         it("takes a reader for no writer", function()
+            await_stamp()
             host:kill()
             db:sql("SELECT * FROM t")
             assert.same({ "insert t (id=1 v='a')" }, fixture.events_since(app, cursor))
         end)
 
-        it("takes its own last write for no other process's", function()
+        local function crash_after_a_write()
             app:write("cues/go", "")
             host:wait_for("second"):kill()
+        end
+
+        for what, sessions in pairs({
+            ["a write"] = { "INSERT INTO t VALUES (2, 'b')" },
+            ["a write that empties the WAL"] = { "INSERT INTO t VALUES (2, 'b'); PRAGMA wal_checkpoint(TRUNCATE)" },
+            ["a read and then a write"] = { "SELECT * FROM t", ".system sleep 0.02\nINSERT INTO t VALUES (2, 'b')" },
+        }) do
+            it("tells consumers of " .. what .. " by another process, just after a write of its own", function()
+                crash_after_a_write()
+                for _, sql in ipairs(sessions) do
+                    db:sql(sql)
+                end
+                assert.equal("schema t (id v) unknown", fixture.events_since(app, cursor)[3])
+            end)
+        end
+
+        it("takes readers for no writers, just after a write of its own", function()
+            crash_after_a_write()
+            db:sql("SELECT * FROM t")
+            db:sql("SELECT * FROM t")
+            assert.same({ "insert t (id=1 v='a')", "delete t (id=1 v='a')" }, fixture.events_since(app, cursor))
+            assert.not_matches("app.db-moontail", table.concat(files.list(app.dir), " "), 1, true)
+        end)
+
+        it("takes its own last write for no other process's", function()
+            await_stamp()
+            crash_after_a_write()
             assert.same({ "insert t (id=1 v='a')", "delete t (id=1 v='a')" }, fixture.events_since(app, cursor))
         end)
     end)

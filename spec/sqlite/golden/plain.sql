@@ -19,7 +19,7 @@ END;
 
 CREATE TRIGGER "moontail_836be3ff_saveinsert_plain" BEFORE INSERT ON "plain"
 WHEN 0
-  OR EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "name", 7709190377700150207 AS "price" FROM "plain") AS moontail_row WHERE moontail_row.rowid = NEW.rowid)
+  OR EXISTS (SELECT 1 FROM "plain" AS moontail_row WHERE moontail_row.rowid = NEW.rowid)
 BEGIN
   DELETE FROM _litestream_moontail_saved_836be3ff WHERE name = 'plain' AND role <> 'reported' OR time <> julianday('now');
   INSERT INTO _litestream_moontail_saved_836be3ff (role, time, name, id, c1, c2, c3)

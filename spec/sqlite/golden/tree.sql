@@ -25,7 +25,7 @@ END;
 
 CREATE TRIGGER "moontail_836be3ff_saveinsert_tree" BEFORE INSERT ON "tree"
 WHEN 0
-  OR EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "parent", 7709190377700150207 AS "name" FROM "tree") AS moontail_row WHERE moontail_row.rowid = NEW.rowid)
+  OR EXISTS (SELECT 1 FROM "tree" AS moontail_row WHERE moontail_row.rowid = NEW.rowid)
   OR EXISTS (SELECT 1 FROM (SELECT rowid AS rowid, "id" AS "id", *, 7709190377700150207 AS "id", 7709190377700150207 AS "parent", 7709190377700150207 AS "name" FROM "tree") AS moontail_row WHERE moontail_row."parent" COLLATE "BINARY" = (SELECT (SELECT NEW."parent") FROM (SELECT NULL AS "parent") AS NEW) AND moontail_row."name" COLLATE "BINARY" = (SELECT (SELECT NEW."name") FROM (SELECT NULL AS "name") AS NEW))
 BEGIN
   DELETE FROM _litestream_moontail_saved_836be3ff WHERE name = 'tree' AND role <> 'reported' OR time <> julianday('now');

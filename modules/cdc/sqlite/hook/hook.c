@@ -95,6 +95,8 @@ static void on_change(void *data, sqlite3 *handle, int op, const char *schema, c
 static int on_commit(void *data) {
     struct hook *hook = data;
     unstamp(hook);
+    for (struct recorder *recorder = hook->recorders; recorder; recorder = recorder->next)
+        tally_begin_commit(&recorder->tally, recorder->first_row);
     hook->failure_is_news = hook->failure;
     return hook->failure != NULL;
 }
@@ -172,8 +174,10 @@ static struct error *update_recorder(struct hook *hook, struct recorder *recorde
         TRY(recorder_start(recorder, hook->handle));
     if (until_ms && until_ms != INT64_MAX && until_ms < clock_monotonic_ms())
         TRY(retire(hook, recorder));
-    if (!recorder->until_ms)
+    if (!recorder->until_ms) {
         recorder_stop(recorder);
+        tally_close(&recorder->tally);
+    }
     return NULL;
 }
 
@@ -212,6 +216,10 @@ static struct error *report_failure(struct hook *hook, struct error *error) {
 struct error *hook_end_turn(struct hook *hook, struct error *error) {
     error = report_failure(hook, error);
     hook->has_context = false;
+    EACH_RECORDING (recorder, hook) {
+        error_free(
+            tally_settle(&recorder->tally, recorder->tag, hook->handle, recorder->data_version));
+    }
     if (hook->failure) {
         error_free(hook->failure);
         hook->failure = NULL;

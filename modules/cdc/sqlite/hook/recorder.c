@@ -9,15 +9,26 @@
 #define OTHER_WRITER                                                                               \
     "another connection wrote to the file, which only `capture: triggers` can follow"
 
+/* Recording goes on even if the state directory cannot be written. */
+static void warn_of(struct error *error) {
+    if (error)
+        log_warn("sqlite", "%s", error->message);
+    error_free(error);
+}
+
 /* The stamp is compared before anything is written, and removed once the outbox has the result. */
 static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) {
     const char *path = recorder->log.beside;
-    bool was_written = path && stamp_is_outdated(recorder->tag, path);
+    bool is_first = path && !recorder->tally.path;
+    bool was_written = (path && stamp_is_outdated(recorder->tag, path)) ||
+                       (is_first && tally_is_exceeded(recorder->tag, handle));
     if (!recorder->data_version)
         TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     TRY(outbox_create(handle, recorder->tag, 1));
     if (was_written)
         TRY(outbox_put_missed(handle, recorder->tag, NULL, OTHER_WRITER));
+    if (is_first)
+        warn_of(tally_open(&recorder->tally, recorder->tag, handle));
     stamp_remove(recorder->tag);
     recorder->activity = ACTIVITY_WRITTEN;
     return outbox_leave_table(handle, recorder->tag, NULL);
@@ -71,20 +82,13 @@ static bool empty_wal(sqlite3 *handle, const struct interrupt *interrupt) {
     return result == SQLITE_OK;
 }
 
-static void save_stamp(const struct recorder *recorder, const char *path) {
-    struct error *error = stamp_save(recorder->tag, path);
-    if (error)
-        log_warn("sqlite", "%s", error->message);
-    error_free(error);
-}
-
 void recorder_stamp_if_idle(struct recorder *recorder, sqlite3 *handle,
                             const struct interrupt *interrupt) {
     const char *path = recorder->log.beside;
     if (recorder->activity == ACTIVITY_WRITTEN) {
         recorder->activity = ACTIVITY_IDLE;
     } else if (recorder->activity == ACTIVITY_IDLE && path && empty_wal(handle, interrupt)) {
-        save_stamp(recorder, path);
+        warn_of(stamp_save(recorder->tag, path));
         recorder->activity = ACTIVITY_STAMPED;
     }
 }
@@ -310,7 +314,8 @@ void recorder_rollback(struct recorder *recorder) {
 
 void recorder_free(struct recorder *recorder) {
     if (recorder->stamped_path)
-        save_stamp(recorder, recorder->stamped_path);
+        warn_of(stamp_save(recorder->tag, recorder->stamped_path));
+    tally_close(&recorder->tally);
     free(recorder->stamped_path);
     cJSON_Delete(recorder->next_config);
     cJSON_Delete(recorder->config);

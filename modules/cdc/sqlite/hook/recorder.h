@@ -4,6 +4,7 @@
  * connection. */
 #pragma once
 
+#include "modules/cdc/sqlite/hook/tally.h"
 #include "modules/cdc/sqlite/outbox.h"
 #include "modules/cdc/sqlite/spool.h"
 
@@ -35,6 +36,7 @@ struct recorder {
     int64_t data_version; /* as last seen, or 0: it moves when another connection commits */
     char *stamped_path;   /* of the database, if it was closed with every write accounted for */
     enum activity activity;
+    struct tally tally;
     struct catalog catalog;
     int64_t schema_version;       /* of the catalog; -1 to read it again */
     bool announced;               /* whether the outbox or the log has the catalog */

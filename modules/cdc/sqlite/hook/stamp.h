@@ -1,7 +1,8 @@
 /* SQLite tells a connection of other connections' writes only while it is open. So when the host
  * closes a database, or has not written to it for a while, it notes the sizes and times of its
  * files in the state directory. If they are different at the next start, something else has
- * written. A host that crashes just after a write of its own leaves no stamp. */
+ * written. A host that crashes just after a write of its own leaves no stamp, but a tally
+ * (tally.h). */
 #pragma once
 
 #include "runtime/base/error.h"

@@ -45,7 +45,7 @@ END;
 CREATE TRIGGER "moontail_{{tag}}_saveinsert_{{suffix}}" BEFORE INSERT ON {{table}}
 WHEN 0
 {{#collisions}}
-  OR EXISTS (SELECT 1 FROM {{rows}} WHERE {{collision}})
+  OR EXISTS (SELECT 1 FROM {{probed}} WHERE {{collision}})
 {{/collisions}}
 BEGIN
   DELETE FROM {{saved}} WHERE name = {{name}} AND role <> 'reported' OR time <> julianday('now');

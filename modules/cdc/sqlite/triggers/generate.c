@@ -34,6 +34,17 @@ static void add(struct generator *g, const char *name) {
     add_to(g, g->members, name);
 }
 
+/* A key cannot be dropped, so a condition on it alone needs no stand-ins (rows.h). An application
+ * compiles those again with each statement that it prepares. */
+static bool is_only_key_unique(const struct generator *g) {
+    for (size_t i = 0; i < g->relation->column_count; i++) {
+        const struct column *column = &g->relation->columns[i];
+        if (g->uniques.columns[i] && (!column->key || rows_renames(column->name)))
+            return false;
+    }
+    return g->uniques.count == 1;
+}
+
 static void add_names(struct generator *g, const char *tag) {
     cJSON_AddStringToObject(g->members, "tag", tag);
     PUT(g, OUTBOX_TABLE_NAME, NAMED(g->handle, tag));
@@ -48,6 +59,10 @@ static void add_names(struct generator *g, const char *tag) {
     add(g, "name");
     rows_put_source(g->text, g->table);
     add(g, "rows");
+    PUT(g, "\"%w\" AS " ROW_ALIAS, g->relation->table);
+    add(g, "bare_rows");
+    PUT(g, "%s", config_text(g->members, is_only_key_unique(g) ? "bare_rows" : "rows"));
+    add(g, "unique_rows");
 }
 
 /* Each @ in `text` stands for that column of ROW_ALIAS. */
@@ -130,6 +145,9 @@ static void add_conditions(struct generator *g) {
     for (size_t i = 0; i < g->uniques.count; i++) {
         cJSON *item = cJSON_CreateObject();
         cJSON_AddStringToObject(item, "collision", g->uniques.collisions[i]);
+        cJSON_AddStringToObject(
+            item, "probed",
+            config_text(g->members, g->table->rowid && !i ? "bare_rows" : "unique_rows"));
         cJSON_AddItemToArray(collisions, item);
     }
 }

@@ -22,7 +22,7 @@ WHEN EXISTS (SELECT 1 FROM {{saved}} WHERE name = {{name}} AND time = julianday(
     OR role = 'colliding' AND NOT EXISTS (SELECT 1 FROM {{table}} AS stored WHERE {{stored_is_saved}})))
 BEGIN
   UPDATE {{saved}} SET role = 'written' WHERE name = {{name}} AND role = 'updating'
-    AND NOT EXISTS (SELECT 1 FROM {{rows}} WHERE {{row_is_saved}}{{unique_as_saved}});
+    AND NOT EXISTS (SELECT 1 FROM {{unique_rows}} WHERE {{row_is_saved}}{{unique_as_saved}});
   UPDATE {{saved}} SET role = 'gone' WHERE name = {{name}} AND role = 'colliding'
     AND (NOT EXISTS (SELECT 1 FROM {{table}} AS stored WHERE {{stored_is_saved}})
       OR EXISTS (SELECT 1 FROM {{saved}} AS twin WHERE twin.role = 'target' AND {{twin_is_saved}})
