@@ -201,6 +201,15 @@ it("a table whose last column is all NULL is left alone by another's rebuild, an
         watcher:wait_lines(4))
 end)
 
+it("two sources on one file take each other's new triggers for no migration", function()
+    local app, db = fixture.new(SCHEMA, { capture = "triggers" })
+    local entries = fixture.manifest({ capture = "triggers" })
+    app:manifest({ entries[1], entries[2], fixture.manifest({ capture = "triggers", name = "second" })[2] })
+    fixture.cursor(app)
+    db:sql("ALTER TABLE t ADD c; UPDATE other SET v = 2")
+    assert.not_matches("may be missing", app:exec(fixture.script("drain(open())")).stderr)
+end)
+
 describe("a dropped outbox", function()
     local function drop_ours(db)
         db:sql("BEGIN;" .. db:sql("SELECT 'DROP TABLE ' || name || ';' FROM sqlite_schema "

@@ -4,14 +4,12 @@
 
 #include "modules/value/value.h"
 
-/* False if the table has no key, or one that a mask keeps out of the journal. */
+/* False if the table has no key. */
 static bool take_key(struct buffer *key, const struct relation *table, struct slice row) {
     struct bytes in = bytes_of(row);
     buffer_clear(key);
     for (size_t i = 0; i < table->column_count; i++) {
         struct slice value = value_take(&in);
-        if (table->columns[i].key && table->columns[i].masked)
-            return false;
         if (table->columns[i].key)
             buffer_put(key, value.data, value.size);
     }

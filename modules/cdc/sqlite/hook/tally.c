@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +11,7 @@
 #include "runtime/base/file.h"
 #include "runtime/entry/host.h"
 
-enum { CHANGE_COUNTER_OFFSET = 24 };
+enum { CHANGE_COUNTER_OFFSET = 24, MOST_PAGE_BYTES = 65536 };
 
 /* The headers of a WAL and of its frames, as SQLite's file format has them. They are big-endian. */
 struct wal_header {
@@ -69,6 +70,31 @@ static uint32_t advance_in_file(struct tally_record *record, sqlite3 *handle) {
     return record->place - before;
 }
 
+/* A crash can come between the header of a commit's last frame and its page. A frame's checksum
+ * continues the one before it, over its first two words and its page, in this machine's order. */
+static bool is_torn(int fd, uint32_t place) {
+    struct wal_header wal = {0};
+    struct frame_header frame = {0}, previous = {0};
+    if (!place || pread(fd, &wal, sizeof wal, 0) != sizeof wal)
+        return false;
+    uint32_t page_size = MIN(be32toh(wal.page_size), MOST_PAGE_BYTES);
+    off_t frame_size = (off_t)sizeof frame + page_size,
+          at = (off_t)sizeof wal + (place - 1) * frame_size;
+    uint32_t *words = memory_alloc(MOST_PAGE_BYTES + 2 * sizeof *words);
+    bool is_whole = pread(fd, &frame, sizeof frame, at) == sizeof frame &&
+                    pread(fd, words + 2, page_size, at + (off_t)sizeof frame) == page_size &&
+                    (place == 1 || pread(fd, &previous, sizeof previous, at - frame_size) > 0);
+    memcpy(words, &frame, 2 * sizeof *words);
+    const uint32_t *start = place == 1 ? wal.checksum : previous.checksum;
+    uint32_t first = be32toh(start[0]), second = be32toh(start[1]);
+    for (size_t i = 0; i < page_size / sizeof *words + 2; i += 2) {
+        first += words[i] + second;
+        second += words[i + 1] + first;
+    }
+    free(words);
+    return !is_whole || first != be32toh(frame.checksum[0]) || second != be32toh(frame.checksum[1]);
+}
+
 /* Once the WAL was deleted, a writer has made another, which is there or has been checkpointed. */
 static bool has_later_wal(sqlite3 *handle, int kept_fd) {
     struct stat kept = {0}, wal = {0}, file = {0};
@@ -89,7 +115,9 @@ static bool exceeds_in_wal(struct tally_record *record, const char *tag, sqlite3
     free(link);
     if (fd < 0)
         return true;
-    bool exceeds = advance_in_wal(record, fd) > record->begun || has_later_wal(handle, fd);
+    uint32_t commits = advance_in_wal(record, fd);
+    bool exceeds =
+        commits > record->begun + is_torn(fd, record->place) || has_later_wal(handle, fd);
     close(fd);
     return exceeds;
 }

@@ -22,12 +22,13 @@ static const cJSON *mask_of(const struct relay *relay) {
 }
 
 /* A `tail` takes a statement for each object as it comes and goes. So does the drop of each known
- * table that has no triggers now. */
-static int64_t count_other_steps(const struct following *following) {
+ * table that has no triggers now. A source that has replaced its triggers says how many it took. */
+static int64_t count_other_steps(const struct following *following, int64_t sealed_steps) {
     const struct relay *relay = following->relay;
     const struct survey *survey = &following->survey;
     int64_t before = relay->other_objects, now = following->other_objects;
     int64_t steps = before < 0 || (now && now < before) ? 0 : llabs(now - before);
+    steps = MAX(steps, sealed_steps);
     for (size_t i = 0; i < survey->catalog.count; i++) {
         const char *name = survey->catalog.tables[i]->relation->table;
         steps +=
@@ -57,12 +58,19 @@ static struct error *look(sqlite3 *handle, struct following *following) {
                       "SELECT count(*) FROM main.sqlite_schema"
                       "  WHERE " IS_MOONTAILS("name") " AND NOT instr(name, '_%s')",
                       source->tag));
+    /* A host that stopped before it read its own catalog did not note the steps that it took. */
+    int64_t sealed = 0;
+    if (following->unread_catalog)
+        TRY(survey_sealed_version(handle, source->tag, &sealed));
+    int64_t known = MAX(sealed, relay->mark.schema_version), sealed_steps = 0;
+    if (version > known)
+        TRY(survey_sealed_steps(handle, known, &sealed_steps));
     following->trace = (struct trace){
         .handle = handle,
         .survey = &following->survey,
         .first_row = MAX(relay->position, following->unread_catalog),
-        .other_steps = count_other_steps(following),
-        .steps = relay->position ? llabs(version - relay->mark.schema_version) : 0,
+        .other_steps = count_other_steps(following, sealed_steps),
+        .steps = relay->position ? llabs(version - known) : 0,
     };
     return trace_schema(&following->trace);
 }

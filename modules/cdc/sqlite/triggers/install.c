@@ -6,6 +6,10 @@
 #include "modules/cdc/sqlite/triggers/reentry.h"
 #include "modules/cdc/sqlite/triggers/schema_sql.h"
 
+/* The two numbers in the text of a seal. */
+#define SEAL_ENDED "CAST(substr(sql, instr(sql, 'SELECT') + 6) AS INTEGER)"
+#define SEAL_BEGAN "CAST(substr(sql, instr(sql, ',') + 1) AS INTEGER)"
+
 struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
     return query_each(handle, query_add_text, tags,
                       "SELECT substr(name, instr(name, '_outbox_') + 8) FROM main.sqlite_schema "
@@ -117,13 +121,30 @@ static struct error *create_tables(const struct survey *survey, sqlite3 *handle)
 }
 
 /* The seal is a trigger that never fires, and is made last. Triggers that come after it were made
- * again by a migration, from their saved text. */
-static struct error *seal(sqlite3 *handle, const char *tag) {
+ * again by a migration, from their saved text. It holds the schema's version once it is made,
+ * and the one at which that work began. */
+static struct error *seal(sqlite3 *handle, const char *tag, int64_t began) {
+    int64_t version;
     TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
+    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
     return query_run(handle,
                      "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF name ON " SAVED_TABLE_NAME
-                     " BEGIN SELECT 0; END",
-                     tag, NAMED(handle, tag));
+                     " BEGIN SELECT %lld, %lld; END",
+                     tag, NAMED(handle, tag), (long long)version + 1, (long long)began);
+}
+
+struct error *survey_sealed_version(sqlite3 *handle, const char *tag, int64_t *version) {
+    return query_integer(
+        handle, version,
+        "SELECT " SEAL_ENDED " FROM main.sqlite_schema WHERE name = 'moontail_%s_seal'", tag);
+}
+
+struct error *survey_sealed_steps(sqlite3 *handle, int64_t since, int64_t *steps) {
+    return query_integer(handle, steps,
+                         "SELECT sum(" SEAL_ENDED " - " SEAL_BEGAN ") FROM main.sqlite_schema"
+                         "  WHERE name GLOB 'moontail_*_seal' AND tbl_name GLOB '*moontail_saved_*'"
+                         "    AND " SEAL_BEGAN " >= %lld",
+                         (long long)since);
 }
 
 static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
@@ -153,6 +174,8 @@ static struct error *install(sqlite3 *handle, const char *table, struct buffer *
 
 struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     const struct catalog *catalog = &survey->catalog;
+    int64_t began;
+    TRY(query_integer(handle, &began, "PRAGMA main.schema_version"));
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
     CONFIG_EACH (stray, survey->strays) {
         TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
@@ -167,7 +190,7 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
         if (!fitting->is_current)
             TRY(install(handle, catalog->tables[i]->relation->table, &fitting->needed.script));
     }
-    return seal(handle, survey->tag);
+    return seal(handle, survey->tag, began);
 }
 
 void survey_free(struct survey *survey) {

@@ -31,6 +31,11 @@ MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, con
 bool survey_is_current(const struct survey *survey);
 /* Creates what is missing, and replaces what is stale. */
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
+/* The version at which the last survey_apply left the schema, or 0. */
+MUST_CHECK struct error *survey_sealed_version(sqlite3 *handle, const char *tag, int64_t *version);
+/* How many statements the last survey_apply of each source took, if it began at `since` or later.
+ */
+MUST_CHECK struct error *survey_sealed_steps(sqlite3 *handle, int64_t since, int64_t *steps);
 void survey_free(struct survey *survey);
 
 /* Finds the tables that survey_take would refuse. It needs no transaction. */
