@@ -340,6 +340,8 @@ static void queue_piece(struct subscription *subscription, struct piece *piece) 
 
 static bool has_room(const struct subscription *subscription) {
     size_t queued = subscription->backfilling->queued_rows;
+    if (dead_letters_hold_too_much(subscription))
+        return false;
     return !queued || (queued < delivery_window(subscription) &&
                        subscription->queue.row_bytes < delivery_window_bytes(subscription));
 }

@@ -33,6 +33,12 @@ static const struct table_column audit_columns[] = {
     {"DETAIL", "detail", TABLE_PLAIN},  {0},
 };
 
+static const struct table_column dead_letter_columns[] = {
+    {"NUMBER", "number", TABLE_PLAIN},     {"FAILED", "failed_at", TABLE_PLAIN},
+    {"EVENT", "description", TABLE_PLAIN}, {"WAITING", "waiting", TABLE_PLAIN},
+    {"ERROR", "error", TABLE_PLAIN},       {0},
+};
+
 /* Finishes a call with a JSON list: as it is, or as a table. Takes `error`. */
 static void finish_with_list(struct control_call *call, struct error *error,
                              const struct table_column *columns, struct slice list) {
@@ -229,6 +235,40 @@ static void handle_dispatch(struct control_call *call) {
     control_finish(call, NULL);
 }
 
+static void handle_dead_letters(struct control_call *call) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    struct buffer list = {0};
+    subscription_write_dead_letters(subscription, &(struct json_writer){.out = &list});
+    finish_with_list(call, NULL, dead_letter_columns, buffer_slice(&list));
+    buffer_free(&list);
+}
+
+static void settle_dead_letters(struct control_call *call, bool discards) {
+    struct subscription *subscription = subject_of(call);
+    if (!subscription)
+        return;
+    const char *list = config_text(call->params, "numbers");
+    cJSON *numbers = list ? command_split_list(list) : NULL;
+    size_t count = (discards ? subscription_discard : subscription_redrive)(
+        subscription, numbers, call->actor, finish, call);
+    char *note = text_format("%s %zu dead letter%s", discards ? "discarded" : "redriving", count,
+                             count == 1 ? "" : "s");
+    if (count)
+        control_note(call, note);
+    free(note);
+    cJSON_Delete(numbers);
+}
+
+static void handle_redrive(struct control_call *call) {
+    settle_dead_letters(call, false);
+}
+
+static void handle_discard(struct control_call *call) {
+    settle_dead_letters(call, true);
+}
+
 static struct error *read_limit(const struct control_call *call, uint64_t *limit) {
     const char *text = config_text(call->params, "limit");
     char *end = "";
@@ -310,6 +350,9 @@ static int delete_main(const struct invocation *call) {
 static const struct command_option log_options[] = {
     {"limit", "N", "Print this many records (50)"}, JSON_OPTION, {0}};
 
+static const struct command_option settle_options[] = {
+    {"numbers", "N,M", "Only these dead letters"}, {0}};
+
 const struct command subscription_commands[] = {
     {.name = "subscription list",
      .summary = "List the subscriptions, with their state and lag",
@@ -369,6 +412,28 @@ const struct command subscription_commands[] = {
      .details = "The audit log keeps the event.",
      .examples = "moontail subscription skip search",
      .main = ask},
+    {.name = "subscription dead-letters",
+     .operands = "ID",
+     .summary = "List the events that kept failing and were set aside",
+     .details = "WAITING counts the later changes of the same row. With --json, each record holds "
+                "its event.",
+     .options = (const struct command_option[]){JSON_OPTION, {0}},
+     .examples = "moontail subscription dead-letters search",
+     .main = ask},
+    {.name = "subscription redrive",
+     .operands = "ID",
+     .summary = "Try dead letters again",
+     .details = "The changes that waited behind each one follow it. One that fails again stays.",
+     .options = settle_options,
+     .examples = "moontail subscription redrive search",
+     .main = ask},
+    {.name = "subscription discard",
+     .operands = "ID",
+     .summary = "Give up dead letters",
+     .details = "The audit log keeps their events, and the changes that waited behind them go on.",
+     .options = settle_options,
+     .examples = "moontail subscription discard search --numbers 3,7",
+     .main = ask},
     {.name = "subscription deliveries",
      .operands = "ID",
      .summary = "Show the latest attempts to deliver, newest first",
@@ -378,7 +443,7 @@ const struct command subscription_commands[] = {
     {.name = "subscription audit",
      .operands = "[ID]",
      .summary = "Show what was done to subscriptions, newest first",
-     .details = "With --json, the record of a skip holds the event.",
+     .details = "With --json, the record of a skip or a discard holds the event.",
      .options = log_options,
      .examples = "moontail subscription audit search --json",
      .main = ask},
@@ -401,6 +466,9 @@ const struct control_handler subscription_handlers[] = {
     {"subscription show", handle_show},
     {"subscription skip", handle_skip},
     {"subscription dispatch", handle_dispatch},
+    {"subscription dead-letters", handle_dead_letters},
+    {"subscription redrive", handle_redrive},
+    {"subscription discard", handle_discard},
     {"subscription deliveries", handle_deliveries},
     {"subscription audit", handle_audit},
     {"subscription delete", handle_delete},

@@ -89,6 +89,12 @@ size_t delivery_window_bytes(const struct subscription *subscription) {
     return batches_in_window(subscription) * subscription->dispatcher.policy.batch_bytes;
 }
 
+bool delivery_has_room(const struct subscription *subscription) {
+    return !queue_full(&subscription->queue, delivery_window(subscription),
+                       delivery_window_bytes(subscription)) &&
+           !dead_letters_hold_too_much(subscription);
+}
+
 static enum batch_kind batch_kind_of(const struct subscription *subscription, enum op op) {
     switch (op) {
     case OP_SNAPSHOT_BEGIN:
@@ -114,11 +120,13 @@ static struct item item_of(struct subscription *subscription, const struct event
     struct item item = {.bytes = bytes < UINT32_MAX ? (uint32_t)bytes : UINT32_MAX,
                         .flags = event->in_snapshot ? ITEM_BACKFILL : 0};
     bool has_lanes = dispatcher->policy.lanes > 1;
+    bool ends_letters = (event->op == OP_TRUNCATE || event->op == OP_SCHEMA) &&
+                        (subscription->policy.dead_letters || subscription->aside.letters.count);
     uint64_t rows[2];
     if (has_lanes && event_rows(event, rows))
         dispatcher_route(dispatcher, &item, rows[0], rows[1]);
     else if (!event_has_row(event) &&
-             (has_lanes || batch_kind_of(subscription, event->op) != BATCH_EVENTS ||
+             (has_lanes || ends_letters || batch_kind_of(subscription, event->op) != BATCH_EVENTS ||
               refuses_truncates(subscription)))
         item.flags |= ITEM_BARRIER;
     return item;
@@ -126,14 +134,16 @@ static struct item item_of(struct subscription *subscription, const struct event
 
 void delivery_admit(struct subscription *subscription, bool commits) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
+    uint64_t first = dispatcher->end;
     while (dispatcher->end < subscription->queue.end) {
         struct queued *queued = queue_at(&subscription->queue, dispatcher->end);
         struct item item = item_of(subscription, &queued->event);
-        item.flags |= commits ? ITEM_COMMITS : 0;
+        item.flags |= (commits ? ITEM_COMMITS : 0) | (queued->letter ? ITEM_REDRIVEN : 0);
         if (commits && !queued->end)
             queued->end = ENDS_TRANSACTION;
         dispatcher_add(dispatcher, item);
     }
+    dead_letters_withhold(subscription, first);
 }
 
 /* The record's account of failures is that of the worst lane. */
@@ -175,6 +185,7 @@ void delivery_rewind(struct subscription *subscription) {
     const struct consumer *consumer = subscription->options.consumer;
     if (consumer->roll_back)
         consumer->roll_back(subscription->options.data);
+    dead_letters_rewind(subscription);
     queue_free(&subscription->queue);
     dispatcher_rewind(&subscription->dispatcher);
     if (!subscription->is_policy_outdated)
@@ -209,7 +220,7 @@ void delivery_skip(struct subscription *subscription) {
     const struct blocker *blocker = delivery_blocker(subscription);
     if (blocker->skip_key)
         skipped_remember(&subscription->record, blocker->skip_key, blocker->is_row);
-    if (subscription->policy.transactional && !blocker->is_row) {
+    if (subscription->policy.transactional && !blocker->is_row && !blocker->is_redriven) {
         delivery_supersede(subscription);
         delivery_reset_failures(subscription);
         return;
@@ -235,6 +246,7 @@ static void note_blocker(struct shipment *shipment) {
         .json = buffer_take(&json),
         .skip_key = shipment->subscription->source ? skipped_key(event, batch->parts[0]) : NULL,
         .is_row = event->in_snapshot,
+        .is_redriven = batch->is_redriven,
     };
 }
 
@@ -275,6 +287,7 @@ static void succeed(struct subscription *subscription, const struct batch *batch
     record->delivered_us = clock_wall_us();
     subscription->delivered += items_in(subscription, batch);
     subscription->reading.stalls = 0;
+    dead_letters_note_success(subscription, &subscription->shipments[batch->lane]);
     note_failures(subscription);
     if (record->failures || record->state >= SUBSCRIPTION_DEAD)
         return;
@@ -284,12 +297,18 @@ static void succeed(struct subscription *subscription, const struct batch *batch
 }
 
 static void fail(struct subscription *subscription, struct shipment *shipment,
-                 const struct error *error, bool is_dead) {
+                 const struct error *error, enum outcome_kind kind, bool is_dead) {
     const struct record *record = &subscription->record;
     const struct lane *lane = &subscription->dispatcher.lanes[shipment->batch.lane];
-    note_failures(subscription);
     if (lane->blocked)
         note_blocker(shipment);
+    bool is_set_aside = dead_letters_accept(subscription, shipment, error, kind);
+    note_failures(subscription);
+    if (is_set_aside && !lane->failures) {
+        if (!record->failures)
+            engine_set_error(subscription, NULL);
+        return;
+    }
     const char *subject = lane->blocked ? shipment->blocker.description : "a batch";
     if (is_dead) {
         log_warn(record->owner, "%s failed on %s, and gives up: %s", record->id, subject,
@@ -339,13 +358,15 @@ void subscription_delivered(struct subscription *subscription, const struct batc
         delivery_supersede(subscription);
     else
         record_attempt(subscription, batch, error, http_status);
-    enum verdict verdict =
-        dispatcher_settle(dispatcher, &dispatcher->lanes[batch->lane],
-                          outcome_of(subscription, batch, error), clock_monotonic_ms());
+    struct lane *lane = &dispatcher->lanes[batch->lane];
+    struct outcome outcome = outcome_of(subscription, batch, error);
+    if (error && outcome.kind != OUTCOME_OUTAGE)
+        dead_letters_note_failure(subscription, lane);
+    enum verdict verdict = dispatcher_settle(dispatcher, lane, outcome, clock_monotonic_ms());
     if (verdict == VERDICT_HANDLED)
         succeed(subscription, batch);
     else if (error && verdict >= VERDICT_RETRY)
-        fail(subscription, shipment, error, verdict == VERDICT_DEAD);
+        fail(subscription, shipment, error, outcome.kind, verdict == VERDICT_DEAD);
     else if (error && dispatcher->batch_size < size)
         log_warn(subscription->record.owner, "%s sends at most %zu events at a time for now: %s",
                  subscription->record.id, dispatcher->batch_size, error->message);
@@ -366,6 +387,8 @@ static void make_batch(struct subscription *subscription, size_t index) {
         .kind =
             batch_kind_of(subscription, queue_at(&subscription->queue, lane->items[0])->event.op),
         .lane = index,
+        .is_redriven =
+            dispatcher_item(&subscription->dispatcher, lane->items[0])->flags & ITEM_REDRIVEN,
         .origin = input ? input->origin : source_origin(subscription->source),
         .view = subscription->options.view,
     };
@@ -416,6 +439,7 @@ static void send_batch(struct subscription *subscription, size_t index) {
     struct shipment *shipment = &subscription->shipments[index];
     const struct batch *batch = &shipment->batch;
     make_batch(subscription, index);
+    dead_letters_note_send(subscription, shipment);
     if (!needs_fetch(subscription, batch)) {
         hand_over(shipment, refusal(subscription, batch));
         return;
@@ -443,14 +467,15 @@ void delivery_step(struct subscription *subscription) {
     dispatcher_tick(dispatcher, now_ms);
     if (dispatcher_has(dispatcher, BATCH_IDLE))
         reading_fill(subscription);
-    if (queue_full(&subscription->queue, delivery_window(subscription),
-                   delivery_window_bytes(subscription)))
+    if (!delivery_has_room(subscription))
         dispatcher_flush(dispatcher, dispatcher->first + 1);
     for (size_t i = 0; i < dispatcher->policy.lanes; i++)
         if (may_proceed(subscription) && !subscription->reading.gathering &&
             dispatcher_send(dispatcher, &dispatcher->lanes[i], now_ms))
             send_batch(subscription, i);
     int64_t due_ms = dispatcher_tick(dispatcher, now_ms);
+    if (subscription->aside.review_ms > now_ms && subscription->aside.review_ms < due_ms)
+        due_ms = subscription->aside.review_ms;
     if (due_ms != INT64_MAX)
         timer_start(subscription->backoff, (uint64_t)(due_ms - now_ms));
 }

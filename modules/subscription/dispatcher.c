@@ -361,6 +361,14 @@ void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane,
 }
 
 void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number) {
+    const struct item *item = dispatcher_item(dispatcher, number);
+    struct lane *lane = &dispatcher->lanes[item->lane];
+    bool was_sent =
+        lane->count && number >= lane->items[0] && number <= lane->items[lane->count - 1];
+    if (item->flags & ITEM_HANDLED || (was_sent && is_out(lane->state)))
+        return;
+    if (was_sent && !lane->undone)
+        forget_suspects(lane);
     finish_item(dispatcher, number, ITEM_HANDLED | ITEM_SKIPPED);
     pass_handled(dispatcher);
 }

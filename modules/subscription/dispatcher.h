@@ -157,7 +157,7 @@ void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane);
 /* Sets aside the item that has just failed alone, for the lane to go on with others. After a long
  * run of failures that may be an outage, it first waits as for a retry. */
 void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind);
-/* Sets aside an item that is not out. */
+/* Sets aside an item, unless it is out or handled. */
 void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number);
 /* Ends every wait. */
 void dispatcher_hurry(struct dispatcher *dispatcher);

@@ -7,9 +7,9 @@
  *                 │                        │
  *   repair.c ─▶ plan                    record ─▶ saving.c ─▶ state store, with the plan
  *
- * subscription.c opens, steps and closes; operate.c and requests.c change it when people ask; lag.c
- * counts what waits. Callbacks only note what happened and schedule a step, which decides what
- * comes next. */
+ * dead_letters.c takes items out of the queue and puts them back; subscription.c opens, steps and
+ * closes; operate.c and requests.c change it when people ask; lag.c counts what waits. Callbacks
+ * only note what happened and schedule a step, which decides what comes next. */
 #pragma once
 
 #include "modules/cdc/source/reader.h"
@@ -17,6 +17,7 @@
 #include "modules/subscription/dispatcher.h"
 #include "modules/subscription/history.h"
 #include "modules/subscription/inspector.h"
+#include "modules/subscription/letters.h"
 #include "modules/subscription/plan.h"
 #include "modules/subscription/queue.h"
 #include "modules/subscription/record.h"
@@ -56,6 +57,7 @@ struct blocker {
     char *json;
     char *skip_key; /* NULL from an input */
     bool is_row;
+    bool is_redriven;
 };
 
 /* What goes with one of the dispatcher's lanes. */
@@ -65,6 +67,20 @@ struct shipment {
     struct batch_items items;
     struct buffer *fetched; /* NULL, or a row for each item */
     struct blocker blocker; /* valid while the lane is blocked */
+    uint64_t number;        /* among the subscription's batches, as are the next */
+    uint64_t last_success;  /* when it was sent */
+};
+
+/* What is set aside. */
+struct aside {
+    struct letters letters;
+    size_t failed; /* letters that have failed; the others wait behind them */
+    size_t dead;
+    bool has_doubts;   /* an outage may explain some failure */
+    const char *error; /* of the first letter that is still being tried */
+    int64_t review_ms; /* when some may go back in the queue, or 0 */
+    uint64_t batches;  /* sent since it was opened */
+    uint64_t last_success;
 };
 
 struct saving {
@@ -113,6 +129,7 @@ struct subscription {
     struct queue queue;
     struct dispatcher dispatcher;
     struct shipment *shipments;
+    struct aside aside;
     uint64_t delivered;
     struct saving saving;
     struct lag lag;
@@ -211,6 +228,8 @@ void delivery_free(struct subscription *subscription);
 /* How many items the queue should hold, and how many bytes of rows. */
 size_t delivery_window(const struct subscription *subscription);
 size_t delivery_window_bytes(const struct subscription *subscription);
+/* Whether reading may add to the queue. */
+bool delivery_has_room(const struct subscription *subscription);
 /* Lets the dispatcher have the queue's new items. `commits` is its ITEM_COMMITS. */
 void delivery_admit(struct subscription *subscription, bool commits);
 /* Reads, and sends the batches that may go. */
@@ -231,6 +250,41 @@ const struct blocker *delivery_blocker(const struct subscription *subscription);
 void delivery_skip(struct subscription *subscription);
 /* The `recall` of an input. */
 bool delivery_recall(void *data);
+
+/* dead_letters.c */
+
+/* Past this many letters that have failed, an item that fails blocks its lane. */
+enum { DEAD_LETTERS_LIMIT = 1000 };
+
+/* Whether the letter is dead, and so waits for an operator. */
+bool dead_letters_include(const struct subscription *subscription, const struct letter *letter);
+/* Whether so much waits behind them that reading must stop. */
+bool dead_letters_hold_too_much(const struct subscription *subscription);
+/* Sets aside the items, from this number on, whose rows have a letter. */
+void dead_letters_withhold(struct subscription *subscription, uint64_t from);
+/* Sets aside an event that was not queued. False if there is no room. */
+bool dead_letters_take(struct subscription *subscription, const struct event *event);
+void dead_letters_note_send(struct subscription *subscription, struct shipment *shipment);
+void dead_letters_note_success(struct subscription *subscription, const struct shipment *shipment);
+void dead_letters_note_failure(struct subscription *subscription, const struct lane *lane);
+/* Sets aside the item of a batch that has failed, if it was alone and that is allowed. */
+bool dead_letters_accept(struct subscription *subscription, struct shipment *shipment,
+                         const struct error *error, enum outcome_kind kind);
+bool dead_letters_need_review(const struct subscription *subscription);
+/* Queues the letters that are due. For a transactional consumer, only between transactions. */
+void dead_letters_review(struct subscription *subscription);
+/* Forgets the letters whose items are about to leave the queue. */
+void dead_letters_advance(struct subscription *subscription);
+/* The queue is dropped. */
+void dead_letters_rewind(struct subscription *subscription);
+/* The checkpoint is about to jump. */
+void dead_letters_move(struct subscription *subscription, uint32_t journal, uint64_t sequence);
+/* With a `reason`, the audit log keeps its event. dead_letters_changed must follow. */
+void dead_letters_discard(struct subscription *subscription, struct letter *letter,
+                          const char *actor, const char *reason);
+void dead_letters_changed(struct subscription *subscription);
+void dead_letters_write_event(struct json_writer *json, const struct subscription *subscription,
+                              const struct letter *letter);
 
 /* repair.c: decides which tables are backfilled, and which are listed as needing it. */
 

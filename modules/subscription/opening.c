@@ -12,6 +12,7 @@ struct opening {
     char *actor;
     struct records found;
     struct buffer plan;
+    struct buffer letters;
     bool is_plan_damaged;
 };
 
@@ -50,6 +51,7 @@ static void finish(struct opening *opening, struct error *error) {
     engine_release(subscription);
     records_free(&opening->found);
     buffer_free(&opening->plan);
+    buffer_free(&opening->letters);
     free(opening->actor);
     free(opening);
 }
@@ -117,7 +119,11 @@ static void resume(struct opening *opening) {
     struct subscription *subscription = opening->subscription;
     struct record *record = &subscription->record;
     plan_restore(&subscription->plan, buffer_slice(&opening->plan));
-    if (record->is_damaged || opening->is_plan_damaged) {
+    bool has_all_letters =
+        letters_restore(&subscription->aside.letters, buffer_slice(&opening->letters));
+    if (opening->letters.size)
+        dead_letters_changed(subscription);
+    if (record->is_damaged || opening->is_plan_damaged || !has_all_letters) {
         record->state = SUBSCRIPTION_ACTIVE;
         lose_checkpoint(opening, error_new(ERROR_INTERNAL, RECORD_DAMAGED));
     } else if (record->placed ? fits_journal(subscription) : record->state == SUBSCRIPTION_STALE) {
@@ -174,6 +180,7 @@ static struct error *load(struct state_request *request, struct store *store) {
     struct opening *opening = CONTAINER_OF(request, struct opening, request);
     const char *id = opening->subscription->options.id;
     TRY(records_load(store, id, NULL, &opening->found));
+    TRY(letters_load(store, id, &opening->letters));
     return plan_load(store, id, &opening->plan, &opening->is_plan_damaged);
 }
 

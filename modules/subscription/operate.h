@@ -59,6 +59,19 @@ void subscription_pulled(struct subscription *subscription, const struct event *
 void subscription_skip(struct subscription *subscription, const char *actor,
                        subscription_done_fn *done, void *data);
 
+/* These two act on the dead letters with the `numbers`, a JSON list of texts, or on all for NULL,
+ * and return how many those are. A redrive tries them again; the audit log keeps one that is
+ * discarded. Either way, the changes that waited behind them follow. ERROR_NOT_FOUND if one is not
+ * there. */
+size_t subscription_redrive(struct subscription *subscription, const cJSON *numbers,
+                            const char *actor, subscription_done_fn *done, void *data);
+size_t subscription_discard(struct subscription *subscription, const cJSON *numbers,
+                            const char *actor, subscription_done_fn *done, void *data);
+/* A JSON list, oldest first: `number`, `description`, `error`, `attempts`, `failed_at`, `event`,
+ * and how many changes are `waiting` behind it. */
+void subscription_write_dead_letters(const struct subscription *subscription,
+                                     struct json_writer *json);
+
 /* Tries now, without waiting out a backoff. */
 void subscription_dispatch(struct subscription *subscription);
 

@@ -26,6 +26,8 @@ static struct queued *add_item(struct queue *queue, const struct event *event, u
     struct queued *item = queue_at(queue, queue->end++);
     item->event = *event;
     item->part = part;
+    item->letter = NULL;
+    item->first_failure = 0;
     item->end = ENDS_NOTHING;
     item->ends_event = true;
     item->holds_chunk = event->chunk;

@@ -8,6 +8,8 @@
 struct queued {
     struct event event;
     uint64_t part;
+    struct letter *letter;  /* NULL unless it was set aside before */
+    uint64_t first_failure; /* with dead letters: how many batches were sent by then, or 0 */
     enum item_end end;
     bool ends_event;  /* it is its event's last part */
     bool holds_chunk; /* of the items in a row that share a chunk, the last does */

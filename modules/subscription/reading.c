@@ -31,11 +31,6 @@ struct error *reading_open(struct subscription *subscription, struct position fr
     return reader_open(subscription->source, &options, reader);
 }
 
-static bool has_room(const struct subscription *subscription) {
-    return !queue_full(&subscription->queue, delivery_window(subscription),
-                       delivery_window_bytes(subscription));
-}
-
 static bool has_time(struct subscription *subscription, size_t *read) {
     if (++*read > EVENTS_PER_TURN)
         engine_schedule(subscription);
@@ -65,7 +60,7 @@ static void end_transaction(struct subscription *subscription) {
 static void read_input(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     const struct event *event;
-    for (size_t read = 0; has_room(subscription) && has_time(subscription, &read) &&
+    for (size_t read = 0; delivery_has_room(subscription) && has_time(subscription, &read) &&
                           (event = reading->input->next(reading->input));) {
         if (input_event_wanted(subscription, event))
             queue_add(&subscription->queue, NULL, event, 0);
@@ -129,9 +124,11 @@ static bool take_item(struct subscription *subscription, const struct event *eve
         reading->gathering = consumer->gather(subscription->options.data, event);
         return true;
     }
+    if (subscription->policy.transactional && letters_hold(&subscription->aside.letters, event, 0))
+        return dead_letters_take(subscription, event);
     if (subscription->policy.transactional)
         delivery_admit(subscription, false);
-    if (!has_room(subscription) || (consumer->gather && queue_size(&subscription->queue)))
+    if (!delivery_has_room(subscription) || (consumer->gather && queue_size(&subscription->queue)))
         return false;
     queue_add(&subscription->queue, subscription->options.view, event,
               parts_done(subscription, event));
@@ -147,11 +144,12 @@ static uint64_t prepare_limit(struct subscription *subscription) {
     return inspected < limit ? inspected : limit;
 }
 
-/* A backfill acts only between transactions, and behind a backlog every batch may end inside one.
- * So a read that begins inside a transaction stops at its end, to give the backfill a turn. */
+/* Backfills and letters act only between transactions, and behind a backlog every batch may end
+ * inside one. So a read that begins inside a transaction stops at its end, to give them a turn. */
 static void read_journal(struct subscription *subscription, uint64_t limit) {
     struct reading *reading = &subscription->reading;
-    bool owes_turn = subscription->backfilling && !reading->between_transactions;
+    bool owes_turn = (subscription->backfilling || dead_letters_need_review(subscription)) &&
+                     !reading->between_transactions;
     const struct event *event;
     for (size_t read = 0; has_time(subscription, &read) && (event = peek(subscription, limit));) {
         if (owes_turn && reading->between_transactions) {
@@ -238,6 +236,10 @@ static struct error *read_source(struct subscription *subscription) {
         read_journal(subscription, limit);
     else
         read_schema_events(subscription);
+    if ((reading->between_transactions || !subscription->policy.transactional) &&
+        subscription->dispatcher.end == subscription->queue.end &&
+        dead_letters_need_review(subscription))
+        dead_letters_review(subscription);
     if (reading->delivers && reading->between_transactions && !reading->gathering)
         backfill_fill(subscription);
     if (subscription->dispatcher.first < subscription->dispatcher.end)
@@ -312,8 +314,8 @@ static void commit_items(struct subscription *subscription) {
     const struct queue *queue = &subscription->queue;
     const struct dispatcher *dispatcher = &subscription->dispatcher;
     for (uint64_t number = dispatcher->checkpoint; number-- > queue->first;)
-        if (!subscription->policy.pulls &&
-            !(dispatcher_item(dispatcher, number)->flags & (ITEM_BACKFILL | ITEM_SKIPPED))) {
+        if (!subscription->policy.pulls && !(dispatcher_item(dispatcher, number)->flags &
+                                             (ITEM_BACKFILL | ITEM_SKIPPED | ITEM_REDRIVEN))) {
             subscription->record.acked = position_after(subscription, queue_at(queue, number));
             break;
         }
@@ -338,6 +340,7 @@ void reading_advance(struct subscription *subscription) {
     const struct dispatcher *dispatcher = &subscription->dispatcher;
     if (dispatcher->checkpoint > queue->first)
         commit_items(subscription);
+    dead_letters_advance(subscription);
     queue_remove(queue, dispatcher->first);
     backfill_advance(subscription);
     if (queue_size(queue) || dispatcher_in_transaction(dispatcher))

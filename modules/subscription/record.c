@@ -161,6 +161,7 @@ struct error *record_remove(struct store *store, const char *id) {
     TRY(roster_remove(id));
     TRY(store_run(store, "DELETE FROM subscription_deliveries WHERE subscription = ?", "t", id));
     TRY(store_run(store, "DELETE FROM subscription_tables WHERE subscription = ?", "t", id));
+    TRY(store_run(store, "DELETE FROM subscription_letters WHERE subscription = ?", "t", id));
     return store_run(store, "DELETE FROM subscriptions WHERE id = ?", "t", id);
 }
 

@@ -23,6 +23,7 @@ struct save {
     struct record record;
     struct history history;
     struct buffer plan;
+    struct buffer letters;
     uint64_t commitments;
     struct list waiters;
     bool deleting;
@@ -68,17 +69,23 @@ static struct error *run(struct state_request *request, struct store *store) {
         return error_new(ERROR_UNAVAILABLE, "fault injected before the checkpoint");
     TRY(history_store(store, save->record.id, &save->history));
     TRY(plan_store(store, save->record.id, buffer_slice(&save->plan)));
+    TRY(letters_store(store, save->record.id, buffer_slice(&save->letters)));
     return save->deleting ? record_remove(store, save->record.id)
                           : record_store(store, &save->record);
 }
 
-/* The record is still in memory; the audit trail goes back there, ahead of what is newer. */
+static void put_back(struct buffer *unsaved, struct buffer *taken) {
+    struct buffer newer = *unsaved;
+    buffer_put(taken, newer.data, newer.size);
+    *unsaved = *taken;
+    *taken = newer;
+}
+
+/* The record is still in memory; the rest goes back there, ahead of what is newer. */
 static void keep_for_retry(struct save *save, const struct error *error) {
     struct saving *saving = &save->subscription->saving;
-    struct buffer newer = saving->history.audits;
-    buffer_put(&save->history.audits, newer.data, newer.size);
-    saving->history.audits = save->history.audits;
-    save->history.audits = newer;
+    put_back(&saving->history.audits, &save->history.audits);
+    put_back(&save->subscription->aside.letters.unsaved, &save->letters);
     plan_return_changes(&save->subscription->plan, &save->plan);
     saving->dirty = true;
     if (!saving->failing)
@@ -111,6 +118,7 @@ static void on_saved(struct state_request *request, struct error *error) {
     record_free(&save->record);
     history_free(&save->history);
     buffer_free(&save->plan);
+    buffer_free(&save->letters);
     free(save);
 }
 
@@ -123,12 +131,13 @@ static void start(struct subscription *subscription) {
         .record = record_copy(&subscription->record),
         .history.audits = saving->history.audits,
         .plan = plan_take_changes(&subscription->plan),
+        .letters = subscription->aside.letters.unsaved,
         .commitments = subscription->plan.commitments,
         .deleting = subscription->deleting,
     };
     list_move(&save->waiters, &saving->waiters);
     save->record.epoch = epoch_of(save->record.journal, save->record.position.sequence);
-    saving->history.audits = (struct buffer){0};
+    saving->history.audits = subscription->aside.letters.unsaved = (struct buffer){0};
     if (saving->urgent || attempts_are_due(&saving->history.deliveries)) {
         save->history.deliveries = saving->history.deliveries;
         saving->history.deliveries = (struct attempts){0};

@@ -87,8 +87,10 @@ struct subscription_info subscription_info(const struct subscription *subscripti
     info.needs_backfill = subscription->plan.needs;
     info.last_delivered = last_delivered(&subscription->record);
     info.gets_batches = info.state == SUBSCRIPTION_ACTIVE && engine_delivers(subscription);
+    info.dead_letters = subscription->aside.dead;
+    info.lag_events += subscription->aside.letters.count - subscription->aside.dead;
     if (!info.error)
-        info.error = report.error;
+        info.error = subscription->aside.error ? subscription->aside.error : report.error;
     if (!info.error)
         info.is_scan_failing = (info.error = scan_error_of(&subscription->plan));
     if (subscription->policy.pulls) {
@@ -102,7 +104,8 @@ struct subscription_info subscription_info(const struct subscription *subscripti
         if (trouble && !info.error)
             info.error = trouble->message;
     }
-    info.is_healthy = info.state == SUBSCRIPTION_ACTIVE && !info.error && !info.needs_backfill;
+    info.is_healthy = info.state == SUBSCRIPTION_ACTIVE && !info.error && !info.needs_backfill &&
+                      !info.dead_letters;
     int64_t oldest_us = oldest_waiting_us(subscription);
     if (oldest_us && info.lag_events)
         info.lag_ms = (clock_wall_us() - oldest_us) / 1000;
@@ -128,6 +131,7 @@ static void write_common(struct json_writer *json, const struct record *record,
     json_close(json, '}');
     json_integer_field(json, "delivered", (int64_t)info->delivered);
     json_integer_field(json, "failures", (int64_t)info->failures);
+    json_integer_field(json, "dead_letters", (int64_t)info->dead_letters);
     json_time_field(json, "last_delivered_at", info->last_delivered_us);
     json_text_field(json, "error", info->error);
 }
@@ -142,7 +146,8 @@ static void write_warnings(struct json_writer *json, const struct subscription *
     const struct blocker *blocker = delivery_blocker(subscription);
     const char *id = subscription->record.id;
     size_t listed = 0;
-    if (!blocker && !subscription->plan.needs)
+    const struct aside *aside = &subscription->aside;
+    if (!blocker && !subscription->plan.needs && !aside->dead)
         return;
     JSON_KEY(json, "warnings");
     json_open(json, '[');
@@ -150,6 +155,16 @@ static void write_warnings(struct json_writer *json, const struct subscription *
         put_warning(json,
                     text_format("blocked by %s; `moontail subscription skip %s` sets it aside",
                                 blocker->description, id));
+    if (aside->dead)
+        put_warning(
+            json, text_format("it has %zu dead letter%s%s; `moontail subscription dead-letters %s` "
+                              "has the errors, and `redrive` or `discard` settles them",
+                              aside->dead, aside->dead == 1 ? "" : "s",
+                              aside->failed >= DEAD_LETTERS_LIMIT ||
+                                      dead_letters_hold_too_much(subscription)
+                                  ? " and no room for more, which blocks it"
+                                  : "",
+                              id));
     LIST_EACH (link, &subscription->plan.tables) {
         const struct planned_table *table = TABLE_OF(link, link);
         if (table->need && listed++ < WARNED_TABLES)

@@ -71,6 +71,7 @@ void engine_audit(struct subscription *subscription, struct audit audit) {
 void engine_place(struct subscription *subscription, struct position position) {
     struct record *record = &subscription->record;
     uint32_t journal = source_origin(subscription->source)->journal;
+    dead_letters_move(subscription, journal, position_place(position).sequence);
     if (subscription->policy.pulls || position_before(position, record->acked))
         record->acked = position;
     if (!subscription->policy.pulls && (!record->placed || record->journal != journal))
@@ -182,6 +183,7 @@ static void destroy(struct subscription *subscription) {
     saving_withdraw(subscription);
     history_free(&subscription->saving.history);
     delivery_free(subscription);
+    letters_free(&subscription->aside.letters);
     plan_free(&subscription->plan);
     record_free(&subscription->record);
     free((char *)subscription->options.group_id);

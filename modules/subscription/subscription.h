@@ -87,7 +87,8 @@ struct subscription_info {
     bool in_snapshot;        /* a backfill is due or running */
     bool gets_batches;       /* it is active, and is not to read the journal for itself */
     uint64_t needs_backfill; /* how many tables have a loss that it cannot repair */
-    /* Whether it is active and not failing, and no table needs a backfill. */
+    uint64_t dead_letters;
+    /* Whether it is active and not failing, has no dead letter, and no table needs a backfill. */
     bool is_healthy;
     bool is_scan_failing;      /* `error` is that of a backfill's read, in the source's words */
     uint64_t failures;         /* attempts that failed in a row */
