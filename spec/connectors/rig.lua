@@ -1,6 +1,7 @@
 -- A source, a sink named "out" with a shipped connector, and its destination.
 --
---   local rig = Rig.new(destination, sql, [fields], [engine])   `fields` add to the sink's entry and its config
+--   local rig = Rig.new(destination, sql, [fields], [engine])   `fields` add to the sink's entry and its config,
+--                                                               as do the destination's own `fields`
 --   rig.db  rig.app  rig.host (after :start)
 --   rig:command(...)         a `moontail subscription ...` that succeeds
 --   rig:settle()             waits until the sink has nothing left to do; gives its status
@@ -28,7 +29,7 @@ function Rig.new(destination, sql, fields, engine)
         use = destination.use,
         capabilities = { "cdc:subscribe:*", destination.capability },
         retry = { initial_delay = "20ms", max_delay = "200ms" },
-    }, fields)
+    }, process.merged(destination.fields, fields))
     sink.config = process.merged(destination.config, sink.config)
     app:manifest({ entry, source, sink })
     return setmetatable({ app = app, db = db, destination = destination, schema = entry.url and "public" or "main" }, Rig)

@@ -1,5 +1,6 @@
 local copy = require("modules.sink.copy")
 local needs = require("modules.sink.needs")
+local options = require("modules.sink.options")
 local schema = require("runtime.manifest.schema")
 local urls = require("scripts.connectors.shared.url")
 
@@ -32,15 +33,7 @@ return {
         prefix = schema.string({ doc = "What every key begins with.", default = "" }),
         max_length = schema.integer({ doc = "About how many entries a stream keeps; all by default.", min = 1 }),
         on_drop = copy.on_drop("drop"),
-        tls = schema.record({
-            doc = "For rediss://.",
-            fields = {
-                ca = schema.string({ doc = "Certificates in PEM, trusted in place of the system's authorities." }),
-                certificate = schema.string({ doc = "The client's certificate, in PEM." }),
-                key = schema.secret({ doc = "Its key, in PEM." }),
-                server_name = schema.string({ doc = "The name that the server must prove; by default the URL's." }),
-            },
-        }),
+        tls = options.tls(),
     },
     reaches = "url",
     needs = needs.tcp(PORTS),
