@@ -30,6 +30,29 @@ void sql_result_free(struct sql_result *result) {
     *result = (struct sql_result){0};
 }
 
+void sql_request_free(struct sql_request *request) {
+    for (size_t i = 0; i < request->step_count; i++)
+        sql_request_free(&request->steps[i]);
+    free(request->steps);
+    free(request->text);
+    free(request->columns);
+    free(request->stalled_sessions);
+    buffer_free(&request->params);
+}
+
+struct error *sql_blame_step(struct error *error, size_t step) {
+    if (!error)
+        return NULL;
+    char *number = text_format("%zu", step + 1);
+    error = error_with(error, "step", number);
+    free(number);
+    return error;
+}
+
+struct error *sql_ended_early(void) {
+    return error_new(ERROR_INVALID, "an earlier step has ended the transaction");
+}
+
 struct error *sql_check_param_count(const struct sql_request *request, size_t used) {
     if (request->param_count <= used)
         return NULL;

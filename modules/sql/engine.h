@@ -11,6 +11,10 @@ enum sql_action {
     SQL_QUERY,
     SQL_EXECUTE, /* drops the rows */
     SQL_PREPARE, /* only checks the statement */
+    /* Adds rows to a table. `text` is its name, `columns` a list of quoted names, and the
+     * parameters are the rows, one after another. */
+    SQL_COPY,
+    SQL_PIPELINE, /* runs `steps` in order, up to the first that fails */
 };
 
 /* Rewrites each row of a result as it arrives, on the session's thread. The row is at the end of
@@ -28,6 +32,10 @@ struct sql_request {
     bool has_params;     /* there was a list, though it may hold only NULLs */
     size_t result_limit; /* in bytes */
     struct sql_reducer reducer;
+    char *columns;
+    size_t column_count;
+    struct sql_request *steps; /* none is a query or a pipeline */
+    size_t step_count;
     bool read_only;
     /* Sessions that cannot go on until this request ends, so it must not wait for their locks. */
     int64_t *stalled_sessions;
@@ -74,6 +82,12 @@ size_t sql_row_begin(struct sql_result *result);
 MUST_CHECK struct error *sql_row_end(const struct sql_request *request, struct sql_result *result,
                                      size_t begun);
 void sql_result_free(struct sql_result *result);
+void sql_request_free(struct sql_request *request);
+/* Says in the detail `step` which step of a pipeline, counted from 0 here, has failed. Accepts
+ * NULL. */
+struct error *sql_blame_step(struct error *error, size_t step);
+/* For a step that follows the end of the transaction. */
+struct error *sql_ended_early(void);
 
 /* Fails if the request has parameters beyond the `used` that its text has. */
 MUST_CHECK struct error *sql_check_param_count(const struct sql_request *request, size_t used);

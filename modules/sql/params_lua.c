@@ -2,6 +2,7 @@
 
 #include <lauxlib.h>
 
+#include "modules/value/value_lua.h"
 #include "runtime/script/data.h"
 
 #define BINARY_TYPE "sql.binary"
@@ -73,6 +74,22 @@ static void push_binary_columns(lua_State *L, int row) {
     lua_pushnil(L);
 }
 
+/* Replaces the name on top of the stack with that field of a row, as a parameter. */
+static void pick_field(lua_State *L, int row, int binary_columns) {
+    bool holds_bytes = false;
+    if (!lua_isnil(L, binary_columns)) {
+        lua_pushvalue(L, -1);
+        holds_bytes = lua_rawget(L, binary_columns) != LUA_TNIL;
+        lua_pop(L, 1);
+    }
+    if (lua_rawget(L, row) == LUA_TNIL) {
+        lua_pop(L, 1);
+        data_push_null(L);
+    } else if (holds_bytes) {
+        mark_binary(L, 0);
+    }
+}
+
 int params_pick(lua_State *L) {
     enum { ROW = 1, COLUMNS, LIST, BINARY_COLUMNS };
     luaL_checktype(L, ROW, LUA_TTABLE);
@@ -84,20 +101,9 @@ int params_pick(lua_State *L) {
     }
     luaL_checktype(L, LIST, LUA_TTABLE);
     push_binary_columns(L, ROW);
-    bool has_binary = !lua_isnil(L, BINARY_COLUMNS);
     lua_Integer size = (lua_Integer)lua_rawlen(L, LIST);
     for (lua_Integer i = 1; lua_rawgeti(L, COLUMNS, i) != LUA_TNIL; i++) {
-        int type = lua_rawget(L, ROW);
-        if (type == LUA_TNIL) {
-            lua_pop(L, 1);
-            data_push_null(L);
-        } else if (has_binary) {
-            lua_rawgeti(L, COLUMNS, i);
-            bool holds_bytes = lua_rawget(L, BINARY_COLUMNS) != LUA_TNIL;
-            lua_pop(L, 1);
-            if (holds_bytes)
-                mark_binary(L, 0);
-        }
+        pick_field(L, ROW, BINARY_COLUMNS);
         lua_rawseti(L, LIST, ++size);
     }
     lua_settop(L, LIST);
@@ -193,5 +199,18 @@ struct error *params_encode(lua_State *L, int index, struct sql_request *request
         if (error)
             return error_wrap(error, "parameter %zu", i);
     }
+    return NULL;
+}
+
+struct error *params_put_row(lua_State *L, int fields, struct buffer *outs, size_t stride) {
+    int row = lua_gettop(L);
+    if (!lua_istable(L, row))
+        return error_new(ERROR_INVALID, "a row must be a table, not %s", luaL_typename(L, row));
+    push_binary_columns(L, row);
+    for (lua_Integer i = 1; lua_rawgeti(L, fields, i) != LUA_TNIL; i++, outs += stride) {
+        pick_field(L, row, row + 1);
+        TRY(encode(L, outs, 0));
+    }
+    lua_settop(L, row - 1);
     return NULL;
 }

@@ -321,9 +321,7 @@ void sql_call_free(struct sql_call *call) {
                                                          "of its statements was canceled"));
         return;
     }
-    free(call->request.text);
-    free(call->request.stalled_sessions);
-    buffer_free(&call->request.params);
+    sql_request_free(&call->request);
     sql_result_free(&call->result);
     error_free(call->error);
     free(call);

@@ -55,6 +55,32 @@ function Database:type() end
 ---@class sql.Transaction: sql.Runner
 local Transaction = {}
 
+--- A text, as `execute` takes without parameters, or a table.
+---@class sql.Step
+---@field [1]? string One statement
+---@field [2]? sql.Value[] Its parameters
+---@field rows? sql.Row[] Gives the parameters instead: these `fields` of one row after another
+---@field fields? string[]
+---@field arrays? boolean Gives an array of all rows' values for each field
+---@field copy? string In place of a statement, the table into which to copy the rows
+---@field columns? string[] As for `copy`
+
+--- Runs steps in order, up to the first that fails, and sends them together where it can. The error's detail `step` is
+--- that one's number.
+---@param steps (string|sql.Step)[]
+---@return sql.Summary? summary Of them all
+---@return Error? err
+function Transaction:pipeline(steps) end
+
+--- Adds rows to a table; on Postgres, with COPY.
+---@param target string The table's name as SQL, so quoted where it needs to be
+---@param rows sql.Row[] A list of tables, or what `cdc.batch` gives
+---@param fields string[] Those of each row that are written
+---@param columns? string[] The columns that get them, if their names differ
+---@return sql.Summary? summary
+---@return Error? err
+function Transaction:copy(target, rows, fields, columns) end
+
 --- Ends the transaction, also when it fails.
 ---@return true? committed
 ---@return Error? err

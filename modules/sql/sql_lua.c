@@ -2,6 +2,7 @@
 
 #include "modules/sql/database.h"
 #include "modules/sql/params_lua.h"
+#include "modules/sql/steps_lua.h"
 #include "modules/value/value_lua.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"
@@ -29,13 +30,16 @@ struct transaction_handle {
 struct operation {
     struct sql_call *call;
     struct task *task;
+    struct error *refusal; /* of the first step of a pipeline that could not be read */
     int (*push)(lua_State *L, const struct sql_result *result);
 };
 
 static void operation_release(void *data) {
     struct operation *operation = data;
     sql_call_free(operation->call);
+    error_free(operation->refusal);
     operation->call = NULL;
+    operation->refusal = NULL;
 }
 
 static int operation_gc(lua_State *L) {
@@ -97,8 +101,10 @@ static int operation_finish(lua_State *L, int status, lua_KContext context) {
     (void)status;
     (void)context;
     struct operation *operation = lua_touserdata(L, OPERATION);
-    if (operation->call->error)
-        return operation_fail(L, operation, error_copy(operation->call->error));
+    const struct error *error =
+        operation->call->error ? operation->call->error : operation->refusal;
+    if (error)
+        return operation_fail(L, operation, error_copy(error));
     int count = operation->push(L, &operation->call->result);
     operation_release(operation);
     return count;
@@ -133,12 +139,17 @@ static struct error *submit(lua_State *L, struct operation *operation) {
     struct transaction_handle *transaction = luaL_testudata(L, TARGET, TRANSACTION_TYPE);
     const char *id = transaction ? NULL : luaL_checkudata(L, TARGET, DATABASE_TYPE);
     struct sql_call *call = operation->call;
-    TRY(params_encode(L, PARAMS, &call->request));
+    if (call->request.action == SQL_PIPELINE)
+        operation->refusal = steps_read(L, PARAMS, &call->request);
+    else
+        TRY(params_encode(L, PARAMS, &call->request));
     lua_settop(L, OPERATION);
     if (transaction) {
         if (!transaction->lease)
             return error_new(ERROR_INVALID, "the transaction is closed");
         call->request.read_only = transaction->read_only;
+        for (size_t i = 0; i < call->request.step_count; i++)
+            call->request.steps[i].read_only = transaction->read_only;
         return lease_submit(transaction->lease, call);
     }
     struct database *database;
@@ -163,6 +174,32 @@ int sql_query_reduced(lua_State *L, struct sql_reducer reducer,
 
 static int target_execute(lua_State *L) {
     return run(L, operation_push(L, SQL_EXECUTE, push_summary));
+}
+
+/* The steps take the place of the parameters. */
+static int transaction_pipeline(lua_State *L) {
+    luaL_checkudata(L, TARGET, TRANSACTION_TYPE);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    lua_pushliteral(L, "");
+    lua_insert(L, TEXT);
+    return run(L, operation_push(L, SQL_PIPELINE, push_summary));
+}
+
+/* copy(table, rows, fields, columns) is a pipeline of one step. */
+static int transaction_copy(lua_State *L) {
+    static const char *const names[] = {"copy", "rows", "fields", "columns"};
+    luaL_checkstring(L, 2);
+    lua_settop(L, TARGET + (int)COUNT_OF(names));
+    lua_createtable(L, 1, 0);
+    lua_createtable(L, 0, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        lua_pushvalue(L, 2 + (int)i);
+        lua_setfield(L, -2, names[i]);
+    }
+    lua_rawseti(L, -2, 1);
+    lua_replace(L, 2);
+    lua_settop(L, 2);
+    return transaction_pipeline(L);
 }
 
 static int target_prepare(lua_State *L) {
@@ -335,6 +372,8 @@ static const luaL_Reg transaction_methods[] = {
     {"query", target_query},
     {"execute", target_execute},
     {"prepare", target_prepare},
+    {"pipeline", transaction_pipeline},
+    {"copy", transaction_copy},
     {"commit", transaction_commit},
     {"rollback", transaction_rollback},
     {"savepoint", transaction_savepoint},

@@ -2,35 +2,16 @@
  *
  * Behind a pooler, only a transaction is the connection's own. There the output formats are pinned
  * with SET LOCAL, and a statement that comes outside a transaction is given one. */
-#include <strings.h>
-
 #include "modules/postgres/decode.h"
 #include "modules/sql/database.h"
+#include "modules/sql/postgres/copy.h"
 #include "modules/sql/postgres/own_locks.h"
-#include "modules/sql/postgres/params.h"
+#include "modules/sql/postgres/session.h"
 #include "modules/sql/postgres/session_settings.h"
-#include "modules/sql/postgres/statements.h"
 #include "runtime/base/clock.h"
 #include "runtime/entry/check.h"
 
 #define PIN_LOCALLY PG_PIN_FORMATS("SET LOCAL ")
-
-struct server {
-    const cJSON *config;
-    atomic_uint_fast64_t schema_changes; /* those made through any of its sessions */
-};
-
-struct session {
-    struct server *server;
-    const struct interrupt *interrupt;
-    struct pg_connection *connection;
-    int64_t connected_ms;
-    struct pg_statements statements;
-    struct pg_params params;
-    uint64_t schema_changes; /* the server's, when the statements were last dropped */
-    bool changed_schema;     /* in the open transaction */
-    bool pinned;             /* no statement since the last pin can have changed a format */
-};
 
 /* One request. Text without parameters is executed as it is, and has no statement. */
 struct run {
@@ -38,15 +19,10 @@ struct run {
     const struct sql_request *request;
     struct sql_result *result;
     struct pg_statement *statement;
-    int pins_left;     /* results still to come that are not the script's */
-    bool has_results;  /* one of the script's has come */
-    bool began;        /* the script's statement was BEGIN */
-    bool self_blocked; /* and so was canceled */
+    int pins_left;    /* results still to come that are not the script's */
+    bool has_results; /* one of the script's has come */
+    bool began;       /* the script's statement was BEGIN */
 };
-
-static bool is_pooled(const struct session *session) {
-    return session->connection && session->connection->backend.tag;
-}
 
 static bool has_failed_transaction(const struct session *session) {
     return PQtransactionStatus(session->connection->raw) == PQTRANS_INERROR;
@@ -57,7 +33,7 @@ static bool in_transaction(void *self) {
     return session->connection && PQtransactionStatus(session->connection->raw) != PQTRANS_IDLE;
 }
 
-static void disconnect(void *self) {
+void session_disconnect(void *self) {
     struct session *session = self;
     pg_statements_forget(&session->statements);
     pg_close(session->connection);
@@ -73,14 +49,10 @@ static struct error *connect_if_needed(struct session *session) {
     if (session->connection && pg_alive(session->connection) &&
         (!lifetime || clock_monotonic_ms() - session->connected_ms < lifetime))
         return NULL;
-    disconnect(session);
+    session_disconnect(session);
     session->connected_ms = clock_monotonic_ms();
     session->pinned = true;
     return pg_connect(config, PG_FOR_SCRIPTS, session->interrupt, &session->connection);
-}
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncasecmp(text + strspn(text, " \t\r\n"), prefix, strlen(prefix)) == 0;
 }
 
 static void note_command(struct run *run, PGresult *finished) {
@@ -92,7 +64,8 @@ static void note_command(struct run *run, PGresult *finished) {
         session->changed_schema = true;
     run->began = starts_with(tag, "BEGIN") || starts_with(tag, "START");
     bool ends = starts_with(tag, "COMMIT") || starts_with(tag, "ROLLBACK");
-    if (starts_with(tag, "SET") || starts_with(tag, "RESET") || (ends && is_pooled(session)))
+    if (starts_with(tag, "RESET") || (ends && is_pooled(session)) ||
+        (starts_with(tag, "SET") && pg_names_hidden_format(run->request->text)))
         session->pinned = false;
     if (starts_with(tag, "DISCARD ALL") || starts_with(tag, "DEALLOCATE ALL")) {
         run->statement = NULL;
@@ -157,7 +130,8 @@ static struct error *read_results(struct run *run) {
         error = take_result(run, part);
         PQclear(part);
         if (error) {
-            disconnect(run->session); /* the quickest end for a statement that is still sending */
+            session_disconnect(
+                run->session); /* the quickest end for a statement that is still sending */
             return error;
         }
     }
@@ -223,14 +197,27 @@ static struct error *run_statement(struct run *run) {
     return read_results(run);
 }
 
-static struct error *find_statement(struct run *run) {
-    struct session *session = run->session;
+struct pg_statement *session_statement(struct session *session, const char *text) {
+    bool is_current = session->schema_changes == session->server->schema_changes;
+    return is_current ? pg_statements_find(&session->statements, text) : NULL;
+}
+
+static struct error *get_statement(struct session *session, const char *text,
+                                   struct pg_statement **statement) {
     uint64_t schema_changes = session->server->schema_changes;
     if (schema_changes != session->schema_changes)
         cache_clear(&session->statements.cache);
     session->schema_changes = schema_changes;
-    return pg_statements_get(&session->statements, session->connection, run->request->text,
-                             &run->statement);
+    return pg_statements_get(&session->statements, session->connection, text, statement);
+}
+
+static struct error *run_copy(struct run *run) {
+    char *query = pg_copy_query(run->request);
+    struct error *error = get_statement(run->session, query, &run->statement);
+    free(query);
+    size_t done;
+    return error ? error
+                 : pg_copy(run->session, run->request, 0, run->statement, run->result, &done);
 }
 
 /* Whether the server may have refused a statement because its types are out of date. It raises all
@@ -244,16 +231,22 @@ static bool may_be_outdated(const struct error *error) {
     return false;
 }
 
+bool session_distrust(struct session *session, struct pg_statement *statement,
+                      const struct error *error) {
+    bool is_outdated = statement->runs > 1 && may_be_outdated(error);
+    cache_remove(&session->statements.cache, &statement->cached);
+    return is_outdated;
+}
+
 static struct error *run_prepared(struct run *run) {
     struct session *session = run->session;
-    TRY(find_statement(run));
+    TRY(get_statement(session, run->request->text, &run->statement));
     if (run->request->action == SQL_PREPARE)
         return NULL;
     struct error *error = run_statement(run);
     if (!error || !session->connection || !run->statement || error->kind == ERROR_CONFLICT)
         return error;
-    bool is_outdated = run->statement->runs > 1 && may_be_outdated(error);
-    cache_remove(&session->statements.cache, &run->statement->cached);
+    bool is_outdated = session_distrust(session, run->statement, error);
     if (!is_outdated || in_transaction(session) || starts_with(run->request->text, "CALL")) {
         error->retryable |= is_outdated;
         return error;
@@ -268,7 +261,7 @@ static void roll_back(struct session *session) {
         return;
     struct error *error = pg_query(session->connection, NULL, "ROLLBACK", NULL);
     if (error)
-        disconnect(session);
+        session_disconnect(session);
     error_free(error);
 }
 
@@ -276,7 +269,7 @@ static struct error *run_in_own_transaction(struct run *run) {
     struct session *session = run->session;
     TRY(pg_query(session->connection, NULL, "BEGIN;" PIN_LOCALLY, NULL));
     session->pinned = true;
-    struct error *error = find_statement(run);
+    struct error *error = get_statement(session, run->request->text, &run->statement);
     if (!error && run->request->action != SQL_PREPARE)
         error = run_statement(run);
     if (!error)
@@ -295,6 +288,8 @@ static struct error *run_request(struct run *run) {
         return error_new(ERROR_INVALID,
                          "behind a pooler, this setting would reach the sessions of other clients. "
                          "In a transaction, use SET LOCAL or set_config(name, value, true)");
+    if (request->action == SQL_COPY)
+        return run_copy(run);
     if (request->action == SQL_EXECUTE && !request->has_params)
         return run_text(run);
     if (is_pooled(session) && !in_transaction(session))
@@ -316,35 +311,19 @@ static void settle(struct session *session, bool failed) {
     if (session->changed_schema)
         session->server->schema_changes++;
     if (session->connection && failed && !pg_alive(session->connection))
-        disconnect(session);
+        session_disconnect(session);
     /* Once a transaction ends, others see its changes, or they are undone. */
     if (!in_transaction(session))
         session->changed_schema = false;
 }
 
-static void look_for_own_locks(void *data) {
-    struct run *run = data;
-    run->self_blocked |= pg_cancel_if_self_blocked(run->session->connection, run->request);
-}
-
-static struct error *engine_run(void *self, const struct sql_request *request,
-                                struct sql_result *result) {
-    struct session *session = self;
-    TRY(connect_if_needed(session));
-    int64_t id = pg_backend_id(&session->connection->backend);
+struct error *session_run(struct session *session, const struct sql_request *request,
+                          struct sql_result *result) {
     bool commits_in_vain =
         has_failed_transaction(session) &&
         (starts_with(request->text, "COMMIT") || starts_with(request->text, "END"));
-    struct run run = {.session = session, .request = request, .result = result};
-    session->connection->on_quiet = request->stalled_count ? look_for_own_locks : NULL;
-    session->connection->quiet_data = &run;
-    struct error *error = run_request(&run);
-    if (session->connection)
-        session->connection->on_quiet = NULL;
-    if (error && run.self_blocked) {
-        error_free(error);
-        error = deadlock_error();
-    }
+    struct error *error =
+        run_request(&(struct run){.session = session, .request = request, .result = result});
     if (!error && commits_in_vain)
         error = error_with(error_new(ERROR_INVALID, "the transaction was rolled back, because one "
                                                     "of its statements had failed"),
@@ -352,6 +331,43 @@ static struct error *engine_run(void *self, const struct sql_request *request,
     if (!error)
         error = repin(session);
     settle(session, error != NULL);
+    return error;
+}
+
+struct lock_watch {
+    struct session *session;
+    const struct sql_request *request;
+    bool self_blocked; /* and so was canceled */
+};
+
+static void look_for_own_locks(void *data) {
+    struct lock_watch *watch = data;
+    watch->self_blocked |= pg_cancel_if_self_blocked(watch->session->connection, watch->request);
+}
+
+static struct error *engine_run(void *self, const struct sql_request *request,
+                                struct sql_result *result) {
+    struct session *session = self;
+    TRY(connect_if_needed(session));
+    int64_t id = pg_backend_id(&session->connection->backend);
+    struct lock_watch watch = {.session = session, .request = request};
+    session->connection->on_quiet = request->stalled_count ? look_for_own_locks : NULL;
+    session->connection->quiet_data = &watch;
+    struct error *error;
+    if (request->action == SQL_PIPELINE) {
+        error = session_run_pipeline(session, request, result);
+        if (!error)
+            error = repin(session);
+        settle(session, error != NULL);
+    } else {
+        error = session_run(session, request, result);
+    }
+    if (session->connection)
+        session->connection->on_quiet = NULL;
+    if (error && watch.self_blocked) {
+        error_free(error);
+        error = deadlock_error();
+    }
     result->session_id = id;
     return error;
 }
@@ -403,7 +419,7 @@ static const struct sql_engine engine = {
     .session_destroy = session_destroy,
     .run = engine_run,
     .in_transaction = in_transaction,
-    .disconnect = disconnect,
+    .disconnect = session_disconnect,
     .rollback = engine_rollback,
 };
 

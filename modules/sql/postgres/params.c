@@ -50,9 +50,6 @@ static void escape_element(struct buffer *out, size_t start) {
     }
 }
 
-static struct error *put_text(const struct pg_connection *connection, struct buffer *out,
-                              const struct pg_type *type, struct value value);
-
 /* An inner list is another dimension, unless the elements are themselves arrays, under a domain. */
 static struct error *put_array(const struct pg_connection *connection, struct buffer *out,
                                const struct pg_type *element, struct slice elements) {
@@ -66,7 +63,7 @@ static struct error *put_array(const struct pg_connection *connection, struct bu
             TRY(put_array(connection, out, element, value.bytes));
         } else {
             buffer_put_byte(out, '"');
-            TRY(put_text(connection, out, element, value));
+            TRY(pg_put_value(connection, out, element, value));
             escape_element(out, start + 1);
             buffer_put_byte(out, '"');
         }
@@ -77,8 +74,8 @@ static struct error *put_array(const struct pg_connection *connection, struct bu
     return NULL;
 }
 
-static struct error *put_text(const struct pg_connection *connection, struct buffer *out,
-                              const struct pg_type *type, struct value value) {
+struct error *pg_put_value(const struct pg_connection *connection, struct buffer *out,
+                           const struct pg_type *type, struct value value) {
     size_t start = out->size;
     if (value.tag != VALUE_ARRAY)
         put_scalar(out, type, value);
@@ -96,14 +93,18 @@ static struct error *put_text(const struct pg_connection *connection, struct buf
     return NULL;
 }
 
+struct error *pg_zero_byte_error(void) {
+    return error_new(ERROR_INVALID, "Postgres stores a zero byte only in a bytea");
+}
+
 /* Appends a parameter as a C string in the server's encoding. */
 static struct error *put_param(struct pg_connection *connection, struct buffer *out,
                                const struct pg_type *type, struct value value) {
     size_t start = out->size;
-    TRY(put_text(connection, out, type, value));
+    TRY(pg_put_value(connection, out, type, value));
     size_t size = out->size - start;
     if (size > 0 && memchr(out->data + start, '\0', size))
-        return error_new(ERROR_INVALID, "Postgres stores a zero byte only in a bytea");
+        return pg_zero_byte_error();
     if (size > 0 && connection->encoding.converts) {
         char *text = text_copy_n(out->data + start, size);
         out->size = start;

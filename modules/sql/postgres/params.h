@@ -17,3 +17,8 @@ MUST_CHECK struct error *pg_params_fill(struct pg_params *params, struct pg_conn
                                         const struct sql_request *request,
                                         const struct pg_type *const *types, size_t count);
 void pg_params_free(struct pg_params *params);
+
+/* Appends the text, in UTF-8, that Postgres reads as that value. */
+MUST_CHECK struct error *pg_put_value(const struct pg_connection *connection, struct buffer *out,
+                                      const struct pg_type *type, struct value value);
+struct error *pg_zero_byte_error(void);

@@ -88,14 +88,21 @@ static struct error *prepare(struct pg_statements *statements, struct pg_connect
     return NULL;
 }
 
+struct pg_statement *pg_statements_find(struct pg_statements *statements, const char *text) {
+    struct cached_statement *cached = cache_find(&statements->cache, slice_of(text));
+    if (!cached)
+        return NULL;
+    struct pg_statement *statement = CONTAINER_OF(cached, struct pg_statement, cached);
+    bool is_fresh = clock_monotonic_ms() - statement->prepared_ms < LIFETIME_MS;
+    return *statement->name && is_fresh ? statement : NULL;
+}
+
 struct error *pg_statements_get(struct pg_statements *statements, struct pg_connection *connection,
                                 const char *text, struct pg_statement **statement) {
-    struct cached_statement *cached = cache_find(&statements->cache, slice_of(text));
-    if (cached) {
-        *statement = CONTAINER_OF(cached, struct pg_statement, cached);
-        if (*(*statement)->name && clock_monotonic_ms() - (*statement)->prepared_ms < LIFETIME_MS)
-            return NULL;
-        cache_remove(&statements->cache, cached);
-    }
+    if ((*statement = pg_statements_find(statements, text)))
+        return NULL;
+    struct cached_statement *stale = cache_find(&statements->cache, slice_of(text));
+    if (stale)
+        cache_remove(&statements->cache, stale);
     return prepare(statements, connection, text, statement);
 }

@@ -27,7 +27,9 @@ struct pg_statements {
 };
 
 void pg_statements_init(struct pg_statements *statements);
-/* Finds or prepares a statement, which stays valid until the next call. */
+/* NULL unless it is prepared and fresh. */
+struct pg_statement *pg_statements_find(struct pg_statements *statements, const char *text);
+/* Finds or prepares a statement, which stays valid until the next call of this. */
 MUST_CHECK struct error *pg_statements_get(struct pg_statements *statements,
                                            struct pg_connection *connection, const char *text,
                                            struct pg_statement **statement);

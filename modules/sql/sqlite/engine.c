@@ -183,6 +183,42 @@ static struct error *run_request(struct sqlite_database *database,
     return error;
 }
 
+static struct error *run_copy(struct sqlite_database *database, const struct sql_request *request,
+                              struct sql_result *result) {
+    struct buffer text = {0};
+    buffer_printf(&text, "INSERT INTO %s (%s) VALUES (?", request->text, request->columns);
+    for (size_t i = 1; i < request->column_count; i++)
+        buffer_put_text(&text, ", ?");
+    buffer_put_byte(&text, ')');
+    struct sql_request insert = {.action = SQL_EXECUTE,
+                                 .text = buffer_take(&text),
+                                 .param_count = request->column_count,
+                                 .read_only = request->read_only};
+    struct error *error = NULL;
+    for (struct bytes in = bytes_of(buffer_slice(&request->params)); !error && bytes_left(&in);) {
+        insert.params = (struct buffer){.data = (char *)in.at};
+        for (size_t i = 0; i < request->column_count; i++)
+            insert.params.size += value_take(&in).size;
+        error = run_request(database, &insert, result);
+    }
+    free(insert.text);
+    return error;
+}
+
+static struct error *run_any(struct sqlite_database *database, const struct sql_request *request,
+                             struct sql_result *result) {
+    if (request->action == SQL_COPY)
+        return run_copy(database, request, result);
+    if (request->action != SQL_PIPELINE)
+        return run_request(database, request, result);
+    for (size_t i = 0; i < request->step_count; i++) {
+        bool has_ended = sqlite3_get_autocommit(database->handle);
+        TRY(sql_blame_step(
+            has_ended ? sql_ended_early() : run_any(database, &request->steps[i], result), i));
+    }
+    return NULL;
+}
+
 /* Resumes, and keeps the turn only while a transaction is open. */
 static void leave(struct sqlite_database *database) {
     database->has_turn = database->handle && !sqlite3_get_autocommit(database->handle);
@@ -200,7 +236,7 @@ static struct error *engine_run(void *session, const struct sql_request *request
     struct error *error = sqlite_database_open(database);
     if (!error) {
         sqlite_obey(database->handle, database->interrupt);
-        error = run_request(database, request, result);
+        error = run_any(database, request, result);
     }
     leave(database);
     return error;
