@@ -98,6 +98,19 @@ bool items_end(const struct items *items, const struct event *event, bool *ends)
     return items->loan->marks_ends;
 }
 
+static void push_change(lua_State *L, const struct items *items, const struct event *event,
+                        bool with_rows) {
+    struct event shown = *event;
+    if (!with_rows)
+        shown.before = shown.after = (struct slice){0};
+    change_push(L, items->maker, &shown);
+    bool ends;
+    if (items_end(items, event, &ends)) {
+        lua_pushboolean(L, ends);
+        lua_setfield(L, -2, "ends_transaction");
+    }
+}
+
 /* Builds the change, and keeps it so that a script always gets the same table. */
 static void push_item(lua_State *L, const struct items *items, size_t i) {
     const struct event *event = items_event(L, items, i);
@@ -107,12 +120,7 @@ static void push_item(lua_State *L, const struct items *items, size_t i) {
         lua_pushnil(L);
         return;
     }
-    change_push(L, items->maker, event);
-    bool ends;
-    if (items_end(items, event, &ends)) {
-        lua_pushboolean(L, ends);
-        lua_setfield(L, -2, "ends_transaction");
-    }
+    push_change(L, items, event, true);
     lua_pushvalue(L, -1);
     lua_rawseti(L, items->built, (lua_Integer)place_of(items, i) + 1);
     items->loan->has_built = true;
@@ -307,12 +315,50 @@ static int batch_pluck(lua_State *L) {
     return 1;
 }
 
+/* head(changes, i) */
+static int batch_head(lua_State *L) {
+    lua_settop(L, 2);
+    struct items items = items_open(L, 1);
+    size_t i;
+    luaL_argcheck(L, !items.side, 1, "is a list of rows");
+    luaL_argcheck(L, to_item(L, 2, &items, &i), 2, "is outside the list");
+    const struct event *event = items_event(L, &items, i);
+    if (event)
+        push_change(L, &items, event, false);
+    return 1;
+}
+
+/* Pops a value, and gives the bytes of the strings in it, down to those in a change's arrays. */
+static size_t take_size(lua_State *L, int depth) {
+    size_t size = lua_type(L, -1) == LUA_TSTRING ? lua_rawlen(L, -1) : 0;
+    if (depth && lua_istable(L, -1))
+        for (lua_pushnil(L); lua_next(L, -2);)
+            size += take_size(L, depth - 1);
+    lua_pop(L, 1);
+    return size;
+}
+
+/* size(list) */
+static int batch_size(lua_State *L) {
+    struct items items = items_open(L, 1);
+    size_t size = 0;
+    for (size_t i = 0; i < items.count; i++) {
+        const struct event *event = items_event(L, &items, i);
+        if (!event)
+            size += take_size(L, 3);
+        else if (items.side)
+            size += event_row(event, items.side).size;
+        else
+            size += event->before.size + event->after.size;
+    }
+    lua_pushinteger(L, (lua_Integer)size);
+    return 1;
+}
+
 static int open_batch(lua_State *L) {
-    static const luaL_Reg functions[] = {{"rows", batch_rows},
-                                         {"select", batch_select},
-                                         {"get", batch_get},
-                                         {"pluck", batch_pluck},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"rows", batch_rows}, {"select", batch_select}, {"get", batch_get}, {"pluck", batch_pluck},
+        {"head", batch_head}, {"size", batch_size},     {NULL, NULL}};
     luaL_newlib(L, functions);
     batch_open_json(L);
     return 1;

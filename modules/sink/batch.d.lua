@@ -40,6 +40,18 @@ function batch.get(list, i, name) end
 ---@return any[]
 function batch.pluck(list, name) end
 
+--- A change that may lack `before`, `after` and `unchanged`, so that its values are not built.
+---@generic T
+---@param changes T[]
+---@param i integer
+---@return T
+function batch.head(changes, i) end
+
+--- About how many bytes the items' values have.
+---@param list table[]
+---@return integer
+function batch.size(list) end
+
 --- The items as one text, by default JSON Lines.
 ---@param list table[]
 ---@param options? cdc.batch.Framing

@@ -34,6 +34,7 @@ local function idle(self)
 end
 
 return {
+    lazy = true,
     transactional = true,
     sweeps = true,
     sweeps_bounds = true,

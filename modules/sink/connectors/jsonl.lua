@@ -7,8 +7,14 @@ return {
         fs = schema.reference({ doc = "The directory.", kinds = { "fs.directory" }, required = true }),
         path = schema.string({ doc = "The file, within that directory.", required = true }),
         rotate_bytes = schema.size({ doc = "The size at which a file is full; 0 for never.", default = "256MiB" }),
+        columns = schema.enum({
+            doc = "How much each change says of its table's columns.",
+            values = { "full", "brief", "none" },
+            default = "full",
+        }),
     },
     serial = true,
     reaches = "fs",
     needs = needs.entry("fs"),
+    defaults = function() return { batch_size = 10000 } end,
 }

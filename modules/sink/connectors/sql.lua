@@ -17,5 +17,5 @@ return {
     needs = needs.entry("db"),
     needs_changes = true,
     keeps_copy = true,
-    defaults = function() return { batch_size = 4000 } end,
+    defaults = function() return { batch_size = 10000 } end,
 }

@@ -1,4 +1,5 @@
 -- The beginning and the end of a backfill. Its rows are written like any change, and sweep.lua removes the others.
+local batch = require("cdc.batch")
 local companions = require("connectors.sql.companions")
 local copies = require("connectors.sql.copies")
 local failure = require("connectors.sql.failure")
@@ -6,7 +7,6 @@ local keys = require("connectors.sql.keys")
 local names = require("connectors.sql.names")
 local schema_events = require("connectors.sql.schema_events")
 local sweep = require("connectors.sql.sweep")
-local values = require("connectors.sql.values")
 
 local backfills = {}
 
@@ -112,17 +112,22 @@ local cleared_here = {}
 --- that resumes after a crash may repeat some, which look like new ones, so another backfill follows it.
 ---@param replica mirror.Replica
 ---@param layout mirror.Layout
----@param change cdc.Change
-function backfills.clear_keyless(replica, layout, change)
-    local record = layout.record
+---@param changes mirror.Changes
+---@param i integer
+function backfills.clear_keyless(replica, layout, changes, i)
+    local record, lacks_key = layout.record, false
     local backfill = record.backfill
-    if not backfill or values.has_all(layout.key_fields, change.after) then
+    for _, field in ipairs(backfill and layout.key_fields or {}) do
+        local value, has_row = batch.get(changes.after, i, field)
+        lacks_key = lacks_key or has_row and value == nil
+    end
+    if not (backfill and lacks_key) then
         return
     elseif not backfill.cleared_keyless then
         replica.tx:run(("DELETE FROM %s WHERE %s"):format(names.quoted(record.target), keys.lacking(record)))
         backfill.cleared_keyless, cleared_here[record.tag] = true, true
         replica.records:save(record)
-    elseif change.op == "snapshot" and not cleared_here[record.tag] then
+    elseif changes.ops[i] == "snapshot" and not cleared_here[record.tag] then
         replica:want_backfill(record, "a resumed backfill may have repeated rows that have a NULL in their key")
     end
 end

@@ -5,6 +5,7 @@ local Replica = require("connectors.sql.replica")
 local Tally = require("connectors.sql.tally")
 local Writer = require("connectors.sql.writer")
 local backfills = require("connectors.sql.backfills")
+local batch = require("cdc.batch")
 local columns = require("connectors.sql.columns")
 local copies = require("connectors.sql.copies")
 local failure = require("connectors.sql.failure")
@@ -12,6 +13,7 @@ local keys = require("connectors.sql.keys")
 local layouts = require("connectors.sql.layout")
 local repeats = require("connectors.sql.repeats")
 local schema_events = require("connectors.sql.schema_events")
+local statements = require("connectors.sql.statements")
 local sweep = require("connectors.sql.sweep")
 local time = require("time")
 
@@ -85,13 +87,13 @@ function Mirror:flush(ends_transaction, altered)
         if work then
             works[#works + 1], self.pending[record] = work, nil
             cascades = cascades or self.replica:shape(record).cascades == true
-            if work.delete[1] and work.layout.has_spellings then
+            if #work.delete > 0 and work.layout.has_spellings then
                 -- Under foreign keys, deletes come last, and one could meet the row that has replaced its own.
                 failure.naming(record, self.constraints.enter_unchecked, self.constraints, record)
             end
-            if work.insert[1] or work.upsert[1] then
+            if #work.insert > 0 or #work.upsert > 0 then
                 self:set_has_rows(record, true)
-            elseif work.delete.query or work.delete[1] or work.delete_like[1] then
+            elseif statements.any(work.delete) or work.delete_like[1] then
                 self:set_has_rows(record, nil)
                 self.lost_rows[record] = true
             end
@@ -134,17 +136,19 @@ end
 
 --- Has the copies of a batch's tables ready, and checks that none of them has been emptied.
 ---@param changes cdc.Change[]
-function Mirror:open_tables(changes)
+---@param versions cdc.Column[][] The `columns` of each
+function Mirror:open_tables(changes, versions)
     local replica, sources, known, is_listed = self.replica, {}, {}, {}
-    for i = 1, #changes do
-        local version = changes[i].columns
+    for i = 1, #versions do
+        local version = versions[i]
         if not is_listed[version] then
             local layout = replica.layouts[version]
+            local source = not layout and batch.head(changes, i)
             is_listed[version] = true
-            if not layout and changes[i].op == "snapshot" then
-                backfills.follow_missed_rename(replica, changes[i])
+            if source and source.op == "snapshot" then
+                backfills.follow_missed_rename(replica, source)
             end
-            table.insert(layout and known or sources, layout and layout.record or changes[i])
+            table.insert(layout and known or sources, source or layout.record)
         end
     end
     if not replica.tx:has_begun() then
@@ -160,12 +164,14 @@ function Mirror:open_tables(changes)
 end
 
 --- What collects the changes to a change's table.
----@param change cdc.Change
+---@param changes cdc.Change[]
+---@param i integer
 ---@return mirror.Pending|mirror.Tally
-function Mirror:pending_for(change)
+function Mirror:pending_for(changes, i)
     local replica = self.replica
-    local layout = replica.layouts[change.columns]
+    local layout = replica.layouts[batch.get(changes, i, "columns")]
     if not layout then
+        local change = batch.head(changes, i)
         local record = assert(replica.records:find(change))
         if not columns.match(replica, record, change) then
             self:flush(false, record)
@@ -182,9 +188,8 @@ function Mirror:pending_for(change)
     return self.pending[record]
 end
 
----@param change cdc.Change
-function Mirror:truncate(change)
-    local pending = self:pending_for(change)
+---@param pending mirror.Pending|mirror.Tally
+function Mirror:truncate(pending)
     local record = pending.layout.record
     if pending.discard then
         pending:discard()
@@ -194,34 +199,38 @@ function Mirror:truncate(change)
 end
 
 --- Applies a batch, and commits unless the source's transaction goes on in the next.
----@param batch SinkChange[]
-function Mirror:apply(batch)
-    local replica, last = self.replica, batch[#batch]
-    local changes = repeats.remove(replica, batch)
+---@param events SinkChange[]
+function Mirror:apply(events)
+    local replica, last = self.replica, batch.head(events, #events)
+    local list = repeats.remove(replica, events)
+    local versions, ops = batch.pluck(list, "columns"), batch.pluck(list, "op")
+    local changes = { ops = ops, unchanged = batch.pluck(list, "unchanged") } ---@type mirror.Changes
+    changes.before, changes.after = batch.rows(list, "before"), batch.rows(list, "after")
     self.has_snapshot_rows = last.op == "snapshot"
-    self:open_tables(changes)
+    self:open_tables(list, versions)
     local version, pending, may_lack_key
-    for i = 1, #changes do
-        local change = changes[i]
-        if change.op == "truncate" then
-            self:truncate(change)
+    for i = 1, #ops do
+        if ops[i] == "truncate" then
+            self:truncate(self:pending_for(list, i))
             version = nil
         else
-            if change.columns ~= version then
-                version, pending = change.columns, self:pending_for(change)
+            if versions[i] ~= version then
+                version, pending = versions[i], self:pending_for(list, i)
                 may_lack_key = pending.layout.record.from_sqlite and pending.layout.key[1]
             end
-            if may_lack_key and change.after then
-                backfills.clear_keyless(replica, pending.layout, change)
+            if may_lack_key then
+                backfills.clear_keyless(replica, pending.layout, changes, i)
             end
-            if not pending:apply(change) then
+            if not pending:apply(changes, i) then
                 self:flush(false)
-                pending = self:pending_for(change)
-                pending:apply(change)
+                pending = self:pending_for(list, i)
+                pending:apply(changes, i)
             end
         end
     end
-    repeats.note(replica, changes)
+    if self.has_snapshot_rows then
+        repeats.note(replica, list)
+    end
     local ends = last.ends_transaction or self.has_snapshot_rows or not replica.ctx.journal
     self:flush(ends)
     if ends then

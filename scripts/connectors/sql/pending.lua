@@ -1,9 +1,17 @@
 -- The changes to a table with a key that are yet to be written: for each key, only its last row.
+local batch = require("cdc.batch")
 local sql = require("sql")
 local statements = require("connectors.sql.statements")
 local values = require("connectors.sql.values")
 
-local key_of = values.key
+local get = batch.get
+
+--- A batch, with what is asked of each of its changes. Rows are built only where their values are needed.
+---@class mirror.Changes
+---@field ops string[]
+---@field unchanged table<integer, string[]>
+---@field before sql.Row[]
+---@field after sql.Row[]
 
 --- What is to be written to one table. No two of its rows have the same key.
 ---@class mirror.Work
@@ -20,7 +28,8 @@ local key_of = values.key
 ---@field replica mirror.Replica
 ---@field layout mirror.Layout
 ---@field places table<any, integer>
----@field rows sql.Row[]
+---@field changes mirror.Changes
+---@field numbers integer[] For each place, the change that has its row
 ---@field actions ("insert"|"upsert"|"delete"|"partial")[]
 ---@field missing table<sql.Row, string[]>
 ---@field delete_like sql.Row[]
@@ -34,7 +43,7 @@ local MOST_FETCHED_BYTES = 4 << 20
 ---@param layout mirror.Layout
 ---@return mirror.Pending
 function Pending.new(replica, layout)
-    local self = { replica = replica, layout = layout, places = {}, rows = {}, actions = {}, missing = {} }
+    local self = { replica = replica, layout = layout, places = {}, numbers = {}, actions = {}, missing = {} }
     self.delete_like, self.fetched_bytes = {}, 0
     return setmetatable(self, Pending)
 end
@@ -81,77 +90,115 @@ function Pending.fetch(replica, layout, row, missing, old)
     return fill(row, missing, found)
 end
 
----@param key any nil for a row that has none
----@param row sql.Row
----@param action "insert"|"upsert"|"delete"|"partial"
-function Pending:put(key, row, action)
-    local earlier = self.places[key]
-    local place = earlier or #self.rows + 1
-    self.rows[place], self.actions[place] = row, earlier and action == "insert" and "upsert" or action
-    if key ~= nil then
-        self.places[key] = place
+--- As `values.key`, but it builds the row only for a key whose values alone do not tell it from others.
+---@param rows sql.Row[]
+---@param i integer
+---@return any key
+---@return boolean has_row
+function Pending:key_at(rows, i)
+    local layout = self.layout
+    local fields = layout.key_fields
+    local key, has_row = get(rows, i, fields[1])
+    if key == nil or not fields[2] and math.type(key) == "integer" then
+        return key, has_row
+    elseif layout.has_spellings or layout.record.from_sqlite then
+        return values.key(fields, rows[i]), true
     end
+    for n = 2, #fields do
+        local value = get(rows, i, fields[n])
+        if value == nil then
+            return nil, true
+        end
+        key = tostring(key) .. "\0" .. tostring(value)
+    end
+    return key, true
+end
+
+--- A row that was inserted and then updated is still new to the copy.
+---@param key any nil for a row that has none
+---@param i integer
+---@param action "insert"|"upsert"|"delete"|"partial"
+function Pending:put(key, i, action)
+    local actions, place = self.actions, self.places[key]
+    if not place then
+        place = #actions + 1
+        if key ~= nil then
+            self.places[key] = place
+        end
+    elseif action == "insert" then
+        action = "upsert"
+    elseif action == "upsert" and actions[place] == "insert" then
+        action = "insert"
+    end
+    self.numbers[place], actions[place] = i, action
 end
 
 --- Finds the large values that an update did not send: in its old row, which has a large key, then in the row that
 --- waits here, and, if the row moves to another key, in the copy. Returns the fields that stay as they are.
----@param change cdc.Change
+---@param i integer
 ---@return string[]
-function Pending:complete(change)
-    local layout, after = self.layout, change.after --[[@as sql.Row]]
-    local missing = fill(after, change.unchanged, change.before or {})
-    local old, key = change.before or after, key_of(layout.key_fields, after)
-    local old_key = key_of(layout.key_fields, old)
+function Pending:complete(i)
+    local changes = self.changes
+    local before, after, unchanged = changes.before[i], changes.after[i], changes.unchanged[i]
+    local missing = fill(after, unchanged, before or {})
+    local key, old_key = self:key_at(changes.after, i), self:key_at(before and changes.before or changes.after, i)
     local earlier = self.places[old_key]
     if earlier and self.actions[earlier] ~= "delete" then
-        missing = fill(after, missing, self.rows[earlier])
+        missing = fill(after, missing, changes.after[self.numbers[earlier]])
     end
     if missing[1] and old_key ~= nil and old_key ~= key then
-        missing = Pending.fetch(self.replica, layout, after, missing, old)
-        for _, value in ipairs(sql.pick(after, change.unchanged)) do
+        missing = Pending.fetch(self.replica, self.layout, after, missing, before)
+        for _, value in ipairs(sql.pick(after, unchanged)) do
             self.fetched_bytes = self.fetched_bytes + (value == sql.NULL and 0 or #(value.bytes or value))
         end
     end
     return missing
 end
 
---- Takes a change, unless what waits here has to be written first.
----@param change cdc.Change
+--- Takes a change, unless what waits here has to be written first. All come from one batch.
+---@param changes mirror.Changes
+---@param i integer
 ---@return boolean taken
-function Pending:apply(change)
-    local fields, before, after = self.layout.key_fields, change.before, change.after
-    local old_key = before and key_of(fields, before)
-    if before and old_key == nil and self.rows[1] or self.fetched_bytes > MOST_FETCHED_BYTES then
+function Pending:apply(changes, i)
+    local op, old_key, has_before = changes.ops[i], nil, false
+    self.changes = changes
+    if op == "update" or op == "delete" then
+        old_key, has_before = self:key_at(changes.before, i)
+    end
+    if has_before and old_key == nil and self.actions[1] or self.fetched_bytes > MOST_FETCHED_BYTES then
         return false
     end
-    local missing = change.unchanged and self:complete(change)
-    local new_key = after and key_of(fields, after)
-    if before and old_key == nil then
-        table.insert(self.delete_like, before)
-    elseif before and old_key ~= new_key then
-        self:put(old_key, before, "delete")
+    local missing = changes.unchanged[i] and self:complete(i)
+    local new_key, has_after = self:key_at(changes.after, i)
+    if has_before and old_key == nil then
+        table.insert(self.delete_like, changes.before[i])
+    elseif has_before and old_key ~= new_key then
+        self:put(old_key, i, "delete")
     end
-    if after and missing and missing[1] then
-        self.missing[after] = missing
-        self:put(new_key, after, "partial")
-    elseif after then
-        self:put(new_key, after, change.op == "update" and "upsert" or "insert")
+    if missing and missing[1] then
+        self.missing[changes.after[i]] = missing
+        self:put(new_key, i, "partial")
+    elseif has_after then
+        self:put(new_key, i, op == "update" and "upsert" or "insert")
     end
     return true
 end
 
 ---@return mirror.Work
 function Pending:take()
-    local work, actions, rows = Pending.no_work(self.layout), self.actions, self.rows
-    work.delete_like = self.delete_like
+    local work, actions, numbers = Pending.no_work(self.layout), self.actions, self.numbers
+    local chosen = { insert = {}, upsert = {}, delete = {}, partial = {} }
     for place = 1, #actions do
-        local action, row = actions[place], rows[place]
-        if action == "partial" then
-            work.partial[row] = self.missing[row]
-        else
-            local list = work[action]
-            list[#list + 1] = row
-        end
+        local list = chosen[actions[place]]
+        list[#list + 1] = numbers[place]
+    end
+    work.delete_like = self.delete_like
+    for _, action in ipairs(actions[1] and { "insert", "upsert", "delete" } or {}) do
+        work[action] = batch.select(self.changes[action == "delete" and "before" or "after"], chosen[action])
+    end
+    for _, i in ipairs(chosen.partial) do
+        local row = self.changes.after[i]
+        work.partial[row] = self.missing[row]
     end
     return work
 end

@@ -2,6 +2,7 @@
 --
 -- Each transaction raises the row's version, and fails unless it finds the version that the sink last saw. A write
 -- that timed out and reaches the replica after a later one therefore changes nothing.
+local batch = require("cdc.batch")
 local json = require("json")
 local names = require("connectors.sql.names")
 
@@ -58,15 +59,15 @@ end
 --- Moves past changes that are being applied.
 ---@param changes cdc.Change[]
 function Position:advance(changes)
-    local latest, last = self.state.commit_time or "", nil
-    for i = 1, #changes do
-        local commit_time = changes[i].commit_time
+    local latest, last, times = self.state.commit_time or "", nil, batch.pluck(changes, "commit_time")
+    for i = 1, #times do
+        local commit_time = times[i]
         if commit_time ~= last and commit_time > latest then
             latest = commit_time
         end
         last = commit_time
     end
-    self.cursor, self.state.commit_time = changes[#changes].cursor, latest
+    self.cursor, self.state.commit_time = batch.get(changes, #changes, "cursor"), latest
 end
 
 --- Queues the compare-and-set.

@@ -16,6 +16,7 @@ local quote = sql.quote_ident
 ---@field cascades? boolean Whether deleting one of its rows changes other rows
 ---@field triggers? {table: string, name: string}[] Quoted; those that fire for ordinary writes
 ---@field is_partitioned? boolean
+---@field takes_copy? boolean Whether COPY does to it what INSERT does
 ---@field by_name? table<string, mirror.ShapeColumn>
 
 ---@class mirror.ShapeColumn
@@ -54,6 +55,7 @@ local INSPECT = [[
 SELECT wanted.name, json_strip_nulls(json_build_object(
     'id', c.oid::int8,
     'is_partitioned', c.relkind = 'p',
+    'takes_copy', c.relkind IN ('r', 'p') AND NOT (c.relrowsecurity OR c.relhasrules),
     'columns', array(
         SELECT json_build_object(
             'name', attname, 'type', format_type(atttypid, atttypmod), 'base', format_type(atttypid, -1),
@@ -337,7 +339,7 @@ function postgres.refusal(err)
     local details = err:details()
     local state = details.sqlstate
     if not state then
-        return err:message():find("^parameter ") and "value" or nil
+        return (err:message():find("^parameter ") or err:message():find("^row %d")) and "value" or nil
     elseif state == "23514" and not details.constraint then
         return "partition"
     end

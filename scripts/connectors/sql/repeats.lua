@@ -2,7 +2,7 @@
 --
 -- A journal's changes are in one order, and one position covers them. A row with a key can be written twice, so the
 -- rest concerns rows without one: a backfill's are numbered, and Kafka's are in order within their partition.
-local values = require("connectors.sql.values")
+local batch = require("cdc.batch")
 
 local repeats = {}
 
@@ -16,9 +16,11 @@ end
 --- Whether release 0.1.0 applied a change. For a row that moved to another key, it saved the large values, which the
 --- old key may no longer have.
 ---@param replica mirror.Replica
----@param change cdc.Change
+---@param changes cdc.Change[]
+---@param i integer
 ---@return boolean
-local function is_in_old_log(replica, change)
+local function is_in_old_log(replica, changes, i)
+    local change = changes[i]
     local is_keyless = not change.primary_key[1]
     if change.op == "schema" or not (is_keyless or change.unchanged and change.before) then
         return false
@@ -31,25 +33,12 @@ local function is_in_old_log(replica, change)
     return is_keyless and entries[1] ~= nil
 end
 
----@param change cdc.Change
----@return boolean
-local function lacks_key(change)
-    return not (change.primary_key[1] and values.has_all(change.primary_key, change.after))
-end
-
 ---@param replica mirror.Replica
----@param change cdc.Change
+---@param changes cdc.Change[]
+---@param i integer
 ---@return boolean
-local function is_repeated_row(replica, change)
-    local record = lacks_key(change) and replica.records:find(change)
-    local last = record and record.last_row
-    return last and stream_of(last) == stream_of(change.cursor) and change.cursor <= last or false
-end
-
----@param replica mirror.Replica
----@param change cdc.Change
----@return boolean
-local function is_repeated_message(replica, change)
+local function is_repeated_message(replica, changes, i)
+    local change = batch.head(changes, i)
     if change.primary_key[1] then
         return false
     end
@@ -64,9 +53,11 @@ end
 --- A failure or a crash ends the Lua state. So a change that this state has known to be handled, and that comes again,
 --- is being replayed, by an operator who wants the copy mended. Old changes cannot do that, but a backfill can.
 ---@param replica mirror.Replica
----@param change cdc.Change
+---@param changes cdc.Change[]
+---@param i integer
 ---@return boolean
-local function is_applied(replica, change)
+local function is_applied(replica, changes, i)
+    local change = batch.head(changes, i)
     if not replica.position:has_applied(change) then
         return false
     end
@@ -78,32 +69,71 @@ local function is_applied(replica, change)
 end
 
 ---@param changes cdc.Change[]
----@param is_repeat fun(replica: mirror.Replica, change: cdc.Change): boolean
+---@param is_repeat fun(replica: mirror.Replica, changes: cdc.Change[], i: integer): boolean
 ---@param replica mirror.Replica
 ---@return cdc.Change[]
 local function without(changes, is_repeat, replica)
     local rest = {}
     for i = 1, #changes do
-        rest[#rest + 1] = not is_repeat(replica, changes[i]) and changes[i] or nil
+        rest[#rest + 1] = not is_repeat(replica, changes, i) and i or nil
     end
-    return rest
+    return batch.select(changes, rest)
 end
 
---- The changes of a batch that are new to the replica. The position moves past them, to be stored with them.
+--- The rows of a backfill that lack a key: the records of their tables, by their numbers. Only SQLite lets a key be NULL.
+---@param replica mirror.Replica
+---@param changes cdc.Change[]
+---@return table<integer, mirror.Record>
+local function keyless_rows(replica, changes)
+    local versions, rows, found = batch.pluck(changes, "columns"), batch.rows(changes, "after"), {}
+    local version, key, record
+    for i = 1, #versions do
+        if versions[i] ~= version then
+            local head = batch.head(changes, i)
+            version, key, record = versions[i], head.primary_key, replica.records:find(head)
+            record = record and (record.from_sqlite or not key[1]) and record
+        end
+        if record then
+            local lacks_key = not key[1]
+            for n = 1, #key do
+                lacks_key = lacks_key or batch.get(rows, i, key[n]) == nil
+            end
+            found[i] = lacks_key and record or nil
+        end
+    end
+    return found
+end
+
+---@param replica mirror.Replica
+---@param changes cdc.Change[]
+---@return cdc.Change[]
+local function without_repeated_rows(replica, changes)
+    local keyless = keyless_rows(replica, changes)
+    return not next(keyless) and changes or without(changes, function(_, _, i)
+        local last = keyless[i] and keyless[i].last_row
+        local cursor = last and batch.get(changes, i, "cursor")
+        return last and cursor <= last and stream_of(last) == stream_of(cursor) or false
+    end, replica)
+end
+
+--- The changes of a batch that are new to the replica. The position moves past them, to be stored with them. Dead
+--- letters come again behind the position, and leave it where it is.
 ---@param replica mirror.Replica
 ---@param changes cdc.Change[]
 ---@return cdc.Change[]
 function repeats.remove(replica, changes)
-    local position = replica.position
-    if not replica.ctx.journal then
+    local position, first = replica.position, batch.head(changes, 1)
+    if replica.ctx.redriven then
+        return changes
+    elseif not replica.ctx.journal then
         changes = without(changes, is_repeated_message, replica)
-    elseif changes[1].op == "snapshot" then
-        return without(changes, is_repeated_row, replica)
+    elseif first.op == "snapshot" then
+        return without_repeated_rows(replica, changes)
     else
-        if position:has_applied(changes[1]) then
+        if position:has_applied(first) then
             changes = without(changes, is_applied, replica)
         end
-        if changes[1] then
+        if #changes > 0 then
             position:advance(changes)
             replica.state_changed, replica.handled = true, position.cursor
         end
@@ -113,16 +143,15 @@ end
 
 --- Notes how far a backfill has come among rows without a key. By now their tables have records.
 ---@param replica mirror.Replica
----@param changes cdc.Change[]
+---@param changes cdc.Change[] Its rows
 function repeats.note(replica, changes)
-    local version
-    for i = replica.ctx.journal and changes[1] and changes[1].op == "snapshot" and #changes or 0, 1, -1 do
-        local change = changes[i]
-        if change.columns ~= version and lacks_key(change) then
-            local record = assert(replica.records:find(change))
-            version, record.last_row = change.columns, change.cursor
-            replica.records:save(record)
-        end
+    local last = {}
+    for i, record in pairs(replica.ctx.journal and not replica.ctx.redriven and keyless_rows(replica, changes) or {}) do
+        last[record] = math.max(last[record] or 0, i)
+    end
+    for record, i in pairs(last) do
+        record.last_row = batch.get(changes, i, "cursor")
+        replica.records:save(record)
     end
 end
 

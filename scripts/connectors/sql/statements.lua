@@ -1,10 +1,15 @@
 -- The statements that write rows, many to a statement.
+local batch = require("cdc.batch")
 local sql = require("sql")
 local values = require("connectors.sql.values")
 
 local MOST_ROWS, MOST_PARAMS = 512, 32000
+--- COPY costs Postgres half as much as INSERT, but takes round trips of its own.
+local LEAST_ROWS_TO_COPY = 1000
+--- Parameters are held several times over on their way, while COPY sends a value bit by bit.
+local MOST_PARAM_BYTES = 16 << 20
 
---- Rows to write: a list, or a query that gives them under the copy's names.
+--- Rows to write: a list, which may be a lazy one, or a query that gives them under the copy's names.
 ---@alias mirror.Rows sql.Row[]|{query: string}
 
 local statements = {}
@@ -33,56 +38,57 @@ function statements.filter(columns, wanted)
     return found
 end
 
+--- The rows and their fields as the sql module is to take them. Postgres gets a value of any type as text in a loose
+--- column of that type.
 ---@param columns mirror.Column[]
+---@param rows sql.Row[]
+---@return sql.Row[]
 ---@return string[] fields
----@return integer[] converted The places of the columns whose values have to be made text
-local function fields_of(columns)
+local function given(columns, rows)
     local fields, converted = {}, {}
     for i, column in ipairs(columns) do
         local base = column.found.base
         fields[i] = column.field
         converted[#converted + 1] = column.is_loose and (base == "text" or base == "character varying") and i or nil
     end
-    return fields, converted
-end
-
---- Appends the parameters for rows, one row after another.
----@param columns mirror.Column[]
----@param rows sql.Row[]
----@param first integer
----@param last integer
----@return any[]
-function statements.params(columns, rows, first, last)
-    local params, fields, converted = {}, fields_of(columns)
-    for i = first, last do
-        local offset = #params
-        sql.pick(rows[i], fields, params)
-        for j = 1, #converted do
-            params[offset + converted[j]] = values.as_text(params[offset + converted[j]])
-        end
+    if not converted[1] then
+        return rows, fields
     end
-    return params
+    local lists, places = {}, {}
+    for i = 1, #rows do
+        local picked = sql.pick(rows[i], fields)
+        for _, place in ipairs(converted) do
+            picked[place] = values.as_text(picked[place])
+        end
+        lists[i] = picked
+    end
+    for i = 1, #fields do
+        places[i] = i
+    end
+    return lists, places
 end
 
---- The parameters for rows as one array for each column.
+---@param replica mirror.Replica
+---@param rows sql.Row[]
+---@return boolean
+local function are_too_large(replica, rows)
+    return replica.engine.name == "postgres" and batch.size(rows) > MOST_PARAM_BYTES
+end
+
+---@param replica mirror.Replica
+---@param name string
 ---@param columns mirror.Column[]
 ---@param rows sql.Row[]
----@return any[][]
-local function arrays_of(columns, rows)
-    local arrays, null, count = {}, sql.NULL, #rows
+local function copy(replica, name, columns, rows)
+    local tx, step = replica.tx, { copy = name, columns = {} }
     for i, column in ipairs(columns) do
-        if column.is_loose then
-            arrays[i] = statements.params({ column }, rows, 1, count)
-        else
-            local array, field = table.move(rows, 1, count, 1, {}), column.field
-            for j = 1, count do
-                local value = array[j][field]
-                array[j] = value == nil and null or value
-            end
-            arrays[i] = array
-        end
+        step.columns[i] = column.found.name or column.field
     end
-    return arrays
+    step.rows, step.fields = given(columns, rows)
+    tx:queue_step(step)
+    if are_too_large(replica, rows) then
+        tx:patiently(function() tx:send() end)
+    end
 end
 
 ---@param engine mirror.Engine
@@ -104,39 +110,62 @@ local function values_query(engine, columns, count)
     return ("SELECT %s FROM (VALUES %s) AS given"):format(table.concat(named, ", "), table.concat(rows, ","))
 end
 
---- Runs a statement with a query of the rows between its two parts. Postgres takes any number of rows as arrays, unless
---- they hold arrays themselves. Otherwise a statement holds a power of two of them, so that few are prepared.
+--- Queues a statement with a query of the rows between its two parts. Postgres takes any number of rows as arrays,
+--- unless they hold arrays themselves. Otherwise a statement holds a power of two of them, so that few are prepared.
 ---@param replica mirror.Replica
 ---@param columns mirror.Column[]
 ---@param rows mirror.Rows
 ---@param before string
 ---@param after string
----@return integer rows_affected
 local function run(replica, columns, rows, before, after)
     local tx, engine = replica.tx, replica.engine
     if rows.query then
-        return tx:patiently(function() return tx:execute(before .. rows.query .. after, {}) end)
-    elseif not rows[1] then
-        return 0
+        tx:patiently(function() tx:execute(before .. rows.query .. after, {}) end)
+        return
+    elseif #rows == 0 then
+        return
     end
-    local arrays, as_arrays = {}, engine.name == "postgres"
+    local arrays, typed, as_arrays = {}, {}, engine.name == "postgres"
     for i, column in ipairs(columns) do
         as_arrays = as_arrays and not column.found.is_array
         arrays[i] = ("unnest($%d::%s[]) AS %s"):format(i, column.found.base, column.quoted)
+        typed[i] = column.quoted .. " " .. column.found.base
     end
+    if are_too_large(replica, rows) then
+        tx:queue(("CREATE TEMPORARY TABLE moontail_large (%s)"):format(table.concat(typed, ", ")))
+        copy(replica, "moontail_large", columns, rows)
+        tx:run(before .. "SELECT * FROM moontail_large" .. after .. "; DROP TABLE moontail_large")
+        return
+    end
+    local all, fields = given(columns, rows)
     if as_arrays then
-        return tx:execute(before .. "SELECT " .. table.concat(arrays, ", ") .. after, arrays_of(columns, rows))
+        local text = before .. "SELECT " .. table.concat(arrays, ", ") .. after
+        tx:queue_step({ text, rows = all, fields = fields, arrays = true })
+        return
     end
-    local count, done, affected = MOST_ROWS, 0, 0
-    while done < #rows do
-        while count > 1 and (count > #rows - done or count * #columns > MOST_PARAMS) do
-            count = count // 2
+    local count, done, text = MOST_ROWS, 0, nil
+    while done < #all do
+        while count > 1 and (count > #all - done or count * #columns > MOST_PARAMS) do
+            count, text = count // 2, nil
         end
-        local params = statements.params(columns, rows, done + 1, done + count)
-        affected = affected + tx:execute(before .. values_query(engine, columns, count) .. after, params)
+        text = text or before .. values_query(engine, columns, count) .. after
+        tx:queue_step({ text, rows = batch.select(all, done + 1, done + count), fields = fields })
         done = done + count
     end
-    return affected
+end
+
+--- Whether there is something to write. Asking for the first of a lazy list would build it.
+---@param rows mirror.Rows
+---@return boolean
+function statements.any(rows)
+    return rows.query ~= nil or #rows > 0
+end
+
+---@param replica mirror.Replica
+---@param rows mirror.Rows
+---@return boolean
+local function are_worth_copying(replica, rows)
+    return replica.engine.name == "postgres" and (#rows >= LEAST_ROWS_TO_COPY or are_too_large(replica, rows))
 end
 
 ---@param column mirror.Column
@@ -163,29 +192,46 @@ function statements.insert(replica, name, columns, rows, clause)
     run(replica, columns, rows, before, ") AS incoming WHERE true " .. (clause or ""))
 end
 
---- Adds rows to a table of the mirror's own, which has no generated columns.
+--- Inserts rows that are thought to be new.
+---@param replica mirror.Replica
+---@param layout mirror.Layout
+---@param rows sql.Row[]
+function statements.append(replica, layout, rows)
+    if are_worth_copying(replica, rows) and replica:shape(layout.record).takes_copy then
+        copy(replica, layout.name, statements.filter(layout.columns, is_written), rows)
+    else
+        statements.insert(replica, layout.name, layout.columns, rows)
+    end
+end
+
+--- Adds rows, at once, to a table of the mirror's own, which has no generated columns.
 ---@param replica mirror.Replica
 ---@param name string
 ---@param columns mirror.Column[]
 ---@param rows mirror.Rows
 function statements.note(replica, name, columns, rows)
     local all = list(columns, "@")
-    run(replica, columns, rows, ("INSERT INTO %s (%s) SELECT %s FROM ("):format(name, all, all), ") AS incoming")
+    if are_worth_copying(replica, rows) then
+        copy(replica, name, columns, rows)
+    else
+        run(replica, columns, rows, ("INSERT INTO %s (%s) SELECT %s FROM ("):format(name, all, all), ") AS incoming")
+    end
+    if #rows > 0 then
+        replica.tx:send()
+    end
 end
 
---- Sets some columns of the rows that exist, and says how many do.
+--- Sets some columns of the rows that exist.
 ---@param replica mirror.Replica
 ---@param layout mirror.Layout
 ---@param columns mirror.Column[] The key's too
 ---@param rows mirror.Rows
----@return integer
 function statements.update(replica, layout, columns, rows)
     local assignments = list(statements.filter(columns, is_updated), "@ = incoming.@")
-    if assignments == "" then
-        return 0
+    if assignments ~= "" then
+        run(replica, columns, rows, ("UPDATE %s AS stored SET %s FROM ("):format(layout.name, assignments),
+            ") AS incoming WHERE " .. list(layout.key, "stored.@ = incoming.@", " AND "))
     end
-    return run(replica, columns, rows, ("UPDATE %s AS stored SET %s FROM ("):format(layout.name, assignments),
-        ") AS incoming WHERE " .. list(layout.key, "stored.@ = incoming.@", " AND "))
 end
 
 ---@param replica mirror.Replica
@@ -202,7 +248,7 @@ end
 ---@param layout mirror.Layout
 ---@param rows mirror.Rows
 function statements.upsert(replica, layout, rows)
-    if not (rows.query or rows[1]) then
+    if not statements.any(rows) then
         return
     elseif not layout.key_index or layout.key_index.deferrable then
         statements.update(replica, layout, layout.columns, rows)
@@ -218,7 +264,7 @@ end
 ---@param layout mirror.Layout
 ---@param rows mirror.Rows
 function statements.delete(replica, layout, rows)
-    if rows.query or rows[1] then
+    if statements.any(rows) then
         local key = list(layout.key, "@")
         local before = ("DELETE FROM %s WHERE (%s) IN (SELECT %s FROM ("):format(layout.name, key, key)
         run(replica, layout.key, rows, before, ") AS gone)")
@@ -238,7 +284,8 @@ function statements.condition(replica, columns, row)
         tests[i] = column.is_key and row[column.field] ~= nil and column.quoted .. " = " .. placeholder
             or engine.is_same(column, placeholder)
     end
-    return table.concat(tests, " AND "), statements.params(columns, { row }, 1, 1)
+    local rows, fields = given(columns, { row })
+    return table.concat(tests, " AND "), sql.pick(rows[1], fields)
 end
 
 --- Pairs each row of a table with an equal one among others. Each is paired once, so duplicates count.
@@ -283,7 +330,10 @@ function statements.delete_like(replica, layout, rows)
         end
         local before, after = statements.match_rows(replica, layout.name, quoted, "(\0)", "delete", "true")
             :match("^(.*)\0(.*)$")
-        replica.tx:patiently(function() run(replica, layout.columns, rows, before, after) end)
+        replica.tx:patiently(function()
+            run(replica, layout.columns, rows, before, after)
+            replica.tx:send()
+        end)
         return
     end
     local row_id = replica.engine.row_id

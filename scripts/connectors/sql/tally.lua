@@ -4,6 +4,7 @@
 -- Under a deferrable key, rows can share a key until the source's transaction ends, as in `SET id = id + 1`. So the
 -- sums of a transaction that spans batches wait in a temporary table, and the copy is written at its end.
 local Pending = require("connectors.sql.pending")
+local batch = require("cdc.batch")
 local crypto = require("crypto")
 local layouts = require("connectors.sql.layout")
 local sql = require("sql")
@@ -13,10 +14,10 @@ local values = require("connectors.sql.values")
 ---@class mirror.Tally
 ---@field replica mirror.Replica
 ---@field layout mirror.Layout
----@field rows sql.Row[]
----@field signs integer[] For each of the rows, 1 if it came and -1 if it went
+---@field changes? mirror.Changes
+---@field numbers integer[] Of the changes that wait
 ---@field has_removals boolean
----@field staged sql.Row[]
+---@field staged integer[] The same, for a backfill's rows that wait for its end
 ---@field spilled integer How many rows the temporary table has
 local Tally = {}
 Tally.__index = Tally
@@ -32,24 +33,19 @@ local EXISTS, IS_GONE = "sum(moontail_sum) > 0 OR max(moontail_turn) % 2 = 1", "
 ---@param layout mirror.Layout
 ---@return mirror.Tally
 function Tally.new(replica, layout)
-    local self = { replica = replica, layout = layout, rows = {}, signs = {}, staged = {}, spilled = 0 }
+    local self = { replica = replica, layout = layout, numbers = {}, staged = {}, spilled = 0 }
     return setmetatable(self, Tally)
 end
 
----@param change cdc.Change
+---@param changes mirror.Changes
+---@param i integer
 ---@return boolean taken
-function Tally:apply(change)
-    local rows, signs, backfill = self.rows, self.signs, self.layout.record.backfill
-    if change.op == "snapshot" and not self.layout.key[1] and backfill and backfill.marks then
-        table.insert(self.staged, change.after)
-        return true
-    end
-    if change.before then
-        rows[#rows + 1], signs[#signs + 1], self.has_removals = change.before, -1, true
-    end
-    if change.after then
-        rows[#rows + 1], signs[#signs + 1] = change.after, 1
-    end
+function Tally:apply(changes, i)
+    local op, backfill = changes.ops[i], self.layout.record.backfill
+    local is_staged = op == "snapshot" and not self.layout.key[1] and backfill and backfill.marks
+    local list = is_staged and self.staged or self.numbers
+    list[#list + 1], self.changes = i, changes
+    self.has_removals = self.has_removals or op == "update" or op == "delete"
     return true
 end
 
@@ -57,17 +53,30 @@ end
 ---@return {row: sql.Row, print: string, sum: integer, came_last: boolean}[]
 function Tally:sums()
     local sums, by_print = {}, {}
-    for i, row in ipairs(self.rows) do
+    local function count(row, sign)
+        if not row then
+            return
+        end
         local print = values.fingerprint(self.layout.fields, row)
         local entry = by_print[print]
         if not entry then
             entry = { row = row, print = print, sum = 0 }
             sums[#sums + 1], by_print[print] = entry, entry
         end
-        entry.sum, entry.came_last = entry.sum + self.signs[i], self.signs[i] > 0
+        entry.sum, entry.came_last = entry.sum + sign, sign > 0
     end
-    self.rows, self.signs = {}, {}
+    for _, i in ipairs(self.numbers) do
+        count(self.changes.before[i], -1)
+        count(self.changes.after[i], 1)
+    end
+    self.numbers = {}
     return sums
+end
+
+---@param numbers integer[]
+---@return sql.Row[]
+function Tally:new_rows(numbers)
+    return numbers[1] and batch.select(self.changes.after, numbers) or {}
 end
 
 ---@return string
@@ -82,7 +91,7 @@ function Tally:spill()
     for _, extra in ipairs(BOOKKEEPING) do
         table.insert(columns, { field = extra[1], quoted = extra[1], found = { base = extra[2], type = extra[2] } })
     end
-    for i, column in ipairs(self.spilled == 0 and self.rows[1] and columns or {}) do
+    for i, column in ipairs(self.spilled == 0 and self.numbers[1] and columns or {}) do
         local found = column.found.type
         definitions[i] = column.quoted .. " " .. (replica.engine.name == "sqlite" and sql.quote_ident(found) or found)
     end
@@ -108,7 +117,7 @@ end
 ---@param work mirror.Work
 function Tally:settle_without_key(work)
     if not self.has_removals then
-        work.insert = self.rows
+        work.insert = self:new_rows(self.numbers)
         return
     end
     for _, entry in ipairs(self:sums()) do
@@ -142,7 +151,7 @@ end
 function Tally:take(is_consistent)
     local work = Pending.no_work(self.layout)
     if not self.layout.key[1] then
-        work.stage = self.staged
+        work.stage = self:new_rows(self.staged)
         self:settle_without_key(work)
     elseif not is_consistent then
         self:spill()

@@ -1,16 +1,22 @@
 -- The replica's transaction. It begins at the first write, and can stay open from one call of the sink to the next.
 --
--- Statements without parameters wait in a queue and travel together, so that many cost one round trip. Every method
--- raises on an error. Each answer from the replica starts the sink's timeout anew.
+-- Statements wait in a queue and travel together, so that many cost one round trip. Every method raises on an error.
+-- Each answer from the replica starts the sink's timeout anew.
 local time = require("time")
 
-local HEARTBEAT_INTERVAL = "50ms"
+local HEARTBEAT_SECONDS = 0.05
+--- Statements that travel together have one answer, so each after the first extends the timeout by this much.
+local SECONDS_PER_STEP = 1
+
+---@class mirror.Step: sql.Step
+---@field owner? any
 
 ---@class mirror.Transaction
 ---@field db sql.Database
 ---@field engine mirror.Engine
 ---@field heartbeat fun()
----@field queued string[]
+---@field queued (string|mirror.Step)[]
+---@field owner? any What statements are being queued for; after a refusal, what the refused one was for
 ---@field open? sql.Transaction
 ---@field ended? Channel Closed to let go of `open`
 local Transaction = {}
@@ -50,18 +56,51 @@ function Transaction:queue(text)
     self.queued[#self.queued + 1] = text
 end
 
+--- Queues a statement that has parameters or rows. The caller sends it before the sink's call ends, and the rows with it.
+---@param step mirror.Step
+function Transaction:queue_step(step)
+    step.owner = self.owner
+    self.queued[#self.queued + 1] = step
+end
+
+--- Holds off the sink's timeout for so long, or until the result is closed.
+---@param seconds number
+---@return Channel
+function Transaction:keep_alive(seconds)
+    local done = channel.new()
+    coroutine.spawn(function()
+        local ticker = time.ticker(HEARTBEAT_SECONDS)
+        while seconds > 0 and channel.select({ ticker:case_receive(), done:case_receive() }).channel ~= done do
+            self.heartbeat()
+            seconds = seconds - HEARTBEAT_SECONDS
+        end
+        ticker:stop()
+    end)
+    return done
+end
+
 --- Sends the queue.
 ---@return sql.Transaction
 function Transaction:send()
     if not self.open then
         self:begin()
     end
-    if self.queued[1] then
-        local text = table.concat(self.queued, ";\n")
-        self.queued = {}
-        assert(self.open:execute(text))
-        self.heartbeat()
+    local queued, steps = self.queued, 0
+    if not queued[1] then
+        return self.open
     end
+    self.queued = {}
+    for _, entry in ipairs(queued) do
+        steps = steps + (type(entry) == "table" and 1 or 0)
+    end
+    local _ <close> = steps > 1 and self:keep_alive((steps - 1) * SECONDS_PER_STEP) or nil
+    local _, err = self.open:pipeline(steps > 0 and queued or { table.concat(queued, ";\n") })
+    if err then
+        local refused = queued[math.tointeger(tonumber(err:details().step or 0))]
+        self.owner = type(refused) == "table" and refused.owner or self.owner
+        error(err, 0)
+    end
+    self.heartbeat()
     return self.open
 end
 
@@ -89,14 +128,7 @@ end
 ---@param work fun(): ...
 ---@return ...
 function Transaction:patiently(work)
-    local ticker = time.ticker(HEARTBEAT_INTERVAL)
-    local _ <close> = setmetatable({}, { __close = function() ticker:stop() end })
-    local done <close> = channel.new()
-    coroutine.spawn(function()
-        while channel.select({ ticker:case_receive(), done:case_receive() }).channel ~= done do
-            self.heartbeat()
-        end
-    end)
+    local _ <close> = self:keep_alive(math.huge)
     self.queued[#self.queued + 1] = self.engine.lock_limit
     return work()
 end
@@ -119,7 +151,10 @@ function Transaction:attempt(work)
         self:send()
     end
     self:queue("SAVEPOINT attempt")
-    local ok, problem = pcall(work)
+    local ok, problem = pcall(function()
+        work()
+        self:send()
+    end)
     if not ok then
         if type(problem) == "string" or problem:retryable() or not self.open then
             error(problem, 0)

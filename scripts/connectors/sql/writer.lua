@@ -3,13 +3,13 @@
 -- Only the last version of each row is written, so rows can collide in ways that they never did in the source. Each
 -- write is tried the cheapest way first, under a savepoint. After a refusal it is tried again with the next remedy.
 local Pending = require("connectors.sql.pending")
+local batch = require("cdc.batch")
 local companions = require("connectors.sql.companions")
 local failure = require("connectors.sql.failure")
 local keys = require("connectors.sql.keys")
 local layouts = require("connectors.sql.layout")
 local names = require("connectors.sql.names")
 local statements = require("connectors.sql.statements")
-local values = require("connectors.sql.values")
 
 --- A plain INSERT costs half of an upsert. After one has met a row, a table goes without for this many writes.
 local WRITES_OF_DISTRUST = 20
@@ -74,14 +74,14 @@ function Writer:put_rows(write)
         statements.delete(replica, layout, write.insert)
     end
     for _, group in ipairs(partial_groups(write)) do
-        if statements.update(replica, layout, group.columns, group.rows) < #group.rows
-            and not (group.lacks_required or layout.record.backfill) then
+        statements.update(replica, layout, group.columns, group.rows)
+        if not (group.lacks_required or layout.record.backfill) then
             statements.insert_missing(replica, layout, group.columns, group.rows)
         end
     end
     statements.upsert(replica, layout, write.upsert)
-    if write.insert[1] and (write.trusts_inserts or not layout.key[1]) then
-        statements.insert(replica, layout.name, layout.columns, write.insert)
+    if #write.insert > 0 and (write.trusts_inserts or not layout.key[1]) then
+        statements.append(replica, layout, write.insert)
     else
         statements.upsert(replica, layout, write.insert)
     end
@@ -115,10 +115,10 @@ end
 ---@return mirror.Write? refused
 ---@return Error? refusal
 function Writer:attempt(writes)
-    local current
-    local ok, refusal = self.replica.tx:attempt(function()
+    local tx = self.replica.tx
+    local ok, refusal = tx:attempt(function()
         for _, write in ipairs(writes) do
-            current = write
+            tx.owner = write
             self.constraints:enter(write.layout.record)
             if not write.is_enforced then
                 self:remove_rows(write)
@@ -126,13 +126,15 @@ function Writer:attempt(writes)
             self:put_rows(write)
         end
         for i = #writes, 1, -1 do
-            current = writes[i]
-            if current.is_enforced then
-                self:remove_rows(current)
+            if writes[i].is_enforced then
+                tx.owner = writes[i]
+                self:remove_rows(writes[i])
             end
         end
     end)
-    return not ok and current or nil, refusal
+    local refused = not ok and tx.owner or nil
+    tx.owner = nil
+    return refused, refusal
 end
 
 --- Whether the copy can hold rows that the source no longer has, which a backfill is to replace.
@@ -156,11 +158,14 @@ end
 ---@return boolean
 function Writer:remedy_collision(write, has_snapshot_rows)
     local layout, constraints = write.layout, self.constraints
-    if write.trusts_inserts and write.insert[1] then
+    if write.trusts_inserts and #write.insert > 0 then
         write.trusts_inserts, self.distrust[layout.record] = false, WRITES_OF_DISTRUST
         return true
     elseif layout.key[1] and not write.replaces then
         self:stop_enforcing(write)
+        if next(write.partial) then
+            write.upsert = table.move(write.upsert, 1, #write.upsert, 1, {})
+        end
         for row, missing in pairs(write.partial) do
             if not Pending.fetch(self.replica, layout, row, missing, row)[1] then
                 write.upsert[#write.upsert + 1], write.partial[row] = row, nil
@@ -220,11 +225,15 @@ function Writer:allow_null_keys(write)
         return
     end
     for _, rows in ipairs({ write.insert, write.upsert }) do
-        for _, row in ipairs(rows) do
-            if layout.key[1].found.not_null and values.key(layout.key_fields, row) == nil then
-                keys.drop(replica, layout.record)
-                keys.add_index(replica, layout.record)
-                layout.key[1].found.not_null = false
+        for _, field in ipairs(layout.key_fields) do
+            local held = batch.pluck(rows, field)
+            for i = 1, #rows do
+                if held[i] == nil then
+                    keys.drop(replica, layout.record)
+                    keys.add_index(replica, layout.record)
+                    layout.key[1].found.not_null = false
+                    return
+                end
             end
         end
     end
@@ -244,7 +253,7 @@ function Writer:prepare(work, is_settled)
     end
     self:allow_null_keys(write)
     write.is_enforced = self.constraints:prepare(record)
-    local deletes = work.delete.query or work.delete[1] or work.delete_like[1]
+    local deletes = statements.any(work.delete) or work.delete_like[1]
     if deletes and write.is_enforced and (not record.key[1] or replica:shape(record).cascades and not is_settled) then
         self:stop_enforcing(write)
     end
@@ -264,13 +273,13 @@ function Writer:mark(write, seen)
         statements.note(replica, seen, layout.columns, write.stage)
         return
     end
-    local rows = table.move(write.insert, 1, #write.insert, 1, {})
-    table.move(write.upsert, 1, #write.upsert, #rows + 1, rows)
+    local partial = {}
     for row in pairs(write.partial) do
-        rows[#rows + 1] = row
+        partial[#partial + 1] = row
     end
-    statements.note(replica, seen, layout.key, rows)
-    statements.note(replica, seen, layout.key, { query = write.upsert.query })
+    for _, rows in ipairs({ write.insert, write.upsert, partial }) do
+        statements.note(replica, seen, layout.key, rows)
+    end
 end
 
 ---@param works mirror.Work[]
