@@ -13,6 +13,6 @@ return {
             local config = { url = "http://" .. address }
             local sink = sinks.entry({ use = "http", config = config }, "http:fetch:" .. address)
             return measure.consumer(receiver, log.expected, log:project({ sink }):start_host())
-        end)
+        end, 3)
     end,
 }

@@ -25,6 +25,6 @@ return {
             local figures = measure.figures(host, log.expected.count)
             sinks.verify_output(log, process.argv("cat", files.list(folder)))
             return figures
-        end)
+        end, 3)
     end,
 }
