@@ -157,7 +157,8 @@ static struct error *save(const struct tally *tally) {
 
 struct error *tally_open(struct tally *tally, const char *tag, sqlite3 *handle) {
     tally_close(tally);
-    *tally = (struct tally){.path = tally_path(tag), .link = link_path(tag, handle)};
+    tally->path = tally_path(tag);
+    tally->link = link_path(tag, handle);
     tally->fd = open(tally->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     tally->wal_fd = open(wal_path(handle), O_RDONLY | O_CLOEXEC);
     tally->record.is_wal = tally->wal_fd >= 0;
