@@ -2,6 +2,7 @@
 
 #include "modules/feed/subscriber.h"
 #include "modules/feed/webhook_store.h"
+#include "modules/shape/rules.h"
 #include "modules/subscription/operate.h"
 #include "runtime/entry/check.h"
 #include "runtime/log/log.h"
@@ -139,4 +140,6 @@ void feed_check(struct entry *entry, struct check *check) {
     struct feed *feed = entry->instance;
     struct error *error = verify_tables(feed);
     check_problem(check, error ? error : error_copy(feed->flaw));
+    check_problem(check, rules_check(config_get(entry->config, "tables"),
+                                     source_tables(feed->source), NULL, NULL));
 }

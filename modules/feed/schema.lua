@@ -1,5 +1,6 @@
 local listed = require("modules.cdc.source.listed")
 local schema = require("runtime.manifest.schema")
+local shape = require("modules.shape.fields")
 
 local ALL_SITES = "*"
 
@@ -154,6 +155,7 @@ local function check(feed, context)
     end
     check_collections(feed, context)
     check_tenant(feed, context)
+    shape.check(feed, context, feed)
     check_sharing(feed, earlier, context)
     check_keys(feed, earlier, context)
     if feed.notify and feed.notify.secret == "" then
@@ -164,6 +166,7 @@ end
 return schema.entry({
     doc = "A source's changes for other programs: HTTP pull, signed webhooks and sinks.",
     fields = schema.fields(require("modules.subscription.fields"), require("modules.subscription.delivery_fields"), {
+        tables = shape.fields.tables,
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         server = schema.reference({ doc = "The server to serve on.", kinds = { "http.server" }, required = true }),
         site = schema.string({

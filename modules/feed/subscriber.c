@@ -234,6 +234,7 @@ void subscriber_create(struct feed *feed, const char *id, cJSON *settings,
         .data = subscriber,
         .view = &subscriber->filter.view,
         .retry = config_get(feed->entry->config, "retry"),
+        .tables = pulls ? NULL : config_get(feed->entry->config, "tables"),
         .start = start,
     };
     subscriber->subscription = subscription_open(&options, on_opened);

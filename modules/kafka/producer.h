@@ -20,7 +20,7 @@ struct header {
     struct slice value; /* if it is empty, the header is left out */
 };
 
-enum { OUTGOING_HEADERS = 5 };
+enum { OUTGOING_HEADERS = 9 };
 
 /* An empty key or value is null. */
 struct outgoing {

@@ -1,5 +1,7 @@
 #include "modules/sink/grants.h"
 
+#include "modules/cdc/event/message.h"
+#include "modules/shape/rules.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
 #include "runtime/log/log.h"
@@ -81,7 +83,8 @@ bool table_filter_passes(const struct table_filter *filter, const struct relatio
 /* `seen` holds one version of each table that a grant without wildcards names. */
 struct error *table_filter_admit(struct table_filter *filter, struct relation *relation) {
     bool named = false;
-    if (filter->view || relations_find(&filter->seen, relation->schema, relation->table))
+    if (filter->view || relation == message_relation() ||
+        relations_find(&filter->seen, relation->schema, relation->table))
         return NULL;
     CONFIG_EACH (grant, grants_of(filter)) {
         const char *name = config_text(grant, "pattern");
@@ -89,7 +92,8 @@ struct error *table_filter_admit(struct table_filter *filter, struct relation *r
             continue;
         named = true;
         for (size_t i = 0; i < filter->seen.count; i++)
-            if (has_name(filter, filter->seen.items[i], name))
+            if (has_name(filter, filter->seen.items[i], name) &&
+                !(relation->table_id && relation->table_id == filter->seen.items[i]->table_id))
                 return error_new(
                     ERROR_INVALID,
                     "the capability " SUBSCRIBE "%s fits both %s and %s; name the one that is "
@@ -170,6 +174,10 @@ struct error *table_filter_review(const struct table_filter *filter, const struc
     return NULL;
 }
 
+bool table_filter_wants(void *filter, const struct relation *relation) {
+    return table_filter_passes(filter, relation);
+}
+
 void grants_check(struct entry *entry, struct check *check) {
     const struct entry *from = host_entry(config_text(entry->config, "from"));
     const struct source *source = upstream_source(from);
@@ -188,5 +196,7 @@ void grants_check(struct entry *entry, struct check *check) {
         }
     }
     check_problem(check, table_filter_admit_all(&filter, source_tables(source)));
+    check_problem(check, rules_check(config_get(entry->config, "tables"), source_tables(source),
+                                     table_filter_wants, &filter));
     table_filter_free(&filter);
 }

@@ -21,6 +21,8 @@ void table_filter_free(struct table_filter *filter);
 
 /* Any thread, while `narrowed` stays as it is. */
 bool table_filter_passes(const struct table_filter *filter, const struct relation *relation);
+/* The same as a callback. */
+bool table_filter_wants(void *filter, const struct relation *relation);
 
 /* Refuses a table when a grant that fits it also fits one that was admitted before. */
 MUST_CHECK struct error *table_filter_admit(struct table_filter *filter, struct relation *relation);

@@ -205,7 +205,9 @@ static void set_place(lua_State *L, const struct handler *handler) {
     char text[CURSOR_TEXT_SIZE];
     if (!handler->journal)
         return;
-    bool has_last = handler->last_delivered.journal;
+    /* A transform may have dropped that change, and the connector would miss it in its copy. */
+    bool has_last =
+        handler->last_delivered.journal && !config_get(handler->entry->config, "transform");
     binding_set_text(L, "last_cursor",
                      has_last ? cursor_format(text, handler->last_delivered).data : NULL);
     snprintf(text, sizeof text, "%08" PRIx32, handler->journal);
@@ -228,13 +230,33 @@ static int keep_functions(lua_State *L, int status, lua_KContext context) {
     return 0;
 }
 
+/* The connector's table and what the transform's file returned are on top of the stack. */
+static int join_transform(lua_State *L, int status, lua_KContext context) {
+    const struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
+    script_load(L, "modules/sink/transform.lua");
+    lua_insert(L, -3);
+    lua_pushstring(L, config_text(handler->entry->config, "use"));
+    lua_call(L, 3, 1);
+    return keep_functions(L, status, context);
+}
+
+static int load_transform(lua_State *L, int status, lua_KContext context) {
+    const struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
+    const char *path = config_text(handler->entry->config, "transform");
+    if (!path)
+        return keep_functions(L, status, context);
+    script_load(L, path);
+    lua_callk(L, 0, 1, 0, join_transform);
+    return join_transform(L, LUA_OK, 0);
+}
+
 static int load_file(lua_State *L) {
     const struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
     /* A batch outlives several young collections, so generations would only add to the work. */
     lua_gc(L, LUA_GCINC, 0, 0, 0);
     script_load(L, handler->path);
-    lua_callk(L, 0, 1, 0, keep_functions);
-    return keep_functions(L, LUA_OK, 0);
+    lua_callk(L, 0, 1, 0, load_transform);
+    return load_transform(L, LUA_OK, 0);
 }
 
 static int check_results(lua_State *L, int status, lua_KContext context) {

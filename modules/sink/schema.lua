@@ -4,6 +4,7 @@ local encode = require("runtime.manifest.encode")
 local listed = require("modules.cdc.source.listed")
 local native = require("runtime.manifest.native")
 local schema = require("runtime.manifest.schema")
+local shape = require("modules.shape.fields")
 
 --- The capabilities that name an entry, and the kinds that fit.
 local ENTRY_GRANTS = { db = "db.sql.*", fs = "fs.directory" }
@@ -130,6 +131,24 @@ local function check_connector(entry, context)
 end
 
 ---@param entry Entry
+---@param from Entry
+---@param context CheckContext
+local function check_shaping(entry, from, context)
+    shape.check(entry, context, from.kind == "cdc.feed" and from or nil)
+    if entry.transform and not entry.use then
+        context.problem("transform", "goes before a shipped connector; a script of your own can do that itself")
+    end
+    local ops = table.concat(entry.ops or {}, " ")
+    if entry.ops and from.kind == "cdc.feed" then
+        context.problem("ops", "a feed's envelopes have operations of their own")
+    elseif entry.ops and entry.use and connectors[entry.use].keeps_copy then
+        context.problem("ops", ("the %s connector keeps a copy, which takes every change and no message"):format(entry.use))
+    elseif ops:find("message") and from.kind ~= "db.cdc.postgres" then
+        context.problem("ops", "only a Postgres source has messages")
+    end
+end
+
+---@param entry Entry
 ---@param context CheckContext
 local function check(entry, context)
     if (entry.source == nil) == (entry.use == nil) then
@@ -146,6 +165,7 @@ local function check(entry, context)
         entry.use = connectors[entry.use].script(entry.config)
     end
     local from = context.by_id[entry.from]
+    check_shaping(entry, from, context)
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh and not reads_source and from.kind ~= "cdc.feed" then
         context.problem("refresh", "only a sink that reads from a source or a feed can read its tables again")
@@ -172,6 +192,7 @@ return schema.entry({
     doc = "A Lua handler that gets batches of changes, in order and at least once.",
     check = check,
     fields = schema.fields(require("runtime.process.fields"), require("modules.subscription.fields"), delivery_fields, {
+        tables = shape.fields.tables,
         from = schema.reference({
             doc = "A source, a feed or a Kafka input.",
             kinds = { "db.cdc.*", "cdc.feed", "cdc.kafka.input" },
@@ -179,6 +200,13 @@ return schema.entry({
         }),
         source = schema.script({ doc = "The script's file." }),
         use = schema.enum({ doc = "A shipped connector, in place of `source`.", values = encode.sorted_keys(configs) }),
+        transform = schema.script({ doc = "A Lua file that reshapes or drops each change before the connector." }),
+        ops = schema.list({
+            doc = "The kinds of change that it gets: all but message.",
+            of = schema.enum({ values = { "insert", "update", "delete", "truncate", "message" } }),
+            single = true,
+            min = 1,
+        }),
         config = schema.config({ doc = "Any value, handed to the script.", chosen_by = "use", variants = configs }),
         capabilities = schema.list({
             doc = "What it may read and reach: cdc:subscribe:TABLE, http:fetch:HOST[:PORT], tcp:HOST:PORT, db:ID, "

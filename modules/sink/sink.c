@@ -39,6 +39,10 @@ static struct sink *sink_of(struct consumer_entry *life) {
     return CONTAINER_OF(life, struct sink, life);
 }
 
+static bool fetches_unchanged(const cJSON *config) {
+    return strcmp(config_text(config, "unchanged"), "fetch") == 0;
+}
+
 static struct consumer_policy policy(void *data) {
     struct sink *sink = data;
     const cJSON *config = sink->life.entry->config;
@@ -51,7 +55,7 @@ static struct consumer_policy policy(void *data) {
         .halves = true,
         .schema_apart = !sink->filter.view,
         .transactional = traits.transactional && reads_source,
-        .fetches_unchanged = strcmp(config_text(config, "unchanged"), "fetch") == 0,
+        .fetches_unchanged = fetches_unchanged(config) && !config_get(config, "tables"),
         .refreshes = config_get(config, "refresh") ? config_flag(config, "refresh") : is_mirror,
         .sweeps = traits.sweeps,
         .sweeps_bounds = traits.sweeps_bounds && reads_source,
@@ -209,6 +213,7 @@ static void on_script_started(void *data, struct error *error) {
     struct subscription_options options = consumer_entry_options(&sink->life);
     options.id = handler_subscription_id(sink->handler);
     options.view = sink->filter.view;
+    options.fetches_unchanged = options.tables && fetches_unchanged(sink->life.entry->config);
     consumer_entry_prepared(&sink->life, error, &options);
 }
 

@@ -1,5 +1,6 @@
 /* `moontail test`: a sink's script on saved events, with its grants and limits, and with no source
  * and no checkpoint. */
+#include "modules/shape/shaper.h"
 #include "modules/sink/grants.h"
 #include "modules/sink/handler.h"
 #include "modules/sink/saved.h"
@@ -13,6 +14,8 @@ struct trial {
     const char *path;
     size_t batch_size;
     struct table_filter filter;
+    struct shaper shaper;
+    const cJSON *ops;
     struct handler *handler;
     struct saved saved;
     size_t next;  /* the first event that is not queued yet */
@@ -44,6 +47,7 @@ static void on_closed(void *data, struct error *error) {
     queue_free(&trial->queue);
     batch_items_free(&trial->items);
     relations_free(&trial->snapshot_tables);
+    shaper_free(&trial->shaper);
     saved_free(&trial->saved);
     table_filter_free(&trial->filter);
     free(trial);
@@ -62,22 +66,42 @@ static void list_snapshot_tables(struct trial *trial) {
     relations_free(&trial->snapshot_tables);
     for (size_t i = trial->next; next_is_row(trial, i); i++) {
         struct relation *relation = trial->saved.events[i].relation;
-        if (table_filter_passes(&trial->filter, relation) &&
-            !relations_find(&trial->snapshot_tables, relation->schema, relation->table))
+        if (!table_filter_passes(&trial->filter, relation))
+            continue;
+        relation = shaper_definition(&trial->shaper, relation);
+        if (!relations_find(&trial->snapshot_tables, relation->schema, relation->table))
             relations_add(&trial->snapshot_tables, relation);
     }
+}
+
+static bool has_op(const struct trial *trial, enum op op) {
+    return trial->ops ? op == OP_SNAPSHOT || config_includes(trial->ops, op_name(op))
+                      : op != OP_MESSAGE;
+}
+
+/* There is no database to fetch from, so an unchanged column counts as one whose row has gone. */
+static struct error *queue_saved(struct trial *trial, struct event event) {
+    enum shaped shaped = SHAPED_KEPT;
+    if (event.op != OP_MESSAGE && !table_filter_passes(&trial->filter, event.relation))
+        return NULL;
+    if (trial->shaper.rules.tables)
+        TRY(shaper_apply(&trial->shaper, &event, UNCHANGED_NEVER, &shaped));
+    if (shaped == SHAPED_KEPT && has_op(trial, event.op))
+        queue_add(&trial->queue, trial->filter.view, &event, 0);
+    return NULL;
 }
 
 /* A batch has one origin, and is all inside a snapshot or all outside. */
 static void fill_queue(struct trial *trial) {
     const struct saved *saved = &trial->saved;
     for (trial->first = trial->next;
-         trial->next < saved->count && queue_size(&trial->queue) < trial->batch_size &&
+         !trial->failure && trial->next < saved->count &&
+         queue_size(&trial->queue) < trial->batch_size &&
          next_is_row(trial, trial->next) == trial->in_snapshot &&
          saved->lines[trial->next].origin == saved->lines[trial->first].origin;
          trial->next++)
-        if (table_filter_passes(&trial->filter, saved->events[trial->next].relation))
-            queue_add(&trial->queue, trial->filter.view, &saved->events[trial->next], 0);
+        trial->failure = error_wrap(queue_saved(trial, saved->events[trial->next]), "%s:%zu",
+                                    trial->path, saved->lines[trial->next].number);
 }
 
 /* False when there is none left. */
@@ -97,6 +121,8 @@ static bool make_batch(struct trial *trial) {
         if (trial->next == trial->saved.count)
             return false;
         fill_queue(trial);
+        if (trial->failure)
+            return false;
     }
     trial->batch.origin = trial->saved.lines[trial->first].origin;
     for (uint64_t number = queue->first;
@@ -123,7 +149,7 @@ static void on_handled(void *data, struct error *error) {
     if (!error && make_batch(trial))
         handler_deliver(trial->handler, &trial->batch, on_handled, trial);
     else
-        end(trial, error ? locate(trial, error) : NULL);
+        end(trial, error ? locate(trial, error) : trial->failure);
 }
 
 static void on_started(void *data, struct error *error) {
@@ -159,6 +185,12 @@ void sink_test_handle(struct control_call *call) {
     trial->handler = handler_create(entry);
     table_filter_init(&trial->filter, entry->config,
                       upstream_view(host_entry(config_text(entry->config, "from"))));
+    trial->ops = config_get(entry->config, "ops");
+    trial->shaper.rules = (struct rules){.tables = config_get(entry->config, "tables"),
+                                         .known = cJSON_CreateObject(),
+                                         .captured = &trial->saved.relations,
+                                         .wants = table_filter_wants,
+                                         .data = &trial->filter};
     error = saved_read(&trial->saved, trial->path);
     if (error || (error = table_filter_admit_all(&trial->filter, &trial->saved.relations)))
         end(trial, error);

@@ -4,6 +4,7 @@
 #include "modules/cdc/source/scan.h"
 #include "modules/subscription/engine.h"
 #include "modules/subscription/notice.h"
+#include "modules/subscription/shaping.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
@@ -267,9 +268,8 @@ bool backfill_withholds(const struct subscription *subscription, const struct ev
                      (table->stage == STAGE_COPYING && table->run.flags & SCOPE_FIRST));
 }
 
-static void fail(struct subscription *subscription, struct slot *slot) {
+static void fail(struct subscription *subscription, struct slot *slot, const char *message) {
     struct planned_table *table = slot->table;
-    const char *message = scan_error(slot->scan)->message;
     if (!table->error || strcmp(table->error, message) != 0)
         log_warn(subscription->record.owner, "the backfill of %s for %s cannot go on for now: %s",
                  table->name, subscription->record.id, message);
@@ -289,8 +289,15 @@ static struct piece *take_piece(struct subscription *subscription, struct slot *
     uint64_t sequence = subscription->reading.sequence;
     enum scan_result result =
         scan_next(slot->scan, sequence, subscription->dispatcher.batch_size, &rows);
+    struct error *error = result == SCAN_ROWS ? shaping_rows(subscription, &rows.chunk) : NULL;
+    if (error) {
+        fail(subscription, slot, error->message);
+        chunk_release(rows.chunk);
+        error_free(error);
+        return NULL;
+    }
     if (result == SCAN_FAILED)
-        fail(subscription, slot);
+        fail(subscription, slot, scan_error(slot->scan)->message);
     else if (result == SCAN_RESTART)
         repair_start_over(subscription, slot->table);
     if (result != SCAN_ROWS && result != SCAN_DONE)

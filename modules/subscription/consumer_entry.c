@@ -30,6 +30,13 @@ void consumer_entry_start(struct entry *entry) {
     self->steps->prepare(self);
 }
 
+static unsigned ops_named(const cJSON *names) {
+    unsigned ops = 0;
+    for (int op = 0; op <= OP_MESSAGE; op++)
+        ops |= config_includes(names, op_name(op)) ? OP_BIT(op) : 0;
+    return ops;
+}
+
 struct subscription_options consumer_entry_options(struct consumer_entry *self) {
     const cJSON *config = self->entry->config;
     const struct source *source = upstream_source(self->from);
@@ -43,6 +50,9 @@ struct subscription_options consumer_entry_options(struct consumer_entry *self) 
         .consumer = self->steps->consumer,
         .data = self,
         .retry = config_get(config, "retry"),
+        .tables = config_get(config, "tables"),
+        .transform = config_text(config, "transform"),
+        .ops = ops_named(config_get(config, "ops")),
         .start = snapshot ? START_SNAPSHOT : START_OLDEST,
         .disabled = cJSON_IsFalse(config_get(config, "enabled")),
     };

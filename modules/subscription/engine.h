@@ -34,6 +34,7 @@ struct backlog {
 struct reading {
     struct input *input;
     struct reader *journal;
+    struct shaping *shaping;  /* NULL unless the entry has, or had, `tables` or `transform` */
     bool delivers;            /* otherwise it reads only schema events, for a consumer that pulls */
     const struct event *next; /* taken from the journal, and not queued yet */
     /* Every event up to this one is queued, handled or filtered out. */
@@ -289,6 +290,9 @@ void dead_letters_write_event(struct json_writer *json, const struct subscriptio
 /* repair.c: decides which tables are backfilled, and which are listed as needing it. */
 
 void repair_follow_schema(struct subscription *subscription, const struct event *schema);
+/* Answers a change to a table's rows that comes with no events. */
+void repair_mend(struct subscription *subscription, const struct relation *relation,
+                 const struct table_change *change);
 void repair_follow_change(struct subscription *subscription, const struct event *change);
 /* Squares the plan with the source's tables, and with a backfill of them all that is due. False
  * while it must wait for the source to run. */

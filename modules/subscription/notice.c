@@ -1,6 +1,7 @@
 #include "modules/subscription/notice.h"
 
 #include "modules/cdc/source/scan.h"
+#include "modules/subscription/shaping.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
@@ -38,9 +39,10 @@ static bool begins_alone(const struct subscription *subscription, const struct r
            !scan_has_key(relation);
 }
 
-static void announce(struct notice *notice, struct relation *relation, const struct scope *scope) {
+static void announce(struct subscription *subscription, struct notice *notice,
+                     struct relation *relation, const struct scope *scope) {
     size_t index = notice->announced.count;
-    relations_add(&notice->announced, relation);
+    relations_add(&notice->announced, shaping_definition(subscription, relation));
     notice->coverage = memory_resize(notice->coverage, index + 1, sizeof *notice->coverage);
     notice->coverage[index] = (struct coverage){
         text_copy(scope->where), text_copy(scope->bounds), scope->flags & SCOPE_REQUESTED,
@@ -58,6 +60,8 @@ static void queue_event(struct subscription *subscription, const struct notice *
         .sequence = subscription->reading.sequence,
         .in_snapshot = true,
     };
+    if (relation && !shaping_truncate(subscription, &event))
+        return;
     queue_add(&subscription->queue, relation ? subscription->options.view : NULL, &event, 0);
     delivery_admit(subscription, true);
 }
@@ -102,7 +106,7 @@ static void choose_tables(struct subscription *subscription, struct notice *noti
         table->is_beginning = true;
         relations_add(&notice->tables, relation);
         if (is_announced(subscription, &table->due) && !begins_alone(subscription, relation))
-            announce(notice, relation, &table->due);
+            announce(subscription, notice, relation, &table->due);
     }
 }
 
@@ -170,7 +174,7 @@ void notice_keyless_table(struct subscription *subscription, struct notice *noti
     notice->backfill = new_backfill_id();
     if (begins_alone(subscription, table->relation)) {
         table->backfill->id = notice->backfill;
-        announce(notice, table->relation, &table->run);
+        announce(subscription, notice, table->relation, &table->run);
     }
     queue_marker(subscription, notice, OP_SNAPSHOT_BEGIN);
     if (is_truncated(subscription, &table->run))
@@ -194,7 +198,7 @@ void notice_end(struct subscription *subscription, struct notice *notice) {
             notice->kind = BATCH_SNAPSHOT_CANCEL;
         relations_add(&notice->tables, table->relation);
         if (is_announced(subscription, &table->run))
-            announce(notice, table->relation, &table->run);
+            announce(subscription, notice, table->relation, &table->run);
     }
     queue_marker(subscription, notice, OP_SNAPSHOT_END);
 }

@@ -201,6 +201,7 @@ struct scope plan_end_run(struct plan *plan, struct planned_table *table) {
 }
 
 void plan_free(struct plan *plan) {
+    free(plan->shapes);
     for (struct list *link; (link = list_pop(&plan->tables));)
         plan_remove(plan, TABLE_OF(link, link));
     buffer_free(&plan->unsaved);

@@ -79,6 +79,7 @@ struct plan {
     struct list waiting;  /* tables that are to be copied, and have no scan */
     size_t needs;         /* how many tables have one */
     size_t errors;        /* the same */
+    char *shapes;         /* NULL, or what shaping.c keeps of the entry's `tables` */
     struct list changed;
     struct buffer unsaved; /* changes that precede those of `changed` */
     /* A consumer must not be told of what a crash would make the plan forget. So such changes are
@@ -131,6 +132,8 @@ void plan_free(struct plan *plan);
 struct buffer plan_take_changes(struct plan *plan);
 /* Takes back changes that could not be stored. */
 void plan_return_changes(struct plan *plan, struct buffer *changes);
+/* Copies `shapes`, which may be NULL. */
+void plan_set_shapes(struct plan *plan, const char *shapes);
 /* Notes that no table has this name any more. */
 void plan_note_removal(struct plan *plan, const char *name);
 

@@ -5,7 +5,9 @@
  *             and with a stage: scope run, varint backfill, sized relation, sized bookmark,
  *             varint rows
  *   scope   = varint flags, text where, text bounds
- *   text    = sized bytes, empty for NULL */
+ *   text    = sized bytes, empty for NULL
+ *
+ * The row whose name is empty holds the plan's `shapes` in place of a record. */
 #include "modules/subscription/plan.h"
 #include "runtime/base/bytes.h"
 
@@ -88,7 +90,9 @@ void plan_restore(struct plan *plan, struct slice stored) {
     for (struct bytes in = bytes_of(stored); bytes_left(&in);) {
         const char *name = bytes_string(&in);
         struct slice record = bytes_sized(&in);
-        if (record.size)
+        if (record.size && !*name)
+            plan->shapes = text_copy_n(record.data, record.size);
+        else if (record.size)
             restore_table(plan, name, bytes_of(record));
         else
             plan_note_removal(plan, name);
@@ -103,6 +107,16 @@ static void put_change(struct buffer *out, const char *name, struct slice record
 
 void plan_note_removal(struct plan *plan, const char *name) {
     put_change(&plan->unsaved, name, (struct slice){0});
+}
+
+static void note_shapes(struct plan *plan) {
+    put_change(&plan->unsaved, "", slice_of(plan->shapes ? plan->shapes : ""));
+}
+
+void plan_set_shapes(struct plan *plan, const char *shapes) {
+    free(plan->shapes);
+    plan->shapes = text_copy(shapes);
+    note_shapes(plan);
 }
 
 struct buffer plan_take_changes(struct plan *plan) {
@@ -126,6 +140,8 @@ void plan_return_changes(struct plan *plan, struct buffer *changes) {
         bytes_sized(&in);
         if (table)
             plan_touch(plan, table);
+        else if (!*name)
+            note_shapes(plan);
         else
             plan_note_removal(plan, name);
     }

@@ -33,7 +33,7 @@ static inline struct queued *queue_at(const struct queue *queue, uint64_t number
 }
 
 static inline size_t event_bytes(const struct event *event) {
-    return event->before.size + event->after.size;
+    return event->before.size + event->after.size + event->change.size;
 }
 
 /* Adds the event, or with a view each of its parts after `part`. */

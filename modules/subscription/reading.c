@@ -1,5 +1,6 @@
 /* Fills the queue from the journal or an input, and moves the checkpoint as it empties. */
 #include "modules/subscription/engine.h"
+#include "modules/subscription/shaping.h"
 #include "runtime/log/log.h"
 
 enum {
@@ -10,7 +11,8 @@ enum {
 
 unsigned reading_ops(const struct subscription *subscription) {
     const struct view *view = subscription->options.view;
-    return view ? view->ops : subscription->policy.ops;
+    unsigned ops = view ? view->ops : subscription->policy.ops, named = subscription->options.ops;
+    return named ? named | (ops & OP_BIT(OP_SCHEMA)) : ops;
 }
 
 bool reading_wants(void *data, const struct relation *relation) {
@@ -108,8 +110,10 @@ static uint64_t parts_done(const struct subscription *subscription, const struct
     return done;
 }
 
-static bool is_item(const struct subscription *subscription, const struct event *event) {
-    return OP_BIT(event->op) & reading_ops(subscription) &&
+/* `item` is the event as it is shaped, or NULL. */
+static bool is_item(const struct subscription *subscription, const struct event *event,
+                    const struct event *item) {
+    return item && OP_BIT(item->op) & reading_ops(subscription) &&
            !skipped_includes(&subscription->record, event, 0) &&
            !backfill_withholds(subscription, event);
 }
@@ -119,7 +123,7 @@ static bool is_item(const struct subscription *subscription, const struct event 
 static bool take_item(struct subscription *subscription, const struct event *event) {
     struct reading *reading = &subscription->reading;
     const struct consumer *consumer = subscription->options.consumer;
-    if (reading->gathering) {
+    if (reading->gathering && consumer->gather) {
         reading->gathered++;
         reading->gathering = consumer->gather(subscription->options.data, event);
         return true;
@@ -156,14 +160,16 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
             engine_schedule(subscription);
             break;
         }
+        const struct event *item = event;
         if (event->op == OP_GAP || event->sequence > limit ||
-            (is_item(subscription, event) && !take_item(subscription, event)))
+            (reading->shaping && !shaping_take(subscription, event, &item)) ||
+            (is_item(subscription, event, item) && !take_item(subscription, item)))
             break;
         reading->sequence = event->sequence;
         reading->between_transactions = false;
         reading->next = NULL;
         if (event->op == OP_SCHEMA) {
-            repair_follow_schema(subscription, event);
+            shaping_follow_schema(subscription, event);
             if (subscription->inspector)
                 subscription->inspector->read_schema(subscription->inspector, event);
             limit = prepare_limit(subscription);
@@ -172,11 +178,13 @@ static void read_journal(struct subscription *subscription, uint64_t limit) {
         }
     }
     /* The last item waits until what follows it shows whether it ends its transaction. */
-    bool is_end_known = reading->next || reader_error(reading->journal);
-    if (!subscription->policy.transactional && (is_end_known || reading->gathering))
+    bool is_fetching = shaping_is_fetching(subscription);
+    bool is_end_known = (reading->next && !is_fetching) || reader_error(reading->journal);
+    if (!subscription->policy.transactional &&
+        (is_end_known || subscription->options.consumer->gather))
         delivery_admit(subscription, true);
     if (reading->next || reader_caught_up(reading->journal) || reader_error(reading->journal))
-        reading->gathering = false;
+        reading->gathering = is_fetching;
 }
 
 bool reading_caught_up(const struct subscription *subscription) {
@@ -221,8 +229,10 @@ static struct error *start_reading(struct subscription *subscription) {
     struct position from = subscription->record.position;
     reading->delivers = engine_delivers(subscription);
     reading->sequence = reading->started_after = position_place(from).sequence;
-    return reading_open(subscription, from,
-                        (reading->delivers ? reading_ops(subscription) : 0) | OP_BIT(OP_SCHEMA),
+    TRY(shaping_start(subscription));
+    /* Under `where`, an update can become an insert or a delete. */
+    unsigned ops = reading_ops(subscription) | (reading->shaping ? OP_BIT(OP_UPDATE) : 0);
+    return reading_open(subscription, from, (reading->delivers ? ops : 0) | OP_BIT(OP_SCHEMA),
                         &reading->journal);
 }
 
@@ -232,6 +242,8 @@ static struct error *read_source(struct subscription *subscription) {
     if (!reading->journal)
         TRY(start_reading(subscription));
     uint64_t limit = prepare_limit(subscription);
+    if (shaping_follow_edits(subscription))
+        limit = prepare_limit(subscription);
     if (reading->delivers)
         read_journal(subscription, limit);
     else
@@ -240,7 +252,8 @@ static struct error *read_source(struct subscription *subscription) {
         subscription->dispatcher.end == subscription->queue.end &&
         dead_letters_need_review(subscription))
         dead_letters_review(subscription);
-    if (reading->delivers && reading->between_transactions && !reading->gathering)
+    if (reading->delivers && reading->between_transactions && !reading->gathering &&
+        !shaping_error(subscription))
         backfill_fill(subscription);
     if (subscription->dispatcher.first < subscription->dispatcher.end)
         return NULL;
@@ -248,7 +261,8 @@ static struct error *read_source(struct subscription *subscription) {
     if (gap && gap->op == OP_GAP)
         engine_lost(subscription, reader_gap_error(source_origin(subscription->source), gap),
                     gap->sequence);
-    return error_copy(reader_error(reading->journal));
+    const struct error *error = shaping_error(subscription);
+    return error_copy(error ? error : reader_error(reading->journal));
 }
 
 /* Reading has failed: it starts again after a while. */
@@ -277,8 +291,9 @@ void reading_fill(struct subscription *subscription) {
     if (reading->restart)
         return;
     reading_advance(subscription);
-    if (subscription->record.error && reading->journal && !queue_size(&subscription->queue) &&
-        reader_caught_up(reading->journal) && !engine_backfills(subscription))
+    if (subscription->record.error && reading->journal && !reading->next &&
+        !queue_size(&subscription->queue) && reader_caught_up(reading->journal) &&
+        !engine_backfills(subscription))
         delivery_reset_failures(subscription);
     if (reading->journal && reading->delivers != engine_delivers(subscription)) {
         reading->restart = true;
@@ -342,6 +357,7 @@ void reading_advance(struct subscription *subscription) {
         commit_items(subscription);
     dead_letters_advance(subscription);
     queue_remove(queue, dispatcher->first);
+    shaping_save(subscription);
     backfill_advance(subscription);
     if (queue_size(queue) || dispatcher_in_transaction(dispatcher))
         return;
@@ -359,6 +375,7 @@ void reading_stop(struct subscription *subscription) {
         subscription->inspector->interrupted(subscription->inspector);
     delivery_rewind(subscription);
     backfill_stop(subscription);
+    shaping_stop(subscription);
     reader_close(reading->journal);
     collisions_free(&reading->collisions);
     *reading = (struct reading){.stalls = reading->stalls};

@@ -3,6 +3,7 @@
 #include "modules/cdc/event/table_change.h"
 #include "modules/cdc/source/scan.h"
 #include "modules/subscription/engine.h"
+#include "modules/subscription/shaping.h"
 #include "runtime/base/clock.h"
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
@@ -145,6 +146,13 @@ static void mend(struct subscription *subscription, struct planned_table *table,
     if (!is_mended)
         repair_report(subscription, table, reason);
     free(reason);
+}
+
+void repair_mend(struct subscription *subscription, const struct relation *relation,
+                 const struct table_change *change) {
+    struct planned_table *table = plan_get(&subscription->plan, relation);
+    mend(subscription, table, change);
+    repair_tidy(subscription, table);
 }
 
 static void stop_reading(struct subscription *subscription, struct planned_table *table) {
@@ -478,7 +486,8 @@ void subscription_repair(struct subscription *subscription, const char *name, co
     log_warn(record->owner, "%s asks for a backfill of %s: %s", record->id,
              name ? name : "all its tables", reason);
     if (name)
-        repair_request(subscription, find_named(subscription, name),
+        repair_request(subscription,
+                       find_named(subscription, shaping_source_name(subscription, name)),
                        (struct scope){.flags = SCOPE_REPLACES | SCOPE_NEEDED});
     else
         record->snapshot = snapshot_as_repair(record->snapshot);

@@ -28,6 +28,13 @@ struct subscription_options {
     const struct view *view; /* NULL for changes */
     /* The `retry` setting, or NULL. With a view, the defaults are a feed's. */
     const cJSON *retry;
+    /* The settings of these names, or NULL. See shaping.h. */
+    const cJSON *tables;
+    const char *transform;
+    /* The policy's fetch goes by the name that a table has in a batch, which `tables` may change.
+     */
+    bool fetches_unchanged;
+    unsigned ops; /* in place of the policy's, but for schema events */
     enum subscription_start start;
     bool disabled; /* paused for as long as it is open, whatever its stored state */
 };

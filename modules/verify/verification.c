@@ -15,6 +15,7 @@
 #include "modules/sink/sink.h"
 #include "modules/subscription/consumer_entry.h"
 #include "modules/subscription/inspector.h"
+#include "modules/subscription/shaping.h"
 #include "modules/verify/step.h"
 #include "runtime/base/clock.h"
 #include "runtime/loop/timer.h"
@@ -50,6 +51,7 @@ struct verification {
     struct relations tables;
     bool has_all_tables;
     size_t index;
+    struct relation *table; /* as the source has it; `steps.table` is as the copy has it */
     struct timer *tick;
     bool is_finding; /* source_find_now has yet to answer */
     bool is_calling;
@@ -62,7 +64,8 @@ struct verification {
     bool is_pinned;     /* it stays at the instant at which a table without a key was read */
     bool is_outdated;   /* the table has to be begun again */
     unsigned restarts;
-    struct scan *scan; /* NULL once it has given all */
+    struct scan *scan;     /* NULL once it has given all */
+    struct error *failure; /* of `where` on its last rows */
     struct buffer bookmark;
     bool has_hashed_copy;
     uint64_t source_rows;
@@ -91,10 +94,12 @@ static void free_if_unused(struct verification *self) {
     if (self->call || self->is_calling || self->is_finding)
         return;
     relations_free(&self->tables);
+    relation_release(self->table);
     relation_release(self->steps.table);
     relation_release(self->steps.rows_relation);
     buffer_free(&self->steps.rows);
     buffer_free(&self->bookmark);
+    error_free(self->failure);
     report_clear_table(&self->steps.report);
     free(self);
 }
@@ -121,8 +126,8 @@ static void open_scan(struct verification *self, enum stage stage) {
     self->stage = stage;
     self->is_pinned = false;
     self->source_rows = 0;
-    self->scan = scan_open(self->source, &(struct scan_options){.schema = self->steps.table->schema,
-                                                                .table = self->steps.table->table,
+    self->scan = scan_open(self->source, &(struct scan_options){.schema = self->table->schema,
+                                                                .table = self->table->table,
                                                                 .sequence = self->sequence,
                                                                 .wake = wake,
                                                                 .data = self});
@@ -138,6 +143,16 @@ static void reset_table(struct verification *self, enum stage stage) {
         memset(&self->steps.digest, 0, sizeof self->steps.digest);
 }
 
+/* `table` may be NULL. */
+static void set_table(struct verification *self, struct relation *table) {
+    struct relation *was = self->table, *shaped = self->steps.table;
+    self->table = table ? relation_retain(table) : NULL;
+    self->steps.table =
+        table ? relation_retain(shaping_definition(self->subscription, table)) : NULL;
+    relation_release(was);
+    relation_release(shaped);
+}
+
 /* Takes the table's newest definition, which may have another name. False if it has gone. */
 static bool refresh_table(struct verification *self) {
     const struct relation *listed = self->tables.items[self->index];
@@ -146,8 +161,7 @@ static bool refresh_table(struct verification *self) {
     for (size_t i = 0; !found && listed->table_id && i < captured->count; i++)
         if (captured->items[i]->table_id == listed->table_id)
             found = captured->items[i];
-    relation_release(self->steps.table);
-    self->steps.table = found ? relation_retain(found) : NULL;
+    set_table(self, found);
     return found;
 }
 
@@ -172,8 +186,7 @@ static void take_table(struct verification *self) {
         control_note(self->call, "%s is no longer captured",
                      self->tables.items[self->index++]->name);
     if (self->index == self->tables.count) {
-        relation_release(self->steps.table);
-        self->steps.table = NULL;
+        set_table(self, NULL);
         struct error *error = check_none_left_out(self);
         end(self, error ? error : report_conclude(&self->steps.report, self->call, self->sink->id));
         return;
@@ -294,8 +307,11 @@ static bool read_source(struct verification *self) {
         } else {
             buffer_clear(&self->bookmark);
             buffer_put(&self->bookmark, rows.bookmark.data, rows.bookmark.size);
+            self->failure = shaping_rows(self->subscription, &rows.chunk);
             take_rows(self, rows.chunk);
             chunk_release(rows.chunk);
+            if (self->failure)
+                return false;
         }
     }
     return true;
@@ -319,9 +335,7 @@ static void advance_beginning(struct verification *self) {
     struct relation *definition = scan_definition(self->scan);
     if (!definition)
         return;
-    relation_retain(definition);
-    relation_release(self->steps.table);
-    self->steps.table = definition;
+    set_table(self, definition);
     call_step(self, STEP_BEGIN);
 }
 
@@ -339,9 +353,13 @@ static void at_rest(struct inspector *inspector, uint64_t sequence) {
     if (self->stage < STAGE_CATCHING_UP || sequence < self->start)
         return;
     bool must_restart = self->is_outdated || subscription_info(self->subscription).in_snapshot;
-    must_restart = must_restart || (may_read(self) && !read_source(self));
+    must_restart = must_restart || self->failure || (may_read(self) && !read_source(self));
     if (self->is_calling)
         return;
+    if (self->failure) {
+        end(self, error_wrap(error_copy(self->failure), "cannot verify %s", self->sink->id));
+        return;
+    }
     if (must_restart) {
         restart_table(self, self->scan ? scan_error(self->scan) : NULL);
         return;
@@ -377,7 +395,7 @@ static uint64_t limit(struct inspector *inspector) {
 
 static void read_schema(struct inspector *inspector, const struct event *schema) {
     struct verification *self = verification_of(inspector);
-    const struct relation *table = self->steps.table;
+    const struct relation *table = self->table;
     if (table && (strcmp(schema->relation->name, table->name) == 0 ||
                   (schema->previous && strcmp(schema->previous->name, table->name) == 0)))
         self->is_outdated = true;
@@ -505,6 +523,10 @@ struct error *verification_start(struct control_call *call, struct entry *sink, 
         return error_new(ERROR_UNAVAILABLE,
                          "cannot verify %s: a mirror is compared while `moontail run` runs it, and "
                          "this one is not running",
+                         sink->id);
+    if (config_get(sink->config, "transform"))
+        return error_new(ERROR_INVALID,
+                         "cannot verify %s: its `transform` makes the copy differ from the source",
                          sink->id);
     struct verification *self = memory_alloc(sizeof *self);
     self->inspector = (struct inspector){limit, at_rest, read_schema, interrupted};

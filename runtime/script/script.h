@@ -26,6 +26,10 @@ typedef void task_done_fn(void *data, struct error *error);
 struct task *script_start(struct script *script, lua_CFunction body, task_done_fn *done,
                           void *data);
 
+/* Runs `body` at once, as script_start would later, and returns what it raised. It cannot wait, and
+ * holds the loop for up to the script's busy_limit. Not for use from inside Lua. */
+MUST_CHECK struct error *script_run(struct script *script, lua_CFunction body, void *data);
+
 /* `failed` is called when a task from coroutine.spawn raises. Without it, the error is logged. */
 void script_on_failure(struct script *script, task_done_fn *failed, void *data);
 

@@ -112,7 +112,7 @@ int task_spawn(lua_State *L) {
 
 bool task_can_wait(lua_State *L) {
     struct task *task = task_current(L);
-    if (!task)
+    if (!task || !task->thread)
         return false;
     for (; L != task->script->main; L = *resumer_of(L))
         if (!L || !lua_isyieldable(L))
@@ -294,6 +294,24 @@ static void step(struct task *task) {
 
 /* A change reaches a sink through a chain of posts and I/O, and each link would wait for a whole
  * slice of a script that computes. So such a script lets posts go first, and gets short slices. */
+struct error *script_run(struct script *script, lua_CFunction body, void *data) {
+    lua_State *L = script->main;
+    struct task task = {.script = script};
+    lua_pushcfunction(L, body);
+    lua_pushlightuserdata(L, data);
+    running = &task;
+    preempt_begin_turn();
+    preempt_lap_ms();
+    preempt_watch(L);
+    int status = lua_pcall(L, 1, 0, 0);
+    preempt_watch(NULL);
+    running = NULL;
+    if (status != LUA_OK)
+        doom(&task, errors_from_status(L, status));
+    lua_settop(L, 0);
+    return task.doom;
+}
+
 void tasks_run(struct post *turn) {
     struct script *script = CONTAINER_OF(turn, struct script, turn);
     bool is_short = script->is_computing;

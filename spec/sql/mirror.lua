@@ -2,7 +2,7 @@
 --
 --   local rig = mirror.new("postgres", "sqlite", { sql = ..., tables = {...} or false, source = {...}, sink = {...} })
 --       replica_url = function(replica) gives the URL by which the sink reaches a Postgres replica
---   rig.source  rig.replica  rig.app  rig.host (after :start)
+--   rig.source  rig.replica  rig.app  rig.entries  rig.host (after :start)
 --   rig:await(query, [expected])   until the replica gives those lines, or else what the source gives
 --   rig:await_equal()              until it has the same tables, columns and rows, for values that print alike
 --   rig:await_idle()  rig:backfill(options...)  rig:assert_no_failure()  mirror.contents(db)
@@ -34,6 +34,7 @@ function mirror.new(from, to, options)
         snapshot = true,
         retry = { initial_delay = "20ms", max_delay = "100ms" },
     }, options.sink)
+    self.entries = entries
     self.app:manifest(entries)
     return self
 end

@@ -211,7 +211,8 @@ void field_write_schema(struct json_writer *json, struct field field, const stru
         JSON_KEY(json, "default");
         json_raw(json, slice_of(default_of(field)));
     }
-    json_text_field(json, "field", column->name);
+    if (column)
+        json_text_field(json, "field", column->name);
     json_close(json, '}');
 }
 

@@ -87,7 +87,7 @@ bool column_is_blob(const struct column *column);
 
 /* For a dynamic column, the field that its declared type suggests. */
 struct field field_of_column(const struct column *column);
-/* Writes a column's entry in the `fields` of a struct's schema. */
+/* Writes a column's entry in the `fields` of a struct's schema, or with NULL a lone value's. */
 void field_write_schema(struct json_writer *json, struct field field, const struct column *column);
 
 /* The field that such an entry describes. */

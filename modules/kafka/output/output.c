@@ -1,9 +1,12 @@
 #include "modules/kafka/output/output.h"
 
+#include "modules/kafka/output/outbox.h"
 #include "modules/kafka/output/publish.h"
 #include "modules/kafka/output/topics.h"
 #include "modules/kafka/producer.h"
+#include "modules/shape/rules.h"
 #include "modules/subscription/consumer_entry.h"
+#include "runtime/entry/check.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/worker.h"
 
@@ -172,7 +175,11 @@ static void status(struct entry *entry, struct json_writer *json) {
     json_text_field(json, "from", ((struct output *)entry->instance)->life.from->id);
 }
 
-static void check_brokers(struct entry *entry, struct check *check) {
+static void check_entry(struct entry *entry, struct check *check) {
+    struct output *output = entry->instance;
+    const struct relations *captured = source_tables(source_of(output->life.from));
+    check_problem(check, outbox_check(config_get(entry->config, "outbox"), captured));
+    check_problem(check, rules_check(config_get(entry->config, "tables"), captured, NULL, NULL));
     client_check(entry, &producer_role, check);
 }
 
@@ -185,5 +192,5 @@ const struct kind kafka_output_kind = {
     .stop = consumer_entry_stop,
     .destroy = destroy,
     .status = status,
-    .check = check_brokers,
+    .check = check_entry,
 };

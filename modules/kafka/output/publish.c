@@ -3,6 +3,7 @@
 #include "modules/cdc/event/chunk.h"
 #include "modules/kafka/format/compose.h"
 #include "modules/kafka/names.h"
+#include "modules/kafka/output/outbox.h"
 #include "modules/kafka/output/receipts.h"
 #include "modules/kafka/output/sweep.h"
 #include "modules/kafka/output/topics.h"
@@ -24,6 +25,8 @@ struct publishing {
     struct names layouts; /* by table */
     struct composed composed;
     struct buffer other_key;
+    const cJSON *outbox_settings;
+    struct outbox outbox;
     struct names first_rows; /* by table; none for a backfill that began before this host */
     bool backfill_has_rows;
     struct receipts receipts;
@@ -38,6 +41,7 @@ struct publishing *publish_create(const struct entry *entry, const struct entry 
     const char *engine = source_engine(source);
     struct publishing *publishing = memory_alloc(sizeof *publishing);
     publishing->entry = entry;
+    publishing->outbox_settings = config_get(entry->config, "outbox");
     publishing->limit.canceled = canceled;
     publishing->publisher = (struct publisher){
         .topic_prefix = config_text(entry->config, "topic_prefix"),
@@ -61,6 +65,7 @@ void publish_destroy(struct publishing *publishing) {
     names_free(&publishing->first_rows, free);
     composed_free(&publishing->composed);
     buffer_free(&publishing->other_key);
+    outbox_free(&publishing->outbox);
     free(publishing->receipts.items);
     free(publishing);
 }
@@ -122,16 +127,20 @@ static struct error *send_draft(struct publishing *publishing, struct layout *la
     return producer_send(publishing->producer, &message, taken);
 }
 
-static struct error *need_topic(struct publishing *publishing, struct layout *layout) {
-    if (!layout->owns_topic)
-        TRY(topic_check_owner(publishing->entry, layout->relation, publishing->limit));
-    layout->owns_topic = true;
+static void need_topic(struct publishing *publishing, const char *topic) {
     const cJSON *config = publishing->entry->config;
     struct topic_plan plan = {
         .partitions = (int)config_integer(config, "partitions"),
         .replicas = (int)config_integer(config, "replication_factor"),
     };
-    producer_need_topic(publishing->producer, layout->topic, &plan);
+    producer_need_topic(publishing->producer, topic, &plan);
+}
+
+static struct error *need_table_topic(struct publishing *publishing, struct layout *layout) {
+    if (!layout->owns_topic)
+        TRY(topic_check_owner(publishing->entry, layout->relation, publishing->limit));
+    layout->owns_topic = true;
+    need_topic(publishing, layout->topic);
     return NULL;
 }
 
@@ -205,6 +214,15 @@ static void begin_backfill(struct publishing *publishing, const struct relations
     }
 }
 
+static struct error *send_routed(struct publishing *publishing, struct layout *layout,
+                                 const struct event *event, bool *taken) {
+    struct outgoing message;
+    if (!outbox_routes(event))
+        return NULL;
+    TRY(outbox_compose(&publishing->outbox, publishing->outbox_settings, layout, event, &message));
+    return producer_send(publishing->producer, &message, taken);
+}
+
 static struct error *send_event(struct publishing *publishing, const struct event *event,
                                 enum item_end end, struct slice fetched, bool *taken) {
     struct layout *layout = layout_of(publishing, event->relation);
@@ -217,7 +235,10 @@ static struct error *send_event(struct publishing *publishing, const struct even
         .now_us = publishing->now_us,
     };
     struct error *error;
-    if (compose_changes_key(layout, event)) {
+    bool is_routed = outbox_is_table(publishing->outbox_settings, event->relation);
+    if (is_routed) {
+        error = send_routed(publishing, layout, event, taken);
+    } else if (compose_changes_key(layout, event)) {
         draft.fetched = fetched;
         error = send_key_change(publishing, layout, draft, taken);
     } else if (event->op == OP_TRUNCATE) {
@@ -230,7 +251,7 @@ static struct error *send_event(struct publishing *publishing, const struct even
     struct buffer row = {0};
     event_describe(&row, event);
     error = error_wrap(error, "%s makes a message of %zu bytes", buffer_text(&row),
-                       publishing->composed.value.size);
+                       is_routed ? publishing->outbox.value.size : publishing->composed.value.size);
     buffer_free(&row);
     return error;
 }
@@ -240,8 +261,13 @@ static struct error *create_topics(struct publishing *publishing, const struct b
     TRY(producer_open(publishing->producer));
     for (size_t i = 0; i < batch->count; i++) {
         struct relation *relation = batch->events[i].relation;
-        if (relation != seen)
-            TRY(need_topic(publishing, layout_of(publishing, relation)));
+        if (!outbox_is_table(publishing->outbox_settings, relation)) {
+            if (relation != seen)
+                TRY(need_table_topic(publishing, layout_of(publishing, relation)));
+        } else if (outbox_routes(&batch->events[i])) {
+            TRY(outbox_route(&publishing->outbox, publishing->outbox_settings, &batch->events[i]));
+            need_topic(publishing, buffer_text(&publishing->outbox.topic));
+        }
         seen = relation;
     }
     return producer_create_topics(publishing->producer);

@@ -1,5 +1,7 @@
 local kafka = require("modules.kafka.fields")
+local listed = require("modules.cdc.source.listed")
 local schema = require("runtime.manifest.schema")
+local shape = require("modules.shape.fields")
 
 local ACKS = {
     why = "the checkpoint moves only once every in-sync replica has the message",
@@ -20,9 +22,53 @@ local RESERVED = {
     ["queue.buffering.max.messages"] = { why = "moontail bounds the queue itself" },
 }
 
+local OUTBOX = schema.record({
+    doc = "A table whose inserted rows are messages, as for Debezium's outbox router.",
+    fields = {
+        table = schema.string({ doc = "The outbox table.", required = true }),
+        id = schema.string({ doc = "The column for the header `id`.", default = "id" }),
+        key = schema.string({ doc = "The column for the message's key.", default = "aggregateid" }),
+        payload = schema.string({ doc = "The column for the message's value.", default = "payload" }),
+        route_by = schema.string({ doc = "The column that picks the topic.", default = "aggregatetype" }),
+        topic = schema.string({
+            doc = "The topic, in which {route} stands for that column's value.",
+            default = "outbox.event.{route}",
+            min = 1,
+        }),
+        headers = schema.map({ doc = "More headers, each with its column.", of = schema.string() }),
+        expand_json = schema.boolean({ doc = "Whether a payload of JSON is the value as it is.", default = false }),
+    },
+})
+
+--- OUTGOING_HEADERS in producer.h, less the header `id`.
+local MOST_HEADERS = 8
+
+---@param entry Entry
+---@param context CheckContext
+local function check_outbox(entry, context)
+    local outbox, headers = entry.outbox, 0
+    local _, unlisted = listed.named_by(outbox.table, context.by_id[entry.from], context)
+    if unlisted then
+        context.problem({ "outbox", "table" }, unlisted:sub(#"cdc:subscribe:" + 1))
+    end
+    if outbox.topic:gsub("{route}", "", 1):find("[^%w._-]") then
+        context.problem({ "outbox", "topic" }, "must be letters, digits and . _ -, with at most one {route}")
+    end
+    if outbox.expand_json and entry.schemas then
+        context.problem({ "outbox", "expand_json" }, "needs `schemas: false`, since such a payload has no schema")
+    end
+    for _ in pairs(outbox.headers or {}) do
+        headers = headers + 1
+    end
+    if headers > MOST_HEADERS then
+        context.problem({ "outbox", "headers" }, ("may have at most %d"):format(MOST_HEADERS))
+    end
+end
+
 return schema.entry({
     doc = "Publishes a source's changes to Kafka, in Debezium's JSON.",
-    fields = schema.fields(kafka.fields, require("modules.subscription.fields"), {
+    fields = schema.fields(kafka.fields, require("modules.subscription.fields"), shape.fields, {
+        outbox = OUTBOX,
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
         refresh = schema.boolean({
@@ -43,5 +89,14 @@ return schema.entry({
     }),
     check = function(entry, context)
         kafka.check_options(entry, context, RESERVED)
+        shape.check(entry, context)
+        for name, rule in pairs(entry.tables or {}) do
+            if rule.as then
+                context.problem({ "tables", name, "as" }, "a Kafka output names a table's topic under `topics`")
+            end
+        end
+        if entry.outbox then
+            check_outbox(entry, context)
+        end
     end,
 })

@@ -5,8 +5,6 @@
 #include "modules/kafka/format/field.h"
 #include "modules/kafka/replay.h"
 
-enum { MOST_TOPIC_BYTES = 249 };
-
 /* As in Debezium, each UTF-16 unit that Kafka does not allow becomes an underscore. */
 char *topic_of(const struct entry *output, const struct relation *relation) {
     const char *chosen = config_text(config_get(output->config, "topics"), relation->name);

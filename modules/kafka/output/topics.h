@@ -5,6 +5,8 @@
 #include "modules/kafka/names.h"
 #include "modules/subscription/consumer.h"
 
+enum { MOST_TOPIC_BYTES = 249 };
+
 /* The caller frees it. Any thread. */
 char *topic_of(const struct entry *output, const struct relation *relation);
 
