@@ -29,7 +29,7 @@ function Rig.new(destination, sql, fields, engine)
         use = destination.use,
         capabilities = { "cdc:subscribe:*", destination.capability },
         retry = { initial_delay = "20ms", max_delay = "200ms" },
-    }, process.merged(destination.fields, fields))
+    }, process.merged(destination.fields or {}, fields))
     sink.config = process.merged(destination.config, sink.config)
     app:manifest({ entry, source, sink })
     return setmetatable({ app = app, db = db, destination = destination, schema = entry.url and "public" or "main" }, Rig)
