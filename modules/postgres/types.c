@@ -2,34 +2,34 @@
 
 #include <stdio.h>
 
-enum { TEXT_OID = 25, OID_TEXT_SIZE = 12 };
+enum { OID_TEXT_SIZE = 12 };
 
 #define BUILT_IN(number, its_form)                                                                 \
     { .oid = (number), .form = (its_form), .delimiter = ',', .base = (number), .modifier = -1 }
 
-/* Every type with a form of its own, and the commonest of the others. Their OIDs never change. */
+/* Every type with a form of its own, and the commonest of the others. */
 static const struct pg_type built_in[] = {
-    BUILT_IN(TEXT_OID, PG_TEXT),  /* text */
-    BUILT_IN(16, PG_BOOLEAN),     /* boolean */
-    BUILT_IN(17, PG_BYTES),       /* bytea */
-    BUILT_IN(19, PG_TEXT),        /* name */
-    BUILT_IN(20, PG_INTEGER),     /* bigint */
-    BUILT_IN(21, PG_INTEGER),     /* smallint */
-    BUILT_IN(23, PG_INTEGER),     /* integer */
-    BUILT_IN(26, PG_INTEGER),     /* oid */
-    BUILT_IN(114, PG_JSON),       /* json */
-    BUILT_IN(700, PG_FLOAT),      /* real */
-    BUILT_IN(701, PG_FLOAT),      /* double precision */
-    BUILT_IN(790, PG_MONEY),      /* money */
-    BUILT_IN(1042, PG_TEXT),      /* character */
-    BUILT_IN(1043, PG_TEXT),      /* character varying */
-    BUILT_IN(1082, PG_TEXT),      /* date */
-    BUILT_IN(1114, PG_TIMESTAMP), /* timestamp */
-    BUILT_IN(1184, PG_TIMESTAMP), /* timestamptz */
-    BUILT_IN(1186, PG_TEXT),      /* interval */
-    BUILT_IN(1700, PG_TEXT),      /* numeric */
-    BUILT_IN(2950, PG_TEXT),      /* uuid */
-    BUILT_IN(3802, PG_JSON),      /* jsonb */
+    BUILT_IN(PG_TEXT_OID, PG_TEXT),
+    BUILT_IN(PG_BOOLEAN_OID, PG_BOOLEAN),
+    BUILT_IN(PG_BYTEA_OID, PG_BYTES),
+    BUILT_IN(PG_NAME_OID, PG_TEXT),
+    BUILT_IN(PG_BIGINT_OID, PG_INTEGER),
+    BUILT_IN(PG_SMALLINT_OID, PG_INTEGER),
+    BUILT_IN(PG_INTEGER_OID, PG_INTEGER),
+    BUILT_IN(PG_OID_OID, PG_INTEGER),
+    BUILT_IN(PG_JSON_OID, PG_JSON),
+    BUILT_IN(PG_REAL_OID, PG_FLOAT),
+    BUILT_IN(PG_DOUBLE_OID, PG_FLOAT),
+    BUILT_IN(PG_MONEY_OID, PG_MONEY),
+    BUILT_IN(PG_CHARACTER_OID, PG_TEXT),
+    BUILT_IN(PG_VARCHAR_OID, PG_TEXT),
+    BUILT_IN(PG_DATE_OID, PG_TEXT),
+    BUILT_IN(PG_TIMESTAMP_OID, PG_TIMESTAMP),
+    BUILT_IN(PG_TIMESTAMPTZ_OID, PG_TIMESTAMP),
+    BUILT_IN(PG_INTERVAL_OID, PG_TEXT),
+    BUILT_IN(PG_NUMERIC_OID, PG_TEXT),
+    BUILT_IN(PG_UUID_OID, PG_TEXT),
+    BUILT_IN(PG_JSONB_OID, PG_JSON),
 };
 
 static const struct pg_type *known(const struct pg_connection *connection, Oid oid) {
@@ -97,7 +97,7 @@ static struct error *look_up(struct pg_connection *connection, Oid oid,
 struct error *pg_type_find(struct pg_connection *connection, Oid oid, const struct pg_type **type) {
     TRY(look_up(connection, oid, type));
     if (!*type)
-        *type = known(connection, TEXT_OID);
+        *type = known(connection, PG_TEXT_OID);
     return NULL;
 }
 
@@ -112,7 +112,7 @@ struct error *pg_type_recall(struct pg_connection *connection, Oid oid, const ch
                  "SELECT t.oid FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n"
                  " ON n.oid = typnamespace WHERE nspname = $1 AND typname = $2",
                  PG_PARAMETERS(schema, name)));
-    Oid base = PQntuples(row) ? (Oid)pg_integer(row, 0, 0) : TEXT_OID;
+    Oid base = PQntuples(row) ? (Oid)pg_integer(row, 0, 0) : PG_TEXT_OID;
     /* Postgres names an array's type after its element's, with an underscore before it. */
     bool lost_array = PQntuples(row) == 0 && name[0] == '_';
     PQclear(row);

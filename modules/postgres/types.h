@@ -4,6 +4,31 @@
 
 #include "modules/postgres/connection.h"
 
+/* The OIDs of built-in types never change. */
+enum {
+    PG_BOOLEAN_OID = 16,
+    PG_BYTEA_OID = 17,
+    PG_NAME_OID = 19,
+    PG_BIGINT_OID = 20,
+    PG_SMALLINT_OID = 21,
+    PG_INTEGER_OID = 23,
+    PG_TEXT_OID = 25,
+    PG_OID_OID = 26,
+    PG_JSON_OID = 114,
+    PG_REAL_OID = 700,
+    PG_DOUBLE_OID = 701,
+    PG_MONEY_OID = 790,
+    PG_CHARACTER_OID = 1042,
+    PG_VARCHAR_OID = 1043,
+    PG_DATE_OID = 1082,
+    PG_TIMESTAMP_OID = 1114,
+    PG_TIMESTAMPTZ_OID = 1184,
+    PG_INTERVAL_OID = 1186,
+    PG_NUMERIC_OID = 1700,
+    PG_UUID_OID = 2950,
+    PG_JSONB_OID = 3802,
+};
+
 enum pg_form {
     PG_TEXT,
     PG_BOOLEAN,

@@ -3,6 +3,7 @@ local fixture = require("spec.postgres.fixture")
 local json = require("spec.support.json")
 local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
+local random = require("spec.support.random")
 
 local NULL = json.null
 
@@ -234,5 +235,104 @@ describe("a Postgres value", function()
         db:sql("INSERT INTO t VALUES (1, repeat('0123456789', 5000000))")
         assert.equal("1500\t1498\ttrue\n", live:succeed().stdout)
         assert.equal("1500\t1498\ttrue\n", app:exec(script, { args = { "snapshot" } }).stdout)
+    end)
+end)
+
+-- { type, random values of it, its edge cases }
+local BINARY = {
+    { "bool", "random() < 0.5", "" },
+    { "int2", "random() * 65534 - 32767", "-32768,32767" },
+    { "int4", "random() * 4e9 - 2e9", "-2147483648,2147483647" },
+    { "int8", "(random() - 0.5) * 10 ^ (i % 20)", "-9223372036854775808,9223372036854775807" },
+    { "oid", "(random() * 4e9)::int8", "0,4294967295" },
+    { "float8", "(random() - 0.5) * 10 ^ (i % 600 - 300)", "NaN,-NaN,Infinity,-Infinity,-0,5e-324,0.1,1e15" },
+    { "numeric", "round(((random() - 0.5) * 10 ^ (i % 41 - 20))::numeric, i % 23 - 3)",
+        "NaN,Infinity,-Infinity,0,0.000,-0.00001,10000,1e40,1e-40,9999.9999,100000000.00000001" },
+    { "numeric(12, 2)", "random() * 10 ^ (i % 10)", "0" },
+    { "date", "date '2000-01-01' + ((random() - 0.5) * 10 ^ (i % 7))::int",
+        "infinity,-infinity,4714-11-24 BC,5874897-12-31,0001-01-01,0001-12-31 BC,0001-02-29 BC,1900-03-01,2000-02-29" },
+    { "timestamp", "timestamp '2000-01-01' + (random() - 0.5) * 10 ^ (i % 12) * interval '1 s'",
+        "infinity,-infinity,4714-11-24 BC,294276-12-31 23:59:59.999999,1999-12-31 23:59:59.9,0999-01-01 00:00:00.00001" },
+    { "timestamptz", "timestamptz '1970-01-01' + (random() - 0.5) * 10 ^ (i % 12) * interval '1 s'",
+        "infinity,-infinity,0044-03-15 10:00:00.5+00 BC,20000-01-01 00:00+05:45" },
+    { "uuid", "md5(random()::text)", "00000000-0000-0000-0000-000000000000" },
+    { "bytea", "substr(sha256(i::text::bytea), 1, i % 32)", "" },
+    { "text", "repeat('é\\\"{', i % 4)", "NULL, " },
+    { "varchar(5)", "i", "" },
+    { "char(5)", "i", "" },
+    { "name", "i", "" },
+    { "json", "format('{\"é\":  %s}', random())", "null" },
+    { "jsonb", "format('[%s, \"é\"]', random())", "null" },
+    { "mood", "CASE WHEN i % 2 = 0 THEN 'good' ELSE 'so é' END", "" },
+    { "whole", "i", "" },
+    { "pair", "CASE WHEN i % 2 = 0 THEN '{}' ELSE '[0:1][2:3]={{1,NULL},{3,4}}' END", "" },
+}
+
+describe("a Postgres value in a backlog", function()
+    local server
+    lazy_setup(function() server = postgres.start({ settings = { log_statement = "all" } }) end)
+
+    -- Runs `sql` while one source streams and another is stopped. The second then reads it in windows, and must
+    -- give the same text. Returns the `binary` option of each attempt at windows.
+    local function compare_with_stream(db, sql, count)
+        local windows = fixture.new(db, { slot_name = db.name }):start()
+        windows:stop()
+        local stream = fixture.new(db, { slot_name = db.name .. "_live" }):start()
+        db:sql(sql)
+        local function rows(pg)
+            pg:catch_up()
+            local tail, found = pg:tail({ "--since", "2000-01-01" }), {}
+            for index, line in ipairs(tail:wait_lines(count)) do
+                found[index] = assert(line:match('"after":(.*),"source":'))
+            end
+            return found
+        end
+        local expected = rows(stream)
+        db:sql("SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT")
+        for index, row in ipairs(rows(windows:start())) do
+            assert.equal(expected[index], row)
+        end
+        local options = {}
+        local request = "statement: [^\n]-peek_binary_changes%('" .. db.name .. "'[^\n]-'binary', '(%a+)'"
+        for option in server.process.stderr:gmatch(request) do
+            options[#options + 1] = option
+        end
+        return table.concat(options, " ")
+    end
+
+    for _, encoding in ipairs({ "UTF8", "LATIN1" }) do
+        it("is the same in its binary form as in its text, from a database in " .. encoding, function()
+            local db = server:database(("ENCODING '%s' LOCALE 'C'"):format(encoding))
+            local columns, values = {}, {}
+            for index, kind in ipairs(BINARY) do
+                local name, any, edges = table.unpack(kind)
+                local value = ("coalesce((string_to_array('%s', ','))[i]::%s, (%s)::%s)"):format(edges, name, any, name)
+                columns[index] = ("c%d %s, a%d %s[]"):format(index, name, index, name)
+                values[index] = ("%s, ARRAY[%s, NULL]::%s[]"):format(value, value, name)
+            end
+            db:sql(([[CREATE TYPE mood AS ENUM ('good', 'so é'); CREATE DOMAIN whole AS int; CREATE DOMAIN pair AS whole[];
+                CREATE TABLE t (id int PRIMARY KEY, %s)]]):format(table.concat(columns, ", ")))
+            local insert = ("SELECT setseed(%f); INSERT INTO t SELECT i, %s FROM generate_series(1, 1500) i"):format(
+                random.new():float(), table.concat(values, ", "))
+            assert.equal("on", compare_with_stream(db, insert, 1500))
+        end)
+    end
+
+    it("is read as text if its table has a type whose binary form differs", function()
+        local db = server:database()
+        db:sql("CREATE TABLE t (id int PRIMARY KEY, ratio real)")
+        assert.equal("off", compare_with_stream(db, "INSERT INTO t VALUES (1, 0.1)", 1))
+    end)
+
+    it("is read again as text if its column had such a type, and is gone", function()
+        local db = server:database()
+        db:sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TYPE place AS (x int, y int)")
+        local pg = fixture.new(db, { slot_name = "gone" }):start()
+        pg:stop()
+        db:sql([[BEGIN; INSERT INTO t VALUES (1); ALTER TABLE t ADD p place; INSERT INTO t VALUES (2, '(3,4)'); COMMIT;
+            DROP TYPE place CASCADE; SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT]])
+        local changes = pg:start():journal(2)
+        assert.same({ 2, { id = 1 }, { id = 2, p = "(3,4)" } }, { #changes, changes[1].after, changes[2].after })
+        assert.matches("'gone'[^\n]-'binary', 'on'.*'gone'[^\n]-'binary', 'off'", server.process.stderr)
     end)
 end)

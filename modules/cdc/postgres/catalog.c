@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "modules/cdc/postgres/names.h"
+#include "modules/postgres/binary.h"
 #include "runtime/base/embedded.h"
 
 /* The fields of queries/columns.sql. */
@@ -153,6 +154,13 @@ bool pg_column_has_type(const struct column *column, const struct pg_column *des
     const struct pg_type *type = described->type;
     return column->base_type == type->base && column->is_array == (type->form == PG_ARRAY) &&
            column->modifier == (described->modifier >= 0 ? described->modifier : type->modifier);
+}
+
+bool pg_table_can_be_binary(const struct pg_table *table) {
+    for (size_t i = 0; i < table->relation->column_count; i++)
+        if (!pg_binary_knows(table->columns[i].type_oid, table->columns[i].type))
+            return false;
+    return true;
 }
 
 void pg_table_free(struct pg_table *table) {

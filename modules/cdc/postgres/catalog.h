@@ -63,6 +63,8 @@ MUST_CHECK struct error *pg_table_add_column(struct pg_table *table,
                                              Oid type, int32_t modifier, const char *type_name);
 /* Whether pg_table_add_column would give `column` the values that it has for its type. */
 bool pg_column_has_type(const struct column *column, const struct pg_column *described);
+/* Whether every column's values can be read in their binary form. */
+bool pg_table_can_be_binary(const struct pg_table *table);
 void pg_table_free(struct pg_table *table);
 
 /* Below, tables are relations without columns whose `id` is their OID, in order of that. */

@@ -4,6 +4,7 @@
 #include "modules/cdc/event/message.h"
 #include "modules/cdc/postgres/define.h"
 #include "modules/cdc/postgres/watch.h"
+#include "modules/postgres/binary.h"
 #include "modules/postgres/decode.h"
 #include "runtime/base/clock.h"
 
@@ -129,7 +130,11 @@ static struct error *define(struct pg_changes *changes, struct pg_shape *shape) 
     shape->has_enums = false;
     for (size_t i = 0; i < shape->table.relation->column_count; i++)
         shape->has_enums |= shape->table.columns[i].type->is_enum;
-    return NULL;
+    /* The catalog allowed binary values, but this change has a column that is newer, or gone. */
+    if (!changes->session->is_binary || pg_table_can_be_binary(&shape->table))
+        return NULL;
+    changes->session->source->needs_text = true;
+    return pg_change_of_pace();
 }
 
 /* Sets `*found` to NULL if the change is not for the journal. */
@@ -161,6 +166,15 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
     return NULL;
 }
 
+static bool put_value(struct pg_changes *changes, const struct pg_type *type,
+                      struct pgoutput_cell cell) {
+    if (cell.kind == PGOUTPUT_BINARY)
+        return changes->session->is_binary &&
+               pg_binary_decode(changes->session->link, type, cell.text, &changes->rows);
+    pg_decode(changes->session->link, type, cell.text, &changes->rows);
+    return true;
+}
+
 /* Postgres fills the columns outside the replica identity with NULLs that mean nothing. */
 static bool put_old_row(struct pg_changes *changes, const struct pg_table *table,
                         struct slice row) {
@@ -170,12 +184,11 @@ static bool put_old_row(struct pg_changes *changes, const struct pg_table *table
         return false;
     for (size_t i = 0; i < count; i++) {
         struct pgoutput_cell cell = pgoutput_cell(&in);
-        if (cell.kind == PGOUTPUT_TEXT)
-            pg_decode(changes->session->link, table->columns[i].type, cell.text, &changes->rows);
-        else if (cell.kind == PGOUTPUT_NULL && table->relation->columns[i].identity)
-            value_put_tag(&changes->rows, VALUE_NULL);
-        else
-            value_put_tag(&changes->rows, VALUE_UNSENT);
+        bool is_null = cell.kind == PGOUTPUT_NULL && table->relation->columns[i].identity;
+        if (!cell.text.data)
+            value_put_tag(&changes->rows, is_null ? VALUE_NULL : VALUE_UNSENT);
+        else if (!put_value(changes, table->columns[i].type, cell))
+            return false;
     }
     return true;
 }
@@ -191,14 +204,14 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
         struct pgoutput_cell cell = pgoutput_cell(&in);
         if (message->old_row.data) {
             struct pgoutput_cell old = pgoutput_cell(&old_in);
-            if (cell.kind == PGOUTPUT_UNCHANGED && old.kind == PGOUTPUT_TEXT)
+            if (cell.kind == PGOUTPUT_UNCHANGED && old.text.data)
                 cell = old;
         }
-        if (cell.kind == PGOUTPUT_TEXT)
-            pg_decode(changes->session->link, table->columns[i].type, cell.text, &changes->rows);
-        else
+        if (!cell.text.data)
             value_put_tag(&changes->rows,
                           cell.kind == PGOUTPUT_NULL ? VALUE_NULL : VALUE_UNCHANGED);
+        else if (!put_value(changes, table->columns[i].type, cell))
+            return false;
     }
     return !in.failed && bytes_left(&in) == 0;
 }

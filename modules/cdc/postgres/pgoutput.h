@@ -71,18 +71,23 @@ struct pgoutput_column {
 /* Reads the next of a relation's `items`. */
 struct pgoutput_column pgoutput_column(struct bytes *in);
 
-enum pgoutput_cell_kind { PGOUTPUT_NULL = 'n', PGOUTPUT_UNCHANGED = 'u', PGOUTPUT_TEXT = 't' };
+enum pgoutput_cell_kind {
+    PGOUTPUT_NULL = 'n',
+    PGOUTPUT_UNCHANGED = 'u',
+    PGOUTPUT_TEXT = 't',
+    PGOUTPUT_BINARY = 'b',
+};
 
 struct pgoutput_cell {
     enum pgoutput_cell_kind kind;
-    struct slice text;
+    struct slice text; /* or the bytes of a binary one; `data` is NULL for the other kinds */
 };
 
 /* Malformed input, and its end, read as NULL and fail `in`. */
 static inline struct pgoutput_cell pgoutput_cell(struct bytes *in) {
     uint8_t kind = bytes_u8(in);
-    if (kind == PGOUTPUT_TEXT)
-        return (struct pgoutput_cell){PGOUTPUT_TEXT, bytes_take(in, bytes_u32(in))};
+    if (kind == PGOUTPUT_TEXT || kind == PGOUTPUT_BINARY)
+        return (struct pgoutput_cell){kind, bytes_take(in, bytes_u32(in))};
     if (kind == PGOUTPUT_UNCHANGED)
         return (struct pgoutput_cell){.kind = PGOUTPUT_UNCHANGED};
     if (kind != PGOUTPUT_NULL)

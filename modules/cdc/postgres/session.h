@@ -19,6 +19,7 @@ struct pg_session {
     bool has_new_settings; /* until the first: `tables` or `publication` is not the journal's */
     bool has_moved_parts;  /* the journal has recorded a partition that came or went */
     bool streaming;
+    bool is_binary; /* windows are being read with pgoutput's `binary` */
     /* What the stream asks for: the source's publication, or its former one until `handover`. */
     char *publication;
     uint64_t handover;      /* 0 if there is no former one */

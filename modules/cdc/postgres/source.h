@@ -35,6 +35,7 @@ struct pg_source {
 
     /* The capture thread's. */
     bool has_published;
+    bool needs_text; /* a window has had a type whose binary form cannot be read */
     /* After windows have failed, the source streams until it is past both of these. */
     int64_t windows_rest_until;
     uint64_t windows_rest_position;

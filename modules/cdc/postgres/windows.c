@@ -17,9 +17,9 @@
 
 enum {
     /* These are lengths of WAL. */
-    LEAST_WINDOW = 4 << 20,
-    MOST_WINDOW = 128 << 20,
+    LEAST_WINDOW = 8 << 20,
     BATCH = 32 << 20,
+    MOST_WINDOW = 128 << 20,
     MOST_REREAD = 512 << 20,
     NEAR_HEAD = 1 << 20,
 
@@ -118,8 +118,9 @@ static void put_window(struct buffer *sql, struct pg_windows *windows, uint64_t 
                   windows->is_first ? "peek" : "get",
                   windows->is_first ? session->source->slot : session->source->slot_copy);
     put_lsn(sql, windows->until = until);
-    buffer_printf(sql, ", %d, 'proto_version', '1', 'messages', 'on', 'publication_names', ",
-                  messages);
+    buffer_printf(
+        sql, ", %d, 'proto_version', '1', 'messages', 'on', 'binary', '%s', 'publication_names', ",
+        messages, session->is_binary ? "on" : "off");
     struct buffer name = {0};
     pg_put_identifier(&name, session->publication);
     pg_put_literal(sql, buffer_text(&name));
@@ -178,6 +179,14 @@ static struct error *request(struct pg_windows *windows, bool moves_copy) {
     return error;
 }
 
+/* pgoutput's `binary` applies to all columns or to none. */
+static bool can_be_binary(const struct pg_session *session) {
+    for (size_t i = 0; i < session->catalog.count; i++)
+        if (!pg_table_can_be_binary(&session->catalog.tables[i]))
+            return false;
+    return !session->source->needs_text;
+}
+
 struct error *pg_windows_open(struct pg_session *session, struct pg_slot *slot,
                               struct pg_windows **opened) {
     struct pg_windows *windows = *opened = memory_alloc(sizeof *windows);
@@ -194,6 +203,7 @@ struct error *pg_windows_open(struct pg_session *session, struct pg_slot *slot,
     PQclear(copy);
     if (FAULT(postgres_windows_opened))
         return error_new(ERROR_UNAVAILABLE, "fault after the slot was copied");
+    session->is_binary = can_be_binary(session);
     return request(windows, false);
 }
 
@@ -286,13 +296,6 @@ static struct error *read_report(struct pg_windows *windows) {
     return pg_history_check_slot(windows->session->source, &own, windows->start);
 }
 
-struct error *pg_windows_close(struct pg_windows *windows) {
-    struct buffer sql = {0};
-    buffer_printf(&sql, "SELECT pg_drop_replication_slot('%s')",
-                  windows->session->source->slot_copy);
-    return give_up(windows, pg_run(windows->session->link, NULL, &sql));
-}
-
 /* The copy is given up as soon as the last free slot has been taken. */
 static struct error *end_batch(struct pg_windows *windows, struct pg_window_progress *progress) {
     TRY(read_report(windows));
@@ -341,6 +344,22 @@ struct error *pg_windows_read(struct pg_windows *windows, pg_window_fn *take, vo
     return !progress->is_dry && FAULT(postgres_window_read)
                ? error_new(ERROR_UNAVAILABLE, "fault inside a window")
                : NULL;
+}
+
+/* A walsender passes over WAL several times as slowly as an advance does, and live changes would
+ * wait for it. An advance takes restart_lsn only to the first record of running transactions that
+ * it meets, and a second one takes it to the last. A source that counts as a synchronous standby
+ * has to be more careful of what it acknowledges. */
+struct error *pg_windows_close(struct pg_windows *windows) {
+    const struct pg_session *session = windows->session;
+    bool gains = windows->restart > windows->start && !session->server.any_standby_counts;
+    for (int i = 0; gains && i < 2; i++)
+        TRY(pg_windows_acknowledge(windows, session->received));
+    windows->session->is_binary = false;
+    struct buffer sql = {0};
+    buffer_printf(&sql, "SELECT pg_drop_replication_slot('%s')",
+                  windows->session->source->slot_copy);
+    return give_up(windows, pg_run(windows->session->link, NULL, &sql));
 }
 
 bool pg_windows_can_acknowledge(const struct pg_windows *windows) {

@@ -39,7 +39,8 @@ bool pg_windows_can_acknowledge(const struct pg_windows *windows);
 /* Moves the source's own slot. The server reads the WAL up to there once more. */
 MUST_CHECK struct error *pg_windows_acknowledge(struct pg_windows *windows, uint64_t position);
 
-/* Once they have ended: drops the copy, and leaves the link free to stream. */
+/* Once they have ended and the journal is synced: moves the slot if that saves the stream some
+ * reading, drops the copy, and leaves the link free to stream. */
 MUST_CHECK struct error *pg_windows_close(struct pg_windows *windows);
 /* Accepts NULL. */
 void pg_windows_free(struct pg_windows *windows);
