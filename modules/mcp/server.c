@@ -19,7 +19,7 @@ struct call {
 
 static struct {
     const struct target *target;
-    bool allow_delete;
+    cJSON *tools;
     struct list calls;
     size_t call_count;
     struct http_allowance allowance;
@@ -53,7 +53,7 @@ static void ping(const struct rpc_message *message) {
 static void list_tools(const struct rpc_message *message) {
     struct json_writer *json = rpc_begin_result(message->id);
     JSON_KEY(json, "tools");
-    tools_describe(json, server.allow_delete);
+    tools_describe(json, server.tools);
     rpc_send();
 }
 
@@ -153,7 +153,7 @@ static struct error *call_start(const char *id, struct tool_request *request) {
 static void call_tool(const struct rpc_message *message) {
     const char *name = config_text(message->params, "name");
     const cJSON *arguments = config_get(message->params, "arguments");
-    const struct tool *tool = name ? tool_find(name, server.allow_delete) : NULL;
+    const cJSON *tool = name ? tool_find(server.tools, name) : NULL;
     if (!tool || (arguments && !cJSON_IsObject(arguments))) {
         rpc_refuse(message->id, RPC_INVALID_PARAMS,
                    tool ? "arguments must be an object" : "no such tool; tools/list names them");
@@ -206,6 +206,8 @@ static void on_message(const struct rpc_message *message) {
 
 struct error *mcp_serve(const struct target *target, bool allow_delete) {
     server.target = target;
-    server.allow_delete = allow_delete;
-    return rpc_serve(on_message, on_input_ended);
+    TRY(tools_load(allow_delete, &server.tools));
+    struct error *error = rpc_serve(on_message, on_input_ended);
+    cJSON_Delete(server.tools);
+    return error;
 }

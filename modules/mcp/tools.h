@@ -1,22 +1,21 @@
-/* The tools. One table gives both what a client is told of each, and the API request that a call
- * becomes. Values are checked only as far as building that request needs: the API judges them. */
+/* The tools that tools.lua makes of the API's routes, and the request that a call of one becomes.
+ */
 #pragma once
 
 #include "runtime/json/parser.h"
 
-struct tool;
-
-/* A request to the API. The caller frees the buffers. */
 struct tool_request {
     const char *method;
-    struct buffer url; /* the caller starts it with the server's */
+    struct buffer url; /* the caller puts the server's first */
     struct buffer body;
 };
 
-/* NULL for a tool that is unknown, or not on offer. */
-const struct tool *tool_find(const char *name, bool allow_delete);
-/* Writes the array that tools/list returns. */
-void tools_describe(struct json_writer *json, bool allow_delete);
-/* `arguments` is an object, or NULL for none. */
-MUST_CHECK struct error *tool_prepare(const struct tool *tool, const cJSON *arguments,
+/* A list, for the caller to free. */
+MUST_CHECK struct error *tools_load(bool allow_delete, cJSON **tools);
+/* NULL if there is none. */
+const cJSON *tool_find(const cJSON *tools, const char *name);
+/* The list for `tools/list`. */
+void tools_describe(struct json_writer *json, const cJSON *tools);
+/* `arguments` may be NULL. The caller frees the buffers, also after a failure. */
+MUST_CHECK struct error *tool_prepare(const cJSON *tool, const cJSON *arguments,
                                       struct tool_request *request);

@@ -111,7 +111,7 @@ describe("moontail mcp", function()
         assert.same({ "Bearer s3cret", "eu" }, { sent.headers.authorization, sent.headers["x-lumi-site"] })
         local arguments = { cursor = "a&limit=1\r\n", collections = { "é", "b+" }, wait = json.null }
         server:write(call(2, "cdc_events_read", arguments))
-        assert.equal("/api/v1/cdc/events?cursor=a%26limit%3D1%0D%0A&collections=%C3%A9,b%2B", api:wait_for(2)[2].path)
+        assert.equal("/api/v1/cdc/events?collections=%C3%A9,b%2B&cursor=a%26limit%3D1%0D%0A", api:wait_for(2)[2].path)
     end)
 
     it("sends nothing for arguments that a URL cannot carry", function()
