@@ -48,7 +48,8 @@ static const struct command_option status_options[] = {{"json", NULL, "Print one
 static const struct command commands[] = {
     {.name = "init",
      .summary = "Write a manifest and a script that run as they are",
-     .details = "They use SQLite, so they need no server. No file is ever overwritten.",
+     .details = "They use SQLite, so they need no server. The console gets a new token, in "
+                "operator.token. No file is ever overwritten.",
      .examples = "moontail init && moontail run\nmoontail init -c shop/moontail.yaml",
      .main = init_main},
     {.name = "check",

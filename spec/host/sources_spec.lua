@@ -1,5 +1,6 @@
 -- The host's commands and lifecycle, with real databases and sources under them.
 local files = require("spec.support.files")
+local http = require("spec.support.http")
 local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local project = require("spec.support.project")
@@ -24,9 +25,16 @@ describe("init", function()
         app:run({ "init", "-c", "new/shop/moontail.yaml" }):succeed()
         app:run({ "check", "-c", "new/shop/moontail.yaml" }):succeed()
         local written = files.list(app:path("new"))
-        assert.same({ app:path("new/shop/main.lua"), app:path("new/shop/moontail.yaml") }, written)
+        assert.same({ "main.lua", "moontail.yaml", "operator.token" },
+            { (table.concat(written, " ")):match("shop/(%S+) .*shop/(%S+) .*shop/(%S+)$") })
+        assert.equal("600\n", process.output({ "stat", "-c", "%a", written[3] }))
+        local listen = "127.0.0.1:" .. tcp.free_port()
+        app:write("new/shop/moontail.yaml", (app:read("new/shop/moontail.yaml"):gsub("127.0.0.1:8080", listen)))
         local lines = app:start_host({ args = { "-c", "new/shop/moontail.yaml" } }):wait_lines(2)
         assert.equal('update\tmain.notes\t{"id":1,"text":"hello, world"}', lines[2])
+        local headers = { Authorization = "Bearer " .. app:read("new/shop/operator.token"):match("^(%x+)\n$") }
+        local host = http.get("http://" .. listen .. "/api/v1/host", { headers = headers }).json.data
+        assert.same({ "healthy", "app:changes" }, { host.verdict.health, host.sources[1].id })
     end)
 
     it("overwrites nothing, and leaves nothing when it refuses", function()

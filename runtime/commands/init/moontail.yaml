@@ -25,6 +25,13 @@ entries:
   #   tables: [public.users, public.orders]
   #   mask: {public.users: [email]}
 
+  # The console, health checks and /metrics. Open http://127.0.0.1:8080/ and sign in with this token.
+  - name: console
+    kind: http.server
+    listen: 127.0.0.1:8080
+    operators:
+      - {id: me, token: "${file:operator.token}"} # keep that file out of version control
+
   # A script may do only what its policies allow.
   - name: access
     kind: security.policy
