@@ -16,7 +16,7 @@ describe("source records", function()
             assert(type(record.generation) == "string")
             table.sort(record.tables)
             expect.same({
-                id = "app:src", name = "src", kind = "db.cdc.sqlite", state = "running", engine = "sqlite",
+                id = "app:src", name = "app:src", kind = "db.cdc.sqlite", state = "running", engine = "sqlite",
                 generation = record.generation, epoch = record.generation, db_resource = "app:db",
                 tables = { "main.orders", "main.users" }, streaming = true, failover = false, temporary = false,
                 snapshot = true, faulted = false,
@@ -33,7 +33,7 @@ describe("source records", function()
             local record = cdc.source("app:src")
             assert(record.publication:find("^moontail_"))
             expect.same({
-                id = "app:src", name = "src", kind = "db.cdc.postgres", state = "running", engine = "postgres",
+                id = "app:src", name = "app:src", kind = "db.cdc.postgres", state = "running", engine = "postgres",
                 generation = record.generation, epoch = record.generation, slot = "spec",
                 publication = record.publication, tables = { "public.users", "public.orders" },
                 streaming = false, failover = false, temporary = false, snapshot = false, faulted = false,

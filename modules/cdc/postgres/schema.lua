@@ -29,7 +29,7 @@ return schema.entry({
         }),
         snapshot_fetch_size = schema.integer({
             doc = "Has no effect: a snapshot streams its rows one by one.",
-            min = 1,
+            min = 0,
         }),
     }),
     check = function(entry, context)

@@ -71,7 +71,7 @@ static void push_record(lua_State *L, struct source *source) {
     const char *generation = lua_pushfstring(L, "%I", (lua_Integer)entry->generation);
     lua_newtable(L);
     binding_set_text(L, "id", entry->id);
-    binding_set_text(L, "name", entry->name);
+    binding_set_text(L, "name", entry->id);
     binding_set_text(L, "kind", entry->kind->name);
     binding_set_text(L, "state", entry_state_name(entry->state));
     binding_set_text(L, "generation", generation);
