@@ -99,9 +99,10 @@ static int list_keys(lua_State *L) {
 }
 
 static int delegate(lua_State *L) {
-    static const char *const names[] = {"events", "status", "records", "record", "ack", NULL};
-    static route_fn *const routes[] = {events_read, status_read, records_list, record_get,
-                                       record_ack};
+    static const char *const names[] = {"events", "status", "records", "record",
+                                        "ack",    "item",   NULL};
+    static route_fn *const routes[] = {events_read, status_read, records_list,
+                                       record_get,  record_ack,  item_get};
     struct exchange *exchange = exchange_check(L);
     exchange->call->input = exchange_to_tree(L, 3);
     exchange->call->status = (int)luaL_checkinteger(L, 4);

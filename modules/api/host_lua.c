@@ -134,7 +134,16 @@ static int is_time(lua_State *L) {
     return 1;
 }
 
+static int to_milliseconds(lua_State *L) {
+    int64_t duration_us;
+    if (!clock_parse_duration(binding_check_text(L, 1), &duration_us))
+        return 0;
+    lua_pushinteger(L, duration_us / 1000);
+    return 1;
+}
+
 const luaL_Reg host_functions[] = {
+    {"milliseconds", to_milliseconds},
     {"operator", find_operator},
     {"control", run_control},
     {"topology", get_topology},

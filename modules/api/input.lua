@@ -68,8 +68,8 @@ function by_type.boolean(_, value, name)
 end
 
 function by_type.array(schema, value, name)
-    if not is_list(value) or #value > schema.maxItems then
-        invalid("%s takes a list of at most %d", name, schema.maxItems)
+    if not is_list(value) or #value < (schema.minItems or 0) or #value > schema.maxItems then
+        invalid("%s takes a list of %d to %d", name, schema.minItems or 0, schema.maxItems)
     end
     for index, item in ipairs(value) do
         value[index] = check(schema.items, item, name)

@@ -10,8 +10,8 @@ local named, nullable, optional = types.named, types.nullable, types.optional
 local LOGGED_DELIVERIES = "1000"
 local RESOLUTIONS = { ["10m"] = 0, ["2h"] = 1, ["24h"] = 2 }
 
---- Each is a route without its `path`, `id` and `access`.
----@type table<string, Route|table>
+--- Routes without their `path`, `id` and `access`, and parts of others.
+---@type table<string, any>
 local inspection = {}
 
 inspection.history = {
@@ -107,6 +107,34 @@ inspection.dispatch = {
         return answer
     end,
 }
+
+inspection.dead_letters = {
+    method = "GET",
+    summary = "List the events that kept failing and were set aside, oldest first",
+    data = types.list(named("DeadLetter", types.object({
+        number = types.integer(),
+        description = types.string(),
+        error = types.string(),
+        attempts = types.integer(),
+        failed_at = types.time(),
+        waiting = types.integer("Later changes of its row, which wait behind it."),
+        event = types.anything("The change, or the envelope."),
+    }))),
+    large = true,
+    run = function(request) return operations.subscription(request, "dead-letters", { json = true }) end,
+}
+
+inspection.SomeDeadLetters = named("SomeDeadLetters", types.input({
+    numbers = optional(types.list(types.integer({ minimum = 0, maximum = 1 << 53 }), { minItems = 1, maxItems = 1000 }),
+        "Only these dead letters. Without it, all of them."),
+}))
+
+--- The parameters of `redrive` and `discard`.
+---@param input table
+---@return table
+function inspection.dead_letter_params(input)
+    return { numbers = input.numbers and table.concat(input.numbers, ",") }
+end
 
 inspection.replay_target = {
     cursor = optional(shared.Cursor, "Deliver what follows this cursor."),

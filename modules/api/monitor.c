@@ -6,9 +6,8 @@
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* A table that is only left out makes no reader wrong. */
 static bool withholds_changes(struct feed *feed) {
-    return feed && feed_ready(feed) && feed->flaw && !error_has_code(feed->flaw, "RESERVED_NAME");
+    return feed && feed_ready(feed) && feed->flaw;
 }
 
 /* Sources, and all that read from one: a sink that cannot start has no open subscription to show
@@ -40,7 +39,7 @@ static bool subscriptions_healthy(void) {
         struct subscription_info info = subscription_info(each);
         const struct subscriber *subscriber = subscriber_of(each);
         bool is_idle = info.state == SUBSCRIPTION_PAUSED && !info.needs_backfill;
-        if (subscriber ? info.needs_backfill && !is_tenants(subscriber)
+        if (subscriber ? (info.needs_backfill || info.dead_letters) && !is_tenants(subscriber)
                        : !is_idle && !info.is_healthy)
             return false;
     }
@@ -127,6 +126,7 @@ static const struct family SUBSCRIPTION_FAMILIES[] = {
     {"subscription_failed_attempts", "Attempts that failed in a row."},
     {"subscription_backfilling", "Whether a backfill is due or running."},
     {"subscription_needs_backfill", "Tables with a loss that it cannot repair by itself."},
+    {"subscription_dead_letters", "Events that kept failing, and were set aside."},
 };
 
 static void put_subscriptions(struct buffer *out, size_t family) {
@@ -134,8 +134,9 @@ static void put_subscriptions(struct buffer *out, size_t family) {
     for (struct subscription *each = NULL; (each = subscription_next(each));) {
         struct subscription_info info = subscription_info(each);
         const double values[COUNT_OF(SUBSCRIPTION_FAMILIES)] = {
-            (double)info.delivered, (double)info.lag_events, (double)info.lag_ms / 1e3,
-            (double)info.failures,  info.in_snapshot,        (double)info.needs_backfill};
+            (double)info.delivered,   (double)info.lag_events, (double)info.lag_ms / 1e3,
+            (double)info.failures,    info.in_snapshot,        (double)info.needs_backfill,
+            (double)info.dead_letters};
         put_sample(out, SUBSCRIPTION_FAMILIES[family].name,
                    NAMES("subscription", info.options->id, "entry", info.options->owner, "kind",
                          info.options->consumer->kind),

@@ -52,6 +52,9 @@ native.leads = nil
 native.metrics = nil
 ---@type fun(text: string): boolean
 native.is_time = nil
+--- Reads a duration such as "200ms".
+---@type fun(text: string): integer?
+native.milliseconds = nil
 
 -- feed_lua.c
 
@@ -76,7 +79,7 @@ native.keys = nil
 ---@type fun(exchange: Exchange, collections?: string[])
 native.check_reads = nil
 --- Leaves the answer to a function of modules/feed/api/routes.h.
----@type fun(exchange: Exchange, name: "events"|"status"|"records"|"record"|"ack", input: table, status: integer)
+---@type fun(exchange: Exchange, name: "events"|"status"|"records"|"record"|"ack"|"item", input: table, status: integer)
 native.delegate = nil
 --- Raises if the source leaves out some changes.
 ---@type fun(exchange: Exchange)

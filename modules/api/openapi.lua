@@ -143,7 +143,7 @@ local receive = {
     },
     requestBody = {
         content = content(types.named("WebhookBatch", types.object({
-            events = types.list(shared.Envelope, { minItems = 1, maxItems = 100 }),
+            events = types.list(shared.Envelope, { minItems = 1 }),
             subscription = types.object({ id = types.string(), name = types.string() }),
         }))),
     },

@@ -69,6 +69,28 @@ local function check_complete(request)
     end
 end
 
+--- The settings with the request's fields, in the form in which subscriber.c reads them.
+---@param settings table
+---@param input table
+---@return table
+local function merged(settings, input)
+    local all = types.with(settings, input)
+    for _, name in ipairs({ "concurrency", "batch_size", "batch_wait", "dead_letter" }) do
+        if all[name] == json.null then
+            all[name] = nil
+        elseif all[name] ~= nil and all.kind ~= "webhook" then
+            refuse("VALIDATION_ERROR", "%s is for a webhook subscription", name)
+        end
+    end
+    if type(all.batch_wait) == "string" then
+        all.batch_wait = native.milliseconds(all.batch_wait) or -1
+        if all.batch_wait < 0 or all.batch_wait > HOUR_MS then
+            refuse("VALIDATION_ERROR", "batch_wait takes a duration of up to 1h, such as 200ms")
+        end
+    end
+    return all
+end
+
 --- The checks of the fields that a new subscription and a change have in common.
 ---@param request Request
 ---@param site string
@@ -111,6 +133,13 @@ end
 ---@param request Request
 local function begin_create(request)
     local input, key = request.input, request.key
+    local settings = merged({
+        site = key.site,
+        collections = json.array(),
+        operations = json.array(),
+        payload_mode = key.with_rows and "snapshot" or "reference",
+        refresh = input.start == "snapshot",
+    }, input)
     local _ <close> = operations.lock(request, key.site)
     native.check_reads(request.exchange, input.collections)
     check_webhook(request)
@@ -125,13 +154,7 @@ local function begin_create(request)
         charge(request)
     end
     request.id = native.new_id(request.exchange, "sub")
-    native.begin_create(request.exchange, request.id, types.with({
-        site = key.site,
-        collections = json.array(),
-        operations = json.array(),
-        payload_mode = key.with_rows and "snapshot" or "reference",
-        refresh = input.start == "snapshot",
-    }, input), input.start)
+    native.begin_create(request.exchange, request.id, settings, input.start)
 end
 
 ---@param request Request
@@ -150,12 +173,14 @@ end
 
 ---@param request Request
 ---@param subscription FeedSubscription
+---@return table settings As they will be
 local function check_changes(request, subscription)
     local input, settings = request.input, settings_of(subscription)
     if input.collections or input.operations or input.payload_mode or input.refresh ~= nil then
         native.check_reads(request.exchange, input.collections or settings.collections)
     end
     check_fields(request, subscription.site)
+    return merged(settings, input)
 end
 
 --- The status may have been set meanwhile, which takes time, so this checks everything again.
@@ -164,9 +189,9 @@ end
 local function begin_change(request, site)
     local _ <close> = operations.lock(request, site)
     local subscription = subscribers.find(request)
-    check_changes(request, subscription)
+    local settings = check_changes(request, subscription)
     charge_restart(request, subscription, request.input.collections)
-    native.begin_change(request.exchange, request.id, types.with(subscription.settings, request.input))
+    native.begin_change(request.exchange, request.id, settings)
 end
 
 ---@param request Request

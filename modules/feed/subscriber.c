@@ -20,6 +20,11 @@ struct request {
 };
 
 static void end_request(struct request *request, struct error *error, int status) {
+    const struct subscriber *subscriber = request->subscriber;
+    const cJSON *webhook =
+        config_get(subscriber->feed->webhooks, config_text(subscriber->settings, "webhook_id"));
+    if (webhook)
+        error_with(error, "url", config_text(webhook, "url"));
     list_remove(&request->link);
     subscription_delivered(request->subscriber->subscription, request->batch, error, status);
     free(request);

@@ -1,7 +1,7 @@
 /*   run     = varint retention in ms, then attempts
  *   attempt = zigzag number and zigzag time in ms, each as the difference from the last attempt's;
- *             varint attempt, count, HTTP status and duration; id first; id last; byte has failed,
- *             and if it has, sized message
+ *             varint attempt, count, HTTP status and duration; id first; id last; byte outcome;
+ *             for a failure, sized message; for a failed request, also sized URL and answer
  *   id      = varint how many bytes it shares with the id before it, sized rest */
 #include "modules/subscription/attempts.h"
 
@@ -18,6 +18,13 @@ enum {
     DUE_BYTES = 8192,
     DUE_MS = 20000,
 };
+
+/* Stored: never renumber. */
+enum outcome { SUCCEEDED = 0, FAILED = 1, REQUEST_FAILED = 2 };
+
+static void put_text(struct buffer *out, const char *text) {
+    bytes_put_sized(out, (struct slice){text, text ? strnlen(text, MAX_MESSAGE_BYTES) : 0});
+}
 
 static void put_id(struct attempts *attempts, struct slice id) {
     struct buffer *last = &attempts->last_id;
@@ -48,10 +55,14 @@ void attempts_add(struct attempts *attempts, const struct attempt *attempt, int6
     bytes_put_varint(out, attempt->duration_ms);
     put_id(attempts, attempt->first_id);
     put_id(attempts, attempt->last_id);
-    buffer_put_byte(out, attempt->error != NULL);
+    const char *url = error_detail(attempt->error, "url");
+    buffer_put_byte(out, url ? REQUEST_FAILED : attempt->error ? FAILED : SUCCEEDED);
     if (attempt->error)
-        bytes_put_sized(out,
-                        (struct slice){attempt->error, strnlen(attempt->error, MAX_MESSAGE_BYTES)});
+        put_text(out, attempt->error->message);
+    if (url) {
+        put_text(out, url);
+        put_text(out, error_detail(attempt->error, "response_body"));
+    }
     attempts->has_failure |= attempt->error != NULL;
     attempts->last_number = attempt->number;
     attempts->last_ms = now_ms;
@@ -92,7 +103,8 @@ static void write_attempt(struct json_writer *json, struct bytes *in, struct att
     write_id(json, "eventIdTo", in, &last->last_id);
     json_integer_field(json, "eventCount", (int64_t)count);
     json_integer_field(json, "attempt", (int64_t)attempt);
-    bool has_failed = bytes_u8(in);
+    enum outcome outcome = bytes_u8(in);
+    bool has_failed = outcome != SUCCEEDED;
     json_text_field(json, "status", has_failed ? "failed" : "success");
     JSON_KEY(json, "httpStatus");
     if (http_status)
@@ -104,6 +116,12 @@ static void write_attempt(struct json_writer *json, struct bytes *in, struct att
         json_string(json, bytes_sized(in));
     else
         json_null(json);
+    if (outcome == REQUEST_FAILED) {
+        JSON_KEY(json, "url");
+        json_string(json, bytes_sized(in));
+        JSON_KEY(json, "responseBody");
+        json_string(json, bytes_sized(in));
+    }
     json_integer_field(json, "durationMs", (int64_t)duration_ms);
     json_time_field(json, "createdAt", (int64_t)((uint64_t)last->last_ms * 1000));
     json_close(json, '}');

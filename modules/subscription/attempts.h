@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/base/buffer.h"
+#include "runtime/base/error.h"
 
 struct attempt {
     uint64_t number; /* in the subscription's log */
@@ -11,7 +12,7 @@ struct attempt {
     struct slice last_id;
     size_t count;
     int http_status;
-    const char *error;
+    const struct error *error; /* its details `url` and `response_body` are kept too */
     uint64_t duration_ms;
 };
 

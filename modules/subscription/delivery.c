@@ -272,7 +272,7 @@ static void record_attempt(struct subscription *subscription, const struct batch
         .last_id = buffer_slice(&last),
         .count = items_in(subscription, batch),
         .http_status = http_status,
-        .error = error ? error->message : NULL,
+        .error = error,
         .duration_ms = (uint64_t)(clock_monotonic_ms() - lane->sent_ms),
     };
     attempts_add(&subscription->saving.history.deliveries, &attempt, subscription->retention_us);

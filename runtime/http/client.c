@@ -177,8 +177,11 @@ static size_t on_head(char *bytes, size_t one, size_t size, void *data) {
 static size_t on_body(char *bytes, size_t one, size_t size, void *data) {
     (void)one;
     struct http_call *call = data;
-    if (call->options.discard_body)
+    if (call->options.cuts_body) {
+        size_t room = call->options.max_body - call->body.size;
+        buffer_put(&call->body, bytes, size < room ? size : room);
         return size;
+    }
     call->too_large = size > call->options.max_body - call->body.size;
     struct http_allowance *allowance = call->options.allowance;
     call->over_allowance = allowance && size > allowance->limit - allowance->used;

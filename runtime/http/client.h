@@ -39,7 +39,7 @@ struct http_call_options {
     struct slice body;
     uint64_t timeout_ms;              /* for the whole exchange; 0 for 30 s */
     size_t max_body;                  /* of the answer; 0 for the most, which is 64 MiB */
-    bool discard_body;                /* the answer's body is read and dropped, whatever its size */
+    bool cuts_body;                   /* what passes `max_body` is dropped, and is no failure */
     struct http_allowance *allowance; /* optional; a call that would pass it fails */
     const struct aws_signing *aws;    /* optional */
 

@@ -35,6 +35,7 @@ for _, engine in ipairs(fixture.engines) do
                 cursor = created.cursor,
             }, created)
             assert.same({ { "title" }, "b" }, { updated.changedFields, updated.data.title })
+            assert.is_nil(updated.changedFieldsUpperBound)
             assert.same({ "delete" }, { deleted.operation, deleted.data, deleted.changedFields })
             shop:restart()
             assert.same(events, shop.api:events(3))
@@ -108,7 +109,7 @@ describe("an envelope", function()
         shop:sql("INSERT INTO posts VALUES (1, 'a', 'x'); UPDATE posts SET title = 'b'; TRUNCATE posts")
         local created, updated, truncated = table.unpack(shop.api:events(3))
         assert.same({}, { created.data, updated.data })
-        assert.same({ "id", "title", "body" }, updated.changedFields)
+        assert.same({ { "id", "title", "body" }, true }, { updated.changedFields, updated.changedFieldsUpperBound })
         assert.same({ "collections.update", "posts", { truncated = true } },
             { truncated.type, truncated.itemId, truncated.data })
     end)

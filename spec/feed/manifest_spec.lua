@@ -41,10 +41,12 @@ describe("a feed's manifest", function()
         assert.equal("items.create posts 2", fixture.summary(shop:client("admin", "us"):events(1)))
     end)
 
-    it("leaves out mat_ tables, and faults on a table that needs another name", function()
+    it("leaves out tables with reserved names, and faults on a table that needs another name", function()
         local shop = fixture.start({ tables = "CREATE TABLE mat_totals (id int); CREATE TABLE posts (id int);" })
         assert.same({ "posts" }, shop.api:data("status").collections)
-        fixture.start({ tables = "CREATE TABLE lumibase_jobs (id int);" }).host:wait_for("RESERVED_NAME")
+        shop = fixture.start({ tables = "CREATE TABLE lumibase_jobs (id int);" })
+        assert.same({}, shop.api:data("status").collections)
+        assert.equal("", shop.app:run({ "check" }):succeed().stderr:match("[^\n]*lumibase_[^\n]*") or "")
         fixture.start({
             engine = "postgres",
             tables = "CREATE SCHEMA b; CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE b.t (id int PRIMARY KEY);",

@@ -152,6 +152,12 @@ return {
     action("pause", { summary = "Stop delivering, and keep the checkpoint" }),
     action("resume", { summary = "Deliver again, from the checkpoint" }),
     action("skip", { summary = "Set aside the one event that blocks a consumer" }),
+    of_a_consumer(log_of(inspection.dead_letters),
+        { path = ONE .. "/dead-letters", id = "listConsumerDeadLetters", access = "operator" }),
+    action("redrive", { summary = "Try dead letters again", body = inspection.SomeDeadLetters },
+        inspection.dead_letter_params),
+    action("discard", { summary = "Give dead letters up, and keep them in the audit log",
+        body = inspection.SomeDeadLetters }, inspection.dead_letter_params),
     of_a_consumer(inspection.dispatch, { path = ONE .. "/dispatch", id = "dispatchConsumer", access = "operator" }),
     of_a_consumer(inspection.preview, { path = ONE .. "/replay", id = "previewConsumerReplay" }),
     action("replay", {

@@ -88,6 +88,21 @@ return {
     },
     {
         method = "GET",
+        path = "/api/v1/items/{collection}/{itemId}",
+        id = "readItem",
+        summary = "Read a row as it is now",
+        description = "It takes an envelope's `collection` and `itemId`, and works in either payload mode. The row is "
+            .. "at least as new as any event that has been read.",
+        access = "reader",
+        data = types.named("Item", types.anything("The row, with the collection's columns and the source's masks.")),
+        large = true,
+        run = function(request)
+            native.check_reads(request.exchange, { request.collection })
+            native.delegate(request.exchange, "item", { collection = request.collection, id = request.itemId }, 200)
+        end,
+    },
+    {
+        method = "GET",
         path = "/api/v1/cdc/status",
         id = "getCdcStatus",
         summary = "Read the site's collections and source, and what the key may do",

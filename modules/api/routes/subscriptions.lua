@@ -1,6 +1,7 @@
 -- A site's subscriptions.
 local inspection = require("modules.api.inspection")
 local native = require("modules.api.native")
+local operations = require("modules.api.operations")
 local shared = require("modules.api.shared")
 local subscribers = require("modules.api.subscribers")
 local types = require("modules.api.types")
@@ -23,6 +24,11 @@ local Subscription = named("Subscription", types.object({
     webhookId = nullable(types.string()),
     extensionName = nullable(types.string()),
     refresh = optional({ const = true }, "Absent when it is off."),
+    concurrency = optional(types.integer("It and the next three are absent when the feed's setting applies.")),
+    batchSize = optional(types.integer()),
+    batchWaitMs = optional(types.integer()),
+    deadLetter = optional(types.boolean()),
+    deadLetters = optional(types.integer("How many it has. Absent if none.")),
     backfill = optional(types.object({
         collections = types.list(types.object({
             collection = types.string(),
@@ -52,6 +58,20 @@ local SETTINGS = {
         .. "It is on by default with the start snapshot.")),
 }
 
+---@param schema Schema
+---@param description string
+---@return Schema
+local function for_webhooks(schema, description)
+    return optional(nullable(schema), description .. " It is for the kind webhook. Null stands for the feed's setting.")
+end
+
+SETTINGS.concurrency = for_webhooks(types.integer({ minimum = 1, maximum = 64 }),
+    "How many requests may be out at once. Each row's changes stay in order.")
+SETTINGS.batch_size = for_webhooks(types.integer({ minimum = 1, maximum = 1000 }), "The most events in a request.")
+SETTINGS.batch_wait = for_webhooks(types.text({ examples = { "200ms" } }), "How long a batch waits to fill, up to 1h.")
+SETTINGS.dead_letter = for_webhooks(types.boolean(),
+    "Whether an event that the receiver keeps refusing is set aside, so that other rows go on.")
+
 local NewSubscription = named("NewSubscription", types.with(types.input(SETTINGS, {
     name = types.text("Unique within the site."),
     kind = types.enum({ "pull", "webhook" }, "How its events are delivered."),
@@ -71,17 +91,38 @@ local SomeCollections = named("SomeCollections", types.input({ collections = sha
 ---@param route table
 ---@param path string
 ---@param id string
+---@param shows_events? boolean The key must then be able to read its collections
 ---@return Route
-local function of_the_site(route, path, id)
+local function of_the_site(route, path, id, shows_events)
     return types.with(route, {
         path = ONE .. path,
         id = id,
         access = "manager",
         run = function(request)
-            subscribers.find(request)
+            local settings = subscribers.find(request).settings
+            if shows_events then
+                native.check_reads(request.exchange, settings and settings.collections)
+            end
             return route.run(request)
         end,
     }) --[[@as Route]]
+end
+
+---@param verb "redrive"|"discard"
+---@param summary string
+---@return Route
+local function for_dead_letters(verb, summary)
+    return of_the_site({
+        method = "POST",
+        summary = summary,
+        body = inspection.SomeDeadLetters,
+        data = Subscription,
+        refusals = { 409 },
+        run = function(request)
+            operations.subscription(request, verb, inspection.dead_letter_params(request.input))
+            subscribers.answer(request)
+        end,
+    }, "/" .. verb, verb .. "CdcDeadLetters")
 end
 
 ---@type Route[]
@@ -270,4 +311,7 @@ return {
     of_the_site(inspection.dispatch, "/dispatch", "dispatchCdcSubscription"),
     of_the_site(inspection.deliveries, "/deliveries", "listCdcDeliveries"),
     of_the_site(inspection.history, "/history", "getCdcHistory"),
+    of_the_site(inspection.dead_letters, "/dead-letters", "listCdcDeadLetters", true),
+    for_dead_letters("redrive", "Try dead letters again"),
+    for_dead_letters("discard", "Give dead letters up"),
 }

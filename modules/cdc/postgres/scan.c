@@ -173,7 +173,8 @@ static struct error *put_keys(struct reading *reading) {
     for (struct bytes in = bytes_of(buffer_slice(&reading->read->from)); bytes_left(&in);) {
         buffer_put_text(sql, " OR true");
         for (size_t i = 0; i < relation->column_count; i++) {
-            if (!scan_matches_on(relation, &relation->columns[i]))
+            if (reading->read->is_lookup ? !relation->columns[i].key
+                                         : !scan_matches_on(relation, &relation->columns[i]))
                 continue;
             const char *type = type_of_key(reading->plan, i), *cast = type ? "::" : "";
             buffer_put_text(sql, " AND ");
@@ -437,6 +438,8 @@ static struct error *read_planned(struct reading *reading) {
     } else {
         TRY(read_range(reading));
     }
+    if (read->is_lookup)
+        return NULL;
     return pg_hasten_flush(reading->source, connection, reading->observed, read->position);
 }
 

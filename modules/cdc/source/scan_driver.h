@@ -43,6 +43,7 @@ enum scan_room {
 /* One read, in one transaction. */
 struct scan_read {
     enum scan_extent extent;
+    bool is_lookup; /* SCAN_KEYS by the primary key, for lookup.h: no journal is applied to them */
     struct relation *relation; /* a table that differs from it is SCAN_AWAITS_DEFINITION */
     char *where;               /* may be NULL */
     uint64_t needed;           /* the rows must reflect every event up to this one */

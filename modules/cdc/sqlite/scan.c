@@ -213,7 +213,7 @@ static struct error *take_row(struct reading *reading, sqlite3_stmt *statement) 
     read->room = SCAN_ROOM;
     if (is_wanted)
         TRY(read->row(read, buffer_slice(&reading->row)));
-    if (read->extent == SCAN_WHOLE)
+    if (read->extent != SCAN_RANGE)
         return NULL;
     reading->stopped = read->room == SCAN_ROOM_FULL;
     if (reading->stopped)
@@ -385,7 +385,27 @@ static struct error *check_not_renamed(struct reading *reading) {
     return is_same ? NULL : scan_busy(SCAN_AWAITS_DEFINITION);
 }
 
-/* Changes always carry whole rows here, so no row is ever asked for by its key. */
+/* Changes always carry whole rows here, so only a lookup asks for rows by their keys. */
+static struct error *read_keys(struct reading *reading) {
+    const struct relation *relation = reading->read->relation;
+    for (struct bytes in = bytes_of(buffer_slice(&reading->read->from)); bytes_left(&in);) {
+        begin_select(reading);
+        buffer_put_text(&reading->sql, " WHERE 1");
+        buffer_clear(&reading->after);
+        for (size_t i = 0; i < relation->column_count; i++) {
+            if (!relation->columns[i].key)
+                continue;
+            struct slice value = value_take(&in);
+            buffer_put(&reading->after, value.data, value.size);
+            buffer_put_text(&reading->sql, " AND ");
+            sqlite_put_identifier(&reading->sql, relation->columns[i].name);
+            buffer_put_text(&reading->sql, " IS ?");
+        }
+        TRY(take_rows(reading, &reading->after));
+    }
+    return NULL;
+}
+
 static struct error *read_in_transaction(struct reading *reading) {
     struct scan_read *read = reading->read;
     int64_t end;
@@ -398,6 +418,8 @@ static struct error *read_in_transaction(struct reading *reading) {
         TRY(check_condition(reading->handle, read->relation, read->where));
     if (read->extent == SCAN_RANGE)
         return read_range(reading);
+    if (read->extent == SCAN_KEYS)
+        return read_keys(reading);
     begin_select(reading);
     return take_rows(reading, &reading->after);
 }

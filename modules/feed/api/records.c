@@ -24,6 +24,12 @@ struct error *record_find(const struct call *call, const char *id,
     return error_new(ERROR_NOT_FOUND, "there is no such subscription");
 }
 
+/* A setting, and its name in a record. */
+static const char *const DELIVERY_FIELDS[][2] = {{"concurrency", "concurrency"},
+                                                 {"batch_size", "batchSize"},
+                                                 {"batch_wait", "batchWaitMs"},
+                                                 {"dead_letter", "deadLetter"}};
+
 static void write_subscriber(struct json_writer *json, const struct subscriber *subscriber) {
     json_text_field(json, "kind", config_text(subscriber->settings, "kind"));
     JSON_KEY(json, "collections");
@@ -33,6 +39,13 @@ static void write_subscriber(struct json_writer *json, const struct subscriber *
     json_text_field(json, "payloadMode", payload_mode_name(subscriber->filter.with_rows));
     json_text_field(json, "webhookId", config_text(subscriber->settings, "webhook_id"));
     json_text_field(json, "extensionName", NULL);
+    for (size_t i = 0; i < COUNT_OF(DELIVERY_FIELDS); i++) {
+        const cJSON *setting = config_get(subscriber->settings, DELIVERY_FIELDS[i][0]);
+        if (setting) {
+            json_key(json, slice_of(DELIVERY_FIELDS[i][1]));
+            json_tree(json, setting);
+        }
+    }
 }
 
 static void write_extension(struct json_writer *json, const struct subscription *subscription) {
@@ -154,6 +167,8 @@ static void write_record(struct call *call, struct subscription *subscription, u
     else
         write_extension(json, subscription);
     write_backfills(call, subscription);
+    if (info.dead_letters)
+        json_integer_field(json, "deadLetters", (int64_t)info.dead_letters);
     json_text_field(json, "cursor",
                     info.has_cursor ? cursor_format(cursor, info.cursor).data : NULL);
     json_text_field(json, "status", subscription_state_name(info.state));

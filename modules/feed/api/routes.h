@@ -5,7 +5,7 @@
 #include "modules/feed/api/call.h"
 #include "modules/subscription/subscription.h"
 
-route_fn events_read, status_read, records_list, record_get, record_ack;
+route_fn events_read, status_read, records_list, record_get, record_ack, item_get;
 
 /* Looks again at the reads that wait for this subscription, which has changed or has a batch. */
 void events_refresh(const char *subscription_id);

@@ -157,17 +157,11 @@ static void review_mapped(const struct collections *collections, const cJSON *ma
                  mapped->string, table_of(mapped));
 }
 
-static struct error *verify_unmapped(const struct collections *collections,
-                                     const struct relation *relation) {
-    if (text_has_prefix(relation->table, "mat_"))
-        return NULL;
-    if (lacks_tenant(collections, relation)) {
+static void review_unmapped(const struct collections *collections,
+                            const struct relation *relation) {
+    if (!is_reserved(relation->table) && lacks_tenant(collections, relation))
         log_warn(collections->feed_id, "%s is not served: it has no tenant column \"%s\"",
                  relation->name, collections->tenant_column);
-        return NULL;
-    }
-    return error_wrap(collection_check_name(relation->table),
-                      "map %s to another name under `collections`", relation->name);
 }
 
 static struct error *verify_distinct(const struct collections *collections,
@@ -188,16 +182,6 @@ static struct error *verify_distinct(const struct collections *collections,
     return NULL;
 }
 
-/* Takes `found`. A table that is left out makes no reader wrong, so any other flaw comes first. */
-static void keep_worse(struct error **flaw, struct error *found) {
-    if (*flaw && (!found || !error_has_code(*flaw, "RESERVED_NAME"))) {
-        error_free(found);
-        return;
-    }
-    error_free(*flaw);
-    *flaw = found;
-}
-
 struct error *collections_verify(const struct collections *collections,
                                  const struct relations *tables, bool full_old_rows,
                                  struct error **flaw) {
@@ -207,13 +191,16 @@ struct error *collections_verify(const struct collections *collections,
     }
     for (size_t i = 0; i < tables->count; i++) {
         if (!collections->mapping)
-            keep_worse(flaw, verify_unmapped(collections, tables->items[i]));
+            review_unmapped(collections, tables->items[i]);
         if (!collections_name(collections, tables->items[i]))
             continue;
         TRY(verify_distinct(collections, tables, i));
         struct error *found = verify_columns(collections, tables->items[i], full_old_rows);
         any_is_sound |= !found;
-        keep_worse(flaw, found);
+        if (*flaw)
+            error_free(found);
+        else
+            *flaw = found;
     }
     return any_is_sound ? NULL : error_copy(*flaw);
 }

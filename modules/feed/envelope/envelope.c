@@ -175,13 +175,14 @@ static void write_changed_fields(struct json_writer *json, const struct collecti
             json_raw(json, (struct slice){key.data, key.size - 1});
     }
     json_close(json, ']');
+    if (!compare)
+        json_boolean_field(json, "changedFieldsUpperBound", true);
 }
 
 static void write_row(struct json_writer *json, const struct collection *collection,
                       const struct relation *relation, struct slice row) {
     bool some_unchanged = false;
     struct bytes in = bytes_of(row);
-    JSON_KEY(json, "data");
     json_open(json, '{');
     for (size_t i = 0; i < relation->column_count; i++) {
         struct value value = value_read(&in);
@@ -248,8 +249,10 @@ static void write_payload(const struct filter *filter, struct json_writer *json,
     }
     if (item->operation == OPERATION_UPDATE)
         write_changed_fields(json, collection, event);
-    if (filter->with_rows)
-        write_row(json, collection, event->relation, item->row);
+    if (!filter->with_rows)
+        return;
+    JSON_KEY(json, "data");
+    write_row(json, collection, event->relation, item->row);
 }
 
 static void write_json(const struct view *view, struct json_writer *json,
@@ -296,6 +299,17 @@ static void write_json(const struct view *view, struct json_writer *json,
     JSON_KEY(json, "cursor");
     json_string(json, cursor_format(cursor, envelope_cursor(filter, origin, event, part)));
     json_close(json, '}');
+}
+
+bool envelope_write_row_if(const struct filter *filter, struct json_writer *json,
+                           const struct event *insert, const char *id) {
+    struct envelope_item item;
+    item_read(&filter->envelopes->collections, insert, 1, &item);
+    if (item.incomplete || !passes(filter, insert, &item) ||
+        !slice_equal(item_id(filter->envelopes, item.collection, &item), slice_of(id)))
+        return false;
+    write_row(json, item.collection, insert->relation, insert->after);
+    return true;
 }
 
 struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool with_rows) {

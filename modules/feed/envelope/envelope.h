@@ -37,6 +37,10 @@ struct filter {
 struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
                               const struct event *event, uint64_t part);
 
+/* If the filter passes an insert, and its row has this `itemId`, writes the row and gives true. */
+bool envelope_write_row_if(const struct filter *filter, struct json_writer *json,
+                           const struct event *insert, const char *id);
+
 /* Passes every event of a site. */
 struct filter filter_of_site(struct envelopes *envelopes, const char *site, bool with_rows);
 /* Narrows it to two JSON lists of names. NULL or an empty list narrows nothing. */

@@ -7,12 +7,13 @@
 #include "runtime/base/clock.h"
 
 #define SIGNATURE_HEADER "X-LumiBase-Signature"
+#define NEXT_SIGNATURE_HEADER SIGNATURE_HEADER "-Next"
 
-enum { TIMEOUT_MS = 30000, MAX_HEADERS = 32, MAX_HEADER_SIZE = 4096 };
+enum { TIMEOUT_MS = 30000, KEPT_ANSWER_BYTES = 1024, MAX_HEADERS = 32, MAX_HEADER_SIZE = 4096 };
 
 static const char *const OWN_HEADERS[] = {
-    SIGNATURE_HEADER, "Content-Type", "Content-Length",    "Host",
-    "Connection",     "Expect",       "Transfer-Encoding", "Upgrade",
+    SIGNATURE_HEADER, NEXT_SIGNATURE_HEADER, "Content-Type", "Content-Length", "Host", "Connection",
+    "Expect",         "Transfer-Encoding",   "Upgrade",
 };
 
 static bool is_header_name(const char *name) {
@@ -53,7 +54,7 @@ struct error *webhook_check(const cJSON *webhook) {
     return NULL;
 }
 
-bool webhook_has_secret(const cJSON *webhook) {
+static bool webhook_has_secret(const cJSON *webhook) {
     const char *secret = config_text(webhook, "secret");
     return secret && *secret;
 }
@@ -81,20 +82,27 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
     if (!webhook_has_secret(webhook))
         return error_new(ERROR_INVALID, "not sent: the webhook %s",
                          webhook ? "has no secret to sign with" : "no longer exists");
-    struct buffer signature = {0};
-    sign(&signature, config_text(webhook, "secret"), body);
-    struct http_field headers[2 + MAX_HEADERS] = {
+    /* During a rotation the usual header keeps the old secret, for receivers that know no other. */
+    const char *secret = config_text(webhook, "secret"), *old = config_text(webhook, "old_secret");
+    bool overlaps = old && clock_wall_us() / 1000 < config_integer(webhook, "overlap_ends_ms");
+    struct buffer signature = {0}, next = {0};
+    sign(&signature, overlaps ? old : secret, body);
+    if (overlaps)
+        sign(&next, secret, body);
+    struct http_field headers[3 + MAX_HEADERS] = {
         {"Content-Type", "application/json"},
         {SIGNATURE_HEADER, buffer_text(&signature)},
+        {NEXT_SIGNATURE_HEADER, buffer_text(&next)},
     };
     struct http_call_options options = {
         .method = "POST",
         .url = config_text(webhook, "url"),
         .headers = headers,
-        .header_count = 2,
+        .header_count = overlaps ? 3 : 2,
         .body = body,
         .timeout_ms = TIMEOUT_MS,
-        .discard_body = true,
+        .max_body = KEPT_ANSWER_BYTES,
+        .cuts_body = true,
         .guard = guard,
         .guard_data = (void *)allow_private,
     };
@@ -105,6 +113,7 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
     }
     struct error *error = http_call_start(&options, done, data, call);
     buffer_free(&signature);
+    buffer_free(&next);
     return error;
 }
 
@@ -133,6 +142,8 @@ struct error *webhook_outcome(struct http_answer *answer, struct error *error) {
                           answer->redirect_url ? ", and redirects are not followed" : "");
     if (answer && (answer->status == 429 || answer->status == 503))
         mark_outage(error, answer->retry_after_ms);
+    if (answer)
+        error_with(error, "response_body", buffer_text(&answer->body));
     http_answer_free(answer);
     return error;
 }

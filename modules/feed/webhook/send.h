@@ -1,4 +1,5 @@
-/* Sending one signed request to a webhook, whose settings are `url`, `secret` and `headers`. */
+/* Sending one signed request to a webhook, whose settings are `url`, `secret` and `headers`, and
+ * after a rotation `old_secret` and `overlap_ends_ms`. */
 #pragma once
 
 #include "runtime/entry/config.h"
@@ -6,8 +7,6 @@
 
 /* Whether its `url` and `headers`, where present, can be sent. Accepts NULL. */
 MUST_CHECK struct error *webhook_check(const cJSON *webhook);
-/* Accepts NULL. */
-bool webhook_has_secret(const cJSON *webhook);
 
 /* As http_call_start, but to a private address only if `allow_private` has it. It refuses a
  * webhook with no secret. */
