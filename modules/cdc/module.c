@@ -26,6 +26,12 @@ static const struct command_option tail_options[] = {
 
 static const struct command_option confirm_options[] = {COMMAND_OPTION_YES, {0}};
 
+static const struct command_option copy_options[] = {
+    {"to", "PLACE", "postgres, which is the default, or directory"},
+    {"replace", NULL, "Discard the state that is there already"},
+    {0},
+};
+
 static const struct command commands[] = {
     {
         .name = "tail",
@@ -65,6 +71,15 @@ static const struct command commands[] = {
         .options = confirm_options,
         .examples = "moontail source drop app:changes --yes",
         .main = source_drop_main,
+    },
+    {
+        .name = "state copy",
+        .summary = "Copy journals and checkpoints between state_dir and state_url",
+        .details = "The manifest names both, and every host must be stopped. Cursors stay valid, "
+                   "and the side that is copied is left as it is.",
+        .options = copy_options,
+        .examples = "moontail state copy\nmoontail state copy --to directory --replace",
+        .main = state_copy_main,
     },
     {0},
 };

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "modules/postgres/connection.h"
+#include "runtime/store/postgres.h"
 
 enum { MOST_ORPHANS = 512, NAME_SIZE = 64 };
 
@@ -207,4 +208,20 @@ void pg_backend_end_orphans(struct pg_connection *connection) {
         if (connection->broken)
             remember(&orphan, PQuser(connection->raw));
     }
+}
+
+/* The store's own sessions, which may be on the same server, lock its id itself. */
+void pg_backend_end_deposed(struct pg_connection *connection) {
+    const struct remote *remote = remote_get();
+    if (!remote || connection->backend.tag || connection->broken)
+        return;
+    int key = (int)remote->term.store_id + 1, epoch = (int)remote->term.epoch;
+    char *sql = text_format(
+        AS_LOGIN_ROLE "SELECT pg_catalog.pg_advisory_lock_shared(%d, %d);"
+                      "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_locks"
+                      " JOIN pg_catalog.pg_stat_activity USING (pid) WHERE usename = session_user"
+                      " AND locktype = 'advisory' AND objsubid = 2 AND classid = %d AND objid < %d",
+        key, epoch, key, epoch);
+    error_free(pg_query(connection, NULL, sql, NULL));
+    free(sql);
 }

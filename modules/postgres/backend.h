@@ -55,3 +55,8 @@ MUST_CHECK struct error *pg_backend_probe(struct pg_connection *connection, enum
  * connection of the same role to the same server ends them. */
 void pg_backend_abandon(const struct pg_connection *connection);
 void pg_backend_end_orphans(struct pg_connection *connection);
+
+/* A leader that is suspended or cut off leaves sessions behind too, which hold the slot and a
+ * mirror's locks. So under a `state_url`, each session that is the connection's own takes an
+ * advisory lock that names the leader's epoch, and ends its role's sessions of earlier ones. */
+void pg_backend_end_deposed(struct pg_connection *connection);

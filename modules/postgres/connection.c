@@ -78,6 +78,7 @@ static struct error *prepare_session(struct pg_connection *connection) {
         TRY(pg_backend_claim(connection));
     TRY(pin_session(connection));
     pg_backend_end_orphans(connection);
+    pg_backend_end_deposed(connection);
     return NULL;
 }
 

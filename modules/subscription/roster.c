@@ -10,6 +10,7 @@
 
 #include "runtime/base/file.h"
 #include "runtime/entry/host.h"
+#include "runtime/store/postgres.h"
 
 #define FOLDER "%s/subscriptions"
 
@@ -20,6 +21,8 @@ static char *path_of(const char *id) {
 }
 
 struct error *roster_add(const char *id) {
+    if (remote_get())
+        return NULL;
     char *folder = text_format(FOLDER, host_state_dir()), *path = path_of(id);
     struct error *error = file_make_folders(folder, 0700);
     int fd = error ? -1 : open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -34,6 +37,8 @@ struct error *roster_add(const char *id) {
 }
 
 struct error *roster_remove(const char *id) {
+    if (remote_get())
+        return NULL;
     char *path = path_of(id);
     struct error *error =
         unlink(path) == 0 || errno == ENOENT ? NULL : error_from_errno("cannot remove %s", path);
@@ -43,7 +48,7 @@ struct error *roster_remove(const char *id) {
 
 bool roster_has(const char *id) {
     char *path = path_of(id);
-    bool exists = access(path, F_OK) == 0;
+    bool exists = !remote_get() && access(path, F_OK) == 0;
     free(path);
     return exists;
 }

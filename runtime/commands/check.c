@@ -72,9 +72,21 @@ static void check_tier(struct check *check, enum tier tier) {
     }
 }
 
+static void check_store(struct check *check) {
+    static const struct entry store = {.id = "state_url"};
+    bool exists, has_leader;
+    struct error *problem = host_inspect_store(&exists, &has_leader);
+    check->entry = &store;
+    check->beside_host |= has_leader;
+    if (exists && !problem)
+        print_finding(check, "ok", "");
+    check_problem(check, problem);
+}
+
 /* In the order of starting, so that a kind can use what the check of its source has found. */
 static void check_entries(void *data) {
     struct check *check = data;
+    check_store(check);
     for (enum tier tier = TIER_RESOURCE; tier <= TIER_CONSUMER; tier++)
         check_tier(check, tier);
     fprintf(check->findings, "%zu problem%s, %zu warning%s\n", check->problems,

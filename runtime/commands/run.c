@@ -30,6 +30,7 @@ int run_main(const struct invocation *call) {
     struct progress_watch *progress = NULL;
     struct host_plan plan = {.manifest = call->manifest,
                              .tiers = TIERS_THROUGH(TIER_CONSUMER),
+                             .stands_by = true,
                              .check_scripts = true,
                              .ready = on_ready,
                              .stopping = on_stopping,

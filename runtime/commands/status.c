@@ -56,7 +56,13 @@ static int print_status(const cJSON *status, const cJSON *earlier) {
     buffer_printf(&out, "moontail %s, process %d, up ", config_text(status, "version"),
                   (int)config_integer(status, "pid"));
     table_put_duration(&out, (double)config_integer(status, "uptime_ms"));
+    const cJSON *store = config_get(status, "store");
+    if (store)
+        buffer_printf(&out, ", %s", config_text(status, "role"));
     buffer_put_text(&out, config_flag(status, "ready") ? "\n" : ", not ready\n");
+    if (!config_get(store, "epoch"))
+        put_remark(&out, "state_url", "the leader is ", config_text(store, "leader"));
+    put_remark(&out, "state_url", "error: ", config_text(store, "error"));
     put_section(&out, entry_columns, config_get(status, "entries"));
     progress_describe(status, earlier, put_progress, &out);
     for (const struct module *const *module = modules; *module; module++) {

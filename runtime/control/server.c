@@ -5,6 +5,7 @@
 
 #include "runtime/control/control.h"
 #include "runtime/control/frame.h"
+#include "runtime/entry/host.h"
 #include "runtime/entry/module.h"
 #include "runtime/json/parser.h"
 #include "runtime/loop/loop.h"
@@ -150,6 +151,9 @@ static void dispatch(struct connection *connection) {
                                                         "request; it may be of another version"));
     } else if (connection->wants_cancel) {
         control_finish(call, error_new(ERROR_CANCELED, "interrupted before anything was done"));
+    } else if (host_role() == HOST_STANDBY && strcmp(handler->name, "status") != 0 &&
+               strcmp(handler->name, "reload") != 0) {
+        control_finish(call, host_standby_error());
     } else if (server.ready || strcmp(handler->name, "status") == 0 ||
                (local && local->even_if_busy && !server.stopping)) {
         connection->stage = HANDLING;

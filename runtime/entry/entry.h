@@ -15,6 +15,7 @@
 
 struct check;
 struct entry;
+struct interrupt;
 struct permissions;
 
 enum entry_state { ENTRY_UNKNOWN, ENTRY_STARTING, ENTRY_RUNNING, ENTRY_FAULTED, ENTRY_STOPPED };
@@ -45,6 +46,9 @@ struct kind {
     /* For `moontail check`, on an entry that is created but not started. It may block,
      * and changes nothing. */
     void (*check)(struct entry *entry, struct check *check);
+    /* For a source, also on a standby, which has no such entry: whether this host can connect to
+     * its database. It runs on a worker, and blocks for a few seconds at most. */
+    bool (*reaches)(const struct kind *kind, const cJSON *config, const struct interrupt *stop);
     /* For `exec --as`: adds what the entry's script may do. Without it, that is its `security`. */
     struct error *(*grant)(struct entry *entry, struct permissions *permissions);
 };

@@ -21,5 +21,7 @@ const char *host_manifest_dir(void);
 enum host_role { HOST_LEADER, HOST_STANDBY };
 
 enum host_role host_role(void);
+/* NULL on a leader. On a standby, a retryable error with the code STANDBY that names the leader. */
+struct error *host_standby_error(void);
 /* Whether the host leads and has started its entries. A reload does not change that. */
 bool host_is_serving(void);

@@ -20,6 +20,8 @@ struct host_plan {
     /* Waits until all that start are running, and ends the host with the error of one that fails
      * first. Otherwise it is enough that each has been tried. */
     bool must_run;
+    /* With a `state_url` that another host leads, it waits for its turn. Otherwise it fails. */
+    bool stands_by;
     bool check_scripts; /* refuses a manifest with a script that does not compile */
 
     /* These may be NULL. The second is called before entries stop, also if the first never was. */
@@ -30,5 +32,7 @@ struct host_plan {
 
 /* Runs until host_stop, SIGINT or SIGTERM, and returns when everything has stopped. */
 MUST_CHECK struct error *host_run(const struct host_plan *plan);
+/* For `check`: what would keep a host from using the manifest's `state_url`, if it has one. */
+MUST_CHECK struct error *host_inspect_store(bool *exists, bool *has_leader);
 /* Takes `error`, which host_run returns; the first one counts. Stopping begins on a later turn. */
 void host_stop(struct error *error);

@@ -51,6 +51,13 @@ void signals_watch(void (*stop)(void), void (*hang_up)(void)) {
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGHUP, &action, NULL);
+    sigset_t none; /* A host that has started over (deadline.h) begins with all of them blocked. */
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
+bool signals_asked_to_stop(void) {
+    return first_stop_ms;
 }
 
 void signals_unwatch(void) {

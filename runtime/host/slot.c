@@ -14,7 +14,7 @@ static struct slot *slot_of(struct entry *entry) {
     return CONTAINER_OF(entry, struct slot, entry);
 }
 
-static const struct kind *find_kind(const char *name) {
+const struct kind *slot_find_kind(const char *name) {
     for (const struct module *const *module = modules; *module; module++)
         for (const struct kind *const *kind = (*module)->kinds; kind && *kind; kind++)
             if (strcmp((*kind)->name, name) == 0)
@@ -38,7 +38,7 @@ struct slot *slot_new(cJSON *spec) {
     const cJSON *config = config_get(spec, "config");
     slot->entry = (struct entry){.id = config_text(config, "id"),
                                  .name = config_text(config, "name"),
-                                 .kind = find_kind(config_text(config, "kind")),
+                                 .kind = slot_find_kind(config_text(config, "kind")),
                                  .config = config,
                                  .generation = next_generation()};
     slot->spec = spec;

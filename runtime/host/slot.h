@@ -20,6 +20,8 @@ struct slot {
     uint64_t restarts;
 };
 
+/* For a name that the manifest's loader has accepted. */
+const struct kind *slot_find_kind(const char *name);
 /* Takes `spec`. */
 struct slot *slot_new(cJSON *spec);
 /* Calls the kind's `create`. A failure also stays with the entry. */

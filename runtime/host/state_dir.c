@@ -14,6 +14,8 @@
 
 #define TEMPORARY_PREFIX "moontail-temporary-"
 
+enum { BOOT_ID_BYTES = 40 };
+
 static char *state_dir;
 static bool is_temporary;
 static int lock_fd = -1;
@@ -95,6 +97,30 @@ struct error *state_dir_claim(const char *path) {
     TRY(path ? error_wrap(file_make_folders(state_dir, 0700), "the state directory")
              : make_temporary());
     return lock();
+}
+
+/* While the lock file is open, no other file on this machine has its numbers. */
+char *state_dir_identity(const char *machine) {
+    struct stat file = {0};
+    struct buffer boot = {0};
+    struct error *unknown = file_read("/proc/sys/kernel/random/boot_id", BOOT_ID_BYTES, &boot);
+    if (unknown || fstat(lock_fd, &file) != 0)
+        buffer_put_random_hex(&boot, BOOT_ID_BYTES);
+    buffer_printf(&boot, "%s %ju %ju", machine, (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+    error_free(unknown);
+    return buffer_take(&boot);
+}
+
+struct error *state_dir_adopt(const char *copied, const char *path) {
+    char *roster = text_format("%s/subscriptions", state_dir);
+    remove_tree(roster);
+    free(roster);
+    int folder = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_moved = folder >= 0 && rename(copied, path) == 0 && fsync(folder) == 0;
+    struct error *error = is_moved ? NULL : error_from_errno("cannot create %s", path);
+    if (folder >= 0)
+        close(folder);
+    return error;
 }
 
 void state_dir_release(void) {

@@ -26,15 +26,19 @@ static struct job *next_job(struct worker *worker) {
     return link ? CONTAINER_OF(link, struct job, link) : NULL;
 }
 
-static void *run_thread(void *data) {
-    struct worker *worker = data;
+void worker_prepare_thread(const char *name) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    pthread_setname_np(pthread_self(), worker->name);
+    pthread_setname_np(pthread_self(), name);
+}
+
+static void *run_thread(void *data) {
+    struct worker *worker = data;
+    worker_prepare_thread(worker->name);
     for (struct job *job; (job = next_job(worker));) {
         job->work(job);
         loop_post(&job->post);

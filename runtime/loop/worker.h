@@ -20,3 +20,6 @@ void worker_submit(struct worker *worker, struct job *job);
 /* Returns at once. The jobs already submitted still run, and their `done` is called.
  * Accepts NULL. */
 void worker_destroy(struct worker *worker);
+
+/* For a thread that is no worker: names it, and leaves the host's signals to the loop's thread. */
+void worker_prepare_thread(const char *name);

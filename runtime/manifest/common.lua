@@ -18,6 +18,18 @@ common.top = schema.record({
         version = schema.enum({ doc = "The manifest's format.", values = { "1.0", "1" } }),
         namespace = name({ doc = "The first part of each entry's id, namespace:name.", default = "app" }),
         state_dir = schema.path({ doc = "The folder of journals and checkpoints.", default = ".moontail" }),
+        state_url = schema.secret({
+            doc = "A Postgres database that keeps them instead. Of the hosts that share it, one leads.",
+            pattern = "^postgresq?l?://[^@/]*@?[^@]*$",
+            expects = "postgres://user:password@host:5432/database, with @ : / ? # and % percent-encoded "
+                .. "in the password",
+        }),
+        state_lease = schema.duration({
+            doc = "How long after the leader's last sign of life a standby takes over.",
+            default = "6s",
+            min = "1s",
+            max = "10m",
+        }),
     },
 })
 

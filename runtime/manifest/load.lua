@@ -240,7 +240,8 @@ function Load:manifest(root)
             places = entry.places,
         }
     end
-    return encode.json({ folder = self.folder, state_dir = top.state_dir, entries = entries })
+    top.folder, top.entries = self.folder, entries
+    return encode.json(top)
 end
 
 ---@param root Node

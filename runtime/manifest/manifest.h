@@ -12,7 +12,7 @@ struct manifest_request {
     bool check_scripts; /* whether each script must be there and compile */
 };
 
-/* Gives an object that the caller deletes: `folder`, `state_dir` and `entries`. Each of those has
+/* Gives an object that the caller deletes: `folder`, the top settings and `entries`. Each has
  * `config` (see config.h; with `id`, `name`, `kind` and `lifecycle`), `place` ("file:line"),
  * `places` (the same for some of its settings), `references` (ids), and `files`, the contents of
  * the files that a reload compares. */

@@ -17,7 +17,7 @@ static bool has_spare;
 struct disk disk_of(const char *path) {
     struct statvfs info;
     if (statvfs(path, &info) != 0 || !info.f_blocks)
-        return (struct disk){INT64_MAX, INT64_MAX, 0};
+        return DISK_UNLIMITED;
     uint64_t size = (uint64_t)info.f_blocks * info.f_frsize;
     return (struct disk){size, (uint64_t)info.f_bavail * info.f_frsize,
                          MIN(size / 4, MOST_RESERVED_BYTES)};

@@ -12,6 +12,8 @@ struct disk {
     uint64_t reserved; /* how much a journal must leave available */
 };
 
+#define DISK_UNLIMITED ((struct disk){INT64_MAX, INT64_MAX, 0})
+
 /* The file system that holds `path`. One that does not say counts as having no limit. */
 struct disk disk_of(const char *path);
 

@@ -5,6 +5,8 @@
 #include "runtime/log/log.h"
 #include "runtime/store/backend.h"
 
+#define TWIN_SUFFIX ".postgres.sql"
+
 struct migration {
     const struct embedded_file *file;
     char *hash;
@@ -25,13 +27,22 @@ static char *hash_of(const struct embedded_file *file) {
     return buffer_take(&hex);
 }
 
+/* What Postgres applies in place of `file`. */
+static const struct embedded_file *twin_of(const struct embedded_file *file) {
+    char *path = text_format("%.*s" TWIN_SUFFIX, (int)strcspn(file->path, "."), file->path);
+    const struct embedded_file *twin = embedded_find(path);
+    free(path);
+    return twin ? twin : file;
+}
+
 /* Embedded files are sorted by path, and so by number. */
 static void add_folder(struct history *history, const char *folder) {
     for (const struct embedded_file *file = embedded_files; file->path; file++) {
-        if (!text_has_prefix(file->path, folder))
+        if (!text_has_prefix(file->path, folder) || strstr(file->path, TWIN_SUFFIX))
             continue;
+        const struct embedded_file *own = store_is_remote(history->store) ? twin_of(file) : file;
         history->known = memory_resize(history->known, history->count + 1, sizeof *history->known);
-        history->known[history->count++] = (struct migration){file, hash_of(file), false};
+        history->known[history->count++] = (struct migration){own, hash_of(own), false};
     }
 }
 
@@ -64,7 +75,7 @@ static struct error *match_applied(const struct store_row *row, void *data) {
 static struct error *apply_missing(struct store *store, void *data) {
     struct history *history = data;
     TRY(store_script(store, "CREATE TABLE IF NOT EXISTS moontail_migrations "
-                            "(name TEXT PRIMARY KEY, hash TEXT NOT NULL) WITHOUT ROWID"));
+                            "(name TEXT PRIMARY KEY, hash TEXT NOT NULL) WITHOUT ROWID;"));
     TRY(store_each(store, match_applied, history, "SELECT name, hash FROM moontail_migrations",
                    ""));
     for (size_t i = 0; i < history->count; i++) {

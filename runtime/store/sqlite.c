@@ -109,7 +109,7 @@ static sqlite3_stmt *prepare(struct file_store *store, const char *sql) {
 
 static int bind(sqlite3_stmt *statement, int index, const struct store_value *value) {
     const char *data = value->bytes.size ? value->bytes.data : "";
-    switch (value->type) {
+    switch (store_is_null(value) ? STORE_NULL : value->type) {
     case STORE_INTEGER:
         return sqlite3_bind_int64(statement, index, value->integer);
     case STORE_TEXT:
@@ -134,8 +134,7 @@ static struct store_value read_value(sqlite3_stmt *statement, int column) {
         return (struct store_value){type == SQLITE_BLOB ? STORE_BLOB : STORE_TEXT, 0, bytes};
     }
     default:
-        return (struct store_value){STORE_INTEGER, sqlite3_column_int64(statement, column),
-                                    slice_of("")};
+        return store_integer(sqlite3_column_int64(statement, column));
     }
 }
 
@@ -214,4 +213,13 @@ struct error *store_open(const char *path, struct store **store) {
         store_close(&file->base);
     *store = error ? NULL : &file->base;
     return error;
+}
+
+void store_erase(const char *path) {
+    static const char *const suffixes[] = {"-wal", "-shm", ""};
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        char *file = text_format("%s%s", path, suffixes[i]);
+        unlink(file);
+        free(file);
+    }
 }

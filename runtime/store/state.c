@@ -3,6 +3,7 @@
 #include "runtime/entry/module.h"
 #include "runtime/loop/worker.h"
 #include "runtime/store/disk.h"
+#include "runtime/store/postgres.h"
 
 static struct {
     struct store *store;
@@ -14,7 +15,7 @@ static struct {
     bool closing;
 } state;
 
-static struct error *migrate(struct store *store) {
+struct error *state_migrate(struct store *store) {
     size_t count = 0;
     while (modules[count])
         count++;
@@ -27,16 +28,21 @@ static struct error *migrate(struct store *store) {
     return error;
 }
 
-struct error *state_open(const char *path) {
+static struct error *open_file(const char *path, struct store **store) {
     char *spare = text_format("%s-spare", path);
     disk_set_spare(spare);
     free(spare);
-    struct store *store;
-    TRY(store_open(path, &store));
+    return store_open(path, store);
+}
+
+struct error *state_open(const char *path) {
+    struct store *store = remote_get() ? remote_open(NULL) : NULL;
+    if (!store)
+        TRY(open_file(path, &store));
     /* A damaged index would answer that a checkpoint does not exist. */
     struct error *error = store_verify(store);
     if (!error)
-        error = migrate(store);
+        error = state_migrate(store);
     if (error) {
         store_close(store);
         return error;

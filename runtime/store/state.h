@@ -1,5 +1,5 @@
-/* The state store: the one file of checkpoints, logs and whatever else modules keep. It has its own
- * thread, and requests that wait together share one transaction and one sync. */
+/* The state store: the one store of checkpoints, logs and whatever else modules keep. It has its
+ * own thread, and requests that wait together share one transaction and one sync. */
 #pragma once
 
 #include "runtime/base/list.h"
@@ -16,8 +16,9 @@ struct state_request {
 };
 
 /* Opens and verifies the store, and applies every module's migrations. It blocks: the host calls it
- * at start. */
+ * once it leads. `path` is for a host without a `state_url`. */
 MUST_CHECK struct error *state_open(const char *path);
+MUST_CHECK struct error *state_migrate(struct store *store);
 /* Closes it once every request is done. */
 void state_close(void);
 

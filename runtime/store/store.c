@@ -39,15 +39,12 @@ static struct error *execute(struct store *store, row_fn *each, void *data, cons
     struct store_row parameters;
     for (parameters.count = 0; *types; types++) {
         struct store_value *value = &parameters.values[parameters.count++];
-        if (*types == 'i') {
-            *value = (struct store_value){STORE_INTEGER, .integer = va_arg(values, int64_t)};
-        } else if (*types == 'b') {
+        if (*types == 'i')
+            *value = store_integer(va_arg(values, int64_t));
+        else if (*types == 't')
+            *value = store_string(va_arg(values, const char *));
+        else
             *value = (struct store_value){STORE_BLOB, .bytes = va_arg(values, struct slice)};
-        } else {
-            const char *text = va_arg(values, const char *);
-            *value = text ? (struct store_value){STORE_TEXT, .bytes = slice_of(text)}
-                          : (struct store_value){.type = STORE_NULL};
-        }
     }
     return store_execute(store, each, data, sql, &parameters);
 }

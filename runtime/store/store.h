@@ -12,10 +12,28 @@ struct store;
 
 /* A parameter, or a column of a result. A result's bytes are followed by a NUL. */
 struct store_value {
-    enum { STORE_NULL, STORE_INTEGER, STORE_TEXT, STORE_BLOB } type;
+    enum {
+        STORE_NULL,
+        STORE_INTEGER,
+        STORE_TEXT,
+        STORE_BLOB,
+        STORE_UNTYPED, /* a parameter's bytes, which Postgres reads as the type of their column */
+    } type;
     int64_t integer;
-    struct slice bytes;
+    struct slice bytes; /* text with no data is a NULL parameter of that type */
 };
+
+static inline struct store_value store_integer(int64_t integer) {
+    return (struct store_value){STORE_INTEGER, integer, {"", 0}};
+}
+
+static inline struct store_value store_string(const char *text) {
+    return (struct store_value){STORE_TEXT, 0, {text, text ? strlen(text) : 0}};
+}
+
+static inline bool store_is_null(const struct store_value *value) {
+    return value->type == STORE_NULL || (value->type == STORE_TEXT && !value->bytes.data);
+}
 
 enum { STORE_MOST_VALUES = 64 };
 
@@ -33,6 +51,8 @@ struct store_row {
 MUST_CHECK struct error *store_open(const char *path, struct store **store);
 /* Accepts NULL. */
 void store_close(struct store *store);
+/* Deletes the file of a store that is not open. */
+void store_erase(const char *path);
 
 /* Whether it is in Postgres. There each query is a round trip, and its whole result is sent. */
 bool store_is_remote(const struct store *store);

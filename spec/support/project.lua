@@ -8,9 +8,11 @@
 --   project.policy(name, effect, actions, resources)   an entry of kind security.policy
 --   project.checked                   whether this is the build with fault points
 --   project.release                   whether this is the build with no sanitizer
+--   project.portable                  whether this is the image's binary, with its own libraries
 --   app.dir  app:path(name)  app:write(name, text)  app:read(name)
 --   app:manifest(manifest)            writes moontail.yaml: YAML text, or a table, or a list of
 --                                     entries (in the namespace "app")
+--                                     With MOONTAIL_STORE=postgres, one that is not text gets a state_url
 --   app:sqlite(name)                  see sqlite.lua
 --   app:entry(id)  app:subscription(id)   that one in the running host's `status --json`, or nil
 --
@@ -32,12 +34,14 @@
 local cleanup = require("spec.support.cleanup")
 local files = require("spec.support.files")
 local json = require("spec.support.json")
+local postgres = require("spec.support.postgres")
 local process = require("spec.support.process")
 local sqlite = require("spec.support.sqlite")
 
 local project = { binary = os.getenv("MOONTAIL_BIN") or files.root .. "/build/moontail" }
 project.checked = project.binary:find("/checked/moontail$") ~= nil
 project.release = not project.checked and not project.binary:find("/threads/moontail$")
+project.portable = project.binary:find("/image/moontail$") ~= nil
 
 local SANITIZER_CODE = 99
 local CRASH_CODES = { [SANITIZER_CODE] = true, [132] = true, [134] = true, [135] = true, [136] = true, [139] = true }
@@ -73,7 +77,9 @@ end
 
 function Project:manifest(manifest)
     if type(manifest) == "table" then
-        manifest = json.encode(process.merged({ namespace = "app" }, manifest.entries and manifest or {
+        self.store = self.store or os.getenv("MOONTAIL_STORE") == "postgres" and postgres.database() or nil
+        local top = { namespace = "app", state_url = self.store and self.store.url }
+        manifest = json.encode(process.merged(top, manifest.entries and manifest or {
             entries = manifest,
         }))
     end

@@ -1,5 +1,5 @@
-/* The commands `tail` and `source`. Each has a side that runs in the command's process, and a
- * handler that runs in a host. */
+/* The commands `tail`, `source` and `state copy`. The first two have a side that runs in the
+ * command's process, and a handler that runs in a host. */
 #pragma once
 
 #include "modules/cdc/source/source.h"
@@ -16,6 +16,8 @@ int source_reset_main(const struct invocation *call);
 int source_accept_main(const struct invocation *call);
 int source_drop_main(const struct invocation *call);
 void source_handle(struct control_call *call);
+
+int state_copy_main(const struct invocation *call);
 
 /* The source that a user named, by its id or bare name. */
 MUST_CHECK struct error *source_named(const char *name, struct source **source);

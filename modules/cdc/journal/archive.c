@@ -1,11 +1,21 @@
 #include "modules/cdc/journal/archive.h"
 
-#include "modules/cdc/event/cursor.h"
+#include <sys/param.h>
 
-enum { SPARE_RELATIONS = 256 };
+#include "modules/cdc/event/cursor.h"
+#include "runtime/store/postgres.h"
+
+enum { SPARE_RELATIONS = 256, FIRST_PAGE_ROWS = 8, MOST_PAGE_ROWS = 1024 };
 
 struct error *archive_connect(struct archive *archive) {
+    if (!archive->store && archive->journal->remote_id)
+        archive->store = remote_open(archive->journal->remote_id);
     return archive->store ? NULL : store_open(archive->journal->path, &archive->store);
+}
+
+struct error *journal_migrate(struct store *store) {
+    static const char *const folders[] = {"modules/cdc/journal/migrations/", NULL};
+    return store_migrate(store, folders);
 }
 
 static void forget_relations(struct archive *archive) {
@@ -34,6 +44,39 @@ struct error *archive_read_row(struct archive *archive, const char *what, int64_
     columns[0] = 0;
     TRY(store_each(archive->store, row_read_integers, columns, sql, ""));
     return columns[0] ? NULL : archive_fails_checks(archive, what);
+}
+
+struct page {
+    row_fn *each;
+    void *data;
+    int64_t last, rows;
+    bool has_enough;
+};
+
+static struct error *visit_chunk(const struct store_row *row, void *data) {
+    struct page *page = data;
+    page->last = row_integer(row, CHUNK_LAST);
+    page->rows++;
+    struct error *error = page->each(row, page->data);
+    page->has_enough = error == &store_enough;
+    return error;
+}
+
+/* Most callers have enough after a few rows, and Postgres sends all that it is asked for. */
+struct error *archive_each_chunk(struct archive *archive, uint64_t after, uint64_t through,
+                                 int64_t most, row_fn *each, void *data) {
+    struct page page = {.each = each, .data = data, .last = (int64_t)after};
+    for (int64_t asked = 0; page.rows == asked && asked < most && !page.has_enough;) {
+        int64_t size = MIN(MIN(asked + FIRST_PAGE_ROWS, MOST_PAGE_ROWS), most - asked);
+        asked += size;
+        TRY(store_each(archive->store, visit_chunk, &page,
+                       "SELECT last_sequence, " CHUNK_IS_INTACT ", last_position, last_time, "
+                       "stored_time, length(data) FROM chunks "
+                       "WHERE last_sequence > ? AND last_sequence <= ? "
+                       "ORDER BY last_sequence LIMIT ?",
+                       "iii", page.last, (int64_t)through, size));
+    }
+    return NULL;
 }
 
 struct error *journal_expired(const struct journal *journal) {
@@ -112,14 +155,21 @@ static struct error *join_chunk(const struct store_row *row, void *data) {
     return has_enough ? &store_enough : NULL;
 }
 
+#define CHUNKS_AFTER                                                                               \
+    "SELECT last_sequence, data FROM chunks WHERE last_sequence > ? AND last_sequence <= ? "       \
+    "ORDER BY last_sequence"
+/* Postgres sends a whole result, so it is asked for about as much as one load joins. */
+#define FEW_CHUNKS_AFTER                                                                           \
+    "SELECT last_sequence, data FROM (SELECT *, sum(length(data)) OVER (ORDER BY last_sequence) "  \
+    "- length(data) AS bytes_before FROM (" CHUNKS_AFTER " LIMIT 256) AS next) AS sized "          \
+    "WHERE bytes_before < 32768 ORDER BY last_sequence"
+
 static struct error *read_chunks(struct load *load) {
     struct archive *archive = load->archive;
     TRY(archive_connect(archive));
     TRY(store_each(archive->store, join_chunk, load,
-                   "SELECT last_sequence, data FROM chunks "
-                   "WHERE last_sequence > ? AND last_sequence <= ? "
-                   "ORDER BY last_sequence",
-                   "ii", (int64_t)load->after, (int64_t)archive->journal->head));
+                   store_is_remote(archive->store) ? FEW_CHUNKS_AFTER : CHUNKS_AFTER, "ii",
+                   (int64_t)load->after, (int64_t)archive->journal->head));
     if (load->builder.chunk.count && sequence_distance(load->after, load->first_sequence) <= 1)
         return NULL;
     TRY(archive_measure(archive));

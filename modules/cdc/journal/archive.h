@@ -13,15 +13,28 @@ struct archive {
     struct codec codec;
     struct relation **relations; /* those used last, at their id modulo `relation_slots` */
     size_t relation_slots;
+    int64_t summed_ms; /* when it last added up the sizes of the chunks in Postgres, or 0 */
 };
 
 MUST_CHECK struct error *archive_connect(struct archive *archive);
 void archive_close(struct archive *archive);
+MUST_CHECK struct error *journal_migrate(struct store *store);
 
 /* SQL for whether the columns beside a chunk's data can be trusted. */
 #define CHUNK_IS_INTACT                                                                            \
     "(checksum IS NULL OR checksum = checksum(last_sequence, last_position, last_time, "           \
     "stored_time))"
+
+/* What a chunk adds to the journal's size beside its data, roughly. */
+enum { CHUNK_OVERHEAD_BYTES = 64 };
+
+/* What is known of a stored chunk without its data. */
+enum { CHUNK_LAST, CHUNK_INTACT, CHUNK_POSITION, CHUNK_TIME, CHUNK_STORED_TIME, CHUNK_SIZE };
+/* Calls `each` with those columns, for the chunks that end past `after` and up to `through`, until
+ * it has enough or has had `most`. */
+MUST_CHECK struct error *archive_each_chunk(struct archive *archive, uint64_t after,
+                                            uint64_t through, int64_t most, row_fn *each,
+                                            void *data);
 
 /* Reads the integers of a table's one row. `sql` selects 1 as its first column, and no row unless
  * the checksum holds. */

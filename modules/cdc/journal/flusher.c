@@ -8,8 +8,6 @@
 #define FINGERPRINTS_TOTAL                                                                         \
     "SELECT coalesce(sum(checksum(table_id, data) >> 32), 0) FROM fingerprints"
 
-enum { ROW_OVERHEAD_BYTES = 64 };
-
 /* A row of `chunks`, of `relations`, or else of `fingerprints`. */
 struct row {
     struct list link;
@@ -104,8 +102,10 @@ static struct error *replace_fingerprint(struct store *store, const struct row *
     TRY(count_fingerprint(store, -1, table_id));
     if (!row->packed.size)
         return store_run(store, "DELETE FROM fingerprints WHERE table_id = ?", "i", table_id);
-    TRY(store_run(store, "REPLACE INTO fingerprints VALUES (?, ?)", "ib", table_id,
-                  buffer_slice(&row->packed)));
+    TRY(store_run(store,
+                  "INSERT INTO fingerprints VALUES (?, ?) "
+                  "ON CONFLICT (table_id) DO UPDATE SET data = excluded.data",
+                  "ib", table_id, buffer_slice(&row->packed)));
     return count_fingerprint(store, 1, table_id);
 }
 
@@ -125,8 +125,10 @@ static struct error *store_rows(struct store *store, void *data) {
         TRY(insert_row(flusher->file, CONTAINER_OF(link, struct row, link)));
     if (!flusher->file->journal->run_is_stored)
         TRY(archive_store_run(flusher->file));
-    TRY(store_run(store, "REPLACE INTO state VALUES (1, ?)", "b",
-                  buffer_slice(&flusher->packed_state)));
+    TRY(store_run(
+        store,
+        "INSERT INTO state VALUES (1, ?) ON CONFLICT (id) DO UPDATE SET data = excluded.data", "b",
+        buffer_slice(&flusher->packed_state)));
     if (FAULT(journal_before_commit))
         return error_new(ERROR_UNAVAILABLE, "fault point journal_before_commit");
     return NULL;
@@ -154,7 +156,7 @@ static struct error *store_and_publish(struct flusher *flusher) {
     LIST_EACH (link, &flusher->rows) {
         struct row *row = CONTAINER_OF(link, struct row, link);
         pack(&flusher->file->codec, row);
-        bytes += row->chunk ? row->packed.size + ROW_OVERHEAD_BYTES : 0;
+        bytes += row->chunk ? row->packed.size + CHUNK_OVERHEAD_BYTES : 0;
     }
     TRY(check_room(journal, bytes));
     TRY(error_wrap(store_transact(flusher->file->store, store_rows, flusher),

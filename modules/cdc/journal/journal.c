@@ -1,6 +1,6 @@
 #include "modules/cdc/journal/journal.h"
 
-#include <unistd.h>
+#include "runtime/store/store.h"
 
 enum { CACHE_BYTES = 4 << 20, CACHE_CHUNKS = 256, NAMES_BYTES = 64 };
 
@@ -43,12 +43,11 @@ void journal_free(struct journal *journal) {
 }
 
 void journal_erase(const struct journal *journal) {
-    static const char *const suffixes[] = {"-wal", "-shm", ""};
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-        char *path = text_format("%s%s", journal->path, suffixes[i]);
-        unlink(path);
-        free(path);
-    }
+    store_erase(journal->path);
+}
+
+struct disk journal_disk(const struct journal *journal) {
+    return journal->remote_id ? DISK_UNLIMITED : disk_of(journal->path);
 }
 
 /* The head rises before the position that vouches for it. */

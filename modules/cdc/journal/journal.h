@@ -8,9 +8,11 @@
 #include "modules/cdc/journal/format.h"
 #include "runtime/base/clock.h"
 #include "runtime/loop/loop.h"
+#include "runtime/store/disk.h"
 
 struct journal {
     char *path;
+    const char *remote_id; /* the source's id if the journal is at the `state_url`, and not there */
     struct post *grew; /* posted after each rise of the head or the position, and on a refusal */
 
     /* Set when the writer opens. Everything up to `head` is synced. */
@@ -41,6 +43,9 @@ void journal_init(struct journal *journal, char *path, struct post *grew);
 void journal_free(struct journal *journal);
 /* Deletes the file, which nothing has open. */
 void journal_erase(const struct journal *journal);
+
+/* The disk that holds it. That of a `state_url` is not known, and counts as having no limit. */
+struct disk journal_disk(const struct journal *journal);
 
 /* The time by which events age. It keeps pace with the machine's uptime, so it never jumps. */
 static inline int64_t journal_clock(const struct journal *journal) {

@@ -4,8 +4,8 @@
 
 #include "modules/cdc/journal/archive.h"
 #include "runtime/base/fault.h"
-#include "runtime/store/disk.h"
 
+enum { SUM_PERIOD_MS = 3600000 };
 enum { PRUNE_BYTES = 8 << 20, PRUNE_CHUNKS = 10000, LARGEST_SHRINK_BYTES = 16 << 20 };
 
 struct error *archive_read_pruned(struct archive *archive, struct pruned *pruned) {
@@ -20,23 +20,40 @@ struct error *archive_read_pruned(struct archive *archive, struct pruned *pruned
 struct error *archive_measure(struct archive *archive) {
     struct pruned pruned;
     TRY(archive_read_pruned(archive, &pruned));
+    archive->journal->tail = pruned.sequence;
+    if (store_is_remote(archive->store))
+        return NULL;
     int64_t bytes = 0;
     TRY(store_each(archive->store, row_read_integers, &bytes,
                    "SELECT (page_count - freelist_count) * page_size "
                    "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
                    ""));
-    archive->journal->tail = pruned.sequence;
     archive->journal->bytes = (uint64_t)bytes;
+    return NULL;
+}
+
+/* Postgres cannot tell how much of a table is in use without reading it. So that is seldom done,
+ * and never while a leader starts. In between, each flush and each removal adjusts the figure. */
+static struct error *sum_remote_chunks(struct archive *archive) {
+    int64_t now_ms = clock_monotonic_ms(), totals[2] = {0};
+    if (!store_is_remote(archive->store) ||
+        (archive->summed_ms && now_ms < archive->summed_ms + SUM_PERIOD_MS))
+        return NULL;
+    uint64_t before = archive->journal->bytes;
+    TRY(store_each(archive->store, row_read_integers, totals,
+                   "SELECT sum(length(data)), count(*) FROM chunks", ""));
+    archive->journal->bytes += (uint64_t)(totals[0] + totals[1] * CHUNK_OVERHEAD_BYTES) - before;
+    archive->summed_ms = now_ms;
     return NULL;
 }
 
 static uint64_t file_bytes(const struct journal *journal) {
     struct stat file;
-    return stat(journal->path, &file) == 0 ? (uint64_t)file.st_size : 0;
+    return !journal->remote_id && stat(journal->path, &file) == 0 ? (uint64_t)file.st_size : 0;
 }
 
 uint64_t journal_capacity(const struct journal *journal) {
-    struct disk disk = disk_of(journal->path);
+    struct disk disk = journal_disk(journal);
     return file_bytes(journal) + disk.available - MIN(disk.available, disk.reserved);
 }
 
@@ -54,20 +71,21 @@ struct pruning {
 static struct error *consider_chunk(const struct store_row *row, void *data) {
     struct pruning *pruning = data;
     const struct retention *retention = pruning->retention;
-    int64_t chunk[5];
+    int64_t chunk[CHUNK_SIZE + 1];
     row_read_integers(row, chunk);
-    if (!chunk[4])
+    if (!chunk[CHUNK_INTACT])
         return NULL;
-    bool too_old = chunk[2] < pruning->now_us - retention->longest_us;
+    bool too_old = chunk[CHUNK_STORED_TIME] < pruning->now_us - retention->longest_us;
     bool too_many = pruning->journal_bytes > retention->max_bytes + pruning->freed_bytes &&
-                    (uint64_t)chunk[0] <= retention->consumed;
+                    (uint64_t)chunk[CHUNK_LAST] <= retention->consumed;
     if (!too_old && !too_many)
-        return chunk[2] > pruning->now_us ? NULL : &store_enough;
+        return chunk[CHUNK_STORED_TIME] > pruning->now_us ? NULL : &store_enough;
     struct pruned *pruned = &pruning->pruned;
-    pruned->sequence = (uint64_t)chunk[0];
-    if (chunk[1] > pruned->time_us || journal_time_is_wrong(pruned->time_us, chunk[1]))
-        pruned->time_us = chunk[1];
-    pruning->freed_bytes += (uint64_t)chunk[3];
+    pruned->sequence = (uint64_t)chunk[CHUNK_LAST];
+    if (chunk[CHUNK_TIME] > pruned->time_us ||
+        journal_time_is_wrong(pruned->time_us, chunk[CHUNK_TIME]))
+        pruned->time_us = chunk[CHUNK_TIME];
+    pruning->freed_bytes += (uint64_t)chunk[CHUNK_SIZE];
     bool has_enough = ++pruning->chunks >= PRUNE_CHUNKS || pruning->freed_bytes >= PRUNE_BYTES;
     return has_enough ? &store_enough : NULL;
 }
@@ -86,7 +104,7 @@ static struct error *remove_chunks(struct store *store, void *data) {
 /* Freed pages stay in the file, where the state store cannot use them. So on a disk that is nearly
  * full, a journal that has little left in it is rewritten. */
 static struct error *shrink(struct archive *archive) {
-    struct disk disk = disk_of(archive->journal->path);
+    struct disk disk = journal_disk(archive->journal);
     uint64_t bytes = archive->journal->bytes;
     if (disk.available >= disk.reserved || bytes > MIN(disk.available / 2, LARGEST_SHRINK_BYTES) ||
         file_bytes(archive->journal) < 2 * bytes + disk.reserved / 4)
@@ -99,17 +117,19 @@ struct error *archive_prune(struct archive *archive, const struct retention *ret
                             bool *more) {
     *more = false;
     TRY(archive_measure(archive));
+    TRY(sum_remote_chunks(archive));
     struct pruning pruning = {.retention = retention,
                               .now_us = journal_clock(archive->journal),
                               .journal_bytes = archive->journal->bytes};
     TRY(archive_read_pruned(archive, &pruning.pruned));
-    TRY(store_each(archive->store, consider_chunk, &pruning,
-                   "SELECT last_sequence, last_time, stored_time, length(data), " CHUNK_IS_INTACT
-                   " FROM chunks WHERE last_sequence <= ? ORDER BY last_sequence",
-                   "i", (int64_t)archive->journal->head));
+    TRY(archive_each_chunk(archive, 0, archive->journal->head, INT64_MAX, consider_chunk,
+                           &pruning));
     if (!pruning.chunks)
         return shrink(archive);
     TRY(store_transact(archive->store, remove_chunks, &pruning.pruned));
+    uint64_t freed = pruning.freed_bytes + pruning.chunks * CHUNK_OVERHEAD_BYTES;
+    uint64_t bytes = archive->journal->bytes;
+    archive->journal->bytes -= MIN(freed, bytes);
     *more = pruning.chunks == PRUNE_CHUNKS || pruning.freed_bytes >= PRUNE_BYTES;
     TRY(archive_measure(archive));
     return *more ? NULL : shrink(archive);

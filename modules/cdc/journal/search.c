@@ -5,11 +5,7 @@
 #include "modules/cdc/event/cursor.h"
 #include "modules/cdc/journal/archive.h"
 
-enum rising { RISING_POSITION = 2, RISING_TIME = 3 }; /* columns of SELECT_CHUNKS */
-
-#define SELECT_CHUNKS                                                                              \
-    "SELECT last_sequence, " CHUNK_IS_INTACT ", last_position, last_time FROM chunks "             \
-    "WHERE last_sequence > ? AND last_sequence <= ? ORDER BY last_sequence"
+enum rising { RISING_POSITION = CHUNK_POSITION, RISING_TIME = CHUNK_TIME };
 
 /* How far ahead of the host's clock a client's "now" may be. */
 enum { NOW_TOLERANCE_US = 1000000 };
@@ -26,21 +22,20 @@ struct search {
 
 static struct error *pass_chunk(const struct store_row *row, void *data) {
     struct search *search = data;
-    if (!row_integer(row, 1) || row_integer(row, (int)search->by) >= search->least)
+    if (!row_integer(row, CHUNK_INTACT) || row_integer(row, (int)search->by) >= search->least)
         return &store_enough;
-    search->at = search->after = (uint64_t)row_integer(row, 0);
+    search->at = search->after = (uint64_t)row_integer(row, CHUNK_LAST);
     return NULL;
 }
 
 static struct error *skip_chunks(struct archive *archive, struct search *search) {
-    TRY(store_each(archive->store, pass_chunk, search, SELECT_CHUNKS, "ii", (int64_t)search->at,
-                   (int64_t)search->rises_after));
+    TRY(archive_each_chunk(archive, search->at, search->rises_after, INT64_MAX, pass_chunk,
+                           search));
     if (search->at < search->rises_after)
         return NULL;
     for (uint64_t high = archive->journal->head; search->at < high;) {
         uint64_t middle = search->at + (high - search->at) / 2;
-        TRY(store_each(archive->store, pass_chunk, search, SELECT_CHUNKS " LIMIT 1", "ii",
-                       (int64_t)middle, (int64_t)high));
+        TRY(archive_each_chunk(archive, middle, high, 1, pass_chunk, search));
         if (search->at <= middle)
             high = middle;
     }

@@ -99,7 +99,9 @@ static struct error *take_table(const struct store_row *row, void *data) {
 /* A driver may go on with a stored version, so that too gets a mask that was added since. */
 struct error *journal_load_tables(struct journal_writer *writer) {
     TRY(store_each(writer->file.store, take_table, writer,
-                   "SELECT max(id), data FROM relations GROUP BY name ORDER BY 1", ""));
+                   "SELECT id, data FROM relations "
+                   "WHERE id IN (SELECT max(id) FROM relations GROUP BY name) ORDER BY id",
+                   ""));
     struct relations stored = {0};
     relations_add_all(&stored, &writer->tables);
     struct error *error = NULL;

@@ -10,7 +10,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { FLUSH_BYTES = 2 << 20, CONTEXT_BYTES = 4096 };
+enum { FLUSH_BYTES = 2 << 20, CONTEXT_BYTES = 4096, LAZY_BYTES = 1 << 20, LAZY_MS = 5000 };
 
 /* Queues the events of `builder`, the last of which has `last_sequence`. */
 static void seal(struct journal_writer *writer, struct chunk_builder *builder,
@@ -62,6 +62,11 @@ bool journal_has_unflushed(const struct journal_writer *writer) {
 
 uint64_t journal_durable_position(const struct journal_writer *writer) {
     return writer->file.journal->position;
+}
+
+int64_t journal_position_delay_ms(const struct journal_writer *writer, uint64_t position) {
+    const struct journal *journal = writer->file.journal;
+    return journal->remote_id && position < journal->position + LAZY_BYTES ? LAZY_MS : 0;
 }
 
 static void set_text(struct journal_writer *writer, char **field, const char *text) {
@@ -234,7 +239,7 @@ static struct error *start_journal(struct journal_writer *writer) {
     int64_t used = 0;
     TRY(store_each(writer->file.store, row_read_integers, &used,
                    "SELECT EXISTS (SELECT 1 FROM chunks) OR EXISTS (SELECT 1 FROM relations) "
-                   "OR EXISTS (SELECT 1 FROM epochs WHERE length(data))",
+                   "OR EXISTS (SELECT 1 FROM epochs WHERE length(data) > 0)",
                    ""));
     if (used)
         return store_damaged(writer->file.store, "its position is missing");
@@ -246,20 +251,20 @@ static struct error *start_journal(struct journal_writer *writer) {
 }
 
 struct error *journal_rewind(struct journal_writer *writer) {
-    static const char *const migrations[] = {"modules/cdc/journal/migrations/", NULL};
     journal_writer_close(writer);
     TRY(archive_connect(&writer->file));
     struct store *store = writer->file.store;
-    TRY(store_migrate(store, migrations));
+    TRY(journal_migrate(store));
     TRY(store_each(store, take_state, writer, "SELECT data FROM state", ""));
     struct journal *journal = writer->file.journal;
     if (journal->identity &&
         (writer->state.identity != journal->identity || writer->state.head < journal->head))
-        return error_with_code(error_new(ERROR_CONFLICT,
-                                         "%s was removed or replaced while the host was running; "
-                                         "restart the host",
-                                         journal->path),
-                               "DAMAGED");
+        return error_with_code(
+            error_new(ERROR_CONFLICT,
+                      "%s was removed or replaced while the host was running; "
+                      "restart the host",
+                      journal->remote_id ? "the journal at state_url" : journal->path),
+            "DAMAGED");
     if (!writer->state.identity)
         TRY(start_journal(writer));
     TRY(flusher_recover(&writer->flusher, writer->state.head));

@@ -15,6 +15,10 @@ struct journal_writer;
 /* Where the source resumes after all that is synced; 0 in a new or reset journal. It is the most
  * that a driver may acknowledge or prune. */
 uint64_t journal_durable_position(const struct journal_writer *writer);
+/* The least time since the last flush before one that would store nothing but this position. A
+ * journal in the captured cluster moves the position on with each flush, and so calls for the next.
+ */
+int64_t journal_position_delay_ms(const struct journal_writer *writer, uint64_t position);
 /* The driver's own record, such as the identity of its database; NULL in a new or reset journal. */
 const char *journal_note(const struct journal_writer *writer);
 void journal_set_note(struct journal_writer *writer, const char *note);

@@ -151,6 +151,21 @@ static struct error *now(void *self, const struct interrupt *interrupt, uint64_t
     return NULL;
 }
 
+static bool reaches(const cJSON *config, const struct interrupt *interrupt) {
+    cJSON *hurried = cJSON_Duplicate(config, true);
+    cJSON *options = cJSON_GetObjectItemCaseSensitive(hurried, "options");
+    if (!options)
+        options = cJSON_AddObjectToObject(hurried, "options");
+    cJSON_AddStringToObject(options, "connect_timeout", "3");
+    struct pg_connection *connection;
+    struct error *error = pg_connect(hurried, PG_FOR_PROBE, interrupt, &connection);
+    bool is_reached = !error;
+    error_free(error);
+    pg_close(connection);
+    cJSON_Delete(hurried);
+    return is_reached;
+}
+
 static const struct driver driver = {
     .engine = "postgres",
     .create = create,
@@ -161,6 +176,7 @@ static const struct driver driver = {
     .drop = drop,
     .close = close_source,
     .now = now,
+    .reaches = reaches,
     .fetch = pg_fetch,
     .snapshot = pg_snapshot,
     .scans = &pg_scans,

@@ -146,6 +146,8 @@ static bool flush_is_due(struct stream *stream, bool dry) {
         return false;
     /* As a synchronous standby, the source holds up every commit until it has stored its end. */
     int64_t period = session->server.any_standby_counts ? 0 : MIN(POSITION_MS, stream->status_ms);
+    if (!session->server.names_source)
+        period = MAX(period, journal_position_delay_ms(stream->journal, session->received));
     return is_due(stream, stream->flushed_at + period);
 }
 

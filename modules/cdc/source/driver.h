@@ -104,6 +104,8 @@ struct driver {
 
     /* A position above every transaction committed so far, and not above any to come. */
     struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *floor);
+    /* As a kind's `reaches`. NULL if the database is on the host's own machine. */
+    bool (*reaches)(const cJSON *config, const struct interrupt *interrupt);
     /* Appends `row` to `out` with its VALUE_UNCHANGED columns read from the table's current row;
      * they stay as they are if that is gone. It first waits for the database to show the event
      * `sequence`, or fails. NULL if the engine always sends whole rows. */
@@ -123,10 +125,12 @@ void source_stop(struct entry *entry);
 void source_destroy(struct entry *entry);
 void source_status(struct entry *entry, struct json_writer *json);
 void source_check(struct entry *entry, struct check *check);
+bool source_reaches(const struct kind *kind, const cJSON *config, const struct interrupt *stop);
 
 #define SOURCE_KIND(kind_name, schema_file, driver)                                                \
     {                                                                                              \
         .name = (kind_name), .schema = (schema_file), .tier = TIER_SOURCE, .data = (driver),       \
         .create = source_create, .start = source_start, .stop = source_stop,                       \
         .destroy = source_destroy, .status = source_status, .check = source_check,                 \
+        .reaches = source_reaches,                                                                 \
     }

@@ -7,7 +7,6 @@
 
 #include "modules/cdc/source/private.h"
 #include "runtime/log/log.h"
-#include "runtime/store/disk.h"
 #include "runtime/store/state.h"
 
 enum {
@@ -76,7 +75,7 @@ static uint64_t find_limit(const struct source *source) {
     const struct journal *journal = &source->journal;
     uint64_t limit = (uint64_t)config_integer(source->entry->config, "max_journal_bytes");
     if (!limit) {
-        uint64_t disk_bytes = disk_of(journal->path).size;
+        uint64_t disk_bytes = journal_disk(journal).size;
         limit = MIN(DEFAULT_LIMIT, disk_bytes / 2);
     }
     uint64_t capacity = journal_capacity(journal), refused = journal->refused_bytes;

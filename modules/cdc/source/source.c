@@ -5,6 +5,7 @@
 #include "modules/cdc/event/epoch.h"
 #include "modules/cdc/source/private.h"
 #include "runtime/entry/host.h"
+#include "runtime/store/postgres.h"
 
 struct source *source_of(const struct entry *entry) {
     return entry && entry->kind->create == source_create ? entry->instance : NULL;
@@ -200,6 +201,7 @@ struct error *source_create(struct entry *entry) {
                  text_format("%s/journals/%s.%s", host_state_dir(), entry->id,
                              source->traits.resumable ? "db" : "temporary"),
                  &source->grew);
+    source->journal.remote_id = remote_get() && source->traits.resumable ? entry->id : NULL;
     source->archive.journal = &source->journal;
     source->capture_worker = worker_create("capture");
     source->disk_worker = worker_create("journal");
@@ -248,4 +250,9 @@ void source_destroy(struct entry *entry) {
 void source_check(struct entry *entry, struct check *check) {
     struct source *source = entry->instance;
     source->driver->check(source->self, check);
+}
+
+bool source_reaches(const struct kind *kind, const cJSON *config, const struct interrupt *stop) {
+    const struct driver *driver = kind->data;
+    return !driver->reaches || driver->reaches(config, stop);
 }

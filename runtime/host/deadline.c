@@ -1,0 +1,87 @@
+#include "runtime/host/deadline.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/base/file.h"
+#include "runtime/host/signals.h"
+
+/* It is this binary even after an upgrade has replaced the file. */
+#define OWN_BINARY "/proc/self/exe"
+#define DEADLINE_SIGNAL SIGRTMIN
+
+enum { RESTART = -1, NS_PER_SECOND = 1000000000, MOST_COMMAND_BYTES = 1 << 21 };
+
+static timer_t timer;
+static pthread_t main_thread;
+static struct buffer command_line;
+static char **arguments; /* NULL if the process does not restart */
+static atomic_int exit_code = RESTART;
+
+/* All signals are blocked here, and stay so until signals_watch in the new run. */
+static void on_deadline(int number) {
+    static const char lost[] = "moontail: lost the lease at state_url before it was done\n";
+    if (arguments && exit_code == RESTART && !signals_asked_to_stop()) {
+        signal(number, SIG_IGN);
+        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+        execv(OWN_BINARY, arguments);
+        _exit(EXIT_FAILURE);
+    }
+    if (arguments)
+        _exit(exit_code == RESTART ? EXIT_SUCCESS : exit_code);
+    (void)!write(STDERR_FILENO, lost, sizeof lost - 1);
+    _exit(EXIT_FAILURE);
+}
+
+static struct error *read_arguments(void) {
+    TRY(file_read("/proc/self/cmdline", MOST_COMMAND_BYTES, &command_line));
+    arguments = memory_alloc((command_line.size + 1) * sizeof *arguments);
+    for (size_t at = 0, count = 0; at < command_line.size; at += strlen(command_line.data + at) + 1)
+        arguments[count++] = command_line.data + at;
+    return NULL;
+}
+
+bool deadline_has_restarted(void) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return strcmp((const char *)getauxval(AT_EXECFN), OWN_BINARY) == 0;
+}
+
+struct error *deadline_init(bool restarts) {
+    if (deadline_has_restarted()) /* `ps` would show "exe". */
+        prctl(PR_SET_NAME, program_invocation_short_name);
+    if (restarts)
+        TRY(read_arguments());
+    main_thread = pthread_self();
+    struct sigaction action = {.sa_handler = on_deadline};
+    sigfillset(&action.sa_mask);
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = DEADLINE_SIGNAL};
+    event._sigev_un._tid = gettid();
+    bool is_set = sigaction(DEADLINE_SIGNAL, &action, NULL) == 0 &&
+                  timer_create(CLOCK_BOOTTIME, &event, &timer) == 0;
+    return is_set ? NULL : error_from_errno("cannot create the lease's timer");
+}
+
+int64_t deadline_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+void deadline_set(int64_t time) {
+    struct itimerspec setting = {.it_value = {time / NS_PER_SECOND, time % NS_PER_SECOND}};
+    timer_settime(timer, TIMER_ABSTIME, &setting, NULL);
+}
+
+void deadline_expire(void) {
+    pthread_kill(main_thread, DEADLINE_SIGNAL);
+}
+
+void deadline_exit_with(int code) {
+    exit_code = code;
+}
