@@ -25,6 +25,7 @@ enum {
     WAS_DROPPED = HAS_AFTER,
     HAS_CHANGE = HAS_LSN,
     CHUNK_SPARE_BYTES = 64, /* for the trailer that the journal adds */
+    FULL_CAPACITY = CHUNK_BYTES + CHUNK_BYTES / 8,
 };
 
 struct chunk *chunk_retain(struct chunk *chunk) {
@@ -90,8 +91,18 @@ static void put_relation(struct chunk_builder *builder, struct relation *relatio
     bytes_put_varint(&builder->chunk.records, relation->id);
 }
 
+/* Records that are well on their way to a full chunk get its room at once. A buffer that doubled
+ * past that size would be cut back by chunk_finish, and leave a hole too small for the next one. */
+static void expect_full(struct buffer *records) {
+    if (records->size < CHUNK_BYTES / 8 || records->capacity >= FULL_CAPACITY)
+        return;
+    records->capacity = FULL_CAPACITY;
+    records->data = memory_resize(records->data, records->capacity, 1);
+}
+
 void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
     struct buffer *out = &builder->chunk.records;
+    expect_full(out);
     buffer_put_byte(out, (int)event->op | (event->before.data ? HAS_BEFORE : 0) |
                              (event->after.data ? HAS_AFTER : 0) | (event->lsn ? HAS_LSN : 0) |
                              (event->previous ? HAS_PREVIOUS : 0) |
@@ -118,6 +129,7 @@ void chunk_builder_move(struct chunk_builder *to, struct chunk_builder *from) {
         to->chunk.records = from->chunk.records;
         from->chunk.records = spare;
     } else {
+        expect_full(&to->chunk.records);
         buffer_put(&to->chunk.records, from->chunk.records.data, from->chunk.records.size);
     }
     for (size_t i = 0; i < from->chunk.relations.count; i++)
@@ -133,8 +145,12 @@ void chunk_builder_move(struct chunk_builder *to, struct chunk_builder *from) {
 struct chunk *chunk_finish(struct chunk_builder *builder, uint64_t first_sequence) {
     struct chunk *chunk = memory_alloc(sizeof *chunk);
     *chunk = builder->chunk;
-    chunk->records.capacity = chunk->records.size + CHUNK_SPARE_BYTES;
-    chunk->records.data = memory_resize(chunk->records.data, chunk->records.capacity, 1);
+    size_t needed = chunk->records.size + CHUNK_SPARE_BYTES;
+    if (needed < CHUNK_BYTES || needed > FULL_CAPACITY ||
+        chunk->records.capacity != FULL_CAPACITY) {
+        chunk->records.capacity = needed;
+        chunk->records.data = memory_resize(chunk->records.data, needed, 1);
+    }
     chunk->references = 1;
     chunk->first_sequence = first_sequence;
     *builder = (struct chunk_builder){0};

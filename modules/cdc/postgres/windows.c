@@ -25,7 +25,7 @@ enum {
 
     PROBE_MESSAGES = 100,
     LARGE_MESSAGE = 16 << 10, /* a send() is little beside such a row, and a temporary file more */
-    GATHERED_BYTES = 4 << 20,
+    GATHERED_BYTES = 2 << 20,
     QUIET_MS = 1,
     REST_MS = 60000,
 
@@ -203,6 +203,7 @@ struct error *pg_windows_open(struct pg_session *session, struct pg_slot *slot,
     PQclear(copy);
     if (FAULT(postgres_windows_opened))
         return error_new(ERROR_UNAVAILABLE, "fault after the slot was copied");
+    buffer_reserve(&windows->gathered, GATHERED_BYTES);
     session->is_binary = can_be_binary(session);
     return request(windows, false);
 }

@@ -32,7 +32,7 @@ local function start_and_commit(db, count)
     pg:catch_up()
     figures.written = (counter(pg.host, "io", "\nwrite_bytes: (%d+)") - before) / COMMITS
     pg:stop()
-    pg.app:run({ "source", "drop", "app:pg" }):succeed()
+    pg.app:run({ "source", "drop", "app:pg", "--yes" }):succeed()
     return figures
 end
 
