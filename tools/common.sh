@@ -3,17 +3,20 @@
 set -euo pipefail
 shopt -s nullglob globstar
 
-# The folder of a build: release, checked, threads or fuzz.
+# The folder of a build: release, checked, threads, fuzz, portable or image. `stores` is the release build
+# with its state in Postgres.
 build_folder() {
-    if [[ $1 == release ]]; then echo build; else echo "build/$1"; fi
+    if [[ $1 == release || $1 == stores ]]; then echo build; else echo "build/$1"; fi
 }
 
 # configure BUILD
 configure() {
     local folder options=()
     folder=$(build_folder "$1")
+    [[ $1 != portable || ! vendor/portable.txt -nt $folder/build.ninja ]] || rm -rf "$folder"
     [[ ! -e $folder/build.ninja ]] || return 0
     [[ $1 != fuzz ]] || options=(-DCMAKE_C_COMPILER=clang)
+    [[ $1 != portable ]] || options=(-DMOONTAIL_BUILD=release "-DCMAKE_PREFIX_PATH=$(vendor/install portable)")
     cmake -S . -B "$folder" -G Ninja "-DMOONTAIL_BUILD=$1" "${options[@]}" >/dev/null
 }
 

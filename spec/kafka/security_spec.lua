@@ -112,7 +112,7 @@ describe("a secured broker", function()
         local version = process.output({ "pkg-config", "--modversion", "rdkafka" })
         local major, minor, patch = version:match("(%d+)%.(%d+)%.(%d+)")
         local app = round_trip("scram", "LOGIN", login("SCRAM-SHA-256"))
-        if major * 10000 + minor * 100 + patch >= 20601 then
+        if project.portable or major * 10000 + minor * 100 + patch >= 20601 then
             assert_flows(app)
         else
             assert.is_nil(assert_refused(app, "install librdkafka 2.6.1 or later"):find(PASSWORD, 1, true))
@@ -120,9 +120,10 @@ describe("a secured broker", function()
     end)
 
     for _, mechanism in ipairs({ "SCRAM-SHA-256", "SCRAM-SHA-512" }) do
-        it(("takes a %s login with librdkafka 2.6.1 #conda #release"):format(mechanism), function()
+        it(("takes a %s login with librdkafka 2.6.1 or later #conda #release"):format(mechanism), function()
             local library = vendor.install("librdkafka") .. "/../lib/librdkafka.so.1"
-            assert_flows(round_trip(mechanism, "LOGIN", login(mechanism)), { env = { LD_PRELOAD = library } })
+            local env = { LD_PRELOAD = not project.portable and library }
+            assert_flows(round_trip(mechanism, "LOGIN", login(mechanism)), { env = env })
         end)
     end
 

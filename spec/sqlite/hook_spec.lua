@@ -2,6 +2,7 @@ local feed = require("spec.feed.fixture")
 local files = require("spec.support.files")
 local fixture = require("spec.sqlite.fixture")
 local json = require("spec.support.json")
+local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
 local TABLE = "PRAGMA journal_mode = WAL; CREATE TABLE t (id INTEGER PRIMARY KEY, v UNIQUE)"
@@ -218,6 +219,10 @@ describe("hook capture", function()
             print(#db:query("SELECT * FROM late"))
             run("INSERT INTO t (id) VALUES (1)")
         ]])
+        if project.portable then -- its SQLite no longer rounds the key
+            assert.matches("delete late (k=9007199254740993 ", table.concat(lines), 1, true)
+            return
+        end
         assert.matches("declare its key columns first", lines[1], 1, true)
         assert.same({ "1", "insert t (id=1)" }, { lines[2], lines[3] })
     end)

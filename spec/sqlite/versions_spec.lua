@@ -60,10 +60,14 @@ describe("a schema that needs a current SQLite #conda", function()
         it("for " .. what .. " is captured with one, and names the versions without", function()
             local app, db = fixture.new("CREATE TABLE t (id INTEGER PRIMARY KEY, v)", { capture = "triggers" })
             run_with(NEWEST, db, sql .. "; INSERT INTO t VALUES (1, 'a');")
-            assert.matches(VERSIONS, app:run({ "check" }).stdout)
-
-            local current = { env = { LD_PRELOAD = vendor.install("sqlite", NEWEST) .. "/../lib/libsqlite3.so.0",
-                ASAN_OPTIONS = "verify_asan_link_order=0" } }
+            local current
+            if project.portable then
+                app:run({ "check" }):succeed()
+            else
+                assert.matches(VERSIONS, app:run({ "check" }).stdout)
+                current = { env = { LD_PRELOAD = vendor.install("sqlite", NEWEST) .. "/../lib/libsqlite3.so.0",
+                    ASAN_OPTIONS = "verify_asan_link_order=0" } }
+            end
             assert.same({ "snapshot t (id=1 v='a')", "insert t (id=2)" }, fixture.run(app, [[
                 local changes = open({ snapshot = true })
                 run("INSERT INTO t (id) VALUES (2)")

@@ -37,7 +37,7 @@ for (let step = Number(first); step <= Number(last); step++) {
     if (step > 3) {
         drizzleKit("push", "--force");
     } else {
-        drizzleKit("generate");
+        drizzleKit("generate", "--name", `step_${step}`);
         drizzleKit("migrate");
     }
     new Database(file).exec(`

@@ -1,0 +1,12 @@
+namespace: app
+state_dir: /var/lib/moontail
+entries:
+  - {name: changes, kind: db.cdc.postgres, url: "${env:DATABASE_URL}", tables: [public.users]}
+  - {name: replica, kind: db.sql.postgres, url: "${env:REPLICA_URL}"}
+  - name: mirror
+    kind: cdc.sink
+    from: app:changes
+    use: sql
+    snapshot: true
+    config: {db: "app:replica"}
+    capabilities: ["cdc:subscribe:*", "db:app:replica"]
