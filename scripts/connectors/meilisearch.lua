@@ -51,31 +51,53 @@ function Store:await(enqueued, tolerated)
     end
 end
 
---- By default every field is searched, and a search for a number would match the versions. So the columns are made the
---- searchable fields, unless the index's owner has chosen others.
-function Store:provide(target)
-    local path, service = "/indexes/" .. target.name, self.service
-    if not service:call("GET", path, nil, 404) then
-        self:await(service:call("POST", "/indexes", { uid = target.name, primaryKey = ID }), "index_already_exists")
+--- By default every field is searched, and a search would match the ids and versions. So the other fields are listed as
+--- searchable, unless the index's owner has made a list. A transform can add fields that are not columns.
+---@param target copy.Table
+function Store:list_fields(target)
+    local path, fields, listed = "/indexes/" .. target.name, {}, { [ID] = true, [VERSION] = true, ["*"] = true }
+    local current = self.service:call("GET", path .. "/settings/searchable-attributes")
+    local is_own = current[#current] == OWN_LIST
+    if not is_own and current[1] ~= "*" then
+        return
     end
-    local fields = {}
-    for i, column in ipairs(target.internal and {} or target.columns) do
-        fields[i] = column.name
+    local function list(name)
+        fields[#fields + 1], listed[name] = not listed[name] and name ~= OWN_LIST and name or nil, true
+    end
+    for _, name in ipairs(current) do
+        list(name)
+    end
+    for _, column in ipairs(target.internal and {} or target.columns) do
+        list(column.name)
+    end
+    for name in pairs(target.internal and {} or self.service:call("GET", path .. "/stats").fieldDistribution) do
+        list(name)
     end
     table.insert(fields, OWN_LIST)
-    local current = service:call("GET", path .. "/settings/searchable-attributes")
-    if (current[1] == "*" or current[#current] == OWN_LIST) and json.encode(current) ~= json.encode(fields) then
-        self:await(service:call("PUT", path .. "/settings/searchable-attributes", fields))
+    if not is_own or #fields > #current then
+        self:await(self.service:call("PUT", path .. "/settings/searchable-attributes", fields))
     end
 end
 
+--- An index that its owner has made beforehand can be given another primary key while it is empty.
+function Store:provide(target)
+    local path, service = "/indexes/" .. target.name, self.service
+    local index = service:call("GET", path, nil, 404)
+    if not index then
+        self:await(service:call("POST", "/indexes", { uid = target.name, primaryKey = ID }), "index_already_exists")
+    elseif index.primaryKey ~= ID then
+        self:await(service:call("PATCH", path, { primaryKey = ID }))
+    end
+    self:list_fields(target)
+end
+
 function Store:write(groups, version)
-    local tasks, encode = {}, json.encode
+    local tasks = {}
     local ending = ('","%s":%d}'):format(VERSION, version)
     for _, group in ipairs(groups) do
         local path, lines, deleted = "/indexes/" .. group.table.name .. "/documents", {}, {}
         for i, id in ipairs(group.ids) do
-            local text = group.rows[i] and assert(encode(group.rows[i]))
+            local text = group.texts[i]
             if text then
                 lines[#lines + 1] = text:sub(1, -2) .. (#text > 2 and ',"' or '"') .. ID .. '":"' .. id .. ending
             else
@@ -87,6 +109,11 @@ function Store:write(groups, version)
     end
     for _, task in ipairs(tasks) do
         self:await(task)
+    end
+    for _, group in ipairs(groups) do
+        if not group.table.internal then
+            self:list_fields(group.table)
+        end
     end
 end
 

@@ -92,7 +92,8 @@ function Store:bulk(lines)
         if cause then
             local reason = cause.reason .. (cause.caused_by and ": " .. tostring(cause.caused_by.reason) or "")
             local message = ("OpenSearch refused %s of %s: %s: %s"):format(outcome._id, outcome._index, cause.type, reason)
-            error(failure.of_status(outcome.status, message))
+            local is_closed = cause.type == "index_closed_exception"
+            error(is_closed and failure.outage(message) or failure.of_status(outcome.status, message))
         end
     end
 end
@@ -105,11 +106,10 @@ local function action_end(target, version)
     return (',"_index":"%s%s","version":%d,"version_type":"external_gte"}}'):format(ALIAS, target.name, version)
 end
 
----@param row table
+---@param document table
 ---@param from_to table<string, string>
 ---@return table
-local function with_names(row, from_to)
-    local document = assert(json.decode(assert(json.encode(row))))
+local function with_names(document, from_to)
     for from, to in pairs(from_to) do
         document[to], document[from] = document[from], nil
     end
@@ -121,9 +121,10 @@ function Store:write(groups, version)
     for _, group in ipairs(groups) do
         local ending, renamed = action_end(group.table, version), mapping.renamed(group.table)
         for i, id in ipairs(group.ids) do
-            local row = group.rows[i]
-            lines[#lines + 1] = (row and '{"index":{"_id":' or '{"delete":{"_id":') .. encode(id) .. ending
-            lines[#lines + 1] = row and assert(encode(next(renamed) and with_names(row, renamed) or row)) or nil
+            local text = group.texts[i]
+            text = text and next(renamed) and encode(with_names(json.decode(text), renamed)) or text
+            lines[#lines + 1] = text and '{"index":{"_id":' .. encode(id) .. ending .. "\n" .. text
+                or '{"delete":{"_id":' .. encode(id) .. ending
         end
     end
     self:bulk(lines)

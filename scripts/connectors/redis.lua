@@ -13,8 +13,8 @@ local names = require("connectors.shared.names")
 local Store = {}
 Store.__index = Store
 
-local command = Client.command
-local MULTI, EXEC = command({ "MULTI" }), command({ "EXEC" })
+--- Redis serves nobody else during a command, and works on one while the next is being made.
+local KEYS_PER_COMMAND = 250
 local PAGE = "2000"
 
 function Store:name(schema, table)
@@ -53,34 +53,51 @@ end
 
 function Store.provide() end
 
---- One transaction has the rows and the position, so Redis keeps or loses them together.
-function Store:write(groups)
-    local commands, written, deleted = { MULTI }, { "MSET" }, { "UNLINK" }
-    for _, group in ipairs(groups) do
-        local target, ids, rows = group.table, group.ids, group.rows
-        local prefix, count = target.name .. ":", #written
-        local is_marked = target.backfill and target.backfill.marked
-        local seen = (is_marked or target.floor) and { "SREM", "" }
-        for i = 1, #ids do
-            local key, row = prefix .. ids[i], rows[i]
-            if row then
-                written[count + 1], written[count + 2], count = key, assert(json.encode(row)), count + 2
-            else
-                deleted[#deleted + 1] = key
-            end
-            if seen then
-                seen[i + 2] = key
-            end
-        end
-        for kind, applies in pairs(seen and { unswept = is_marked, kept = target.floor } or {}) do
-            seen[2] = self:set(kind, target)
-            commands[#commands + 1] = applies and command(seen) or nil
+--- This is the connector's hottest loop, so it lays out MSET without a list of its words.
+---@param send fun(command: string)
+---@param group copy.Group
+---@param first integer
+---@param last integer
+local function write_rows(send, group, first, last)
+    local prefix, ids, texts, heads = group.table.name .. ":", group.ids, group.texts, Client.heads
+    local parts, count, deleted = { "" }, 1, { "UNLINK" }
+    for i = first, last do
+        local id, text = ids[i], texts[i]
+        if text then
+            count = count + 1
+            parts[count] = heads[#prefix + #id] .. prefix .. id .. heads[#text] .. text
+        else
+            deleted[#deleted + 1] = prefix .. id
         end
     end
-    commands[#commands + 1] = written[2] and command(written)
-    commands[#commands + 1] = deleted[2] and command(deleted)
-    table.insert(commands, EXEC)
-    self.client:pipeline(commands)
+    if count > 1 then
+        parts[1], parts[count + 1] = "*" .. 2 * count - 1 .. heads[4] .. "MSET", "\r\n"
+        send(table.concat(parts))
+    end
+    if deleted[2] then
+        send(Client.command(deleted))
+    end
+end
+
+--- The position comes last, so Redis cannot keep it and lose the rows.
+function Store:write(groups)
+    self.client:stream(function(send)
+        for _, group in ipairs(groups) do
+            local target, ids = group.table, group.ids
+            local sets = { unswept = target.backfill and target.backfill.marked or nil, kept = target.floor }
+            for first = 1, #ids, KEYS_PER_COMMAND do
+                local last = math.min(first + KEYS_PER_COMMAND - 1, #ids)
+                for kind in pairs(sets) do
+                    local words = { "SREM", self:set(kind, target) }
+                    for i = first, last do
+                        table.insert(words, target.name .. ":" .. ids[i])
+                    end
+                    send(Client.command(words))
+                end
+                write_rows(send, group, first, last)
+            end
+        end
+    end)
 end
 
 function Store:get(target, ids)

@@ -191,7 +191,6 @@ function conformance.copy(start)
         for round = 1, 2 do
             rig:await_equal("a", "b", "c", "d", "f", "k", "p")
             rig:await_rows("e", {})
-            rig:settle()
             if round == 1 then
                 rig:command("replay", "out", "--since", "1h")
                 rig.db:sql("DELETE FROM k WHERE ctid = (SELECT min(ctid) FROM k); DELETE FROM c WHERE v = 10")

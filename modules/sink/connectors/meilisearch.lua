@@ -6,7 +6,7 @@ local schema = require("runtime.manifest.schema")
 return {
     fields = {
         url = schema.secret({ doc = "The server, as in https://search.example.com:7700.", required = true }),
-        api_key = schema.secret({ doc = "A key with the actions documents.*, indexes.*, settings.* and tasks.get." }),
+        api_key = schema.secret({ doc = "A key for documents.*, indexes.*, settings.*, stats.get and tasks.get." }),
         prefix = schema.string({
             doc = "What the name of every index begins with.",
             pattern = "^[A-Za-z0-9_-]+$",
@@ -19,5 +19,10 @@ return {
     needs = needs.http,
     needs_changes = true,
     keeps_copy = true,
-    defaults = copy.defaults,
+    -- Each task costs Meilisearch time that grows with the index, however few documents it has.
+    defaults = function(entry, from)
+        local defaults = copy.defaults(entry, from)
+        defaults.batch_size, defaults.batch_bytes = 100000, 8 << 20
+        return defaults
+    end,
 }

@@ -28,6 +28,7 @@ local heads = setmetatable({}, {
         return head
     end,
 })
+Client.heads = heads
 
 --- One command, as it is sent.
 ---@param words string[]
@@ -77,13 +78,19 @@ local function read(connection)
     error(failure.outage("the server does not answer as Redis does; check `url`"))
 end
 
+--- What sends commands. `send` takes the bytes of one, or of `count`.
+---@alias redis.Sender fun(send: fun(bytes: string, count?: integer))
+
 ---@param connection SocketConnection
----@param commands string[]
+---@param sender redis.Sender
 ---@return any[]
-local function exchange(connection, commands)
-    failure.reached(connection:write(table.concat(commands)))
-    local replies = {}
-    for i = 1, #commands do
+local function exchange(connection, sender)
+    local replies, sent = {}, 0
+    sender(function(bytes, count)
+        failure.reached(connection:write(bytes))
+        sent = sent + (count or 1)
+    end)
+    for i = 1, sent do
         replies[i] = read(connection)
     end
     return replies
@@ -96,31 +103,31 @@ function Client.new(config)
     return setmetatable({ server = server, tls = server.scheme == "rediss" and (config.tls or true), free = {} }, Client)
 end
 
---- The commands that open a session.
----@return string[]
-function Client:greeting()
-    local server, commands = self.server, {}
-    if server.user and server.password then
-        table.insert(commands, Client.command({ "AUTH", server.user, server.password }))
-    elseif server.user or server.password then
-        table.insert(commands, Client.command({ "AUTH", server.password or server.user }))
+--- Opens a session. A URL with one word before its @ gives a password, as it does for redis-cli.
+---@param send fun(bytes: string)
+function Client:greet(send)
+    local user, password = self.server.user, self.server.password
+    if user or password then
+        send(Client.command({ "AUTH", user or password, user and password }))
     end
-    commands[#commands + 1] = server.path ~= "" and Client.command({ "SELECT", server.path }) or nil
-    return commands
+    if self.server.path ~= "" then
+        send(Client.command({ "SELECT", self.server.path }))
+    end
 end
 
---- Sends commands together, and gives their replies. When one connection fails, the others are likely to have too.
----@param commands string[]
+--- Sends commands without waiting, and then gives their replies. When one connection fails, the others are likely to
+--- have too.
+---@param sender redis.Sender
 ---@return any[]
-function Client:pipeline(commands)
+function Client:stream(sender)
     local connection = table.remove(self.free)
     local ok, replies = pcall(function()
         if not connection then
             local options = { timeout = NO_TIMEOUT, tls = self.tls }
             connection = failure.reached(socket.connect(self.server.host, self.server.port, options))
-            exchange(connection, self:greeting())
+            exchange(connection, function(send) self:greet(send) end)
         end
-        return exchange(connection, commands)
+        return exchange(connection, sender)
     end)
     table.insert(self.free, connection)
     if not ok then
@@ -137,7 +144,8 @@ end
 ---@param more? string[]
 ---@return any
 function Client:call(words, more)
-    return self:pipeline({ Client.command(table.move(more or {}, 1, more and #more or 0, #words + 1, words)) })[1]
+    table.move(more or {}, 1, more and #more or 0, #words + 1, words)
+    return self:stream(function(send) send(Client.command(words)) end)[1]
 end
 
 return Client

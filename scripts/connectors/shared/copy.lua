@@ -148,6 +148,7 @@ function copy.sink(open, traits)
     end)
 
     return {
+        lazy = true,
         sweeps = true,
         sweeps_bounds = traits and traits.sweeps_bounds,
         init = function(ctx) store = open(ctx.config) end,

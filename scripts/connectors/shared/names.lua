@@ -2,6 +2,7 @@
 -- otherwise ends in a digest, so that different rows or tables never share one.
 local crypto = require("crypto")
 local json = require("json")
+local lists = require("cdc.batch")
 
 local names = {}
 
@@ -53,24 +54,28 @@ local function text_of(column, value)
     return value
 end
 
---- Makes the function that gives a row's id: its key's value, or the values of several columns with colons between
---- them. SQLite lets a key be NULL, and such a row goes by all its values.
+--- Makes the function that gives the id of a row in a list, or nil if there is none at that place. An id is the key's
+--- value, or the values of several columns with colons between them. SQLite lets a key be NULL, and such a row goes by
+--- all its values.
 ---@param key cdc.Column[]
 ---@param fits? fun(id: string): boolean Whether the destination allows an id; it must allow any integer
----@return fun(row: table): string
+---@return fun(rows: table[], i: integer): string?
 function names.identifier(key, fits)
-    local only = #key == 1 and key[1].name
-    return function(row)
-        if only and math.type(row[only]) == "integer" then
-            return tostring(row[only])
+    local get, math_type, first, is_single = lists.get, math.type, key[1] and key[1].name, #key == 1
+    return function(rows, i)
+        local value, has_row = get(rows, i, first)
+        if not has_row then
+            return nil
+        elseif is_single and value and math_type(value) == "integer" then
+            return value .. ""
         end
         local parts = {}
-        for i, column in ipairs(key) do
-            if row[column.name] == nil then
-                return names.digest(assert(json.encode(row)))
+        for place, column in ipairs(key) do
+            value = get(rows, i, column.name)
+            if value == nil then
+                return names.digest(assert(json.encode(rows[i])))
             end
-            local text = text_of(column, row[column.name])
-            parts[i] = only and text or names.escape(text, "[%%:]")
+            parts[place] = is_single and text_of(column, value) or names.escape(text_of(column, value), "[%%:]")
         end
         local id = table.concat(parts, ":")
         local is_plain = utf8.len(id) and id:sub(1, #DIGEST) ~= DIGEST and (not fits or fits(id))

@@ -1,6 +1,8 @@
 -- Turns changes into writes. Of several changes to one row only the last is written, and a change of key is a delete
 -- and a write.
+local Group = require("connectors.shared.copy.group")
 local json = require("json")
+local lists = require("cdc.batch")
 local names = require("connectors.shared.names")
 local place = require("connectors.shared.copy.place")
 local tables = require("connectors.shared.copy.tables")
@@ -9,37 +11,22 @@ local watch = require("connectors.shared.copy.watch")
 
 local batch = {}
 
---- What is written to one table. No id is there twice.
----@class copy.Group
----@field table copy.Table
----@field ids string[]
----@field rows (table|false)[] For each id, a row that is only good for `json.encode`, or false to delete it
----@field gone table<integer, table> For each that is deleted, the old row, of which only the key is sure to be there
-
 ---@class copy.Gathered: copy.Group
----@field index table<string, integer> The place of each id
----@field id_of fun(row: table): string
+---@field columns cdc.Column[] Of its changes
+---@field id_of fun(rows: table[], i: integer): string?
 ---@field keyless? cdc.Change[] The changes of a table without a key
----@field partial table<table, copy.Partial> The rows that lack values
+---@field partial table<string, copy.Partial> The rows that lack values, by id
 
 --- An update does not send the large values that it leaves alone. The host fetches them, unless it is told not to, or
 --- the row or the table has gone from the source since. They are then taken from the row as it was before.
 ---@class copy.Partial
 ---@field missing string[]
 ---@field id string The row's id before the change
----@field earlier? table|false The row before the change, if that is in this batch
+---@field text? string|false The row before the change, if that is in this batch
+---@field earlier? copy.Partial What that row lacks in turn
 
 --- Past this many rows that may lack a value, their table is backfilled at once.
 local DOUBTS = 1000
-
----@param group copy.Gathered
----@param id string
----@param row table|false
----@param before? table
-local function put(group, id, row, before)
-    local i = group.index[id] or #group.ids + 1
-    group.index[id], group.ids[i], group.rows[i], group.gone[i] = i, id, row, before
-end
 
 --- Fills in the unchanged values that came with the old row, and names the others.
 ---@param change cdc.Change
@@ -53,47 +40,55 @@ local function missing_of(change)
     return missing[1] and missing
 end
 
+--- Adds an update that left values out, or a change of a table without a key.
 ---@param group copy.Gathered
 ---@param change cdc.Change
-local function add(group, change)
-    local before, after = change.before, change.after
+local function add_unusual(group, change)
     local missing = change.unchanged and missing_of(change)
     if group.keyless then
         return table.insert(group.keyless, change)
     end
-    local id, old = after and group.id_of(after), before and group.id_of(before)
-    if missing then
-        group.partial[after] = { missing = missing, id = old or id, earlier = group.rows[group.index[old or id]] }
+    local id = assert(group.id_of({ change.after }, 1))
+    local old = change.before and group.id_of({ change.before }, 1) or id
+    local partial = { missing = missing, id = old, text = group.texts[group.index[old]], earlier = group.partial[old] }
+    if old ~= id then
+        group:put(old, false, change.before)
     end
-    if old and old ~= id then
-        put(group, old, false, before)
-    end
-    if id then
-        put(group, id, after)
-    end
+    group:put_row(id, change.after)
+    group.partial[old], group.partial[id] = nil, nil
+    group.partial[id] = missing and partial
 end
 
 --- A partial row with the values that can be found for it.
----@param group copy.Gathered
----@param row table
+---@param text string
+---@param partial copy.Partial?
 ---@param stored table<string, copy.Found>
 ---@return table row
----@return boolean is_whole
-local function complete(group, row, stored)
-    local whole, partial = assert(json.decode(assert(json.encode(row)))), group.partial[row]
-    local wanted = {}
-    for _, name in ipairs(partial.missing) do
+---@return boolean is_sure
+local function complete(text, partial, stored)
+    local row, wanted = assert(json.decode(text)), {}
+    for _, name in ipairs(assert(partial).missing) do
         wanted[name] = true
     end
     while next(wanted) and partial do
-        local found = stored[partial.id]
-        local earlier = partial.earlier and json.decode(assert(json.encode(partial.earlier))) or found and found.row or {}
+        local found = partial.text == nil and stored[partial.id]
+        local earlier = partial.text and json.decode(partial.text) or found and found.row or {}
         for name in pairs(wanted) do
-            whole[name], wanted[name] = earlier[name], earlier[name] == nil or nil
+            row[name], wanted[name] = earlier[name], earlier[name] == nil or nil
         end
-        partial = group.partial[partial.earlier]
+        partial = partial.earlier
     end
-    return whole, not next(wanted)
+    return row, not next(wanted)
+end
+
+--- The first of the partial rows that led to this one.
+---@param partial copy.Partial
+---@return copy.Partial
+local function first_of(partial)
+    while partial.earlier do
+        partial = partial.earlier
+    end
+    return partial
 end
 
 --- Completes the group's rows, and notes which of them may be wrong. A later change usually replaces or deletes such a
@@ -102,19 +97,19 @@ end
 ---@param state copy.State
 ---@param group copy.Gathered
 local function resolve(state, group)
-    local target, ids, seen = group.table, {}, {}
+    local target, ids = group.table, {}
     for _, partial in pairs(group.partial) do
-        ids[#ids + 1] = partial.earlier == nil and not seen[partial.id] and partial.id or nil
-        seen[partial.id] = true
+        ids[#ids + 1] = first_of(partial).text == nil and first_of(partial).id or nil
     end
     local stored = ids[1] and state.store:get(target, ids) or {}
     local doubts, count = target.doubts or { since = os.time(), ids = {} }, 0
     for i, id in ipairs(group.ids) do
-        local partial, is_whole = group.partial[group.rows[i]], true
+        local partial, is_doubtful = group.partial[id], nil
         if partial then
-            group.rows[i], is_whole = complete(group, group.rows[i], stored)
+            local row, is_sure = complete(group.texts[i] --[[@as string]], partial, stored)
+            group:put_row(id, row)
+            is_doubtful = not is_sure or first_of(partial).id ~= id or doubts.ids[id]
         end
-        local is_doubtful = partial and (not is_whole or partial.id ~= id or doubts.ids[id]) or nil
         state.is_dirty = state.is_dirty or is_doubtful ~= doubts.ids[id]
         doubts.ids[id] = is_doubtful
     end
@@ -135,7 +130,7 @@ local function write(state, gathered, lane, sequence)
     local groups, counts = {}, {}
     for _, group in ipairs(gathered) do
         if group.keyless then
-            local notes = tally.count(state, group.table, group.keyless, function(...) put(group, ...) end)
+            local notes = tally.count(state, group, group.keyless)
             counts[#counts + 1] = notes.ids[1] and notes or nil
         end
         groups[#groups + 1] = group.ids[1] and group or nil
@@ -143,7 +138,7 @@ local function write(state, gathered, lane, sequence)
     do
         local _ <close> = state:take_turn()
         for _, group in ipairs(groups) do
-            watch.before_write(state, group, group.index)
+            watch.before_write(state, group)
             state:provide(group.table)
             if next(group.partial) or group.table.doubts then
                 resolve(state, group)
@@ -170,8 +165,10 @@ local compared = setmetatable({}, { __mode = "k" }) ---@type table<copy.Table, c
 
 ---@param state copy.State
 ---@param change cdc.Change
+---@param afters table[]
+---@param befores table[]
 ---@return copy.Gathered|false
-local function new_group(state, change)
+local function new_group(state, change, afters, befores)
     local relation = change.schema .. "." .. change.table
     local target = state.saved.tables[relation]
     if not target or compared[target] ~= change.columns or place.covers(state.saved.altered[relation], change) then
@@ -182,8 +179,9 @@ local function new_group(state, change)
         return false
     end
     compared[target] = change.columns
-    local group = { table = target, ids = {}, rows = {}, gone = {}, index = {}, partial = {} }
-    group.id_of, group.keyless = names.identifier(target.key, state.store.fits), #target.key == 0 and {} or nil
+    local group = Group.new(target, afters, befores) --[[@as copy.Gathered]]
+    group.columns, group.partial, group.keyless = change.columns, {}, #target.key == 0 and {} or nil
+    group.id_of = names.identifier(target.key, state.store.fits)
     return group
 end
 
@@ -199,34 +197,47 @@ local function same_columns(a, b)
     return is_same
 end
 
+--- Most changes are never built as tables: their keys and their JSON come straight from the host's batch.
 ---@param state copy.State
 ---@param changes cdc.Change[]
 ---@param ctx SinkContext
 function batch.apply(state, changes, ctx)
-    local gathered, by_relation, columns, last_live = {}, {}, {}, nil
+    local afters, befores = lists.rows(changes, "after"), lists.rows(changes, "before")
+    local ops, relations = lists.pluck(changes, "op"), lists.pluck(changes, "relation")
+    local columns, unchanged = lists.pluck(changes, "columns"), lists.pluck(changes, "unchanged")
+    local texts, gathered, by_relation, last = lists.encode_each(afters), {}, {}, nil
     local function flush()
-        write(state, gathered, ctx.lane or 1, place.sequence(ctx.journal and last_live and last_live.cursor))
-        gathered, by_relation, columns = {}, {}, {}
+        write(state, gathered, ctx.lane or 1, place.sequence(ctx.journal and last and changes[last].cursor))
+        gathered, by_relation = {}, {}
     end
     for i = 1, #changes do
-        local change = changes[i]
-        local relation, op = change.relation, change.op
-        local known = columns[relation]
-        if known and (op == "truncate" or known ~= change.columns and not same_columns(known, change.columns)) then
+        local op, group = ops[i], by_relation[relations[i]]
+        if group and (op == "truncate" or group.columns ~= columns[i] and not same_columns(group.columns, columns[i])) then
             flush()
+            group = nil
         end
-        local group = by_relation[relation]
-        if group == nil and (op == "truncate" or change.after or change.before) then
-            group = new_group(state, change)
-            by_relation[relation], columns[relation], gathered[#gathered + 1] = group, change.columns, group or nil
+        if not group and op ~= "message" then
+            group = new_group(state, changes[i], afters, befores)
+            by_relation[relations[i]], gathered[#gathered + 1] = group, group or nil
         end
         if group and op == "truncate" then
             local _ <close> = state:take_turn()
             tables.clear(state, group.table)
+        elseif group and (group.keyless or unchanged[i]) then
+            add_unusual(group, changes[i])
         elseif group then
-            add(group, change)
+            local id = op ~= "delete" and group.id_of(afters, i)
+            local old = (op == "delete" or op == "update") and group.id_of(befores, i)
+            if old and old ~= id then
+                group:put(old, false, i)
+                group.partial[old] = nil
+            end
+            if id then
+                group:put(id, texts[i], i)
+                group.partial[id] = nil
+            end
         end
-        last_live = op ~= "snapshot" and change or last_live
+        last = op ~= "snapshot" and i or last
     end
     flush()
 end

@@ -2,6 +2,8 @@
 -- lost or restored together with the rows.
 --
 -- One note has the state. Each lane has another with its position, which goes with every write.
+local Group = require("connectors.shared.copy.group")
+local failure = require("connectors.shared.failure")
 local json = require("json")
 local names = require("connectors.shared.names")
 local place = require("connectors.shared.copy.place")
@@ -71,10 +73,14 @@ function State:next_version()
     return self.version
 end
 
+--- A table that cannot be made ready is no event's fault.
 ---@param target copy.Table
 function State:provide(target)
     if not self.provided[target.name] then
-        self.store:provide(target)
+        local ok, problem = pcall(self.store.provide, self.store, target)
+        if not ok then
+            error(failure.outage(problem --[[@as Error]]))
+        end
         self.provided[target.name] = true
     end
 end
@@ -100,7 +106,8 @@ end
 ---@param name string
 ---@return string
 function State:note_id(name)
-    return names.identifier(self.notes.key, self.store.fits)({ id = self.ctx.id:match("[^:]*$") .. "-" .. name })
+    local id_of = names.identifier(self.notes.key, self.store.fits)
+    return assert(id_of({ { id = self.ctx.id:match("[^:]*$") .. "-" .. name } }, 1))
 end
 
 --- Writes rows and one note, which gains their version and the sink's position.
@@ -113,7 +120,8 @@ function State:write(groups, name, note, sequence)
     local id, version = self:note_id(name), self:next_version()
     sequence = sequence > self.sequence and sequence or self.sequence
     local value = assert(json.encode({ version = version, journal = self.ctx.journal, sequence = sequence, note = note }))
-    table.insert(groups, { table = self.notes, ids = { id }, rows = { { id = id, value = value } }, gone = {} })
+    groups[#groups + 1] = Group.new(self.notes)
+    groups[#groups]:put_row(id, { id = id, value = value })
     self.store:write(groups, version)
     self.written[id], self.sequence = version, sequence > self.sequence and sequence or self.sequence
     return version

@@ -2,6 +2,7 @@
 --
 -- A table of notes has the count for each digest, and the place of the last change that was counted. It is written after
 -- the rows, so a change that comes again is either passed over, or does the same as the first time.
+local Group = require("connectors.shared.copy.group")
 local crypto = require("crypto")
 local json = require("json")
 local place = require("connectors.shared.copy.place")
@@ -17,11 +18,10 @@ end
 
 --- Turns changes into the writes of their rows, and gives the notes to write afterwards.
 ---@param state copy.State
----@param target copy.Table
+---@param group copy.Group
 ---@param changes cdc.Change[]
----@param put fun(id: string, row: table|false, before?: table)
 ---@return copy.Group
-function tally.count(state, target, changes, put)
+function tally.count(state, group, changes)
     local steps, digests, counts = {}, {}, {}
     local function add_step(change, row, by)
         local digest = crypto.sha256(assert(json.encode(row))):sub(1, 32)
@@ -38,25 +38,25 @@ function tally.count(state, target, changes, put)
         end
     end
 
-    local notes = { table = tally.table(state, target), ids = {}, rows = {}, gone = {} }
+    local notes = Group.new(tally.table(state, group.table))
     local stored = state:read_notes(notes.table, digests)
     for _, step in ipairs(steps) do
         local old, new = stored[step.digest] or { count = 0 }, counts[step.digest]
         if not place.covers(old.place, step.change) then
             local count = new.count or old.count
             if step.by > 0 then
-                put(step.digest .. "-" .. count + 1, step.row)
+                group:put_row(step.digest .. "-" .. count + 1, step.row)
             else
-                put(step.digest .. "-" .. math.max(count, 1), false, step.row)
+                group:put(step.digest .. "-" .. math.max(count, 1), false, step.row)
             end
             new.count, new.place = math.max(count + step.by, 0), place.of(step.change)
         end
     end
     for _, digest in ipairs(digests) do
-        local note, i = counts[digest], #notes.ids + 1
-        if note.count then
-            notes.ids[i], notes.rows[i] = digest, note.count > 0 and { id = digest, value = json.encode(note) }
-            notes.gone[i] = note.count == 0 and { id = digest } or nil
+        if counts[digest].count == 0 then
+            notes:put(digest, false, { id = digest })
+        elseif counts[digest].count then
+            notes:put_row(digest, { id = digest, value = json.encode(counts[digest]) })
         end
     end
     return notes

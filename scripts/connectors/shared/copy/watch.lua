@@ -74,15 +74,14 @@ end
 --- A witness that is about to be deleted is given up first, or its absence after a crash would count as a loss.
 ---@param state copy.State
 ---@param group copy.Group
----@param index table<string, integer> The place of each id in the group
-function watch.before_write(state, group, index)
-    local target, touched = group.table, {}
+function watch.before_write(state, group)
+    local target, index, touched = group.table, group.index, {}
     for id, version in pairs(target.witnesses) do
         touched[id] = index[id] and version
     end
     look_up(state, target, by_version(touched))
     for id in pairs(touched) do
-        if not group.rows[index[id]] then
+        if not group.texts[index[id]] then
             target.witnesses[id], state.is_dirty = nil, true
         end
     end
@@ -98,10 +97,10 @@ function watch.after_write(state, group, version)
     if count >= WITNESSES and (renewed[target] or count > 2 * WITNESSES) then
         return
     end
-    while first <= last and not group.rows[first] do
+    while first <= last and not group.texts[first] do
         first = first + 1
     end
-    while first <= last and not group.rows[last] do
+    while first <= last and not group.texts[last] do
         last = last - 1
     end
     for _, i in ipairs(first > last and {} or count < WITNESSES and { first, last } or { last }) do

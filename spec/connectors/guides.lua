@@ -1,0 +1,25 @@
+-- Runs a connector's guide.
+--
+--   guides.run(name, env)   docs/guides/NAME.md has a table in SQL, a manifest, a change in SQL, and commands with the
+--                           text that they must come to print
+local manual = require("spec.docs.manual")
+local process = require("spec.support.process")
+local wait = require("spec.support.wait")
+
+local assert = require("busted").assert
+
+local guides = {}
+
+function guides.run(name, env)
+    local page = "docs/guides/" .. name .. ".md"
+    local db, app, options = manual.shop(manual.example(page, "sql"), manual.example(page, "yaml"))
+    options.env = process.merged(options.env, env)
+    app:start_host(options)
+    db:sql(manual.example(page, "sql", 2))
+    wait.passes(function()
+        local printed = manual.run(app, manual.example(page, "sh"), options)
+        assert.equal(manual.example(page, "text"):match("^(.-)%s*$"), printed:match("^(.-)%s*$"))
+    end)
+end
+
+return guides
