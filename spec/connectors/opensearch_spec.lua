@@ -62,8 +62,10 @@ describe("the opensearch connector #conda", function()
 
     it("moves the rows that on_drop keeps aside when a field needs another type", function()
         local rig = Rig.new(opensearch.start(), POSTS, { config = { on_drop = "keep" } }):start()
-        rig:settle()
-        rig.db:sql("DROP TABLE posts; CREATE TABLE posts (id text PRIMARY KEY); INSERT INTO posts VALUES ('a')")
+        local delivered = rig:settle().delivered
+        rig.db:sql("DROP TABLE posts")
+        wait.eventually(function() return rig:settle().delivered > delivered end)
+        rig.db:sql("CREATE TABLE posts (id text PRIMARY KEY); INSERT INTO posts VALUES ('a')")
         rig:await_equal("posts")
         rig:await_rows("posts.kept-*", { { id = 1, title = "7" } })
     end)

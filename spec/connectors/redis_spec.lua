@@ -25,7 +25,8 @@ describe("the redis connector", function()
     samples.it_keeps_them(redis.start)
 
     it("has a guide that ends in a cached row", function()
-        guides.run("redis", { REDIS_URL = redis.start().url })
+        local server = redis.start()
+        guides.run("redis", { REDIS_URL = server.url }, server.port)
     end)
 
     it("names each key after the table and the row's key, and sweeps no key of another", function()
