@@ -34,23 +34,23 @@ inspection.history = {
 
 inspection.deliveries = {
     method = "GET",
-    summary = "List the last 1,000 attempts to deliver, newest first",
+    summary = "List the attempts to deliver, newest first",
+    description = "The last 1,000 are kept. With `status`, at least the last 100 failures are found, however old.",
     query = types.input({
         limit = shared.limit(50, 200),
         page = optional(types.integer({ minimum = 1, maximum = 1000000000, default = 1 })),
-        status = optional(types.enum({ "success", "failed" }, "Only these attempts.")),
+        status = optional(types.enum({ "failed" }, "Only the attempts that failed.")),
     }),
     data = types.list(shared.Delivery),
     meta = shared.Total,
     large = true,
     run = function(request)
-        local input, found = request.input, {}
-        local text = operations.subscription(request, "deliveries", { json = true, limit = LOGGED_DELIVERIES })
-        for _, delivery in ipairs(operations.decode(text)) do
-            found[#found + 1] = (input.status or delivery.status) == delivery.status and delivery or nil
-            if request.read_only then -- A URL may hold a secret, and an answer may repeat an event.
-                delivery.url, delivery.responseBody = nil, nil
-            end
+        local input = request.input
+        local found = operations.decode(operations.subscription(request, "deliveries",
+            { json = true, limit = LOGGED_DELIVERIES, failed = input.status ~= nil }))
+        -- A URL may hold a secret, and an answer may repeat an event.
+        for _, delivery in ipairs((request.read_only or request.lacks_reading) and found or {}) do
+            delivery.url, delivery.responseBody = not request.read_only and delivery.url or nil, nil
         end
         local first = (input.page - 1) * input.limit + 1
         return table.move(found, first, first + input.limit - 1, 1, {}), { total = #found }

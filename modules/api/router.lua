@@ -20,6 +20,7 @@ local NO_QUERY, NO_META = types.input(), types.object({})
 ---@field actor string For the audit log
 ---@field operator? string The id of the operator's key
 ---@field read_only? boolean
+---@field lacks_reading? Error Why a feed's key may not read the events of the subscription that it asks about
 ---@field key FeedKey On a feed's routes
 
 ---@param path string

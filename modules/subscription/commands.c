@@ -277,25 +277,25 @@ static struct error *read_limit(const struct control_call *call, uint64_t *limit
     return *end || value < 1 ? usage_error("--limit takes a whole number from 1") : NULL;
 }
 
-static void on_deliveries(void *call, struct error *error, struct slice records, uint64_t total) {
-    (void)total;
+static void on_deliveries(void *call, struct error *error, struct slice records) {
     finish_with_list(call, error, delivery_columns, records);
 }
 
 static void handle_deliveries(struct control_call *call) {
     uint64_t limit;
     const char *id = NULL;
+    bool only_failures = config_flag(call->params, "failed");
     struct error *error = read_limit(call, &limit);
     if (error || (error = find_id(config_text(call->params, "id"), &id)))
         control_finish(call, error);
     else if (subscription_find(id))
-        subscription_deliveries(subscription_find(id), limit, 0, on_deliveries, call);
+        subscription_deliveries(subscription_find(id), only_failures, limit, on_deliveries, call);
     else
-        history_read(HISTORY_DELIVERY_LOG, id, limit, 0, on_deliveries, call);
+        history_read(only_failures ? HISTORY_FAILURE_LOG : HISTORY_DELIVERY_LOG, id, limit,
+                     on_deliveries, call);
 }
 
-static void on_audits(void *call, struct error *error, struct slice records, uint64_t total) {
-    (void)total;
+static void on_audits(void *call, struct error *error, struct slice records) {
     finish_with_list(call, error, audit_columns, records);
 }
 
@@ -309,7 +309,7 @@ static void handle_audit(struct control_call *call) {
     if (error)
         control_finish(call, error);
     else
-        history_read(HISTORY_AUDIT_LOG, id, limit, 0, on_audits, call);
+        history_read(HISTORY_AUDIT_LOG, id, limit, on_audits, call);
 }
 
 static void handle_delete(struct control_call *call) {
@@ -347,8 +347,8 @@ static int delete_main(const struct invocation *call) {
 #define JSON_OPTION                                                                                \
     { "json", NULL, "Print JSON" }
 
-static const struct command_option log_options[] = {
-    {"limit", "N", "Print this many records (50)"}, JSON_OPTION, {0}};
+#define LIMIT_OPTION                                                                               \
+    { "limit", "N", "Print this many records (50)" }
 
 static const struct command_option settle_options[] = {
     {"numbers", "N,M", "Only these dead letters"}, {0}};
@@ -437,14 +437,16 @@ const struct command subscription_commands[] = {
     {.name = "subscription deliveries",
      .operands = "ID",
      .summary = "Show the latest attempts to deliver, newest first",
-     .options = log_options,
+     .options =
+         (const struct command_option[]){
+             {"failed", NULL, "Only those that failed"}, LIMIT_OPTION, JSON_OPTION, {0}},
      .examples = "moontail subscription deliveries search --limit 10",
      .main = ask},
     {.name = "subscription audit",
      .operands = "[ID]",
      .summary = "Show what was done to subscriptions, newest first",
      .details = "With --json, the record of a skip or a discard holds the event.",
-     .options = log_options,
+     .options = (const struct command_option[]){LIMIT_OPTION, JSON_OPTION, {0}},
      .examples = "moontail subscription audit search --json",
      .main = ask},
     {.name = "subscription delete",

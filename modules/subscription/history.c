@@ -28,13 +28,17 @@ static struct error *store_deliveries(struct store *store, const char *id,
                                       const struct attempts *attempts) {
     int64_t number = (int64_t)attempts->last_number;
     TRY(store_run(store,
-                  "INSERT INTO subscription_deliveries VALUES (?, ?, ?, ?) "
+                  "INSERT INTO subscription_deliveries VALUES (?, ?, ?, ?, ?) "
                   "ON CONFLICT (subscription, number) DO UPDATE "
-                  "SET expires_at = excluded.expires_at, record = excluded.record",
-                  "tiib", id, number, attempts->expires_us, buffer_slice(&attempts->bytes)));
+                  "SET expires_at = excluded.expires_at, record = excluded.record, "
+                  "has_failure = excluded.has_failure",
+                  "tiibi", id, number, attempts->expires_us, buffer_slice(&attempts->bytes),
+                  (int64_t)attempts->has_failure));
     return store_run(store,
-                     "DELETE FROM subscription_deliveries WHERE subscription = ? AND number <= ?",
-                     "ti", id, number - HISTORY_DELIVERIES);
+                     "DELETE FROM subscription_deliveries WHERE subscription = ?1 AND number <= ?2 "
+                     "AND number NOT IN (SELECT number FROM subscription_deliveries WHERE "
+                     "subscription = ?1 AND has_failure = 1 ORDER BY number DESC LIMIT ?3)",
+                     "tii", id, number - HISTORY_DELIVERIES, (int64_t)HISTORY_FAILURES);
 }
 
 /* Records expire in the order of their numbers, so this looks no further than it deletes. */
@@ -81,14 +85,13 @@ void history_free(struct history *history) {
 
 struct page {
     struct state_request request;
+    enum history_log log;
     char *id;
     int64_t limit;
-    int64_t offset;
     subscription_page_fn *read;
     void *data;
     struct buffer records;
     struct json_writer json;
-    int64_t total;
 };
 
 static struct error *add_record(const struct store_row *row, void *data) {
@@ -96,16 +99,13 @@ static struct error *add_record(const struct store_row *row, void *data) {
     return NULL;
 }
 
-#define AUDITS_OF " FROM subscription_audit WHERE subscription = coalesce(?, subscription)"
-
 static struct error *read_audits(struct state_request *request, struct store *store) {
     struct page *page = CONTAINER_OF(request, struct page, request);
     TRY(expire_audits(store));
-    TRY(store_each(store, row_read_integers, &page->total, "SELECT count(*)" AUDITS_OF, "t",
-                   page->id));
     return store_each(store, add_record, &page->json,
-                      "SELECT record" AUDITS_OF " ORDER BY number DESC LIMIT ? OFFSET ?", "tii",
-                      page->id, page->limit, page->offset);
+                      "SELECT record FROM subscription_audit WHERE subscription = "
+                      "coalesce(?, subscription) ORDER BY number DESC LIMIT ?",
+                      "ti", page->id, page->limit);
 }
 
 /* 0.1.0 stored each attempt as its JSON. */
@@ -117,6 +117,12 @@ static struct error *add_attempts(const struct store_row *row, void *lines) {
     return NULL;
 }
 
+/* Quotes inside a string are escaped, so only the field itself can match. */
+static bool is_failure(struct slice attempt) {
+    static const char field[] = "\"status\":\"failed\"";
+    return memmem(attempt.data, attempt.size, field, strlen(field));
+}
+
 static struct error *read_deliveries(struct state_request *request, struct store *store) {
     struct page *page = CONTAINER_OF(request, struct page, request);
     struct buffer lines = {0};
@@ -125,12 +131,16 @@ static struct error *read_deliveries(struct state_request *request, struct store
         store, add_attempts, &lines,
         "SELECT record FROM subscription_deliveries WHERE subscription = ? ORDER BY number", "t",
         page->id);
-    for (size_t end = lines.size; end && page->total < HISTORY_DELIVERIES; page->total++) {
+    int64_t left = page->limit < HISTORY_DELIVERIES ? page->limit : HISTORY_DELIVERIES;
+    for (size_t end = lines.size; end && left;) {
         const char *before = memrchr(lines.data, '\n', end - 1);
         size_t start = before ? (size_t)(before - lines.data) + 1 : 0;
-        if (page->total >= page->offset && page->total - page->offset < page->limit)
-            json_raw(&page->json, (struct slice){lines.data + start, end - 1 - start});
+        struct slice line = {lines.data + start, end - 1 - start};
         end = start;
+        if (page->log == HISTORY_FAILURE_LOG && !is_failure(line))
+            continue;
+        json_raw(&page->json, line);
+        left--;
     }
     buffer_free(&lines);
     return error;
@@ -139,21 +149,21 @@ static struct error *read_deliveries(struct state_request *request, struct store
 static void on_page(struct state_request *request, struct error *error) {
     struct page *page = CONTAINER_OF(request, struct page, request);
     json_close(&page->json, ']');
-    page->read(page->data, error, buffer_slice(&page->records), (uint64_t)page->total);
+    page->read(page->data, error, buffer_slice(&page->records));
     buffer_free(&page->records);
     free(page->id);
     free(page);
 }
 
-void history_read(enum history_log log, const char *id, uint64_t limit, uint64_t offset,
-                  subscription_page_fn *read, void *data) {
+void history_read(enum history_log log, const char *id, uint64_t limit, subscription_page_fn *read,
+                  void *data) {
     struct page *page = memory_alloc(sizeof *page);
     *page = (struct page){
         .request = {.run = log == HISTORY_AUDIT_LOG ? read_audits : read_deliveries,
                     .done = on_page},
+        .log = log,
         .id = text_copy(id),
         .limit = (int64_t)limit,
-        .offset = offset > INT64_MAX ? INT64_MAX : (int64_t)offset,
         .read = read,
         .data = data,
         .json = {.out = &page->records},

@@ -6,7 +6,11 @@
 #include "modules/subscription/operate.h"
 #include "runtime/store/store.h"
 
-enum { HISTORY_DELIVERIES = 1000 /* for each subscription */, HISTORY_AUDITS = 10000 };
+enum {
+    HISTORY_DELIVERIES = 1000, /* for each subscription */
+    HISTORY_FAILURES = 100,    /* of its failed attempts, however many successes have followed */
+    HISTORY_AUDITS = 10000,
+};
 
 /* Records that are not stored yet. A zeroed one is empty. */
 struct history {
@@ -29,8 +33,9 @@ MUST_CHECK struct error *history_store(struct store *store, const char *id,
                                        const struct history *history);
 void history_free(struct history *history);
 
-enum history_log { HISTORY_DELIVERY_LOG, HISTORY_AUDIT_LOG };
+/* The failure log is the failed attempts of the delivery log. */
+enum history_log { HISTORY_DELIVERY_LOG, HISTORY_FAILURE_LOG, HISTORY_AUDIT_LOG };
 
-/* Reads a page of what is stored. For the audit log, `id` may be NULL for all. */
-void history_read(enum history_log log, const char *id, uint64_t limit, uint64_t offset,
-                  subscription_page_fn *read, void *data);
+/* Reads the newest of what is stored. For the audit log, `id` may be NULL for all. */
+void history_read(enum history_log log, const char *id, uint64_t limit, subscription_page_fn *read,
+                  void *data);

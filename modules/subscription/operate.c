@@ -212,15 +212,15 @@ void subscription_dispatch(struct subscription *subscription) {
 
 struct page_request {
     struct subscription *subscription;
+    enum history_log log;
     uint64_t limit;
-    uint64_t offset;
     subscription_page_fn *read;
     void *data;
 };
 
-static void on_page(void *data, struct error *error, struct slice records, uint64_t total) {
+static void on_page(void *data, struct error *error, struct slice records) {
     struct page_request *request = data;
-    request->read(request->data, error, records, total);
+    request->read(request->data, error, records);
     engine_release(request->subscription);
     free(request);
 }
@@ -229,14 +229,15 @@ static void on_page(void *data, struct error *error, struct slice records, uint6
 static void on_flushed(void *data, struct error *error) {
     struct page_request *request = data;
     error_free(error);
-    history_read(HISTORY_DELIVERY_LOG, request->subscription->record.id, request->limit,
-                 request->offset, on_page, request);
+    history_read(request->log, request->subscription->record.id, request->limit, on_page, request);
 }
 
-void subscription_deliveries(struct subscription *subscription, uint64_t limit, uint64_t offset,
+void subscription_deliveries(struct subscription *subscription, bool only_failures, uint64_t limit,
                              subscription_page_fn *read, void *data) {
     struct page_request *request = memory_alloc(sizeof *request);
-    *request = (struct page_request){subscription, limit, offset, read, data};
+    *request = (struct page_request){subscription,
+                                     only_failures ? HISTORY_FAILURE_LOG : HISTORY_DELIVERY_LOG,
+                                     limit, read, data};
     subscription->holds++;
     if (subscription->saving.history.deliveries.bytes.size)
         saving_now(subscription, on_flushed, request);

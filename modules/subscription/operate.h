@@ -84,9 +84,8 @@ void subscription_measure(struct subscription *subscription, subscription_lag_fn
                           void *data);
 
 /* `records` is a JSON list, newest first, valid during the call. Owns `error`. */
-typedef void subscription_page_fn(void *data, struct error *error, struct slice records,
-                                  uint64_t total);
-/* A page of the delivery log: `id`, `eventIdFrom`, `eventIdTo`, `eventCount`, `attempt`, `status`,
- * `httpStatus`, `errorMessage`, `durationMs`, `createdAt`. */
-void subscription_deliveries(struct subscription *subscription, uint64_t limit, uint64_t offset,
+typedef void subscription_page_fn(void *data, struct error *error, struct slice records);
+/* The newest of the delivery log: `id`, `eventIdFrom`, `eventIdTo`, `eventCount`, `attempt`,
+ * `status`, `httpStatus`, `errorMessage`, `url`, `responseBody`, `durationMs`, `createdAt`. */
+void subscription_deliveries(struct subscription *subscription, bool only_failures, uint64_t limit,
                              subscription_page_fn *read, void *data);

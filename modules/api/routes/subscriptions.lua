@@ -100,8 +100,10 @@ local function of_the_site(route, path, id, shows_events)
         access = "manager",
         run = function(request)
             local settings = subscribers.find(request).settings
-            if shows_events then
-                native.check_reads(request.exchange, settings and settings.collections)
+            request.lacks_reading = select(2,
+                pcall(native.check_reads, request.exchange, settings and settings.collections))
+            if shows_events and request.lacks_reading then
+                error(request.lacks_reading)
             end
             return route.run(request)
         end,
