@@ -154,6 +154,8 @@ static void on_deadline(void *walk) {
 static struct error *find_source(const struct exchange *exchange, struct source **source) {
     const char *id = config_text(exchange->params, "subscription");
     const struct subscription *subscription = id ? subscription_find(id) : NULL;
+    if (exchange->call && !feed_ready(exchange->call->feed))
+        return key_unavailable(exchange->call->key);
     if (subscription)
         *source = upstream_source(subscription_info(subscription).options->from);
     else if (!id && exchange->call)

@@ -89,6 +89,22 @@ describe("an item", function()
         finds_each(shop, 7)
     end)
 
+    it("is refused for now while its table is locked, which holds up neither events nor a stop", function()
+        local shop = fixture.start({ engine = "postgres" })
+        shop:insert(1)
+        shop.api:events(1)
+        shop.db:session():sql("BEGIN; LOCK posts;")
+        local waiting = {}
+        for i = 1, 12 do
+            waiting[i] = shop.api:poll(path_of("posts", "1"))
+        end
+        assert.equal(1, #shop.api:data("events"))
+        assert.equal("503 UNAVAILABLE", outcome(waiting[1]:wait()))
+        local last = shop.api:poll(path_of("posts", "1"))
+        shop.host:stop():succeed()
+        assert.equal("503 UNAVAILABLE", outcome(last:wait()))
+    end)
+
     it("is not given if the publication leaves its row out", function()
         local shop = fixture.start({ engine = "postgres", published = "TABLE posts (id, title) WHERE (id > 1)" })
         shop:sql("INSERT INTO posts VALUES (1, 'a', 'x'), (2, 'b', 'x')")

@@ -1,4 +1,5 @@
 local fixture = require("spec.feed.fixture")
+local host_fixture = require("spec.api.fixture")
 local http = require("spec.support.http")
 local process = require("spec.support.process")
 local random = require("spec.support.random")
@@ -36,6 +37,20 @@ describe("the OpenAPI document", function()
 
     it("holds for long generated sessions #soak", function()
         fuzz_every_route("--max-examples", "100")
+    end)
+
+    it("describes a real host, with a sink that fails and one that cannot start #release", function()
+        local operators = { { id = "ann", token = "admin" }, { id = "eve", token = "viewer", read_only = true } }
+        local shop = host_fixture.start({
+            server = { operators = operators },
+            sinks = { log = "error('no')", broken = { script = "error('no')" } },
+        })
+        shop:insert(1)
+        shop:await("ext:log", function(consumer) return consumer.failures > 0 end)
+        for id, paths in pairs({ ["ext:log"] = "consumers|host$|session", ["app:src"] = "sources" }) do
+            schemathesis(shop, ('"path.id" = "%s"\n'):format(id), "--include-path-regex", paths,
+                "--exclude-method-regex", "POST|DELETE", "--mode", "positive", "--phases", "coverage")
+        end
     end)
 
     it("describes real envelopes, records and deliveries #release", function()

@@ -95,7 +95,6 @@ return {
             .. "at least as new as any event that has been read.",
         access = "reader",
         data = types.named("Item", types.anything("The row, with the collection's columns and the source's masks.")),
-        large = true,
         run = function(request)
             native.check_reads(request.exchange, { request.collection })
             native.delegate(request.exchange, "item", { collection = request.collection, id = request.itemId }, 200)

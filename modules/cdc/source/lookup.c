@@ -13,7 +13,7 @@ struct lookup {
     struct scan_read read;
     struct buffer rows;
     int64_t deadline_ms;
-    lookup_done_fn *done;
+    lookup_done_fn *done; /* NULL once it is canceled */
     void *data;
 };
 
@@ -44,25 +44,40 @@ static struct error *read_rows(struct scan_task *task, struct source *source, vo
     return error;
 }
 
-/* A lookup that has to wait goes to the back of the queue, so that it holds up no other table. */
-static void on_read(struct scan_task *task, struct source *source, struct error *error) {
-    struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
-    bool is_busy = error_has_code(error, SCAN_BUSY);
-    if (is_busy && !source->stopping && clock_monotonic_ms() < lookup->deadline_ms) {
-        error_free(error);
-        scan_pool_submit(source, task);
-        return;
-    }
-    lookup->done(lookup->data, is_busy ? error_wrap(error, "gave up waiting for") : error,
-                 buffer_slice(&lookup->rows));
+static void lookup_destroy(struct lookup *lookup) {
     relation_release(lookup->read.relation);
     buffer_free(&lookup->read.from);
     buffer_free(&lookup->rows);
     free(lookup);
 }
 
-void source_look_up(struct source *source, struct relation *relation, struct slice keys,
-                    lookup_done_fn *done, void *data) {
+/* A lookup that has to wait goes to the back of the queue, so that it holds up no other table. */
+static void on_read(struct scan_task *task, struct source *source, struct error *error) {
+    struct lookup *lookup = CONTAINER_OF(task, struct lookup, task);
+    bool is_busy = error_has_code(error, SCAN_BUSY);
+    if (is_busy && lookup->done && !source->stopping &&
+        clock_monotonic_ms() < lookup->deadline_ms) {
+        error_free(error);
+        task->thread = NULL;
+        scan_pool_submit(source, task);
+        return;
+    }
+    if (lookup->done)
+        lookup->done(lookup->data, is_busy ? error_wrap(error, "gave up waiting for") : error,
+                     buffer_slice(&lookup->rows));
+    else
+        error_free(error);
+    lookup_destroy(lookup);
+}
+
+void lookup_cancel(struct lookup *lookup) {
+    lookup->done = NULL;
+    if (scan_pool_cancel(&lookup->task))
+        lookup_destroy(lookup);
+}
+
+struct lookup *source_look_up(struct source *source, struct relation *relation, struct slice keys,
+                              lookup_done_fn *done, void *data) {
     struct lookup *lookup = memory_alloc(sizeof *lookup);
     *lookup = (struct lookup){
         .task = {.work = read_rows, .done = on_read},
@@ -78,4 +93,5 @@ void source_look_up(struct source *source, struct relation *relation, struct sli
     };
     buffer_put(&lookup->read.from, keys.data, keys.size);
     scan_pool_submit(source, &lookup->task);
+    return lookup;
 }

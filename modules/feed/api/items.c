@@ -6,8 +6,16 @@
 #include "modules/cdc/source/lookup.h"
 #include "modules/feed/api/routes.h"
 #include "runtime/json/parser.h"
+#include "runtime/loop/timer.h"
 
-enum { MOST_READINGS = 3, MOST_KEYS = 64 };
+enum { MOST_READINGS = 3, MOST_KEYS = 64, LONGEST_WAIT_MS = 10000 };
+
+struct item_request {
+    struct call *call;
+    struct relation *relation; /* the lookup holds it */
+    struct lookup *lookup;
+    struct timer *deadline;
+};
 
 struct readings {
     struct buffer values[MOST_READINGS];
@@ -92,9 +100,9 @@ static void read_id(struct buffer *keys, const struct relation *relation, bool i
     cJSON_Delete(json);
 }
 
-static bool write_item(struct call *call, struct slice rows) {
+static bool write_item(struct call *call, struct relation *relation, struct slice rows) {
     struct filter filter = filter_of_site(&call->feed->envelopes, call->site, true);
-    struct event event = {.op = OP_INSERT, .relation = call->data};
+    struct event event = {.op = OP_INSERT, .relation = relation};
     for (struct bytes in = bytes_of(rows); bytes_left(&in);) {
         const char *start = in.at;
         for (size_t i = 0; i < event.relation->column_count; i++)
@@ -106,20 +114,38 @@ static bool write_item(struct call *call, struct slice rows) {
     return false;
 }
 
+static void request_destroy(struct item_request *request) {
+    timer_destroy(request->deadline);
+    free(request);
+}
+
+static void give_up(void *data) {
+    struct item_request *request = data;
+    lookup_cancel(request->lookup);
+    call_fail(request->call, api_error("UNAVAILABLE", "the database has not answered; try again"));
+    request_destroy(request);
+}
+
+static void hurry(struct feed_task *task) {
+    give_up(CONTAINER_OF(task, struct call, task)->data);
+}
+
 /* Class 22 is Postgres's refusal of a value, such as "abc" for an integer. */
 static void on_rows(void *data, struct error *error, struct slice rows) {
-    struct call *call = data;
+    struct item_request *request = data;
+    struct call *call = request->call;
     const char *sqlstate = error_detail(error, "sqlstate");
     if (error && !(sqlstate && text_has_prefix(sqlstate, "22"))) {
         error->kind = ERROR_UNAVAILABLE;
         call_fail(call, error);
-    } else if (!error && write_item(call, rows)) {
+    } else if (!error && write_item(call, request->relation, rows)) {
         call_begin_meta(call);
         call_succeed(call);
     } else {
         error_free(error);
         call_fail(call, no_such_item());
     }
+    request_destroy(request);
 }
 
 static struct relation *find_table(const struct call *call) {
@@ -134,7 +160,7 @@ static struct relation *find_table(const struct call *call) {
 
 struct error *item_get(struct call *call) {
     struct source *source = call->feed->source;
-    struct relation *relation = call->data = find_table(call);
+    struct relation *relation = find_table(call);
     if (!relation)
         return error_new(ERROR_NOT_FOUND, "there is no such collection");
     if (!relation_key(relation, 1))
@@ -145,7 +171,12 @@ struct error *item_get(struct call *call) {
             config_text(call->input, "id"));
     if (!keys.size)
         return no_such_item();
-    source_look_up(source, relation, buffer_slice(&keys), on_rows, call);
+    struct item_request *request = call->data = memory_alloc(sizeof *request);
+    *request = (struct item_request){.call = call, .relation = relation};
+    request->lookup = source_look_up(source, relation, buffer_slice(&keys), on_rows, request);
+    request->deadline = timer_create_for(give_up, request);
+    timer_start(request->deadline, LONGEST_WAIT_MS);
+    call->task.hurry = hurry;
     buffer_free(&keys);
     return NULL;
 }
