@@ -104,6 +104,14 @@ describe("the manual", function()
         })
         assert.equal("7", json.decode(mcp:succeed():json()[1].result.content[1].text).data[1].itemId)
     end)
+
+    it("has a server that gives the host's verdict", function()
+        local port, options = tcp.free_port(), { env = { OPERATOR_TOKEN = "one", METRICS_TOKEN = "two" } }
+        local app = project.new((example("docs/server.md", "yaml"):gsub("8080", port)))
+        app:start_host(options)
+        local answer = manual.run(app, (example("docs/server.md", "sh"):gsub("8080", port)), options)
+        assert.equal("healthy", json.decode(answer).data.verdict.health)
+    end)
 end)
 
 describe("the spec in docs/development.md:", assert(load(example("docs/development.md", "lua"), "=example", "t", _ENV)))
