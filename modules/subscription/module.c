@@ -19,7 +19,7 @@ static const struct table_column columns[] = {
 
 static void on_first_load(void *data, struct error *error) {
     (void)data;
-    if (error)
+    if (error && error->kind != ERROR_CANCELED)
         log_error(NULL, "cannot list the stored subscriptions: %s", error->message);
     error_free(error);
 }

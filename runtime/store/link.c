@@ -1,6 +1,7 @@
 #include "runtime/store/link.h"
 
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -18,6 +19,11 @@ enum { OID_TEXT = 25, OID_NUMERIC = 1700, BINARY = 1, LEAST_CONNECT_SECONDS = 2 
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_user_timeout = 40000;" \
     "SET client_min_messages = error; SET standard_conforming_strings = on;"                       \
     "IF current_setting('synchronous_commit') = 'off' THEN SET synchronous_commit = on; END IF;"
+
+/* What silences one connection, such as a firewall that forgets it, usually silences the others
+ * that were open. Those are then replaced if they are idle, and waited for only briefly if not. */
+enum { SUSPECT_TIMEOUT_MS = 5000, POLL_MS = 250 };
+static atomic_uint silences;
 
 struct prepared_name {
     const char *sql;
@@ -50,6 +56,7 @@ static struct error *connect_link(struct link *link) {
                            "target_session_attrs",      "dbname",
                            "client_encoding",           NULL};
     const char *values[] = {"moontail store", seconds, "read-write", link->url, "LATIN1", NULL};
+    link->silences = silences;
     link->raw = PQconnectdbParams(names, values, true);
     if (PQstatus(link->raw) != CONNECTION_OK || PQsetnonblocking(link->raw, true) != 0 ||
         !PQenterPipelineMode(link->raw))
@@ -60,7 +67,8 @@ static struct error *connect_link(struct link *link) {
 
 struct error *link_open(struct link *link) {
     /* An idle session is sent nothing but the reason for its end. */
-    if (link->raw && poll(&(struct pollfd){.fd = PQsocket(link->raw), .events = POLLIN}, 1, 0) == 0)
+    if (link->raw && link->silences == silences &&
+        poll(&(struct pollfd){.fd = PQsocket(link->raw), .events = POLLIN}, 1, 0) == 0)
         return NULL;
     link_close(link);
     struct error *error = connect_link(link);
@@ -126,15 +134,19 @@ void link_queue_script(struct link *link, const char *sql) {
 }
 
 static struct error *await_result(struct link *link) {
-    for (;;) {
+    for (int silent_ms = 0;;) {
         int unsent = PQflush(link->raw);
         if (unsent < 0 || PQstatus(link->raw) != CONNECTION_OK)
             return lost(PQerrorMessage(link->raw));
         if (!PQisBusy(link->raw))
             return NULL;
         struct pollfd socket = {PQsocket(link->raw), unsent ? POLLIN | POLLOUT : POLLIN, 0};
-        if (poll(&socket, 1, link->timeout_ms) == 0)
+        silent_ms = poll(&socket, 1, POLL_MS) == 0 ? silent_ms + POLL_MS : 0;
+        if (silent_ms >= link->timeout_ms ||
+            (link->silences != silences && silent_ms >= SUSPECT_TIMEOUT_MS)) {
+            silences++;
             return lost("it does not answer");
+        }
         if (!PQconsumeInput(link->raw))
             return lost(PQerrorMessage(link->raw));
     }

@@ -13,9 +13,10 @@
 /* Set the first two in a zeroed link. */
 struct link {
     const char *url;
-    int timeout_ms;  /* how long the server may be silent */
-    PGconn *raw;     /* NULL while closed */
-    bool has_failed; /* to queue something */
+    int timeout_ms;    /* how long the server may be silent */
+    PGconn *raw;       /* NULL while closed */
+    bool has_failed;   /* to queue something */
+    unsigned silences; /* how many links had gone silent when this one connected */
     struct prepared_name *prepared;
     size_t prepared_count;
 };

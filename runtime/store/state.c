@@ -28,6 +28,8 @@ struct error *state_migrate(struct store *store) {
     return error;
 }
 
+static void proceed(void);
+
 static struct error *open_file(const char *path, struct store **store) {
     char *spare = text_format("%s-spare", path);
     disk_set_spare(spare);
@@ -49,6 +51,7 @@ struct error *state_open(const char *path) {
     }
     state.store = store;
     state.worker = worker_create("state");
+    proceed();
     return NULL;
 }
 
@@ -86,7 +89,7 @@ static void run_batch(struct job *job) {
 static void finish_batch(struct job *job);
 
 static void proceed(void) {
-    if (state.busy)
+    if (state.busy || !state.store)
         return;
     if (!list_empty(&state.waiting)) {
         list_move(&state.batch, &state.waiting);
@@ -119,5 +122,9 @@ void state_submit(struct state_request *request) {
 
 void state_close(void) {
     state.closing = true;
+    for (struct list *link; !state.store && (link = list_pop(&state.waiting));) {
+        struct state_request *request = CONTAINER_OF(link, struct state_request, link);
+        request->done(request, error_new(ERROR_CANCELED, "the host is stopping"));
+    }
     proceed();
 }

@@ -22,4 +22,5 @@ MUST_CHECK struct error *state_migrate(struct store *store);
 /* Closes it once every request is done. */
 void state_close(void);
 
+/* On a standby the request waits until the host leads, or is canceled when it stops. */
 void state_submit(struct state_request *request);
