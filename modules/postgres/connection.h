@@ -73,6 +73,25 @@ MUST_CHECK struct error *pg_query(struct pg_connection *connection, PGresult **r
                                   const char *sql, const char *const *parameters);
 #define PG_PARAMETERS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+struct pg_batched {
+    struct buffer texts; /* the SQL and then each parameter, each with its NUL */
+    int parameter_count;
+    PGresult **result;
+};
+
+/* A few single statements that share one round trip and one transaction. Set `connection` in a
+ * zeroed one, add them as for pg_query, and run it once. After an error, every result is NULL. */
+struct pg_batch {
+    struct pg_connection *connection;
+    struct pg_batched statements[4];
+    size_t count;
+    struct error *error;
+};
+
+void pg_batch_add(struct pg_batch *batch, PGresult **result, const char *sql,
+                  const char *const *parameters);
+MUST_CHECK struct error *pg_batch_run(struct pg_batch *batch);
+
 /* For callers that use a PQsend function on `raw`. Their text is in the server's encoding. An
  * interrupt cancels the statement and gives ERROR_CANCELED; pg_alive then says
  * whether the session survived. */

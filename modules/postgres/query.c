@@ -1,4 +1,5 @@
 /* Statements on a connection: waiting, results and cancelling. */
+#include <assert.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <sys/param.h>
@@ -166,14 +167,17 @@ struct error *pg_last_result(struct pg_connection *connection, PGresult **result
     return error;
 }
 
-/* `texts` is the statement and then each of `count` parameters, each with its NUL. */
-static struct error *send_texts(struct pg_connection *connection, const char *texts, int count) {
+/* A pipeline takes no simple queries, which are the only ones that may hold several statements. */
+static struct error *send_statement(struct pg_connection *connection,
+                                    const struct pg_batched *statement) {
+    int count = statement->parameter_count;
     const char **values = memory_alloc(((size_t)count + 1) * sizeof *values);
-    const char *at = texts;
+    const char *texts = statement->texts.data, *at = texts;
     for (int i = 0; i < count; i++)
         values[i] = at += strlen(at) + 1;
-    int sent = count ? PQsendQueryParams(connection->raw, texts, count, NULL, values, NULL, NULL, 0)
-                     : PQsendQuery(connection->raw, texts);
+    int sent = count || PQpipelineStatus(connection->raw) != PQ_PIPELINE_OFF
+                   ? PQsendQueryParams(connection->raw, texts, count, NULL, values, NULL, NULL, 0)
+                   : PQsendQuery(connection->raw, texts);
     free(values);
     return sent ? NULL : lost(connection);
 }
@@ -200,23 +204,77 @@ static void convert_result(struct pg_connection *connection, PGresult *result) {
     }
 }
 
-struct error *pg_query(struct pg_connection *connection, PGresult **result, const char *sql,
-                       const char *const *parameters) {
+void pg_batch_add(struct pg_batch *batch, PGresult **result, const char *sql,
+                  const char *const *parameters) {
+    assert(batch->count < COUNT_OF(batch->statements));
+    struct pg_batched *statement = &batch->statements[batch->count++];
+    *statement = (struct pg_batched){.result = result};
     if (result)
         *result = NULL;
-    struct buffer texts = {0};
-    int count = 0;
-    struct error *error = pg_put_statement(connection, sql, &texts);
-    while (!error && parameters && parameters[count])
-        error = put_text(connection, parameters[count++], &texts);
-    if (!error)
-        error = send_texts(connection, texts.data, count);
-    buffer_free(&texts);
-    TRY(error);
-    TRY(pg_last_result(connection, result));
-    if (result && connection->encoding.converts)
-        convert_result(connection, *result);
-    return NULL;
+    if (!batch->error)
+        batch->error = pg_put_statement(batch->connection, sql, &statement->texts);
+    for (; !batch->error && parameters && *parameters; statement->parameter_count++)
+        batch->error = put_text(batch->connection, *parameters++, &statement->texts);
+}
+
+static struct error *run_alone(struct pg_connection *connection, struct pg_batched *statement) {
+    TRY(send_statement(connection, statement));
+    return pg_last_result(connection, statement->result);
+}
+
+static struct error *first_error(struct error *first, struct error *second) {
+    if (first)
+        error_free(second);
+    return first ? first : second;
+}
+
+/* After a statement has failed, the server skips the rest, and each of those still has a result. */
+static struct error *run_in_pipeline(struct pg_batch *batch) {
+    struct pg_connection *connection = batch->connection;
+    if (!PQenterPipelineMode(connection->raw))
+        return lost(connection);
+    for (size_t i = 0; i < batch->count; i++)
+        TRY(send_statement(connection, &batch->statements[i]));
+    if (!PQpipelineSync(connection->raw))
+        return lost(connection);
+    struct error *error = NULL;
+    for (size_t i = 0; i < batch->count; i++) {
+        struct error *next = pg_last_result(connection, batch->statements[i].result);
+        connection->broken |= next && (error || !error_detail(next, "sqlstate"));
+        error = first_error(error, next);
+        if (connection->broken)
+            return error;
+    }
+    PGresult *sync;
+    error = first_error(error, await_result(connection, &sync));
+    PQclear(sync);
+    return PQexitPipelineMode(connection->raw) ? error : first_error(error, lost(connection));
+}
+
+struct error *pg_batch_run(struct pg_batch *batch) {
+    struct pg_connection *connection = batch->connection;
+    struct error *error = batch->error;
+    if (!error && batch->count)
+        error =
+            batch->count > 1 ? run_in_pipeline(batch) : run_alone(connection, batch->statements);
+    for (size_t i = 0; i < batch->count; i++) {
+        PGresult **result = batch->statements[i].result;
+        buffer_free(&batch->statements[i].texts);
+        if (result && error) {
+            PQclear(*result);
+            *result = NULL;
+        } else if (result && connection->encoding.converts) {
+            convert_result(connection, *result);
+        }
+    }
+    return error;
+}
+
+struct error *pg_query(struct pg_connection *connection, PGresult **result, const char *sql,
+                       const char *const *parameters) {
+    struct pg_batch batch = {.connection = connection};
+    pg_batch_add(&batch, result, sql, parameters);
+    return pg_batch_run(&batch);
 }
 
 const char *pg_text(const PGresult *result, int row, int column) {

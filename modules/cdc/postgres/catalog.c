@@ -62,7 +62,7 @@ bool pg_lists_oid(const struct relations *tables, Oid oid) {
            bsearch(&key, tables->items, tables->count, sizeof(struct relation *), compare_ids);
 }
 
-static void take_tables(PGresult *result, struct relations *tables) {
+void pg_take_tables(PGresult *result, struct relations *tables) {
     for (int row = 0; row < PQntuples(result); row++) {
         struct relation *table = named_table(result, row);
         if (!text_has_prefix(table->table, PG_OWN_PREFIX))
@@ -77,25 +77,13 @@ struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
                              const char *parameter, struct relations *tables) {
     PGresult *result;
     TRY(pg_query(connection, &result, sql, PG_PARAMETERS(parameter)));
-    take_tables(result, tables);
+    pg_take_tables(result, tables);
     return NULL;
 }
 
-struct error *pg_list_all_tables(struct pg_connection *connection, struct relations *tables) {
-    return pg_list_tables(connection,
-                          "SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n"
-                          " ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')"
-                          " AND c.oid >= 16384 AND relpersistence <> 't'",
-                          NULL, tables);
-}
-
-struct error *pg_list_published(const struct pg_source *source, struct pg_connection *connection,
-                                struct relations *tables) {
-    PGresult *result;
-    TRY(pg_query_tables(connection, &result, "published", &(struct relations){0},
-                        source->publication));
-    take_tables(result, tables);
-    return NULL;
+void pg_batch_add_published(struct pg_batch *batch, PGresult **result,
+                            const struct pg_source *source) {
+    pg_batch_add_tables(batch, result, "published", &(struct relations){0}, source->publication);
 }
 
 static void put_query(struct buffer *sql, const char *name) {
@@ -105,24 +93,29 @@ static void put_query(struct buffer *sql, const char *name) {
 }
 
 /* Postgres passes over the parts of a WITH clause that the query does not use. */
-struct error *pg_query_tables(struct pg_connection *connection, PGresult **result, const char *name,
-                              const struct relations *tables, const char *second) {
+void pg_batch_add_tables(struct pg_batch *batch, PGresult **result, const char *name,
+                         const struct relations *tables, const char *second) {
     struct buffer oids = {0}, sql = {0};
     buffer_put_byte(&oids, '{');
     for (size_t i = 0; i < tables->count; i++)
         buffer_printf(&oids, "%s%u", i ? "," : "", tables->items[i]->id);
     buffer_put_byte(&oids, '}');
     put_query(&sql, "leaves");
-    if (PQserverVersion(connection->raw) < 150000)
+    if (PQserverVersion(batch->connection->raw) < 150000)
         put_query(&sql, "postgres14");
     if (second)
         put_query(&sql, "publication");
     put_query(&sql, name);
-    struct error *error =
-        pg_query(connection, result, buffer_text(&sql), PG_PARAMETERS(buffer_text(&oids), second));
+    pg_batch_add(batch, result, buffer_text(&sql), PG_PARAMETERS(buffer_text(&oids), second));
     buffer_free(&sql);
     buffer_free(&oids);
-    return error;
+}
+
+struct error *pg_query_tables(struct pg_connection *connection, PGresult **result, const char *name,
+                              const struct relations *tables, const char *second) {
+    struct pg_batch batch = {.connection = connection};
+    pg_batch_add_tables(&batch, result, name, tables, second);
+    return pg_batch_run(&batch);
 }
 
 struct error *pg_query_table(struct pg_connection *connection, PGresult **result, const char *name,
@@ -208,15 +201,17 @@ static struct error *read_table(struct pg_connection *connection, const PGresult
     return NULL;
 }
 
-static struct error *read_tables(struct pg_connection *connection, const struct relations *tables,
+/* It runs `batch`, which may hold other statements. */
+static struct error *read_tables(struct pg_batch *batch, const struct relations *tables,
                                  const char *publication, struct pg_catalog *catalog) {
     PGresult *result;
-    TRY(pg_query_tables(connection, &result, "columns", tables, publication));
+    pg_batch_add_tables(batch, &result, "columns", tables, publication);
+    TRY(pg_batch_run(batch));
     catalog->tables = memory_alloc((tables->count + 1) * sizeof *catalog->tables);
     struct error *error = NULL;
     for (int row = 0; !error && row < PQntuples(result);) {
         struct pg_table *table = &catalog->tables[catalog->count++];
-        error = read_table(connection, result, &row, table);
+        error = read_table(batch->connection, result, &row, table);
         relations_add(&catalog->relations, table->relation);
     }
     PQclear(result);
@@ -225,7 +220,7 @@ static struct error *read_tables(struct pg_connection *connection, const struct 
 
 struct error *pg_catalog_read_tables(struct pg_connection *connection,
                                      const struct relations *tables, struct pg_catalog *catalog) {
-    return read_tables(connection, tables, "", catalog);
+    return read_tables(&(struct pg_batch){.connection = connection}, tables, "", catalog);
 }
 
 static void narrow(const cJSON *names, struct relations *tables) {
@@ -247,9 +242,13 @@ static void narrow(const cJSON *names, struct relations *tables) {
     pg_sort_tables(tables);
 }
 
-static struct error *list_captured(const struct pg_source *source, struct pg_connection *connection,
+/* It runs `batch` too. */
+static struct error *list_captured(const struct pg_source *source, struct pg_batch *batch,
                                    struct relations *tables) {
-    TRY(pg_list_published(source, connection, tables));
+    PGresult *result;
+    pg_batch_add_published(batch, &result, source);
+    TRY(pg_batch_run(batch));
+    pg_take_tables(result, tables);
     if (source->tables && !source->owns_publication)
         narrow(source->tables, tables);
     return NULL;
@@ -273,9 +272,11 @@ static struct error *read_filter(const struct pg_source *source, struct pg_conne
 struct error *pg_catalog_read(const struct pg_source *source, struct pg_connection *connection,
                               struct pg_catalog *catalog) {
     struct relations tables = {0};
-    struct error *error = list_captured(source, connection, &tables);
+    struct error *error =
+        list_captured(source, &(struct pg_batch){.connection = connection}, &tables);
     if (!error)
-        error = read_tables(connection, &tables, source->publication, catalog);
+        error = read_tables(&(struct pg_batch){.connection = connection}, &tables,
+                            source->publication, catalog);
     relations_free(&tables);
     TRY(error);
     for (size_t i = 0; i < catalog->count; i++)
@@ -284,21 +285,25 @@ struct error *pg_catalog_read(const struct pg_source *source, struct pg_connecti
     return NULL;
 }
 
-static struct error *begin_instant(struct pg_connection *connection, struct pg_catalog *catalog) {
-    PGresult *result;
-    TRY(pg_query(connection, &result,
-                 "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+/* Gives a batch that begins the transaction, for the caller to add to and run. */
+static struct pg_batch begin_instant(struct pg_connection *connection, PGresult **instant) {
+    struct pg_batch batch = {.connection = connection};
+    pg_batch_add(&batch, NULL, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", NULL);
+    pg_batch_add(&batch, instant,
                  "SELECT pg_current_snapshot(), CASE WHEN pg_is_in_recovery()"
                  " THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END",
-                 NULL));
-    catalog->snapshot = text_copy(pg_text(result, 0, 0));
-    catalog->wal_end = pg_lsn(pg_text(result, 0, 1));
-    PQclear(result);
-    return NULL;
+                 NULL);
+    return batch;
 }
 
 /* Passes `outcome` on. */
-static struct error *end_instant(struct pg_connection *connection, struct error *outcome) {
+static struct error *end_instant(struct pg_connection *connection, PGresult *instant,
+                                 struct pg_catalog *catalog, struct error *outcome) {
+    if (instant) {
+        catalog->snapshot = text_copy(pg_text(instant, 0, 0));
+        catalog->wal_end = pg_lsn(pg_text(instant, 0, 1));
+    }
+    PQclear(instant);
     struct error *ending =
         pg_alive(connection) ? pg_query(connection, NULL, "ROLLBACK", NULL) : NULL;
     if (!outcome)
@@ -307,25 +312,26 @@ static struct error *end_instant(struct pg_connection *connection, struct error 
     return outcome;
 }
 
-static struct error *read_facts(const struct pg_source *source, struct pg_connection *connection,
+/* It runs `batch` too. Both queries give the tables that exist, in the same order. */
+static struct error *read_facts(const struct pg_source *source, struct pg_batch *batch,
                                 const struct relations *tables, struct pg_catalog *catalog) {
-    TRY(read_tables(connection, tables, source->publication, catalog));
     PGresult *result;
-    TRY(pg_query_tables(connection, &result, "facts", &catalog->relations, source->publication));
-    for (size_t i = 0; i < catalog->count; i++)
+    pg_batch_add_tables(batch, &result, "facts", tables, source->publication);
+    struct error *error = read_tables(batch, tables, source->publication, catalog);
+    for (size_t i = 0; !error && i < catalog->count; i++)
         catalog->tables[i].facts = text_copy(pg_text(result, (int)i, 0));
     PQclear(result);
-    return NULL;
+    return error;
 }
 
 struct error *pg_catalog_read_facts(const struct pg_source *source,
                                     struct pg_connection *connection, Oid oid,
                                     struct pg_catalog *catalog) {
     struct relation *only = &(struct relation){.id = oid};
-    struct error *error = begin_instant(connection, catalog);
-    if (!error)
-        error = read_facts(source, connection, &(struct relations){&only, 1}, catalog);
-    return end_instant(connection, error);
+    PGresult *instant;
+    struct pg_batch batch = begin_instant(connection, &instant);
+    struct error *error = read_facts(source, &batch, &(struct relations){&only, 1}, catalog);
+    return end_instant(connection, instant, catalog, error);
 }
 
 static struct pg_table copy_table(const struct pg_table *table, const char *version) {
@@ -343,7 +349,13 @@ static struct error *read_changed(const struct pg_source *source, struct pg_conn
                                   const struct relations *tables, const struct pg_catalog *earlier,
                                   struct pg_catalog *catalog) {
     PGresult *versions;
-    TRY(pg_query_tables(connection, &versions, "versions", tables, source->publication));
+    struct pg_batch batch = {.connection = connection};
+    pg_batch_add_tables(&batch, &versions, "versions", tables, source->publication);
+    /* With nothing to compare, every table is read, and that need not wait for the versions. */
+    if (earlier->count) {
+        TRY(pg_batch_run(&batch));
+        batch = (struct pg_batch){.connection = connection};
+    }
     struct relations changed = {0};
     for (size_t i = 0; i < tables->count; i++) {
         const struct pg_table *was = pg_catalog_find(earlier, tables->items[i]->id);
@@ -351,7 +363,7 @@ static struct error *read_changed(const struct pg_source *source, struct pg_conn
             relations_add(&changed, tables->items[i]);
     }
     struct pg_catalog fresh = {0};
-    struct error *error = read_facts(source, connection, &changed, &fresh);
+    struct error *error = read_facts(source, &batch, &changed, &fresh);
     catalog->tables = memory_alloc((tables->count + 1) * sizeof *catalog->tables);
     for (size_t i = 0; !error && i < tables->count; i++) {
         Oid oid = tables->items[i]->id;
@@ -369,13 +381,13 @@ static struct error *read_changed(const struct pg_source *source, struct pg_conn
 struct error *pg_catalog_refresh(const struct pg_source *source, struct pg_connection *connection,
                                  const struct pg_catalog *earlier, struct pg_catalog *catalog) {
     struct relations tables = {0};
-    struct error *error = begin_instant(connection, catalog);
-    if (!error)
-        error = list_captured(source, connection, &tables);
+    PGresult *instant;
+    struct pg_batch batch = begin_instant(connection, &instant);
+    struct error *error = list_captured(source, &batch, &tables);
     if (!error)
         error = read_changed(source, connection, &tables, earlier, catalog);
     relations_free(&tables);
-    return end_instant(connection, error);
+    return end_instant(connection, instant, catalog, error);
 }
 
 static int compare_oid(const void *oid, const void *table) {

@@ -72,18 +72,22 @@ void pg_table_free(struct pg_table *table);
 /* The tables of a query that gives OID, schema and name. */
 MUST_CHECK struct error *pg_list_tables(struct pg_connection *connection, const char *sql,
                                         const char *parameter, struct relations *tables);
-/* Every table and view of the database's users. */
-MUST_CHECK struct error *pg_list_all_tables(struct pg_connection *connection,
-                                            struct relations *tables);
-/* What the source's publication sends. */
-MUST_CHECK struct error *pg_list_published(const struct pg_source *source,
-                                           struct pg_connection *connection,
-                                           struct relations *tables);
+/* Adds the tables of such a query's result, which may be NULL, and clears it. */
+void pg_take_tables(PGresult *result, struct relations *tables);
+/* Such a query, for every table and view of the database's users. */
+#define PG_ALL_TABLES                                                                              \
+    "SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"   \
+    " WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid >= 16384 AND relpersistence <> 't'"
+/* Adds one for what the source's publication sends. */
+void pg_batch_add_published(struct pg_batch *batch, PGresult **result,
+                            const struct pg_source *source);
 /* Restores that order, and removes repeats. */
 void pg_sort_tables(struct relations *tables);
 bool pg_lists_oid(const struct relations *tables, Oid oid);
 
 /* Runs queries/NAME.sql on the tables, with `second` as $2 unless it is NULL. */
+void pg_batch_add_tables(struct pg_batch *batch, PGresult **result, const char *name,
+                         const struct relations *tables, const char *second);
 MUST_CHECK struct error *pg_query_tables(struct pg_connection *connection, PGresult **result,
                                          const char *name, const struct relations *tables,
                                          const char *second);

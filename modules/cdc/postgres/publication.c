@@ -29,19 +29,21 @@ static void report_omission(const struct pg_source *source, const char *omitted)
     buffer_free(&problem);
 }
 
-static struct error *find_publication(struct planner *planner) {
+/* It runs `batch`, which may hold other statements. */
+static struct error *find_publication(struct planner *planner, struct pg_batch *batch) {
     enum { OID, OMITTED, SENDS_TRUNCATE, NEEDS_IDENTITY, HAS_OUR_OPTIONS };
     const struct pg_source *source = planner->source;
     struct pg_plan *plan = planner->plan;
     PGresult *result;
-    TRY(pg_query(planner->connection, &result,
+    pg_batch_add(batch, &result,
                  "SELECT oid, nullif(concat_ws(' or ', CASE WHEN NOT pubinsert THEN 'inserts' END,"
                  " CASE WHEN NOT pubupdate THEN 'updates' END,"
                  " CASE WHEN NOT pubdelete THEN 'deletes' END), ''), pubtruncate,"
                  " pubupdate OR pubdelete,"
                  " pubviaroot AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'"
                  " FROM pg_publication p WHERE pubname = $1",
-                 PG_PARAMETERS(source->publication)));
+                 PG_PARAMETERS(source->publication));
+    TRY(pg_batch_run(batch));
     bool exists = PQntuples(result) > 0, is_own = source->owns_publication;
     const char *omitted = exists ? pg_text(result, 0, OMITTED) : NULL;
     plan->publication = exists ? (Oid)pg_integer(result, 0, OID) : 0;
@@ -66,14 +68,23 @@ static struct error *find_publication(struct planner *planner) {
     "relkind IN ('r', 'p') AND c.oid >= 16384 AND relpersistence <> 't' AND NOT relispartition"
 #define IS_OWNED "pg_has_role(relowner, 'USAGE')"
 
-static struct error *list_members(struct planner *planner) {
-    if (!planner->source->owns_publication)
-        return pg_list_published(planner->source, planner->connection, &planner->members);
-    return pg_list_tables(planner->connection,
-                          TABLES_WHERE
-                          "c.oid IN (SELECT prrelid FROM pg_publication_rel"
-                          " JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1)",
-                          planner->source->publication, &planner->members);
+static struct error *read_publication(struct planner *planner) {
+    const struct pg_source *source = planner->source;
+    struct pg_batch batch = {.connection = planner->connection};
+    PGresult *members, *all = NULL;
+    if (source->owns_publication)
+        pg_batch_add(&batch, &members,
+                     TABLES_WHERE "c.oid IN (SELECT prrelid FROM pg_publication_rel"
+                                  " JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1)",
+                     PG_PARAMETERS(source->publication));
+    else
+        pg_batch_add_published(&batch, &members, source);
+    if (source->tables)
+        pg_batch_add(&batch, &all, PG_ALL_TABLES, NULL);
+    struct error *error = find_publication(planner, &batch);
+    pg_take_tables(members, &planner->members);
+    pg_take_tables(all, &planner->all);
+    return error;
 }
 
 static struct error *want_named(struct planner *planner, const char *name) {
@@ -142,7 +153,6 @@ static struct error *list_wanted(struct planner *planner) {
     if (!source->tables)
         return pg_list_tables(planner->connection, TABLES_WHERE IS_WHOLE_TABLE " AND " IS_OWNED,
                               NULL, wanted);
-    TRY(pg_list_all_tables(planner->connection, &planner->all));
     pg_sort_by_name(&planner->all);
     CONFIG_EACH (item, source->tables) {
         const char *name = item->valuestring;
@@ -214,11 +224,12 @@ static struct error *judge_all(struct planner *planner) {
         relations_add_all(&tables, &planner->members);
     pg_sort_tables(&tables);
     struct faults unsafe = {0}, children = {0};
-    struct error *error = pg_query_tables(planner->connection, &children.result, "children",
-                                          &planner->plan->wanted, NULL);
-    if (!error && planner->needs_identity)
-        error = pg_query_tables(planner->connection, &unsafe.result, "unsafe", &tables,
-                                planner->plan->needs_options ? "" : source->publication);
+    struct pg_batch batch = {.connection = planner->connection};
+    pg_batch_add_tables(&batch, &children.result, "children", &planner->plan->wanted, NULL);
+    if (planner->needs_identity)
+        pg_batch_add_tables(&batch, &unsafe.result, "unsafe", &tables,
+                            planner->plan->needs_options ? "" : source->publication);
+    struct error *error = pg_batch_run(&batch);
     if (!error && source->owns_publication && planner->named.count < planner->plan->wanted.count)
         error = pg_list_tables(planner->connection,
                                TABLES_WHERE IS_WHOLE_TABLE " AND NOT " IS_OWNED, NULL, &unowned);
@@ -232,8 +243,7 @@ static struct error *judge_all(struct planner *planner) {
 }
 
 static struct error *make_plan(struct planner *planner) {
-    TRY(find_publication(planner));
-    TRY(list_members(planner));
+    TRY(read_publication(planner));
     TRY(list_wanted(planner));
     return judge_all(planner);
 }
@@ -329,7 +339,8 @@ struct error *pg_publication_apply(const struct pg_source *source, struct pg_con
     if (sql.size)
         TRY(run(source, connection, &sql));
     struct planner planner = {.source = source, .connection = connection, .plan = plan};
-    return sets_options ? find_publication(&planner) : NULL;
+    return sets_options ? find_publication(&planner, &(struct pg_batch){.connection = connection})
+                        : NULL;
 }
 
 struct error *pg_publication_restore_options(const struct pg_source *source,
@@ -337,7 +348,8 @@ struct error *pg_publication_restore_options(const struct pg_source *source,
     struct pg_plan plan = {0};
     if (source->owns_publication)
         TRY(find_publication(
-            &(struct planner){.source = source, .connection = connection, .plan = &plan}));
+            &(struct planner){.source = source, .connection = connection, .plan = &plan},
+            &(struct pg_batch){.connection = connection}));
     return plan.needs_options ? pg_publication_apply(source, connection, &plan) : NULL;
 }
 

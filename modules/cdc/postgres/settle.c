@@ -356,7 +356,7 @@ static struct error *undefine_gone(struct pg_session *session) {
     list_gone(session, &gone);
     struct error *error = gone.count ? pg_session_sql(session) : NULL;
     if (!error && gone.count)
-        error = pg_list_all_tables(session->sql, &all);
+        error = pg_list_tables(session->sql, PG_ALL_TABLES, NULL, &all);
     if (!error && gone.count)
         list_named(session->source, &all, &named);
     for (size_t i = 0; !error && i < gone.count; i++) {
