@@ -1,4 +1,5 @@
 local needs = require("modules.sink.needs")
+local options = require("modules.sink.options")
 local schema = require("runtime.manifest.schema")
 
 ---@type Connector
@@ -6,11 +7,7 @@ return {
     fields = {
         url = schema.secret({ doc = "Where to post each batch.", required = true }),
         headers = schema.map({ doc = "More headers.", of = schema.list({ of = schema.secret(), single = true }) }),
-        columns = schema.enum({
-            doc = "How much each change says of its table's columns.",
-            values = { "full", "brief", "none" },
-            default = "full",
-        }),
+        columns = options.columns("full"),
     },
     reaches = "url",
     needs = needs.http,

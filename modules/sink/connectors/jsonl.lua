@@ -1,4 +1,5 @@
 local needs = require("modules.sink.needs")
+local options = require("modules.sink.options")
 local schema = require("runtime.manifest.schema")
 
 ---@type Connector
@@ -7,11 +8,7 @@ return {
         fs = schema.reference({ doc = "The directory.", kinds = { "fs.directory" }, required = true }),
         path = schema.string({ doc = "The file, within that directory.", required = true }),
         rotate_bytes = schema.size({ doc = "The size at which a file is full; 0 for never.", default = "256MiB" }),
-        columns = schema.enum({
-            doc = "How much each change says of its table's columns.",
-            values = { "full", "brief", "none" },
-            default = "full",
-        }),
+        columns = options.columns("full"),
     },
     serial = true,
     reaches = "fs",
