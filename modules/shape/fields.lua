@@ -107,13 +107,14 @@ function shape.check(entry, context, feed)
         end
         local tables, unlisted = listed.named_by(name, source, context)
         rule.is_listed = tables ~= nil
-        refuse(nil, name:find("*", 1, true) and "must name one table" or unlisted and unlisted:sub(#"cdc:subscribe:" + 1))
+        refuse(nil, name:find("*", 1, true) and "must name one table")
+        refuse(nil, unlisted and unlisted:sub(#"cdc:subscribe:" + 1))
         refuse("exclude", rule.columns and rule.exclude and "give either `columns` or `exclude`")
         refuse("where", rule.where and check_where(rule))
         if rule.as then
             local as = rule.as:find(".", 1, true) and rule.as or (name:match("^[^.]*%.") or "") .. rule.as
             refuse("as", feed and "a feed names its tables under `collections`"
-                or renamed[as] and ("%s has this name too, and two tables cannot share one"):format(renamed[as]))
+                or renamed[as] and renamed[as] .. " has this name too, and two tables cannot share one")
             renamed[as] = name
         end
         if feed and feed.tenant_column and leaves_out(rule, feed.tenant_column) then

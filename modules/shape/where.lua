@@ -44,6 +44,7 @@ local function passing_null(call)
     end
 end
 
+---@type table<string, any>
 local globals = { type = type, tostring = tostring, select = select, tonumber = passing_null(tonumber) }
 globals.ipairs = function(list) return ipairs(list or {}) end
 globals.pairs = function(map) return pairs(map or {}) end

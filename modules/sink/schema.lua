@@ -142,7 +142,7 @@ local function check_shaping(entry, from, context)
     if entry.ops and from.kind == "cdc.feed" then
         context.problem("ops", "a feed's envelopes have operations of their own")
     elseif entry.ops and entry.use and connectors[entry.use].keeps_copy then
-        context.problem("ops", ("the %s connector keeps a copy, which takes every change and no message"):format(entry.use))
+        context.problem("ops", ("the %s connector keeps a copy, so it needs every change"):format(entry.use))
     elseif ops:find("message") and from.kind ~= "db.cdc.postgres" then
         context.problem("ops", "only a Postgres source has messages")
     end

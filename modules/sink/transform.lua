@@ -49,7 +49,8 @@ local function reshape(change, ctx)
         error("the transform must return one change, or nil to drop it", 0)
     elseif not connector.sweeps then
         return result
-    elseif result.schema ~= schema or result.table ~= name or result.relation ~= relation or result.cursor ~= cursor then
+    elseif result.schema ~= schema or result.table ~= name or result.relation ~= relation
+        or result.cursor ~= cursor then
         error("before a connector that keeps a copy, a transform must keep the change's table and cursor; "
             .. "rename a table with `as`", 0)
     elseif TYPED[use] and result.after then
