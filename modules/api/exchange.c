@@ -277,6 +277,7 @@ void exchange_begin(struct http_request *request) {
     exchange->request = request;
     exchange->task = script_start(api.script, run_router, on_task_done, exchange);
     list_append(&api.exchanges, &exchange->link);
+    script_hurry(api.script);
 }
 
 void exchanges_abandon(const struct entry *server) {

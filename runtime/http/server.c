@@ -30,6 +30,7 @@ struct server {
     struct list unserved; /* connections that have yet to send a whole request, oldest first */
     struct budget budget;
     size_t body_bytes; /* of all requests */
+    bool is_stopping;
 };
 
 /* Notices a client that leaves: the library does not look at a suspended connection. */
@@ -279,6 +280,10 @@ static void dispatch(struct connection *connection, const char *method, const ch
     struct server *server = connection->server;
     list_remove(&connection->link);
     timer_stop(connection->deadline);
+    /* The library cannot stop while a request is kept for later. */
+    if (server->is_stopping && !connection->refusal)
+        connection->refusal = error_with_code(
+            error_new(ERROR_UNAVAILABLE, "the server is stopping or restarting"), "UNAVAILABLE");
     connection->request = (struct http_request){
         .server = server->entry,
         .loopback = listen_address_is_loopback(&server->address),
@@ -424,6 +429,7 @@ static void server_stop(struct entry *entry) {
         entry_stopped(entry);
         return;
     }
+    server->is_stopping = true;
     handler->stopping(entry);
     /* One run takes up the answers that were just given, and the next sends them. */
     MHD_run(server->daemon);

@@ -30,6 +30,10 @@ struct task *script_start(struct script *script, lua_CFunction body, task_done_f
  * holds the loop for up to the script's busy_limit. Not for use from inside Lua. */
 MUST_CHECK struct error *script_run(struct script *script, lua_CFunction body, void *data);
 
+/* For a caller on the loop, outside Lua, that has just started a task and gains from its answer in
+ * this turn: runs it now, unless others of the script are ahead of it. */
+void script_hurry(struct script *script);
+
 /* `failed` is called when a task from coroutine.spawn raises. Without it, the error is logged. */
 void script_on_failure(struct script *script, task_done_fn *failed, void *data);
 

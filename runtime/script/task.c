@@ -335,3 +335,10 @@ void tasks_run(struct post *turn) {
     else if (!list_empty(&script->ready))
         loop_post(turn);
 }
+
+void script_hurry(struct script *script) {
+    if (script->in_turn || script->ready.next->next != &script->ready)
+        return;
+    loop_unpost(&script->turn);
+    tasks_run(&script->turn);
+}

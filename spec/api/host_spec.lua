@@ -1,6 +1,7 @@
 local fixture = require("spec.api.fixture")
 local http = require("spec.support.http")
 local json = require("spec.support.json")
+local tcp = require("spec.support.tcp")
 local wait = require("spec.support.wait")
 
 local HOST, CONSUMERS, outcome = fixture.HOST, fixture.CONSUMERS, fixture.outcome
@@ -162,9 +163,10 @@ describe("a host with sinks and no feed", function()
         })
         local verify = CONSUMERS .. "ext:mirror/verify"
         shop:insert(1, 3)
-        wait.passes(function() assert.equal("3", shop.app:sqlite("copy.db"):value("SELECT count(*) || '' FROM posts")) end)
+        local copy = shop.app:sqlite("copy.db")
+        wait.passes(function() assert.equal(3, copy:value("SELECT count(*) FROM posts")) end)
         assert.is_true(shop.operator:post(verify).json.data.passed)
-        shop.app:sqlite("copy.db"):sql("UPDATE posts SET title = 'other' WHERE id = 2")
+        copy:sql("UPDATE posts SET title = 'other' WHERE id = 2")
         assert.is_false(shop.operator:post(verify).json.data.passed)
     end)
 end)
@@ -192,6 +194,25 @@ describe("a key", function()
             end
             assert.same(expected, statuses, request)
         end
+    end)
+
+    it("gets an answer or a closed connection, however its requests meet reloads of the server", function()
+        local shop = fixture.start({ sinks = { log = "" } })
+        local request = "GET " .. HOST .. " HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer viewer\r\n\r\n"
+        for round = 1, 5 do
+            local connections = {}
+            for i = 1, 20 do
+                connections[i] = tcp.connect(shop.port)
+                connections[i]:send(request:rep(200))
+            end
+            shop.entries[3].limits = { connections = 100 + round }
+            shop:save()
+            shop.app:run({ "reload" }):succeed()
+            for _, connection in ipairs(connections) do
+                connection:wait_closed()
+            end
+        end
+        await_verdict(shop, "healthy: ")
     end)
 
     it("is told that the server restarts when its own reload replaces that", function()
