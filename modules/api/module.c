@@ -1,7 +1,9 @@
 /* The host's HTTP side: the kind `http.server`, and what answers its requests. */
 #include "runtime/entry/module.h"
+#include "modules/api/describe.h"
 #include "modules/api/exchange.h"
 #include "modules/api/samples.h"
+#include "runtime/commands/command.h"
 
 static int servers;
 
@@ -27,9 +29,28 @@ static void shut_down(void) {
     samples_forget();
 }
 
+static int openapi_main(const struct invocation *call) {
+    (void)call;
+    struct buffer text = {0};
+    struct error *error = describe("modules.api.openapi", &text);
+    buffer_put_byte(&text, '\n');
+    int code = error ? command_exit(error) : command_print(buffer_slice(&text));
+    buffer_free(&text);
+    return code;
+}
+
+static const struct command commands[] = {
+    {.name = "generate openapi",
+     .summary = "Print the HTTP API's OpenAPI document, as JSON",
+     .examples = "moontail generate openapi > openapi.json",
+     .main = openapi_main},
+    {0},
+};
+
 const struct module api_module = {
     .name = "api",
     .kinds = (const struct kind *const[]){&http_server_kind, NULL},
+    .commands = commands,
     .init = init,
     .shutdown = shut_down,
 };

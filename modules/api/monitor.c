@@ -179,6 +179,8 @@ static void put_states(struct buffer *out) {
 }
 
 void monitor_write_metrics(struct buffer *out) {
+    put_family(out, "leader", "Whether this host leads, as opposed to standing by.");
+    buffer_printf(out, "moontail_leader %d\n", host_role() == HOST_LEADER);
     put_entries(out);
     for (size_t i = 0; i < COUNT_OF(SOURCE_FAMILIES); i++)
         put_sources(out, i);

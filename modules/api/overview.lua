@@ -28,7 +28,7 @@ local function judge_entry(part, entry)
     if entry.error then
         report(part, "failing", "FAULTED", entry.error)
     elseif entry.state ~= "running" and (entry.state ~= "stopped" or entry.engine) then
-        report(part, "degraded", "NOT_RUNNING", entry.waiting or "it is " .. entry.state)
+        report(part, "degraded", "NOT_RUNNING", entry.waiting or ("it is " .. entry.state))
     elseif entry.waiting then
         report(part, "degraded", "WAITING", entry.waiting)
     end
@@ -43,7 +43,7 @@ end
 ---@param consumer Part
 local function judge_subscription(consumer)
     if consumer.state == "dead" or consumer.state == "stale" then
-        report(consumer, "failing", consumer.state:upper(), consumer.error or "it is " .. consumer.state)
+        report(consumer, "failing", consumer.state:upper(), consumer.error or ("it is " .. consumer.state))
     elseif consumer.error then
         report(consumer, "failing", consumer.blocked_by and "BLOCKED" or "RETRYING", consumer.error)
     end
@@ -56,7 +56,8 @@ local function judge_subscription(consumer)
     if consumer.state == "paused" then
         report(consumer, "degraded", "PAUSED", "it is paused")
     elseif consumer.health == "healthy" and consumer.lag.behind_ms > BEHIND_MS then
-        report(consumer, "degraded", "BEHIND", ("its oldest event has waited %d s"):format(consumer.lag.behind_ms // 1000))
+        report(consumer, "degraded", "BEHIND",
+            ("its oldest event has waited %d s"):format(consumer.lag.behind_ms // 1000))
     end
 end
 
@@ -99,21 +100,26 @@ local function new_part(fields, ...)
     return part --[[@as Part]]
 end
 
---- `subscription` is nil for an entry that has never opened one, and `entry` for a checkpoint whose entry has gone.
----@param subscription? table
----@param entry? table
+--- What stands for the subscription of an entry that has never opened one.
+---@param entry table
+---@return table
+local function stand_in(entry)
+    local kind = entry.kind:gsub("^cdc%.", "")
+    return { id = entry.id, owner = entry.id, kind = kind, lag = { events = 0, behind_ms = 0 }, delivered = 0 }
+end
+
+---@param subscription table
+---@param entry? table Nil for a checkpoint whose entry has gone
 ---@param topology table
 ---@return Part
 local function consumer_of(subscription, entry, topology)
     local own = entry and entry.kind ~= "cdc.feed" and topology.entries[entry.id] or nil
-    local link = subscription and topology.subscriptions[subscription.id]
-    local consumer = new_part(subscription or {
-        id = entry.id, owner = entry.id, kind = entry.kind:gsub("^cdc%.", ""), lag = { events = 0, behind_ms = 0 },
-    }, own, link)
+    local link = topology.subscriptions[subscription.id]
+    local consumer = new_part(subscription, own, link)
     consumer.name, consumer.is_open = consumer.name or consumer.id, link ~= nil
     consumer.from = consumer.from or entry and entry.id
     consumer.rate, consumer.dead_letters = topology.rates[consumer.id] or 0, consumer.dead_letters or 0
-    consumer.delivered, consumer.failures = consumer.delivered or 0, consumer.failures or 0
+    consumer.failures = consumer.failures or 0
     if link then
         judge_subscription(consumer)
     elseif entry then
@@ -192,7 +198,7 @@ return function(request)
         elseif not part.from then
             table.insert((entry.kind:find("^db%.cdc%.") or is_read[entry.id]) and host.sources or host.others, part)
         elseif not has_subscription[entry.id] then
-            table.insert(host.consumers, consumer_of(nil, entry, topology))
+            table.insert(host.consumers, consumer_of(stand_in(entry), entry, topology))
         end
     end
     host.verdict = verdict_of(host)

@@ -187,7 +187,7 @@ static struct error *read_bound(const struct source *source, const char *text,
 static struct error *open_walk(struct walk *walk) {
     const cJSON *options = walk->exchange->params;
     const struct call *call = walk->exchange->call;
-    struct source *source;
+    struct source *source = NULL;
     TRY(find_source(walk->exchange, &source));
     walk->origin = *source_origin(source);
     walk->origin.source_id = config_text(options, "source");
@@ -257,7 +257,7 @@ static int start_walk(lua_State *L) {
 static void settle_at(struct exchange *exchange, struct error *error, struct cursor target) {
     struct subscription *subscription =
         subscription_find(config_text(exchange->params, "subscription"));
-    if (error_has_code(error, "CURSOR_EXPIRED")) {
+    if (error && error_has_code(error, "CURSOR_EXPIRED")) {
         error->kind = ERROR_INVALID;
         error = error_with_code(error, "REPLAY_OUT_OF_RETENTION");
     } else if (!error && !subscription) {
@@ -290,7 +290,7 @@ static int locate(lua_State *L) {
     struct exchange *exchange = take_options(L);
     const char *text = config_text(exchange->params, "cursor");
     const char *time = config_text(exchange->params, "occurred_after");
-    struct source *source;
+    struct source *source = NULL;
     int64_t time_us;
     exchange_try(L, find_source(exchange, &source));
     if (time && clock_parse(time, &time_us)) {

@@ -1,36 +1,18 @@
 #include "modules/mcp/tools.h"
 
 #include <curl/curl.h>
-#include <lauxlib.h>
-#include <lualib.h>
 
-#include "runtime/base/embedded.h"
+#include "modules/api/describe.h"
 #include "runtime/entry/config.h"
 
 #define ID_IN_PATH "/{id}"
 
-static int get_embedded(lua_State *L) {
-    const struct embedded_file *file = embedded_find(luaL_checkstring(L, 1));
-    lua_pushstring(L, file ? file->data : NULL);
-    return 1;
-}
-
-static int run_description(lua_State *L) {
-    luaL_openlibs(L);
-    luaL_loadstring(L, embedded_find("modules/mcp/tools.lua")->data);
-    lua_pushcfunction(L, get_embedded);
-    lua_call(L, 1, 1);
-    return 1;
-}
-
 struct error *tools_load(bool allow_delete, cJSON **tools) {
-    lua_State *L = luaL_newstate();
-    lua_pushcfunction(L, run_description);
-    struct error *error =
-        lua_pcall(L, 0, 1, 0) == LUA_OK
-            ? json_parse(slice_of(lua_tostring(L, -1)), tools)
-            : error_new(ERROR_INTERNAL, "cannot describe the tools: %s", lua_tostring(L, -1));
-    lua_close(L);
+    struct buffer text = {0};
+    struct error *error = describe("modules.mcp.tools", &text);
+    if (!error)
+        error = json_parse(buffer_slice(&text), tools);
+    buffer_free(&text);
     for (int i = error ? 0 : cJSON_GetArraySize(*tools); i-- > 0;)
         if (!allow_delete && config_flag(cJSON_GetArrayItem(*tools, i), "deletes"))
             cJSON_DeleteItemFromArray(*tools, i);

@@ -1,15 +1,4 @@
--- The tools, made from the routes that have one, as JSON for tools.c. Only the routes' descriptions are used and none
--- of them runs, so the host's own modules can be empty here.
----@type fun(path: string): string?
-local embedded = ...
-
-package.searchers = {
-    function(name)
-        local path = name:gsub("%.", "/") .. ".lua"
-        return assert(load(embedded(path) or "return {}", "=" .. path))
-    end,
-}
-
+-- The tools, made from the routes that have one, as JSON for tools.c.
 local encode = require("runtime.manifest.encode")
 local export = require("modules.api.json_schema")
 local types = require("modules.api.types")
@@ -21,10 +10,8 @@ local CONFIRM = types.boolean("Must be true, which says that the user has agreed
 ---@return table
 local function tool_of(route)
     local tool = route.tool --[[@as table]]
-    local arguments = types.input((route.body or route.query or types.input()).properties, {
-        id = route.path:find("{id}") and ID,
-        confirm = tool.effect == "deletes" and CONFIRM or nil,
-    })
+    local arguments = types.input((route.body or route.query or types.input()).properties,
+        route.path:find("{id}") and { id = ID } or {}, tool.effect == "deletes" and { confirm = CONFIRM } or {})
     return {
         method = route.method,
         path = route.path,

@@ -27,7 +27,8 @@ for _, engine in ipairs(fixture.engines) do
                 },
             })
             shop:sql("INSERT INTO posts VALUES (7, 'a', 'hidden', 'a@b.c', NULL); UPDATE posts SET title = 'b'")
-            assert.same({ title = "b", email = "[masked]", note = json.null }, (shop.api:data(path_of("articles", "7"))))
+            local row = shop.api:data(path_of("articles", "7"))
+            assert.same({ title = "b", email = "[masked]", note = json.null }, row)
             for _, id in ipairs({ "8", "07", "7.0", "abc", "7' OR '1'='1", "99999999999999999999", "[7]", "\xff" }) do
                 assert.matches("^40[04] ", outcome(shop.api:get(path_of("articles", id))))
             end

@@ -31,6 +31,13 @@ local function fuzz_every_route(...)
 end
 
 describe("the OpenAPI document", function()
+    it("is the same from a server as from the command line", function()
+        local shop = fixture.start()
+        local served = http.get(shop.url .. "/openapi.json")
+        assert.equal("readCdcEvents", served.json.paths["/api/v1/cdc/events"].get.operationId)
+        assert.equal(served.body .. "\n", shop.app:run({ "generate", "openapi" }):succeed().stdout)
+    end)
+
     it("holds for generated requests to every route #release", function()
         fuzz_every_route("--max-examples", "10")
     end)

@@ -7,7 +7,7 @@ local vendor = require("spec.support.vendor")
 local function command_names(app)
     local names = {}
     for line in app:run({ "--help" }):succeed().stdout:match("Commands:(.-)\n\n"):gmatch("\n  (%l[^\n]*)") do
-        names[#names + 1] = line:match("^%l+ %l+") or line:match("^[%l-]+")
+        names[#names + 1] = line:match("^%l+ [%l-]+") or line:match("^[%l-]+")
     end
     assert.is_true(#names > 5)
     return names
@@ -28,7 +28,7 @@ describe("the command line", function()
         assert.equal("", man.stderr)
         local manual = files.read(files.root .. "/docs/commands.md")
         for _, name in ipairs(command_names(app)) do
-            local first, second = name:match("^(%S+) ?(%l*)$")
+            local first, second = name:match("^(%S+) ?([%l-]*)$")
             local help = app:run(process.argv(first, second ~= "" and second or {}, "--help")):succeed().stdout
             local pattern = name:gsub("%-", "%%-")
             assert.matches("^Usage: moontail " .. pattern .. ".*\nExamples:\n.*moontail " .. pattern, help)
@@ -73,7 +73,7 @@ describe("the command line", function()
             ]], app:path("completion"), ...))
         end
         assert.equal("generate", complete("gen"))
-        assert.equal("completion man schema", complete("-c", "m.yaml", "generate", ""))
+        assert.equal("completion man openapi schema", complete("-c", "m.yaml", "generate", ""))
         assert.equal("--json", complete("status", "--j"))
         assert.equal("--version", complete("--v"))
         assert.equal("json text", complete("run", "--log-format", ""))

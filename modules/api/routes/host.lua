@@ -123,7 +123,10 @@ return {
         id = "tailSource",
         summary = "Read a source's newest changes, oldest first",
         access = "operator",
-        query = types.input({ limit = shared.limit(100, 500), cursor = optional(shared.Cursor, "Only those after it.") }),
+        query = types.input({
+            limit = shared.limit(100, 500),
+            cursor = optional(shared.Cursor, "Only those after it."),
+        }),
         data = types.list(host_types.Change),
         meta = host_types.Newest,
         refusals = { 409 },

@@ -87,7 +87,7 @@ return {
             .. "a token that manages every site of the server.",
         access = "anyone",
         responses = {
-            ["200"] = { description = "The text format.", content = { ["text/plain"] = { schema = { type = "string" } } } },
+            ["200"] = { description = "The metrics.", content = { ["text/plain"] = { schema = { type = "string" } } } },
         },
         refusals = { 401, 403, 503 },
         run = serve_metrics,

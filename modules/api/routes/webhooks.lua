@@ -69,7 +69,8 @@ end
 ---@param request Request
 ---@return table settings
 local function find(request)
-    return (native.webhooks(request.exchange, request.id)[1] or refuse("NOT_FOUND", "there is no such webhook")).settings
+    local webhook = native.webhooks(request.exchange, request.id)[1] or refuse("NOT_FOUND", "there is no such webhook")
+    return webhook.settings
 end
 
 --- The subscriptions that post to it, by id.

@@ -39,7 +39,8 @@ static void put_json(struct buffer *out, const cJSON *value) {
     } else if (cJSON_IsArray(value)) {
         value_put_tag(out, VALUE_ARRAY);
         CONFIG_EACH (element, value)
-            put_json(out, cJSON_IsArray(element) ? NULL : element);
+            if (!cJSON_IsArray(element))
+                put_json(out, element);
         value_put_tag(out, VALUE_END);
     } else {
         value_put_tag(out, VALUE_NULL);
