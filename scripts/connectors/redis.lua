@@ -137,6 +137,13 @@ function Store:spare(target)
     self.client:call({ "UNLINK", self:set("unswept", target) })
 end
 
+--- A user may be denied INFO.
+function Store:evicts()
+    local ok, info = pcall(self.client.call, self.client, { "INFO" })
+    local function figure(name) return tonumber(info:match("\n" .. name .. ":(%d+)")) or 0 end
+    return ok and figure("evicted_keys") > 0 and figure("maxmemory") > 0 and figure("used_memory") > figure("maxmemory") / 2
+end
+
 function Store:drop(target)
     self:scan_table(target, function(keys) self.client:call({ "UNLINK" }, keys) end)
     self.client:call({ "UNLINK", self:set("unswept", target) })

@@ -46,6 +46,23 @@ function samples.it_keeps_them(start)
         rig:await_equal("keys", "coded")
     end)
 
+    it("keeps a table that is renamed, narrowed, filtered and transformed", function()
+        local rig = Rig.new(start(), [[
+            CREATE TABLE users (id int PRIMARY KEY, name text, secret text); ALTER TABLE users REPLICA IDENTITY FULL;
+            INSERT INTO users VALUES (1, 'ada', 's'), (2, 'bo', 's'), (3, 'hidden', 's')
+        ]], {
+            tables = { ["public.users"] = { exclude = { "secret" }, where = "row.name ~= 'hidden'", as = "public.people" } },
+            transform = "shout.lua",
+        })
+        rig.app:write("shout.lua", [[return function(change)
+            if change.after then change.after.loud = change.after.name:upper() end
+            return change
+        end]])
+        rig:start():await_rows("people", { { id = 1, name = "ada", loud = "ADA" }, { id = 2, name = "bo", loud = "BO" } })
+        rig.db:sql("UPDATE users SET name = 'hidden' WHERE id = 1; UPDATE users SET id = 4 WHERE id = 2")
+        rig:await_rows("people", { { id = 4, name = "bo", loud = "BO" } })
+    end)
+
     it("keeps whatever SQLite stores in a column or a key", function()
         local rig = Rig.new(start(), [[
             CREATE TABLE loose (k PRIMARY KEY, n INTEGER, b BOOLEAN, d DATETIME);

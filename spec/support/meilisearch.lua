@@ -1,6 +1,6 @@
 -- A throwaway Meilisearch on loopback, which is also a destination for spec/connectors/. It needs the tag #conda.
 --
---   local server = meilisearch.start()
+--   local server = meilisearch.start([words])   more options for the server
 --   server.url  server.key
 --   server:call(method, path, [value])   the decoded answer
 --   server:run(method, path, [value])    the same for a request that makes a task, once that has succeeded
@@ -17,8 +17,9 @@ local Server = {}
 Server.__index = Server
 
 function meilisearch.start(words)
-    local address, key = "127.0.0.1:" .. tcp.free_port(), "a-master-key-for-specs"
-    local self = setmetatable({ url = "http://" .. address, key = key, use = "meilisearch" }, Server)
+    local port, key = tcp.free_port(), "a-master-key-for-specs"
+    local address = "127.0.0.1:" .. port
+    local self = setmetatable({ url = "http://" .. address, port = port, key = key, use = "meilisearch" }, Server)
     self.config, self.capability = { url = self.url, api_key = key }, "http:fetch:" .. address
     self.folder = files.temporary_folder()
     self.argv = process.argv(vendor.install("conda", "meilisearch") .. "/meilisearch", "--no-analytics",
@@ -28,7 +29,7 @@ end
 
 function Server:resume()
     self.process = process.start(self.argv, { cwd = self.folder, stop_signal = "sigkill" })
-    wait.eventually(function() return self:call("GET", "/health").status == "available" end, "Meilisearch")
+    wait.eventually(function() return tcp.is_open(self.port) end, "Meilisearch")
     return self
 end
 

@@ -22,7 +22,8 @@ return {
     -- Each task costs Meilisearch time that grows with the index, however few documents it has.
     defaults = function(entry, from)
         local defaults = copy.defaults(entry, from)
-        defaults.batch_size, defaults.batch_bytes = 100000, 8 << 20
+        defaults.batch_size, defaults.batch_bytes, defaults.batch_wait = 100000, 8 << 20, 200
+        defaults.memory_limit = 1 << 30
         return defaults
     end,
 }

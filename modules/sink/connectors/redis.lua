@@ -21,6 +21,19 @@ local function check(entry, context)
     end
 end
 
+--- With two lanes, one batch is encoded while Redis stores the other. A stream keeps the order of all changes instead.
+---@param entry Entry
+---@param from Entry
+---@return table<string, any>
+local function defaults(entry, from)
+    if entry.config.mode == "streams" then
+        return {}
+    end
+    local values = copy.defaults(entry, from)
+    values.concurrency = 2
+    return values
+end
+
 ---@type Connector
 return {
     fields = {
@@ -39,6 +52,6 @@ return {
     needs = needs.tcp(PORTS),
     needs_changes = true,
     check = check,
-    defaults = function(entry, from) return entry.config.mode == "rows" and copy.defaults(entry, from) or {} end,
+    defaults = defaults,
     script = function(config) return config.mode == "streams" and "redis/streams" or "redis" end,
 }

@@ -32,6 +32,7 @@ local watch = require("connectors.shared.copy.watch")
 ---@field spare? fun(self, table: copy.Table, before: integer, bounds?: cdc.Bound[][])
 --- Gives a table its new name and columns in place. False says that its rows must be written again.
 ---@field alter? fun(self, old: copy.Table, new: copy.Table): boolean
+---@field evicts? fun(self): boolean Whether it is a cache that is dropping rows to make room
 ---@field set_aside? fun(self, table: copy.Table) Moves a table that `on_drop` keeps out of the way of its name
 
 ---@class copy.Found

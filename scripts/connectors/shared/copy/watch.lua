@@ -25,6 +25,13 @@ local function by_version(map)
     return ids
 end
 
+--- A full cache drops rows by design. A backfill would only push out others, and so call for the next one.
+---@param state copy.State
+---@return boolean
+local function evicts(state)
+    return state.store.evicts ~= nil and state.store:evicts()
+end
+
 ---@param state copy.State
 ---@param target copy.Table
 ---@param ids string[] Of witnesses, the oldest first
@@ -33,8 +40,8 @@ local function look_up(state, target, ids)
     local found = ids[1] and state.store:get(target, ids, witnesses[ids[1]])
     for _, id in ipairs(ids) do
         if not found[id] or (found[id].version or math.maxinteger) < witnesses[id] then
-            state.provided[target.name] = nil
-            return state:want(target, "the destination has lost rows of it")
+            state.provided[target.name], target.witnesses, state.is_dirty = nil, {}, true
+            return evicts(state) or state:want(target, "the destination has lost rows of it")
         end
     end
 end
@@ -48,7 +55,8 @@ local function check_notes(state)
     local notes = next(written) and state:read_notes(state.notes, by_version(written))
     for id, version in pairs(written) do
         if not notes[id] or notes[id].version < version then
-            return state:lose()
+            state.written, state.is_dirty = {}, true
+            return evicts(state) or state:lose()
         end
     end
 end
