@@ -1,11 +1,10 @@
 -- Keeps an index of Meilisearch for each table, with a document for each row.
 --
 -- Meilisearch runs an index's tasks in the order in which it took them, and a write has succeeded only when its task
--- has. Each document gains two fields: its id, and the version by which a sweep tells whether a backfill has written it.
+-- has. Each document gains two fields: its id, and the version that tells a sweep whether a backfill has written it.
 local Service = require("connectors.shared.service")
 local copy = require("connectors.shared.copy")
 local failure = require("connectors.shared.failure")
-local json = require("json")
 local names = require("connectors.shared.names")
 local time = require("time")
 
@@ -105,7 +104,9 @@ function Store:write(groups, version)
             end
         end
         tasks[#tasks + 1] = deleted[1] and self.service:call("POST", path .. "/delete-batch", deleted)
-        tasks[#tasks + 1] = lines[1] and self.service:call("POST", path .. "?primaryKey=" .. ID, table.concat(lines, "\n"))
+        if lines[1] then
+            table.insert(tasks, self.service:call("POST", path .. "?primaryKey=" .. ID, table.concat(lines, "\n")))
+        end
     end
     for _, task in ipairs(tasks) do
         self:await(task)
@@ -151,5 +152,6 @@ end
 
 return copy.sink(function(config)
     local headers = { authorization = config.api_key and "Bearer " .. config.api_key }
-    return setmetatable({ service = Service.new("Meilisearch", config.url, headers), prefix = config.prefix or "" }, Store)
+    local service = Service.new("Meilisearch", config.url, headers)
+    return setmetatable({ service = service, prefix = config.prefix or "" }, Store)
 end)

@@ -1,7 +1,7 @@
 -- Keeps an index of OpenSearch or Elasticsearch for each table, with a document for each row.
 --
 -- Documents carry external versions, so a request that timed out and arrives late overwrites nothing, and a sweep can
--- tell which a backfill has written. Writes go through an alias. The alias is deleted with its index, so they then fail,
+-- tell which a backfill has written. Writes go through an alias. It is deleted with its index, so they then fail,
 -- where they would otherwise create an index without its fields.
 local Service = require("connectors.shared.service")
 local copy = require("connectors.shared.copy")
@@ -87,11 +87,12 @@ function Store:bulk(lines)
     -- The short answer has no ids or statuses. Versions make it harmless to ask again for a full one.
     answer = self.service:call("POST", BULK:match("^[^&]*"), body)
     for _, item in ipairs(answer.items or error(failure.outage("the answer to /_bulk is not OpenSearch's"))) do
-        local _, outcome = next(item)
+        local outcome = item.index or item.delete
         local cause = outcome.error
         if cause then
             local reason = cause.reason .. (cause.caused_by and ": " .. tostring(cause.caused_by.reason) or "")
-            local message = ("OpenSearch refused %s of %s: %s: %s"):format(outcome._id, outcome._index, cause.type, reason)
+            local message = ("OpenSearch refused %s of %s: %s: %s")
+                :format(outcome._id, outcome._index, cause.type, reason)
             local is_closed = cause.type == "index_closed_exception"
             error(is_closed and failure.outage(message) or failure.of_status(outcome.status, message))
         end

@@ -127,7 +127,8 @@ function Store:sweep(target)
     if target.floor then
         self.client:call({ "SDIFFSTORE", set, set, self:set("kept", target) })
     end
-    self:scan(function(cursor) return { "SSCAN", set, cursor } end, function(keys) self.client:call({ "UNLINK" }, keys) end)
+    local function unlink(keys) self.client:call({ "UNLINK" }, keys) end
+    self:scan(function(cursor) return { "SSCAN", set, cursor } end, unlink)
     self.client:call({ "UNLINK", set })
 end
 
@@ -141,7 +142,8 @@ end
 function Store:evicts()
     local ok, info = pcall(self.client.call, self.client, { "INFO" })
     local function figure(name) return tonumber(info:match("\n" .. name .. ":(%d+)")) or 0 end
-    return ok and figure("evicted_keys") > 0 and figure("maxmemory") > 0 and figure("used_memory") > figure("maxmemory") / 2
+    return ok and figure("evicted_keys") > 0 and figure("maxmemory") > 0
+        and figure("used_memory") > figure("maxmemory") / 2
 end
 
 function Store:drop(target)

@@ -3,12 +3,13 @@
 --   destinations.race(bench, count, about)   where `about` has
 --       client                            the bulk client's name
 --       start()                           an empty destination, as for spec/connectors/
---       load(destination, rows, folder)   the figures of the bulk client, for a list of { id, json }
+--       load(destination, rows, folder, log)   the figures of the bulk client, for a list of { id, json }
 --       has(destination, id)              whether it has that row of public.orders; this must be cheap
 --       count(destination)                how many rows of that table it has
 local backlog = require("spec.bench.backlog")
 local files = require("spec.support.files")
 local measure = require("spec.bench.measure")
+local process = require("spec.support.process")
 local shapes = require("spec.bench.shapes")
 local sinks = require("spec.bench.sinks")
 
@@ -43,13 +44,14 @@ function destinations.race(bench, count, about)
     local results = bench:race(("%d rows, from the journal"):format(count), {
         { about.client, function()
             local destination = about.start()
-            local figures = about.load(destination, rows, files.temporary_folder())
+            local figures = about.load(destination, rows, files.temporary_folder(), log)
             assert(about.count(destination) == #rows, "the bulk client left rows out")
             return figures
         end },
         { "moontail", function()
             local destination = about.start()
             local fields = { use = destination.use, config = destination.config, snapshot = false, refresh = false }
+            fields = process.merged(fields, destination.fields)
             local host = log:captured({ sinks.entry(fields, destination.capability) }):start_host()
             measure.poll(function() return about.has(destination, count) end)
             local figures = measure.figures(host, #rows)
@@ -57,7 +59,8 @@ function destinations.race(bench, count, about)
             return figures
         end },
     })
-    bench:at_least("moontail's rate over " .. about.client .. "'s", results.moontail.rate / results[about.client].rate, 0.7)
+    local ratio = results.moontail.rate / results[about.client].rate
+    bench:at_least("moontail's rate over " .. about.client .. "'s", ratio, 0.7)
 end
 
 return destinations

@@ -8,7 +8,7 @@
 --   .use  .config  .capability   for the sink's entry
 --   :stop()  :resume()           begin and end an outage; what it has acknowledged must outlast that
 --   :events()                    of a log: the changes that it holds, decoded, in any order
---   :rows(schema, table)         of a copy: a table's rows, decoded, without the connector's own fields; {} if it is missing
+--   :rows(schema, table)         of a copy: its rows, decoded, without the connector's own fields; {} if it is missing
 --   :empty([schema, table])      of a copy: removes everything, or a table's rows, as someone else might
 --   .serial                      true if the connector refuses `concurrency`
 --
@@ -37,7 +37,8 @@ local TABLES = [[
     CREATE SCHEMA oracle;
     CREATE TABLE oracle.history (entry text);
     CREATE FUNCTION oracle.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO oracle.history VALUES (lower(TG_OP) || ' ' || coalesce(NEW.id, OLD.id) || ' ' || coalesce(NEW.stamp, 0));
+        INSERT INTO oracle.history
+            VALUES (lower(TG_OP) || ' ' || coalesce(NEW.id, OLD.id) || ' ' || coalesce(NEW.stamp, 0));
         RETURN NULL;
     END $$;
     CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON items FOR EACH ROW EXECUTE FUNCTION oracle.note()
@@ -77,7 +78,9 @@ local TROUBLES = {
     kill,
     kill,
     kill,
-    function(rig) rig.db:sql("ALTER TABLE items RENAME note TO remark; ALTER TABLE items ADD plan text DEFAULT 'free'") end,
+    function(rig)
+        rig.db:sql("ALTER TABLE items RENAME note TO remark; ALTER TABLE items ADD plan text DEFAULT 'free'")
+    end,
     function(rig) rig.db:sql("TRUNCATE pairs") end,
     function(rig) rig:command("snapshot", "out") end,
     function(rig, rng)
@@ -94,7 +97,8 @@ local TROUBLES = {
 
 local function it_survives(start, check)
     for _, concurrency in ipairs({ 1, 4 }) do
-        it("conforms through writes, a migration, a backfill, kills and an outage, at concurrency " .. concurrency, function()
+        local name = "conforms through writes, a migration, a backfill, kills and an outage, at concurrency "
+        it(name .. concurrency, function()
             local rng, destination = random.new(), start()
             local fields = { snapshot = true, batch_size = 16, concurrency = destination.serial and 1 or concurrency }
             local rig = Rig.new(destination, TABLES, fields):start()
@@ -151,7 +155,8 @@ function conformance.copy(start)
         rig:settle()
         rig.host:stop():succeed()
         rig.db:sql([[
-            UPDATE items SET note = 'a'; UPDATE items SET id = 100 WHERE id = 1; UPDATE items SET id = 101 WHERE id = 100;
+            UPDATE items SET note = 'a'; UPDATE items SET id = 100 WHERE id = 1;
+            UPDATE items SET id = 101 WHERE id = 100;
             DELETE FROM items WHERE id IN (2, 30); INSERT INTO items (id) VALUES (1);
             INSERT INTO marks VALUES (1, 'x'), (3, 'y'); DELETE FROM marks WHERE n = 2
         ]])

@@ -25,7 +25,8 @@ describe("the meilisearch connector #conda", function()
         local server = meilisearch.start()
         server:run("POST", "/indexes", { uid = "public-own", primaryKey = "id" })
         server:run("PUT", "/indexes/public-own/settings/searchable-attributes", { "id" })
-        local rig = Rig.new(server, POSTS .. "; CREATE TABLE own (id int PRIMARY KEY); INSERT INTO own VALUES (1)"):start()
+        local own = "; CREATE TABLE own (id int PRIMARY KEY); INSERT INTO own VALUES (1)"
+        local rig = Rig.new(server, POSTS .. own):start()
         rig.db:sql("ALTER TABLE posts ADD tag text; UPDATE posts SET tag = 'moon'")
         rig:await_equal("posts", "own")
         local function hits(text) return #server:call("POST", "/indexes/public-posts/search", { q = text }).hits end
@@ -52,8 +53,8 @@ describe("the meilisearch connector #conda", function()
         local server = meilisearch.start()
         local sortable = "/indexes/public-places/settings/sortable-attributes"
         server:run("PUT", sortable, { "_geo" })
-        local rig = Rig.new(server, "CREATE TABLE places (id int PRIMARY KEY, _geo jsonb)", { dead_letter = true }):start()
-        rig:settle()
+        local rig = Rig.new(server, "CREATE TABLE places (id int PRIMARY KEY, _geo jsonb)", { dead_letter = true })
+        rig:start():settle()
         rig.db:sql([[INSERT INTO places VALUES (1, '{"lat": "north"}'), (2, NULL)]])
         wait.eventually(function() return rig:settle().dead_letters == 1 end)
         server:run("DELETE", sortable)
@@ -64,7 +65,9 @@ describe("the meilisearch connector #conda", function()
 
     it("verifies the server's certificate", function()
         local folder = tls.certificate()
-        local server = meilisearch.start({ "--ssl-cert-path", folder .. "/cert.pem", "--ssl-key-path", folder .. "/key.pem" })
+        local server = meilisearch.start({
+            "--ssl-cert-path", folder .. "/cert.pem", "--ssl-key-path", folder .. "/key.pem",
+        })
         server.config.url = server.url:gsub("http://127.0.0.1", "https://localhost")
         server.capability = "http:fetch:localhost"
         local rig = Rig.new(server, POSTS):start()

@@ -80,7 +80,8 @@ describe("the opensearch connector #conda", function()
             },
         }) do
             local server = http.receiver(function() return { status = 401, body = "hunter2 is wrong" } end)
-            local destination = { use = "opensearch", config = { url = server.url }, capability = "http:fetch:127.0.0.1" }
+            local destination = { use = "opensearch", config = { url = server.url } }
+            destination.capability = "http:fetch:127.0.0.1"
             local rig = Rig.new(destination, POSTS, { config = config }):start()
             assert.is_nil(rig:await_error("does not accept the credentials").blocked_by)
             assert.matches(pattern, server.requests[1].headers.authorization)

@@ -36,7 +36,8 @@ describe("the redis connector", function()
             CREATE TABLE "a*" (name text PRIMARY KEY); INSERT INTO "a*" VALUES (E'x:y\r\n');
             CREATE TABLE "a:b" (a text, b bytea, PRIMARY KEY (a, b)); INSERT INTO "a:b" VALUES ('5%:', '\x00ff')
         ]], { config = { prefix = "app:" } }):start():settle()
-        await_keys(server, "app:public.*", { "app:public.a%3Ab:5%25%3A:00ff", "app:public.a*:x:y\r\n", "app:public.ab:1" })
+        await_keys(server, "app:public.*",
+            { "app:public.a%3Ab:5%25%3A:00ff", "app:public.a*:x:y\r\n", "app:public.ab:1" })
     end)
 
     it("backfills a Redis that restarted from an older snapshot, with the host up or down", function()
@@ -83,13 +84,16 @@ describe("the redis connector", function()
         server.capability = "tcp:127.0.0.1:" .. port
         server.config = {
             url = "rediss://cdc:p%40ss%2Fword@127.0.0.1:" .. port .. "/3",
-            tls = { ca = files.read(cert), certificate = files.read(cert), key = files.read(key), server_name = "localhost" },
+            tls = { ca = files.read(cert), certificate = files.read(cert), key = files.read(key) },
         }
+        server.config.tls.server_name = "localhost"
         local rig = Rig.new(server, USERS):start()
         assert.is_nil(rig:await_error("WRONGPASS").blocked_by)
         assert.is_nil(rig.host.stderr:find("ss/word"))
         server:call("ACL", "SETUSER", "cdc", ">p@ss/word")
-        wait.passes(function() assert.equal('{"id":1,"name":"Ada"}', server:call("-n", "3", "GET", "public.users:1")) end)
+        wait.passes(function()
+            assert.equal('{"id":1,"name":"Ada"}', server:call("-n", "3", "GET", "public.users:1"))
+        end)
     end)
 
     it("does not backfill again and again when a full Redis evicts keys", function()

@@ -32,7 +32,8 @@ function Rig.new(destination, sql, fields, engine)
     }, process.merged(destination.fields or {}, fields))
     sink.config = process.merged(destination.config, sink.config)
     app:manifest({ entry, source, sink })
-    return setmetatable({ app = app, db = db, destination = destination, schema = entry.url and "public" or "main" }, Rig)
+    local schema = entry.url and "public" or "main"
+    return setmetatable({ app = app, db = db, destination = destination, schema = schema }, Rig)
 end
 
 function Rig:command(...)
@@ -75,9 +76,9 @@ local function differences(wanted, found)
         end
     end
     for text, count in pairs(counts) do
+        local excess = count > 0 and "few" or "many"
         local brief = text:gsub("%x+", function(run) return run:sub(1, 20) end)
-        lines[#lines + 1] = count ~= 0 and ("%s %d of %s"):format(count > 0 and "lacks" or "has", math.abs(count), brief)
-            or nil
+        lines[#lines + 1] = count ~= 0 and ("%d too %s of %s"):format(math.abs(count), excess, brief) or nil
     end
     return lines
 end

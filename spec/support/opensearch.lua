@@ -1,6 +1,5 @@
--- OpenSearch on loopback, as a destination for spec/connectors/. It needs the tag #conda. The server is slow to start, so
--- a spec file shares one, and an outage is a proxy that refuses. MOONTAIL_OPENSEARCH_PORT names a throwaway one that
--- already runs on loopback, whose indexes are then deleted.
+-- OpenSearch on loopback, as a destination for spec/connectors/. It needs the tag #conda. The server is slow to start,
+-- so a spec file shares one, and an outage is a proxy that refuses.
 --
 --   local server = opensearch.start([java_options])   emptied
 --   server.url (with no proxy)  server.link
@@ -31,7 +30,7 @@ cluster.routing.allocation.disk.threshold_enabled: false
 -- These make the JVM start sooner and run slower.
 local QUICK = "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
-local shared_port = tonumber(os.getenv("MOONTAIL_OPENSEARCH_PORT"))
+local shared_port
 
 -- OpenSearch refuses to run as root, and writes to its own home, so it gets a home of links.
 local function launch(java_options)
@@ -42,7 +41,8 @@ local function launch(java_options)
     process.output(process.argv("ln", "-s", installed .. "lib", installed .. "modules", installed .. "agent", folder))
     process.output({ "mkdir", "plugins", "logs", "tmp" }, { cwd = folder })
     files.write(folder .. "/config/opensearch.yml", SETTINGS:format(port, tcp.free_port(), folder, folder))
-    files.write(folder .. "/config/jvm.options", ("-javaagent:agent/opensearch-agent.jar " .. java_options):gsub(" ", "\n"))
+    local options = ("-javaagent:agent/opensearch-agent.jar " .. java_options):gsub(" ", "\n")
+    files.write(folder .. "/config/jvm.options", options)
     local user = process.output({ "id", "-u" }) == "0\n" and "nobody" or nil
     if user then
         process.output({ "chown", "-R", user, folder })

@@ -37,7 +37,7 @@ end
 ---@type Connector
 return {
     fields = {
-        url = schema.secret({ doc = "redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS.", required = true }),
+        url = schema.secret({ doc = "redis://USER:PASSWORD@HOST:PORT/DB, or rediss:// for TLS.", required = true }),
         mode = schema.enum({
             doc = "Whether it keeps each row under a key, or appends each change to a stream.",
             values = { "rows", "streams" },

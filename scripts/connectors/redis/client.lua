@@ -100,7 +100,8 @@ end
 ---@return redis.Client
 function Client.new(config)
     local server = assert(url.parse(config.url, PORTS))
-    return setmetatable({ server = server, tls = server.scheme == "rediss" and (config.tls or true), free = {} }, Client)
+    local tls = server.scheme == "rediss" and (config.tls or true)
+    return setmetatable({ server = server, tls = tls, free = {} }, Client)
 end
 
 --- Opens a session. A URL with one word before its @ gives a password, as it does for redis-cli.

@@ -20,15 +20,15 @@ local watch = require("connectors.shared.copy.watch")
 ---@field fits? fun(id: string): boolean Whether it allows an id; it must allow up to 80 of [a-z0-9-]
 ---@field provide fun(self, table: copy.Table) Creates the table if it is missing, and makes it ready for its columns
 ---@field write fun(self, groups: copy.Group[], version: integer) Returns once `get` would find the rows
---- The rows that exist among these, by id; none if the table is missing. Those below the version `least` may be left out.
+--- The rows that exist among these, by id; none if the table is missing. It may skip versions below `least`.
 ---@field get fun(self, table: copy.Table, ids: string[], least?: integer): table<string, copy.Found>
 --- Removes the rows whose version is at least the table's `floor` and below `before`.
 ---@field sweep fun(self, table: copy.Table, before: integer, bounds?: cdc.Bound[][])
 ---@field drop fun(self, table: copy.Table) Removes the table, which may be missing
---- For a store that keeps no versions: notes the rows that exist now, so that `sweep` removes those that are not written
---- meanwhile, and says whether there are any.
+--- For a store that keeps no versions: notes the rows that exist now, so that `sweep` removes those that are not
+--- written meanwhile, and says whether there are any.
 ---@field mark? fun(self, table: copy.Table): boolean
---- Takes the place of `sweep` when `on_drop` keeps those rows. Without bounds, the table's `floor` then rises over them.
+--- Takes the place of `sweep` when `on_drop` keeps those rows. Without bounds, the table's `floor` rises over them.
 ---@field spare? fun(self, table: copy.Table, before: integer, bounds?: cdc.Bound[][])
 --- Gives a table its new name and columns in place. False says that its rows must be written again.
 ---@field alter? fun(self, old: copy.Table, new: copy.Table): boolean
@@ -159,7 +159,9 @@ function copy.sink(open, traits)
             reach(state, event.cursor)
         end),
         -- The rows that `moontail test` replays are not all of a table's, so nothing is swept for them.
-        snapshot_begin = in_turn(function(_, sources, ctx) tables.begin_backfill(state, ctx.journal and sources or {}) end),
+        snapshot_begin = in_turn(function(_, sources, ctx)
+            tables.begin_backfill(state, ctx.journal and sources or {})
+        end),
         snapshot_end = in_turn(function(_, sources) tables.end_backfill(state, sources, true) end),
         snapshot_cancel = in_turn(function(_, sources) tables.end_backfill(state, sources, false) end),
         idle = function(ctx)

@@ -1,5 +1,5 @@
--- Says who is to blame for a failure. After an outage the host sends the whole batch again and sets nothing aside. After
--- a refusal it halves the batch until the event is alone, which then blocks the sink or becomes a dead letter.
+-- Says who is to blame for a failure. After an outage the host sends the whole batch again and sets nothing aside.
+-- After a refusal it halves the batch until the event is alone, which then blocks the sink or becomes a dead letter.
 local failure = {}
 
 --- The statuses by which a server objects to what a request carries. Any other says that the server is down, busy or

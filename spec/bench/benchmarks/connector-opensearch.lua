@@ -48,6 +48,7 @@ end
 return {
     about = "Rows into OpenSearch, through the opensearch connector",
     run = function(bench)
-        destinations.race(bench, bench:size(100000), { client = "curl", start = start, load = load, has = has, count = count })
+        local about = { client = "curl", start = start, load = load, has = has, count = count }
+        destinations.race(bench, bench:size(100000), about)
     end,
 }

@@ -85,15 +85,16 @@ end
 ---@param partial copy.Partial
 ---@return copy.Partial
 local function first_of(partial)
-    while partial.earlier do
-        partial = partial.earlier
+    local earlier = partial.earlier
+    if earlier then
+        return first_of(earlier)
     end
     return partial
 end
 
 --- Completes the group's rows, and notes which of them may be wrong. A later change usually replaces or deletes such a
---- row; if none does, the table is backfilled. The copy of a row's old key may be of a newer row, if the change has come
---- before.
+--- row; if none does, the table is backfilled. The copy of a row's old key may be of a newer row, if the change has
+--- come before.
 ---@param state copy.State
 ---@param group copy.Gathered
 local function resolve(state, group)
@@ -170,7 +171,7 @@ local compared = setmetatable({}, { __mode = "k" }) ---@type table<copy.Table, c
 ---@return copy.Gathered|false
 local function new_group(state, change, afters, befores)
     local relation = change.schema .. "." .. change.table
-    local target = state.saved.tables[relation]
+    local target = state.saved.tables[relation] ---@type copy.Table?
     if not target or compared[target] ~= change.columns or place.covers(state.saved.altered[relation], change) then
         local _ <close> = state:take_turn()
         target = tables.for_change(state, change)
@@ -212,7 +213,8 @@ function batch.apply(state, changes, ctx)
     end
     for i = 1, #changes do
         local op, group = ops[i], by_relation[relations[i]]
-        if group and (op == "truncate" or group.columns ~= columns[i] and not same_columns(group.columns, columns[i])) then
+        local differs = group and group.columns ~= columns[i] and not same_columns(group.columns, columns[i])
+        if differs or group and op == "truncate" then
             flush()
             group = nil
         end

@@ -119,9 +119,9 @@ end
 function State:write(groups, name, note, sequence)
     local id, version = self:note_id(name), self:next_version()
     sequence = sequence > self.sequence and sequence or self.sequence
-    local value = assert(json.encode({ version = version, journal = self.ctx.journal, sequence = sequence, note = note }))
+    local value = json.encode({ version = version, journal = self.ctx.journal, sequence = sequence, note = note })
     groups[#groups + 1] = Group.new(self.notes)
-    groups[#groups]:put_row(id, { id = id, value = value })
+    groups[#groups]:put_row(id, { id = id, value = assert(value) })
     self.store:write(groups, version)
     self.written[id], self.sequence = version, sequence > self.sequence and sequence or self.sequence
     return version

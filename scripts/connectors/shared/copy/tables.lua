@@ -8,7 +8,7 @@ local watch = require("connectors.shared.copy.watch")
 
 local tables = {}
 
----@alias copy.Definition cdc.Change|SinkTable
+---@alias copy.Definition cdc.Change|cdc.Table|SinkTable
 
 --- The facts of a column that show in a row's JSON, and all those that a typed table may depend on.
 local SHAPE = { "name", "id", "kind", "element" }
@@ -129,7 +129,8 @@ local function vacate(state, target, keeps)
     elseif not target.floor then
         state:drop(target)
     end
-    local left = { name = target.name, schema = target.schema, table = target.table, floor = target.floor, witnesses = {} }
+    local left = { name = target.name, schema = target.schema, table = target.table, witnesses = {} }
+    left.floor = target.floor
     state.saved.tables[relation_of(target)] = left.floor and left
     state.provided[target.name], state.unasked[relation_of(target)] = nil, nil
 end
@@ -203,7 +204,8 @@ function tables.schema_changed(state, event)
             state:want(target, "it is captured again")
         end
         state:provide(target)
-        if event.rows == "same" and before == signature(target, TYPES) and relation_of(former) == relation_of(event) then
+        local is_same = before == signature(target, TYPES) and relation_of(former) == relation_of(event)
+        if is_same and event.rows == "same" then
             return
         end
     elseif target and event.uncaptured then

@@ -1,7 +1,7 @@
 -- Gives ids to the rows of a table without a key. Equal rows are DIGEST-1, DIGEST-2 and so on.
 --
--- A table of notes has the count for each digest, and the place of the last change that was counted. It is written after
--- the rows, so a change that comes again is either passed over, or does the same as the first time.
+-- A table of notes has the count for each digest, and the place of the last change that was counted. It is written
+-- after the rows, so a change that comes again is either passed over, or does the same as the first time.
 local Group = require("connectors.shared.copy.group")
 local crypto = require("crypto")
 local json = require("json")

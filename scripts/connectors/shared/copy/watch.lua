@@ -1,6 +1,6 @@
 -- Notices that the destination has lost rows, and asks for them again.
 --
--- If all of it was emptied or restored, its notes are older than the ones that it acknowledged. For the loss of a single
+-- If all of it was emptied or restored, its notes are older than those that it acknowledged. For the loss of a single
 -- table, each has a few witnesses: rows that were written lately, and that must therefore still be there. A write to a
 -- witness would hide the loss, so it is looked up before that.
 local watch = {}
@@ -52,7 +52,7 @@ local function check_notes(state)
     for id, version in pairs(state.written) do
         written[id] = version
     end
-    local notes = next(written) and state:read_notes(state.notes, by_version(written))
+    local notes = next(written) and state:read_notes(state.notes, by_version(written)) or {}
     for id, version in pairs(written) do
         if not notes[id] or notes[id].version < version then
             state.written, state.is_dirty = {}, true
