@@ -36,16 +36,17 @@ endif()
 include(vendor/libraries.cmake)
 include(tools/embed.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c modules/*.c)
-list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/runtime/main.c)
-embed_files(${PROJECT_BINARY_DIR}/embedded_files.s runtime modules scripts)
+set(source_folders runtime data pipeline modules consumers server)
+list(TRANSFORM source_folders APPEND /*.c OUTPUT_VARIABLE source_patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns} program/modules.c)
+embed_files(${PROJECT_BINARY_DIR}/embedded_files.s ${source_folders} scripts)
 
 add_library(moontail_core STATIC ${sources} ${PROJECT_BINARY_DIR}/embedded_files.s)
 target_include_directories(moontail_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(moontail_core PUBLIC vendor_libraries)
 target_link_options(moontail_core INTERFACE -T${PROJECT_SOURCE_DIR}/runtime/script/preempt.ld)
 
-add_executable(moontail runtime/main.c)
+add_executable(moontail program/main.c)
 target_link_libraries(moontail PRIVATE moontail_core)
 include(packaging/install.cmake)
 

@@ -5,7 +5,8 @@ set(data ${CMAKE_INSTALL_DATADIR}/moontail)
 install(TARGETS moontail)
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs scripts TYPE DOC)
-file(GLOB_RECURSE definitions CONFIGURE_DEPENDS runtime/*.d.lua modules/*.d.lua)
+list(TRANSFORM source_folders APPEND /*.d.lua OUTPUT_VARIABLE definition_patterns)
+file(GLOB_RECURSE definitions CONFIGURE_DEPENDS ${definition_patterns})
 list(FILTER definitions EXCLUDE REGEX "/(native|types)\\.d\\.lua$") # not for scripts
 install(FILES ${definitions} DESTINATION ${data}/definitions)
 

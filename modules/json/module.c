@@ -1,8 +1,8 @@
 /* require("json") */
 #include "runtime/entry/module.h"
 
-#include "modules/json/json_lua.h"
-#include "modules/value/value_lua.h"
+#include "data/value/json_lua.h"
+#include "data/value/value_lua.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"

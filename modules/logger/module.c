@@ -1,7 +1,7 @@
 /* require("logger"). A logger is a userdata whose user value holds the fields that it adds. */
 #include "runtime/entry/module.h"
 
-#include "modules/json/json_lua.h"
+#include "data/value/json_lua.h"
 #include "runtime/log/log.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/output.h"

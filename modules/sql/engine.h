@@ -2,8 +2,8 @@
  * the pool gives each connection a thread and an interrupt. */
 #pragma once
 
-#include "modules/value/relation.h"
-#include "modules/value/value.h"
+#include "data/value/relation.h"
+#include "data/value/value.h"
 #include "runtime/entry/entry.h"
 #include "runtime/loop/interrupt.h"
 

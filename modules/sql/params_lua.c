@@ -2,7 +2,7 @@
 
 #include <lauxlib.h>
 
-#include "modules/value/value_lua.h"
+#include "data/value/value_lua.h"
 #include "runtime/script/data.h"
 
 #define BINARY_TYPE "sql.binary"

@@ -1,9 +1,9 @@
 #include "modules/sql/sql_lua.h"
 
+#include "data/value/value_lua.h"
 #include "modules/sql/database.h"
 #include "modules/sql/params_lua.h"
 #include "modules/sql/steps_lua.h"
-#include "modules/value/value_lua.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 #include "runtime/script/errors.h"

@@ -1,7 +1,7 @@
 #include "modules/sql/steps_lua.h"
 
+#include "data/value/value_lua.h"
 #include "modules/sql/params_lua.h"
-#include "modules/value/value_lua.h"
 #include "runtime/script/binding.h"
 
 #define READER_TYPE "sql rows"

@@ -1,5 +1,5 @@
 /* The files that are built into the binary: every .lua (but .d.lua), .html, .css, .js, .yaml and
- * .sql file under runtime/, modules/ and scripts/. The data is static and never freed. */
+ * .sql file of the source and of scripts/. The data is static and never freed. */
 #ifndef MOONTAIL_EMBEDDED_H
 #define MOONTAIL_EMBEDDED_H
 

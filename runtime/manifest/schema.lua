@@ -1,6 +1,6 @@
 -- The language in which each kind describes its manifest fields. A kind's `schema` is an embedded
 -- file that returns `schema.entry{...}`; runtime/process/schema.lua is an example. Such a file may
--- `require` any embedded Lua file by its path, with dots: require("modules.cdc.source.fields").
+-- `require` any embedded Lua file by its path, with dots: require("pipeline.source.fields").
 --
 -- `name`, `kind` and `lifecycle` belong to every entry. A field set to null counts as absent.
 local schema = {}

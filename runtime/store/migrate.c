@@ -1,5 +1,7 @@
-/* Numbered, hashed migrations. A store records each as its path and the SHA-256 of its text. */
+/* Numbered, hashed migrations. A store records each as its path and the SHA-256 of its text. Only
+ * the file's name identifies it, so its folder is free to move. */
 #include <openssl/sha.h>
+#include <string.h>
 
 #include "runtime/base/embedded.h"
 #include "runtime/log/log.h"
@@ -48,10 +50,10 @@ static void add_folder(struct history *history, const char *folder) {
 
 static struct error *match_applied(const struct store_row *row, void *data) {
     struct history *history = data;
-    struct slice name = row_bytes(row, 0);
+    const char *name = basename(row_text(row, 0));
     for (size_t i = 0; i < history->count; i++) {
         struct migration *migration = &history->known[i];
-        if (!slice_equal(name, slice_of(migration->file->path)))
+        if (strcmp(name, basename(migration->file->path)) != 0)
             continue;
         migration->applied = true;
         if (slice_equal(row_bytes(row, 1), slice_of(migration->hash)))

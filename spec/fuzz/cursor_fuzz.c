@@ -1,6 +1,6 @@
 /* Whatever parses as a cursor is written back as the same text. */
-#include "modules/cdc/event/cursor.h"
-#include "modules/cdc/event/epoch.h"
+#include "pipeline/event/cursor.h"
+#include "pipeline/event/epoch.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct slice text = {(const char *)data, size};

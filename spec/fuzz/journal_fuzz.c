@@ -2,9 +2,9 @@
  * in bounds, and every change that comes out can be masked and written as JSON. */
 #include <zstd.h>
 
-#include "modules/cdc/event/change.h"
-#include "modules/cdc/event/mask.h"
-#include "modules/cdc/journal/format.h"
+#include "pipeline/event/change.h"
+#include "pipeline/event/mask.h"
+#include "pipeline/journal/format.h"
 
 static struct relation *find_relation(void *data, uint64_t id) {
     struct relation **relations = data;

@@ -1,6 +1,6 @@
 /* A Kafka message: its value, its key and then its headers, with NULs between. */
-#include "modules/kafka/format/parse.h"
-#include "modules/value/value_json.h"
+#include "consumers/kafka/format/parse.h"
+#include "data/value/value_json.h"
 #include "runtime/json/parser.h"
 
 static struct slice take_part(struct bytes *in) {

@@ -2,9 +2,9 @@
  * pieces, and their tables and rows are read within bounds. The first byte is a piece's size. */
 #include <sys/param.h>
 
-#include "modules/cdc/sqlite/lineage.h"
-#include "modules/cdc/sqlite/outbox.h"
-#include "modules/value/value_json.h"
+#include "data/value/value_json.h"
+#include "pipeline/sqlite/lineage.h"
+#include "pipeline/sqlite/outbox.h"
 
 struct reading {
     struct buffer copy;

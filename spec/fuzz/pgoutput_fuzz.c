@@ -1,5 +1,5 @@
 /* Frames and messages of any bytes are parsed, and their parts read, within bounds. */
-#include "modules/cdc/postgres/pgoutput.h"
+#include "pipeline/postgres/pgoutput.h"
 
 /* A row's cells are written back as the bytes that they were read from. */
 static void copy_row(struct slice row) {

@@ -1,7 +1,7 @@
 /* Any bytes, taken for the binary form of any type or an array of it, are refused or become exactly
  * one well-formed value. The first byte picks the type. */
-#include "modules/postgres/binary.h"
-#include "modules/value/value.h"
+#include "data/postgres/binary.h"
+#include "data/value/value.h"
 
 static const struct pg_type elements[] = {
     {.base = PG_BOOLEAN_OID, .form = PG_BOOLEAN},

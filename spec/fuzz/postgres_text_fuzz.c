@@ -1,6 +1,6 @@
 /* Any text, taken for any type or an array of it, becomes exactly one well-formed value. The first
  * byte picks the type. A float is the one that strtod reads. */
-#include "modules/postgres/decode.h"
+#include "data/postgres/decode.h"
 
 static void check_float(struct slice text, double real) {
     char *copy = text_copy_n(text.data, text.size);

@@ -1,5 +1,5 @@
 /* What clients send: control frames, and a writer's context. */
-#include "modules/feed/envelope/actor.h"
+#include "consumers/feed/envelope/actor.h"
 #include "runtime/control/frame.h"
 #include "runtime/json/parser.h"
 

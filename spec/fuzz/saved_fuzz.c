@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "modules/sink/saved.h"
+#include "consumers/sink/saved.h"
 #include "runtime/json/parser.h"
 
 static void check_change(const struct origin *origin, const struct event *event) {

@@ -1,8 +1,8 @@
 /* Any index or trigger that SQLite accepts is read from its text as SQLite itself reads it. */
 #include <stdio.h>
 
-#include "modules/cdc/sqlite/query.h"
-#include "modules/cdc/sqlite/triggers/schema_sql.h"
+#include "pipeline/sqlite/query.h"
+#include "pipeline/sqlite/triggers/schema_sql.h"
 
 static void require(struct error *error) {
     if (error) {

@@ -1,6 +1,6 @@
 /* The small parsers of text: times, durations, addresses, base64 and connection URLs. */
-#include "modules/feed/webhook/address.h"
-#include "modules/postgres/settings.h"
+#include "consumers/feed/webhook/address.h"
+#include "data/postgres/settings.h"
 #include "runtime/base/clock.h"
 #include "runtime/http/server_socket.h"
 

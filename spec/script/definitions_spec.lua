@@ -89,7 +89,7 @@ end
 
 local function survey()
     local words, defined = {}, { modules = {}, native = {}, classes = {}, globals = {} }
-    for _, folder in ipairs({ "runtime", "modules", "scripts" }) do
+    for _, folder in ipairs({ "runtime", "data", "pipeline", "modules", "consumers", "server", "scripts" }) do
         for _, path in ipairs(files.list(files.root .. "/" .. folder)) do
             local text = files.read(path)
             if path:find("%.c$") then

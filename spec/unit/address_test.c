@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "modules/feed/webhook/address.h"
+#include "consumers/feed/webhook/address.h"
 
 static int failures;
 

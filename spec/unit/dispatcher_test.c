@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "modules/subscription/dispatcher.h"
+#include "consumers/subscription/dispatcher.h"
 
 #ifdef MOONTAIL_FAULTS
 enum { SCHEDULES = 50000 }; /* sanitizers make each far slower */

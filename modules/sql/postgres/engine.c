@@ -2,7 +2,7 @@
  *
  * Behind a pooler, only a transaction is the connection's own. There the output formats are pinned
  * with SET LOCAL, and a statement that comes outside a transaction is given one. */
-#include "modules/postgres/decode.h"
+#include "data/postgres/decode.h"
 #include "modules/sql/database.h"
 #include "modules/sql/postgres/copy.h"
 #include "modules/sql/postgres/own_locks.h"
@@ -188,7 +188,7 @@ static struct error *run_statement(struct run *run) {
     struct pg_params *params = &run->session->params;
     struct pg_statement *statement = run->statement;
     statement->runs++;
-    TRY(pg_params_fill(params, connection, run->request, statement->types, statement->param_count));
+    TRY(pg_statement_bind(statement, run->request, connection, params));
     if (!*statement->name)
         TRY(send_unnamed(run));
     else if (!PQsendQueryPrepared(connection->raw, statement->name, (int)statement->param_count,

@@ -2,7 +2,7 @@
  * sees no deadlock in that, since it cannot know that the second waits for the first. */
 #pragma once
 
-#include "modules/postgres/connection.h"
+#include "data/postgres/connection.h"
 #include "modules/sql/engine.h"
 
 /* If the running statement is waiting for one of the request's stalled sessions, this cancels it

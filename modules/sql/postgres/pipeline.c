@@ -32,9 +32,8 @@ static struct error *send_step(struct pipeline *self, struct pg_statement *state
     struct pg_params *params = &self->session->params;
     const struct sql_request *step = &self->steps[self->sent];
     buffer_clear(&params->bytes);
-    TRY(statement
-            ? pg_params_fill(params, connection, step, statement->types, statement->param_count)
-            : pg_put_statement(connection, step->text, &params->bytes));
+    TRY(statement ? pg_statement_bind(statement, step, connection, params)
+                  : pg_put_statement(connection, step->text, &params->bytes));
     if (!PQenterPipelineMode(connection->raw) ||
         !(statement
               ? PQsendQueryPrepared(connection->raw, statement->name, (int)statement->param_count,

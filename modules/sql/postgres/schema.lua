@@ -1,4 +1,4 @@
-local connection = require("modules.postgres.fields")
+local connection = require("data.postgres.fields")
 local schema = require("runtime.manifest.schema")
 
 return schema.entry({

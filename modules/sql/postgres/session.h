@@ -3,7 +3,7 @@
 
 #include <strings.h>
 
-#include "modules/sql/postgres/params.h"
+#include "data/postgres/params.h"
 #include "modules/sql/postgres/statements.h"
 
 struct server {

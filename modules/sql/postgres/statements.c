@@ -106,3 +106,11 @@ struct error *pg_statements_get(struct pg_statements *statements, struct pg_conn
         cache_remove(&statements->cache, stale);
     return prepare(statements, connection, text, statement);
 }
+
+struct error *pg_statement_bind(const struct pg_statement *statement,
+                                const struct sql_request *request, struct pg_connection *connection,
+                                struct pg_params *params) {
+    TRY(sql_check_param_count(request, statement->param_count));
+    return pg_params_fill(params, connection, buffer_slice(&request->params), statement->types,
+                          statement->param_count);
+}

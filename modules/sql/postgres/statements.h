@@ -6,9 +6,11 @@
  * it has no name, and is described anew for each run, inside the transaction that runs it. */
 #pragma once
 
-#include "modules/postgres/types.h"
+#include "data/postgres/params.h"
+#include "data/postgres/types.h"
+#include "data/value/relation.h"
 #include "modules/sql/cache.h"
-#include "modules/value/relation.h"
+#include "modules/sql/engine.h"
 
 struct pg_statement {
     struct cached_statement cached;
@@ -33,5 +35,10 @@ struct pg_statement *pg_statements_find(struct pg_statements *statements, const 
 MUST_CHECK struct error *pg_statements_get(struct pg_statements *statements,
                                            struct pg_connection *connection, const char *text,
                                            struct pg_statement **statement);
+/* Checks a request's parameters against the statement's, and writes them for libpq. */
+MUST_CHECK struct error *pg_statement_bind(const struct pg_statement *statement,
+                                           const struct sql_request *request,
+                                           struct pg_connection *connection,
+                                           struct pg_params *params);
 /* For when the server has none of them any more. */
 void pg_statements_forget(struct pg_statements *statements);

@@ -1,7 +1,7 @@
 #include "modules/sql/sqlite/connection.h"
 
+#include "data/sqlite/sqlite.h"
 #include "modules/sql/database.h"
-#include "modules/sqlite/sqlite.h"
 #include "runtime/base/clock.h"
 
 enum { INTERRUPT_CHECK_MS = 20 };

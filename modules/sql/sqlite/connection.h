@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
+#include "data/sqlite/shared.h"
 #include "modules/sql/cache.h"
-#include "modules/sql/sqlite/shared.h"
 
 struct sqlite_database {
     char *path;

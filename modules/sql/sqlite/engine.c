@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "data/sqlite/sqlite.h"
 #include "modules/sql/database.h"
 #include "modules/sql/sqlite/connection.h"
-#include "modules/sqlite/sqlite.h"
 #include "runtime/entry/check.h"
 
 struct statement {

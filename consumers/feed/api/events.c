@@ -1,0 +1,288 @@
+/* GET /events: one page of envelopes, held open for a while if there is none yet. It is read from
+ * the journal, or during a pull subscription's backfill from the batch that is out (pull.h). */
+#include <sys/param.h>
+
+#include "consumers/feed/api/routes.h"
+#include "consumers/feed/api/scan.h"
+#include "consumers/feed/subscriber.h"
+#include "consumers/subscription/operate.h"
+#include "runtime/loop/timer.h"
+
+enum {
+    MAX_WAIT_S = 25,
+    PAGE_BYTES = 4 << 20, /* a page that has this much takes no more */
+    PAUSED_WAIT_MS = 1000,
+    /* An empty page in a backfill says that there is more, so readers come straight back. */
+    LEAST_BATCH_WAIT_MS = 250,
+    OVERRUN_WAIT_MS = 1000,
+};
+
+struct page {
+    struct scan scan;
+    int64_t limit;
+    cJSON *collections;
+    const char *subscription_id;
+    int64_t subscription_updated_us;
+    bool paused;
+    bool redone;
+    bool from_batch;
+    bool overran;     /* it starts past the end of a batch that is not acked */
+    int64_t asked_ms; /* when the request came */
+    struct list link;
+};
+
+static struct list followers; /* the pages of subscriptions */
+
+/* `before` is NULL, or the page that this takes the place of. */
+static struct error *read_page(struct call *call, const struct page *before);
+
+static void page_free(struct page *page) {
+    list_remove(&page->link);
+    cJSON_Delete(page->collections);
+    free(page);
+}
+
+static bool take(struct scan *scan, const struct event *event, uint64_t part) {
+    struct call *call = scan->call;
+    if ((int64_t)scan->taken == CONTAINER_OF(scan, struct page, scan)->limit ||
+        call->out.size >= MIN(PAGE_BYTES, http_request_room(call->request)))
+        return false;
+    scan->filter.view.write_json(&scan->filter.view, &call->json, source_origin(call->feed->source),
+                                 event, part);
+    return true;
+}
+
+static bool is_in_backfill(const struct subscription *subscription) {
+    return subscription_pulls(subscription) && subscription_info(subscription).gets_batches;
+}
+
+/* The engine does not see what a pull subscription reads from the journal, so it is told of the
+ * changes that may leave a copy wrong. */
+static bool take_from_journal(struct scan *scan, const struct event *event, uint64_t part) {
+    const char *id = CONTAINER_OF(scan, struct page, scan)->subscription_id;
+    const struct view *view = &scan->filter.view;
+    struct subscription *subscription =
+        id && view->change_of(view, event).rows != ROWS_SAME ? subscription_find(id) : NULL;
+    if (subscription && subscription_pulls(subscription))
+        subscription_pulled(subscription, event);
+    return take(scan, event, part);
+}
+
+/* A page that began before a replay would, once acked, undo it. One that began before a pause, a
+ * new filter or a deletion would ignore that. One that began before a backfill could give a change
+ * ahead of the older row that the backfill has for it. */
+static bool is_outdated(const struct page *page) {
+    if (!page->subscription_id || page->from_batch)
+        return false;
+    const struct subscription *subscription = subscription_find(page->subscription_id);
+    if (subscription && is_in_backfill(subscription))
+        return true;
+    return !page->redone && (!subscription || subscription_info(subscription).updated_us !=
+                                                  page->subscription_updated_us);
+}
+
+static void read_again(const struct page *page) {
+    struct call *call = page->scan.call;
+    call_discard_data(call);
+    struct error *error =
+        feed_ready(call->feed) ? read_page(call, page) : key_unavailable(call->key);
+    if (error)
+        call_fail(call, error);
+}
+
+/* Events before a failure are sent first; the next read meets the failure again. */
+static void on_end(struct scan *scan, bool more, struct error *error) {
+    struct page *page = CONTAINER_OF(scan, struct page, scan);
+    struct call *call = scan->call;
+    if (is_outdated(page)) {
+        error_free(error);
+        read_again(page);
+    } else if (error && !scan->taken) {
+        struct subscription *subscription =
+            page->subscription_id ? subscription_find(page->subscription_id) : NULL;
+        if (subscription && subscription_pulls(subscription))
+            subscription_dispatch(subscription); /* so that it notices that it is stale */
+        call_fail(call, error);
+    } else {
+        char cursor[CURSOR_TEXT_SIZE];
+        error_free(error);
+        json_close(&call->json, ']');
+        call_begin_meta(call);
+        json_text_field(&call->json, "nextCursor", cursor_format(cursor, scan->position).data);
+        json_boolean_field(&call->json, "hasMore", more);
+        if (config_get(call->input, "skipped"))
+            json_boolean_field(&call->json, "skipped", config_flag(call->input, "skipped"));
+        call_succeed(call);
+    }
+    page_free(page);
+}
+
+static void on_paused_wait(void *data) {
+    struct scan *scan = data;
+    timer_destroy(scan->timer);
+    on_end(scan, false, NULL);
+}
+
+static void stop_waiting(struct page *page) {
+    timer_destroy(page->scan.timer);
+    page->scan.call->task.hurry = NULL;
+    http_request_unwatch(page->scan.call->request);
+}
+
+static void give_up(void *data) {
+    struct page *page = data;
+    stop_waiting(page);
+    on_end(&page->scan, !page->overran, NULL);
+}
+
+static void hurry_waiting(struct feed_task *task) {
+    give_up(CONTAINER_OF(task, struct call, task)->data);
+}
+
+static void look_again(void *data) {
+    stop_waiting(data);
+    read_again(data);
+    page_free(data);
+}
+
+static void await_batch(struct page *page) {
+    struct scan *scan = &page->scan;
+    int64_t wait_ms = page->overran ? MIN(scan->wait_ms, OVERRUN_WAIT_MS)
+                                    : MAX(scan->wait_ms, LEAST_BATCH_WAIT_MS);
+    scan->timer = timer_create_for(give_up, page);
+    timer_start(scan->timer, (uint64_t)MAX(0, page->asked_ms + wait_ms - clock_monotonic_ms()));
+    scan->call->data = page;
+    scan->call->task.hurry = hurry_waiting;
+    http_request_watch(scan->call->request, give_up, page);
+}
+
+/* The next batch comes only after the ack of this one. A reader that asks for it first gets an
+ * empty page, which it can ack. If it asks again, its ack was lost, so it gets the items again. */
+static void read_batch(struct page *page, struct subscription *subscription) {
+    struct scan *scan = &page->scan;
+    struct pull *pull = &subscriber_of(subscription)->pull;
+    pull_meet_reader(pull, subscription);
+    const struct batch *batch = pull->batch;
+    size_t next = pull_items_behind(pull, scan->position);
+    if (batch && next == batch->count && pull->was_overrun)
+        next = pull->acked;
+    page->overran = pull->was_overrun = batch && next == batch->count;
+    if (!batch || page->overran) {
+        http_request_end_turn(scan->call->request);
+        await_batch(page);
+    } else if (!http_request_take_turn(scan->call->request, look_again, page)) {
+        await_batch(page);
+    } else {
+        for (; next < batch->count && take(scan, &batch->events[next], batch->parts[next]);
+             next++) {
+            scan->position = envelope_cursor(&scan->filter, batch->origin, &batch->events[next],
+                                             batch->parts[next]);
+            scan->taken++;
+        }
+        on_end(scan, true, NULL);
+    }
+}
+
+/* A row's cursor is a place only within its batch; otherwise it stands for the checkpoint. During a
+ * backfill, so does a cursor before the last ack. */
+static struct error *find_start(struct page *page, const struct subscription_info *info) {
+    struct scan *scan = &page->scan;
+    const char *text = config_text(scan->call->input, "cursor");
+    struct cursor given;
+    bool is_ours = text && cursor_parse(slice_of(text), &given) &&
+                   given.journal == source_origin(scan->call->feed->source)->journal;
+    scan->floor = info->resume.floor;
+    scan->position = scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
+    scan->position.part = info->resume_part;
+    if (is_ours && given.in_snapshot) {
+        scan->position = page->from_batch ? given : scan->position;
+        return NULL;
+    }
+    if (!text || (is_ours && page->from_batch && given.sequence < info->cursor.sequence))
+        return NULL;
+    return scan_position(scan->call, "cursor", &scan->position);
+}
+
+static struct error *follow_subscription(struct page *page) {
+    struct scan *scan = &page->scan;
+    struct call *call = scan->call;
+    struct subscription *subscription;
+    TRY(record_find(call, page->subscription_id, &subscription));
+    const struct subscriber *subscriber = subscriber_of(subscription);
+    if (!subscriber)
+        return error_new(ERROR_INVALID, "only its own script reads an extension's events");
+    TRY(key_check_reads(call->key, subscriber->filter.collections));
+
+    /* The subscription may change or go while the page is read. */
+    page->collections = cJSON_Duplicate(subscriber->filter.collections, true);
+    scan->filter.collections = page->collections;
+    scan->filter.operations = subscriber->filter.operations;
+    scan->filter.with_rows = subscriber->filter.with_rows;
+    struct subscription_info info = subscription_info(subscription);
+    page->subscription_updated_us = info.updated_us;
+    list_append(&followers, &page->link);
+    page->paused = info.state == SUBSCRIPTION_PAUSED;
+    page->from_batch = is_in_backfill(subscription);
+    return find_start(page, &info);
+}
+
+static struct error *read_query(struct page *page) {
+    const cJSON *input = page->scan.call->input;
+    page->limit = config_integer(input, "limit");
+    page->scan.wait_ms = MIN(config_integer(input, "wait"), MAX_WAIT_S) * 1000;
+    page->subscription_id = config_text(input, "subscription");
+    if (page->subscription_id)
+        return follow_subscription(page);
+    filter_narrow(&page->scan.filter, config_get(input, "collections"),
+                  config_get(input, "operations"));
+    return scan_position(page->scan.call, "cursor", &page->scan.position);
+}
+
+static struct error *read_page(struct call *call, const struct page *before) {
+    struct page *page = memory_alloc(sizeof *page);
+    struct scan *scan = &page->scan;
+    page->redone = before;
+    page->asked_ms = before ? before->asked_ms : clock_monotonic_ms();
+    *scan = (struct scan){.call = call, .take = take_from_journal, .end = on_end};
+    scan->filter = filter_of_site(&call->feed->envelopes, call->site, call->feed->with_rows);
+    scan->filter.permissions = call->key->permissions;
+    struct error *error = read_query(page);
+    if (error) {
+        page_free(page);
+        return error;
+    }
+    json_open(&call->json, '[');
+    if (page->redone && !page->from_batch)
+        scan->wait_ms = 0;
+    if (page->from_batch) {
+        read_batch(page, subscription_find(page->subscription_id));
+    } else if (page->paused) {
+        http_request_end_turn(call->request);
+        scan->timer = timer_create_for(on_paused_wait, scan);
+        timer_start(scan->timer, scan->wait_ms ? PAUSED_WAIT_MS : 0);
+    } else {
+        scan_start(scan);
+    }
+    return NULL;
+}
+
+struct error *events_read(struct call *call) {
+    return read_page(call, NULL);
+}
+
+/* A page that takes another's place joins the end of the list, and is not looked at again. */
+void events_refresh(const char *subscription_id) {
+    struct list due = {0};
+    list_move(&due, &followers);
+    for (struct list *link; (link = list_pop(&due));) {
+        struct page *page = CONTAINER_OF(link, struct page, link);
+        struct feed_task *task = &page->scan.call->task;
+        list_append(&followers, link);
+        if (!task->hurry || strcmp(page->subscription_id, subscription_id) != 0)
+            continue;
+        if (page->from_batch)
+            look_again(page);
+        else if (is_outdated(page))
+            task->hurry(task);
+    }
+}

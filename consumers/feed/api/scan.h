@@ -1,0 +1,38 @@
+/* A scan walks the journal through a filter on behalf of a call, a slice of the work on each turn
+ * of the loop. */
+#pragma once
+
+#include "consumers/feed/api/call.h"
+#include "pipeline/source/reader.h"
+#include "runtime/loop/loop.h"
+
+/* Embed it, and set the fields up to `end` before scan_start. */
+struct scan {
+    struct call *call;
+    struct filter filter;
+    struct cursor position; /* after all that was taken or filtered out */
+    uint64_t floor;
+    int64_t wait_ms; /* how long to wait for a first item */
+    bool passes_gaps;
+    /* False leaves the item unread and ends the scan. */
+    bool (*take)(struct scan *scan, const struct event *event, uint64_t part);
+    /* Called once, and may free the scan. It owns `error`, which may be a gap or an expiry. */
+    void (*end)(struct scan *scan, bool more, struct error *error);
+
+    size_t taken;
+    struct reader *reader;
+    struct timer *timer;
+    struct post turn;
+    int64_t started_ms;
+    int64_t reading_since_ms; /* 0 while it waits, for its turn or for an event */
+};
+
+/* The cursor after an event of the call's source. */
+struct cursor scan_cursor(const struct call *call, uint64_t sequence);
+/* Sets `position` from a query parameter, or to the oldest retained event if that is absent. */
+MUST_CHECK struct error *scan_position(const struct call *call, const char *parameter,
+                                       struct cursor *position);
+/* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
+ * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
+ * this returns. It uses the call's `data`. */
+void scan_start(struct scan *scan);

@@ -1,0 +1,47 @@
+/* Collections: the names under which a feed serves tables, and what it shows of each. */
+#pragma once
+
+#include "data/value/relation.h"
+#include "runtime/entry/config.h"
+
+/* What envelopes need to know of one version of a table. */
+struct collection {
+    uint64_t serial; /* of the relation */
+    struct buffer json_name;
+    const cJSON *columns; /* the names that are exposed; NULL for all */
+    bool *exposed;        /* for each column */
+    size_t *keys;         /* the primary key's columns, in order */
+    size_t key_count;
+    long tenant;       /* the tenant column, or -1 */
+    bool lacks_tenant; /* the feed has a tenant column, and this version of the table has not */
+    bool complained;
+};
+
+enum { COLLECTION_CACHE_SIZE = 1024 };
+
+/* Set the first three, from the feed's settings. */
+struct collections {
+    const char *feed_id;
+    const cJSON *mapping; /* NULL for every table, by its bare name */
+    const char *tenant_column;
+    struct collection *cache[COLLECTION_CACHE_SIZE];
+};
+
+void collections_free(struct collections *collections);
+
+/* The collection that a table is served as, or NULL. Any thread. */
+const char *collections_name(const struct collections *collections,
+                             const struct relation *relation);
+/* For a table that has a name, or had one in its previous version. Valid until the next call. */
+struct collection *collections_find(struct collections *collections,
+                                    const struct relation *relation);
+bool collection_exposes(const struct collection *collection, const char *column);
+
+/* Fails with the code RESERVED_NAME for a name that no collection may have. */
+MUST_CHECK struct error *collection_check_name(const char *name);
+/* Fails unless these tables can be served. A flaw in one table is no reason to withhold the others:
+ * it is left out, or gives notices in place of changes. Then `*flaw` says what to fix, for the
+ * caller to free. It logs the settings that match nothing. */
+MUST_CHECK struct error *collections_verify(const struct collections *collections,
+                                            const struct relations *tables, bool full_old_rows,
+                                            struct error **flaw);

@@ -1,0 +1,302 @@
+/* The loop's side of a group member. It hands the member one turn at a time, keeps the parcels
+ * until their events are handled, and gives partitions up only when none of their events is in use:
+ * else this host could apply an old change after the next owner has applied a newer one. */
+#include "consumers/kafka/input/input.h"
+
+#include "consumers/kafka/input/member.h"
+#include "runtime/loop/timer.h"
+#include "runtime/loop/worker.h"
+
+enum {
+    MOST_PARCEL_BYTES = 8 << 20,
+    MOST_MESSAGES = 100000,
+    /* Pausing throws away what was fetched, so a slow subscription is first simply waited for. */
+    PAUSE_AFTER_MS = 1000,
+    RECALL_MS = 10,
+};
+
+struct kafka_input {
+    struct input input;
+    struct input_options options;
+    struct origin origin;
+    struct member *member;
+    struct worker *worker;
+    struct timer *timer;
+
+    struct job job;
+    struct turn turn;
+    bool turn_is_out;
+    bool revoked;
+    uint64_t member_lag;
+    struct error *trouble;
+
+    struct list given;   /* parcels that the subscription has read to their end, oldest first */
+    struct list waiting; /* the parcels after those; it may have read some of the first */
+    size_t bytes;        /* of both lists */
+    size_t messages;
+    struct event event;
+    rd_kafka_topic_partition_list_t *handled; /* since the last turn */
+
+    void (*closed)(void *data);
+    void *closed_data;
+};
+
+static struct kafka_input *self_of(struct input *input) {
+    return CONTAINER_OF(input, struct kafka_input, input);
+}
+
+static struct parcel *first_of(const struct list *parcels) {
+    return list_empty(parcels) ? NULL : CONTAINER_OF(parcels->next, struct parcel, link);
+}
+
+static bool is_full(const struct kafka_input *self) {
+    return self->bytes >= MOST_PARCEL_BYTES || self->messages >= MOST_MESSAGES;
+}
+
+static void drop(struct kafka_input *self, struct parcel *parcel) {
+    self->bytes -= parcel->chunk->records.size;
+    self->messages -= parcel->count;
+    parcel_free(parcel);
+}
+
+static void drop_all(struct kafka_input *self) {
+    list_move(&self->given, &self->waiting);
+    LIST_EACH (link, &self->given) {
+        drop(self, CONTAINER_OF(link, struct parcel, link));
+    }
+}
+
+static void start_turn(struct kafka_input *self, bool releases) {
+    timer_stop(self->timer);
+    self->turn = (struct turn){.handled = self->handled, .releases = releases};
+    self->turn.pauses = is_full(self);
+    self->handled = rd_kafka_topic_partition_list_new(0);
+    self->turn_is_out = true;
+    worker_submit(self->worker, &self->job);
+}
+
+static void release_when_idle(struct kafka_input *self) {
+    if (!self->options.recall(self->options.data)) {
+        timer_start(self->timer, RECALL_MS);
+        return;
+    }
+    drop_all(self);
+    self->revoked = false;
+    start_turn(self, true);
+}
+
+static void on_timer(void *data) {
+    struct kafka_input *self = data;
+    if (self->revoked)
+        release_when_idle(self);
+    else
+        start_turn(self, false);
+}
+
+static void take_turn(struct job *job) {
+    struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
+    member_turn(self->member, &self->turn);
+}
+
+static void leave(struct job *job) {
+    struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
+    member_leave(self->member, &self->turn);
+}
+
+static void on_left(struct job *job) {
+    struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
+    drop_all(self);
+    rd_kafka_topic_partition_list_destroy(self->turn.handled);
+    rd_kafka_topic_partition_list_destroy(self->handled);
+    member_destroy(self->member);
+    worker_destroy(self->worker);
+    timer_destroy(self->timer);
+    error_free(self->trouble);
+    free((char *)self->options.group_id);
+    self->closed(self->closed_data);
+    free(self);
+}
+
+static void start_leaving(struct kafka_input *self) {
+    self->job = (struct job){.work = leave, .done = on_left};
+    start_turn(self, false);
+}
+
+static void on_turn(struct job *job) {
+    struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
+    struct turn *turn = &self->turn;
+    struct parcel *parcel = turn->parcel;
+    rd_kafka_topic_partition_list_destroy(turn->handled);
+    error_free(self->trouble);
+    self->trouble = turn->trouble;
+    self->member_lag = turn->lag;
+    self->revoked = turn->revoked;
+    self->turn_is_out = false;
+    if (parcel) {
+        list_append(&self->waiting, &parcel->link);
+        self->bytes += parcel->chunk->records.size;
+        self->messages += parcel->count;
+    }
+    if (self->closed) {
+        start_leaving(self);
+        return;
+    }
+    if (self->revoked)
+        release_when_idle(self);
+    else if (is_full(self))
+        timer_start(self->timer, PAUSE_AFTER_MS);
+    else
+        start_turn(self, false);
+    if (parcel)
+        self->options.wake(self->options.data);
+}
+
+static void note_offset(struct kafka_input *self, const struct receipt *receipt) {
+    rd_kafka_topic_partition_t like = {(char *)receipt->topic, .partition = receipt->partition};
+    offsets_set(self->handled, &like, receipt->offset + 1);
+}
+
+/* Passes `*events` of what was given, and the messages without an event around them. */
+static void pass_in(struct kafka_input *self, struct parcel *parcel, size_t *events) {
+    for (; parcel->handled < parcel->given; parcel->handled++) {
+        const struct receipt *receipt = &parcel->receipts[parcel->handled], *next = receipt + 1;
+        if (receipt->has_event && !*events)
+            return;
+        *events -= receipt->has_event;
+        if (!*events || parcel->handled + 1 == parcel->given || next->topic != receipt->topic ||
+            next->partition != receipt->partition)
+            note_offset(self, receipt);
+    }
+}
+
+static void pass(struct kafka_input *self, size_t events) {
+    LIST_EACH (link, &self->given) {
+        struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
+        pass_in(self, parcel, &events);
+        if (parcel->handled < parcel->count)
+            break;
+        drop(self, parcel);
+    }
+    if (list_empty(&self->given) && !list_empty(&self->waiting))
+        pass_in(self, first_of(&self->waiting), &events);
+    if (!self->turn_is_out && !self->revoked && !is_full(self))
+        start_turn(self, false);
+}
+
+/* Adds to `*events` those of the parcel that are given and not handled, up to `sequence`. */
+static bool count_to(const struct parcel *parcel, uint64_t sequence, size_t *events) {
+    for (size_t i = parcel->handled; i < parcel->given; i++) {
+        *events += parcel->receipts[i].has_event;
+        if (parcel->receipts[i].sequence == sequence)
+            return true;
+    }
+    return false;
+}
+
+static void handled(struct input *input, uint64_t sequence) {
+    struct kafka_input *self = self_of(input);
+    size_t events = 0;
+    bool found = false;
+    LIST_EACH (link, &self->given) {
+        found = found || count_to(CONTAINER_OF(link, struct parcel, link), sequence, &events);
+    }
+    if (found ||
+        (!list_empty(&self->waiting) && count_to(first_of(&self->waiting), sequence, &events)))
+        pass(self, events);
+}
+
+/* A change's `transaction` is named for `sequence - ordinal`, and its cursor for `sequence`. */
+static const struct event *give(struct kafka_input *self, struct parcel *parcel,
+                                uint64_t sequence) {
+    chunk_next(&parcel->cursor);
+    struct event *event = &self->event;
+    *event = parcel->cursor.event;
+    const struct transaction *transaction = &event->transaction;
+    event->in_snapshot = false;
+    event->sequence = sequence;
+    event->ordinal = sequence - (transaction->xid ? transaction->xid : transaction->position);
+    if (!event->lsn) /* SQLite's positions are no LSNs */
+        event->transaction.position = 0;
+    return event;
+}
+
+static const struct event *next(struct input *input) {
+    struct kafka_input *self = self_of(input);
+    if (self->revoked)
+        return NULL;
+    for (struct parcel *parcel; (parcel = first_of(&self->waiting));) {
+        while (parcel->given < parcel->count) {
+            const struct receipt *receipt = &parcel->receipts[parcel->given++];
+            if (receipt->has_event)
+                return give(self, parcel, receipt->sequence);
+        }
+        list_append(&self->given, list_pop(&self->waiting));
+    }
+    pass(self, 0);
+    return NULL;
+}
+
+static uint64_t lag(struct input *input) {
+    struct kafka_input *self = self_of(input);
+    uint64_t count = self->member_lag;
+    LIST_EACH (link, &self->waiting) {
+        const struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
+        count += parcel->count - parcel->given;
+    }
+    return count;
+}
+
+static const struct error *trouble(struct input *input) {
+    return self_of(input)->trouble;
+}
+
+static void close_input(struct input *input, void (*closed)(void *data), void *data) {
+    struct kafka_input *self = self_of(input);
+    self->closed = closed;
+    self->closed_data = data;
+    if (!self->turn_is_out)
+        start_leaving(self);
+}
+
+static struct error *open_input(struct entry *from, const struct input_options *options,
+                                struct input **input) {
+    struct kafka_input *self = memory_alloc(sizeof *self);
+    self->input = (struct input){
+        .origin = &self->origin,
+        .next = next,
+        .handled = handled,
+        .lag = lag,
+        .trouble = trouble,
+        .close = close_input,
+    };
+    self->options = *options;
+    self->options.group_id = text_copy(options->group_id);
+    self->origin =
+        (struct origin){.source_id = from->id, .generation = from->generation, .has_lsn = true};
+    self->member = member_create(from, &self->options);
+    self->worker = worker_create("kafka-input");
+    self->timer = timer_create_for(on_timer, self);
+    self->job = (struct job){.work = take_turn, .done = on_turn};
+    self->handled = rd_kafka_topic_partition_list_new(0);
+    start_turn(self, false);
+    *input = &self->input;
+    return NULL;
+}
+
+const struct upstream kafka_upstream = {.open_input = open_input};
+
+static struct error *create(struct entry *entry) {
+    return client_validate(entry, &member_role);
+}
+
+static void check_brokers(struct entry *entry, struct check *check) {
+    client_check(entry, &member_role, check);
+}
+
+const struct kind kafka_input_kind = {
+    .name = "cdc.kafka.input",
+    .schema = "consumers/kafka/input/schema.lua",
+    .tier = TIER_SERVICE,
+    .create = create,
+    .check = check_brokers,
+};

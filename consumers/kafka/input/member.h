@@ -1,0 +1,33 @@
+/* One member of a consumer group. Its calls block, and belong to one thread. */
+#pragma once
+
+#include "consumers/kafka/client.h"
+#include "consumers/kafka/input/parcel.h"
+#include "consumers/subscription/upstream.h"
+
+extern const struct client_role member_role;
+
+struct member;
+
+/* One exchange between the loop and the member. The loop owns what it points to. */
+struct turn {
+    /* What the loop asks. */
+    rd_kafka_topic_partition_list_t *handled; /* offsets to commit */
+    bool releases;                            /* the partitions that were revoked may go */
+    bool pauses;                              /* stay in the group, and read nothing */
+
+    /* What the member answers. */
+    struct parcel *parcel; /* or NULL */
+    bool revoked; /* the group wants its partitions back, and waits for a turn that releases them */
+    uint64_t lag;
+    struct error *trouble; /* or NULL */
+};
+
+/* These two do no I/O, and are for the loop. The options outlive it. */
+struct member *member_create(const struct entry *entry, const struct input_options *options);
+void member_destroy(struct member *member);
+
+/* Joins the group if need be. With nothing to read, it returns after a fraction of a second. */
+void member_turn(struct member *member, struct turn *turn);
+/* Commits `turn->handled` and leaves the group, or gives that up after a few seconds. */
+void member_leave(struct member *member, const struct turn *turn);

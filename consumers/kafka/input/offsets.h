@@ -1,0 +1,14 @@
+/* Where a member starts to read the partitions that it is given, and how it gives them up. Its
+ * calls block for a few seconds at most, and may be repeated after a failure. */
+#pragma once
+
+#include "consumers/kafka/input/registry.h"
+
+/* Sets the offset of each partition. One that Kafka no longer has is set all the same, so that the
+ * first fetch reports it. */
+MUST_CHECK struct error *offsets_choose(struct client *client, struct group *group,
+                                        rd_kafka_topic_partition_list_t *partitions);
+
+/* It succeeds only while the partitions are this member's. */
+MUST_CHECK struct error *offsets_commit(struct client *client,
+                                        const rd_kafka_topic_partition_list_t *offsets);

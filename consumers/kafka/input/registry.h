@@ -1,0 +1,37 @@
+/* What the hosts of a consumer group must know beside its offsets. Kafka forgets the offsets of a
+ * group that stays away, and workers come and go with their disks, so it is kept in a compacted
+ * topic. Its calls block for a few seconds at most.
+ *
+ *   key                                                value
+ *   "start PREFIX GROUP"                               a line "TOPIC PARTITION OFFSET" for each
+ *                                                      partition that was trimmed when it began
+ *   "rewind TOPIC PARTITION OFFSET PREFIX GROUP"       "due", and a tombstone once it is done
+ *
+ * Where the brokers do not let this client use the topic, the error is ERROR_PERMISSION_DENIED. */
+#pragma once
+
+#include "consumers/kafka/client.h"
+
+#define REGISTRY_TOPIC "__moontail_groups"
+
+struct group {
+    const struct entry *entry;
+    const char *id;
+    bool has_topic; /* the registry's topic is known to exist */
+};
+
+struct registration {
+    bool exists;
+    rd_kafka_topic_partition_list_t *starts;
+    rd_kafka_topic_partition_list_t *rewinds; /* a partition may be there more than once */
+};
+
+/* Free the registration whatever the outcome. */
+MUST_CHECK struct error *registry_read(struct group *group, struct registration *registration);
+void registration_free(struct registration *registration);
+
+MUST_CHECK struct error *registry_add_group(struct group *group,
+                                            const rd_kafka_topic_partition_list_t *starts);
+/* Asks the next readers of these partitions to go back to these offsets, or says that they have. */
+MUST_CHECK struct error *
+registry_set_rewinds(struct group *group, const rd_kafka_topic_partition_list_t *offsets, bool due);

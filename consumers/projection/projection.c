@@ -1,0 +1,267 @@
+/* The life of a projection: set up its tables, open its subscription, then fill and keep up. The
+ * subscription comes before the fill, so that no change falls between them. */
+#include "consumers/projection/projection.h"
+
+#include "consumers/projection/coverage.h"
+#include "runtime/script/binding.h"
+
+enum { BATCH_EVENTS_AT_MOST = 20000, BATCH_BYTES = 4 << 20 };
+
+/* NULL for an input. */
+static struct source *source_behind(const struct projection *projection) {
+    return upstream_source(projection->life.from);
+}
+
+static struct projection *projection_of(struct consumer_entry *life) {
+    return CONTAINER_OF(life, struct projection, life);
+}
+
+/* A batch that is out is simply abandoned: handling it again is harmless. */
+static void abandon(struct consumer_entry *life) {
+    struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", life->entry->id);
+    errands_abort(projection_of(life), reason);
+    error_free(reason);
+}
+
+static void release(struct consumer_entry *life) {
+    abandon(life);
+    routes_clear(projection_of(life)->routes);
+    consumer_entry_released(life);
+}
+
+static bool wants(void *data, const struct relation *relation) {
+    const struct projection *projection = data;
+    return routes_want(projection->routes, relation);
+}
+
+static bool gather(void *data, const struct event *event) {
+    struct projection *projection = data;
+    return routes_add(projection->routes, event);
+}
+
+static int push_routes(lua_State *L, struct errand *errand) {
+    routes_push(L, errand->projection->routes);
+    return 1;
+}
+
+static int push_malformed(lua_State *L, struct errand *errand) {
+    binding_push_bytes(L, errand->projection->batch->events[0].after);
+    return 1;
+}
+
+static int push_backfill(lua_State *L, struct errand *errand) {
+    const struct projection *projection = errand->projection;
+    const struct batch *batch = projection->batch;
+    lua_newtable(L);
+    for (size_t i = 0, count = 0; i < batch->tables->count; i++) {
+        CONFIG_EACH (table, config_get(projection->life.entry->config, "tables")) {
+            if (!relation_matches(batch->tables->items[i], table->string))
+                continue;
+            lua_newtable(L);
+            binding_set_text(L, "table", table->string);
+            binding_set_text(L, "where", batch->coverage[i].where);
+            lua_pushboolean(L, batch->coverage[i].needed);
+            lua_setfield(L, -2, "needed");
+            lua_rawseti(L, -2, (lua_Integer)++count);
+        }
+    }
+    return 1;
+}
+
+static void on_handled(struct errand *errand, struct error *error) {
+    struct projection *projection = errand->projection;
+    if (!error && errand->push == push_routes)
+        routes_clear(projection->routes);
+    const struct batch *batch = projection->batch;
+    projection->batch = NULL;
+    subscription_delivered(projection->life.subscription, batch, error, 0);
+}
+
+static void deliver(void *data, const struct batch *batch) {
+    struct projection *projection = data;
+    struct errand errand = {
+        .projection = projection, .method = "handle", .push = push_routes, .done = on_handled};
+    if (batch->kind == BATCH_MALFORMED) {
+        errand.method = "set_aside";
+        errand.push = push_malformed;
+    } else if (batch->kind == BATCH_SNAPSHOT_BEGIN) {
+        errand.method = "backfill";
+        errand.push = push_backfill;
+    }
+    for (size_t i = 0; i < batch->count && batch->kind == BATCH_EVENTS; i++)
+        routes_add(projection->routes, &batch->events[i]);
+    projection->batch = batch;
+    errand_start(&errand);
+}
+
+static struct consumer_policy policy(void *data) {
+    (void)data;
+    return (struct consumer_policy){
+        .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
+        .batch_size = BATCH_EVENTS_AT_MOST,
+        .batch_bytes = BATCH_BYTES,
+        .refreshes = true,
+        .sweeps = true,
+        .backfills_itself = true,
+        .takes_malformed = true,
+    };
+}
+
+static int push_is_wrong(lua_State *L, struct errand *errand) {
+    const struct subscription *subscription = projection_subscription(errand->projection);
+    lua_pushboolean(L, !subscription || subscription_info(subscription).needs_backfill);
+    return 1;
+}
+
+static void on_canceled(struct errand *errand, struct error *error) {
+    errand->then(errand->data, error);
+}
+
+static void cancel_backfill(void *data, subscription_done_fn *done, void *done_data) {
+    struct projection *projection = data;
+    if (!projection_subscription(projection))
+        done(done_data, error_new(ERROR_UNAVAILABLE, "%s is restarting; try again",
+                                  projection->life.entry->id));
+    else
+        errand_start(&(struct errand){.projection = projection,
+                                      .method = "cancel",
+                                      .push = push_is_wrong,
+                                      .done = on_canceled,
+                                      .data = done_data,
+                                      .then = done});
+}
+
+/* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
+ * were never handled. An input's checkpoint is shared by every worker. */
+static int push_checkpoint_name(lua_State *L, struct errand *errand) {
+    const struct projection *projection = errand->projection;
+    const struct source *source = source_behind(projection);
+    if (source)
+        lua_pushfstring(L, "%I/%I", (lua_Integer)source_origin(source)->journal,
+                        (lua_Integer)subscription_info(projection->life.subscription).created_us);
+    else
+        lua_pushliteral(L, "input");
+    return 1;
+}
+
+static void on_upkeep_ended(struct errand *errand, struct error *error) {
+    consumer_entry_fail(&errand->projection->life, error);
+}
+
+static void on_subscribed(struct consumer_entry *life) {
+    struct projection *projection = projection_of(life);
+    if (errand_start(&(struct errand){.projection = projection,
+                                      .method = "keep_up",
+                                      .push = push_checkpoint_name,
+                                      .done = on_upkeep_ended}))
+        entry_running(projection->life.entry);
+}
+
+static void on_set_up(struct errand *errand, struct error *error) {
+    struct consumer_entry *life = &errand->projection->life;
+    struct subscription_options options = consumer_entry_options(life);
+    char *id = text_format("projection:%s", options.group_id);
+    options.id = id;
+    options.start = START_NOW;
+    consumer_entry_prepared(life, error, &options);
+    free(id);
+}
+
+/* Whether a running source tells of every change that can touch a target. */
+static struct error *check_coverage(const struct projection *projection, struct source *source) {
+    TRY(source_check_complete(source));
+    return coverage_check(config_get(projection->life.entry->config, "tables"),
+                          source_tables(source));
+}
+
+static struct error *check_source(const struct projection *projection) {
+    struct source *source = source_behind(projection);
+    if (!source)
+        return NULL;
+    TRY(source_check_running(source));
+    return check_coverage(projection, source);
+}
+
+/* A migration can take away what the start has checked, and the next can bring it back. */
+static struct consumer_report report(void *data) {
+    struct projection *projection = data;
+    struct source *source = source_behind(projection);
+    struct error *stopped = source ? source_check_running(source) : NULL;
+    struct error *fault = source && !stopped ? check_coverage(projection, source) : NULL;
+    error_free(stopped);
+    /* An earlier caller may still hold the message. */
+    if (fault && projection->fault && strcmp(fault->message, projection->fault->message) == 0) {
+        error_free(fault);
+    } else {
+        error_free(projection->fault);
+        projection->fault = fault;
+    }
+    return (struct consumer_report){
+        .error = projection->fault ? projection->fault->message : projection->error,
+        .backfill = projection->backfill,
+        .backfill_runs = projection->backfill_runs,
+        .backfill_needed = projection->backfill_needed,
+    };
+}
+
+static void prepare(struct consumer_entry *life) {
+    struct projection *projection = projection_of(life);
+    struct error *error = check_source(projection);
+    if (error)
+        consumer_entry_prepared(life, error, NULL);
+    else
+        errand_start(
+            &(struct errand){.projection = projection, .method = "start", .done = on_set_up});
+}
+
+static const struct consumer_steps steps = {
+    .consumer = &(const struct consumer){.kind = "projection",
+                                         .policy = policy,
+                                         .deliver = deliver,
+                                         .wants = wants,
+                                         .gather = gather,
+                                         .report = report,
+                                         .cancel_backfill = cancel_backfill},
+    .prepare = prepare,
+    .subscribed = on_subscribed,
+    .abort = abandon,
+    .release = release,
+};
+
+static struct error *create(struct entry *entry) {
+    struct projection *projection = memory_alloc(sizeof *projection);
+    consumer_entry_init(&projection->life, entry, &steps);
+    projection->is_input = !source_behind(projection);
+    projection->routes = routes_create(config_get(entry->config, "tables"), projection->is_input,
+                                       config_text(entry->config, "source") != NULL);
+    return NULL;
+}
+
+static void destroy(struct entry *entry) {
+    struct projection *projection = entry->instance;
+    abandon(&projection->life);
+    consumer_entry_free(&projection->life);
+    routes_destroy(projection->routes);
+    error_free(projection->fault);
+    free(projection);
+}
+
+static void status(struct entry *entry, struct json_writer *json) {
+    const struct projection *projection = entry->instance;
+    json_text_field(json, "group_id", config_text(entry->config, "group_id"));
+    json_text_field(json, "output", config_text(entry->config, "output"));
+    if (projection->status) /* its fields, without the braces */
+        json_raw(json, (struct slice){projection->status + 1, strlen(projection->status) - 2});
+}
+
+const struct kind projection_kind = {
+    .name = "cdc.projection",
+    .schema = "consumers/projection/schema.lua",
+    .tier = TIER_CONSUMER,
+    .create = create,
+    .start = consumer_entry_start,
+    .stop = consumer_entry_stop,
+    .destroy = destroy,
+    .status = status,
+    .check = coverage_check_entry,
+};

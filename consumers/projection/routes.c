@@ -1,0 +1,336 @@
+#include "consumers/projection/routes.h"
+
+#include <lauxlib.h>
+
+#include "consumers/projection/projection.h"
+#include "data/value/value_lua.h"
+#include "pipeline/event/table_change.h"
+#include "runtime/script/binding.h"
+
+enum {
+    MOST_ROUTES = 20000,
+    MOST_ROUTE_BYTES = 4 << 20,
+    MOST_XIDS = 500000,
+    MOST_EVENTS = 4000000, /* so that the checkpoint keeps moving */
+    FIRST_SLOTS = 64,
+    BINDINGS = 16,
+};
+
+struct table {
+    const char *name;
+    struct relation *columns; /* those that routing reads */
+};
+
+/* How to route the rows of one relation for one table. */
+struct binding {
+    uint64_t serial; /* plus 1 */
+    bool is_wanted;
+    bool is_in_identity;
+    const char *missing; /* a routing column that it lacks */
+    size_t *places;      /* of the routing columns */
+    size_t width;        /* how many columns have to be read to reach them all */
+};
+
+/* A route is its table's number, whether it was deleted, its relation's name, and its row. */
+struct routes {
+    struct table *tables;
+    size_t table_count;
+    bool trusts_identity;
+    bool tells_deletes;
+    struct binding *bindings; /* BINDINGS for each table, by serial */
+    struct slice *values;     /* of the new row, then of the old */
+    size_t value_capacity;
+
+    struct buffer all; /* each route, after its size */
+    uint32_t *slots;   /* a hash table of offsets into `all`, plus 1 */
+    size_t slot_count;
+    size_t count;
+    struct buffer route;
+
+    struct buffer xids;
+    uint64_t last_xid;
+    uint64_t events;
+    char *rebuild;
+    cJSON *migrations;
+    uint64_t last_migration; /* its sequence: a batch that is tried again brings it once more */
+};
+
+struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tells_deletes) {
+    struct routes *routes = memory_alloc(sizeof *routes);
+    routes->trusts_identity = trusts_identity;
+    routes->tells_deletes = tells_deletes;
+    size_t count = (size_t)cJSON_GetArraySize(tables);
+    routes->tables = memory_alloc(count * sizeof *routes->tables);
+    routes->bindings = memory_alloc(count * BINDINGS * sizeof *routes->bindings);
+    CONFIG_EACH (setting, tables) {
+        struct table *table = &routes->tables[routes->table_count++];
+        *table = (struct table){setting->string, relation_create("", "")};
+        CONFIG_EACH (column, config_get(setting, "column")) {
+            relation_add_column(table->columns, column->valuestring, "");
+        }
+    }
+    return routes;
+}
+
+void routes_clear(struct routes *routes) {
+    buffer_clear(&routes->all);
+    buffer_clear(&routes->xids);
+    free(routes->slots);
+    free(routes->rebuild);
+    cJSON_Delete(routes->migrations);
+    routes->migrations = NULL;
+    routes->last_migration = 0;
+    routes->slots = NULL;
+    routes->rebuild = NULL;
+    routes->slot_count = routes->count = routes->last_xid = routes->events = 0;
+}
+
+void routes_destroy(struct routes *routes) {
+    routes_clear(routes);
+    for (size_t i = 0; i < routes->table_count; i++)
+        relation_release(routes->tables[i].columns);
+    for (size_t i = 0; i < routes->table_count * BINDINGS; i++)
+        free(routes->bindings[i].places);
+    buffer_free(&routes->all);
+    buffer_free(&routes->route);
+    buffer_free(&routes->xids);
+    free(routes->tables);
+    free(routes->bindings);
+    free(routes->values);
+    free(routes);
+}
+
+bool routes_want(const struct routes *routes, const struct relation *relation) {
+    for (size_t i = 0; i < routes->table_count; i++) {
+        if (relation_matches(relation, routes->tables[i].name))
+            return true;
+    }
+    return false;
+}
+
+static const struct binding *bind(struct routes *routes, size_t number,
+                                  const struct relation *relation) {
+    struct binding *binding = &routes->bindings[number * BINDINGS + relation->serial % BINDINGS];
+    if (binding->serial == relation->serial + 1)
+        return binding;
+    const struct table *table = &routes->tables[number];
+    size_t count = table->columns->column_count;
+    *binding = (struct binding){
+        .serial = relation->serial + 1,
+        .is_wanted = relation_matches(relation, table->name),
+        .is_in_identity = true,
+        .places = memory_resize(binding->places, count, sizeof *binding->places),
+    };
+    for (size_t i = 0; i < count && binding->is_wanted; i++) {
+        const char *name = table->columns->columns[i].name;
+        const struct column *column = relation_column(relation, name);
+        if (!column || column->masked) {
+            binding->missing = name;
+            break;
+        }
+        binding->is_in_identity &= column->identity || routes->trusts_identity;
+        binding->places[i] = (size_t)(column - relation->columns);
+        if (binding->places[i] >= binding->width)
+            binding->width = binding->places[i] + 1;
+    }
+    if (routes->value_capacity < binding->width) {
+        routes->value_capacity = binding->width;
+        routes->values = memory_resize(routes->values, 2 * binding->width, sizeof *routes->values);
+    }
+    return binding;
+}
+
+static struct slice route_at(const struct routes *routes, size_t offset) {
+    struct bytes in =
+        bytes_of((struct slice){routes->all.data + offset, routes->all.size - offset});
+    return bytes_sized(&in);
+}
+
+/* The slot that holds a route, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct routes *routes, struct slice route) {
+    uint64_t hash = slice_hash(route);
+    for (hash ^= hash >> 32;; hash++) {
+        uint32_t *slot = &routes->slots[hash & (routes->slot_count - 1)];
+        if (!*slot || slice_equal(route, route_at(routes, *slot - 1)))
+            return slot;
+    }
+}
+
+static void grow_slots(struct routes *routes) {
+    free(routes->slots);
+    routes->slot_count = routes->slot_count ? 2 * routes->slot_count : FIRST_SLOTS;
+    routes->slots = memory_alloc(routes->slot_count * sizeof *routes->slots);
+    for (struct bytes in = bytes_of(buffer_slice(&routes->all)); bytes_left(&in) > 0;) {
+        size_t offset = routes->all.size - bytes_left(&in);
+        *find_slot(routes, bytes_sized(&in)) = (uint32_t)offset + 1;
+    }
+}
+
+static void keep_route(struct routes *routes, struct slice route) {
+    if (2 * routes->count >= routes->slot_count)
+        grow_slots(routes);
+    uint32_t *slot = find_slot(routes, route);
+    if (*slot)
+        return;
+    *slot = (uint32_t)routes->all.size + 1;
+    bytes_put_sized(&routes->all, route);
+    routes->count++;
+}
+
+static void split_row(struct slice row, struct slice *values, size_t width) {
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; i < width; i++)
+        values[i] = value_take(&in);
+}
+
+/* A column that `values` lacks is taken from `fallback`; false if that lacks it too. A row with
+ * nothing but NULLs names no target. */
+static bool add_row(struct routes *routes, size_t number, const struct event *event,
+                    const struct slice *values, const struct slice *fallback) {
+    const struct binding *binding = bind(routes, number, event->relation);
+    struct buffer *route = &routes->route;
+    route->size = 0;
+    bytes_put_varint(route, number);
+    buffer_put_byte(route, routes->tells_deletes && event->op == OP_DELETE);
+    bytes_put_sized(route, slice_of(event->relation->name));
+    bool is_empty = true;
+    for (size_t i = 0; i < routes->tables[number].columns->column_count; i++) {
+        size_t place = binding->places[i];
+        struct slice value =
+            value_is_sent(value_tag_of(values[place])) ? values[place] : fallback[place];
+        if (!value_is_sent(value_tag_of(value)))
+            return false;
+        is_empty &= value_tag_of(value) == VALUE_NULL;
+        buffer_put(route, value.data, value.size);
+    }
+    if (!is_empty)
+        keep_route(routes, buffer_slice(route));
+    return true;
+}
+
+/* False if the change does not tell which targets it touched. */
+static bool add_change(struct routes *routes, size_t number, const struct binding *binding,
+                       const struct event *event) {
+    struct slice *after = routes->values;
+    struct slice *before = after + binding->width;
+    split_row(event->after, after, binding->width);
+    split_row(event->before, before, binding->width);
+    bool needs_before =
+        event->op == OP_DELETE || (event->op == OP_UPDATE && !binding->is_in_identity);
+    if (event->before.data ? !add_row(routes, number, event, before, before) : needs_before)
+        return false;
+    return !event->after.data || add_row(routes, number, event, after, before);
+}
+
+static void add_slice(cJSON *object, const char *name, struct slice text) {
+    if (!text.size)
+        return;
+    char *copy = text_copy_n(text.data, text.size);
+    cJSON_AddStringToObject(object, name, copy);
+    free(copy);
+}
+
+/* Lists the names in `from` that `to` lacks, or has for another column. */
+static void add_missing_names(cJSON *names, const struct relation *from,
+                              const struct relation *to) {
+    for (size_t i = 0; i < from->column_count; i++) {
+        const struct column *column = &from->columns[i], *twin = relation_twin(to, column);
+        if (!twin || strcmp(twin->name, column->name) != 0)
+            cJSON_AddItemToArray(names, cJSON_CreateString(column->name));
+    }
+}
+
+static void add_migration(struct routes *routes, const char *table, const struct event *event) {
+    const struct relation *was = event->previous, *is = event->relation;
+    bool was_listed = was && relation_matches(was, table), is_listed = relation_matches(is, table);
+    if (event->sequence <= routes->last_migration || (!was_listed && !is_listed))
+        return;
+    struct table_change change = table_change_of(event);
+    cJSON *migration = cJSON_CreateObject();
+    cJSON_AddStringToObject(migration, "table", table);
+    cJSON_AddStringToObject(migration, "rows", rows_effect_name(change.rows));
+    add_slice(migration, "reason", change.reason);
+    add_slice(migration, "where", change.where);
+    if (was_listed && !event->dropped && strcmp(was->name, is->name) == 0) {
+        add_missing_names(cJSON_AddArrayToObject(migration, "lost"), was, is);
+        add_missing_names(cJSON_AddArrayToObject(migration, "gained"), is, was);
+    }
+    if (!routes->migrations)
+        routes->migrations = cJSON_CreateArray();
+    cJSON_AddItemToArray(routes->migrations, migration);
+}
+
+static void add_to_table(struct routes *routes, size_t number, const struct event *event) {
+    if (event->op == OP_SCHEMA) {
+        add_migration(routes, routes->tables[number].name, event);
+        return;
+    }
+    const struct binding *binding = bind(routes, number, event->relation);
+    const char *name = event->relation->name;
+    if (!binding->is_wanted ||
+        (event->op != OP_TRUNCATE && !binding->missing &&
+         add_change(routes, number, binding, event)) ||
+        routes->rebuild)
+        return;
+    if (event->op == OP_TRUNCATE)
+        routes->rebuild = text_format("%s was truncated", name);
+    else if (binding->missing)
+        routes->rebuild = text_format("a change to %s has no column %s", name, binding->missing);
+    else
+        routes->rebuild = text_format("a change to %s came without the old or new value of a "
+                                      "routing column; check the table's replica identity",
+                                      name);
+}
+
+bool routes_add(struct routes *routes, const struct event *event) {
+    if (event->transaction.xid && event->transaction.xid != routes->last_xid) {
+        uint32_t xid = (uint32_t)event->transaction.xid;
+        routes->last_xid = event->transaction.xid;
+        buffer_put(&routes->xids, &xid, sizeof xid);
+    }
+    for (size_t i = 0; i < routes->table_count; i++)
+        add_to_table(routes, i, event);
+    if (event->op == OP_SCHEMA && event->sequence > routes->last_migration)
+        routes->last_migration = event->sequence;
+    return ++routes->events < MOST_EVENTS && routes->count < MOST_ROUTES &&
+           routes->all.size < MOST_ROUTE_BYTES && routes->xids.size < MOST_XIDS * sizeof(uint32_t);
+}
+
+/* Each table's layout is on the stack, from `layouts` up. */
+static void push_route(lua_State *L, const struct routes *routes, int layouts, struct slice route) {
+    struct bytes in = bytes_of(route);
+    size_t number = bytes_varint(&in);
+    lua_createtable(L, 0, 4);
+    lua_pushstring(L, routes->tables[number].name);
+    lua_setfield(L, -2, "table");
+    lua_pushboolean(L, bytes_u8(&in));
+    lua_setfield(L, -2, "deleted");
+    binding_push_bytes(L, bytes_sized(&in));
+    lua_setfield(L, -2, "relation");
+    row_push(L, layouts + (int)number, routes->tables[number].columns,
+             bytes_take(&in, bytes_left(&in)));
+    lua_setfield(L, -2, "row");
+}
+
+void routes_push(lua_State *L, const struct routes *routes) {
+    lua_createtable(L, 0, 3);
+    int work = lua_gettop(L);
+    binding_push_bytes(L, buffer_slice(&routes->xids));
+    lua_setfield(L, work, "xids");
+    lua_pushstring(L, routes->rebuild);
+    lua_setfield(L, work, "rebuild");
+    projection_push_json(L, routes->migrations);
+    lua_setfield(L, work, "migrations");
+
+    luaL_checkstack(L, (int)routes->table_count + LUA_MINSTACK, NULL);
+    for (size_t i = 0; i < routes->table_count; i++)
+        row_push_layout(L, routes->tables[i].columns);
+    lua_createtable(L, (int)routes->count, 0);
+    struct bytes in = bytes_of(buffer_slice(&routes->all));
+    for (size_t i = 1; i <= routes->count; i++) {
+        push_route(L, routes, work + 1, bytes_sized(&in));
+        lua_rawseti(L, -2, (lua_Integer)i);
+    }
+    lua_setfield(L, work, "routes");
+    lua_settop(L, work);
+}

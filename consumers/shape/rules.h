@@ -1,0 +1,57 @@
+/* An entry's `tables`, and what they mean for each version of a table.
+ *
+ * A rule names a table and its columns, and then holds on to their identities. So an excluded
+ * column stays out after it or its table is renamed, and a rule that is written for today's names
+ * also serves the changes that were captured under earlier ones. The identities are kept in
+ * `known`, which a subscription stores:
+ *
+ *   {TABLE: {"rule": its name in `tables`, "columns": ["ID NAME", ...]}} */
+#pragma once
+
+#include "consumers/shape/predicate.h"
+#include "runtime/entry/config.h"
+
+struct rules {
+    const cJSON *tables;
+    cJSON *known;
+    bool has_learned;                 /* `known` has changed */
+    const struct relations *captured; /* the source's tables as they are now */
+    /* Whether the consumer reads a table; NULL for all. */
+    bool (*wants)(void *data, const struct relation *relation);
+    void *data;
+};
+
+/* One version of a table under its rule. */
+struct table_shape {
+    uint64_t serial; /* of that version */
+    const cJSON *rule;
+    /* Why none of its rows may be delivered. The rest is still filled in. */
+    struct error *flaw;
+
+    /* These are zero without a rule. */
+    struct relation *relation; /* as the consumer sees it */
+    bool *is_kept;             /* for each column of the version */
+    bool *is_read;             /* by `where` */
+    struct predicate where;    /* over those columns */
+};
+
+enum { TABLE_KEY_SIZE = 24 };
+
+/* TABLE above. It may be written to `text`. */
+const char *rules_key(char text[TABLE_KEY_SIZE], const struct relation *relation);
+bool rules_want(const struct rules *rules, const struct relation *relation);
+/* The rule that applies to a table, or NULL. */
+const cJSON *rules_find(const struct rules *rules, const struct relation *relation);
+/* An empty relation with the name that a table has under `rule`, which is called `name`. */
+struct relation *rule_rename(const char *name, const cJSON *rule, const struct relation *relation);
+
+struct table_shape rules_resolve(struct rules *rules, const struct relation *relation);
+void table_shape_free(struct table_shape *shape, struct script *sandbox);
+
+/* Fails unless each rule fits a table that is captured, or did so before, or is yet to be created,
+ * and each column that it names is or was there. */
+MUST_CHECK struct error *rules_review(struct rules *rules);
+/* The same for `check`, which goes by today's names alone. */
+MUST_CHECK struct error *rules_check(const cJSON *tables, const struct relations *captured,
+                                     bool (*wants)(void *data, const struct relation *relation),
+                                     void *data);

@@ -1,0 +1,52 @@
+/* require("cdc.batch"): lists of changes or rows that stay in the journal's encoding until a script
+ * indexes them. batch.c has the lists, and batch_json.c their encoders. Each function also takes a
+ * plain list of tables, which it treats as a list whose items have all been built. */
+#pragma once
+
+#include <lauxlib.h>
+
+#include "consumers/subscription/consumer.h"
+#include "data/value/value_lua.h"
+
+/* A batch that a script may read until its call ends. The script's state owns the loan. */
+struct loan {
+    const struct batch *batch; /* NULL once the loan has ended */
+    struct loan **holder;
+    bool marks_ends;
+    bool has_built; /* some change has become a table */
+};
+
+/* Replaces the maker on top of the stack with a list of the batch's changes, and sets `*holder`
+ * until loan_end or the end of the state. */
+void batch_push(lua_State *L, const struct batch *batch, bool marks_ends, struct loan **holder);
+/* From here on, reading a change that was not built raises an error. `*holder` may be NULL. */
+void loan_end(struct loan **holder);
+
+enum side { SIDE_WHOLE, SIDE_BEFORE, SIDE_AFTER };
+
+/* A list that a function is reading. */
+struct items {
+    size_t count;
+    enum side side;
+    const uint32_t *places; /* of the items in the batch; NULL if they are all there, in order */
+    struct loan *loan;      /* NULL for a plain list */
+    /* Absolute stack indexes. */
+    int built; /* the changes that are tables, by their places from 1 */
+    int owner; /* the loan's userdata */
+    int maker;
+};
+
+/* Opens the list at an absolute index, and pushes three values that must stay while it is read. */
+struct items items_open(lua_State *L, int list);
+/* The event of item `i`, from 0. If the change has been built, it pushes the item instead, which a
+ * script may have modified, and returns NULL. */
+const struct event *items_event(lua_State *L, const struct items *items, size_t i);
+/* Whether the event's change has `ends_transaction`, and if so its value. */
+bool items_end(const struct items *items, const struct event *event, bool *ends);
+
+static inline struct slice event_row(const struct event *event, enum side side) {
+    return side == SIDE_BEFORE ? event->before : event->after;
+}
+
+/* Adds the encoders to the module on top of the stack. */
+void batch_open_json(lua_State *L);

@@ -1,0 +1,332 @@
+/* Decides which items are set aside, and when they go back in the queue.
+ *
+ * An item that fails alone is set aside at once, so that other rows go on, and is tried again from
+ * there. It is a dead letter once it has used its attempts, unless an outage would explain that.
+ * Only a success of another batch in between shows that the item is to blame. Until then it is
+ * tried again whenever the destination shows life, so whatever an outage set aside goes by itself.
+ */
+#include "consumers/subscription/engine.h"
+#include "consumers/subscription/naming.h"
+#include "runtime/base/clock.h"
+#include "runtime/log/log.h"
+
+enum { DEFAULT_ATTEMPTS = 3, MOST_LETTERS = 10000, MOST_BYTES = 32 << 20 };
+
+static bool has_attempts_left(const struct subscription *subscription,
+                              const struct letter *letter) {
+    int64_t attempts = config_integer(subscription->options.retry, "attempts");
+    return letter->failures < (attempts ? (uint64_t)attempts : DEFAULT_ATTEMPTS);
+}
+
+bool dead_letters_include(const struct subscription *subscription, const struct letter *letter) {
+    return !has_attempts_left(subscription, letter) && !letter->is_redriven &&
+           (letter->is_to_blame || !letter->may_be_outage);
+}
+
+bool dead_letters_hold_too_much(const struct subscription *subscription) {
+    const struct letters *letters = &subscription->aside.letters;
+    return letters->count >= MOST_LETTERS || letters->bytes >= MOST_BYTES;
+}
+
+/* After any change but the addition of a letter that only waits. */
+static void recount(struct subscription *subscription) {
+    struct aside *aside = &subscription->aside;
+    aside->failed = aside->dead = 0;
+    aside->has_doubts = false;
+    aside->error = NULL;
+    LIST_EACH (link, &aside->letters.all) {
+        const struct letter *letter = LETTER_OF(link);
+        bool is_dead = dead_letters_include(subscription, letter);
+        aside->failed += letter->failures != 0;
+        aside->dead += is_dead;
+        aside->has_doubts |= letter->failures && !letter->is_to_blame;
+        if (!aside->error && !is_dead && !letter->is_redriven)
+            aside->error = letter->error;
+    }
+}
+
+static void close_rows(struct letters *letters) {
+    letters_open_rows(letters);
+    LIST_EACH (link, &letters->all) {
+        if (!LETTER_OF(link)->is_queued)
+            letters_close_row(letters, LETTER_OF(link));
+    }
+}
+
+void dead_letters_changed(struct subscription *subscription) {
+    close_rows(&subscription->aside.letters);
+    recount(subscription);
+    subscription->aside.review_ms = 1;
+    saving_soon(subscription);
+    engine_schedule(subscription);
+}
+
+/* Takes an item out of the queue's care. */
+static struct letter *set_aside(struct subscription *subscription, struct queued *item) {
+    struct letters *letters = &subscription->aside.letters;
+    struct letter *letter =
+        item->letter ? item->letter : letters_add(letters, &item->event, item->part);
+    if (letter->is_queued)
+        queue_at(&subscription->queue, letter->item)->letter = NULL;
+    letter->is_queued = false;
+    letters_close_row(letters, letter);
+    saving_soon(subscription);
+    return letter;
+}
+
+/* Inside a transaction an item cannot just be passed over, since it may be the one that ends it. So
+ * the transaction is read again, and dead_letters_take leaves it out. */
+void dead_letters_withhold(struct subscription *subscription, uint64_t from) {
+    struct dispatcher *dispatcher = &subscription->dispatcher;
+    if (!subscription->aside.letters.closed_rows)
+        return;
+    for (uint64_t number = from; number < dispatcher->end; number++) {
+        struct queued *item = queue_at(&subscription->queue, number);
+        if (number < dispatcher->first ||
+            dispatcher_item(dispatcher, number)->flags & ITEM_HANDLED ||
+            !letters_hold(&subscription->aside.letters, &item->event, item->part))
+            continue;
+        if (subscription->policy.transactional && !item->letter && !item->event.in_snapshot) {
+            subscription->reading.restart = true;
+            return;
+        }
+        set_aside(subscription, item);
+        dispatcher_withdraw(dispatcher, number);
+    }
+}
+
+bool dead_letters_take(struct subscription *subscription, const struct event *event) {
+    if (dead_letters_hold_too_much(subscription))
+        return false;
+    letters_add(&subscription->aside.letters, event, 0);
+    saving_soon(subscription);
+    return true;
+}
+
+void dead_letters_note_send(struct subscription *subscription, struct shipment *shipment) {
+    shipment->number = ++subscription->aside.batches;
+    shipment->last_success = subscription->aside.last_success;
+}
+
+void dead_letters_note_failure(struct subscription *subscription, const struct lane *lane) {
+    for (size_t i = 0; subscription->policy.dead_letters && i < lane->count; i++) {
+        struct queued *item = queue_at(&subscription->queue, lane->items[i]);
+        if (!item->first_failure)
+            item->first_failure = subscription->aside.batches;
+    }
+}
+
+bool dead_letters_accept(struct subscription *subscription, struct shipment *shipment,
+                         const struct error *error, enum outcome_kind kind) {
+    struct aside *aside = &subscription->aside;
+    const struct retry_policy *retry = &subscription->dispatcher.policy.retry;
+    struct lane *lane = &subscription->dispatcher.lanes[shipment->batch.lane];
+    struct queued *item = queue_at(&subscription->queue, lane->items[0]);
+    if (!subscription->policy.dead_letters || !lane->blocked || !event_has_row(&item->event) ||
+        (!item->letter && aside->failed >= DEAD_LETTERS_LIMIT))
+        return false;
+    struct letter *letter = set_aside(subscription, item);
+    if (!letter->failures)
+        letter->first_failure = item->first_failure;
+    free(letter->error);
+    letter->error = text_copy(error->message);
+    letter->failures++;
+    letter->failed_us = clock_wall_us();
+    letter->may_be_outage = kind != OUTCOME_ERROR;
+    letter->is_to_blame |= shipment->last_success > letter->first_failure;
+    letter->is_redriven = false;
+    letter->last_failure = shipment->last_success;
+    letter->due_ms = clock_monotonic_ms() +
+                     (int64_t)backoff_ms(retry->initial_ms, retry->max_ms, letter->failures);
+    letters_touch(&aside->letters, letter);
+    log_warn(subscription->record.owner, "%s failed on %s, and %s: %s", subscription->record.id,
+             shipment->blocker.description,
+             dead_letters_include(subscription, letter) ? "keeps it as a dead letter"
+                                                        : "sets it aside to try it again",
+             error->message);
+    dispatcher_set_aside(&subscription->dispatcher, lane, kind);
+    if (!subscription->dispatcher.must_rewind)
+        dead_letters_withhold(subscription, subscription->dispatcher.first);
+    recount(subscription);
+    aside->review_ms = 1;
+    return true;
+}
+
+/* When a letter whose row is open is next tried. Of those that an outage may explain, only the
+ * first probes the destination. */
+static int64_t due_ms(const struct subscription *subscription, const struct letter *letter,
+                      bool *has_probe) {
+    if (!letter->failures || letter->is_redriven)
+        return 0;
+    if (has_attempts_left(subscription, letter))
+        return letter->due_ms;
+    if (letter->is_to_blame)
+        return INT64_MAX;
+    if (subscription->aside.last_success > letter->last_failure)
+        return 0;
+    bool is_probe = !*has_probe;
+    *has_probe = true;
+    return is_probe ? letter->due_ms : INT64_MAX;
+}
+
+static void enqueue(struct subscription *subscription, struct letter *letter) {
+    letter->is_queued = true;
+    letter->item = subscription->queue.end;
+    queue_add(&subscription->queue, NULL, &letter->event, 0);
+    struct queued *item = queue_at(&subscription->queue, letter->item);
+    item->part = letter->part;
+    item->letter = letter;
+}
+
+bool dead_letters_need_review(const struct subscription *subscription) {
+    int64_t review_ms = subscription->aside.review_ms;
+    return review_ms && review_ms <= clock_monotonic_ms();
+}
+
+/* A letter that reading has yet to pass would overtake the earlier changes of its row. One that is
+ * free to go is simply forgotten, since it will be read again. */
+void dead_letters_review(struct subscription *subscription) {
+    struct aside *aside = &subscription->aside;
+    int64_t now_ms = clock_monotonic_ms(), next_ms = INT64_MAX;
+    bool has_probe = false;
+    letters_open_rows(&aside->letters);
+    LIST_EACH (link, &aside->letters.all) {
+        struct letter *letter = LETTER_OF(link);
+        if (letter->is_queued)
+            continue;
+        int64_t at_ms = letters_hold(&aside->letters, &letter->event, letter->part)
+                            ? INT64_MAX
+                            : due_ms(subscription, letter, &has_probe);
+        bool is_ahead = letter->event.sequence > subscription->reading.sequence;
+        if (at_ms <= now_ms && !is_ahead) {
+            enqueue(subscription, letter);
+        } else if (at_ms <= now_ms && (!letter->failures || letter->is_redriven)) {
+            letters_remove(&aside->letters, letter);
+            saving_soon(subscription);
+        } else {
+            letters_close_row(&aside->letters, letter);
+            at_ms = at_ms > now_ms
+                        ? at_ms
+                        : now_ms + (int64_t)subscription->dispatcher.policy.retry.initial_ms;
+            next_ms = at_ms < next_ms ? at_ms : next_ms;
+        }
+    }
+    aside->review_ms = next_ms == INT64_MAX ? 0 : next_ms;
+    recount(subscription);
+    delivery_admit(subscription, true);
+}
+
+void dead_letters_advance(struct subscription *subscription) {
+    size_t count = subscription->aside.letters.count;
+    for (uint64_t number = subscription->queue.first;
+         count && number < subscription->dispatcher.first; number++) {
+        struct letter *letter = queue_at(&subscription->queue, number)->letter;
+        if (letter)
+            letters_remove(&subscription->aside.letters, letter);
+    }
+    if (count == subscription->aside.letters.count)
+        return;
+    recount(subscription);
+    saving_soon(subscription);
+}
+
+void dead_letters_rewind(struct subscription *subscription) {
+    bool had_queued = false;
+    LIST_EACH (link, &subscription->aside.letters.all) {
+        had_queued |= LETTER_OF(link)->is_queued;
+        LETTER_OF(link)->is_queued = false;
+    }
+    if (had_queued)
+        dead_letters_changed(subscription);
+}
+
+void dead_letters_write_event(struct json_writer *json, const struct subscription *subscription,
+                              const struct letter *letter) {
+    batch_write_item(json,
+                     &(struct batch){.origin = source_origin(subscription->source),
+                                     .view = subscription->options.view,
+                                     .events = &letter->event,
+                                     .parts = &letter->part},
+                     0);
+}
+
+void dead_letters_discard(struct subscription *subscription, struct letter *letter,
+                          const char *actor, const char *reason) {
+    if (reason) {
+        struct buffer json = {0};
+        dead_letters_write_event(&(struct json_writer){.out = &json}, subscription, letter);
+        engine_audit(subscription, (struct audit){.action = "discard",
+                                                  .actor = actor,
+                                                  .detail = reason,
+                                                  .event = buffer_slice(&json)});
+        buffer_free(&json);
+    }
+    if (letter->is_queued) {
+        queue_at(&subscription->queue, letter->item)->letter = NULL;
+        dispatcher_withdraw(&subscription->dispatcher, letter->item);
+    }
+    letters_remove(&subscription->aside.letters, letter);
+}
+
+void dead_letters_move(struct subscription *subscription, uint32_t journal, uint64_t sequence) {
+    const struct record *record = &subscription->record;
+    const char *reason =
+        record->placed && record->journal == journal ? NULL : "its journal was replaced";
+    if (!subscription->aside.letters.count)
+        return;
+    LIST_EACH (link, &subscription->aside.letters.all) {
+        if (record->journal != journal || LETTER_OF(link)->event.sequence > sequence)
+            dead_letters_discard(subscription, LETTER_OF(link), NULL, reason);
+    }
+    dead_letters_changed(subscription);
+}
+
+static bool is_same_table(const struct relation *a, const struct relation *b) {
+    return a->table_id && b->table_id ? a->table_id == b->table_id : strcmp(a->name, b->name) == 0;
+}
+
+/* Discards a table's letters up to a sequence, and says whether it had any. */
+static bool supersede(struct subscription *subscription, const struct relation *table,
+                      uint64_t sequence, const char *reason) {
+    size_t count = subscription->aside.letters.count;
+    LIST_EACH (link, &subscription->aside.letters.all) {
+        const struct event *event = &LETTER_OF(link)->event;
+        if (is_same_table(event->relation, table) &&
+            (event->sequence < sequence || (event->sequence == sequence && !event->in_snapshot)))
+            dead_letters_discard(subscription, LETTER_OF(link), NULL, reason);
+    }
+    if (count == subscription->aside.letters.count)
+        return false;
+    dead_letters_changed(subscription);
+    return true;
+}
+
+/* Delivered after these, a letter would bring back a row or a column that is gone, or add a row
+ * without a key a second time. */
+static void follow_barrier(struct subscription *subscription, const struct batch *batch) {
+    const struct event *event = batch->count ? batch->events : NULL;
+    if (event && event->op == OP_TRUNCATE)
+        supersede(subscription, event->relation, event->sequence + event->in_snapshot,
+                  "its table was truncated");
+    if (event && event->op == OP_SCHEMA && subscription->policy.refreshes &&
+        supersede(subscription, event->previous ? event->previous : event->relation,
+                  event->sequence, "its table changed") &&
+        !event->dropped)
+        subscription_repair(subscription, event->relation->name,
+                            "it changed while some of its events were set aside");
+    for (size_t i = 0; batch->kind == BATCH_SNAPSHOT_BEGIN && i < batch->tables->count; i++)
+        if (subscription->policy.sweeps && !relation_key(batch->tables->items[i], 1) &&
+            !batch->coverage[i].where && !batch->coverage[i].bounds)
+            supersede(subscription, batch->tables->items[i], subscription->reading.sequence + 1,
+                      "its table is being copied again");
+}
+
+void dead_letters_note_success(struct subscription *subscription, const struct shipment *shipment) {
+    struct aside *aside = &subscription->aside;
+    if (shipment->batch.count && shipment->number > aside->last_success)
+        aside->last_success = shipment->number;
+    if (aside->has_doubts)
+        aside->review_ms = 1;
+    if (aside->letters.count)
+        follow_barrier(subscription, &shipment->batch);
+}

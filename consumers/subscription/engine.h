@@ -1,0 +1,384 @@
+/* The inside of the engine, shared by its files and nothing else.
+ *
+ *   journal ─▶ reading.c ─┐
+ *                         ├─▶ queue ─▶ delivery.c ─▶ consumer
+ *   scans ──▶ backfill.c ─┘                │
+ *                 ▲                    dispatcher: which batch goes, and what follows a failure
+ *                 │                        │
+ *   repair.c ─▶ plan                    record ─▶ saving.c ─▶ state store, with the plan
+ *
+ * dead_letters.c takes items out of the queue and puts them back; subscription.c opens, steps and
+ * closes; operate.c and requests.c change it when people ask; lag.c counts what waits. Callbacks
+ * only note what happened and schedule a step, which decides what comes next. */
+#pragma once
+
+#include "consumers/subscription/collisions.h"
+#include "consumers/subscription/dispatcher.h"
+#include "consumers/subscription/history.h"
+#include "consumers/subscription/inspector.h"
+#include "consumers/subscription/letters.h"
+#include "consumers/subscription/plan.h"
+#include "consumers/subscription/queue.h"
+#include "consumers/subscription/record.h"
+#include "pipeline/source/reader.h"
+#include "runtime/loop/loop.h"
+#include "runtime/loop/timer.h"
+
+/* The changes that were waiting when a backfill came to be due. */
+struct backlog {
+    bool is_measured;
+    uint64_t end;
+    uint64_t tables_hash; /* of the source's tables at that time */
+};
+
+struct reading {
+    struct input *input;
+    struct reader *journal;
+    struct shaping *shaping;  /* NULL unless the entry has, or had, `tables` or `transform` */
+    bool delivers;            /* otherwise it reads only schema events, for a consumer that pulls */
+    const struct event *next; /* taken from the journal, and not queued yet */
+    /* Every event up to this one is queued, handled or filtered out. */
+    uint64_t sequence;
+    uint64_t started_after;
+    struct collisions collisions;
+    struct backlog backlog;
+    bool between_transactions; /* `sequence` is known to end one */
+    uint64_t stalls;           /* failures to read, in a row */
+    bool restart;          /* once nothing is out: drop the queue, and read from the checkpoint */
+    uint64_t known_serial; /* the relation that an input gave last, and whether it is wanted */
+    bool known_wanted;
+    uint64_t gathered; /* changes that follow the queue's first, which the consumer has summed up */
+    bool gathering;    /* and it is to get more before the batch goes */
+};
+
+/* The item that has failed alone, as status shows it and as a skip records it. */
+struct blocker {
+    char *id;
+    char *description;
+    char *json;
+    char *skip_key; /* NULL from an input */
+    bool is_row;
+    bool is_redriven;
+};
+
+/* What goes with one of the dispatcher's lanes. */
+struct shipment {
+    struct subscription *subscription;
+    struct batch batch;
+    struct batch_items items;
+    struct buffer *fetched; /* NULL, or a row for each item */
+    struct blocker blocker; /* valid while the lane is blocked */
+    uint64_t number;        /* among the subscription's batches, as are the next */
+    uint64_t last_success;  /* when it was sent */
+};
+
+/* What is set aside. */
+struct aside {
+    struct letters letters;
+    size_t failed; /* letters that have failed; the others wait behind them */
+    size_t dead;
+    bool has_doubts;   /* an outage may explain some failure */
+    const char *error; /* of the first letter that is still being tried */
+    int64_t review_ms; /* when some may go back in the queue, or 0 */
+    uint64_t batches;  /* sent since it was opened */
+    uint64_t last_success;
+};
+
+struct saving {
+    bool dirty;
+    bool running;
+    bool urgent;
+    bool failing;
+    struct history history;
+    struct list waiters;
+    struct list link; /* among those that the next round of saves takes */
+};
+
+/* What lies between two places. It is kept, so that the next count reads only what is new. */
+struct lag {
+    bool valid;
+    struct position from;
+    struct position to;
+    uint64_t items;
+    int64_t oldest_us;
+    uint64_t goal;
+    struct reader *reader;
+    struct list waiting;
+    struct list served;
+};
+
+/* When the backfills that are due may begin. */
+struct repair {
+    bool is_reviewed; /* the plan has been squared with the tables that the consumer reads */
+    int64_t not_before_ms;
+    int64_t latest_ms; /* `not_before_ms` is not put off past this */
+};
+
+struct subscription {
+    struct list link;
+    struct subscription_options options; /* its strings are the record's, or its own */
+    struct consumer_policy policy;
+    bool is_policy_outdated; /* it is asked for again once nothing is out */
+    struct source *source;   /* NULL for an input */
+    int64_t retention_us;
+    struct record record;
+    struct plan plan;
+    struct repair repair;
+    struct backfilling *backfilling; /* NULL unless it has backfills and is reading */
+    struct inspector *inspector;     /* NULL unless its copy is being verified */
+    struct reading reading;
+    struct queue queue;
+    struct dispatcher dispatcher;
+    struct shipment *shipments;
+    struct aside aside;
+    uint64_t delivered;
+    struct saving saving;
+    struct lag lag;
+
+    struct post step;
+    struct timer *backoff; /* runs until the next lane is due */
+    struct timer *stall;   /* runs until reading is tried again */
+    struct timer *patrol;
+    subscription_done_fn *opened;
+    bool stored;  /* the record is whole, and may be saved */
+    bool ready;   /* `opened` has been called without an error */
+    size_t holds; /* callbacks to come, which closing waits for */
+    struct list answers;
+
+    subscription_done_fn *closed;
+    void *closed_data;
+    struct error *close_error;
+    bool deleting;
+};
+
+/* A caller that waits for its answer. */
+struct waiter {
+    struct list link;
+    subscription_done_fn *done;
+    void *data;
+    struct error *error;
+};
+
+/* subscription.c */
+
+void engine_schedule(void *subscription);
+/* Ends one of `holds`. */
+void engine_release(struct subscription *subscription);
+/* Calls `done` on a later turn. Takes `error`. */
+void engine_answer(struct subscription *subscription, struct error *error,
+                   subscription_done_fn *done, void *data);
+enum subscription_state engine_state(const struct subscription *subscription);
+/* Whether a backfill is due or has yet to end. */
+bool engine_backfills(const struct subscription *subscription);
+/* Whether batches go to the consumer, as opposed to its reading for itself. */
+bool engine_delivers(const struct subscription *subscription);
+/* Copies `message`, which may be NULL. */
+void engine_set_error(struct subscription *subscription, const char *message);
+/* Makes it dead or stale. Takes `cause`. */
+void engine_halt(struct subscription *subscription, enum subscription_state state,
+                 struct error *cause);
+/* The events up to `sequence` are lost to it. It goes stale, unless a backfill of all its tables is
+ * due or it may start one: then it goes on with the events that are left. Takes `cause`. */
+void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence);
+/* Gives it a position, in its source's journal, that does not follow from the last. */
+void engine_place(struct subscription *subscription, struct position position);
+void engine_audit(struct subscription *subscription, struct audit audit);
+
+/* opening.c */
+
+/* Loads or makes the record, and leads to `opened`. */
+void opening_start(struct subscription *subscription, const char *actor);
+
+/* reading.c */
+
+/* An OP_BIT for each op that reaches the consumer. */
+unsigned reading_ops(const struct subscription *subscription);
+/* For a reader's or an input's `wants`. */
+bool reading_wants(void *subscription, const struct relation *relation);
+/* Opens a reader of the journal with the subscription's tables, which wakes its step. */
+MUST_CHECK struct error *reading_open(struct subscription *subscription, struct position from,
+                                      unsigned ops, struct reader **reader);
+/* Adds to the queue what there is now, and has room. */
+void reading_fill(struct subscription *subscription);
+/* Whether all that the journal holds is queued, handled or filtered out. */
+bool reading_caught_up(const struct subscription *subscription);
+/* Whether a backfill may begin here: the changes that were waiting at the first call are read, and
+ * the source's tables are still as they were then. Under steady writes it may never catch up. */
+bool reading_passed_backlog(struct subscription *subscription);
+/* Removes the items that the dispatcher counts as handled, and moves the checkpoint. */
+void reading_advance(struct subscription *subscription);
+/* Moves the checkpoint, unless it is further on. */
+void reading_move_to(struct subscription *subscription, struct position position);
+/* Closes the reader and the scans, and drops the queue. An input stays as it is. */
+void reading_stop(struct subscription *subscription);
+
+/* skipped.c */
+
+/* What skipped_remember takes for this item. The caller frees it. */
+char *skipped_key(const struct event *event, uint64_t part);
+/* Leaves the item out if it is read again, as after a crash. */
+void skipped_remember(struct record *record, const char *key, bool is_row);
+bool skipped_includes(const struct record *record, const struct event *event, uint64_t part);
+/* Forgets the skipped changes once the checkpoint has passed them. */
+void skipped_forget_passed(struct record *record);
+
+/* delivery.c */
+
+void delivery_init(struct subscription *subscription);
+void delivery_free(struct subscription *subscription);
+/* How many items the queue should hold, and how many bytes of rows. */
+size_t delivery_window(const struct subscription *subscription);
+size_t delivery_window_bytes(const struct subscription *subscription);
+/* Whether reading may add to the queue. */
+bool delivery_has_room(const struct subscription *subscription);
+/* Lets the dispatcher have the queue's new items. `commits` is its ITEM_COMMITS. */
+void delivery_admit(struct subscription *subscription, bool commits);
+/* Reads, and sends the batches that may go. */
+void delivery_step(struct subscription *subscription);
+/* Whatever is out no longer counts, and reading starts again from the checkpoint. */
+void delivery_supersede(struct subscription *subscription);
+/* Asks for the batches that are out, if reading must wait for them to stop or start again. */
+void delivery_call_back(struct subscription *subscription);
+/* Drops the queue, when nothing is out. */
+void delivery_rewind(struct subscription *subscription);
+/* Forgets the failures so far, and any wait that they caused. */
+void delivery_reset_failures(struct subscription *subscription);
+/* Tries now, without waiting out a backoff. */
+void delivery_hurry(struct subscription *subscription);
+/* The item that blocks it, or NULL. */
+const struct blocker *delivery_blocker(const struct subscription *subscription);
+/* Sets that item aside. */
+void delivery_skip(struct subscription *subscription);
+/* The `recall` of an input. */
+bool delivery_recall(void *data);
+
+/* dead_letters.c */
+
+/* Past this many letters that have failed, an item that fails blocks its lane. */
+enum { DEAD_LETTERS_LIMIT = 1000 };
+
+/* Whether the letter is dead, and so waits for an operator. */
+bool dead_letters_include(const struct subscription *subscription, const struct letter *letter);
+/* Whether so much waits behind them that reading must stop. */
+bool dead_letters_hold_too_much(const struct subscription *subscription);
+/* Sets aside the items, from this number on, whose rows have a letter. */
+void dead_letters_withhold(struct subscription *subscription, uint64_t from);
+/* Sets aside an event that was not queued. False if there is no room. */
+bool dead_letters_take(struct subscription *subscription, const struct event *event);
+void dead_letters_note_send(struct subscription *subscription, struct shipment *shipment);
+void dead_letters_note_success(struct subscription *subscription, const struct shipment *shipment);
+void dead_letters_note_failure(struct subscription *subscription, const struct lane *lane);
+/* Sets aside the item of a batch that has failed, if it was alone and that is allowed. */
+bool dead_letters_accept(struct subscription *subscription, struct shipment *shipment,
+                         const struct error *error, enum outcome_kind kind);
+bool dead_letters_need_review(const struct subscription *subscription);
+/* Queues the letters that are due. For a transactional consumer, only between transactions. */
+void dead_letters_review(struct subscription *subscription);
+/* Forgets the letters whose items are about to leave the queue. */
+void dead_letters_advance(struct subscription *subscription);
+/* The queue is dropped. */
+void dead_letters_rewind(struct subscription *subscription);
+/* The checkpoint is about to jump. */
+void dead_letters_move(struct subscription *subscription, uint32_t journal, uint64_t sequence);
+/* With a `reason`, the audit log keeps its event. dead_letters_changed must follow. */
+void dead_letters_discard(struct subscription *subscription, struct letter *letter,
+                          const char *actor, const char *reason);
+void dead_letters_changed(struct subscription *subscription);
+void dead_letters_write_event(struct json_writer *json, const struct subscription *subscription,
+                              const struct letter *letter);
+
+/* repair.c: decides which tables are backfilled, and which are listed as needing it. */
+
+void repair_follow_schema(struct subscription *subscription, const struct event *schema);
+/* Answers a change to a table's rows that comes with no events. */
+void repair_mend(struct subscription *subscription, const struct relation *relation,
+                 const struct table_change *change);
+void repair_follow_change(struct subscription *subscription, const struct event *change);
+/* Squares the plan with the source's tables, and with a backfill of them all that is due. False
+ * while it must wait for the source to run. */
+bool repair_review(struct subscription *subscription);
+/* Turns a backfill of all tables into one for each. */
+void repair_list_tables(struct subscription *subscription);
+/* Makes a backfill of one table due. Takes `scope`. */
+void repair_request(struct subscription *subscription, struct planned_table *table,
+                    struct scope scope);
+/* Gives up a table's progress, and makes what it was doing due again. */
+void repair_start_over(struct subscription *subscription, struct planned_table *table);
+/* Lists a table under `needs_backfill`. */
+void repair_report(struct subscription *subscription, struct planned_table *table,
+                   const char *reason);
+/* Removes a table from the plan, with all that was due, running or needed. */
+void repair_forget(struct subscription *subscription, struct planned_table *table);
+/* Removes a table from the plan if nothing needs to be known of it. */
+void repair_tidy(struct subscription *subscription, struct planned_table *table);
+
+/* backfill.c: runs the plan's backfills. */
+
+/* Before each read of the journal: the last event that may be read. */
+uint64_t backfill_prepare(struct subscription *subscription);
+/* Between transactions: queues a notice, or rows. */
+void backfill_fill(struct subscription *subscription);
+/* Whether a change is left out, because its table has no key and is yet to come whole. */
+bool backfill_withholds(const struct subscription *subscription, const struct event *change);
+/* Notes the progress that the handled items make. */
+void backfill_advance(struct subscription *subscription);
+/* Completes a batch that holds a notice. */
+void backfill_describe_notice(const struct subscription *subscription, struct batch *batch);
+/* Closes a table's scan, if it has one. With `discards`, its bookmark will not be used again. */
+void backfill_release(struct subscription *subscription, struct planned_table *table,
+                      bool discards);
+void backfill_stop(struct subscription *subscription);
+/* For status: rows a second, and what a table's scan waits for, or NULL. */
+uint64_t backfill_rate(const struct subscription *subscription);
+const char *backfill_waiting(const struct subscription *subscription,
+                             const struct planned_table *table);
+
+/* saving.c */
+
+/* The record has changed: it is stored within a moment, with whatever else changes until then. */
+void saving_soon(struct subscription *subscription);
+/* Stores it at once. `done` may be NULL. */
+void saving_now(struct subscription *subscription, subscription_done_fn *done, void *data);
+/* Whether the plan's commitments are stored. If not, a step follows when they are. */
+bool saving_commit_plan(struct subscription *subscription);
+/* For a subscription that is about to be freed. */
+void saving_withdraw(struct subscription *subscription);
+
+/* lag.c */
+
+void lag_step(struct subscription *subscription);
+/* Calls engine_lost, and returns true, if retention has passed the position. */
+bool lag_notice_expiry(struct subscription *subscription);
+
+/* operate.c */
+
+/* Answers a request: with `refusal`, which it takes, or else once the record is stored. */
+void operate_conclude(struct subscription *subscription, struct error *refusal,
+                      subscription_done_fn *done, void *data);
+MUST_CHECK struct error *operate_check_has_journal(const struct subscription *subscription);
+void operate_reactivate(struct subscription *subscription, struct audit audit);
+
+/* upstream.c */
+
+const struct upstream *upstream_of(const struct entry *from);
+
+/* dormant.c: the subscriptions that are stored and not open, such as a removed entry's. */
+
+/* Calls `done` once they are known. */
+void dormant_load(subscription_done_fn *done, void *data);
+/* Takes the record. */
+void dormant_add(struct record *record);
+const struct record *dormant_find(const char *id);
+void dormant_forget(const char *id);
+const struct records *dormant_records(void);
+void dormant_delete(const char *id, const char *actor, subscription_done_fn *done, void *data);
+void dormant_free(void);
+
+/* status.c */
+
+void status_write(struct json_writer *json, const struct subscription *subscription);
+/* Such an object for each subscription, open or not. */
+void status_write_all(struct json_writer *json);
+
+/* How long the logs are kept when there is no source to say: seven days. */
+#define DEFAULT_RETENTION_US (7 * INT64_C(86400000000))

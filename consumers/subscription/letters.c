@@ -1,0 +1,149 @@
+#include "consumers/subscription/letters.h"
+
+#include <search.h>
+
+#include "consumers/subscription/naming.h"
+
+struct closed_row {
+    uint64_t row;
+    const struct letter *first;
+};
+
+static int compare_numbers(uint64_t a, uint64_t b) {
+    return (a > b) - (a < b);
+}
+
+static int compare_rows(const void *a, const void *b) {
+    return compare_numbers(((const struct closed_row *)a)->row,
+                           ((const struct closed_row *)b)->row);
+}
+
+/* A backfill's row stands as it did after the event whose sequence it has. */
+static int compare_place(const struct letter *letter, const struct event *event, uint64_t part) {
+    int order = compare_numbers(letter->event.sequence, event->sequence);
+    order = order ? order : compare_numbers(letter->event.in_snapshot, event->in_snapshot);
+    return order ? order : compare_numbers(letter->part, part);
+}
+
+/* Whether it adds a row to a table in which equal rows cannot be told apart, so that it gives the
+ * same result before or after any other change. */
+static bool commutes(const struct event *event) {
+    const struct relation *relation = event->relation;
+    size_t identifying = 0;
+    for (size_t i = 0; i < relation->column_count; i++)
+        identifying += relation->columns[i].identity;
+    return (event->op == OP_INSERT || event->op == OP_SNAPSHOT) && !relation_key(relation, 1) &&
+           (identifying == 0 || identifying == relation->column_count);
+}
+
+/* For two items at one place. A scan that is repeated gives a row with a key another ordinal. */
+static bool is_same(const struct letter *letter, const struct event *event) {
+    return !event->in_snapshot ||
+           (strcmp(letter->event.relation->name, event->relation->name) == 0 &&
+            slice_equal(letter->event.after, event->after) &&
+            (relation_key(event->relation, 1) || letter->event.ordinal == event->ordinal));
+}
+
+static struct letter *find(const struct letters *letters, const struct event *event,
+                           uint64_t part) {
+    for (struct list *link = letters->all.previous; link && link != &letters->all;
+         link = link->previous) {
+        int order = compare_place(LETTER_OF(link), event, part);
+        if (order < 0)
+            break;
+        if (order == 0 && is_same(LETTER_OF(link), event))
+            return LETTER_OF(link);
+    }
+    return NULL;
+}
+
+bool letters_hold(const struct letters *letters, const struct event *event, uint64_t part) {
+    uint64_t rows[2];
+    if (!letters->closed_rows || !event_rows(event, rows))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct closed_row **closed =
+            tfind(&(struct closed_row){.row = rows[i]}, &letters->closed_rows, compare_rows);
+        if (!closed || compare_place((*closed)->first, event, part) > 0)
+            continue;
+        if (!commutes(event))
+            return true;
+        const struct letter *same = find(letters, event, part);
+        return same && &same->event != event && !same->is_queued;
+    }
+    return false;
+}
+
+void letters_close_row(struct letters *letters, struct letter *letter) {
+    for (size_t i = 0; i < COUNT_OF(letter->rows); i++) {
+        struct closed_row *row = memory_alloc(sizeof *row);
+        *row = (struct closed_row){letter->rows[i], letter};
+        struct closed_row *known =
+            *(struct closed_row **)tsearch(row, &letters->closed_rows, compare_rows);
+        if (known != row)
+            free(row);
+        if (compare_place(known->first, &letter->event, letter->part) > 0)
+            known->first = letter;
+    }
+}
+
+void letters_open_rows(struct letters *letters) {
+    tdestroy(letters->closed_rows, free);
+    letters->closed_rows = NULL;
+}
+
+struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint64_t part) {
+    struct chunk_cursor cursor;
+    uint64_t rows[2];
+    chunk_cursor_init(&cursor, chunk);
+    if (!chunk_next(&cursor) || !event_rows(&cursor.event, rows)) {
+        chunk_release(chunk);
+        return NULL;
+    }
+    struct letter *letter = memory_alloc(sizeof *letter);
+    *letter = (struct letter){.event = cursor.event, .part = part, .rows = {rows[0], rows[1]}};
+    struct list *next = &letters->all;
+    while (next->previous && next->previous != &letters->all &&
+           compare_place(LETTER_OF(next->previous), &letter->event, part) > 0)
+        next = next->previous;
+    list_append(next, &letter->link); /* the list is a ring, so this is before `next` */
+    letters->count++;
+    letters->bytes += chunk->records.size;
+    letters_close_row(letters, letter);
+    return letter;
+}
+
+struct letter *letters_add(struct letters *letters, const struct event *event, uint64_t part) {
+    struct letter *letter = find(letters, event, part);
+    if (letter)
+        return letter;
+    struct chunk_builder builder = {0};
+    chunk_put_transaction(&builder, &event->transaction, event->ordinal);
+    chunk_put_event(&builder, event);
+    letter = letters_adopt(letters, chunk_finish(&builder, event->sequence), part);
+    letter->number = ++letters->last_number;
+    letters_touch(letters, letter);
+    return letter;
+}
+
+static void letter_free(struct letter *letter) {
+    list_remove(&letter->link);
+    chunk_release(letter->event.chunk);
+    free(letter->error);
+    free(letter);
+}
+
+void letters_remove(struct letters *letters, struct letter *letter) {
+    letters_note_removal(letters, letter->number);
+    letters->count--;
+    letters->bytes -= letter->event.chunk->records.size;
+    letter_free(letter);
+}
+
+void letters_free(struct letters *letters) {
+    letters_open_rows(letters);
+    LIST_EACH (link, &letters->all) {
+        letter_free(LETTER_OF(link));
+    }
+    buffer_free(&letters->unsaved);
+}

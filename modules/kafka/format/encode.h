@@ -1,7 +1,0 @@
-/* One value, as Debezium writes it. */
-#pragma once
-
-#include "modules/kafka/format/field.h"
-
-/* Always writes JSON of the field's type. False if decode_value would not give the value back. */
-bool encode_value(struct json_writer *json, struct field field, struct value value);

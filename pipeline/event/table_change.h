@@ -1,0 +1,44 @@
+/* What a schema event says besides a table's old and new definition: whether its rows changed too,
+ * with no change to tell of it. */
+#pragma once
+
+#include "pipeline/event/event.h"
+
+/* Stored in journals: never renumber. */
+enum rows_effect {
+    ROWS_SAME = 0,      /* the changes tell all: a rename, a drop, a new nullable column */
+    ROWS_ADDED = 1,     /* a table that had rows joined, or a partition was attached */
+    ROWS_REWRITTEN = 2, /* the keys are the same, but values may differ: a default, a conversion */
+    ROWS_REMOVED = 3,   /* a partition was detached, dropped or truncated */
+    ROWS_UNKNOWN = 4,   /* changes may have been missed, or the keys differ */
+};
+
+/* It borrows its texts. */
+struct table_change {
+    enum rows_effect rows;
+    bool uncaptured; /* with `dropped`: the table still exists, but is no longer captured */
+    /* No change of a row was missed, though a copy may need repair. ROWS_UNKNOWN without this is a
+     * loss. ROWS_REWRITTEN without it might hide one, so a copy that can sweep does. */
+    bool lossless;
+    struct slice reason; /* for people */
+    struct slice
+        where; /* empty, or a condition in the source's SQL that picks the rows concerned */
+    /* Empty, or the same rows as JSON that any engine can test: a list of conditions that all hold.
+     * Each has "column", and either "values" or any of "from" (inclusive) and "to" (exclusive). */
+    struct slice bounds;
+};
+
+/* "added" for ROWS_ADDED. */
+const char *rows_effect_name(enum rows_effect rows);
+
+/* That of an OP_SCHEMA event. One that was stored without it gets table_change_between's. */
+struct table_change table_change_of(const struct event *schema);
+/* The worst that can have happened, to judge by the definitions alone. `previous` may be NULL. */
+struct table_change table_change_between(const struct relation *previous,
+                                         const struct relation *relation);
+/* Whether consumers can see a difference. An identity that has only become known is none. */
+bool table_definition_differs(const struct relation *previous, const struct relation *relation);
+/* Whether both have the same columns as their key, whatever their names and types. */
+bool table_keeps_key(const struct relation *previous, const struct relation *relation);
+/* Appends the form that an event's `change` has. */
+void table_change_encode(const struct table_change *change, struct buffer *out);

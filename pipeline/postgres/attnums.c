@@ -1,0 +1,114 @@
+/* An attnum is never used twice, and a new column takes the next one. So the columns of any moment
+ * are those that lasted throughout, some of those that went, and the first few of those that came.
+ */
+#include "pipeline/postgres/attnums.h"
+
+#include <sys/param.h>
+
+enum fate { ABSENT, LASTED, WENT, CAME };
+
+struct history {
+    enum fate *fates; /* by attnum, from 1 */
+    uint32_t last;
+    size_t counts[CAME + 1];
+    bool has_touched_survivor; /* a column that lasted may have been renamed */
+    bool is_after_additions;   /* to judge by the order of xids, which proves nothing */
+};
+
+static const struct column *column_by_id(const struct relation *relation, uint32_t id) {
+    for (size_t i = 0; relation && i < relation->column_count; i++)
+        if (relation->columns[i].id == id)
+            return &relation->columns[i];
+    return NULL;
+}
+
+static void read_history(struct history *history, const struct pg_evidence *evidence) {
+    const struct relation *recorded = evidence->recorded;
+    const cJSON *earlier = config_get(evidence->recorded_facts, "columns");
+    const cJSON *columns = config_get(evidence->facts, "columns"),
+                *was = earlier ? earlier->child : NULL;
+    uint32_t known = (uint32_t)cJSON_GetArraySize(earlier);
+    for (size_t i = 0; recorded && i < recorded->column_count; i++)
+        known = MAX(known, recorded->columns[i].id);
+    history->fates = memory_alloc(((size_t)cJSON_GetArraySize(columns) + 1) * sizeof(enum fate));
+    CONFIG_EACH (now, columns) {
+        uint32_t attnum = ++history->last;
+        bool was_there = column_by_id(recorded, attnum);
+        enum fate fate = config_get(now, "name")       ? (was_there ? LASTED : CAME)
+                         : was_there || attnum > known ? WENT
+                                                       : ABSENT;
+        history->counts[history->fates[attnum] = fate]++;
+        int64_t xmin = config_integer(now, "xmin");
+        history->has_touched_survivor |= fate == LASTED && xmin != config_integer(was, "xmin");
+        history->is_after_additions |=
+            fate == CAME && (int32_t)(evidence->xid - (uint32_t)xmin) >= 0;
+        was = was ? was->next : NULL;
+    }
+}
+
+/* Gives the columns the attnums in order, with or without those that went. */
+static bool count_off(struct relation *sent, const struct history *history, bool with_gone) {
+    size_t place = 0;
+    for (uint32_t attnum = 1; attnum <= history->last; attnum++) {
+        enum fate fate = history->fates[attnum];
+        if (fate == ABSENT || (fate == WENT && !with_gone))
+            continue;
+        if (place < sent->column_count)
+            sent->columns[place++].id = attnum;
+        else if (fate == LASTED)
+            return false;
+    }
+    return place == sent->column_count;
+}
+
+static uint32_t attnum_now(const cJSON *facts, const char *name) {
+    uint32_t attnum = 0;
+    CONFIG_EACH (column, config_get(facts, "columns")) {
+        attnum++;
+        if (config_text(column, "name") && strcmp(config_text(column, "name"), name) == 0)
+            return attnum;
+    }
+    return 0;
+}
+
+static void guess(struct relation *sent, const struct pg_evidence *evidence,
+                  const struct history *history) {
+    uint32_t last = 0;
+    for (size_t i = 0; i < sent->column_count; i++) {
+        const char *name = sent->columns[i].name;
+        const struct column *recorded =
+            evidence->recorded ? relation_column(evidence->recorded, name) : NULL;
+        uint32_t earlier = recorded ? recorded->id : 0, later = attnum_now(evidence->facts, name);
+        if (later > last && (earlier <= last || history->is_after_additions))
+            last = later;
+        else if (earlier > last)
+            last = earlier;
+        else
+            while (++last <= history->last && history->fates[last] == ABSENT)
+                continue;
+        sent->columns[i].id = last;
+    }
+}
+
+static bool prove(struct relation *sent, const struct history *history) {
+    const size_t *counts = history->counts;
+    if (!counts[WENT] || sent->column_count == counts[LASTED])
+        return count_off(sent, history, false);
+    return !counts[CAME] && sent->column_count == counts[LASTED] + counts[WENT] &&
+           count_off(sent, history, true);
+}
+
+/* A wrong guess about a column that is gone by now does no lasting harm. */
+bool pg_find_attnums(struct relation *sent, const struct pg_evidence *evidence) {
+    struct history history = {0};
+    read_history(&history, evidence);
+    bool proved = prove(sent, &history);
+    if (!proved) {
+        guess(sent, evidence, &history);
+        proved = history.counts[WENT] && !history.counts[CAME] && !history.has_touched_survivor &&
+                 sent->column_count >= history.counts[LASTED] &&
+                 sent->column_count <= history.counts[LASTED] + history.counts[WENT];
+    }
+    free(history.fates);
+    return proved;
+}

@@ -1,0 +1,170 @@
+/* A stored fingerprint is its facts, a NUL, and its notes. */
+#include "pipeline/postgres/fingerprint.h"
+
+#include <stdio.h>
+
+#include "pipeline/journal/fingerprints.h"
+#include "runtime/json/parser.h"
+
+static size_t place_of(const struct pg_fingerprints *all, Oid oid) {
+    size_t low = 0;
+    for (size_t high = all->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (all->items[middle]->oid < oid)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct pg_fingerprint *pg_fingerprint_find(const struct pg_fingerprints *all, Oid oid) {
+    size_t place = place_of(all, oid);
+    struct pg_fingerprint *found = place < all->count ? all->items[place] : NULL;
+    return found && found->oid == oid && found->facts ? found : NULL;
+}
+
+static void clear(struct pg_fingerprint *fingerprint) {
+    free(fingerprint->facts);
+    cJSON_Delete(fingerprint->notes);
+    cJSON_Delete(fingerprint->labels);
+}
+
+static struct pg_fingerprint *put(struct pg_fingerprints *all, Oid oid, const char *facts,
+                                  cJSON *notes) {
+    size_t place = place_of(all, oid);
+    if (place == all->count || all->items[place]->oid != oid) {
+        all->items = memory_resize(all->items, ++all->count, sizeof(struct pg_fingerprint *));
+        memmove(all->items + place + 1, all->items + place,
+                (all->count - place - 1) * sizeof(struct pg_fingerprint *));
+        all->items[place] = memory_alloc(sizeof(struct pg_fingerprint));
+    }
+    struct pg_fingerprint *fingerprint = all->items[place];
+    clear(fingerprint);
+    *fingerprint = (struct pg_fingerprint){.oid = oid, .facts = text_copy(facts), .notes = notes};
+    return fingerprint;
+}
+
+static bool touch(struct pg_fingerprints *all, struct pg_fingerprint *fingerprint) {
+    return all->is_dirty = fingerprint->is_dirty = true;
+}
+
+void pg_fingerprint_set(struct pg_fingerprints *all, Oid oid, const char *facts, cJSON *notes) {
+    touch(all, put(all, oid, facts, notes));
+}
+
+static struct error *take_stored(void *data, uint64_t oid, struct slice stored) {
+    struct bytes in = bytes_of(stored);
+    const char *facts = bytes_string(&in);
+    cJSON *notes;
+    TRY(error_wrap(json_parse(bytes_take(&in, bytes_left(&in)), &notes),
+                   "a table's fingerprint is malformed"));
+    put(data, (Oid)oid, facts, notes);
+    return NULL;
+}
+
+struct error *pg_fingerprints_load(struct pg_fingerprints *all, struct journal_writer *journal) {
+    return journal_each_fingerprint(journal, take_stored, all);
+}
+
+static void store(struct pg_fingerprint *fingerprint, struct journal_writer *journal) {
+    struct buffer stored = {0};
+    if (fingerprint->facts) {
+        buffer_put(&stored, fingerprint->facts, strlen(fingerprint->facts) + 1);
+        json_tree(&(struct json_writer){.out = &stored}, fingerprint->notes);
+    }
+    journal_set_fingerprint(journal, fingerprint->oid, buffer_slice(&stored));
+    buffer_free(&stored);
+    fingerprint->is_dirty = false;
+}
+
+void pg_fingerprints_store(struct pg_fingerprints *all, struct journal_writer *journal) {
+    if (!all->is_dirty)
+        return;
+    size_t kept = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        struct pg_fingerprint *fingerprint = all->items[i];
+        if (fingerprint->is_dirty)
+            store(fingerprint, journal);
+        if (fingerprint->facts)
+            all->items[kept++] = fingerprint;
+        else
+            free(fingerprint);
+    }
+    all->count = kept;
+    all->is_dirty = false;
+}
+
+void pg_fingerprints_free(struct pg_fingerprints *all) {
+    for (size_t i = 0; i < all->count; i++) {
+        clear(all->items[i]);
+        free(all->items[i]);
+    }
+    free(all->items);
+    *all = (struct pg_fingerprints){0};
+}
+
+cJSON *pg_json_member(cJSON *object, const char *name) {
+    cJSON *member = cJSON_GetObjectItemCaseSensitive(object, name);
+    return member ? member : cJSON_AddObjectToObject(object, name);
+}
+
+bool pg_fingerprint_note(struct pg_fingerprints *all, struct pg_fingerprint *fingerprint,
+                         const char *name, cJSON *value) {
+    if (!fingerprint) {
+        cJSON_Delete(value);
+        return false;
+    }
+    cJSON_DeleteItemFromObjectCaseSensitive(fingerprint->notes, name);
+    cJSON_AddItemToObject(fingerprint->notes, name, value);
+    return touch(all, fingerprint);
+}
+
+/* A partition that is known, and not as empty, needs no note. */
+bool pg_fingerprint_note_write(struct pg_fingerprints *all, struct pg_fingerprint *fingerprint,
+                               Oid partition) {
+    if (!fingerprint)
+        return false;
+    char key[16];
+    snprintf(key, sizeof key, "%u", partition);
+    cJSON *parts = pg_json_member(fingerprint->notes, "parts");
+    if (config_get(parts, key) && !config_flag(config_get(parts, key), "empty"))
+        return false;
+    cJSON *part = pg_json_member(parts, key);
+    cJSON_DeleteItemFromObjectCaseSensitive(part, "empty");
+    cJSON_AddTrueToObject(part, "written");
+    return touch(all, fingerprint);
+}
+
+bool pg_facts_have_label(const cJSON *facts, const char *label) {
+    CONFIG_EACH (column, config_get(facts, "columns"))
+        if (config_includes(config_get(column, "labels"), label))
+            return true;
+    return false;
+}
+
+static cJSON *known_labels(const struct pg_fingerprint *fingerprint) {
+    cJSON *facts = cJSON_Parse(fingerprint->facts), *labels = cJSON_CreateArray();
+    CONFIG_EACH (column, config_get(facts, "columns")) {
+        CONFIG_EACH (label, config_get(column, "labels"))
+            cJSON_AddItemToArray(labels, cJSON_CreateString(label->valuestring));
+    }
+    cJSON_Delete(facts);
+    return labels;
+}
+
+bool pg_fingerprint_note_label(struct pg_fingerprints *all, struct pg_fingerprint *fingerprint,
+                               struct slice label) {
+    if (!fingerprint)
+        return false;
+    if (!fingerprint->labels)
+        fingerprint->labels = known_labels(fingerprint);
+    CONFIG_EACH (known, fingerprint->labels)
+        if (slice_equal(label, slice_of(known->valuestring)))
+            return false;
+    char *text = text_copy_n(label.data, label.size);
+    cJSON_AddItemToArray(fingerprint->labels, cJSON_CreateString(text));
+    pg_json_member(pg_json_member(fingerprint->notes, "labels"), text);
+    free(text);
+    return touch(all, fingerprint);
+}

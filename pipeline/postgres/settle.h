@@ -1,0 +1,25 @@
+/* Turns a state of the catalog into schema events and new fingerprints. */
+#pragma once
+
+#include "pipeline/postgres/session.h"
+#include "pipeline/postgres/verdict.h"
+
+/* Between transactions, once the stream has passed the session's catalog: records all of it, in a
+ * transaction that is made up and ends at `position`. With `is_start`, the stream has no past that
+ * the fingerprints could be compared with. */
+MUST_CHECK struct error *pg_settle(struct pg_session *session, uint64_t position, bool is_start);
+
+/* Adds the verdict on a table that has no fingerprint. */
+MUST_CHECK struct error *pg_judge_arrival(struct pg_session *session, const struct relation *table,
+                                          const cJSON *facts, struct pg_verdict *verdict);
+/* Makes the table's facts its fingerprint, ahead of pg_settle. The caller has covered the rows. */
+MUST_CHECK struct error *pg_adopt(struct pg_session *session, const struct pg_table *table);
+/* As journal_define, with the events that the verdict and the definition call for. */
+MUST_CHECK struct error *pg_record(struct pg_session *session, struct relation *draft,
+                                   struct pg_verdict *verdict, struct relation **relation);
+/* Whether the transactions that were writing to a table as it was published have all ended. */
+bool pg_writers_have_ended(const struct pg_fingerprint *fingerprint, const char *snapshot);
+
+/* Gives the tables of a journal from 0.1.0 their identities, and fingerprints of their partitions.
+ */
+MUST_CHECK struct error *pg_upgrade_tables(struct pg_session *session);

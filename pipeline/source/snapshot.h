@@ -1,0 +1,30 @@
+/* A snapshot as its reader sees it. The driver fills a short queue of chunks from a thread of the
+ * snapshot's own, and waits while the queue is full. */
+#pragma once
+
+#include "pipeline/event/chunk.h"
+#include "pipeline/source/reader.h"
+#include "runtime/loop/loop.h"
+
+/* `progress` is posted whenever there may be something new to take. */
+MUST_CHECK struct error *snapshot_open(struct source *source, const struct reader_options *options,
+                                       struct post *progress, struct snapshot **snapshot);
+/* Calls it off if it still runs. Accepts NULL. */
+void snapshot_close(struct snapshot *snapshot);
+
+/* Where the journal takes over, when it was taken, and its tables. */
+struct snapshot_start {
+    struct place place;
+    int64_t time_us;
+    struct relations tables;
+};
+
+/* NULL until the driver has begun. */
+const struct snapshot_start *snapshot_started(struct snapshot *snapshot);
+/* The next chunk, which the caller releases, or NULL for now. */
+struct chunk *snapshot_take(struct snapshot *snapshot);
+/* Whether the driver has returned, and if so with what error. Chunks may still be queued. */
+bool snapshot_ended(const struct snapshot *snapshot, const struct error **error);
+
+/* Writes an object for each snapshot in a source's list. */
+void snapshots_write_status(struct list *snapshots, struct json_writer *json);

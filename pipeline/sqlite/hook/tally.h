@@ -1,0 +1,42 @@
+/* A host that crashes while it writes leaves no stamp (stamp.h). So it also keeps a tally: how far
+ * the database had come after its last turn, and how many commits it has begun since. More commits
+ * than that at the next start are another program's.
+ *
+ * With a rollback journal, the file's header counts commits. In WAL mode they are counted in the
+ * WAL, which whoever closes the database last deletes, even a mere reader. A hard link keeps it. */
+#pragma once
+
+#include "pipeline/sqlite/query.h"
+
+/* As it is stored in the state directory. */
+struct tally_record {
+    char boot[40]; /* it is never synced, so it holds only until the machine restarts */
+    uint32_t is_wal;
+    uint32_t generation; /* the WAL's salt */
+    uint32_t place;      /* in frames of the WAL, or else the header's counter */
+    uint32_t begun;
+    int64_t outbox_row; /* one that the last of those writes, or 0: it shows whether that went
+                           through */
+};
+
+/* A zeroed one is closed, and the functions that take an open one then do nothing. */
+struct tally {
+    char *path;
+    char *link;
+    int fd;
+    int wal_fd; /* -1 with a rollback journal */
+    struct tally_record record;
+};
+
+/* Whether the last host left a tally, and the database at `handle` has had other commits. */
+bool tally_is_exceeded(const char *tag, sqlite3 *handle);
+
+/* Starts anew from the database as it stands. */
+MUST_CHECK struct error *tally_open(struct tally *tally, const char *tag, sqlite3 *handle);
+void tally_begin_commit(struct tally *tally, int64_t outbox_row);
+/* Outside a transaction: takes the commits so far for the host's own, unless the connection's
+ * data_version has moved from that one. */
+MUST_CHECK struct error *tally_settle(struct tally *tally, const char *tag, sqlite3 *handle,
+                                      int64_t data_version);
+/* Removes its files. */
+void tally_close(struct tally *tally);

@@ -1,0 +1,52 @@
+/* SQLite gives tables and columns no identity that lasts. So each catalog in the outbox says, for
+ * each table, what it was in the catalog before, and the journal's ids are carried along that line.
+ *
+ *   record = for each table: had_rows, sized relation, origin, rows, reason NUL, name NUL,
+ *                            a varint for each column
+ *
+ * The catalogs of 0.1.0 have only the first two of those. */
+#pragma once
+
+#include "pipeline/event/table_change.h"
+#include "pipeline/sqlite/catalog.h"
+
+/* Stored in users' databases: never renumber. */
+enum origin {
+    ORIGIN_BY_NAME = 0, /* it is the table of that name, unless its columns differ */
+    ORIGIN_TRACED = 1,
+    ORIGIN_NEW = 2, /* it is not the table that had its name, if one did */
+};
+
+/* A zeroed one is ORIGIN_BY_NAME. */
+struct lineage {
+    enum origin origin;
+    enum rows_effect rows; /* what is known to have happened to them unseen */
+    const char *reason;
+
+    /* With ORIGIN_TRACED. */
+    char *name;        /* that it had */
+    uint32_t *columns; /* for each: the place that it had, from 1; 0 if it is new */
+};
+
+/* Traces `table` to the one that was called `name`. `names` lists that one's columns in their
+ * order, as they are called now if they still exist. Returns how many do. */
+size_t lineage_trace(struct lineage *lineage, const struct table *table, const char *name,
+                     const cJSON *names);
+/* Keeps the worse of this doubt and any earlier one. `reason` must outlive the lineage. */
+void lineage_doubt(struct lineage *lineage, enum rows_effect rows, const char *reason);
+
+/* Appends the record of a catalog, which has a lineage for each table. */
+void lineages_put_record(struct buffer *out, const struct catalog *catalog,
+                         const struct lineage *lineages);
+void lineages_free(struct lineage *lineages, size_t count);
+
+/* The tables of such a record, in order of name. */
+struct announcement {
+    struct relations tables;
+    struct lineage *lineages; /* their reasons point into the record */
+    bool *had_rows;
+};
+
+/* False if the record is malformed. Free it either way. */
+bool announcement_read(struct announcement *announcement, struct slice payload, bool has_lineages);
+void announcement_free(struct announcement *announcement);

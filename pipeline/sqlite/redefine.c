@@ -1,0 +1,197 @@
+#include "pipeline/sqlite/redefine.h"
+
+#include "runtime/base/clock.h"
+#include "runtime/log/log.h"
+
+enum { COMEBACK_MS = 2000, MOST_COLUMNS = 2048 };
+
+/* It has 52 bits, so that it is exact wherever JSON is read. */
+static uint64_t new_table_id(void) {
+    uint64_t id;
+    sqlite3_randomness(sizeof id, &id);
+    return id >> 12 | 1;
+}
+
+static bool has_same_columns(const struct relation *relation, const struct relation *previous) {
+    for (size_t i = 0; i < relation->column_count && i < previous->column_count; i++)
+        if (relation->columns[i].key != previous->columns[i].key)
+            return false;
+    return relation->column_count == previous->column_count && relation_extends(relation, previous);
+}
+
+/* The column of `previous` that a column continues, or NULL. */
+static const struct column *origin_of(const struct relation *relation, size_t index,
+                                      const struct relation *previous, const uint32_t *places) {
+    if (!previous)
+        return NULL;
+    if (!places)
+        return relation_column(previous, relation->columns[index].name);
+    uint32_t place = places[index];
+    return place && place <= previous->column_count ? &previous->columns[place - 1] : NULL;
+}
+
+/* No two versions of a table have one number, so a new column's id is never one that a dropped
+ * column had. Returns whether a column that was traced has another type, and so is not the same. */
+static bool carry_column_ids(struct relation *relation, const struct relation *previous,
+                             const uint32_t *places) {
+    bool was_replaced = false;
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct column *column = &relation->columns[i];
+        const struct column *was = origin_of(relation, i, previous, places);
+        if (was && places && strcmp(was->type, column->type) != 0) {
+            was_replaced = true;
+            was = NULL;
+        }
+        if (was)
+            column->id = was->id ? was->id : (uint32_t)(was - previous->columns) + 1;
+        else
+            column->id = (previous ? previous->id * MOST_COLUMNS : 0) + (uint32_t)i + 1;
+    }
+    return was_replaced;
+}
+
+static bool adds_column(const struct relation *relation, const struct relation *previous) {
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (!relation_twin(previous, &relation->columns[i]))
+            return true;
+    return false;
+}
+
+/* Gives `relation` its ids. `is_same` is whether `previous` is that very table. */
+static void continue_table(struct relation *relation, const struct relation *previous, bool is_same,
+                           struct lineage *lineage) {
+    bool is_traced = is_same && lineage->origin == ORIGIN_TRACED;
+    if (is_same && !is_traced && !has_same_columns(relation, previous))
+        lineage_doubt(lineage, ROWS_UNKNOWN, "its columns changed while moontail could not follow");
+    if (carry_column_ids(relation, previous, is_traced ? lineage->columns : NULL))
+        lineage_doubt(lineage, ROWS_REWRITTEN, "a column was replaced by one of another type");
+    if (previous && !is_same)
+        lineage_doubt(lineage, ROWS_UNKNOWN, "it was rebuilt or made again, or lost its triggers");
+    relation->table_id =
+        previous && is_same && previous->table_id ? previous->table_id : new_table_id();
+}
+
+/* The journal's table that was renamed to this one, or NULL. */
+static struct relation *renamed_from(const struct redefiner *redefiner,
+                                     const struct announcement *announcement,
+                                     const struct lineage *lineage) {
+    if (lineage->origin != ORIGIN_TRACED ||
+        relations_find(&announcement->tables, "main", lineage->name))
+        return NULL;
+    return journal_relation(redefiner->journal, "main", lineage->name);
+}
+
+static struct error *define(struct journal_writer *journal, struct relation *draft,
+                            const struct table_change *change) {
+    struct relation *relation;
+    TRY(journal_define(journal, draft, change, &relation));
+    relation_release(relation);
+    return NULL;
+}
+
+/* A table from a journal of 0.1.0 needs an id before a rename can refer to it. */
+static struct error *identify(struct journal_writer *journal, struct relation **known) {
+    struct relation *draft = relation_copy(*known);
+    continue_table(draft, *known, true, &(struct lineage){0});
+    uint64_t table_id = draft->table_id;
+    TRY(define(journal, draft, NULL));
+    *known = journal_relation_by_id(journal, table_id);
+    return NULL;
+}
+
+/* Consumers may still hold rows from when a table of that name was last captured. */
+static struct error *doubt_newcomer(struct journal_writer *journal, const char *name, bool had_rows,
+                                    struct lineage *lineage) {
+    bool was_known;
+    TRY(journal_has_known(journal, "main", name, &was_known));
+    if (was_known)
+        lineage_doubt(lineage, ROWS_UNKNOWN, "it was not captured for a time");
+    else if (had_rows)
+        lineage_doubt(lineage, ROWS_ADDED, "it had rows before it was captured");
+    return NULL;
+}
+
+static struct error *redefine_table(struct redefiner *redefiner,
+                                    const struct announcement *announcement, size_t index) {
+    struct journal_writer *journal = redefiner->journal;
+    const char *name = announcement->tables.items[index]->table;
+    struct lineage lineage =
+        redefiner->first_sight ? (struct lineage){0} : announcement->lineages[index];
+    struct relation *previous = journal_relation(journal, "main", name);
+    bool is_same = previous && !config_get(redefiner->awaited, name) &&
+                   lineage.origin != ORIGIN_NEW &&
+                   (lineage.origin == ORIGIN_BY_NAME || strcmp(lineage.name, name) == 0);
+    cJSON_DeleteItemFromObjectCaseSensitive(redefiner->awaited, name);
+    if (!previous) {
+        previous = renamed_from(redefiner, announcement, &lineage);
+        is_same = previous != NULL;
+        if (previous && !previous->table_id)
+            TRY(identify(journal, &previous));
+    }
+    if (!previous)
+        TRY(doubt_newcomer(journal, name, announcement->had_rows[index], &lineage));
+
+    struct relation *draft = relation_copy(announcement->tables.items[index]);
+    continue_table(draft, previous, is_same, &lineage);
+    struct table_change change = {.rows = lineage.rows,
+                                  .reason = slice_of(lineage.reason ? lineage.reason : "")};
+    change.lossless = lineage.origin != ORIGIN_BY_NAME &&
+                      (redefiner->sees_migrations || (!previous && !announcement->had_rows[index]));
+    if (change.rows == ROWS_UNKNOWN && !change.lossless && !redefiner->first_sight)
+        log_warn(redefiner->source_id, "changes may be missing for the table %s: %s", name,
+                 lineage.reason);
+    if (change.rows == ROWS_ADDED && !redefiner->first_sight)
+        log_info(redefiner->source_id, "the table %s appeared with rows that no change carried",
+                 name);
+    /* Without a change, the journal makes an event only of a difference, and assumes the worst. */
+    bool is_stated = change.rows != ROWS_SAME || !previous || adds_column(draft, previous);
+    return define(journal, draft, is_stated ? &change : NULL);
+}
+
+static void await_missing(struct redefiner *redefiner, const struct relations *present) {
+    const struct relations *known = journal_relations(redefiner->journal);
+    for (size_t i = 0; i < known->count && known->count > present->count; i++) {
+        const char *name = known->items[i]->table;
+        if (relations_find(present, "main", name) || config_get(redefiner->awaited, name))
+            continue;
+        if (!redefiner->awaited)
+            redefiner->awaited = cJSON_CreateObject();
+        int64_t wait_ms = catalog_selects(redefiner->selection, name) ? COMEBACK_MS : 0;
+        cJSON_AddNumberToObject(redefiner->awaited, name, (double)(clock_monotonic_ms() + wait_ms));
+    }
+}
+
+struct error *redefine_tables(struct redefiner *redefiner,
+                              const struct announcement *announcement) {
+    for (size_t i = 0; i < announcement->tables.count; i++)
+        TRY(redefine_table(redefiner, announcement, i));
+    await_missing(redefiner, &announcement->tables);
+    redefiner->first_sight = false;
+    return NULL;
+}
+
+static const char *next_due(const struct redefiner *redefiner) {
+    CONFIG_EACH (table, redefiner->awaited)
+        if (table->valuedouble <= (double)clock_monotonic_ms())
+            return table->string;
+    return NULL;
+}
+
+bool redefine_is_due(const struct redefiner *redefiner) {
+    return next_due(redefiner) != NULL;
+}
+
+struct error *redefine_drop_gone(struct redefiner *redefiner) {
+    for (const char *name; (name = next_due(redefiner));) {
+        struct table_change change = {.uncaptured = !catalog_selects(redefiner->selection, name)};
+        TRY(journal_undefine(redefiner->journal, "main", name, &change));
+        cJSON_DeleteItemFromObjectCaseSensitive(redefiner->awaited, name);
+    }
+    return NULL;
+}
+
+struct error *redefine_as_unknown(struct journal_writer *journal, struct relation *relation,
+                                  struct slice reason) {
+    return define(journal, relation_copy(relation),
+                  &(struct table_change){.rows = ROWS_UNKNOWN, .reason = reason});
+}

@@ -1,0 +1,283 @@
+#include "pipeline/sqlite/replay.h"
+
+#include "runtime/base/clock.h"
+#include "runtime/log/log.h"
+
+static struct error *damaged(const struct replay *replay) {
+    return capture_gap("the outbox is damaged at row %llu",
+                       (unsigned long long)replay->transaction.position);
+}
+
+static struct journal_writer *in_transaction(struct replay *replay) {
+    if (!replay->begun)
+        journal_begin(replay->capture->journal, &replay->transaction);
+    replay->begun = true;
+    return replay->capture->journal;
+}
+
+struct error *replay_report_tables(const struct replay *replay) {
+    const struct relations *known = journal_relations(replay->capture->journal);
+    struct relations copies = {0};
+    for (size_t i = 0; i < known->count; i++) {
+        struct relation *copy = relation_copy(known->items[i]);
+        relations_add(&copies, copy);
+        relation_release(copy);
+    }
+    return capture_tables(replay->capture, &copies);
+}
+
+/* The tables are shown before their events can be. In a backlog they may not yet fit the mask, so
+ * that is left for the end of the round to judge. */
+static void note_redefinition(struct replay *replay) {
+    replay->table = NULL;
+    replay->redefined = true;
+    error_free(replay_report_tables(replay));
+}
+
+static struct error *apply_catalog(struct replay *replay, struct slice payload, bool has_lineages) {
+    struct announcement announcement;
+    struct error *error = NULL;
+    if (!announcement_read(&announcement, payload, has_lineages))
+        error = damaged(replay);
+    if (!replay->redefiner.first_sight)
+        in_transaction(replay);
+    if (!error)
+        error = redefine_tables(&replay->redefiner, &announcement);
+    announcement_free(&announcement);
+    if (!error)
+        note_redefinition(replay);
+    return error;
+}
+
+static struct error *use_table(struct replay *replay, struct slice name) {
+    if (replay->table && slice_equal(name, slice_of(replay->table->name)))
+        return NULL;
+    size_t i = 0;
+    while (i < replay->table_count && !slice_equal(name, slice_of(replay->tables[i].name)))
+        i++;
+    if (i == replay->table_count) {
+        replay->tables =
+            memory_resize(replay->tables, ++replay->table_count, sizeof *replay->tables);
+        replay->tables[i] = (struct replayed_table){.name = text_copy_n(name.data, name.size)};
+    }
+    replay->table = &replay->tables[i];
+    replay->relation = journal_relation(replay->capture->journal, "main", replay->table->name);
+    return replay->relation ? NULL : damaged(replay);
+}
+
+/* The first miss of a round is an event at once, so that no crash can lose it. A backfill repairs
+ * only what came before its event, so whatever follows is owed another at the end of the round. */
+static struct error *miss(struct replay *replay, struct slice reason) {
+    struct replayed_table *table = replay->table;
+    buffer_clear(&table->old);
+    table->owes_event = table->missed != NULL;
+    if (table->missed)
+        return NULL;
+    table->missed = text_copy_n(reason.data, reason.size);
+    log_warn(replay->redefiner.source_id, "changes may be missing for the table %s: %s",
+             table->name, table->missed);
+    replay->table = NULL;
+    return redefine_as_unknown(in_transaction(replay), replay->relation, reason);
+}
+
+static struct error *miss_all(struct replay *replay, struct slice reason) {
+    log_warn(replay->redefiner.source_id, "changes may be missing for every table: %.*s",
+             (int)reason.size, reason.data);
+    struct relations tables = {0};
+    relations_add_all(&tables, journal_relations(replay->capture->journal));
+    struct error *error = NULL;
+    for (size_t i = 0; i < tables.count && !error; i++)
+        error = redefine_as_unknown(in_transaction(replay), tables.items[i], reason);
+    relations_free(&tables);
+    replay->table = NULL;
+    return error;
+}
+
+static struct error *apply_image(struct replay *replay, enum outbox_kind kind, struct slice row) {
+    struct replayed_table *table = replay->table;
+    if (!table)
+        return damaged(replay);
+    struct event event = {.op = OP_INSERT, .relation = replay->relation, .after = row};
+    if (kind == OUTBOX_OLD) {
+        buffer_clear(&table->old);
+        buffer_put(&table->old, row.data, row.size);
+        return NULL;
+    } else if (kind == OUTBOX_DELETE) {
+        event = (struct event){.op = OP_DELETE, .relation = replay->relation, .before = row};
+    } else if (kind == OUTBOX_REPORTED || table->is_reported) {
+        table->is_reported = kind == OUTBOX_REPORTED;
+        return NULL;
+    } else if (kind == OUTBOX_UPDATE) {
+        if (!table->old.size)
+            return miss(replay, slice_of("another write came in the middle of an update"));
+        event.op = OP_UPDATE;
+        event.before = buffer_slice(&table->old);
+        table->old.size = 0;
+    }
+    table->owes_event = table->missed != NULL;
+    return journal_append(in_transaction(replay), &event);
+}
+
+static struct error *apply_record(void *data, enum outbox_kind kind, struct slice payload) {
+    struct replay *replay = data;
+    switch (kind) {
+    case OUTBOX_INSERT:
+    case OUTBOX_DELETE:
+    case OUTBOX_OLD:
+    case OUTBOX_UPDATE:
+        return apply_image(replay, kind, payload);
+    case OUTBOX_TABLE:
+        return use_table(replay, payload);
+    case OUTBOX_CONTEXT:
+        journal_context(in_transaction(replay), payload);
+        return NULL;
+    case OUTBOX_BARE_CATALOG:
+    case OUTBOX_CATALOG:
+        return apply_catalog(replay, payload, kind == OUTBOX_CATALOG);
+    default:
+        return damaged(replay);
+    }
+}
+
+static struct value first_value(const struct outbox_row *row) {
+    struct bytes in = bytes_of(row->values);
+    return value_read(&in);
+}
+
+/* The pieces of 0.1.0 have no checksum. */
+static struct error *apply_piece(struct replay *replay, const struct outbox_row *row) {
+    struct value piece = first_value(row);
+    if (piece.tag != VALUE_BYTES ||
+        (row->name.tag != VALUE_NULL &&
+         row->name.integer != outbox_checksum(row->kind, row->time_us, piece.bytes)))
+        return damaged(replay);
+    buffer_put(&replay->records, piece.bytes.data, piece.bytes.size);
+    TRY(records_consume(&replay->records, apply_record, replay));
+    return row->kind & OUTBOX_LAST && replay->records.size ? damaged(replay) : NULL;
+}
+
+static bool is_zeros(struct value value) {
+    struct slice blob = value.bytes;
+    return value.tag == VALUE_BYTES && blob.size && !*blob.data &&
+           memcmp(blob.data, blob.data + 1, blob.size - 1) == 0;
+}
+
+static void note_zeros(struct replay *replay, size_t index, const struct outbox_row *row) {
+    if (row->kind != OUTBOX_INSERT && row->kind != OUTBOX_UPDATE)
+        return;
+    const char *table = replay->table->name;
+    zeroed_rows_add(&replay->zeroed_rows, replay->relation, row->values,
+                    &replay->relation->columns[index]);
+    for (size_t i = 0; i < replay->zeroed_count; i++)
+        if (replay->zeroed[i].index == index && strcmp(replay->zeroed[i].table, table) == 0)
+            return;
+    replay->zeroed =
+        memory_resize(replay->zeroed, replay->zeroed_count + 1, sizeof *replay->zeroed);
+    replay->zeroed[replay->zeroed_count++] =
+        (struct zeroed_column){text_copy(table), index, row->seq};
+}
+
+void replay_forget_zeros(struct replay *replay) {
+    while (replay->zeroed_count)
+        free(replay->zeroed[--replay->zeroed_count].table);
+}
+
+/* Takes as many values as the table has columns: the outbox is as wide as the widest table. */
+static struct error *apply_trigger_row(struct replay *replay, const struct outbox_row *row) {
+    if (row->name.tag != VALUE_TEXT)
+        return damaged(replay);
+    TRY(use_table(replay, row->name.bytes));
+    if (!replay_is_prelude(row))
+        zeroed_rows_forget(&replay->zeroed_rows, replay->relation, row->values);
+    struct bytes in = bytes_of(row->values);
+    for (size_t i = 0; i < replay->relation->column_count; i++)
+        if (is_zeros(value_read(&in)))
+            note_zeros(replay, i, row);
+    if (in.failed || (row->kind > OUTBOX_UPDATE && row->kind != OUTBOX_REPORTED))
+        return damaged(replay);
+    return apply_image(replay, row->kind,
+                       (struct slice){row->values.data, row->values.size - bytes_left(&in)});
+}
+
+static struct error *apply_missed(struct replay *replay, const struct outbox_row *row) {
+    struct value reason = first_value(row);
+    if (reason.tag != VALUE_TEXT)
+        return damaged(replay);
+    if (row->name.tag != VALUE_TEXT)
+        return miss_all(replay, reason.bytes);
+    TRY(use_table(replay, row->name.bytes));
+    return miss(replay, reason.bytes);
+}
+
+static struct error *apply_row(struct replay *replay, const struct outbox_row *row) {
+    if (row->kind < OUTBOX_INSERT)
+        return apply_piece(replay, row);
+    if (row->kind == OUTBOX_MISSED)
+        return apply_missed(replay, row);
+    if (row->kind == OUTBOX_GAP && row->name.tag == VALUE_TEXT)
+        return miss_all(replay, row->name.bytes);
+    return row->kind == OUTBOX_RESUME ? NULL : apply_trigger_row(replay, row);
+}
+
+static struct error *commit(struct replay *replay, int64_t end) {
+    TRY(journal_commit(in_transaction(replay), end));
+    replay->begun = false;
+    replay->transaction.position = 0;
+    return NULL;
+}
+
+/* Triggers cannot see where a transaction ends, so each of their changes is one of its own. An old
+ * row commits nothing, so that a restart reads it again with the update that follows. */
+struct error *replay_row(struct replay *replay, const struct outbox_row *row) {
+    if (replay_between_transactions(replay))
+        replay->transaction.position = row->seq;
+    replay->transaction.time_us = row->time_us ? row->time_us : replay->transaction.time_us;
+    TRY(apply_row(replay, row));
+    if (replay_is_prelude(row))
+        replay->transaction.position = 0;
+    else if (row->kind >= OUTBOX_INSERT || row->kind & OUTBOX_LAST)
+        return commit(replay, row->seq + 1);
+    return NULL;
+}
+
+static void forget_tables(struct replay *replay) {
+    for (size_t i = 0; i < replay->table_count; i++) {
+        free(replay->tables[i].name);
+        free(replay->tables[i].missed);
+        buffer_free(&replay->tables[i].old);
+    }
+    replay->table_count = 0;
+    replay->table = NULL;
+}
+
+/* The events that no row stands for make a transaction at the place of the last one. */
+struct error *replay_end_round(struct replay *replay, int64_t end) {
+    if (!replay_between_transactions(replay))
+        return damaged(replay);
+    replay->transaction = (struct transaction){.position = end - 1, .time_us = clock_wall_us()};
+    for (size_t i = 0; i < replay->table_count; i++) {
+        const struct replayed_table *table = &replay->tables[i];
+        struct relation *relation =
+            table->owes_event ? journal_relation(replay->capture->journal, "main", table->name)
+                              : NULL;
+        if (relation)
+            TRY(redefine_as_unknown(in_transaction(replay), relation, slice_of(table->missed)));
+    }
+    forget_tables(replay);
+    if (redefine_is_due(&replay->redefiner)) {
+        in_transaction(replay);
+        TRY(redefine_drop_gone(&replay->redefiner));
+        note_redefinition(replay);
+    }
+    return commit(replay, end);
+}
+
+void replay_free(struct replay *replay) {
+    forget_tables(replay);
+    free(replay->tables);
+    replay_forget_zeros(replay);
+    free(replay->zeroed);
+    zeroed_rows_free(&replay->zeroed_rows);
+    cJSON_Delete(replay->redefiner.awaited);
+    buffer_free(&replay->records);
+}

@@ -1,0 +1,68 @@
+/* Turns the rows of an outbox into a journal's transactions. */
+#pragma once
+
+#include "pipeline/source/driver.h"
+#include "pipeline/sqlite/outbox.h"
+#include "pipeline/sqlite/redefine.h"
+#include "pipeline/sqlite/zeros.h"
+
+struct outbox_row {
+    int64_t seq;
+    enum outbox_kind kind;
+    int64_t time_us;
+    struct value name;
+    struct slice values;
+};
+
+/* What the rows of this round have said of one table. */
+struct replayed_table {
+    char *name;
+    struct buffer old; /* the row before the next update; empty if there is none */
+    bool is_reported;  /* the next update is a repeat */
+    char *missed;      /* why a change may have been missed, or NULL */
+    bool owes_event;   /* more has come since the event that said so */
+};
+
+/* A column that a trigger has reported a BLOB of zeros in (triggers/blobs.h). */
+struct zeroed_column {
+    char *table;
+    size_t index;
+    int64_t first_row;
+};
+
+/* Zero it, then set the first two. */
+struct replay {
+    struct capture *capture;
+    struct redefiner redefiner;
+    bool redefined; /* for the owner to clear */
+
+    struct zeroed_column *zeroed;
+    size_t zeroed_count;
+    struct zeroed_rows zeroed_rows;
+
+    struct transaction transaction; /* its position is 0 between transactions */
+    bool begun;
+    struct replayed_table *tables;
+    size_t table_count;
+    struct replayed_table *table; /* the one at hand, and its definition */
+    struct relation *relation;
+    struct buffer records; /* the start of one that the last piece cut */
+};
+
+MUST_CHECK struct error *replay_row(struct replay *replay, const struct outbox_row *row);
+/* After the last row of a committed state of the database, whose number is below `end`. */
+MUST_CHECK struct error *replay_end_round(struct replay *replay, int64_t end);
+/* Makes the journal's tables those that the source shows. */
+MUST_CHECK struct error *replay_report_tables(const struct replay *replay);
+
+/* Whether a row only leads up to the next update, and so ends no transaction. */
+static inline bool replay_is_prelude(const struct outbox_row *row) {
+    return row->kind == OUTBOX_OLD || row->kind == OUTBOX_REPORTED;
+}
+
+static inline bool replay_between_transactions(const struct replay *replay) {
+    return replay->transaction.position == 0;
+}
+
+void replay_forget_zeros(struct replay *replay);
+void replay_free(struct replay *replay);

@@ -1,0 +1,25 @@
+local schema = require("runtime.manifest.schema")
+local source = require("pipeline.source.fields")
+
+return schema.entry({
+    doc = "Captures the committed changes of a SQLite database.",
+    fields = schema.fields(source.fields, {
+        db_resource = schema.reference({ doc = "The database.", kinds = { "db.sql.sqlite" }, required = true }),
+        capture = schema.enum({
+            doc = "`hook`, the default, sees the writes made through `db_resource`; `triggers` sees every process's.",
+            values = { "hook", "triggers" },
+        }),
+        temporary = schema.boolean({
+            doc = "With `capture: triggers`: removes the triggers and the outbox when the source stops.",
+            default = false,
+        }),
+    }),
+    check = function(entry, context)
+        source.check(entry, context)
+        if entry.capture == "triggers" and context.by_id[entry.db_resource].file == ":memory:" then
+            context.problem("capture", "no other process can write to :memory:; use `capture: hook`")
+        elseif entry.temporary and entry.capture ~= "triggers" then
+            context.problem("temporary", "`temporary` needs `capture: triggers`")
+        end
+    end,
+})

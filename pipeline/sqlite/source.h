@@ -1,0 +1,51 @@
+/* A SQLite source, and what its two methods of capture each implement. Both fill an outbox
+ * (outbox.h), which the relay (relay.h) copies to the journal. */
+#pragma once
+
+#include "data/sqlite/shared.h"
+#include "pipeline/source/driver.h"
+
+struct catalog;
+
+struct sqlite_source {
+    const struct entry *entry;
+    const struct method *method;
+    struct sqlite_database *database;
+    const char *path;    /* NULL for `:memory:` */
+    const cJSON *tables; /* NULL for all */
+    bool temporary;
+    char tag[32];   /* in the names of all that it creates */
+    uint32_t lease; /* a temporary source holds it, and has its number in the tag */
+    int lease_fd;
+    struct recorder *recorder; /* with hook capture */
+};
+
+/* As in `struct driver`, but for `check_tables` and `follows`. */
+struct method {
+    struct error *(*create)(struct sqlite_source *source);
+    void (*destroy)(struct sqlite_source *source); /* may be NULL */
+    /* Finds the tables that this method would refuse, since it cannot capture them exactly. */
+    void (*check_tables)(sqlite3 *handle, struct catalog *catalog, struct check *findings);
+    /* Whether a table's changes are recorded yet; NULL if always. A snapshot leaves out one whose
+     * changes are not, since its rows, or else a gap, are still to come. */
+    struct error *(*follows)(const struct sqlite_source *source, sqlite3 *handle, const char *table,
+                             bool *followed);
+    struct error *(*capture)(struct sqlite_source *source, struct capture *capture);
+    struct error *(*reset)(struct sqlite_source *source, const struct interrupt *interrupt);
+    struct error *(*drop)(struct sqlite_source *source, const struct interrupt *interrupt);
+    struct error *(*now)(struct sqlite_source *source, const struct interrupt *interrupt,
+                         uint64_t *floor);
+};
+
+extern const struct method hook_method;
+extern const struct method triggers_method;
+extern const struct scan_driver sqlite_scans;
+
+/* A connection of the caller's own to the source's file, which obeys `interrupt`. */
+MUST_CHECK struct error *sqlite_source_open(const struct sqlite_source *source, int access,
+                                            const struct interrupt *interrupt, sqlite3 **handle);
+/* `outcome`, or a gap in its place if the file of `handle` (which may be NULL) is no longer at the
+ * source's path. SQLite itself only says that such a file is read-only. */
+MUST_CHECK struct error *sqlite_source_unless_moved(const struct sqlite_source *source,
+                                                    sqlite3 *handle, struct error *outcome);
+MUST_CHECK struct error *sqlite_source_snapshot(void *self, struct snapshot *snapshot);

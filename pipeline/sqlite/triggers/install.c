@@ -1,0 +1,206 @@
+#include "pipeline/sqlite/triggers/install.h"
+
+#include <sys/param.h>
+
+#include "pipeline/sqlite/outbox.h"
+#include "pipeline/sqlite/triggers/reentry.h"
+#include "pipeline/sqlite/triggers/schema_sql.h"
+
+/* The two numbers in the text of a seal. */
+#define SEAL_ENDED "CAST(substr(sql, instr(sql, 'SELECT') + 6) AS INTEGER)"
+#define SEAL_BEGAN "CAST(substr(sql, instr(sql, ',') + 1) AS INTEGER)"
+
+struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
+    return query_each(handle, query_add_text, tags,
+                      "SELECT substr(name, instr(name, '_outbox_') + 8) FROM main.sqlite_schema "
+                      "WHERE type = 'table' AND name GLOB '" OUTBOX_TABLE_NAME "*'"
+                      "  AND " IS_MOONTAILS("name") " AND name NOT GLOB '*[^a-z0-9_]*'",
+                      "*", prefix);
+}
+
+/* A row has a table's name, the source's triggers on it, and then the members of its fitting. */
+static struct error *compare(sqlite3_stmt *row, void *data) {
+    struct survey *survey = data;
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) != 0)
+            continue;
+        struct fitting *fitting = &survey->fittings[i];
+        fitting->is_in_turn = sqlite3_column_int(row, 2);
+        fitting->is_sealed = sqlite3_column_int(row, 3);
+        fitting->count = sqlite3_column_int(row, 4);
+        fitting->old_name = text_copy(store_text(row, 5));
+        fitting->old_sql = text_copy(store_text(row, 6));
+        fitting->is_current =
+            fitting->is_in_turn && fitting->is_sealed &&
+            slice_equal(slice_of(store_text(row, 1)), buffer_slice(&fitting->needed.script));
+        return NULL;
+    }
+    return query_add_text(row, survey->strays);
+}
+
+static struct error *study_nesting(sqlite3 *handle, struct catalog *catalog, cJSON *reentrant) {
+    TRY(trigger_sql_register(handle));
+    TRY(reentry_find_tables(handle, reentrant));
+    return reentry_refuse_failing(handle, catalog);
+}
+
+static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
+    cJSON *reentrant = cJSON_CreateArray();
+    struct error *error = study_nesting(handle, &survey->catalog, reentrant);
+    for (size_t i = 0; i < survey->catalog.count && !error; i++) {
+        const struct table *table = survey->catalog.tables[i];
+        bool is_reentrant = config_includes(reentrant, table->relation->table);
+        error = triggers_generate(handle, survey->tag, table, is_reentrant,
+                                  &survey->fittings[i].needed);
+    }
+    cJSON_Delete(reentrant);
+    return error;
+}
+
+void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findings) {
+    cJSON *reentrant = cJSON_CreateArray();
+    check_problem(findings, study_nesting(handle, catalog, reentrant));
+    for (size_t i = 0; i < catalog->count; i++) {
+        const struct table *table = catalog->tables[i];
+        struct triggers triggers = {0};
+        bool is_reentrant = config_includes(reentrant, table->relation->table);
+        check_problem(findings, triggers_generate(handle, "", table, is_reentrant, &triggers));
+        buffer_free(&triggers.script);
+    }
+    cJSON_Delete(reentrant);
+}
+
+struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
+                          const cJSON *selection) {
+    *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
+    TRY(catalog_load(&survey->catalog, handle, selection));
+    survey->fittings = memory_alloc((survey->catalog.count + 1) * sizeof *survey->fittings);
+    TRY(outbox_exists(handle, tag, &survey->has_outbox));
+    TRY(query_integer(
+        handle, &survey->new_indexes,
+        "SELECT count(*) FROM main.sqlite_schema WHERE type = 'index' AND sql NOT NULL"
+        "  AND rowid > (SELECT rowid FROM main.sqlite_schema"
+        "               WHERE name = 'moontail_%s_seal')",
+        tag));
+    TRY(generate_all(survey, handle));
+    return query_each(
+        handle, compare, survey,
+        "SELECT max(tbl_name) FILTER (WHERE ours),"
+        "  group_concat(sql || ';\n', '') FILTER (WHERE ours),"
+        "  min(place) FILTER (WHERE ours) >"
+        "    coalesce(max(place) FILTER (WHERE theirs AND NOT trigger_is_before(sql)), 0) AND"
+        "  max(place) FILTER (WHERE ours) <"
+        "    coalesce(min(place) FILTER (WHERE theirs AND trigger_is_before(sql)), 1e18),"
+        "  max(place) FILTER (WHERE ours) <"
+        "    (SELECT rowid FROM main.sqlite_schema WHERE name = 'moontail_%s_seal'),"
+        "  sum(ours), max(name) FILTER (WHERE is_old), max(sql) FILTER (WHERE is_old) "
+        "FROM (SELECT rowid AS place, name, tbl_name, sql, name GLOB 'moontail_%s_*' AS ours,"
+        "             name GLOB 'moontail_%s_old_*' AS is_old,"
+        "             name NOT GLOB 'moontail_*' AS theirs FROM main.sqlite_schema"
+        "      WHERE type = 'trigger' AND NOT " IS_MOONTAILS(
+            "tbl_name") " ORDER BY rowid) "
+                        "GROUP BY tbl_name COLLATE NOCASE HAVING max(ours)",
+        tag, tag, tag);
+}
+
+bool survey_is_current(const struct survey *survey) {
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        if (!survey->fittings[i].is_current)
+            return false;
+    }
+    return survey->has_outbox && !survey->new_indexes && !survey->strays->child;
+}
+
+static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
+    size_t width = 1;
+    for (size_t i = 0; i < survey->catalog.count; i++)
+        width = MAX(width, survey->catalog.tables[i]->relation->column_count);
+    TRY(outbox_create(handle, survey->tag, width));
+    TRY(outbox_create_saved(handle, survey->tag, width));
+    return query_run(handle, "DELETE FROM main." SAVED_TABLE_NAME, NAMED(handle, survey->tag));
+}
+
+/* The seal is a trigger that never fires, and is made last. Triggers that come after it were made
+ * again by a migration, from their saved text. It holds the schema's version once it is made,
+ * and the one at which that work began. */
+static struct error *seal(sqlite3 *handle, const char *tag, int64_t began) {
+    int64_t version;
+    TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
+    TRY(query_integer(handle, &version, "PRAGMA main.schema_version"));
+    return query_run(handle,
+                     "CREATE TRIGGER moontail_%s_seal AFTER UPDATE OF name ON " SAVED_TABLE_NAME
+                     " BEGIN SELECT %lld, %lld; END",
+                     tag, NAMED(handle, tag), (long long)version + 1, (long long)began);
+}
+
+struct error *survey_sealed_version(sqlite3 *handle, const char *tag, int64_t *version) {
+    return query_integer(
+        handle, version,
+        "SELECT " SEAL_ENDED " FROM main.sqlite_schema WHERE name = 'moontail_%s_seal'", tag);
+}
+
+struct error *survey_sealed_steps(sqlite3 *handle, int64_t since, int64_t *steps) {
+    return query_integer(handle, steps,
+                         "SELECT sum(" SEAL_ENDED " - " SEAL_BEGAN ") FROM main.sqlite_schema"
+                         "  WHERE name GLOB 'moontail_*_seal' AND tbl_name GLOB '*moontail_saved_*'"
+                         "    AND " SEAL_BEGAN " >= %lld",
+                         (long long)since);
+}
+
+static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
+    cJSON_AddStringToObject(remakes, store_text(row, 0), store_text(row, 1));
+    return NULL;
+}
+
+/* The application's BEFORE triggers are made again from their own text, so that they fire first. */
+static struct error *install(sqlite3 *handle, const char *table, struct buffer *script) {
+    TRY(sqlite_exec(handle, buffer_text(script)));
+    cJSON *remakes = cJSON_CreateObject();
+    struct error *error =
+        query_each(handle, note_trigger, remakes,
+                   "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
+                   "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND "
+                   "trigger_is_before(sql) ORDER BY rowid",
+                   table);
+    CONFIG_EACH (trigger, remakes) {
+        if (!error)
+            error = query_run(handle, "DROP TRIGGER main.\"%w\"", trigger->string);
+        if (!error)
+            error = sqlite_exec(handle, trigger->valuestring);
+    }
+    cJSON_Delete(remakes);
+    return error;
+}
+
+struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
+    const struct catalog *catalog = &survey->catalog;
+    int64_t began;
+    TRY(query_integer(handle, &began, "PRAGMA main.schema_version"));
+    /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
+    CONFIG_EACH (stray, survey->strays) {
+        TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
+    }
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (survey->fittings[i].count && !survey->fittings[i].is_current)
+            TRY(outbox_leave_table(handle, survey->tag, catalog->tables[i]->relation->table));
+    }
+    TRY(create_tables(survey, handle));
+    for (size_t i = 0; i < catalog->count; i++) {
+        struct fitting *fitting = &survey->fittings[i];
+        if (!fitting->is_current)
+            TRY(install(handle, catalog->tables[i]->relation->table, &fitting->needed.script));
+    }
+    return seal(handle, survey->tag, began);
+}
+
+void survey_free(struct survey *survey) {
+    for (size_t i = 0; i < survey->catalog.count; i++) {
+        buffer_free(&survey->fittings[i].needed.script);
+        free(survey->fittings[i].old_name);
+        free(survey->fittings[i].old_sql);
+    }
+    catalog_free(&survey->catalog);
+    cJSON_Delete(survey->strays);
+    free(survey->fittings);
+    *survey = (struct survey){0};
+}

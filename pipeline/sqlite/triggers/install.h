@@ -1,0 +1,45 @@
+/* Compares the triggers in a database with those that its tables need, and puts them right. Call
+ * all of these inside one transaction. */
+#pragma once
+
+#include "pipeline/sqlite/triggers/generate.h"
+#include "runtime/entry/check.h"
+
+/* What one table has of the source's triggers, and what it needs. */
+struct fitting {
+    struct triggers needed;
+    int count;       /* how many it has */
+    bool is_sealed;  /* they are the ones that the host made, and not copies of their text */
+    bool is_in_turn; /* they fire between the application's BEFORE and AFTER triggers */
+    bool is_current; /* all of that holds, and they are the ones that it needs */
+    char *old_name; /* the name of the trigger that records what they were made for, and its text */
+    char *old_sql;  /* both are NULL if it has none, as with the triggers of 0.1.0 */
+};
+
+struct survey {
+    const char *tag;
+    struct catalog catalog;
+    struct fitting *fittings; /* for each table */
+    bool has_outbox;
+    int64_t new_indexes; /* how many have been created since the last survey_apply */
+    cJSON *strays;       /* the names of other tables that have the source's triggers */
+};
+
+/* Free it either way. */
+MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
+                                     const cJSON *selection);
+bool survey_is_current(const struct survey *survey);
+/* Creates what is missing, and replaces what is stale. */
+MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);
+/* The version at which the last survey_apply left the schema, or 0. */
+MUST_CHECK struct error *survey_sealed_version(sqlite3 *handle, const char *tag, int64_t *version);
+/* How many statements the last survey_apply of each source took, if it began at `since` or later.
+ */
+MUST_CHECK struct error *survey_sealed_steps(sqlite3 *handle, int64_t since, int64_t *steps);
+void survey_free(struct survey *survey);
+
+/* Finds the tables that survey_take would refuse. It needs no transaction. */
+void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findings);
+
+/* Adds to `tags` the tag of each outbox whose tag starts with `prefix`. */
+MUST_CHECK struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags);

@@ -1,0 +1,130 @@
+#include "server/mcp/tools.h"
+
+#include <curl/curl.h>
+
+#include "runtime/entry/config.h"
+#include "server/api/describe.h"
+
+#define ID_IN_PATH "/{id}"
+
+struct error *tools_load(bool allow_delete, cJSON **tools) {
+    struct buffer text = {0};
+    struct error *error = describe("server.mcp.tools", &text);
+    if (!error)
+        error = json_parse(buffer_slice(&text), tools);
+    buffer_free(&text);
+    for (int i = error ? 0 : cJSON_GetArraySize(*tools); i-- > 0;)
+        if (!allow_delete && config_flag(cJSON_GetArrayItem(*tools, i), "deletes"))
+            cJSON_DeleteItemFromArray(*tools, i);
+    return error;
+}
+
+const cJSON *tool_find(const cJSON *tools, const char *name) {
+    CONFIG_EACH (tool, tools) {
+        if (strcmp(config_text(config_get(tool, "listing"), "name"), name) == 0)
+            return tool;
+    }
+    return NULL;
+}
+
+void tools_describe(struct json_writer *json, const cJSON *tools) {
+    json_open(json, '[');
+    CONFIG_EACH (tool, tools) {
+        json_tree(json, config_get(tool, "listing"));
+    }
+    json_close(json, ']');
+}
+
+static void put_escaped(struct buffer *url, char separator, const char *text) {
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    buffer_printf(url, "%c%s", separator, escaped);
+    curl_free(escaped);
+}
+
+/* Servers decode a path before they route it, so no escape would keep these inside one segment. */
+static struct error *put_segment(struct buffer *url, const cJSON *value) {
+    const char *text = cJSON_GetStringValue(value);
+    if (!text || strpbrk(text, "/\\") || !text[strspn(text, ".")])
+        return error_new(ERROR_INVALID, "%s takes the id of a subscription", value->string);
+    put_escaped(url, '/', text);
+    return NULL;
+}
+
+static struct error *put_parameter(struct buffer *url, const cJSON *described, const cJSON *value) {
+    int64_t number;
+    buffer_printf(url, "%c%s", strchr(buffer_text(url), '?') ? '&' : '?', value->string);
+    if (json_as_integer(value, &number)) {
+        buffer_printf(url, "=%lld", (long long)number);
+    } else if (cJSON_IsBool(value) && strcmp(config_text(described, "type"), "boolean") == 0) {
+        buffer_printf(url, "=%s", cJSON_IsTrue(value) ? "true" : "false");
+    } else if (cJSON_IsString(value)) {
+        put_escaped(url, '=', value->valuestring);
+    } else if (cJSON_IsArray(value)) {
+        CONFIG_EACH (item, value) {
+            const char *text = cJSON_GetStringValue(item);
+            if (!text || !*text || strchr(text, ','))
+                return error_new(ERROR_INVALID, "%s takes names with no comma", value->string);
+            put_escaped(url, item == value->child ? '=' : ',', text);
+        }
+    } else {
+        return error_new(ERROR_INVALID, "%s does not fit the tool's input schema", value->string);
+    }
+    return NULL;
+}
+
+/* The host checks the values. */
+static struct error *check_names(const cJSON *listing, const cJSON *arguments) {
+    const cJSON *schema = config_get(listing, "inputSchema");
+    CONFIG_EACH (value, arguments) {
+        if (!config_get(config_get(schema, "properties"), value->string))
+            return error_new(ERROR_INVALID, "%s has no argument \"%.80s\"",
+                             config_text(listing, "name"), value->string);
+        if (config_get(arguments, value->string) != value)
+            return error_new(ERROR_INVALID, "%s is given twice", value->string);
+    }
+    CONFIG_EACH (name, config_get(schema, "required")) {
+        const cJSON *value = config_get(arguments, name->valuestring);
+        if (!value || cJSON_IsNull(value))
+            return error_new(ERROR_INVALID, "%s is required", name->valuestring);
+    }
+    return NULL;
+}
+
+static struct error *put_path(struct buffer *url, const char *path, const cJSON *id) {
+    const char *place = strstr(path, ID_IN_PATH);
+    buffer_put(url, path, place ? (size_t)(place - path) : strlen(path));
+    if (!place)
+        return NULL;
+    TRY(put_segment(url, id));
+    buffer_put_text(url, place + strlen(ID_IN_PATH));
+    return NULL;
+}
+
+struct error *tool_prepare(const cJSON *tool, const cJSON *arguments,
+                           struct tool_request *request) {
+    struct json_writer body = {.out = &request->body};
+    bool has_body = config_flag(tool, "has_body");
+    TRY(check_names(config_get(tool, "listing"), arguments));
+    if (config_flag(tool, "deletes") && !config_flag(arguments, "confirm"))
+        return error_new(ERROR_INVALID, "confirm must be true");
+    request->method = config_text(tool, "method");
+    TRY(put_path(&request->url, config_text(tool, "path"), config_get(arguments, "id")));
+    if (has_body)
+        json_open(&body, '{');
+    const cJSON *schema = config_get(config_get(tool, "listing"), "inputSchema");
+    CONFIG_EACH (described, config_get(schema, "properties")) {
+        const cJSON *value = config_get(arguments, described->string);
+        if (!value || cJSON_IsNull(value) || strcmp(value->string, "id") == 0 ||
+            strcmp(value->string, "confirm") == 0)
+            continue;
+        if (has_body) {
+            json_key(&body, slice_of(value->string));
+            json_tree(&body, value);
+        } else {
+            TRY(put_parameter(&request->url, described, value));
+        }
+    }
+    if (has_body)
+        json_close(&body, '}');
+    return NULL;
+}
