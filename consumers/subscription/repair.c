@@ -121,7 +121,7 @@ static bool leave_to_due(struct subscription *subscription, struct planned_table
     return true;
 }
 
-/* Answers a change to a table's rows that came with no events: see docs/backfills.md. */
+/* Answers a change to a table's rows that came with no events: see docs/concepts/backfills.md. */
 static void mend(struct subscription *subscription, struct planned_table *table,
                  const struct table_change *change) {
     const struct consumer_policy *policy = &subscription->policy;

@@ -4,7 +4,7 @@
 --   config: {db: "app:replica"}
 --   capabilities: ["cdc:subscribe:*", "db:app:replica"]
 --
--- docs/mirror.md describes it. Its parts are in sql/, and mirror.lua is the one to read first.
+-- docs/reference/mirror.md describes it. Its parts are in sql/, and mirror.lua is the one to read first.
 local Mirror = require("connectors.sql.mirror")
 local Verification = require("connectors.verify.verification")
 local backfills = require("connectors.sql.backfills")

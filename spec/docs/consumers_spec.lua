@@ -21,7 +21,7 @@ local function eventually_holds(db, query, rows)
     wait.passes(function() assert.equal(rows, db:sql(query)) end)
 end
 
-describe("docs/sinks.md", function()
+describe("docs/reference/sinks.md", function()
     local POSTS = "CREATE TABLE posts (id int PRIMARY KEY, title text); INSERT INTO posts VALUES (1, 'Hello')"
 
     local function aimed_at(receiver, text)
@@ -31,8 +31,8 @@ describe("docs/sinks.md", function()
     it("has a sink that keeps a search index, and commands that test it", function()
         local search = http.receiver(function() end)
         local db, app, options =
-            manual.shop(POSTS, preamble("pg", "posts"), aimed_at(search, example("docs/sinks.md", "yaml")))
-        app:write("search.lua", example("docs/sinks.md", "lua"))
+            manual.shop(POSTS, preamble("pg", "posts"), aimed_at(search, example("docs/reference/sinks.md", "yaml")))
+        app:write("search.lua", example("docs/reference/sinks.md", "lua"))
         app:start_host(options)
         search:wait_for(1)
         db:sql("UPDATE posts SET id = 2; TRUNCATE posts")
@@ -40,7 +40,7 @@ describe("docs/sinks.md", function()
 
         local tail = app:start({ "tail", "app:pg", "--since", "1h" }, options)
         app:write("events.jsonl", table.concat(tail:wait_lines(2), "\n"))
-        manual.run(app, example("docs/sinks.md", "sh"):match("moontail test.*"), options)
+        manual.run(app, example("docs/reference/sinks.md", "sh"):match("moontail test.*"), options)
 
         local calls = {}
         for i, request in ipairs(search:wait_for(7)) do
@@ -53,7 +53,7 @@ describe("docs/sinks.md", function()
     it("has entries for the jsonl and http connectors", function()
         local api = http.receiver(function() end)
         local db, app, options = manual.shop("CREATE TABLE orders (id int PRIMARY KEY)", preamble("pg", "orders"),
-            example("docs/sinks.md", "yaml", 2), aimed_at(api, example("docs/sinks.md", "yaml", 3)))
+            example("docs/reference/sinks.md", "yaml", 2), aimed_at(api, example("docs/reference/sinks.md", "yaml", 3)))
         options.env.API_TOKEN = "token"
         app:start_host(options)
         db:sql("INSERT INTO orders VALUES (7)")
@@ -63,8 +63,8 @@ describe("docs/sinks.md", function()
     end)
 end)
 
-describe("docs/projections.md", function()
-    local PAGE = "docs/projections.md"
+describe("docs/reference/projections.md", function()
+    local PAGE = "docs/reference/projections.md"
 
     it("has a query that sums a ledger", function()
         local db, app, options = manual.shop([[
@@ -115,9 +115,9 @@ describe("docs/projections.md", function()
     end)
 end)
 
-describe("docs/kafka.md", function()
+describe("docs/reference/kafka.md", function()
     it("has a capture host and a worker that keep a replica #release", function()
-        local output, input = example("docs/kafka.md", "yaml"):match("^(.*)(# Each worker.*)$")
+        local output, input = example("docs/reference/kafka.md", "yaml"):match("^(.*)(# Each worker.*)$")
         local db, capture, options = manual.shop(
             "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)", preamble("pg_cdc", "users"), output
         )

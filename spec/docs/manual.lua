@@ -1,6 +1,6 @@
 -- The manual's examples, as text to run.
 --
---   manual.example(page, language, [nth])   a fenced block of a page, such as "docs/sql.md"
+--   manual.example(page, language, [nth])   a fenced block of a page, such as "docs/reference/sql.md"
 --   manual.shop(tables, ...)                a Postgres database made by the SQL `tables`, a project
 --                                           whose manifest is the given texts in a row, and the
 --                                           options that lead its commands to that database

@@ -26,14 +26,14 @@ describe("the command line", function()
         app:write("moontail.1", app:run({ "generate", "man" }):succeed().stdout)
         local man = process.run({ "groff", "-man", "-ww", "-Tascii", "-P-cbou", app:path("moontail.1") }):succeed()
         assert.equal("", man.stderr)
-        local manual = files.read(files.root .. "/docs/commands.md")
+        local manual = files.read(files.root .. "/docs/reference/commands.md")
         for _, name in ipairs(command_names(app)) do
             local first, second = name:match("^(%S+) ?([%l-]*)$")
             local help = app:run(process.argv(first, second ~= "" and second or {}, "--help")):succeed().stdout
             local pattern = name:gsub("%-", "%%-")
             assert.matches("^Usage: moontail " .. pattern .. ".*\nExamples:\n.*moontail " .. pattern, help)
             assert.truthy(man.stdout:find("\n   " .. pattern), name .. " is not in the man page")
-            assert.truthy(manual:find("`" .. pattern), name .. " is not in docs/commands.md")
+            assert.truthy(manual:find("`" .. pattern), name .. " is not in docs/reference/commands.md")
         end
     end)
 

@@ -65,7 +65,8 @@ entries:
     end)
 
     it("is reported as the manual shows", function()
-        local example, report = files.read(files.root .. "/docs/manifest.md"):match("```yaml\n(.-)```.-```\n(.-)```")
+        local page = files.read(files.root .. "/docs/reference/manifest.md")
+        local example, report = page:match("```yaml\n(.-)```.-```\n(.-)```")
         example = example:gsub("slot_name", "slotname"):gsub("app:reader", "app:raeder"):gsub("audit.lua", "s.lua")
         assert.equal(report, refusal(example, { env = { DATABASE_URL = "postgres:///shop" } }))
     end)

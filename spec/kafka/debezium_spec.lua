@@ -62,7 +62,7 @@ local MESSAGES = {
     ["public.ledger"] = 34,
 }
 
--- These two take out what docs/kafka.md lists as different.
+-- These two take out what docs/reference/kafka.md lists as different.
 local function level_schema(schema)
     if schema.name == "io.debezium.data.Enum" and schema.field ~= "snapshot" then
         schema.name, schema.version, schema.parameters = nil, nil, nil

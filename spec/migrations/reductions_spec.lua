@@ -118,7 +118,7 @@ it("a retry that is under way does not bring back a failure that a rebuild has f
 end)
 
 it("the guide's example leaves a mirror that verify finds equal", function()
-    local page = "docs/migrations.md"
+    local page = "docs/guides/migrations.md"
     local db, app, options = manual.shop("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)",
         manual.example(page, "yaml"))
     local function await(row)

@@ -127,10 +127,10 @@ describe("crypto", function()
     end)
 end)
 
-describe("docs/lua.md", function()
+describe("docs/reference/lua.md", function()
     it("has examples that run", function()
         local outputs = {}
-        for example in files.read(files.root .. "/docs/lua.md"):gmatch("```lua\n(.-)```") do
+        for example in files.read(files.root .. "/docs/reference/lua.md"):gmatch("```lua\n(.-)```") do
             outputs[#outputs + 1] = #inside.run(example):json()
         end
         assert.same({ 3, 0, 0 }, outputs)
