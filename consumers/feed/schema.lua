@@ -1,3 +1,4 @@
+local delivery_fields = require("consumers.subscription.delivery_fields")
 local listed = require("pipeline.source.listed")
 local schema = require("runtime.manifest.schema")
 local shape = require("consumers.shape.fields")
@@ -164,19 +165,20 @@ local function check(feed, context)
 end
 
 return schema.entry({
-    doc = "A source's changes for other programs: HTTP pull, signed webhooks and sinks.",
-    fields = schema.fields(require("consumers.subscription.fields"), require("consumers.subscription.delivery_fields"), {
+    doc = "A [feed](feed.md), which serves a source's changes over HTTP and by signed webhooks.",
+    fields = schema.fields(require("consumers.subscription.fields"), delivery_fields, {
         tables = shape.fields.tables,
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
         server = schema.reference({ doc = "The server to serve on.", kinds = { "http.server" }, required = true }),
         site = schema.string({
-            doc = 'The site that it serves, or "*" for each value of tenant_column.',
+            doc = 'The site that it serves, or "*" for each value of `tenant_column`.',
             required = true,
             pattern = ".",
             expects = "a site's name",
         }),
         collections = schema.map({
-            doc = "Collections and their tables. By default every captured table but mat_*, by its bare name.",
+            doc = "The table of each collection, as its name or as a map.",
+            implied = "every table, by its bare name",
             min = 1,
             of = schema.one_of({
                 choices = {
@@ -192,7 +194,7 @@ return schema.entry({
         }),
         tenant_column = schema.string({ doc = "The column that says which site a row belongs to." }),
         payload_mode = schema.enum({
-            doc = "Whether envelopes may carry rows (snapshot), or only their keys (reference).",
+            doc = "Whether envelopes may carry rows (`snapshot`), or only their keys (`reference`).",
             values = { "reference", "snapshot" },
             default = "reference",
         }),
@@ -205,7 +207,7 @@ return schema.entry({
                     token = schema.secret({ doc = "The bearer token.", required = true }),
                     site = schema.string({ doc = 'Under the site "*": its site, or "*" for all.' }),
                     capabilities = schema.list({
-                        doc = "Of cdc:subscribe, cdc:subscribe:<collection>, cdc:manage and admin.",
+                        doc = "Of `cdc:subscribe`, `cdc:subscribe:COLLECTION`, `cdc:manage` and `admin`.",
                         of = schema.string(),
                         single = true,
                         required = true,
@@ -214,7 +216,7 @@ return schema.entry({
             }),
         }),
         allow_private = schema.list({
-            doc = "Private address ranges that webhooks may reach.",
+            doc = "Private address ranges that webhooks may reach, such as 10.0.0.0/8.",
             of = schema.string({ pattern = "^[%x.:]+/?%d*$", expects = "an address range such as 10.0.0.0/8" }),
             single = true,
         }),

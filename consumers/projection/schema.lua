@@ -115,7 +115,7 @@ local function columns(options)
 end
 
 return schema.entry({
-    doc = "A table that is kept up to date from changes, by a query or a script.",
+    doc = "A [projection](projections.md): a table that a query or a script keeps up to date.",
     fields = schema.fields(require("consumers.subscription.fields"), {
         group_id = schema.string({
             doc = "Names the checkpoint, and the consumer group of a Kafka input.",
@@ -129,7 +129,7 @@ return schema.entry({
             required = true,
             kinds = { "db.cdc.*", "cdc.kafka.input" },
         }),
-        db = schema.reference({ doc = "Has the source rows and the output.", required = true, kinds = { "db.sql.*" } }),
+        db = schema.reference({ doc = "The database of rows and output.", required = true, kinds = { "db.sql.*" } }),
         tables = schema.map({
             doc = "Each table that can change the result, and the columns that name its targets.",
             required = true,
@@ -141,7 +141,7 @@ return schema.entry({
                     columns({}),
                     schema.record({
                         fields = {
-                            column = columns({ required = true, single = true }),
+                            column = columns({ doc = "Its column, or columns.", required = true, single = true }),
                             via = schema.string({ doc = "A query from those columns to the keys of targets." }),
                         },
                     }),
@@ -151,7 +151,7 @@ return schema.entry({
         key = columns({ doc = "The output's key column, or columns.", single = true }),
         query = schema.string({ doc = "Gives the row of the target whose key is $1, or no row." }),
         source = schema.script({ doc = "A script with derive_targets and recompute_target." }),
-        output = schema.string({ doc = "The table that it writes. For a query, mat_<name> by default." }),
+        output = schema.string({ doc = "The table that it writes.", implied = "`mat_NAME` for a query" }),
         deletes = schema.enum({ doc = "`ignore` lets a script do without derive_deleted.", values = { "ignore" } }),
         config = process.config,
         memory_limit = process.memory_limit,

@@ -3,6 +3,7 @@ local delivery_fields = require("consumers.subscription.delivery_fields")
 local encode = require("runtime.manifest.encode")
 local listed = require("pipeline.source.listed")
 local native = require("runtime.manifest.native")
+local process_fields = require("runtime.process.fields")
 local schema = require("runtime.manifest.schema")
 local shape = require("consumers.shape.fields")
 
@@ -185,16 +186,17 @@ end
 
 local configs = {}
 for name, connector in pairs(connectors) do
-    configs[name] = schema.record({ fields = connector.fields })
+    local presets = connector.defaults and connector.defaults({ config = {} }, { kind = "db.cdc.postgres" })
+    configs[name] = schema.record({ fields = connector.fields, presets = presets })
 end
 
 return schema.entry({
-    doc = "A Lua handler that gets batches of changes, in order and at least once.",
+    doc = "A [sink](sinks.md): a script or a connector that gets batches of changes, at least once.",
     check = check,
-    fields = schema.fields(require("runtime.process.fields"), require("consumers.subscription.fields"), delivery_fields, {
+    fields = schema.fields(process_fields, require("consumers.subscription.fields"), delivery_fields, {
         tables = shape.fields.tables,
         from = schema.reference({
-            doc = "A source, a feed or a Kafka input.",
+            doc = "What it reads.",
             kinds = { "db.cdc.*", "cdc.feed", "cdc.kafka.input" },
             required = true,
         }),
@@ -202,22 +204,23 @@ return schema.entry({
         use = schema.enum({ doc = "A shipped connector, in place of `source`.", values = encode.sorted_keys(configs) }),
         transform = schema.script({ doc = "A Lua file that reshapes or drops each change before the connector." }),
         ops = schema.list({
-            doc = "The kinds of change that it gets: all but message.",
+            doc = "The kinds of change that it gets.",
+            implied = "all but `message`",
             of = schema.enum({ values = { "insert", "update", "delete", "truncate", "message" } }),
             single = true,
             min = 1,
         }),
-        config = schema.config({ doc = "Any value, handed to the script.", chosen_by = "use", variants = configs }),
+        config = schema.config({ doc = "The script's or connector's options.", chosen_by = "use", variants = configs }),
         capabilities = schema.list({
-            doc = "What it may read and reach: cdc:subscribe:TABLE, http:fetch:HOST[:PORT], tcp:HOST:PORT, db:ID, "
-                .. "fs:ID, env:NAME.",
+            doc = "What it may read and reach, such as `cdc:subscribe:orders` or `db:app:replica`.",
             of = schema.string(),
             single = true,
             required = true,
         }),
         snapshot = schema.boolean({ doc = "Whether it starts with the existing rows.", default = false }),
         refresh = schema.boolean({
-            doc = "Whether a table is backfilled when its rows change unseen; on with `snapshot` if it sweeps.",
+            doc = "Whether a table is backfilled when a migration changes its rows.",
+            implied = "on with `snapshot`, if it sweeps",
         }),
         enabled = schema.boolean({ doc = "False pauses it, and keeps its checkpoint.", default = true }),
         timeout = schema.duration({ doc = "The longest that a call may take.", default = "5s", min = "1ms" }),
@@ -226,6 +229,6 @@ return schema.entry({
             values = { "list", "fetch" },
             default = "list",
         }),
-        group_id = schema.string({ doc = "Its Kafka consumer group; by default its id.", literal = true }),
+        group_id = schema.string({ doc = "Its Kafka consumer group.", implied = "its id", literal = true }),
     }),
 })

@@ -6,13 +6,19 @@ return {
         doc = "How a batch that fails is tried again.",
         fields = {
             initial_delay = schema.duration({
-                doc = "The first wait, which doubles each time: 1s, or 30s from a feed.",
+                doc = "The first wait, which doubles with each failure.",
+                implied = "`1s`; `30s` on a feed",
                 min = "1ms",
             }),
-            max_delay = schema.duration({ doc = "The longest wait: 60s, or 8m from a feed.", min = "1ms" }),
-            attempts = schema.integer({ doc = "Attempts in a round: 5 if it can die, else no limit.", min = 1 }),
+            max_delay = schema.duration({ doc = "The longest wait.", implied = "`60s`; `8m` on a feed", min = "1ms" }),
+            attempts = schema.integer({
+                doc = "The attempts in a round.",
+                implied = "`5` with `dead_after`; else no limit",
+                min = 1,
+            }),
             dead_after = schema.integer({
-                doc = "Exhausted rounds in a row that make it dead, or 0 for never: 0, or 10 from a feed.",
+                doc = "The failed rounds in a row that make the subscription `dead`; 0 is never.",
+                implied = "`0`; `10` on a feed",
                 min = 0,
             }),
         },

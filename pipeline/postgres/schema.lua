@@ -3,10 +3,11 @@ local schema = require("runtime.manifest.schema")
 local source = require("pipeline.source.fields")
 
 return schema.entry({
-    doc = "Captures the committed changes of a Postgres database.",
+    doc = "A source that captures the committed changes of a [Postgres](postgres.md) database.",
     fields = schema.fields(connection.fields, source.fields, {
         slot_name = schema.string({
-            doc = "The replication slot, created if missing. By default it is named after the entry.",
+            doc = "The replication slot, which is created if it is missing.",
+            implied = "`NAMESPACE_NAME`",
             pattern = "^[a-z0-9_]+$",
             expects = "lower-case letters, digits and _",
         }),
@@ -18,7 +19,7 @@ return schema.entry({
         temporary = schema.boolean({ doc = "Use a slot that ends with the connection.", default = false }),
         failover = schema.boolean({ doc = "Let standbys keep a copy of the slot (Postgres 17+).", default = false }),
         standby_interval = schema.duration({
-            doc = "The longest time between acknowledgements.",
+            doc = "The longest time between acknowledgements; at most a third of `wal_sender_timeout`.",
             default = "10s",
             min = "10ms",
         }),

@@ -6,28 +6,29 @@ local source = {}
 ---@type table<string, Type>
 source.fields = {
     tables = schema.list({ doc = "The tables to capture.", of = schema.string(), min = 1, unique = true }),
-    snapshot = schema.boolean({ doc = "Start every new stream with the existing rows.", default = false }),
+    snapshot = schema.boolean({ doc = "Whether each new consumer starts with the existing rows.", default = false }),
     mask = schema.map({
         doc = 'For each table, the columns whose values become "[masked]" before they are stored.',
         of = schema.list({ of = schema.string(), single = true, min = 1, unique = true }),
     }),
     retention = schema.duration({ doc = "How long events are kept.", default = "7d", min = "1ms", max = "90d" }),
     max_journal_bytes = schema.size({
-        doc = "Past this size, the oldest events that every subscription has consumed go early. "
-            .. "The default is 10GiB, or half of the disk if that is less.",
+        doc = "Past this size, the oldest events that every subscription has consumed go early.",
+        implied = "`10GiB`, or half of a smaller disk",
         min = 1,
     }),
     backfill_rate = schema.integer({
-        doc = "The most rows a second that backfills read, all together. By default there is no limit.",
+        doc = "The most rows a second that its backfills read, all together.",
+        implied = "no limit",
         min = 1,
     }),
     subscriptions = schema.record({
-        doc = "Limits on what the source serves at once.",
+        doc = "Limits on the streams that the source serves at once.",
         default = {},
         fields = {
-            max_subscriptions = schema.integer({ doc = "Open streams.", default = 1024, min = 1 }),
-            max_snapshot_subscriptions = schema.integer({ doc = "Snapshots in progress.", default = 4, min = 0 }),
-            max_bytes = schema.size({ doc = "The sum of the streams' max_bytes.", default = "256MiB", min = 1 }),
+            max_subscriptions = schema.integer({ doc = "The most open streams.", default = 1024, min = 1 }),
+            max_snapshot_subscriptions = schema.integer({ doc = "The most snapshots.", default = 4, min = 0 }),
+            max_bytes = schema.size({ doc = "The sum of their `max_bytes`.", default = "256MiB", min = 1 }),
         },
     }),
 }

@@ -2,11 +2,12 @@ local schema = require("runtime.manifest.schema")
 local source = require("pipeline.source.fields")
 
 return schema.entry({
-    doc = "Captures the committed changes of a SQLite database.",
+    doc = "A source that captures the committed changes of a [SQLite](sqlite.md) database.",
     fields = schema.fields(source.fields, {
         db_resource = schema.reference({ doc = "The database.", kinds = { "db.sql.sqlite" }, required = true }),
         capture = schema.enum({
-            doc = "`hook`, the default, sees the writes made through `db_resource`; `triggers` sees every process's.",
+            doc = "`hook` sees the writes made through `db_resource`; `triggers` sees every process's.",
+            implied = "`hook`",
             values = { "hook", "triggers" },
         }),
         temporary = schema.boolean({

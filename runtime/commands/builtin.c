@@ -29,13 +29,22 @@ static int completion_main(const struct invocation *call) {
     return print_made(manual_bash_completion);
 }
 
-static int schema_main(const struct invocation *call) {
-    (void)call;
+static int print_description(struct error *(*describe)(char **text)) {
     char *text = NULL;
-    struct error *error = manifest_json_schema(&text);
+    struct error *error = describe(&text);
     int code = error ? command_exit(error) : command_print(slice_of(text));
     free(text);
     return code;
+}
+
+static int schema_main(const struct invocation *call) {
+    (void)call;
+    return print_description(manifest_json_schema);
+}
+
+static int reference_main(const struct invocation *call) {
+    (void)call;
+    return print_description(manifest_reference);
 }
 
 static const struct command_option check_options[] = {
@@ -91,6 +100,10 @@ static const struct command commands[] = {
      .summary = "Print the manifest's JSON Schema, for editors",
      .examples = "moontail generate schema > moontail.schema.json",
      .main = schema_main},
+    {.name = "generate reference",
+     .summary = "Print every manifest field, as Markdown",
+     .examples = "moontail generate reference | less",
+     .main = reference_main},
     {.name = "generate man",
      .summary = "Print the man page",
      .examples = "moontail generate man | man -l -",

@@ -41,7 +41,7 @@ return schema.entry({
             }),
         }),
         tls = schema.record({
-            doc = "Serves HTTPS in place of HTTP.",
+            doc = "Serves HTTPS, with TLS 1.2 or later, in place of HTTP.",
             fields = {
                 cert = schema.path({ doc = "The certificate and its chain, as PEM.", required = true, watch = true }),
                 key = schema.path({ doc = "The private key, as PEM.", required = true, watch = true }),

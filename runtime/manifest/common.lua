@@ -14,12 +14,13 @@ local function name(options)
 end
 
 common.top = schema.record({
+    doc = "These fields stand beside `entries`, the list of what the host runs.",
     fields = {
         version = schema.enum({ doc = "The manifest's format.", values = { "1.0", "1" } }),
         namespace = name({ doc = "The first part of each entry's id, namespace:name.", default = "app" }),
         state_dir = schema.path({ doc = "The folder of journals and checkpoints.", default = ".moontail" }),
         state_url = schema.secret({
-            doc = "A Postgres database that keeps them instead. Of the hosts that share it, one leads.",
+            doc = "A Postgres database that keeps journals and checkpoints, so that other hosts can stand by.",
             pattern = "^postgresq?l?://[^@/]*@?[^@]*$",
             expects = "postgres://user:password@host:5432/database, with @ : / ? # and % percent-encoded "
                 .. "in the password",
@@ -54,10 +55,19 @@ local entry_fields = {
     }),
 }
 
+common.every_entry = schema.record({ doc = "An entry of any kind takes these fields.", fields = entry_fields })
+
+--- The schema of a kind's own fields.
+---@param kind string
+---@return Type
+function common.kind(kind)
+    return (require((native.kinds[kind]:gsub("%.lua$", ""):gsub("/", "."))))
+end
+
 ---@param kind string
 ---@return Type
 function common.entry(kind)
-    local own = require((native.kinds[kind]:gsub("%.lua$", ""):gsub("/", ".")))
+    local own = common.kind(kind)
     return schema.entry({ doc = own.doc, check = own.check, fields = schema.fields(own.fields or {}, entry_fields) })
 end
 

@@ -294,4 +294,5 @@ return {
     manifest = loader(Load.manifest),
     state_dir = loader(Load.state_dir),
     json_schema = function() return require("runtime.manifest.json_schema")() end,
+    reference = function() return require("runtime.manifest.reference")() end,
 }

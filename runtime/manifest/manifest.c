@@ -160,3 +160,7 @@ struct error *manifest_state_dir(const char *path, char **state_dir) {
 struct error *manifest_json_schema(char **text) {
     return run_loader("json_schema", &(struct manifest_request){0}, text);
 }
+
+struct error *manifest_reference(char **text) {
+    return run_loader("reference", &(struct manifest_request){0}, text);
+}

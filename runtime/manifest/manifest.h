@@ -23,3 +23,5 @@ MUST_CHECK struct error *manifest_state_dir(const char *path, char **state_dir);
 
 /* The JSON Schema of manifests, as text that the caller frees. */
 MUST_CHECK struct error *manifest_json_schema(char **text);
+/* The same for people: the Markdown of docs/reference/fields.md. */
+MUST_CHECK struct error *manifest_reference(char **text);

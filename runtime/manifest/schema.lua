@@ -7,9 +7,10 @@ local schema = {}
 
 ---@class Type
 ---@field type? string
----@field doc? string One sentence, for editors and the JSON Schema
+---@field doc? string A sentence or two, for editors and docs/reference/fields.md
 ---@field required? boolean
 ---@field default? any As a user writes it: "7d", "64MiB", {"a"}. `{}` fills in a record's own defaults.
+---@field implied? string For the manual, in Markdown: what applies when it is absent and has no `default`
 ---@field literal? boolean Refuses ${env:} and ${file:}, here and below
 ---@field min? integer|string The least value, as a user writes it; the fewest items or characters
 ---@field max? integer|string
@@ -24,6 +25,7 @@ local schema = {}
 ---@field choices? Type[] For one_of: at most one scalar, one list and one map or record
 ---@field chosen_by? string For a config: the field beside it whose value picks one of...
 ---@field variants? table<string, Type> ...these records, which it must then fit. A `check` sees it as a table.
+---@field presets? table<string, any> For a variant, in the manual: the defaults that it gives to the entry's fields
 ---@field kinds? string[] For a reference; `*` matches any text, as in "db.sql.*"
 ---@field check? fun(entry: Entry, context: CheckContext) For an entry
 

@@ -73,7 +73,7 @@ describe("the command line", function()
             ]], app:path("completion"), ...))
         end
         assert.equal("generate", complete("gen"))
-        assert.equal("completion man openapi schema", complete("-c", "m.yaml", "generate", ""))
+        assert.equal("completion man openapi reference schema", complete("-c", "m.yaml", "generate", ""))
         assert.equal("--json", complete("status", "--j"))
         assert.equal("--version", complete("--v"))
         assert.equal("json text", complete("run", "--log-format", ""))

@@ -66,7 +66,7 @@ local function check_outbox(entry, context)
 end
 
 return schema.entry({
-    doc = "Publishes a source's changes to Kafka, in Debezium's JSON.",
+    doc = "Publishes a source's changes to [Kafka](kafka.md), in Debezium's JSON.",
     fields = schema.fields(kafka.fields, require("consumers.subscription.fields"), shape.fields, {
         outbox = OUTBOX,
         from = schema.reference({ doc = "The source.", kinds = { "db.cdc.*" }, required = true }),
@@ -84,8 +84,18 @@ return schema.entry({
                 max = 128,
             }),
         }),
-        partitions = schema.integer({ doc = "For topics that it creates; else the broker's.", min = 1, max = 100000 }),
-        replication_factor = schema.integer({ doc = "For those topics too.", min = 1, max = 1000 }),
+        partitions = schema.integer({
+            doc = "Of the topics that it creates.",
+            implied = "the broker's",
+            min = 1,
+            max = 100000,
+        }),
+        replication_factor = schema.integer({
+            doc = "Of the topics that it creates.",
+            implied = "the broker's",
+            min = 1,
+            max = 1000,
+        }),
     }),
     check = function(entry, context)
         kafka.check_options(entry, context, RESERVED)

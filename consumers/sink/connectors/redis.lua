@@ -44,7 +44,7 @@ return {
             default = "rows",
         }),
         prefix = schema.string({ doc = "What every key begins with.", default = "" }),
-        max_length = schema.integer({ doc = "About how many entries a stream keeps; all by default.", min = 1 }),
+        max_length = schema.integer({ doc = "About how many entries a stream keeps.", implied = "all", min = 1 }),
         on_drop = copy.on_drop("drop"),
         tls = options.tls(),
     },

@@ -5,7 +5,7 @@ local schema = require("runtime.manifest.schema")
 return {
     fields = {
         db = schema.reference({ doc = "The replica.", kinds = { "db.sql.*" }, required = true }),
-        schema = schema.string({ doc = "The replica's schema for the copies.", min = 1 }),
+        schema = schema.string({ doc = "The replica's schema for the copies.", implied = "each table's own", min = 1 }),
         on_drop = schema.enum({
             doc = "What becomes of the tables, columns and partitions that the source drops.",
             values = { "drop", "keep" },
