@@ -12,11 +12,13 @@ enum { OID_BOOL = 16, OID_BYTEA = 17, OID_INT8 = 20, OID_INT2 = 21, OID_INT4 = 2
 enum { OID_TEXT = 25, OID_NUMERIC = 1700, BINARY = 1, LEAST_CONNECT_SECONDS = 2 };
 
 /* A commit must be durable before the source is acknowledged. The server ends the session of a host
- * that has vanished or stopped, so that it holds back neither vacuum nor anyone's locks. */
+ * that has vanished or stopped, so that it holds back neither vacuum nor anyone's locks. A plan
+ * that was made for an empty table must still use its index once that has grown. */
 #define PIN_SESSION                                                                                \
     "SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;"             \
     "SET lock_timeout = 0; SET idle_in_transaction_session_timeout = '60s'; SET jit = off;"        \
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_user_timeout = 40000;" \
+    "SET enable_seqscan = off; SET enable_bitmapscan = off;"                                       \
     "SET client_min_messages = error; SET standard_conforming_strings = on;"                       \
     "IF current_setting('synchronous_commit') = 'off' THEN SET synchronous_commit = on; END IF;"
 
@@ -33,7 +35,10 @@ struct prepared_name {
 void link_close(struct link *link) {
     PQfinish(link->raw);
     free(link->prepared);
-    *link = (struct link){.url = link->url, .timeout_ms = link->timeout_ms};
+    link->raw = NULL;
+    link->prepared = NULL;
+    link->prepared_count = 0;
+    link->has_failed = false;
 }
 
 static struct error *lost(const char *cause) {

@@ -36,8 +36,10 @@ static bool in_transaction(const struct store *store) {
 }
 
 static void queue_for_term(struct remote_store *store, const char *sql) {
-    struct store_row term = {
-        2, {store_integer(remote->term.store_id), store_integer(remote->term.epoch)}};
+    struct store_row term = {3,
+                             {store_integer(remote->term.store_id),
+                              store_integer(remote->term.epoch),
+                              store_integer(remote->term.server_start_us)}};
     link_queue(&store->link, sql, NULL, &term);
 }
 
@@ -63,7 +65,7 @@ static struct error *begin(struct store *base) {
     TRY(connect_store(store));
     store->has_begun = true;
     link_queue(&store->link, "BEGIN", NULL, NULL);
-    queue_for_term(store, "SELECT moontail_state_fence($1, $2)");
+    queue_for_term(store, "SELECT moontail_state_fence($1, $2, $3)");
     if (store->unlisted_id)
         link_queue(&store->link,
                    "INSERT INTO moontail_state_journals VALUES ($1, $2) ON CONFLICT DO NOTHING",

@@ -34,14 +34,21 @@ BEGIN
     DELETE FROM moontail_state_journals;
 END $$;
 
+CREATE FUNCTION moontail_state_server_start() RETURNS bigint
+LANGUAGE sql STABLE AS $$ SELECT (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint $$;
+
 -- Begins each write. A new leader raises the epoch first, and then ends the sessions that hold the
 -- lock of an earlier one. So a transaction either sees the new epoch here, or is found by its lock.
-CREATE FUNCTION moontail_state_fence(store_id bigint, own_epoch bigint) RETURNS void
+-- A term also ends with its server's run, since a promoted replica may lack the last commits.
+CREATE FUNCTION moontail_state_fence(store_id bigint, own_epoch bigint, server_start bigint)
+RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(store_id::integer, own_epoch::integer);
     IF NOT EXISTS (SELECT FROM moontail_state_lease WHERE id = store_id AND epoch = own_epoch) THEN
         RAISE 'another host has taken the lease' USING ERRCODE = 'MT001';
+    ELSIF server_start <> moontail_state_server_start() THEN
+        RAISE 'its server has restarted or was replaced' USING ERRCODE = 'MT001';
     END IF;
 END $$;
 

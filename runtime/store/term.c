@@ -37,7 +37,7 @@ struct reading {
 
 static struct error *take_lease(const struct store_row *row, void *data) {
     const struct reading *reading = data;
-    *reading->term = (struct term){row_integer(row, 0), row_integer(row, 1)};
+    *reading->term = (struct term){.store_id = row_integer(row, 0), .epoch = row_integer(row, 1)};
     *reading->lease = (struct lease){.is_free = row_integer(row, 2),
                                      .is_promised = row_integer(row, 3),
                                      .is_incomplete = row_integer(row, 4),
@@ -81,15 +81,16 @@ struct error *term_inspect(struct candidate *candidate, struct lease *lease) {
 }
 
 struct error *term_claim(struct candidate *candidate, bool *claimed) {
-    int64_t epoch = 0;
-    TRY(run(candidate, row_read_integers, &epoch,
+    int64_t found[2] = {0};
+    TRY(run(candidate, row_read_integers, found,
             UPDATE_LEASE
             "epoch = epoch + 1, holder = $3, address = $4, unreachable = 0, "
             "namespace = coalesce(namespace, $7), successor = NULL, " NEW_EXPIRY OF_TERM
-            " AND " IS_FREE " RETURNING epoch",
+            " AND " IS_FREE " RETURNING epoch, moontail_state_server_start()",
             0));
-    if ((*claimed = epoch))
-        candidate->term.epoch = epoch;
+    *claimed = found[0];
+    if (*claimed)
+        candidate->term = (struct term){candidate->term.store_id, found[0], found[1]};
     return NULL;
 }
 

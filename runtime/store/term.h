@@ -10,6 +10,7 @@
 struct term {
     int64_t store_id;
     int64_t epoch;
+    int64_t server_start_us; /* of the server on which it was claimed */
 };
 
 struct candidate {
