@@ -13,7 +13,7 @@ struct archive {
     struct codec codec;
     struct relation **relations; /* those used last, at their id modulo `relation_slots` */
     size_t relation_slots;
-    int64_t summed_ms; /* when it last added up the sizes of the chunks in Postgres, or 0 */
+    int64_t next_sum_ms; /* when to add up the sizes of the chunks in Postgres again */
 };
 
 MUST_CHECK struct error *archive_connect(struct archive *archive);

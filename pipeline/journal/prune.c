@@ -5,7 +5,7 @@
 #include "pipeline/journal/archive.h"
 #include "runtime/base/fault.h"
 
-enum { SUM_PERIOD_MS = 3600000 };
+enum { SUM_PERIOD_MS = 3600000, FIRST_SUM_CHUNKS = 100000 };
 enum { PRUNE_BYTES = 8 << 20, PRUNE_CHUNKS = 10000, LARGEST_SHRINK_BYTES = 16 << 20 };
 
 struct error *archive_read_pruned(struct archive *archive, struct pruned *pruned) {
@@ -17,33 +17,32 @@ struct error *archive_read_pruned(struct archive *archive, struct pruned *pruned
     return NULL;
 }
 
+/* Postgres cannot tell how much of a table is in use without reading it. So a leader that starts
+ * counts only so many chunks, and retention counts them all now and then. In between, each flush
+ * and each removal adjusts the figure. */
+static struct error *sum_remote_chunks(struct archive *archive, int64_t most) {
+    int64_t totals[2] = {0};
+    uint64_t before = archive->journal->bytes;
+    TRY(store_each(archive->store, row_read_integers, totals,
+                   "SELECT sum(size), count(*) "
+                   "FROM (SELECT length(data) AS size FROM chunks LIMIT ?) AS sizes",
+                   "i", most));
+    archive->journal->bytes += (uint64_t)(totals[0] + totals[1] * CHUNK_OVERHEAD_BYTES) - before;
+    return NULL;
+}
+
 struct error *archive_measure(struct archive *archive) {
     struct pruned pruned;
     TRY(archive_read_pruned(archive, &pruned));
     archive->journal->tail = pruned.sequence;
     if (store_is_remote(archive->store))
-        return NULL;
+        return archive->journal->identity ? NULL : sum_remote_chunks(archive, FIRST_SUM_CHUNKS);
     int64_t bytes = 0;
     TRY(store_each(archive->store, row_read_integers, &bytes,
                    "SELECT (page_count - freelist_count) * page_size "
                    "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
                    ""));
     archive->journal->bytes = (uint64_t)bytes;
-    return NULL;
-}
-
-/* Postgres cannot tell how much of a table is in use without reading it. So that is seldom done,
- * and never while a leader starts. In between, each flush and each removal adjusts the figure. */
-static struct error *sum_remote_chunks(struct archive *archive) {
-    int64_t now_ms = clock_monotonic_ms(), totals[2] = {0};
-    if (!store_is_remote(archive->store) ||
-        (archive->summed_ms && now_ms < archive->summed_ms + SUM_PERIOD_MS))
-        return NULL;
-    uint64_t before = archive->journal->bytes;
-    TRY(store_each(archive->store, row_read_integers, totals,
-                   "SELECT sum(length(data)), count(*) FROM chunks", ""));
-    archive->journal->bytes += (uint64_t)(totals[0] + totals[1] * CHUNK_OVERHEAD_BYTES) - before;
-    archive->summed_ms = now_ms;
     return NULL;
 }
 
@@ -117,13 +116,16 @@ struct error *archive_prune(struct archive *archive, const struct retention *ret
                             bool *more) {
     *more = false;
     TRY(archive_measure(archive));
-    TRY(sum_remote_chunks(archive));
+    if (store_is_remote(archive->store) && clock_monotonic_ms() >= archive->next_sum_ms) {
+        TRY(sum_remote_chunks(archive, INT64_MAX));
+        archive->next_sum_ms = clock_monotonic_ms() + SUM_PERIOD_MS;
+    }
     struct pruning pruning = {.retention = retention,
                               .now_us = journal_clock(archive->journal),
                               .journal_bytes = archive->journal->bytes};
     TRY(archive_read_pruned(archive, &pruning.pruned));
-    TRY(archive_each_chunk(archive, 0, archive->journal->head, INT64_MAX, consider_chunk,
-                           &pruning));
+    TRY(archive_each_chunk(archive, pruning.pruned.sequence, archive->journal->head, INT64_MAX,
+                           consider_chunk, &pruning));
     if (!pruning.chunks)
         return shrink(archive);
     TRY(store_transact(archive->store, remove_chunks, &pruning.pruned));
