@@ -82,7 +82,7 @@ describe("retention", function()
     end)
 end)
 
-describe("a journal whose disk is full", function()
+describe("a journal whose disk is full #files", function()
     it("acknowledges nothing that it could not store, and resumes by itself", function()
         local site = fixture.new("postgres")
         local host = site.app:start_host()
@@ -116,7 +116,7 @@ describe("a writer's context that is too large", function()
     end)
 end)
 
-describe("a damaged journal", function()
+describe("a damaged journal #files", function()
     local function written()
         local site = fixture.new("sqlite")
         local cursors = site:run([[

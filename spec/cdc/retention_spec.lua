@@ -138,7 +138,7 @@ describe("a wall clock that is wrong #release", function()
     end)
 end)
 
-describe("a chunk whose time is damaged", function()
+describe("a chunk whose time is damaged #files", function()
     local function damaged(change)
         local shop, times = fixture.start(), {}
         for id = 1, 3 do
@@ -209,7 +209,7 @@ describe("a subscription that is behind", function()
         catch_up(shop)
     end)
 
-    it("is named when a third of the retention is left to its events", function()
+    it("is named when a third of the retention is left to its events #files", function()
         local shop = with_sink():start()
         command(shop, "subscription", "pause", "ext:out")
         insert(shop, 1)
@@ -225,7 +225,7 @@ describe("a subscription that is behind", function()
     end)
 end)
 
-describe("a damaged state store", function()
+describe("a damaged state store #files", function()
     local function with_webhook(damage)
         local shop = fixture.start()
         shop.api:webhook({ url = "https://example.com/hook" })

@@ -76,7 +76,7 @@ end)
 
 describe("checkpoints", function()
     for column, change in pairs({ sequence = "sequence + 32", state = "1", snapshot = "2" }) do
-        it("fail their checksum when a bit of `" .. column .. "` flips, and the others go on", function()
+        it("fail their checksum when a bit of `" .. column .. "` flips, and the others go on #files", function()
             local rig = fixture.new({ sinks = { a = {}, b = { script = "return { handler = function() end }" } } })
             rig:start():command("pause", "a"):succeed()
             rig:insert(1, 60):await("b", { delivered = 60 })

@@ -124,7 +124,7 @@ describe("a subscription", function()
     end)
 
     for fate, keeps_copy in pairs({ deleted = false, ["restored from a backup"] = true }) do
-        it("goes stale when the journal's file was " .. fate .. ", and recovers by a snapshot", function()
+        it("goes stale when the journal's file was " .. fate .. ", and recovers by a snapshot #files", function()
             local rig = fixture.new({}):start():insert(1, 1)
             local journals, backup = rig.app:path(".moontail/journals"), rig.app:path("backup")
             rig:printed(1)
