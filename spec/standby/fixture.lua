@@ -9,7 +9,7 @@
 --   pair:write(count)        commits so many transactions, each with one new row of `log`
 --   pair:start_load(rate)    such transactions, until the process is stopped
 --   pair:await_delivery(node)    until that node has posted a change that is written now
---   pair:verify()            every row was posted, under one cursor, and the mirror is equal
+--   pair:verify()            every change was posted, under one cursor, and the mirror is equal
 --   fixture.faults[name](node)   takes a leader away, and returns what brings a standby back
 local assert = require("luassert")
 local files = require("spec.support.files")
@@ -61,7 +61,8 @@ Pair.__index = Pair
 
 function fixture.new(options)
     options = options or {}
-    local self = setmetatable({ options = options, nodes = 0, cursors = {}, rows = {}, posters = {} }, Pair)
+    local self = setmetatable({ options = options, nodes = 0, updates = 0 }, Pair)
+    self.cursors, self.posters, self.cursor_of, self.change_at = {}, {}, {}, {}
     self.source, self.replica = postgres.database(), postgres.database()
     self.store = (options.store or function() return postgres.database() end)(self.source)
     self.source:sql(TABLES .. (options.sql or ""))
@@ -69,16 +70,22 @@ function fixture.new(options)
     return self
 end
 
+-- A change is known by its row's values, since `n` only grows.
 function Pair:record(request)
     for _, event in ipairs(request.json.events) do
-        if event.table == "log" and event.op == "insert" then
-            local id, cursor = event.after.id, event.cursor
-            if (self.cursors[id] or cursor) ~= cursor or (self.rows[cursor] or id) ~= id then
-                self.conflict = ("row %d came with the cursor %s"):format(id, cursor)
-            end
-            self.cursors[id], self.rows[cursor], self.posters[id] = cursor, id, request.path
-        elseif event.op == "gap" then
+        if event.op == "gap" then
             self.conflict = "there was a gap"
+        elseif event.table == "log" and event.op == "insert" or event.table == "t" and event.op == "update" then
+            local change, cursor = ("%s %s %s"):format(event.table, event.after.id, event.after.n), event.cursor
+            if (self.cursor_of[change] or cursor) ~= cursor or (self.change_at[cursor] or change) ~= change then
+                self.conflict = ("%s came with the cursor %s"):format(change, cursor)
+            end
+            if event.table == "log" then
+                self.cursors[event.after.id], self.posters[event.after.id] = cursor, request.path
+            elseif not self.cursor_of[change] then
+                self.updates = self.updates + 1
+            end
+            self.cursor_of[change], self.change_at[cursor] = cursor, change
         end
     end
     request.json, request.body = nil, nil
@@ -147,6 +154,7 @@ function Pair:verify()
         for id in self.source:sql("SELECT id FROM log"):gmatch("%d+") do
             assert(self.cursors[tonumber(id)], "row " .. id .. " was not delivered")
         end
+        assert.equal(self.source:value("SELECT count(*) FROM log"), self.updates)
         assert.equal(mirror.contents(self.source), mirror.contents(self.replica))
     end, "every row, and an equal mirror")
     assert.is_nil(self.conflict)
@@ -184,6 +192,7 @@ fixture.faults = {
     ["a silent source"] = cut_off("stall", "to_source"),
     ["a source that refuses it"] = cut_off("refuse", "to_source"),
     ["silence from both"] = cut_off("stall", "to_store", "to_source"),
+    ["refusal by both"] = cut_off("refuse", "to_store", "to_source"),
 }
 
 fixture.fault_names = {}

@@ -117,16 +117,22 @@ describe("a standby", function()
 
     it("takes over again and again under load #soak #release", function()
         local rng, pair = random.new(), fixture.new()
-        local nodes = { pair:start() }
+        local nodes, counts = { pair:start() }, {}
         local load = pair:start_load(200)
         for _ = 1, tonumber(os.getenv("MOONTAIL_TAKEOVERS")) or 200 do
             wait.sleep(rng:float() / 2)
             local first = wait.eventually(function()
                 return nodes[1]:role() == "leader" and 1 or nodes[2]:role() == "leader" and 2
             end, "a leader")
-            take_over(pair, nodes[first], nodes[3 - first], rng:pick(fixture.fault_names))
+            local fault = rng:pick(fixture.fault_names)
+            take_over(pair, nodes[first], nodes[3 - first], fault)
+            counts[fault] = (counts[fault] or 0) + 1
         end
         load:stop()
         pair:verify()
+        for _, fault in ipairs(fixture.fault_names) do
+            print(("%4d after %s"):format(counts[fault] or 0, fault))
+        end
+        print(("%d changes"):format(2 * pair.updates))
     end)
 end)
