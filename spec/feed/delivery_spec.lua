@@ -47,7 +47,8 @@ describe("a webhook", function()
             local letter = json.decode(shop.app:run({ "subscription", "dead-letters", id, "--json" }).stdout)[1]
             assert.same({ "3", "the webhook answered " .. status }, { letter.event.itemId, letter.error })
             is_fixed = true
-            shop:restart()
+            shop.host:stop():succeed() -- Status shows a letter before it is stored, so after a kill it may be retried.
+            shop:start()
             local sent = #receiver.requests
             shop.app:run({ "subscription", "redrive", id }):succeed()
             assert.same({ letter.event }, receiver:wait_for(sent + 1)[sent + 1].json.events)
