@@ -161,18 +161,15 @@ static bool has_position(const char *message) {
 
 bool errors_add_position(lua_State *L, int level, struct error *error) {
     enum { LEVELS_SEARCHED = 20 };
-    lua_Debug frame, best = {.currentline = 0};
+    lua_Debug frame;
     for (; level < LEVELS_SEARCHED && lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sl", &frame);
-        bool is_users = frame.source[0] == '@';
-        if (frame.currentline > 0 && (is_users || best.currentline == 0))
-            best = frame;
-        if (is_users)
-            break;
+        if (frame.source[0] == '@' && frame.currentline > 0) {
+            error_wrap(error, "%s:%d", frame.short_src, frame.currentline);
+            return true;
+        }
     }
-    if (best.currentline > 0)
-        error_wrap(error, "%s:%d", best.short_src, best.currentline);
-    return best.currentline > 0;
+    return false;
 }
 
 /* Without the host's own frames at the bottom. */

@@ -83,7 +83,7 @@ int coroutine_unwind(lua_State *L, lua_State *thread);
 /* errors.c. The message handler of a task's body; it sets `raised`. */
 int errors_record(lua_State *L);
 /* Puts a line before the message: the innermost of a user's file, from that level of the stack
- * outward, or else of an embedded one. False if the thread runs no Lua. */
+ * outward. False if the thread runs no such file. */
 bool errors_add_position(lua_State *L, int level, struct error *error);
 /* The error that a protected call left on top of the stack. */
 struct error *errors_from_status(lua_State *L, int status);

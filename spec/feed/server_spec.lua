@@ -188,6 +188,7 @@ describe("monitoring", function()
             local headers = { Authorization = "Bearer " .. token, ["X-Forwarded-For"] = "127.0.0.1" }
             assert.equal(status, http.get(shop.url .. "/metrics", { headers = headers }).status)
         end
+        assert.equal("the token is not valid", shop:client("wrong", "eu"):get("events").json.errors[1].message)
     end)
 
     it("counts a site's events since a cursor", function()
