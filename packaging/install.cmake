@@ -9,6 +9,7 @@ list(TRANSFORM source_folders APPEND /*.d.lua OUTPUT_VARIABLE definition_pattern
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS ${definition_patterns})
 list(FILTER definitions EXCLUDE REGEX "/(native|types)\\.d\\.lua$") # not for scripts
 install(FILES ${definitions} DESTINATION ${data}/definitions)
+install(DIRECTORY packaging/monitoring DESTINATION ${data})
 
 # Installs what `moontail generate WHAT` prints.
 function(install_generated what folder name)
