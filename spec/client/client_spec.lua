@@ -24,7 +24,8 @@ describe("the JavaScript client #conda #release", function()
         local options = { cwd = folder, env = { PATH = path }, timeout = 900 }
         local tarball = process.run({ files.root .. "/dev", "package", "client" }, options):succeed():lines()[1]
         files.write(folder .. "/package.json", '{"type": "module"}')
-        process.output({ "npm", "install", "--no-audit", "--no-fund", files.root .. "/" .. tarball, "typescript@5.9.3" }, options)
+        process.output(process.argv("npm", "install", "--no-audit", "--no-fund", files.root .. "/" .. tarball,
+            "typescript@5.9.3"), options)
     end)
 
     local function start(shop, script, env)
@@ -35,8 +36,8 @@ describe("the JavaScript client #conda #release", function()
 
     it("has types that catch mistakes", function()
         files.write(folder .. "/typed.ts", files.read(files.root .. "/spec/client/typed.ts"))
-        assert.equal("", process.run({ "node_modules/.bin/tsc", "--noEmit", "--strict", "--module", "nodenext", "--target",
-            "es2022", "typed.ts" }, { cwd = folder, env = { PATH = path } }).stdout)
+        assert.equal("", process.run({ "node_modules/.bin/tsc", "--noEmit", "--strict", "--module", "nodenext",
+            "--target", "es2022", "typed.ts" }, { cwd = folder, env = { PATH = path } }).stdout)
     end)
 
     it("consumes existing rows and changes, through a restart of the host and of itself", function()
@@ -64,7 +65,8 @@ describe("the JavaScript client #conda #release", function()
                     if (event.itemId === id) end(stop);
                 }
             }
-            await until("2", () => { throw new Error("mine"); }).catch((error) => error.message === "mine" || process.exit(1));
+            await until("2", () => { throw new Error("mine"); })
+                .catch((error) => error.message === "mine" || process.exit(1));
             await until("3", (stop) => stop.abort());
             await until("4", (stop) => stop.abort());
         ]]):succeed():lines())
@@ -73,7 +75,8 @@ describe("the JavaScript client #conda #release", function()
     it("makes the other requests, keeps large integers exact, and names a refusal", function()
         local shop = fixture.start()
         shop:sql("INSERT INTO posts (id) VALUES (9007199254740993), (2)")
-        assert.same({ "9007199254740993n", "404 NOT_FOUND" }, start(shop, PRELUDE .. manual.example(GUIDE, "js", 2) .. [[
+        local requests = manual.example(GUIDE, "js", 2)
+        assert.same({ "9007199254740993n", "404 NOT_FOUND" }, start(shop, PRELUDE .. requests .. [[
             console.log(row.id);
             try {
                 for await (const event of consume(client, "no/such?one")) console.log(event);
@@ -86,11 +89,12 @@ describe("the JavaScript client #conda #release", function()
     it("verifies a webhook with the new secret during a rotation, and refuses a forgery", function()
         local shop, port = fixture.start({ feed = { allow_private = "127.0.0.1/32" } }), tcp.free_port()
         local url = "http://127.0.0.1:" .. port
-        local receiver = start(shop, manual.example(GUIDE, "js", 3), { PORT = tostring(port), WEBHOOK_SECRET = "the-next-one" })
+        local secret = "the-next-one"
+        local receiver = start(shop, manual.example(GUIDE, "js", 3), { PORT = tostring(port), WEBHOOK_SECRET = secret })
         local forged = { ["X-LumiBase-Signature"] = ("t=%d,v1=%s"):format(os.time(), ("0"):rep(64)) }
         wait.passes(function() assert.equal(401, http.request("POST", url, { json = {}, headers = forged }).status) end)
         local webhook = shop.api:hook({ url = url }).webhookId
-        assert.equal(200, shop.api:post("/api/v1/webhooks/" .. webhook .. "/rotate", { secret = "the-next-one" }).status)
+        assert.equal(200, shop.api:post("/api/v1/webhooks/" .. webhook .. "/rotate", { secret = secret }).status)
         shop:insert(7)
         assert.same({ "items.create 7" }, receiver:wait_lines(1))
     end)

@@ -21,7 +21,8 @@ end
 local function assert_fires(metrics, ...)
     local series, samples = {}, {}
     for name, labels, value in metrics:gmatch("\n(moontail_[%w_]+){?([^\n]-)}? (%S+)%f[\n]") do
-        series[#series + 1] = { series = ('%s{job="moontail",instance="a",%s}'):format(name, labels), values = value .. "+0x15" }
+        local selector = ('%s{job="moontail",instance="a",%s}'):format(name, labels)
+        series[#series + 1] = { series = selector, values = value .. "+0x15" }
     end
     for index, name in ipairs({ ... }) do
         samples[index] = { labels = ('{alertname="%s"}'):format(name), value = 1 }
