@@ -50,12 +50,12 @@ function socket.connect(host, port, options)
     if err then
         return nil, err
     end
-    local tls, connection = options.tls, nil
-    connection, err = native.dial(host, port, options.timeout)
+    local tls = options.tls
+    local connection, problem = native.dial(host, port, options.timeout)
     if connection and tls then
-        err = select(2, connection:start_tls(type(tls) == "table" and tls or nil))
+        problem = select(2, connection:start_tls(type(tls) == "table" and tls or nil))
     end
-    return not err and connection or nil, err
+    return not problem and connection or nil, problem
 end
 
 return socket

@@ -120,8 +120,8 @@ function Store:write(groups, version)
     for _, group in ipairs(groups) do
         local target, texts = group.table, group.texts
         local signs, lead = warning_signs(target), layout.lead(target)
-        local start = ('{"_moontail_version":%d,"_moontail_id":'):format(version)
-        local lines = { ("INSERT INTO %s FORMAT JSONEachRow"):format(self.database:table(target.name)) }
+        local start = ('\n{"_moontail_version":%d,"_moontail_id":"'):format(version)
+        local parts, count = { ("INSERT INTO %s FORMAT JSONEachRow"):format(self.database:table(target.name)) }, 1
         for i, id in ipairs(group.ids) do
             local text = texts[i]
             for sign = 1, text and #signs or 0 do
@@ -132,9 +132,10 @@ function Store:write(groups, version)
             end
             text = text or lead and json.encode({ _moontail_deleted = 1, [lead] = group.gone[i][lead] })
                 or '{"_moontail_deleted":1}'
-            lines[i + 1] = start .. json.encode(id) .. (#text > 2 and "," or "") .. text:sub(2)
+            parts[count + 1], parts[count + 2] = start, id:find('[%c"\\]') and json.encode(id):sub(2, -2) or id
+            parts[count + 3], parts[count + 4], count = #text > 2 and '",' or '"', text:sub(2), count + 4
         end
-        self.database:run(table.concat(lines, "\n"))
+        self.database:run(table.concat(parts))
     end
 end
 

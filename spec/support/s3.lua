@@ -64,8 +64,9 @@ function Server:bucket()
     self.buckets = self.buckets + 1
     local url = ("http://%s/bucket-%d"):format(self.address, self.buckets)
     wait.eventually(function() return process.output(s3.curl("-X", "PUT", url)) end, "a bucket")
-    -- A bucket's first upload makes its volumes, and a young server may never answer others that come meanwhile.
-    wait.eventually(function() return process.output(s3.curl("-m", "5", "-X", "PUT", "-d", "x", url .. "/first")) end)
+    -- A bucket's first upload makes its volumes, which SeaweedFS may put off until it has run for 15 s.
+    local upload = s3.curl("-m", "5", "-X", "PUT", "-H", "content-type: text/plain", "-d", "@-", url .. "/first")
+    wait.eventually(function() return process.output(upload, { input = ("x"):rep(100000) }) end, "volumes", 60)
     process.output(s3.curl("-X", "DELETE", url .. "/first"))
     local config = { url = url, access_key_id = s3.key, secret_access_key = s3.secret }
     return setmetatable({ url = url, config = config, server = self }, Bucket)

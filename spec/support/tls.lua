@@ -20,8 +20,8 @@ end
 
 function tls.server(words)
     local folder, port = tls.certificate(), tcp.free_port()
-    local identity = { "-key", "key.pem", "-cert", "cert.pem" }
-    process.start(process.argv("openssl", "s_server", identity, "-accept", "127.0.0.1:" .. port, words), { cwd = folder })
+    local options = { "-key", "key.pem", "-cert", "cert.pem", "-accept", "127.0.0.1:" .. port }
+    process.start(process.argv("openssl", "s_server", options, words), { cwd = folder })
     wait.eventually(function() return tcp.is_open(port) end, "the TLS server")
     return port, folder
 end

@@ -18,6 +18,8 @@ return {
     -- Each insert makes a part on disk, and ClickHouse refuses inserts while it has too many to merge.
     defaults = function(entry, from)
         local own = { batch_wait = 1000, batch_size = 20000, batch_bytes = 4 << 20, timeout = 600 * 1000 }
+        -- With a second lane, one batch is prepared while ClickHouse takes the other.
+        own.concurrency = from.kind:find("^db%.cdc%.") and 2 or 1
         return schema.fields(copy.defaults(entry, from), own)
     end,
 }

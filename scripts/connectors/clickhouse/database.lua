@@ -57,7 +57,7 @@ function Database:run(statement, may_be_missing)
     self.heartbeat()
     local response = failure.reached(http_client.post(config.url, {
         query = SETTINGS,
-        headers = { authorization = login and Service.basic(config.user or "default", config.password) },
+        headers = login and { authorization = Service.basic(config.user or "default", config.password) } or nil,
         body = statement,
         timeout = "24h", -- the sink's own `timeout` is what ends it
         max_redirects = 0,

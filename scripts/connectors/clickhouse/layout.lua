@@ -100,12 +100,14 @@ local function rebuild(database, name, columns, origins)
                 or ("accurateCastOrDefault(toString(%s), %s)"):format(value, sql.literal(column.type))
         end
     end
-    database:run("DROP TABLE IF EXISTS " .. scratch)
+    -- ClickHouse otherwise refuses to drop a table of over 50 GB.
+    local drop = ("DROP TABLE IF EXISTS %s SETTINGS max_table_size_to_drop = 0"):format(scratch)
+    database:run(drop)
     create(database, "moontail_next_" .. name, columns)
     database:run(("INSERT INTO %s (%s) SELECT %s FROM %s FINAL")
         :format(scratch, table.concat(names, ", "), table.concat(values, ", "), current))
     database:run(("EXCHANGE TABLES %s AND %s"):format(current, scratch))
-    database:run("DROP TABLE " .. scratch)
+    database:run(drop)
 end
 
 --- Finds the present column that each wanted one comes from. Those that the source has dropped and that are kept, and

@@ -46,23 +46,29 @@ end
 ---@param bound cdc.Bound
 ---@return string?
 local function test(target, bound)
-    local name
+    local name, kind
     for _, column in ipairs(target.columns) do
         local is_testable = COMPARABLE[column.kind] and not column.masked and (bound.values or column.kind ~= "text")
-        name = is_testable and column.name == bound.column and sql.name(column.name) or name
+        if is_testable and column.name == bound.column then
+            name, kind = sql.name(column.name), column.kind
+        end
     end
     if not name then
         return nil
     end
+    -- The column is in UTC, and not every version of ClickHouse reads a zone in a literal.
+    local function literal(value)
+        return sql.literal(kind == "timestamptz" and value:gsub("Z$", "") or value)
+    end
     local tests = {}
     for i, value in ipairs(bound.values or {}) do
-        tests[i] = name .. (value == json.null and " IS NULL" or " = " .. sql.literal(value))
+        tests[i] = name .. (value == json.null and " IS NULL" or " = " .. literal(value))
     end
     if bound.values then
         return "(" .. table.concat(tests, " OR ") .. ")"
     end
-    local from = bound.from ~= nil and (" AND %s >= %s"):format(name, sql.literal(bound.from)) or ""
-    local to = bound.to ~= nil and (" AND %s < %s"):format(name, sql.literal(bound.to)) or ""
+    local from = bound.from ~= nil and (" AND %s >= %s"):format(name, literal(bound.from)) or ""
+    local to = bound.to ~= nil and (" AND %s < %s"):format(name, literal(bound.to)) or ""
     return name .. " IS NOT NULL" .. from .. to
 end
 
