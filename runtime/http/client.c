@@ -231,8 +231,12 @@ static struct error *describe_failure(const struct http_call *call, CURLcode cod
                          call->options.allowance->limit);
     if (call->head_size > MAX_HEAD)
         return error_new(ERROR_INVALID, "the answer's headers are larger than %d bytes", MAX_HEAD);
-    return error_new(code == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT : ERROR_UNAVAILABLE, "%s",
-                     call->reason[0] ? call->reason : curl_easy_strerror(code));
+    struct error *error =
+        error_new(code == CURLE_OPERATION_TIMEDOUT ? ERROR_TIMEOUT : ERROR_UNAVAILABLE, "%s",
+                  call->reason[0] ? call->reason : curl_easy_strerror(code));
+    bool is_unreachable = code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_CONNECT ||
+                          code == CURLE_SSL_CONNECT_ERROR || code == CURLE_PEER_FAILED_VERIFICATION;
+    return is_unreachable ? error_with_code(error, "UNREACHABLE") : error;
 }
 
 static void on_ended(struct transfer *transfer, CURLcode code) {

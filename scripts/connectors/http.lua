@@ -1,5 +1,6 @@
 -- Posts each batch to a URL as {"events": [...]}. Only a 2xx answer counts as delivered.
 local batch = require("cdc.batch")
+local failure = require("connectors.shared.failure")
 local http_client = require("http_client")
 
 ---@class HttpSinkConfig
@@ -45,12 +46,12 @@ local function kind_of(status)
     return (status >= 500 or status == 408) and errors.UNAVAILABLE or errors.INVALID
 end
 
---- A receiver that answers 429 or 503 takes nothing just now, so no event is to blame.
+--- A receiver that answers 401, 429 or 503 takes nothing just now, so no event is to blame.
 ---@param response HttpResponse
 ---@return table
 local function details_of(response)
     local details = { http_status = response.status_code }
-    if response.status_code == 429 or response.status_code == 503 then
+    if response.status_code == 401 or response.status_code == 429 or response.status_code == 503 then
         details.code = "OUTAGE"
         details.retry_after_ms = response.retry_after and response.retry_after * 1000
     end
@@ -70,7 +71,8 @@ local function handler(events, ctx)
         max_redirects = 0,
     })
     if not response then
-        return nil, err
+        -- A connection that breaks may do so because of one event, but one that is never made cannot.
+        return nil, err and err:details().code == "UNREACHABLE" and failure.outage(err) or err
     elseif response.status_code // 100 ~= 2 then
         return nil, errors.new({
             kind = kind_of(response.status_code),

@@ -1,12 +1,16 @@
 -- Appends one JSON line for each event to a file, and syncs it before the checkpoint moves. A full
 -- file is renamed with a rising number: changes.jsonl becomes changes.000001.jsonl.
 local batch = require("cdc.batch")
+local failure = require("connectors.shared.failure")
 local fs = require("fs")
 
 ---@class JsonlSinkConfig
 ---@field fs string The id of an fs.directory entry
 ---@field path string
 ---@field rotate_bytes integer The size at which a file is full; 0 for never
+
+--- A file takes any line, so no event is to blame when the disk is full or the folder is gone.
+local reached = failure.reached
 
 local BLOCK_BYTES = 64 << 10
 
@@ -21,33 +25,32 @@ local size ---@type integer?
 local function repair()
     local file, err = directory:stat(path)
     if not file then
-        assert(errors.is(err, errors.NOT_FOUND), err)
-        return 0
+        return reached(errors.is(err, errors.NOT_FOUND) and 0 or nil, err)
     end
     local whole = file.size
     while whole > 0 do
         local offset = math.max(whole - BLOCK_BYTES, 0)
-        local lines = assert(directory:read(path, offset, whole - offset)):match("^.*\n")
+        local lines = reached(directory:read(path, offset, whole - offset)):match("^.*\n")
         whole = offset + #(lines or "")
         if lines then
             break
         end
     end
     if whole < file.size then
-        assert(directory:truncate(path, whole))
+        reached(directory:truncate(path, whole))
     end
     return whole
 end
 
 local function rotate()
     local last = 0
-    for _, file in ipairs(assert(directory:list(folder ~= "" and folder or nil))) do
+    for _, file in ipairs(reached(directory:list(folder ~= "" and folder or nil))) do
         local number, rest = file.name:match("^%.(%d+)(.*)$", #stem + 1)
         if file.name:sub(1, #stem) == stem and rest == extension then
             last = math.max(last, math.tointeger(tonumber(number)) or 0)
         end
     end
-    assert(directory:rename(path, ("%s%s.%06d%s"):format(folder, stem, last + 1, extension)))
+    reached(directory:rename(path, ("%s%s.%06d%s"):format(folder, stem, last + 1, extension)))
 end
 
 ---@param ctx SinkContext
@@ -73,13 +76,13 @@ local function handler(events, ctx)
     size = nil
     for piece, lines_bytes in batch.pieces(events, { columns = ctx.config.columns }) do
         if lines_bytes and rotate_bytes > 0 and written > 0 and written + lines_bytes > rotate_bytes then
-            assert(directory:sync(path))
+            reached(directory:sync(path))
             rotate()
         end
-        written = assert(directory:append(path, piece))
+        written = reached(directory:append(path, piece))
         ctx.heartbeat()
     end
-    assert(directory:sync(path))
+    reached(directory:sync(path))
     size = written
 end
 

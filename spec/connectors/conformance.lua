@@ -2,6 +2,7 @@
 --
 --   conformance.copy(start)   for a destination that keeps each table's rows
 --   conformance.log(start)    for one that keeps every event
+--   conformance.rows(start)   the part of `copy` that does not depend on scripts/connectors/shared/copy.lua
 --
 -- start() gives an empty destination for one test:
 --
@@ -10,10 +11,12 @@
 --   :events()                    of a log: the changes that it holds, decoded, in any order
 --   :rows(schema, table)         of a copy: its rows, decoded, without the connector's own fields; {} if it is missing
 --   :empty([schema, table])      of a copy: removes everything, or a table's rows, as someone else might
+--   .entries                     any other entries that the sink needs
 --   .serial                      true if the connector refuses `concurrency`
 --
 -- The tables have only integers, text and booleans. Each connector's own spec covers the other types.
 local Rig = require("spec.connectors.rig")
+local files = require("spec.support.files")
 local random = require("spec.support.random")
 local wait = require("spec.support.wait")
 
@@ -114,7 +117,64 @@ local function it_survives(start, check)
     end
 end
 
+-- Refuses the changes of the transaction whose id is in a file.
+local GATE = [[
+    return function(change)
+        assert(require("fs").get("app:gate"):read("refused") ~= tostring(change.xid), "the gate is closed")
+        return change
+    end
+]]
+
+-- Makes three dead letters, lets later changes overtake them, and redrives them. One of those later changes adds a row
+-- without a key that is equal to a letter's.
+local function redrive_late(destination)
+    local gate = files.temporary_folder()
+    destination.entries = { { name = "gate", kind = "fs.directory", directory = gate },
+        table.unpack(destination.entries or {}) }
+    local rig = Rig.new(destination, TABLES, {
+        snapshot = true,
+        dead_letter = true,
+        concurrency = destination.serial and 1 or 4,
+        transform = "gate.lua",
+        capabilities = { "cdc:subscribe:*", "fs:app:gate", destination.capability },
+    })
+    rig.app:write("gate.lua", GATE)
+    files.write(gate .. "/refused", "")
+    rig:start():settle()
+    rig:command("pause", "out")
+    files.write(gate .. "/refused", rig.db:sql([[BEGIN; UPDATE items SET stamp = DEFAULT WHERE id = 1;
+        DELETE FROM items WHERE id = 2; INSERT INTO marks VALUES (7, 'x'); SELECT pg_current_xact_id(); COMMIT
+    ]]):match("%d+"))
+    rig:command("resume", "out")
+    rig.db:sql("UPDATE items SET stamp = DEFAULT, id = 100 WHERE id = 1; INSERT INTO marks VALUES (7, 'x')")
+    rig.db:sql("UPDATE items SET stamp = DEFAULT WHERE id = 3")
+    wait.passes(function()
+        local status = rig.app:subscription("ext:out")
+        assert.same({ 3, 1 }, { status.dead_letters, status.lag.events })
+    end)
+    files.write(gate .. "/refused", "")
+    rig:command("redrive", "out")
+    wait.passes(function() assert.equal(0, rig:settle().dead_letters) end)
+    return rig
+end
+
 function conformance.log(start)
+    it("holds the dead letters that are redriven after later changes", function()
+        local rig = redrive_late(start())
+        wait.passes(function()
+            local cursors, changes = {}, {}
+            for _, event in ipairs(rig.destination:events()) do
+                if event.op ~= "snapshot" and event.op ~= "truncate" and event.op ~= "schema" then
+                    changes[#changes + 1] = not cursors[event.cursor] and event.op .. " " .. event.table or nil
+                    cursors[event.cursor] = true
+                end
+            end
+            table.sort(changes)
+            assert.same({ "delete items", "insert marks", "insert marks", "update items", "update items",
+                "update items" }, changes)
+        end)
+    end)
+
     it_survives(start, function(rig)
         local wanted = rig.db:query("SELECT entry FROM oracle.history")
         assert.is_true(#wanted > 100)
@@ -143,11 +203,19 @@ local function backfills_asked(rig)
     return select(2, rig.host.stderr:gsub("asks for a backfill", ""))
 end
 
-function conformance.copy(start)
+function conformance.rows(start)
     it_survives(start, function(rig)
         rig:await_equal("items", "pairs", "marks")
         assert.same({}, rig:settle().needs_backfill)
     end)
+
+    it("applies the dead letters that are redriven after later changes", function()
+        redrive_late(start()):await_equal("items", "marks")
+    end)
+end
+
+function conformance.copy(start)
+    conformance.rows(start)
 
     it("needs no backfill for key changes, unchanged values, equal rows, a kill or a replay", function()
         local rig = Rig.new(start(), TABLES):start()

@@ -31,7 +31,7 @@ function Rig.new(destination, sql, fields, engine)
         retry = { initial_delay = "20ms", max_delay = "200ms" },
     }, process.merged(destination.fields or {}, fields))
     sink.config = process.merged(destination.config, sink.config)
-    app:manifest({ entry, source, sink })
+    app:manifest({ entry, source, sink, table.unpack(destination.entries or {}) })
     local schema = entry.url and "public" or "main"
     return setmetatable({ app = app, db = db, destination = destination, schema = schema }, Rig)
 end

@@ -125,13 +125,13 @@ end
 
 ---@param state copy.State
 ---@param gathered copy.Gathered[]
----@param lane integer
+---@param ctx SinkContext
 ---@param sequence string
-local function write(state, gathered, lane, sequence)
+local function write(state, gathered, ctx, sequence)
     local groups, counts = {}, {}
     for _, group in ipairs(gathered) do
         if group.keyless then
-            local notes = tally.count(state, group, group.keyless)
+            local notes = tally.count(state, group, group.keyless, ctx.redriven)
             counts[#counts + 1] = notes.ids[1] and notes or nil
         end
         groups[#groups + 1] = group.ids[1] and group or nil
@@ -151,7 +151,7 @@ local function write(state, gathered, lane, sequence)
         state:provide(state.notes)
         state:save()
     end
-    local version = state:write(table.move(groups, 1, #groups, 1, {}), "lane-" .. lane, {}, sequence)
+    local version = state:write(table.move(groups, 1, #groups, 1, {}), "lane-" .. (ctx.lane or 1), {}, sequence)
     if counts[1] then
         state.store:write(counts, version)
     end
@@ -208,7 +208,7 @@ function batch.apply(state, changes, ctx)
     local columns, unchanged = lists.pluck(changes, "columns"), lists.pluck(changes, "unchanged")
     local texts, gathered, by_relation, last = lists.encode_each(afters), {}, {}, nil
     local function flush()
-        write(state, gathered, ctx.lane or 1, place.sequence(ctx.journal and last and changes[last].cursor))
+        write(state, gathered, ctx, place.sequence(ctx.journal and last and changes[last].cursor))
         gathered, by_relation = {}, {}
     end
     for i = 1, #changes do

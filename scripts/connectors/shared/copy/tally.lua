@@ -1,7 +1,8 @@
 -- Gives ids to the rows of a table without a key. Equal rows are DIGEST-1, DIGEST-2 and so on.
 --
 -- A table of notes has the count for each digest, and the place of the last change that was counted. It is written
--- after the rows, so a change that comes again is either passed over, or does the same as the first time.
+-- after the rows, so a change that comes again is either passed over, or does the same as the first time. A dead letter
+-- that an equal row has overtaken cannot be told from one that was counted, so its table is backfilled.
 local Group = require("connectors.shared.copy.group")
 local crypto = require("crypto")
 local json = require("json")
@@ -20,8 +21,9 @@ end
 ---@param state copy.State
 ---@param group copy.Group
 ---@param changes cdc.Change[]
+---@param is_redriven boolean
 ---@return copy.Group
-function tally.count(state, group, changes)
+function tally.count(state, group, changes, is_redriven)
     local steps, digests, counts = {}, {}, {}
     local function add_step(change, row, by)
         local digest = crypto.sha256(assert(json.encode(row))):sub(1, 32)
@@ -50,6 +52,9 @@ function tally.count(state, group, changes)
                 group:put(step.digest .. "-" .. math.max(count, 1), false, step.row)
             end
             new.count, new.place = math.max(count + step.by, 0), place.of(step.change)
+        elseif is_redriven and not group.table.wants then
+            local _ <close> = state:take_turn()
+            state:want(group.table, "a dead letter came after an equal row")
         end
     end
     for _, digest in ipairs(digests) do
