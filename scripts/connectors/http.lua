@@ -63,9 +63,10 @@ end
 ---@return true? delivered
 ---@return Error? err
 local function handler(events, ctx)
+    local layout = { columns = ctx.config.columns, open = '{"events":[', separator = ",", close = "]}" }
     local response, err = http_client.post(ctx.config.url, {
         headers = headers,
-        body = batch.encode(events, { columns = ctx.config.columns, open = '{"events":[', separator = ",", close = "]}" }),
+        body = batch.encode(events, layout),
         timeout = NO_TIMEOUT,
         -- Following a redirect can turn the POST into a GET, whose success would lose the batch.
         max_redirects = 0,

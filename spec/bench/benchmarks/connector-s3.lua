@@ -29,7 +29,8 @@ local function has(bucket, id)
         last = type(entries) == "table" and entries[#entries]
         path = last and bucket.server.filer .. last.FullPath .. "/"
     until not last or last.FullPath:find("%.jsonl%.")
-    local cursor = last and http.get(path:sub(1, -2), { headers = { Range = "bytes=0-0" } }).headers["x-amz-meta-last-cursor"]
+    local object = last and http.get(path:sub(1, -2), { headers = { Range = "bytes=0-0" } })
+    local cursor = object and object.headers["x-amz-meta-last-cursor"]
     return cursor and tonumber(cursor:match("%x+$"), 16) > id
 end
 
