@@ -5,6 +5,7 @@
 #include "consumers/projection/projection.h"
 #include "data/value/value_lua.h"
 #include "pipeline/event/table_change.h"
+#include "runtime/base/map.h"
 #include "runtime/script/binding.h"
 
 enum {
@@ -12,18 +13,16 @@ enum {
     MOST_ROUTE_BYTES = 4 << 20,
     MOST_XIDS = 500000,
     MOST_EVENTS = 4000000, /* so that the checkpoint keeps moving */
-    FIRST_SLOTS = 64,
-    BINDINGS = 16,
 };
 
 struct table {
     const char *name;
-    struct relation *columns; /* those that routing reads */
+    struct relation *columns;  /* those that routing reads */
+    struct map_cache bindings; /* by the relation's serial */
 };
 
 /* How to route the rows of one relation for one table. */
 struct binding {
-    uint64_t serial; /* plus 1 */
     bool is_wanted;
     bool is_in_identity;
     const char *missing; /* a routing column that it lacks */
@@ -37,14 +36,11 @@ struct routes {
     size_t table_count;
     bool trusts_identity;
     bool tells_deletes;
-    struct binding *bindings; /* BINDINGS for each table, by serial */
-    struct slice *values;     /* of the new row, then of the old */
+    struct slice *values; /* of the new row, then of the old */
     size_t value_capacity;
 
-    struct buffer all; /* each route, after its size */
-    uint32_t *slots;   /* a hash table of offsets into `all`, plus 1 */
-    size_t slot_count;
-    size_t count;
+    struct map all; /* its keys are the routes */
+    size_t size;    /* of those together */
     struct buffer route;
 
     struct buffer xids;
@@ -61,10 +57,9 @@ struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tel
     routes->tells_deletes = tells_deletes;
     size_t count = (size_t)cJSON_GetArraySize(tables);
     routes->tables = memory_alloc(count * sizeof *routes->tables);
-    routes->bindings = memory_alloc(count * BINDINGS * sizeof *routes->bindings);
     CONFIG_EACH (setting, tables) {
         struct table *table = &routes->tables[routes->table_count++];
-        *table = (struct table){setting->string, relation_create("", "")};
+        *table = (struct table){.name = setting->string, .columns = relation_create("", "")};
         CONFIG_EACH (column, config_get(setting, "column")) {
             relation_add_column(table->columns, column->valuestring, "");
         }
@@ -73,29 +68,28 @@ struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tel
 }
 
 void routes_clear(struct routes *routes) {
-    buffer_clear(&routes->all);
+    map_clear(&routes->all);
     buffer_clear(&routes->xids);
-    free(routes->slots);
     free(routes->rebuild);
     cJSON_Delete(routes->migrations);
     routes->migrations = NULL;
     routes->last_migration = 0;
-    routes->slots = NULL;
     routes->rebuild = NULL;
-    routes->slot_count = routes->count = routes->last_xid = routes->events = 0;
+    routes->size = routes->last_xid = routes->events = 0;
 }
 
 void routes_destroy(struct routes *routes) {
     routes_clear(routes);
-    for (size_t i = 0; i < routes->table_count; i++)
-        relation_release(routes->tables[i].columns);
-    for (size_t i = 0; i < routes->table_count * BINDINGS; i++)
-        free(routes->bindings[i].places);
-    buffer_free(&routes->all);
+    for (size_t i = 0; i < routes->table_count; i++) {
+        struct table *table = &routes->tables[i];
+        relation_release(table->columns);
+        MAP_EACH (struct binding, binding, &table->bindings.map)
+            free(binding->places);
+        map_cache_clear(&table->bindings);
+    }
     buffer_free(&routes->route);
     buffer_free(&routes->xids);
     free(routes->tables);
-    free(routes->bindings);
     free(routes->values);
     free(routes);
 }
@@ -110,13 +104,13 @@ bool routes_want(const struct routes *routes, const struct relation *relation) {
 
 static const struct binding *bind(struct routes *routes, size_t number,
                                   const struct relation *relation) {
-    struct binding *binding = &routes->bindings[number * BINDINGS + relation->serial % BINDINGS];
-    if (binding->serial == relation->serial + 1)
+    struct table *table = &routes->tables[number];
+    struct binding *binding = map_cache_find(&table->bindings, relation->serial);
+    if (binding)
         return binding;
-    const struct table *table = &routes->tables[number];
+    binding = map_cache_add(&table->bindings, relation->serial, sizeof *binding);
     size_t count = table->columns->column_count;
     *binding = (struct binding){
-        .serial = relation->serial + 1,
         .is_wanted = relation_matches(relation, table->name),
         .is_in_identity = true,
         .places = memory_resize(binding->places, count, sizeof *binding->places),
@@ -140,41 +134,10 @@ static const struct binding *bind(struct routes *routes, size_t number,
     return binding;
 }
 
-static struct slice route_at(const struct routes *routes, size_t offset) {
-    struct bytes in =
-        bytes_of((struct slice){routes->all.data + offset, routes->all.size - offset});
-    return bytes_sized(&in);
-}
-
-/* The slot that holds a route, or the empty one where it belongs. */
-static uint32_t *find_slot(const struct routes *routes, struct slice route) {
-    uint64_t hash = slice_hash(route);
-    for (hash ^= hash >> 32;; hash++) {
-        uint32_t *slot = &routes->slots[hash & (routes->slot_count - 1)];
-        if (!*slot || slice_equal(route, route_at(routes, *slot - 1)))
-            return slot;
-    }
-}
-
-static void grow_slots(struct routes *routes) {
-    free(routes->slots);
-    routes->slot_count = routes->slot_count ? 2 * routes->slot_count : FIRST_SLOTS;
-    routes->slots = memory_alloc(routes->slot_count * sizeof *routes->slots);
-    for (struct bytes in = bytes_of(buffer_slice(&routes->all)); bytes_left(&in) > 0;) {
-        size_t offset = routes->all.size - bytes_left(&in);
-        *find_slot(routes, bytes_sized(&in)) = (uint32_t)offset + 1;
-    }
-}
-
 static void keep_route(struct routes *routes, struct slice route) {
-    if (2 * routes->count >= routes->slot_count)
-        grow_slots(routes);
-    uint32_t *slot = find_slot(routes, route);
-    if (*slot)
-        return;
-    *slot = (uint32_t)routes->all.size + 1;
-    bytes_put_sized(&routes->all, route);
-    routes->count++;
+    bool *is_counted = map_put(&routes->all, route, sizeof *is_counted);
+    routes->size += *is_counted ? 0 : route.size;
+    *is_counted = true;
 }
 
 static void split_row(struct slice row, struct slice *values, size_t width) {
@@ -292,8 +255,8 @@ bool routes_add(struct routes *routes, const struct event *event) {
         add_to_table(routes, i, event);
     if (event->op == OP_SCHEMA && event->sequence > routes->last_migration)
         routes->last_migration = event->sequence;
-    return ++routes->events < MOST_EVENTS && routes->count < MOST_ROUTES &&
-           routes->all.size < MOST_ROUTE_BYTES && routes->xids.size < MOST_XIDS * sizeof(uint32_t);
+    return ++routes->events < MOST_EVENTS && map_count(&routes->all) < MOST_ROUTES &&
+           routes->size < MOST_ROUTE_BYTES && routes->xids.size < MOST_XIDS * sizeof(uint32_t);
 }
 
 /* Each table's layout is on the stack, from `layouts` up. */
@@ -325,11 +288,11 @@ void routes_push(lua_State *L, const struct routes *routes) {
     luaL_checkstack(L, (int)routes->table_count + LUA_MINSTACK, NULL);
     for (size_t i = 0; i < routes->table_count; i++)
         row_push_layout(L, routes->tables[i].columns);
-    lua_createtable(L, (int)routes->count, 0);
-    struct bytes in = bytes_of(buffer_slice(&routes->all));
-    for (size_t i = 1; i <= routes->count; i++) {
-        push_route(L, routes, work + 1, bytes_sized(&in));
-        lua_rawseti(L, -2, (lua_Integer)i);
+    lua_createtable(L, (int)map_count(&routes->all), 0);
+    lua_Integer count = 0;
+    MAP_EACH (const bool, route, &routes->all) {
+        push_route(L, routes, work + 1, map_key(route));
+        lua_rawseti(L, -2, ++count);
     }
     lua_setfield(L, work, "routes");
     lua_settop(L, work);

@@ -258,7 +258,7 @@ static struct error *check_distinct(const struct rules *rules, const struct rela
 }
 
 struct table_shape rules_resolve(struct rules *rules, const struct relation *relation) {
-    struct table_shape shape = {.serial = relation->serial, .rule = rules_find(rules, relation)};
+    struct table_shape shape = {.rule = rules_find(rules, relation)};
     if (shape.rule) {
         const cJSON *known = learn(rules, shape.rule, relation);
         keep_columns(&shape, known, relation);

@@ -23,7 +23,6 @@ struct rules {
 
 /* One version of a table under its rule. */
 struct table_shape {
-    uint64_t serial; /* of that version */
     const cJSON *rule;
     /* Why none of its rows may be delivered. The rest is still filled in. */
     struct error *flaw;

@@ -10,11 +10,9 @@ enum { SHAPED_CHUNK_BYTES = 32 << 10 };
 enum match { MATCH_NO, MATCH_YES, MATCH_UNKNOWN };
 
 void shaper_free(struct shaper *shaper) {
-    for (size_t i = 0; i < SHAPE_SLOTS; i++) {
-        if (shaper->shapes[i])
-            table_shape_free(shaper->shapes[i], shaper->sandbox);
-        free(shaper->shapes[i]);
-    }
+    MAP_EACH (struct table_shape, shape, &shaper->shapes.map)
+        table_shape_free(shape, shaper->sandbox);
+    map_cache_clear(&shaper->shapes);
     script_destroy(shaper->sandbox);
     chunk_release(shaper->chunk);
     buffer_free(&shaper->old_row);
@@ -25,14 +23,14 @@ void shaper_free(struct shaper *shaper) {
 
 /* A flaw may go away when the source's tables change, so it is looked for anew each time. */
 static struct table_shape *find_shape(struct shaper *shaper, const struct relation *relation) {
-    struct table_shape **slot = &shaper->shapes[relation->serial % SHAPE_SLOTS];
-    if (!*slot)
-        *slot = memory_alloc(sizeof **slot);
-    if ((*slot)->serial != relation->serial || (*slot)->flaw) {
-        table_shape_free(*slot, shaper->sandbox);
-        **slot = rules_resolve(&shaper->rules, relation);
-    }
-    return *slot;
+    struct table_shape *shape = map_cache_find(&shaper->shapes, relation->serial);
+    if (shape && !shape->flaw)
+        return shape;
+    if (!shape)
+        shape = map_cache_add(&shaper->shapes, relation->serial, sizeof *shape);
+    table_shape_free(shape, shaper->sandbox);
+    *shape = rules_resolve(&shaper->rules, relation);
+    return shape;
 }
 
 const struct table_shape *shaper_shape(struct shaper *shaper, const struct relation *relation) {

@@ -4,13 +4,12 @@
 
 #include "consumers/shape/rules.h"
 #include "pipeline/event/chunk.h"
-
-enum { SHAPE_SLOTS = 1024 };
+#include "runtime/base/map.h"
 
 /* Embed it zeroed, and set `rules`. It owns their `known`. */
 struct shaper {
     struct rules rules;
-    struct table_shape *shapes[SHAPE_SLOTS];
+    struct map_cache shapes; /* of struct table_shape, by the relation's serial */
     struct script *sandbox;
     struct chunk *chunk; /* holds the shaped events that were made last */
     size_t used;         /* of its records */

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "pipeline/event/event.h"
+#include "runtime/base/map.h"
 
 /* A zeroed one is ready. */
 struct collisions {
     uint64_t transaction; /* the sequence of its first event */
-    void *written;        /* a tree of the keys that it has written, with a hash of each row */
-    size_t count;
-    bool is_incomplete; /* it has written keys that are not in the tree */
+    struct map written;   /* for the hash of each key that it has written, a hash of the row */
+    bool is_incomplete;   /* it has written keys that are not in the map */
 };
 
 /* Takes each change in turn. `started_after` is where reading began. True if the change may remove

@@ -78,7 +78,7 @@ static struct letter *set_aside(struct subscription *subscription, struct queued
  * the transaction is read again, and dead_letters_take leaves it out. */
 void dead_letters_withhold(struct subscription *subscription, uint64_t from) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
-    if (!subscription->aside.letters.closed_rows)
+    if (!map_count(&subscription->aside.letters.closed_rows))
         return;
     for (uint64_t number = from; number < dispatcher->end; number++) {
         struct queued *item = queue_at(&subscription->queue, number);

@@ -1,21 +1,9 @@
 #include "consumers/subscription/letters.h"
 
-#include <search.h>
-
 #include "consumers/subscription/naming.h"
-
-struct closed_row {
-    uint64_t row;
-    const struct letter *first;
-};
 
 static int compare_numbers(uint64_t a, uint64_t b) {
     return (a > b) - (a < b);
-}
-
-static int compare_rows(const void *a, const void *b) {
-    return compare_numbers(((const struct closed_row *)a)->row,
-                           ((const struct closed_row *)b)->row);
 }
 
 /* A backfill's row stands as it did after the event whose sequence it has. */
@@ -59,12 +47,11 @@ static struct letter *find(const struct letters *letters, const struct event *ev
 
 bool letters_hold(const struct letters *letters, const struct event *event, uint64_t part) {
     uint64_t rows[2];
-    if (!letters->closed_rows || !event_rows(event, rows))
+    if (!map_count(&letters->closed_rows) || !event_rows(event, rows))
         return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        struct closed_row **closed =
-            tfind(&(struct closed_row){.row = rows[i]}, &letters->closed_rows, compare_rows);
-        if (!closed || compare_place((*closed)->first, event, part) > 0)
+        const struct letter **first = map_find_number(&letters->closed_rows, rows[i]);
+        if (!first || compare_place(*first, event, part) > 0)
             continue;
         if (!commutes(event))
             return true;
@@ -76,20 +63,15 @@ bool letters_hold(const struct letters *letters, const struct event *event, uint
 
 void letters_close_row(struct letters *letters, struct letter *letter) {
     for (size_t i = 0; i < COUNT_OF(letter->rows); i++) {
-        struct closed_row *row = memory_alloc(sizeof *row);
-        *row = (struct closed_row){letter->rows[i], letter};
-        struct closed_row *known =
-            *(struct closed_row **)tsearch(row, &letters->closed_rows, compare_rows);
-        if (known != row)
-            free(row);
-        if (compare_place(known->first, &letter->event, letter->part) > 0)
-            known->first = letter;
+        const struct letter **first =
+            map_put_number(&letters->closed_rows, letter->rows[i], sizeof *first);
+        if (!*first || compare_place(*first, &letter->event, letter->part) > 0)
+            *first = letter;
     }
 }
 
 void letters_open_rows(struct letters *letters) {
-    tdestroy(letters->closed_rows, free);
-    letters->closed_rows = NULL;
+    map_clear(&letters->closed_rows);
 }
 
 struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint64_t part) {

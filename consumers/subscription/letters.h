@@ -5,6 +5,7 @@
 
 #include "pipeline/event/chunk.h"
 #include "runtime/base/list.h"
+#include "runtime/base/map.h"
 #include "runtime/store/store.h"
 
 struct letter {
@@ -37,8 +38,8 @@ struct letters {
     size_t count;
     size_t bytes;
     uint64_t last_number;
-    void *closed_rows;     /* a tree: for each row, its first letter that is not queued */
-    struct buffer unsaved; /* for letters_store */
+    struct map closed_rows; /* for each row, its first letter that is not queued */
+    struct buffer unsaved;  /* for letters_store */
 };
 
 /* Adds a copy of an item in its place, and closes its row. If it is there already, gives that. */

@@ -1,17 +1,10 @@
 #include "consumers/subscription/plan.h"
 
-#include <search.h>
-
 /* Past this, conditions that pile up give way to the whole table. */
 enum { MAX_WHERE_BYTES = 16384 };
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const struct planned_table *)a)->name, ((const struct planned_table *)b)->name);
-}
-
 struct planned_table *plan_find(const struct plan *plan, const char *name) {
-    struct planned_table **found =
-        tfind(&(struct planned_table){.name = (char *)name}, &plan->by_name, compare_names);
+    struct planned_table **found = map_find(&plan->by_name, slice_of(name));
     return found ? *found : NULL;
 }
 
@@ -22,13 +15,12 @@ void plan_touch(struct plan *plan, struct planned_table *table) {
 
 static void give_name(struct plan *plan, struct planned_table *table, const char *name) {
     table->name = text_copy(name);
-    if (!tsearch(table, &plan->by_name, compare_names))
-        abort();
+    *(struct planned_table **)map_put(&plan->by_name, slice_of(name), sizeof table) = table;
     plan_touch(plan, table);
 }
 
 static void take_name(struct plan *plan, struct planned_table *table) {
-    tdelete(table, &plan->by_name, compare_names);
+    map_remove(&plan->by_name, map_find(&plan->by_name, slice_of(table->name)));
     plan_note_removal(plan, table->name);
     free(table->name);
 }

@@ -5,6 +5,7 @@
 
 #include "data/value/relation.h"
 #include "runtime/base/list.h"
+#include "runtime/base/map.h"
 #include "runtime/store/store.h"
 
 /* Stored: never renumber. */
@@ -71,7 +72,7 @@ struct planned_table {
 
 /* A zeroed plan is empty. */
 struct plan {
-    void *by_name;
+    struct map by_name; /* pointers to the same */
     struct list tables;
     struct list due;
     struct list running;  /* backfills with a table to copy */

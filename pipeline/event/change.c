@@ -191,6 +191,10 @@ static void write_source(struct json_writer *json, const struct origin *origin) 
     buffer_put_byte(json->out, '"');
 }
 
+struct table_text {
+    struct buffer names, source, definition;
+};
+
 /* `known` is NULL, or has the text of the fields that the table's changes share. A field that is
  * added here also takes its place in the list in consumers/sink/batch_json.c. */
 static void write_change(struct json_writer *json, const struct origin *origin,
@@ -240,9 +244,9 @@ void change_write_json(struct json_writer *json, const struct origin *origin,
 void change_writer_put(struct change_writer *writer, struct json_writer *json,
                        const struct event *event) {
     const struct relation *relation = event->relation;
-    struct table_text *known = &writer->tables[relation->serial % CHANGE_WRITER_TABLES];
-    if (known->serial != relation->serial) {
-        known->serial = relation->serial;
+    struct table_text *known = map_cache_find(&writer->tables, relation->serial);
+    if (!known) {
+        known = map_cache_add(&writer->tables, relation->serial, sizeof *known);
         known->names.size = known->source.size = known->definition.size = 0;
         write_names(&(struct json_writer){.out = &known->names}, relation);
         write_source(&(struct json_writer){.out = &known->source}, writer->origin);
@@ -252,10 +256,10 @@ void change_writer_put(struct change_writer *writer, struct json_writer *json,
 }
 
 void change_writer_free(struct change_writer *writer) {
-    for (size_t i = 0; i < CHANGE_WRITER_TABLES; i++) {
-        buffer_free(&writer->tables[i].names);
-        buffer_free(&writer->tables[i].source);
-        buffer_free(&writer->tables[i].definition);
-        writer->tables[i].serial = 0;
+    MAP_EACH (struct table_text, known, &writer->tables.map) {
+        buffer_free(&known->names);
+        buffer_free(&known->source);
+        buffer_free(&known->definition);
     }
+    map_cache_clear(&writer->tables);
 }

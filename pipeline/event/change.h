@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pipeline/event/cursor.h"
+#include "runtime/base/map.h"
 
 /* Where changes come from. */
 struct origin {
@@ -30,17 +31,12 @@ enum columns_form {
     COLUMNS_NONE,
 };
 
-enum { CHANGE_WRITER_TABLES = 64 };
-
 /* Writes many changes of one origin faster than change_write_json does, by keeping the text that
  * the changes of a table share. Zero it and set the first two fields. */
 struct change_writer {
     const struct origin *origin;
     enum columns_form columns;
-    struct table_text {
-        uint64_t serial; /* of the relation */
-        struct buffer names, source, definition;
-    } tables[CHANGE_WRITER_TABLES];
+    struct map_cache tables; /* that text, by the relation's serial */
 };
 
 void change_writer_put(struct change_writer *writer, struct json_writer *json,

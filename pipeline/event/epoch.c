@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "runtime/base/memory.h"
+#include "runtime/base/sorted.h"
 
 struct epoch {
     uint64_t after;
@@ -27,17 +28,15 @@ static struct history *history_of(uint32_t journal) {
     return history;
 }
 
+static bool begins_before(const void *epoch, const void *sequence) {
+    return ((const struct epoch *)epoch)->after < *(const uint64_t *)sequence;
+}
+
 /* How many epochs begin before `sequence`. */
 static size_t count_before(const struct history *history, uint64_t sequence) {
-    size_t low = 0;
-    for (size_t high = history ? history->count : 0; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (history->epochs[middle].after < sequence)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return history ? sorted_count_before(history->epochs, history->count, sizeof *history->epochs,
+                                         &sequence, begins_before)
+                   : 0;
 }
 
 void epoch_begin(uint32_t journal, uint64_t after, uint64_t id) {

@@ -4,6 +4,7 @@
 
 #include "pipeline/journal/flusher.h"
 #include "pipeline/journal/writer.h"
+#include "runtime/base/map.h"
 #include "runtime/entry/config.h"
 
 struct journal_writer {
@@ -14,7 +15,8 @@ struct journal_writer {
     struct journal_state state; /* as of the last commit of a transaction, synced or not */
     bool state_changed;
     struct relations tables; /* the last version of each */
-    void *by_name, *by_id;   /* the same, as trees for tsearch */
+    struct map by_id;        /* pointers to the same */
+    struct map by_schema;    /* for each, a map of those pointers by the table's name */
     uint32_t last_relation_id;
 
     /* The open transaction. */

@@ -1,6 +1,5 @@
 /* The versions of tables in a journal, and the guard that keeps a mask over its
  * values when columns move. */
-#include <search.h>
 
 #include "pipeline/event/mask.h"
 #include "pipeline/journal/keeper.h"
@@ -9,37 +8,29 @@ const struct relations *journal_relations(const struct journal_writer *writer) {
     return &writer->tables;
 }
 
-static int compare_names(const void *first, const void *second) {
-    const struct relation *a = first, *b = second;
-    int order = strcmp(a->table, b->table);
-    return order ? order : strcmp(a->schema, b->schema);
-}
-
-static int compare_ids(const void *first, const void *second) {
-    const struct relation *a = first, *b = second;
-    return (a->table_id > b->table_id) - (a->table_id < b->table_id);
-}
-
-static struct relation *relation_at(void *node) {
-    return node ? *(struct relation **)node : NULL;
-}
-
 struct relation *journal_relation(const struct journal_writer *writer, const char *schema,
                                   const char *table) {
-    struct relation key = {.schema = (char *)schema, .table = (char *)table};
-    return relation_at(tfind(&key, &writer->by_name, compare_names));
+    const struct map *by_name = map_find(&writer->by_schema, slice_of(schema));
+    struct relation **found = by_name ? map_find(by_name, slice_of(table)) : NULL;
+    return found ? *found : NULL;
 }
 
 struct relation *journal_relation_by_id(const struct journal_writer *writer, uint64_t table_id) {
-    return relation_at(
-        tfind(&(struct relation){.table_id = table_id}, &writer->by_id, compare_ids));
+    struct relation **found = map_find_number(&writer->by_id, table_id);
+    return found ? *found : NULL;
+}
+
+static void fill_if_empty(struct relation **slot, struct relation *relation) {
+    *slot = *slot ? *slot : relation;
 }
 
 static void remember(struct journal_writer *writer, struct relation *relation) {
     relations_add(&writer->tables, relation);
-    tsearch(relation, &writer->by_name, compare_names);
+    struct map *by_name = map_put(&writer->by_schema, slice_of(relation->schema), sizeof *by_name);
+    fill_if_empty(map_put(by_name, slice_of(relation->table), sizeof relation), relation);
     if (relation->table_id)
-        tsearch(relation, &writer->by_id, compare_ids);
+        fill_if_empty(map_put_number(&writer->by_id, relation->table_id, sizeof relation),
+                      relation);
 }
 
 static void forget(struct journal_writer *writer, struct relation *relation) {
@@ -49,18 +40,19 @@ static void forget(struct journal_writer *writer, struct relation *relation) {
         place++;
     memmove(tables->items + place, tables->items + place + 1,
             (--tables->count - place) * sizeof(struct relation *));
-    tdelete(relation, &writer->by_name, compare_names);
-    tdelete(relation, &writer->by_id, compare_ids);
+    struct map *by_name = map_put(&writer->by_schema, slice_of(relation->schema), sizeof *by_name);
+    map_remove(by_name, map_find(by_name, slice_of(relation->table)));
+    if (!map_count(by_name))
+        map_remove(&writer->by_schema, by_name);
+    map_remove(&writer->by_id, map_find_number(&writer->by_id, relation->table_id));
     relation_release(relation);
 }
 
-static void keep_node(void *relation) {
-    (void)relation;
-}
-
 void journal_free_tables(struct journal_writer *writer) {
-    tdestroy(writer->by_name, keep_node);
-    tdestroy(writer->by_id, keep_node);
+    MAP_EACH (struct map, by_name, &writer->by_schema)
+        map_clear(by_name);
+    map_clear(&writer->by_schema);
+    map_clear(&writer->by_id);
     relations_free(&writer->tables);
 }
 

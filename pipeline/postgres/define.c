@@ -65,8 +65,7 @@ static struct error *add_column(struct pg_shape *shape, struct pg_session *sessi
 
 static void narrow_identity(const struct pg_shapes *shapes, struct pg_shape *root) {
     const struct relation *relation = root->table.relation;
-    for (size_t i = 0; i < shapes->count; i++) {
-        const struct pg_shape *leaf = shapes->items[i];
+    MAP_EACH (const struct pg_shape, leaf, &shapes->by_oid) {
         if (leaf->root != root->oid || leaf->identity == PGOUTPUT_IDENTITY_FULL)
             continue;
         for (size_t place = 0; place < relation->column_count; place++) {

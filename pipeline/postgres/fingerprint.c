@@ -6,22 +6,9 @@
 #include "pipeline/journal/fingerprints.h"
 #include "runtime/json/parser.h"
 
-static size_t place_of(const struct pg_fingerprints *all, Oid oid) {
-    size_t low = 0;
-    for (size_t high = all->count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (all->items[middle]->oid < oid)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 struct pg_fingerprint *pg_fingerprint_find(const struct pg_fingerprints *all, Oid oid) {
-    size_t place = place_of(all, oid);
-    struct pg_fingerprint *found = place < all->count ? all->items[place] : NULL;
-    return found && found->oid == oid && found->facts ? found : NULL;
+    struct pg_fingerprint *found = map_find_number(&all->by_oid, oid);
+    return found && found->facts ? found : NULL;
 }
 
 static void clear(struct pg_fingerprint *fingerprint) {
@@ -32,14 +19,7 @@ static void clear(struct pg_fingerprint *fingerprint) {
 
 static struct pg_fingerprint *put(struct pg_fingerprints *all, Oid oid, const char *facts,
                                   cJSON *notes) {
-    size_t place = place_of(all, oid);
-    if (place == all->count || all->items[place]->oid != oid) {
-        all->items = memory_resize(all->items, ++all->count, sizeof(struct pg_fingerprint *));
-        memmove(all->items + place + 1, all->items + place,
-                (all->count - place - 1) * sizeof(struct pg_fingerprint *));
-        all->items[place] = memory_alloc(sizeof(struct pg_fingerprint));
-    }
-    struct pg_fingerprint *fingerprint = all->items[place];
+    struct pg_fingerprint *fingerprint = map_put_number(&all->by_oid, oid, sizeof *fingerprint);
     clear(fingerprint);
     *fingerprint = (struct pg_fingerprint){.oid = oid, .facts = text_copy(facts), .notes = notes};
     return fingerprint;
@@ -81,26 +61,19 @@ static void store(struct pg_fingerprint *fingerprint, struct journal_writer *jou
 void pg_fingerprints_store(struct pg_fingerprints *all, struct journal_writer *journal) {
     if (!all->is_dirty)
         return;
-    size_t kept = 0;
-    for (size_t i = 0; i < all->count; i++) {
-        struct pg_fingerprint *fingerprint = all->items[i];
+    MAP_EACH (struct pg_fingerprint, fingerprint, &all->by_oid) {
         if (fingerprint->is_dirty)
             store(fingerprint, journal);
-        if (fingerprint->facts)
-            all->items[kept++] = fingerprint;
-        else
-            free(fingerprint);
+        if (!fingerprint->facts)
+            map_remove(&all->by_oid, fingerprint);
     }
-    all->count = kept;
     all->is_dirty = false;
 }
 
 void pg_fingerprints_free(struct pg_fingerprints *all) {
-    for (size_t i = 0; i < all->count; i++) {
-        clear(all->items[i]);
-        free(all->items[i]);
-    }
-    free(all->items);
+    MAP_EACH (struct pg_fingerprint, fingerprint, &all->by_oid)
+        clear(fingerprint);
+    map_clear(&all->by_oid);
     *all = (struct pg_fingerprints){0};
 }
 

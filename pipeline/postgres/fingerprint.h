@@ -22,6 +22,7 @@
 #pragma once
 
 #include "pipeline/postgres/source.h"
+#include "runtime/base/map.h"
 
 struct pg_fingerprint {
     Oid oid;
@@ -33,8 +34,7 @@ struct pg_fingerprint {
 
 /* A zeroed set is empty. */
 struct pg_fingerprints {
-    struct pg_fingerprint **items; /* in order of OID */
-    size_t count;
+    struct map by_oid; /* of struct pg_fingerprint */
     bool is_dirty;
 };
 

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "runtime/base/sorted.h"
+
 static char *without_quotes(const char *name) {
     struct buffer bare = {0};
     for (bool quoted = false; *name; name++) {
@@ -65,16 +67,14 @@ void pg_sort_by_name(struct relations *tables) {
         qsort(tables->items, tables->count, sizeof(struct relation *), compare_tables);
 }
 
+static bool ends_before(const void *table, const void *name) {
+    return compare_endings((*(struct relation *const *)table)->table, name) < 0;
+}
+
 struct error *pg_resolve_sorted(const struct relations *tables, const char *name,
                                 struct relation **table) {
-    size_t low = 0;
-    for (size_t high = tables->count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (compare_endings(tables->items[middle]->table, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low =
+        sorted_count_before(tables->items, tables->count, sizeof *tables->items, name, ends_before);
     struct relations alike = {low < tables->count ? tables->items + low : NULL, 0};
     while (low + alike.count < tables->count &&
            compare_endings(alike.items[alike.count]->table, name) == 0)

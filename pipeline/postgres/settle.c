@@ -382,9 +382,9 @@ static struct error *settle_tables(struct pg_session *session, bool is_start) {
     TRY(undefine_gone(session));
     for (size_t i = 0; i < session->catalog.count; i++)
         TRY(settle_table(session, &session->catalog.tables[i], is_start));
-    for (size_t i = 0; i < fingerprints->count; i++)
-        if (!pg_catalog_find(&session->catalog, fingerprints->items[i]->oid))
-            pg_fingerprint_set(fingerprints, fingerprints->items[i]->oid, NULL, NULL);
+    MAP_EACH (const struct pg_fingerprint, fingerprint, &fingerprints->by_oid)
+        if (!pg_catalog_find(&session->catalog, fingerprint->oid))
+            pg_fingerprint_set(fingerprints, fingerprint->oid, NULL, NULL);
     return NULL;
 }
 

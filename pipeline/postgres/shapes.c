@@ -30,30 +30,6 @@ struct relation *pg_shape_names(struct pg_session *session,
     return relation;
 }
 
-static size_t place_of(const struct pg_shapes *shapes, Oid oid) {
-    size_t low = 0, high = shapes->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (shapes->items[middle]->oid < oid)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static struct pg_shape *find_or_add(struct pg_shapes *shapes, Oid oid) {
-    size_t place = place_of(shapes, oid);
-    if (place == shapes->count || shapes->items[place]->oid != oid) {
-        shapes->items = memory_resize(shapes->items, ++shapes->count, sizeof *shapes->items);
-        memmove(shapes->items + place + 1, shapes->items + place,
-                (shapes->count - place - 1) * sizeof *shapes->items);
-        shapes->items[place] = memory_alloc(sizeof(struct pg_shape));
-        shapes->items[place]->oid = oid;
-    }
-    return shapes->items[place];
-}
-
 /* Whether `name` means this table, which may be gone by now, and not one of a similar name. */
 static bool is_meant(const struct pg_session *session, struct relation *relation,
                      const char *name) {
@@ -91,7 +67,9 @@ void pg_shapes_learn(struct pg_shapes *shapes, struct pg_session *session,
         }
         return;
     }
-    struct pg_shape *shape = shapes->described = find_or_add(shapes, message->oid);
+    struct pg_shape *shape = map_put_number(&shapes->by_oid, message->oid, sizeof *shape);
+    shape->oid = message->oid;
+    shapes->described = shape;
     pg_table_free(&shape->sent);
     pg_table_free(&shape->table);
     struct relation *relation = shape->sent.relation = pg_shape_names(session, message);
@@ -134,8 +112,7 @@ struct pg_shape *pg_shapes_find(struct pg_shapes *shapes, Oid oid, bool of_row, 
         *partition = shapes->described->oid;
     }
     shapes->described = NULL;
-    size_t place = place_of(shapes, oid);
-    return place < shapes->count && shapes->items[place]->oid == oid ? shapes->items[place] : NULL;
+    return map_find_number(&shapes->by_oid, oid);
 }
 
 struct error *pg_shapes_recall_types(struct pg_shapes *shapes, struct pg_session *session) {
@@ -153,11 +130,10 @@ struct error *pg_shapes_recall_types(struct pg_shapes *shapes, struct pg_session
 }
 
 void pg_shapes_free(struct pg_shapes *shapes) {
-    for (size_t i = 0; i < shapes->count; i++) {
-        pg_table_free(&shapes->items[i]->sent);
-        pg_table_free(&shapes->items[i]->table);
-        free(shapes->items[i]);
+    MAP_EACH (struct pg_shape, shape, &shapes->by_oid) {
+        pg_table_free(&shape->sent);
+        pg_table_free(&shape->table);
     }
-    free(shapes->items);
+    map_clear(&shapes->by_oid);
     buffer_free(&shapes->types);
 }

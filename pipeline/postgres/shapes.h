@@ -3,6 +3,7 @@
 
 #include "pipeline/postgres/pgoutput.h"
 #include "pipeline/postgres/session.h"
+#include "runtime/base/map.h"
 
 struct pg_shape {
     Oid oid;
@@ -21,8 +22,7 @@ struct pg_shape {
 
 /* A zeroed one is empty. */
 struct pg_shapes {
-    struct pg_shape **items; /* in order of OID */
-    size_t count;
+    struct map by_oid;          /* of struct pg_shape */
     struct pg_shape *described; /* by the latest message, if no change has come since */
     struct buffer types;        /* the type messages that have not been looked at */
 };

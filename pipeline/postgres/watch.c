@@ -202,8 +202,8 @@ static struct error *compare_snapshot(struct pg_watch *watch) {
     int64_t cost = clock_monotonic_ms() - began;
     if (cost > CHEAP_CHECK_MS && !watch->must_publish)
         watch->rests_until = began + MIN(cost * REST_FACTOR, LONGEST_REST_MS);
-    for (size_t i = 0; i < session->fingerprints.count; i++)
-        watch->must_read |= pg_writers_have_ended(session->fingerprints.items[i], watch->snapshot);
+    MAP_EACH (struct pg_fingerprint, fingerprint, &session->fingerprints.by_oid)
+        watch->must_read |= pg_writers_have_ended(fingerprint, watch->snapshot);
     return pg_watch_slot(watch, &(struct pg_slot){0});
 }
 

@@ -2,9 +2,9 @@
 
 #include "pipeline/source/private.h"
 #include "pipeline/source/snapshot.h"
+#include "runtime/base/map.h"
 
 enum {
-    VERDICT_SLOTS = 32,
     /* How many chunks one call may pass over before it lets the loop do something else. */
     CHUNKS_AT_A_TIME = 16,
 };
@@ -43,10 +43,7 @@ struct reader {
     struct list waiting_link;
     struct post wake;
 
-    struct verdict {
-        uint64_t serial;
-        bool wanted;
-    } verdicts[VERDICT_SLOTS];
+    struct map_cache wanted; /* what `options.wants` has said, by the relation's serial */
 };
 
 static struct list loads; /* under way */
@@ -116,11 +113,12 @@ static void drop_load(struct reader *reader) {
 static bool wants_relation(struct reader *reader, const struct relation *relation) {
     if (!reader->options.wants)
         return true;
-    struct verdict *verdict = &reader->verdicts[relation->serial % VERDICT_SLOTS];
-    if (verdict->serial != relation->serial)
-        *verdict = (struct verdict){relation->serial,
-                                    reader->options.wants(reader->options.data, relation)};
-    return verdict->wanted;
+    bool *wanted = map_cache_find(&reader->wanted, relation->serial);
+    if (!wanted) {
+        wanted = map_cache_add(&reader->wanted, relation->serial, sizeof *wanted);
+        *wanted = reader->options.wants(reader->options.data, relation);
+    }
+    return *wanted;
 }
 
 static bool wants_chunk(struct reader *reader, const struct chunk *chunk) {
@@ -332,6 +330,7 @@ void reader_close(struct reader *reader) {
     loop_unpost(&reader->wake);
     chunk_release(reader->chunk);
     relations_free(&reader->snapshot_tables);
+    map_cache_clear(&reader->wanted);
     error_free(reader->error);
     free(reader);
 }

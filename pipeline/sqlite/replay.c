@@ -52,15 +52,9 @@ static struct error *apply_catalog(struct replay *replay, struct slice payload, 
 static struct error *use_table(struct replay *replay, struct slice name) {
     if (replay->table && slice_equal(name, slice_of(replay->table->name)))
         return NULL;
-    size_t i = 0;
-    while (i < replay->table_count && !slice_equal(name, slice_of(replay->tables[i].name)))
-        i++;
-    if (i == replay->table_count) {
-        replay->tables =
-            memory_resize(replay->tables, ++replay->table_count, sizeof *replay->tables);
-        replay->tables[i] = (struct replayed_table){.name = text_copy_n(name.data, name.size)};
-    }
-    replay->table = &replay->tables[i];
+    replay->table = map_put(&replay->tables, name, sizeof *replay->table);
+    if (!replay->table->name)
+        replay->table->name = text_copy_n(name.data, name.size);
     replay->relation = journal_relation(replay->capture->journal, "main", replay->table->name);
     return replay->relation ? NULL : damaged(replay);
 }
@@ -241,12 +235,12 @@ struct error *replay_row(struct replay *replay, const struct outbox_row *row) {
 }
 
 static void forget_tables(struct replay *replay) {
-    for (size_t i = 0; i < replay->table_count; i++) {
-        free(replay->tables[i].name);
-        free(replay->tables[i].missed);
-        buffer_free(&replay->tables[i].old);
+    MAP_EACH (struct replayed_table, table, &replay->tables) {
+        free(table->name);
+        free(table->missed);
+        buffer_free(&table->old);
     }
-    replay->table_count = 0;
+    map_clear(&replay->tables);
     replay->table = NULL;
 }
 
@@ -255,8 +249,7 @@ struct error *replay_end_round(struct replay *replay, int64_t end) {
     if (!replay_between_transactions(replay))
         return damaged(replay);
     replay->transaction = (struct transaction){.position = end - 1, .time_us = clock_wall_us()};
-    for (size_t i = 0; i < replay->table_count; i++) {
-        const struct replayed_table *table = &replay->tables[i];
+    MAP_EACH (const struct replayed_table, table, &replay->tables) {
         struct relation *relation =
             table->owes_event ? journal_relation(replay->capture->journal, "main", table->name)
                               : NULL;
@@ -274,7 +267,6 @@ struct error *replay_end_round(struct replay *replay, int64_t end) {
 
 void replay_free(struct replay *replay) {
     forget_tables(replay);
-    free(replay->tables);
     replay_forget_zeros(replay);
     free(replay->zeroed);
     zeroed_rows_free(&replay->zeroed_rows);

@@ -5,6 +5,7 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/redefine.h"
 #include "pipeline/sqlite/zeros.h"
+#include "runtime/base/map.h"
 
 struct outbox_row {
     int64_t seq;
@@ -42,8 +43,7 @@ struct replay {
 
     struct transaction transaction; /* its position is 0 between transactions */
     bool begun;
-    struct replayed_table *tables;
-    size_t table_count;
+    struct map tables;            /* of struct replayed_table, by name */
     struct replayed_table *table; /* the one at hand, and its definition */
     struct relation *relation;
     struct buffer records; /* the start of one that the last piece cut */

@@ -55,11 +55,10 @@ bool collection_exposes(const struct collection *collection, const char *column)
     return !collection->columns || config_includes(collection->columns, column);
 }
 
-static struct collection *collection_create(const struct collections *collections,
-                                            const struct relation *relation) {
-    struct collection *collection = memory_alloc(sizeof *collection);
+static void collection_init(struct collection *collection, const struct collections *collections,
+                            const struct relation *relation) {
+    *collection = (struct collection){0};
     const cJSON *mapped = mapping_of(collections, relation);
-    collection->serial = relation->serial;
     json_text(&(struct json_writer){.out = &collection->json_name},
               mapped ? mapped->string : relation->table);
     collection->columns = config_get(mapped, "columns");
@@ -75,31 +74,29 @@ static struct collection *collection_create(const struct collections *collection
     }
     for (const struct column *key; (key = relation_key(relation, collection->key_count + 1));)
         collection->keys[collection->key_count++] = (size_t)(key - relation->columns);
-    return collection;
 }
 
-static void collection_destroy(struct collection *collection) {
-    if (!collection)
-        return;
+static void collection_free(struct collection *collection) {
     buffer_free(&collection->json_name);
     free(collection->exposed);
     free(collection->keys);
-    free(collection);
 }
 
 struct collection *collections_find(struct collections *collections,
                                     const struct relation *relation) {
-    struct collection **slot = &collections->cache[relation->serial % COLLECTION_CACHE_SIZE];
-    if (!*slot || (*slot)->serial != relation->serial) {
-        collection_destroy(*slot);
-        *slot = collection_create(collections, relation);
+    struct collection *collection = map_cache_find(&collections->cache, relation->serial);
+    if (!collection) {
+        collection = map_cache_add(&collections->cache, relation->serial, sizeof *collection);
+        collection_free(collection);
+        collection_init(collection, collections, relation);
     }
-    return *slot;
+    return collection;
 }
 
 void collections_free(struct collections *collections) {
-    for (size_t i = 0; i < COLLECTION_CACHE_SIZE; i++)
-        collection_destroy(collections->cache[i]);
+    MAP_EACH (struct collection, collection, &collections->cache.map)
+        collection_free(collection);
+    map_cache_clear(&collections->cache);
 }
 
 static struct error *narrow_identity(const struct relation *relation, const struct column *column,

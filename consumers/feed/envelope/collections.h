@@ -2,11 +2,11 @@
 #pragma once
 
 #include "data/value/relation.h"
+#include "runtime/base/map.h"
 #include "runtime/entry/config.h"
 
 /* What envelopes need to know of one version of a table. */
 struct collection {
-    uint64_t serial; /* of the relation */
     struct buffer json_name;
     const cJSON *columns; /* the names that are exposed; NULL for all */
     bool *exposed;        /* for each column */
@@ -17,14 +17,12 @@ struct collection {
     bool complained;
 };
 
-enum { COLLECTION_CACHE_SIZE = 1024 };
-
 /* Set the first three, from the feed's settings. */
 struct collections {
     const char *feed_id;
     const cJSON *mapping; /* NULL for every table, by its bare name */
     const char *tenant_column;
-    struct collection *cache[COLLECTION_CACHE_SIZE];
+    struct map_cache cache; /* of struct collection, by the relation's serial */
 };
 
 void collections_free(struct collections *collections);
