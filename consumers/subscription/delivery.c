@@ -5,14 +5,16 @@
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/naming.h"
 #include "runtime/base/clock.h"
+#include "runtime/json/tree.h"
 #include "runtime/log/log.h"
 
 enum { DEFAULT_BATCH_SIZE = 500, DEFAULT_BATCH_BYTES = 1 << 20, DEFAULT_ATTEMPTS = 5 };
 enum { LEAST_ITEMS_PER_LANE = 64 };
 
 static uint64_t setting(const cJSON *settings, const char *name, uint64_t fallback) {
-    return cJSON_IsNumber(config_get(settings, name)) ? (uint64_t)config_integer(settings, name)
-                                                      : fallback;
+    return json_as_double(config_get(settings, name), &(double){0})
+               ? (uint64_t)config_integer(settings, name)
+               : fallback;
 }
 
 void consumer_policy_read(struct consumer_policy *policy, const cJSON *settings) {

@@ -5,6 +5,7 @@
 #include "pipeline/postgres/settle.h"
 #include "pipeline/postgres/watch.h"
 #include "runtime/base/clock.h"
+#include "runtime/json/parser.h"
 
 enum { VISIBLE_WAIT_MS = 5000, VISIBLE_BRIEF_MS = 100, VISIBLE_POLL_MS = 2 };
 
@@ -213,8 +214,8 @@ static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, shape->oid);
     struct guides guides = {
         .now = now, .recorded = journal_relation_by_id(session->capture->journal, shape->oid)};
-    cJSON *facts = now ? cJSON_Parse(now->facts) : NULL,
-          *earlier = was ? cJSON_Parse(was->facts) : NULL;
+    cJSON *facts = now ? json_parse_own(now->facts) : NULL,
+          *earlier = was ? json_parse_own(was->facts) : NULL;
     guides.key_has_lasted = now && key_has_lasted(guides, earlier, facts);
     struct pg_evidence evidence = {guides.recorded, earlier, facts, xid};
     /* Nothing hangs on the attnums of a table that is gone, or whose earlier ones are unknown. */
@@ -253,7 +254,7 @@ static struct error *define_as_recorded(struct pg_shape *shape, struct pg_sessio
                   shape->oid);
     PGresult *result;
     TRY(pg_run(session->sql, &result, &sql));
-    cJSON *facts = cJSON_Parse(was->facts);
+    cJSON *facts = json_parse_own(was->facts);
     if (PQntuples(result) &&
         pg_integer(result, 0, 0) == cJSON_GetArraySize(config_get(facts, "columns")) &&
         pg_integer(result, 0, 1) == config_integer(facts, "key")) {

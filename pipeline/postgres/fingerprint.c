@@ -117,7 +117,7 @@ bool pg_facts_have_label(const cJSON *facts, const char *label) {
 }
 
 static cJSON *known_labels(const struct pg_fingerprint *fingerprint) {
-    cJSON *facts = cJSON_Parse(fingerprint->facts), *labels = cJSON_CreateArray();
+    cJSON *facts = json_parse_own(fingerprint->facts), *labels = cJSON_CreateArray();
     CONFIG_EACH (column, config_get(facts, "columns")) {
         CONFIG_EACH (label, config_get(column, "labels"))
             cJSON_AddItemToArray(labels, cJSON_CreateString(label->valuestring));

@@ -3,6 +3,7 @@
 #include "pipeline/event/mask.h"
 #include "pipeline/postgres/names.h"
 #include "runtime/base/clock.h"
+#include "runtime/json/parser.h"
 
 static struct error *define(struct journal_writer *journal, struct relation *draft,
                             const struct table_change *change) {
@@ -39,7 +40,7 @@ static struct error *note_writers(struct pg_session *session, Oid oid, cJSON *no
     *is_empty = result && pg_flag(result, 0, JOINING_EMPTY);
     if (writers) {
         cJSON_DeleteItemFromObjectCaseSensitive(notes, "writers");
-        cJSON_AddItemToObject(notes, "writers", cJSON_Parse(writers));
+        cJSON_AddItemToObject(notes, "writers", json_parse_own(writers));
     }
     PQclear(result);
     return NULL;
@@ -96,7 +97,8 @@ static struct error *note_partitions(struct pg_session *session, Oid oid,
     const cJSON *parts = config_get(facts, "parts"), *earlier_notes = was ? was->notes : NULL;
     if (cJSON_GetArraySize(parts) == 1)
         return NULL;
-    cJSON *earlier = was ? cJSON_Parse(was->facts) : NULL, *noted = pg_json_member(notes, "parts");
+    cJSON *earlier = was ? json_parse_own(was->facts) : NULL,
+          *noted = pg_json_member(notes, "parts");
     bool keeps_names = !has_renamed_column(earlier, facts);
     struct buffer asked = {0};
     CONFIG_EACH (part, parts)
@@ -154,7 +156,7 @@ struct error *pg_judge_arrival(struct pg_session *session, const struct relation
 
 struct error *pg_adopt(struct pg_session *session, const struct pg_table *table) {
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, table->oid);
-    cJSON *facts = cJSON_Parse(table->facts), *notes = cJSON_CreateObject();
+    cJSON *facts = json_parse_own(table->facts), *notes = cJSON_CreateObject();
     struct error *error = note_partitions(session, table->oid, was, facts, notes);
     if (was && config_get(was->notes, "writers"))
         cJSON_AddItemToObject(notes, "writers",
@@ -186,7 +188,8 @@ static struct error *free_name(struct pg_session *session, const struct relation
 
 /* A consumer cannot test a column that it does not get. */
 static bool can_test(const struct relation *relation, struct slice bounds) {
-    cJSON *conditions = cJSON_ParseWithLength(bounds.data, bounds.size);
+    cJSON *conditions;
+    error_free(json_parse(bounds, &conditions));
     bool can = true;
     CONFIG_EACH (condition, conditions) {
         const struct column *column = relation_column(relation, config_text(condition, "column"));
@@ -262,7 +265,7 @@ static bool has_news(const struct pg_session *session, const struct pg_fingerpri
 
 /* Whether a part of `facts` was not yet attached, or not in the same way, at the fingerprint. */
 static bool has_new_link(const struct pg_fingerprint *was, const cJSON *facts) {
-    cJSON *earlier = cJSON_Parse(was->facts);
+    cJSON *earlier = json_parse_own(was->facts);
     const cJSON *before = config_get(earlier, "parts"), *parts = config_get(facts, "parts");
     bool differs = cJSON_GetArraySize(before) != cJSON_GetArraySize(parts);
     CONFIG_EACH (part, parts)
@@ -281,7 +284,7 @@ static struct error *settle_table(struct pg_session *session, const struct pg_ta
     cJSON *facts = NULL, *notes = NULL;
     struct error *error = NULL;
     if (!was || has_news(session, was, table)) {
-        facts = cJSON_Parse(table->facts);
+        facts = json_parse_own(table->facts);
         notes = cJSON_CreateObject();
         error = note_partitions(session, table->oid, was, facts, notes);
         if (!error && !is_start)
@@ -294,7 +297,7 @@ static struct error *settle_table(struct pg_session *session, const struct pg_ta
     if (!error)
         error = pg_record(session, relation_copy(table->relation), &verdict, &relation);
     if (!error && verdict.part_count && verdict.whole.rows != ROWS_UNKNOWN) {
-        cJSON *earlier = cJSON_Parse(was->facts);
+        cJSON *earlier = json_parse_own(was->facts);
         error = announce_parts(session->capture->journal, relation, &verdict,
                                has_renamed_column(earlier, facts));
         cJSON_Delete(earlier);
@@ -415,7 +418,7 @@ struct error *pg_settle(struct pg_session *session, uint64_t position, bool is_s
  * partition its `file`. The items of one table are side by side. */
 struct error *pg_upgrade_tables(struct pg_session *session) {
     struct journal_writer *journal = session->capture->journal;
-    cJSON *members = cJSON_Parse(session->history.members);
+    cJSON *members = json_parse_own(session->history.members);
     struct error *error = NULL;
     for (const cJSON *item = members ? members->child : NULL; item && !error;) {
         const cJSON *first = item;

@@ -1,5 +1,7 @@
 #include "pipeline/postgres/verdict.h"
 
+#include "runtime/json/parser.h"
+
 void pg_verdict_add(struct pg_verdict *verdict, enum rows_effect rows, const char *reason) {
     struct table_change *whole = &verdict->whole;
     if (whole->rows == rows || whole->rows == ROWS_UNKNOWN)
@@ -247,7 +249,7 @@ static void compare_storage(const struct comparison *c) {
 
 void pg_verdict_compare(struct pg_verdict *verdict, const struct pg_fingerprint *was,
                         const cJSON *facts, const cJSON *notes, const struct relation *relation) {
-    cJSON *earlier = cJSON_Parse(was->facts);
+    cJSON *earlier = json_parse_own(was->facts);
     struct comparison comparison = {verdict, {earlier, was->notes}, {facts, notes}, false};
     comparison.was_altered = was_altered(&comparison);
     compare_publication(&comparison);

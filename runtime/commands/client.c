@@ -35,7 +35,10 @@ static void send_request(const struct exchange *exchange) {
     json_open(&json, '{');
     json_text_field(&json, "name", exchange->name);
     JSON_KEY(&json, "params");
-    json_tree(&json, exchange->params);
+    if (exchange->params)
+        json_tree(&json, exchange->params);
+    else
+        json_raw(&json, slice_of("{}"));
     json_close(&json, '}');
     struct buffer frame = {0};
     frame_put(&frame, FRAME_REQUEST, buffer_slice(&request));
@@ -118,8 +121,7 @@ static struct error *control_connect(const char *manifest, int *fd) {
 /* A command may rightly say nothing for hours, so a silence is tested with a second request. A host
  * answers one that it does not know at once, whatever else it is doing. */
 static bool host_is_frozen(const char *manifest) {
-    cJSON none = {.type = cJSON_Object};
-    struct exchange ping = {.name = "ping", .params = &none};
+    struct exchange ping = {.name = "ping"};
     struct error *error = control_connect(manifest, &ping.fd);
     if (error) {
         error_free(error);

@@ -2,6 +2,7 @@
 
 #include "runtime/commands/table.h"
 #include "runtime/host/requests.h"
+#include "runtime/json/parser.h"
 #include "runtime/loop/timer.h"
 
 enum { BEHIND_BYTES = 4 << 20, WATCH_PERIOD_MS = 2000 };
@@ -99,7 +100,7 @@ static void on_period(void *data) {
     struct progress_watch *watch = data;
     struct buffer text = {0};
     host_status(&(struct json_writer){.out = &text});
-    cJSON *status = cJSON_Parse(buffer_text(&text));
+    cJSON *status = json_parse_own(buffer_text(&text));
     progress_describe(status, watch->last_status, watch->say, watch->data);
     cJSON_Delete(watch->last_status);
     watch->last_status = status;

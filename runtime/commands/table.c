@@ -1,5 +1,6 @@
 #include "runtime/commands/table.h"
 
+#include "runtime/json/tree.h"
 #include "runtime/log/log.h"
 
 void table_put_bytes(struct buffer *out, double bytes) {
@@ -35,16 +36,18 @@ static const cJSON *field_at(const cJSON *row, const char *path) {
 }
 
 static void put_value(struct buffer *out, const cJSON *value, enum table_format format) {
+    double number;
+    bool is_number = json_as_double(value, &number);
     if (cJSON_IsString(value))
         log_put_printable(out, slice_of(value->valuestring));
     else if (cJSON_IsBool(value))
         buffer_put_text(out, cJSON_IsTrue(value) ? "yes" : "no");
-    else if (cJSON_IsNumber(value) && format == TABLE_BYTES)
-        table_put_bytes(out, value->valuedouble);
-    else if (cJSON_IsNumber(value) && format == TABLE_MILLISECONDS)
-        table_put_duration(out, value->valuedouble);
-    else if (cJSON_IsNumber(value))
-        buffer_printf(out, "%.16g", value->valuedouble);
+    else if (is_number && format == TABLE_BYTES)
+        table_put_bytes(out, number);
+    else if (is_number && format == TABLE_MILLISECONDS)
+        table_put_duration(out, number);
+    else if (is_number)
+        buffer_printf(out, "%.16g", number);
     else if (cJSON_IsArray(value))
         CONFIG_EACH (item, value) {
             put_value(out, item, format);

@@ -9,6 +9,7 @@
 
 #include "runtime/base/bytes.h"
 #include "runtime/entry/config.h"
+#include "runtime/json/parser.h"
 #include "runtime/json/writer.h"
 
 void frame_put(struct buffer *out, enum frame_type type, struct slice payload) {
@@ -43,7 +44,8 @@ void frame_put_end(struct buffer *out, const struct error *error) {
 struct error *frame_read_end(struct slice payload) {
     if (payload.size == 0)
         return NULL;
-    cJSON *fields = cJSON_ParseWithLength(payload.data, payload.size);
+    cJSON *fields;
+    error_free(json_parse(payload, &fields));
     const char *message = config_text(fields, "message");
     struct error *error = error_new((uint64_t)config_integer(fields, "kind") % ERROR_KIND_COUNT,
                                     "%s", message ? message : "the host's answer is malformed");

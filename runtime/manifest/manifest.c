@@ -8,6 +8,7 @@
 #include "runtime/entry/entry.h"
 #include "runtime/entry/module.h"
 #include "runtime/http/client.h"
+#include "runtime/json/parser.h"
 #include "runtime/manifest/nearest.h"
 #include "runtime/manifest/yaml.h"
 #include "runtime/permissions/permissions.h"
@@ -148,7 +149,7 @@ static struct error *run_loader(const char *function, const struct manifest_requ
 struct error *manifest_load(const struct manifest_request *request, cJSON **manifest) {
     char *text = NULL;
     TRY(run_loader("manifest", request, &text));
-    *manifest = cJSON_Parse(text);
+    *manifest = json_parse_own(text);
     free(text);
     return *manifest ? NULL : error_new(ERROR_INTERNAL, "cannot hold the manifest in memory");
 }

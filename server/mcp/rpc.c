@@ -104,7 +104,7 @@ void rpc_refuse(const char *id, enum rpc_code code, const char *message) {
 }
 
 char *rpc_id(const cJSON *value) {
-    if (!cJSON_IsString(value) && !cJSON_IsNumber(value))
+    if (!cJSON_IsString(value) && !json_as_double(value, &(double){0}))
         return NULL;
     struct buffer text = {0};
     json_tree(&(struct json_writer){.out = &text}, value);

@@ -43,6 +43,22 @@ static void a_copy_is_written_as_it_was_read(void) {
     cJSON_Delete(copy);
 }
 
+static void numbers_keep_their_numerals(void) {
+    const char *text = "[0,-0,7,-7,1.5,1.0,1e3,0.1,9007199254740991,9007199254740992,1e+20,1e999]";
+    cJSON *tree = parse(text);
+    struct buffer out = {0};
+    json_tree(&(struct json_writer){.out = &out}, tree);
+    assert(strcmp(buffer_text(&out), text) == 0);
+    double number;
+    int64_t integer;
+    for (const cJSON *item = tree->child; item; item = item->next)
+        assert(json_as_double(item, &number) && !cJSON_IsNumber(item) == !!item->valuestring);
+    assert(json_as_double(cJSON_GetArrayItem(tree, 6), &number) && number == 1000);
+    assert(json_as_integer(cJSON_GetArrayItem(tree, 9), &integer) && integer == INT64_C(1) << 53);
+    buffer_free(&out);
+    cJSON_Delete(tree);
+}
+
 static void limits_are_refused(void) {
     char *text = memset(memory_alloc(JSON_MAX_SIZE + 2), '[', 2000);
     assert(!parse(text));
@@ -56,6 +72,7 @@ int main(void) {
     integers_are_exact();
     a_nul_never_cuts_a_string();
     a_copy_is_written_as_it_was_read();
+    numbers_keep_their_numerals();
     limits_are_refused();
     return 0;
 }

@@ -28,10 +28,11 @@ static struct error *no_such_item(void) {
 
 static void put_json(struct buffer *out, const cJSON *value) {
     int64_t integer;
+    double number;
     if (json_as_integer(value, &integer)) {
         value_put_integer(out, integer);
-    } else if (cJSON_IsNumber(value)) {
-        value_put_float(out, value->valuedouble);
+    } else if (json_as_double(value, &number)) {
+        value_put_float(out, number);
     } else if (cJSON_IsString(value)) {
         value_put_bytes(out, VALUE_TEXT, slice_of(value->valuestring));
     } else if (cJSON_IsBool(value)) {
@@ -57,7 +58,7 @@ static void read_part(struct readings *readings, const struct column *column, bo
         value_put_bytes(&readings->values[readings->count++], VALUE_BYTES, buffer_slice(&bytes));
     if (text && !(is_typed && (is_binary || column->is_array)))
         value_put_bytes(&readings->values[readings->count++], VALUE_TEXT, slice_of(text));
-    if (json && (!text || (is_typed ? column->is_array : cJSON_IsNumber(json))))
+    if (json && (!text || (is_typed ? column->is_array : json_as_double(json, &(double){0}))))
         put_json(&readings->values[readings->count++], json);
     buffer_free(&bytes);
 }

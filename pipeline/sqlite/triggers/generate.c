@@ -3,6 +3,7 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/triggers/template.h"
 #include "pipeline/sqlite/triggers/unique.h"
+#include "runtime/json/parser.h"
 
 #define TEMPLATES "pipeline/sqlite/triggers/"
 #define PUT(generator, ...) sqlite3_str_appendf((generator)->text, __VA_ARGS__)
@@ -194,7 +195,8 @@ static void add_update_of(struct generator *g, const char *name, enum uniqueness
 static int add_nesting(struct generator *g) {
     cJSON_AddItemToObject(
         g->members, "events",
-        cJSON_Parse("[{\"event\": \"INSERT\"}, {\"event\": \"UPDATE\"}, {\"event\": \"DELETE\"}]"));
+        json_parse_own(
+            "[{\"event\": \"INSERT\"}, {\"event\": \"UPDATE\"}, {\"event\": \"DELETE\"}]"));
     for (size_t i = 0; i < g->relation->column_count; i++) {
         if (!g->uniques.columns[i])
             continue;
