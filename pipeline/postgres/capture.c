@@ -190,7 +190,7 @@ static struct error *capture_once(struct pg_source *source, struct capture *capt
     };
     struct pg_watch watch = {.session = &session};
     session.watch = &watch;
-    pg_history_load(&session.history, capture->journal);
+    TRY(pg_history_load(&session.history, capture->journal));
     struct error *error = attempt(&session, &watch);
     pg_watch_free(&watch);
     pg_catalog_free(&session.catalog);

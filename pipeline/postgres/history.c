@@ -1,34 +1,47 @@
 #include "pipeline/postgres/history.h"
 
-#include <inttypes.h>
-
 #include "pipeline/event/change.h"
+#include "pipeline/source/note.h"
 
-static uint64_t next_number(char **at) {
-    return strtoull(*at, at, 10);
-}
+static const struct note_format NOTE = {
+    .version = 1,
+    .positional =
+        (const char *const[]){"system", "timeline", "publication", "former_publication",
+                              "publication_name", "table_names", "comparable_from", "commit", NULL},
+    .rest = "members",
+};
 
-void pg_history_load(struct pg_history *history, const struct journal_writer *journal) {
-    const char *note = journal_note(journal);
-    char *at = (char *)(note ? note : "[]");
-    history->system = next_number(&at);
-    history->timeline = (uint32_t)next_number(&at);
-    history->publication = (Oid)next_number(&at);
-    history->former_publication = (Oid)next_number(&at);
-    history->publication_name = (uint32_t)next_number(&at);
-    history->table_names = (uint32_t)next_number(&at);
-    history->comparable_from = next_number(&at);
-    history->commit = next_number(&at);
-    history->members = text_copy(at + strspn(at, " "));
+struct error *pg_history_load(struct pg_history *history, const struct journal_writer *journal) {
+    cJSON *record;
+    TRY(note_load(journal, &NOTE, &record));
+    history->system = (uint64_t)json_get_integer(record, "system");
+    history->timeline = (uint32_t)json_get_integer(record, "timeline");
+    history->publication = (Oid)json_get_integer(record, "publication");
+    history->former_publication = (Oid)json_get_integer(record, "former_publication");
+    history->publication_name = (uint32_t)json_get_integer(record, "publication_name");
+    history->table_names = (uint32_t)json_get_integer(record, "table_names");
+    history->comparable_from = (uint64_t)json_get_integer(record, "comparable_from");
+    history->commit = (uint64_t)json_get_integer(record, "commit");
+    const char *members = record ? json_get_text(record, "members") : "[]";
+    history->members = text_copy(members ? members : "");
+    cJSON_Delete(record);
+    return NULL;
 }
 
 void pg_history_store(const struct pg_history *history, struct journal_writer *journal) {
-    char *note = text_format(
-        "%" PRIu64 " %u %u %u %u %u %" PRIu64 " %" PRIu64 " %s", history->system, history->timeline,
-        history->publication, history->former_publication, history->publication_name,
-        history->table_names, history->comparable_from, history->commit, history->members);
-    journal_set_note(journal, note);
-    free(note);
+    struct buffer text = {0};
+    struct json_writer record = note_begin(&NOTE, &text);
+    json_integer_field(&record, "system", (int64_t)history->system);
+    json_integer_field(&record, "timeline", history->timeline);
+    json_integer_field(&record, "publication", history->publication);
+    json_integer_field(&record, "former_publication", history->former_publication);
+    json_integer_field(&record, "publication_name", history->publication_name);
+    json_integer_field(&record, "table_names", history->table_names);
+    json_integer_field(&record, "comparable_from", (int64_t)history->comparable_from);
+    json_integer_field(&record, "commit", (int64_t)history->commit);
+    if (history->members[0])
+        json_text_field(&record, "members", history->members);
+    note_store(journal, &record);
 }
 
 /* Where the server's timeline left `ancestor`, or 0 if it does not descend from it. */
@@ -43,7 +56,7 @@ static struct error *find_fork(struct pg_connection *link, uint32_t timeline, ui
     TRY(pg_run(link, &file, &sql));
     for (char *line = PQgetvalue(file, 0, 1); *line; line = strchrnul(line, '\n')) {
         line += strspn(line, "\n");
-        if (next_number(&line) == ancestor)
+        if (strtoull(line, &line, 10) == ancestor)
             *fork = pg_lsn(line);
     }
     PQclear(file);

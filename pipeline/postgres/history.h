@@ -18,7 +18,8 @@ struct pg_history {
     char *members;   /* what 0.1.0 kept in place of fingerprints, until they replace it */
 };
 
-void pg_history_load(struct pg_history *history, const struct journal_writer *journal);
+MUST_CHECK struct error *pg_history_load(struct pg_history *history,
+                                         const struct journal_writer *journal);
 /* It is stored by the next flush. */
 void pg_history_store(const struct pg_history *history, struct journal_writer *journal);
 

@@ -1,8 +1,8 @@
 #include "pipeline/sqlite/relay.h"
 
-#include <inttypes.h>
 #include <math.h>
 
+#include "pipeline/source/note.h"
 #include "pipeline/sqlite/dbfile.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/fault.h"
@@ -10,7 +10,10 @@
 
 enum { BATCH_BYTES = 512 * 1024, PACE_MS = 5 };
 
-#define NOTE_FORMAT "%" PRId64 " %" PRId64 " %" PRId64
+static const struct note_format NOTE = {
+    .version = 1,
+    .positional = (const char *const[]){"seq", "time_us", "schema_version", NULL},
+};
 
 typedef struct error *read_fn(struct relay *relay, sqlite3 *handle);
 
@@ -110,14 +113,14 @@ struct error *relay_open(struct relay *relay, const struct sqlite_source *source
         TRY(sqlite_source_open(source, access, capture->interrupt, &relay->handle));
     if (relay->position == 0)
         return NULL;
-    char *note = (char *)journal_note(capture->journal);
-    if (note) {
-        relay->mark.seq = strtoll(note, &note, 10);
-        relay->mark.time_us = strtoll(note, &note, 10);
-        relay->mark.schema_version = strtoll(note, &note, 10);
-        if (source->method == &triggers_method)
-            zeroed_rows_read(&relay->replay.zeroed_rows, note);
-    }
+    cJSON *record;
+    TRY(note_load(capture->journal, &NOTE, &record));
+    relay->mark.seq = json_get_integer(record, "seq");
+    relay->mark.time_us = json_get_integer(record, "time_us");
+    relay->mark.schema_version = json_get_integer(record, "schema_version");
+    if (source->method == &triggers_method)
+        zeroed_rows_read(&relay->replay.zeroed_rows, json_get(record, "zeroed_rows"));
+    cJSON_Delete(record);
     return look(relay, check_start);
 }
 
@@ -187,12 +190,14 @@ static struct outbox_row take_row(struct bytes *batch) {
 }
 
 static void set_note(struct relay *relay) {
-    struct buffer note = {0};
-    buffer_printf(&note, NOTE_FORMAT, relay->mark.seq, relay->mark.time_us,
-                  relay->mark.schema_version);
-    zeroed_rows_write(&relay->replay.zeroed_rows, &note);
-    journal_set_note(relay->capture->journal, buffer_text(&note));
-    buffer_free(&note);
+    struct buffer text = {0};
+    struct json_writer record = note_begin(&NOTE, &text);
+    json_integer_field(&record, "seq", relay->mark.seq);
+    json_integer_field(&record, "time_us", relay->mark.time_us);
+    json_integer_field(&record, "schema_version", relay->mark.schema_version);
+    JSON_KEY(&record, "zeroed_rows");
+    zeroed_rows_write(&relay->replay.zeroed_rows, &record);
+    note_store(relay->capture->journal, &record);
 }
 
 static struct error *replay_batch(struct relay *relay) {

@@ -1,7 +1,5 @@
 #include "pipeline/sqlite/zeros.h"
 
-#include <inttypes.h>
-
 #include "data/value/value.h"
 
 /* False if the table has no key. */
@@ -45,22 +43,26 @@ void zeroed_rows_add(struct zeroed_rows *rows, const struct relation *table, str
         buffer_put(append(rows, table->table_id, column->id), rows->key.data, rows->key.size);
 }
 
-void zeroed_rows_write(const struct zeroed_rows *rows, struct buffer *out) {
+void zeroed_rows_write(const struct zeroed_rows *rows, struct json_writer *json) {
+    json_open(json, '[');
     for (const struct zeroed_row *row = rows->items; row < rows->items + rows->count; row++) {
-        buffer_printf(out, " %" PRIu64 " %" PRIu32 ":", row->table_id, row->column_id);
-        buffer_put_base64(out, buffer_slice(&row->key));
+        json_open(json, '{');
+        json_integer_field(json, "table_id", (int64_t)row->table_id);
+        json_integer_field(json, "column_id", row->column_id);
+        JSON_KEY(json, "key");
+        json_base64(json, buffer_slice(&row->key));
+        json_close(json, '}');
     }
+    json_close(json, ']');
 }
 
-void zeroed_rows_read(struct zeroed_rows *rows, const char *text) {
-    for (char *at; *text == ' ';) {
-        uint64_t table_id = strtoull(text, &at, 10);
-        uint32_t column_id = (uint32_t)strtoul(at, &at, 10);
-        if (*at++ != ':')
-            return;
-        struct slice key = {at, strcspn(at, " ")};
-        buffer_put_unbase64(append(rows, table_id, column_id), key);
-        text = at + key.size;
+void zeroed_rows_read(struct zeroed_rows *rows, const cJSON *list) {
+    for (const cJSON *row = list ? list->child : NULL; row; row = row->next) {
+        const char *key = json_get_text(row, "key");
+        if (key)
+            buffer_put_unbase64(append(rows, (uint64_t)json_get_integer(row, "table_id"),
+                                       (uint32_t)json_get_integer(row, "column_id")),
+                                slice_of(key));
     }
 }
 

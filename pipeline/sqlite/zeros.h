@@ -4,6 +4,7 @@
 #pragma once
 
 #include "data/value/relation.h"
+#include "runtime/json/tree.h"
 
 struct zeroed_row {
     uint64_t table_id;
@@ -29,7 +30,7 @@ void zeroed_rows_add(struct zeroed_rows *rows, const struct relation *table, str
                      const struct column *column);
 void zeroed_rows_remove(struct zeroed_rows *rows, size_t index);
 
-/* As text that starts with a space, or as nothing if there are no rows. */
-void zeroed_rows_write(const struct zeroed_rows *rows, struct buffer *out);
-void zeroed_rows_read(struct zeroed_rows *rows, const char *text);
+/* As a JSON list, which may be NULL for reading. */
+void zeroed_rows_write(const struct zeroed_rows *rows, struct json_writer *json);
+void zeroed_rows_read(struct zeroed_rows *rows, const cJSON *list);
 void zeroed_rows_free(struct zeroed_rows *rows);
