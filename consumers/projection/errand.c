@@ -85,12 +85,6 @@ static int host_is_behind(lua_State *L) {
     return 1;
 }
 
-void projection_push_json(lua_State *L, const cJSON *value) {
-    char *text = cJSON_PrintUnformatted(value);
-    lua_pushstring(L, text);
-    free(text);
-}
-
 static void push_host(lua_State *L, struct projection *projection) {
     static const luaL_Reg functions[] = {
         {"load", host_load},

@@ -61,8 +61,6 @@ void projection_verify(struct control_call *call);
 
 /* errand.c */
 
-/* Pushes `value` as JSON text, or nil for NULL. */
-void projection_push_json(lua_State *L, const cJSON *value);
 /* Copies `errand` and runs it, making the script and the engine first if there are none. `done` may
  * be called at once, and then this returns NULL. */
 struct errand *errand_start(const struct errand *errand);

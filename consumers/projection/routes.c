@@ -2,7 +2,6 @@
 
 #include <lauxlib.h>
 
-#include "consumers/projection/projection.h"
 #include "data/value/value_lua.h"
 #include "pipeline/event/table_change.h"
 #include "runtime/base/map.h"
@@ -273,6 +272,12 @@ static void push_route(lua_State *L, const struct routes *routes, int layouts, s
     row_push(L, layouts + (int)number, routes->tables[number].columns,
              bytes_take(&in, bytes_left(&in)));
     lua_setfield(L, -2, "row");
+}
+
+void projection_push_json(lua_State *L, const cJSON *value) {
+    char *text = cJSON_PrintUnformatted(value);
+    lua_pushstring(L, text);
+    free(text);
 }
 
 void routes_push(lua_State *L, const struct routes *routes) {

@@ -26,3 +26,6 @@ void routes_clear(struct routes *routes);
  * target may have changed, or nil. Each of `migrations`, which is JSON or nil, is a
  * projection.Migration. */
 void routes_push(lua_State *L, const struct routes *routes);
+
+/* Pushes `value` as JSON text, or nil for NULL. */
+void projection_push_json(lua_State *L, const cJSON *value);

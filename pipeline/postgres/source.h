@@ -1,5 +1,6 @@
 /* The Postgres driver, kind db.cdc.postgres.
  *
+ *   driver.c    the kind, which calls the rest     source.c  what they all share
  *   capture.c   sets an attempt up: slot, publication, history
  *   stream.c    reads the link and acknowledges    windows.c a backlog, in bulk
  *   changes.c   messages into journal events       shapes.c  the tables that they describe

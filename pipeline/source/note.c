@@ -48,10 +48,10 @@ struct error *note_load(const struct journal_writer *journal, const struct note_
     }
     cJSON_Delete(found);
     if (version < 1)
-        return error_with_code(
-            error_new(ERROR_INTERNAL, "the journal's record of its database is damaged; restore "
-                                      "the journal from a backup"),
-            "DAMAGED");
+        return error_with_code(error_new(ERROR_INTERNAL,
+                                         "the journal's record of its database is damaged; restore "
+                                         "the journal from a backup"),
+                               "DAMAGED");
     return error_with_code(error_new(ERROR_CONFLICT,
                                      "the journal's record of its database has version %lld, from "
                                      "a newer moontail than this one; upgrade",

@@ -332,3 +332,7 @@ void http_answer_free(struct http_answer *answer) {
     free(answer->redirect_url);
     free(answer);
 }
+
+void http_client_shutdown(void) {
+    transfers_shutdown();
+}

@@ -1,6 +1,5 @@
 #include "runtime/http/transfers.h"
 
-#include "runtime/http/client.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
@@ -112,7 +111,7 @@ void transfer_end(struct transfer *transfer) {
     curl_easy_cleanup(transfer->easy);
 }
 
-void http_client_shutdown(void) {
+void transfers_shutdown(void) {
     if (!multi)
         return;
     curl_multi_cleanup(multi);

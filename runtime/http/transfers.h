@@ -16,3 +16,5 @@ MUST_CHECK struct error *transfer_create_handle(CURL **easy);
 void transfer_start(struct transfer *transfer);
 /* Stops the transfer, if it has not ended, and frees its handle. */
 void transfer_end(struct transfer *transfer);
+/* Closes the connections that are kept. */
+void transfers_shutdown(void);

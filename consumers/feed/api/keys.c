@@ -1,7 +1,7 @@
 #include "consumers/feed/api/keys.h"
 
-#include "consumers/feed/api/call.h"
 #include "runtime/entry/host.h"
+#include "runtime/http/reply.h"
 
 #define MANAGE_ACTION "cdc:manage"
 
