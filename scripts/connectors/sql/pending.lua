@@ -19,6 +19,7 @@ local get = batch.get
 ---@field delete mirror.Rows By key
 ---@field delete_like sql.Row[] By all that is known of them
 ---@field insert sql.Row[] Rows that the source had no earlier version of, or that have no key
+---@field distinct? fun(): sql.Row[] Set if `insert` was not checked for equal keys; gives the last row for each
 ---@field upsert mirror.Rows
 ---@field partial table<sql.Row, string[]> Rows that lack large values, with the fields that they lack
 ---@field stage sql.Row[] A backfill's rows for a table without a key, which wait for its end
@@ -30,6 +31,7 @@ local get = batch.get
 ---@field places table<any, integer>
 ---@field changes mirror.Changes
 ---@field numbers integer[] For each place, the change that has its row
+---@field unkeyed? integer[] The changes so far, while all are new rows, whose keys nothing has needed yet
 ---@field actions ("insert"|"upsert"|"delete"|"partial")[]
 ---@field missing table<sql.Row, string[]>
 ---@field delete_like sql.Row[]
@@ -44,7 +46,7 @@ local MOST_FETCHED_BYTES = 4 << 20
 ---@return mirror.Pending
 function Pending.new(replica, layout)
     local self = { replica = replica, layout = layout, places = {}, numbers = {}, actions = {}, missing = {} }
-    self.delete_like, self.fetched_bytes = {}, 0
+    self.delete_like, self.fetched_bytes, self.unkeyed = {}, 0, replica.ctx.journal and {}
     return setmetatable(self, Pending)
 end
 
@@ -133,6 +135,13 @@ function Pending:put(key, i, action)
     self.numbers[place], actions[place] = i, action
 end
 
+function Pending:find_keys()
+    for _, i in ipairs(self.unkeyed or {}) do
+        self:put(self:key_at(self.changes.after, i), i, "insert")
+    end
+    self.unkeyed = nil
+end
+
 --- Finds the large values that an update did not send: in its old row, which has a large key, then in the row that
 --- waits here, and, if the row moves to another key, in the copy. Returns the fields that stay as they are.
 ---@param i integer
@@ -160,8 +169,14 @@ end
 ---@param i integer
 ---@return boolean taken
 function Pending:apply(changes, i)
-    local op, old_key, has_before = changes.ops[i], nil, false
+    local op, unkeyed, old_key, has_before = changes.ops[i], self.unkeyed, nil, false
     self.changes = changes
+    if unkeyed and (op == "insert" or op == "snapshot") then
+        unkeyed[#unkeyed + 1] = i
+        return true
+    elseif unkeyed then
+        self:find_keys()
+    end
     if op == "update" or op == "delete" then
         old_key, has_before = self:key_at(changes.before, i)
     end
@@ -187,6 +202,14 @@ end
 ---@return mirror.Work
 function Pending:take()
     local work, actions, numbers = Pending.no_work(self.layout), self.actions, self.numbers
+    if self.unkeyed and self.unkeyed[1] then
+        work.insert = batch.select(self.changes.after, self.unkeyed)
+        function work.distinct()
+            self:find_keys()
+            return batch.select(self.changes.after, numbers)
+        end
+        return work
+    end
     local chosen = { insert = {}, upsert = {}, delete = {}, partial = {} }
     for place = 1, #actions do
         local list = chosen[actions[place]]

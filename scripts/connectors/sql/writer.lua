@@ -83,7 +83,7 @@ function Writer:put_rows(write)
     if #write.insert > 0 and (write.trusts_inserts or not layout.key[1]) then
         statements.append(replica, layout, write.insert)
     else
-        statements.upsert(replica, layout, write.insert)
+        statements.upsert(replica, layout, write.distinct and write.distinct() or write.insert)
     end
 end
 
