@@ -14,6 +14,8 @@
 /* Two errno values stand for this file's own refusals. */
 enum { NOT_A_FILE = ENXIO, PAST_LIMIT = EOVERFLOW };
 
+enum { LARGE_APPEND = 256 << 10 };
+
 static void close_quietly(const int *fd) {
     int number = errno;
     if (*fd >= 0)
@@ -115,8 +117,12 @@ bool fs_append(int root, struct fs_request *request) {
     if (fd < 0)
         return false;
     request->size = status.st_size + (int64_t)request->data.size;
-    if (file_write_all(fd, buffer_slice(&request->data)))
+    if (file_write_all(fd, buffer_slice(&request->data))) {
+        /* The disk starts on a large append at once, so that a later sync finds less to do. */
+        if (request->data.size >= LARGE_APPEND)
+            (void)sync_file_range(fd, status.st_size, 0, SYNC_FILE_RANGE_WRITE);
         return true;
+    }
     int number = errno;
     return refuse(ftruncate(fd, status.st_size) == 0 ? number : errno);
 }
