@@ -264,3 +264,22 @@ bool pg_binary_decode(struct pg_connection *connection, const struct pg_type *ty
                       struct slice data, struct buffer *out) {
     return reader_of(type)(connection, type, data, out);
 }
+
+bool pg_binary_decode_spent(struct pg_connection *connection, const struct pg_type *type,
+                            struct slice data, struct buffer *out) {
+    read_fn *reader = reader_of(type);
+    if (data.size < HUGE_BYTES)
+        return reader(connection, type, data, out);
+    if (reader == read_bytes) {
+        value_put_tag(out, VALUE_BYTES);
+        bytes_put_varint(out, data.size);
+        buffer_put_spent(out, data);
+    } else if (reader == read_text || (reader == read_jsonb && *data.data == 1)) {
+        size_t version = reader == read_jsonb;
+        pg_decode_spent(connection, type, (struct slice){data.data + version, data.size - version},
+                        out);
+    } else {
+        return reader(connection, type, data, out);
+    }
+    return true;
+}

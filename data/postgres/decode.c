@@ -256,6 +256,20 @@ void pg_decode(struct pg_connection *connection, const struct pg_type *type, str
     decode_text(&decoder, type, text);
 }
 
+void pg_decode_spent(struct pg_connection *connection, const struct pg_type *type,
+                     struct slice text, struct buffer *out) {
+    if (text.size < HUGE_BYTES) {
+        pg_decode(connection, type, text, out);
+    } else if (connection->encoding.converts || (type->form != PG_TEXT && type->form != PG_JSON)) {
+        pg_decode(connection, type, text, out);
+        slice_discard(text);
+    } else {
+        value_put_tag(out, type->form == PG_JSON ? VALUE_JSON : VALUE_TEXT);
+        bytes_put_varint(out, text.size);
+        buffer_put_spent(out, text);
+    }
+}
+
 void pg_decode_row(struct pg_connection *connection, const struct pg_type *const *types,
                    const PGresult *result, int row, struct buffer *out) {
     for (int column = 0, count = PQnfields(result); column < count; column++) {

@@ -100,6 +100,14 @@ static void expect_full(struct buffer *records) {
     records->data = memory_resize(records->data, records->capacity, 1);
 }
 
+static void put_row(struct buffer *out, const struct event *event, struct slice row) {
+    bytes_put_varint(out, row.size);
+    if (event->is_spent)
+        buffer_put_spent(out, row);
+    else
+        buffer_put(out, row.data, row.size);
+}
+
 void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
     struct buffer *out = &builder->chunk.records;
     expect_full(out);
@@ -114,9 +122,9 @@ void chunk_put_event(struct chunk_builder *builder, const struct event *event) {
     if (event->lsn)
         bytes_put_signed(out, (int64_t)(builder->position - event->lsn));
     if (event->before.data)
-        bytes_put_sized(out, event->before);
+        put_row(out, event, event->before);
     if (event->after.data)
-        bytes_put_sized(out, event->after);
+        put_row(out, event, event->after);
     if (event->change.data)
         bytes_put_sized(out, event->change);
     builder->chunk.ops |= OP_BIT(event->op);

@@ -41,7 +41,8 @@ struct event {
     struct relation *relation;
     struct slice before; /* a row; `data` is NULL when there is none */
     struct slice after;
-    uint64_t lsn; /* of the change itself; 0 when there is none */
+    uint64_t lsn;  /* of the change itself; 0 when there is none */
+    bool is_spent; /* its rows will not be read once they are in a chunk; see buffer_put_spent */
 
     /* Filled in for readers. */
     struct transaction transaction;

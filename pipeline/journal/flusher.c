@@ -71,6 +71,9 @@ static void pack(struct codec *codec, struct row *row) {
         chunk_pack(codec, row->chunk, &row->packed);
     else if (row->relation && !row->dropped)
         relation_pack(codec, row->relation, &row->packed);
+    /* The store makes a copy of its own, and a huge chunk is never cached. */
+    if (row->chunk && row->chunk->records.size >= HUGE_BYTES)
+        buffer_free(&row->chunk->records);
 }
 
 static struct error *insert_chunk(struct archive *file, const struct row *row) {
@@ -167,7 +170,7 @@ static struct error *store_and_publish(struct flusher *flusher) {
     journal->bytes += bytes;
     LIST_EACH (link, &flusher->rows) {
         const struct row *row = CONTAINER_OF(link, struct row, link);
-        if (row->chunk && row->sequence <= flusher->state.head)
+        if (row->chunk && row->chunk->records.size && row->sequence <= flusher->state.head)
             journal_cache(journal, row->after, row->chunk);
     }
     journal_publish(journal, &flusher->state);

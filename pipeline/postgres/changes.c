@@ -166,12 +166,15 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
     return NULL;
 }
 
+/* A cell of an old row is never spent, since the new row may take its value from it. */
 static bool put_value(struct pg_changes *changes, const struct pg_type *type,
-                      struct pgoutput_cell cell) {
+                      struct pgoutput_cell cell, bool is_spent) {
+    struct pg_connection *link = changes->session->link;
     if (cell.kind == PGOUTPUT_BINARY)
         return changes->session->is_binary &&
-               pg_binary_decode(changes->session->link, type, cell.text, &changes->rows);
-    pg_decode(changes->session->link, type, cell.text, &changes->rows);
+               (is_spent ? pg_binary_decode_spent : pg_binary_decode)(link, type, cell.text,
+                                                                      &changes->rows);
+    (is_spent ? pg_decode_spent : pg_decode)(link, type, cell.text, &changes->rows);
     return true;
 }
 
@@ -187,7 +190,7 @@ static bool put_old_row(struct pg_changes *changes, const struct pg_table *table
         bool is_null = cell.kind == PGOUTPUT_NULL && table->relation->columns[i].identity;
         if (!cell.text.data)
             value_put_tag(&changes->rows, is_null ? VALUE_NULL : VALUE_UNSENT);
-        else if (!put_value(changes, table->columns[i].type, cell))
+        else if (!put_value(changes, table->columns[i].type, cell, false))
             return false;
     }
     return true;
@@ -210,7 +213,7 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
         if (!cell.text.data)
             value_put_tag(&changes->rows,
                           cell.kind == PGOUTPUT_NULL ? VALUE_NULL : VALUE_UNCHANGED);
-        else if (!put_value(changes, table->columns[i].type, cell))
+        else if (!put_value(changes, table->columns[i].type, cell, true))
             return false;
     }
     return !in.failed && bytes_left(&in) == 0;
@@ -234,6 +237,7 @@ static struct error *change_row(struct pg_changes *changes, const struct pgoutpu
     event->op = op;
     event->relation = table->relation;
     event->lsn = lsn;
+    event->is_spent = true;
     event->before = (struct slice){message->old_row.data ? rows->data : NULL, split};
     event->after =
         (struct slice){message->new_row.data ? rows->data + split : NULL, rows->size - split};

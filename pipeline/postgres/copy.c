@@ -26,13 +26,17 @@ struct error *pg_copy_next(struct pg_copy *copy) {
     while ((size = PQgetCopyData(copy->connection->raw, &copy->line, 1)) == 0)
         TRY(pg_receive(copy->connection));
     copy->size = size > 0 ? (size_t)size : 0;
+    copy->has_bloated |= copy->size >= PG_BLOATING_BYTES;
     return size < -1 ? pg_error(copy->connection, NULL) : NULL;
 }
 
+/* A huge field is unescaped where it stands. */
 static struct slice unescape(struct pg_copy *copy, struct slice field) {
     static const char letters[] = "bfnrtv", bytes[] = "\b\f\n\r\t\v";
     buffer_clear(&copy->unescaped);
-    char *start = buffer_reserve(&copy->unescaped, field.size), *out = start;
+    char *start = field.size >= HUGE_BYTES ? (char *)field.data
+                                           : buffer_reserve(&copy->unescaped, field.size);
+    char *out = start;
     for (const char *at = field.data, *end = at + field.size; at < end; at++) {
         const char *letter = *at == '\\' && at + 1 < end ? strchr(letters, *++at) : NULL;
         *out++ = letter ? bytes[letter - letters] : *at;
@@ -40,7 +44,8 @@ static struct slice unescape(struct pg_copy *copy, struct slice field) {
     return (struct slice){start, (size_t)(out - start)};
 }
 
-/* A line ends with a newline; a tab inside a value is escaped. */
+/* A line ends with a newline; a tab inside a value is escaped. A huge field is used up, and left
+ * empty in the line. No index can hold one, so it is no part of a key. */
 struct error *pg_copy_decode(struct pg_copy *copy, const struct pg_column *columns, size_t count) {
     const char *line = copy->line, *end = line + copy->size - 1;
     const char *escape = memchr(line, '\\', copy->size);
@@ -60,7 +65,15 @@ struct error *pg_copy_decode(struct pg_copy *copy, const struct pg_column *colum
         if (is_null)
             value_put_tag(&copy->row, VALUE_NULL);
         else
-            pg_decode(copy->connection, columns[i].type, text, &copy->row);
+            pg_decode_spent(copy->connection, columns[i].type, text, &copy->row);
+        size_t size = (size_t)(stop - line);
+        if (size >= HUGE_BYTES) {
+            memmove((char *)line, stop, (size_t)(end - stop) + sizeof "\n");
+            stop = line;
+            end -= size;
+            copy->size -= size;
+            escape = memchr(stop, '\\', (size_t)(end - stop));
+        }
         line = stop + 1;
     }
     return NULL;

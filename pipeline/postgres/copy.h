@@ -3,6 +3,9 @@
 
 #include "pipeline/postgres/catalog.h"
 
+/* libpq keeps the room that its largest message took until the connection closes. */
+enum { PG_BLOATING_BYTES = 64 << 20 };
+
 /* The names of all its columns, with commas. */
 void pg_put_columns(struct buffer *sql, const struct relation *relation);
 /* ` FROM table`, without any children by inheritance. */
@@ -17,6 +20,7 @@ struct pg_copy {
     size_t size;
     struct buffer row;
     struct buffer unescaped;
+    bool has_bloated; /* a line had PG_BLOATING_BYTES */
 };
 
 /* Frees the line, unless the caller has taken it, and reads the next. After the last one, the

@@ -236,6 +236,7 @@ static void mark_taken_row(struct reading *reading) {
 static struct error *take_rows(struct reading *reading) {
     struct scan_read *read = reading->read;
     struct pg_copy *copy = &reading->copy;
+    read->row_is_spent = true;
     for (;;) {
         TRY(pg_copy_next(copy));
         if (!copy->line)
@@ -465,7 +466,7 @@ static struct error *read_table(void *self, void **session, struct scan_read *re
         .source = self, .connection = *session, .read = read, .copy.connection = *session};
     struct error *error = read_planned(&reading);
     /* A read that failed inside a transaction must not leave its locks behind. */
-    if (PQtransactionStatus(reading.connection->raw) != PQTRANS_IDLE) {
+    if (PQtransactionStatus(reading.connection->raw) != PQTRANS_IDLE || reading.copy.has_bloated) {
         pg_close(*session);
         *session = NULL;
     }

@@ -4,6 +4,7 @@
 
 #include "pipeline/event/change.h"
 #include "pipeline/postgres/changes.h"
+#include "pipeline/postgres/copy.h"
 #include "pipeline/postgres/spool.h"
 #include "pipeline/postgres/standby.h"
 #include "pipeline/postgres/visibility.h"
@@ -37,6 +38,7 @@ struct stream {
     struct pg_changes changes;
     struct pg_windows *windows; /* NULL once the link streams */
     bool is_behind;
+    bool is_bloated; /* a message had PG_BLOATING_BYTES */
     struct list spools;
     struct pg_spool *spool; /* between a stream's start and stop */
     uint64_t replayed;
@@ -286,6 +288,20 @@ static struct error *route_message(struct stream *stream, const struct pgoutput_
     }
 }
 
+/* Only a new connection frees the room that a huge message took. The source leaves after a commit
+ * that is new to the journal, so it gets further each time, and goes on without windows, since the
+ * server would have to build the same one again. */
+static struct error *leave_if_bloated(struct stream *stream, const struct pgoutput_message *last) {
+    struct pg_source *source = stream->session->source;
+    bool has_committed = last->kind == PGOUTPUT_COMMIT || last->kind == PGOUTPUT_STREAM_COMMIT;
+    if (!stream->is_bloated || !has_committed || stream->changes.is_repeat ||
+        !list_empty(&stream->spools) || source->temporary)
+        return NULL;
+    source->windows_rest_position =
+        MAX(source->windows_rest_position, stream->watch->slot.server_end);
+    return pg_change_of_pace();
+}
+
 static struct error *take_message(void *data, struct slice bytes, uint64_t lsn) {
     struct stream *stream = data;
     struct pgoutput_message message;
@@ -293,7 +309,9 @@ static struct error *take_message(void *data, struct slice bytes, uint64_t lsn) 
         return pg_malformed();
     if (message.kind == PGOUTPUT_BEGIN || message.kind == PGOUTPUT_STREAM_COMMIT)
         pg_visibility_note(stream->session->source, message.xid, message.commit_lsn);
-    return route_message(stream, &message, lsn);
+    stream->is_bloated |= bytes.size >= PG_BLOATING_BYTES;
+    TRY(route_message(stream, &message, lsn));
+    return leave_if_bloated(stream, &message);
 }
 
 static struct error *take_frame(struct stream *stream, struct slice bytes) {

@@ -72,7 +72,8 @@ void snapshot_waiting(struct snapshot *snapshot, const char *reason);
  * snapshot_row. `estimated_rows` is for progress, and 0 if unknown. */
 MUST_CHECK struct error *snapshot_begin(struct snapshot *snapshot, uint64_t floor,
                                         const struct relations *tables, uint64_t estimated_rows);
-/* Masks and copies a row. It blocks while the subscriber is behind. */
+/* Masks and copies a row, which is on the heap and must not be read again. It blocks while the
+ * subscriber is behind. */
 MUST_CHECK struct error *snapshot_row(struct snapshot *snapshot, struct relation *relation,
                                       struct slice row);
 

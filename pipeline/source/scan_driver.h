@@ -56,6 +56,7 @@ struct scan_read {
     const struct interrupt *interrupt;
     void *plan; /* what the driver keeps from one read of a scan to the next; NULL at first */
 
+    bool row_is_spent; /* set by a driver that does not read a row again once it has given it */
     /* Takes a row, and sets `room`. */
     struct error *(*row)(struct scan_read *read, struct slice row);
     enum scan_room room;

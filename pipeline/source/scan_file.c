@@ -190,6 +190,7 @@ static struct error *put_row(struct scan_read *read, struct slice row) {
     if (!chunk->count)
         chunk_put_transaction(&file->builder, &file->row.transaction, file->row.ordinal);
     file->row.after = row;
+    file->row.is_spent = read->row_is_spent;
     mask_event(&file->row, &file->masked);
     chunk_put_event(&file->builder, &file->row);
     file->row.ordinal++;

@@ -109,7 +109,7 @@ static struct error *put_row(struct scan_read *read, struct slice row) {
     event.before = (struct slice){0};
     event.after = row;
     mask_event(&event, &range->masked);
-    range_rows_add(rows, event.after);
+    range_rows_add(rows, event.after, read->row_is_spent);
     bool ends_chunk = rows->count - range->marked_rows >= range->chunk_rows ||
                       rows->bytes.size - range->marked_bytes >= CHUNK_BYTES;
     read->room = ends_chunk && read->extent == SCAN_RANGE ? SCAN_ROOM_MARK : SCAN_ROOM;

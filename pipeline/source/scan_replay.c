@@ -50,8 +50,12 @@ bool row_key_put(const struct row_key *key, struct slice row, struct buffer *out
     return true;
 }
 
-void range_rows_add(struct range_rows *rows, struct slice row) {
-    bytes_put_sized(&rows->bytes, row);
+void range_rows_add(struct range_rows *rows, struct slice row, bool is_spent) {
+    bytes_put_varint(&rows->bytes, row.size);
+    if (is_spent)
+        buffer_put_spent(&rows->bytes, row);
+    else
+        buffer_put(&rows->bytes, row.data, row.size);
     rows->count++;
 }
 

@@ -33,7 +33,7 @@ struct range_rows {
     struct buffer keys[3];
 };
 
-void range_rows_add(struct range_rows *rows, struct slice row);
+void range_rows_add(struct range_rows *rows, struct slice row, bool is_spent);
 /* Applies a change. False if it cannot be matched with its row, so that the range is of no use. */
 bool range_rows_apply(struct range_rows *rows, const struct row_key *key,
                       const struct event *change);

@@ -127,6 +127,7 @@ struct error *snapshot_row(struct snapshot *snapshot, struct relation *relation,
     struct event *event = &snapshot->row_event;
     event->relation = relation;
     event->after = row;
+    event->is_spent = true;
     mask_event(event, &snapshot->scratch);
     chunk_put_event(builder, event);
     snapshot->ordinal++;

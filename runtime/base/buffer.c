@@ -6,6 +6,8 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { FIRST_CAPACITY = 128, KEPT_CAPACITY = 1 << 20 };
 
@@ -14,6 +16,23 @@ void buffer_grow(struct buffer *buffer, size_t extra) {
     size_t doubled = buffer->capacity ? buffer->capacity * 2 : FIRST_CAPACITY;
     buffer->capacity = needed > doubled ? needed : doubled;
     buffer->data = memory_resize(buffer->data, buffer->capacity, 1);
+}
+
+void slice_discard(struct slice spent) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)spent.data % page;
+    if (spent.size > lead)
+        madvise((char *)spent.data + lead, (spent.size - lead) / page * page, MADV_DONTNEED);
+}
+
+void buffer_put_spent(struct buffer *buffer, struct slice spent) {
+    enum { STEP = 1 << 20 };
+    bool is_huge = spent.size >= HUGE_BYTES;
+    buffer_reserve(buffer, spent.size);
+    for (; is_huge && spent.size > STEP; spent.data += STEP, spent.size -= STEP) {
+        buffer_put(buffer, spent.data, STEP);
+        slice_discard((struct slice){spent.data, STEP});
+    }
+    buffer_put(buffer, spent.data, spent.size);
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...) {

@@ -76,6 +76,15 @@ static inline void buffer_put_text(struct buffer *buffer, const char *text) {
     buffer_put(buffer, text, strlen(text));
 }
 
+/* From this size on, it pays to keep as few copies of a value as can be. */
+enum { HUGE_BYTES = 16 << 20 };
+
+/* Gives the system back the pages within heap memory that will not be read again. */
+void slice_discard(struct slice spent);
+/* Appends heap memory that will not be read again. Huge bytes are discarded as they are copied, so
+ * that they are never there twice. */
+void buffer_put_spent(struct buffer *buffer, struct slice spent);
+
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 void buffer_put_integer(struct buffer *buffer, int64_t value);
 /* The fewest digits that read back as the same finite double. */
