@@ -28,13 +28,6 @@ local function await(replica, query)
     measure.poll(function() return session:sql(query) == "1" end)
 end
 
-local function entries(replica, snapshot)
-    return {
-        { name = "replica", kind = "db.sql.postgres", url = replica.url },
-        sinks.entry({ use = "sql", config = { db = "app:replica" }, snapshot = snapshot }, "db:app:replica"),
-    }
-end
-
 -- A subscription's worker may be slow to start, so its time begins with `has_begun`.
 local function subscribe(log, replica, url, copies, has_begun, has_ended)
     log:copy_slot()
@@ -70,7 +63,7 @@ function replicas.backlog(bench, log, shape, server, url)
     local has_ended = ("SELECT 1 FROM %s WHERE id = %d"):format(last, log.db:value("SELECT max(id) FROM " .. last))
     bench:at_least("Rate ÷ a logical subscription's", race(bench, readers.label(log), log, shape, server,
         function(replica)
-            local host = log:project(entries(replica)):start_host()
+            local host = log:project(sinks.sql(replica)):start_host()
             await(replica, has_ended)
             return measure.figures(host, log.expected.count)
         end,
@@ -86,7 +79,7 @@ function replicas.first_copy(bench, log, shape, server, url)
     bench:at_least("Rate ÷ a subscription's initial sync", race(bench, log.expected.count .. " rows", log, shape, server,
         function(replica)
             log:copy_slot()
-            local host = project.new(log:manifest(entries(replica, true))):start_host()
+            local host = project.new(log:manifest(sinks.sql(replica, true))):start_host()
             return measure.figures(host:wait_for("is complete"), log.expected.count)
         end,
         function(replica)

@@ -1,5 +1,6 @@
 -- What the benchmarks of sinks, connectors and Kafka share.
 local backlog = require("spec.bench.backlog")
+local files = require("spec.support.files")
 local kafka = require("spec.support.kafka")
 local measure = require("spec.bench.measure")
 local process = require("spec.support.process")
@@ -17,6 +18,25 @@ function sinks.entry(fields, grant)
         from = "app:pg",
         capabilities = { "cdc:subscribe:*", grant },
     }, fields)
+end
+
+-- These three give the entries of a sink with that connector. The sink is the last.
+function sinks.jsonl(folder)
+    return {
+        { name = "out", kind = "fs.directory", directory = folder },
+        sinks.entry({ use = "jsonl", config = { fs = "app:out", path = "changes.jsonl" } }, "fs:app:out"),
+    }
+end
+
+function sinks.http(address)
+    return { sinks.entry({ use = "http", config = { url = "http://" .. address } }, "http:fetch:" .. address) }
+end
+
+function sinks.sql(replica, snapshot)
+    return {
+        { name = "replica", kind = "db.sql.postgres", url = replica.url },
+        sinks.entry({ use = "sql", config = { db = "app:replica" }, snapshot = snapshot }, "db:app:replica"),
+    }
 end
 
 -- Runs a host whose sink is scripts/sink.lua, and returns its figures. make_project(entry) gives
@@ -56,6 +76,17 @@ function sinks.verify_output(log, argv)
     local counter = vendor.install("go-peers") .. "/counter"
     local pipeline = ('"$@" | "$0" %d read /dev/stdin'):format(log.expected.count)
     measure.verify(process.start(process.argv("sh", "-c", pipeline, counter, argv)), log.expected)
+end
+
+-- The figures of a host with sinks.jsonl(folder), once it has written the last row.
+function sinks.jsonl_figures(log, folder, host)
+    measure.poll(function()
+        local file <close> = io.open(folder .. "/changes.jsonl", "rb")
+        return file and file:seek("end", -1500) and file:read("a"):find('"id":' .. log.expected.count, 1, true)
+    end)
+    local figures = measure.figures(host, log.expected.count)
+    sinks.verify_output(log, process.argv("cat", files.list(folder)))
+    return figures
 end
 
 return sinks

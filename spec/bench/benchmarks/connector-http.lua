@@ -10,9 +10,7 @@ return {
         local log = backlog.new(shapes.orders(), bench:size(1000000))
         readers.beside_pg_recvlogical(bench, log, function()
             local receiver, address = sinks.start_receiver(log)
-            local config = { url = "http://" .. address }
-            local sink = sinks.entry({ use = "http", config = config }, "http:fetch:" .. address)
-            return measure.consumer(receiver, log.expected, log:project({ sink }):start_host())
+            return measure.consumer(receiver, log.expected, log:project(sinks.http(address)):start_host())
         end, 3)
     end,
 }
