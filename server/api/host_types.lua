@@ -34,6 +34,7 @@ local ENTRY = types.with(PART, {
 local Source = named("Source", types.object(types.with(ENTRY, {
     engine = nullable(types.string("It and the figures are null for an input from Kafka.")),
     rate = nullable(types.number("Events a second.")),
+    recentRates = shared.rates,
     events = nullable(types.integer()),
     lagBytes = nullable(types.integer("The database's log that is yet to be captured.")),
     walHeldBytes = nullable(types.integer()),
@@ -75,6 +76,7 @@ local Consumer = named("Consumer", types.object(types.with(PART, {
         "Faulted and stopped are said of its entry. An orphaned one has a checkpoint, and no entry."),
     cursor = nullable(shared.Cursor),
     rate = types.number("Events a second."),
+    recentRates = shared.rates,
     lag = shared.Lag,
     delivered = types.integer("Events since it was opened."),
     failures = types.integer("Attempts that failed in a row."),

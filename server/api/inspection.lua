@@ -7,7 +7,7 @@ local types = require("server.api.types")
 
 local named, nullable, optional = types.named, types.nullable, types.optional
 
-local LOGGED_DELIVERIES = "1000"
+local LOGGED_DELIVERIES = 1000
 local RESOLUTIONS = { ["10m"] = 0, ["2h"] = 1, ["24h"] = 2 }
 
 --- Routes without their `path`, `id` and `access`, and parts of others.
@@ -32,6 +32,31 @@ inspection.history = {
     end,
 }
 
+local only_failed = optional(types.enum({ "failed" }, "Only the attempts that failed."))
+
+--- Of the subscription that the path names, newest first.
+---@param request Request
+---@param limit integer
+---@return table[]
+local function read_deliveries(request, limit)
+    local found = operations.decode(operations.subscription(request, "deliveries",
+        { json = true, limit = tostring(limit), failed = request.input.status ~= nil }))
+    -- A URL may hold a secret, and an answer may repeat an event.
+    for _, delivery in ipairs((request.read_only or request.lacks_reading) and found or {}) do
+        delivery.url, delivery.responseBody = not request.read_only and delivery.url or nil, nil
+    end
+    return found
+end
+
+inspection.newest_deliveries = {
+    method = "GET",
+    summary = "List the newest attempts to deliver, newest first",
+    query = types.input({ limit = shared.limit(50, LOGGED_DELIVERIES), status = only_failed }),
+    data = types.list(shared.Delivery),
+    large = true,
+    run = function(request) return read_deliveries(request, request.input.limit) end,
+}
+
 inspection.deliveries = {
     method = "GET",
     summary = "List the attempts to deliver, newest first",
@@ -39,19 +64,13 @@ inspection.deliveries = {
     query = types.input({
         limit = shared.limit(50, 200),
         page = optional(types.integer({ minimum = 1, maximum = 1000000000, default = 1 })),
-        status = optional(types.enum({ "failed" }, "Only the attempts that failed.")),
+        status = only_failed,
     }),
     data = types.list(shared.Delivery),
     meta = shared.Total,
     large = true,
     run = function(request)
-        local input = request.input
-        local found = operations.decode(operations.subscription(request, "deliveries",
-            { json = true, limit = LOGGED_DELIVERIES, failed = input.status ~= nil }))
-        -- A URL may hold a secret, and an answer may repeat an event.
-        for _, delivery in ipairs((request.read_only or request.lacks_reading) and found or {}) do
-            delivery.url, delivery.responseBody = not request.read_only and delivery.url or nil, nil
-        end
+        local input, found = request.input, read_deliveries(request, LOGGED_DELIVERIES)
         local first = (input.page - 1) * input.limit + 1
         return table.move(found, first, first + input.limit - 1, 1, {}), { total = #found }
     end,

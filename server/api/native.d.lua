@@ -35,7 +35,7 @@ native.operator = nil
 --- Runs a request of the command line, and waits for it.
 ---@type fun(exchange: Exchange, name: string, params: table, actor: string): string, Error?
 native.control = nil
---- By id: what `entries` and open `subscriptions` read from, and the latest `rates`.
+--- By id: what `entries` and open `subscriptions` read from, and the last minute's `rates`.
 ---@type fun(exchange: Exchange): table<string, table<string, any>>
 native.topology = nil
 ---@type fun(exchange: Exchange, id: string, resolution: integer): table

@@ -51,7 +51,8 @@ local function judge_subscription(consumer)
         report(consumer, "failing", "NEEDS_BACKFILL", ("%s needs a backfill: %s"):format(need.table, need.reason))
     end
     if consumer.dead_letters > 0 then
-        report(consumer, "degraded", "DEAD_LETTERS", ("it has %d dead letters"):format(consumer.dead_letters))
+        report(consumer, "degraded", "DEAD_LETTERS",
+            ("it has %d dead letter%s"):format(consumer.dead_letters, consumer.dead_letters == 1 and "" or "s"))
     end
     if consumer.state == "paused" then
         report(consumer, "degraded", "PAUSED", "it is paused")
@@ -100,6 +101,14 @@ local function new_part(fields, ...)
     return part --[[@as Part]]
 end
 
+---@param topology table
+---@param id string
+---@return table
+local function rates_of(topology, id)
+    local rates = topology.rates[id] or {}
+    return { rate = rates[#rates], recent_rates = rates }
+end
+
 --- What stands for the subscription of an entry that has never opened one.
 ---@param entry table
 ---@return table
@@ -115,10 +124,10 @@ end
 local function consumer_of(subscription, entry, topology)
     local own = entry and entry.kind ~= "cdc.feed" and topology.entries[entry.id] or nil
     local link = topology.subscriptions[subscription.id]
-    local consumer = new_part(subscription, own, link)
+    local consumer = new_part(subscription, own, link, rates_of(topology, subscription.id))
     consumer.name, consumer.is_open = consumer.name or consumer.id, link ~= nil
     consumer.from = consumer.from or entry and entry.id
-    consumer.rate, consumer.dead_letters = topology.rates[consumer.id] or 0, consumer.dead_letters or 0
+    consumer.rate, consumer.dead_letters = consumer.rate or 0, consumer.dead_letters or 0
     consumer.failures = consumer.failures or 0
     if link then
         judge_subscription(consumer)
@@ -139,11 +148,12 @@ end
 --- The engine does not watch a subscription that pulls or is paused. Counting its lag also finds out whether it is
 --- stale, and leaves out the events that its filter would.
 ---@param request Request
+---@param only? string
 ---@return table
-local function read_status(request)
+local function read_status(request, only)
     local status, lags = operations.decode(operations.control(request, "status")), {}
     for _, each in ipairs(status.subscriptions) do
-        if each.lag.events > 0 and (each.kind == "pull" or each.state == "paused") then
+        if (only or each.id) == each.id and each.lag.events > 0 and (each.kind == "pull" or each.state == "paused") then
             lags[each.id] = native.measure(request.exchange, each.id)
         end
     end
@@ -177,9 +187,10 @@ local function verdict_of(host)
 end
 
 ---@param request Request
+---@param only? string The one consumer that is of interest, which saves counting the others' lag
 ---@return table
-return function(request)
-    local host, topology = read_status(request), native.topology(request.exchange)
+return function(request, only)
+    local host, topology = read_status(request, only), native.topology(request.exchange)
     local entries, is_read, has_subscription = {}, {}, {}
     host.sources, host.feeds, host.consumers, host.others = {}, {}, {}, {}
     for _, entry in ipairs(host.entries) do
@@ -187,11 +198,13 @@ return function(request)
         entries[entry.id], is_read[topology.entries[entry.id].from or ""] = entry, true
     end
     for _, subscription in ipairs(host.subscriptions) do
-        table.insert(host.consumers, consumer_of(subscription, entries[subscription.owner], topology))
+        if not only or only == subscription.id then
+            table.insert(host.consumers, consumer_of(subscription, entries[subscription.owner], topology))
+        end
         has_subscription[subscription.owner] = true
     end
     for _, entry in ipairs(host.entries) do
-        local part = new_part(entry, topology.entries[entry.id], { rate = topology.rates[entry.id] })
+        local part = new_part(entry, topology.entries[entry.id], rates_of(topology, entry.id))
         judge_entry(part, entry)
         if entry.kind == "cdc.feed" then
             table.insert(host.feeds, part)

@@ -9,6 +9,7 @@
 enum {
     STEP_MS = 2000,
     POINTS = 300,
+    RECENT_POINTS = 30,
     COARSENING = 12, /* points of one resolution that make one of the next */
     /* An entry that is restarting has nothing to sample, and must not lose its history for that. */
     KEPT_ABSENT_MS = 3600000,
@@ -130,10 +131,18 @@ static void write_value(struct json_writer *json, float value) {
     buffer_printf(json_value(json), "%.*f", value < 100 && value != floorf(value) ? 2 : 0, value);
 }
 
+static void write_points(struct json_writer *json, const struct series *series, int resolution,
+                         int measure, uint64_t most) {
+    uint64_t length = series ? series->length[resolution] : 0;
+    json_open(json, '[');
+    for (uint64_t i = length > most ? length - most : 0; i < length; i++)
+        write_value(json, series->points[resolution][i % POINTS][measure]);
+    json_close(json, ']');
+}
+
 void samples_write(struct json_writer *json, const char *id, int resolution) {
     static const char *const names[] = {"rate", "lag", "behind_ms"};
     const struct series *series = find(&history.sampled, id);
-    uint64_t length = series ? series->length[resolution] : 0;
     uint64_t samples = (uint64_t)pow(COARSENING, resolution);
     uint64_t unfolded = series ? series->length[0] % samples : 0;
     json_open(json, '{');
@@ -141,10 +150,7 @@ void samples_write(struct json_writer *json, const char *id, int resolution) {
     json_time_field(json, "end_at", history.sampled_us - (int64_t)unfolded * STEP_MS * 1000);
     for (int measure = 0; measure < MEASURES; measure++) {
         json_key(json, slice_of(names[measure]));
-        json_open(json, '[');
-        for (uint64_t i = length > POINTS ? length - POINTS : 0; i < length; i++)
-            write_value(json, series->points[resolution][i % POINTS][measure]);
-        json_close(json, ']');
+        write_points(json, series, resolution, measure, POINTS);
     }
     json_close(json, '}');
 }
@@ -154,7 +160,7 @@ void samples_write_rates(struct json_writer *json) {
     LIST_EACH (link, &history.sampled) {
         const struct series *series = SERIES_OF(link);
         json_key(json, slice_of(series->id));
-        write_value(json, series->points[0][(series->length[0] - 1) % POINTS][RATE]);
+        write_points(json, series, 0, RATE, RECENT_POINTS);
     }
     json_close(json, '}');
 }

@@ -13,5 +13,5 @@ void samples_forget(void);
 /* An object with `step_ms`, `end_at`, and the lists `rate`, `lag` and `behind_ms`, oldest first. A
  * source's lag is in bytes. The lists are empty for an id that has not been sampled. */
 void samples_write(struct json_writer *json, const char *id, int resolution);
-/* An object with the latest rate of each id. */
+/* An object with each id's rates of the last minute, oldest first. */
 void samples_write_rates(struct json_writer *json);

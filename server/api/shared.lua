@@ -48,6 +48,8 @@ shared.Lag = named("Lag", types.object({
     behindMs = types.integer("The age of the oldest of those."),
 }))
 
+shared.rates = types.list(types.number(), "Events a second, at every 2 s of the last minute, oldest first.")
+
 shared.Envelope = named("Envelope", types.object({
     id = types.string("The idempotency key: unique, and the same on every delivery."),
     type = types.string({ pattern = "^(items|collections|fields)\\.(create|update|delete)$" }),

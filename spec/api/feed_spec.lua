@@ -55,6 +55,8 @@ describe("a feed", function()
             assert.equal("200", outcome(all:get("subscriptions/" .. theirs .. "/" .. path)))
             assert.equal("404 NOT_FOUND", outcome(eu:get("subscriptions/" .. theirs .. "/" .. path)))
         end
+        wait.passes(function() assert.equal(2, #all:data("rates")) end)
+        assert.same(field_of(eu:data("subscriptions"), "id"), field_of(eu:data("rates"), "id"))
         local webhook = eu:webhook({ url = http.receiver().url })
         assert.equal("404 NOT_FOUND",
             outcome(all:post("subscriptions", { name = "leak", kind = "webhook", webhook_id = webhook.id })))

@@ -38,6 +38,26 @@ describe("a host with sinks and no feed", function()
         assert.matches("<html", http.get(shop.url .. "/").body)
     end)
 
+    it("lists the newest attempts of all consumers together", function()
+        local shop = fixture.start({ no_feed = true, sinks = { good = "", picky = REFUSES_TWO } })
+        shop:insert(2)
+        shop:await("ext:good", delivered(1))
+        await_verdict(shop, "failing: ext:picky BLOCKED")
+        local outcomes = {}
+        for _, attempt in ipairs(shop.viewer:data(HOST .. "/deliveries")) do
+            outcomes[attempt.consumerId] = attempt.status
+        end
+        assert.same({ ["ext:good"] = "success", ["ext:picky"] = "failed" }, outcomes)
+        local failed = shop.viewer:data(HOST .. "/deliveries?status=failed&limit=1")
+        assert.same({ 1, "ext:picky" }, { #failed, failed[1].consumerId })
+    end)
+
+    it("refuses in words that name no file of its own", function()
+        local shop = fixture.start({ no_feed = true, sinks = { log = "" } })
+        assert.equal("there is no such consumer", shop.viewer:get(CONSUMERS .. "nobody").json.errors[1].message)
+        assert.not_matches("%.lua", shop.viewer:get(CONSUMERS .. "ext:log/replay?cursor=nonsense").body)
+    end)
+
     it("gives /metrics through a proxy to its operators alone", function()
         local shop = fixture.start({ no_feed = true })
         for token, status in pairs({ wrong = 401, viewer = 200, operator = 200 }) do

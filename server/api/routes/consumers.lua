@@ -23,7 +23,7 @@ end
 ---@param request Request
 ---@return table
 local function find(request)
-    for _, consumer in ipairs(overview(request).consumers) do
+    for _, consumer in ipairs(overview(request, request.id).consumers) do
         if consumer.id == request.id then
             return consumer
         end
@@ -69,7 +69,7 @@ local function log_of(route)
     return types.with(route, {
         run = function(request, consumer)
             if consumer.id == consumer.owner then
-                return {}, { total = 0 }
+                return {}
             end
             return route.run(request)
         end,
@@ -88,6 +88,27 @@ local function read_audit(request)
         record.event = nil
     end
     return records
+end
+
+---@param request Request
+---@return table[]
+local function read_all_deliveries(request)
+    local newest = {}
+    for _, subscription in ipairs(operations.decode(operations.control(request, "status")).subscriptions) do
+        request.id = subscription.id
+        local is_read, found = pcall(inspection.newest_deliveries.run, request)
+        if not is_read and not (type(found) == "table" and found:kind() == "NOT_FOUND") then -- It was just deleted.
+            error(found)
+        end
+        local oldest = newest[request.input.limit]
+        for _, delivery in ipairs(is_read and found or {}) do
+            delivery.consumerId = subscription.id
+            newest[#newest + 1] = (not oldest or delivery.createdAt > oldest.createdAt) and delivery or nil
+        end
+        table.sort(newest, function(a, b) return a.createdAt > b.createdAt end)
+        newest = table.move(newest, 1, request.input.limit, 1, {})
+    end
+    return newest
 end
 
 --- Rows that differ are a finding of the command, which has printed them, and not a failure to run it.
@@ -114,7 +135,16 @@ return {
         run = function(_, consumer) return consumer end,
     }),
     of_a_consumer(inspection.history, { path = ONE .. "/history", id = "getConsumerHistory" }),
-    of_a_consumer(log_of(inspection.deliveries), { path = ONE .. "/deliveries", id = "listConsumerDeliveries" }),
+    of_a_consumer(log_of(inspection.newest_deliveries), { path = ONE .. "/deliveries", id = "listConsumerDeliveries" }),
+    types.with(inspection.newest_deliveries, {
+        path = "/api/v1/host/deliveries",
+        id = "listHostDeliveries",
+        summary = "List the newest attempts of all consumers, newest first",
+        access = "observer",
+        data = types.list(named("HostDelivery", types.object(types.with(shared.Delivery.properties,
+            { consumerId = types.string() })))),
+        run = read_all_deliveries,
+    }) --[[@as Route]],
     of_a_consumer(log_of({
         path = ONE .. "/audit",
         id = "listConsumerAudit",
@@ -134,7 +164,10 @@ return {
         path = ONE .. "/schema-changes",
         id = "listConsumerSchemaChanges",
         summary = "List the newest schema changes that the journal has of a consumer's tables, oldest first",
-        query = types.input({ limit = shared.limit(20, 200) }),
+        query = types.input({
+            limit = shared.limit(20, 200),
+            cursor = optional(shared.Cursor, "Only those after it."),
+        }),
         data = types.list(host_types.Change),
         meta = host_types.Newest,
         large = true,
@@ -142,6 +175,7 @@ return {
             local found = operations.newest(request, {
                 subscription = request.id,
                 source = consumer.source,
+                after = request.input.cursor,
                 keep = request.input.limit,
                 schema = true,
                 changes = true,

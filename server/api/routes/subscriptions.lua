@@ -164,6 +164,22 @@ return {
     },
     {
         method = "GET",
+        path = "/api/v1/cdc/rates",
+        id = "listCdcRates",
+        summary = "Read the recent rate of each of the site's subscriptions and sinks",
+        access = "manager",
+        data = types.list(named("Rates", types.object({ id = types.string(), recentRates = shared.rates }))),
+        run = function(request)
+            local found = {}
+            for id, rates in pairs(native.topology(request.exchange).rates) do
+                local is_visible = pcall(native.subscription, request.exchange, id)
+                found[#found + 1] = is_visible and { id = id, recentRates = rates } or nil
+            end
+            return found
+        end,
+    },
+    {
+        method = "GET",
         path = ONE,
         id = "getCdcSubscription",
         summary = "Read a subscription, with its lag",
