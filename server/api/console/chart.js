@@ -1,62 +1,73 @@
-// A headline figure above a line plot of the last minutes.
-import { duration, element, fill, number } from "./view.js";
+// The plots of a source's or a consumer's history, which the host keeps.
+import { h } from "./dom.js";
+import { clock, rate } from "./format.js";
+import { card, options, Reading } from "./widgets.js";
 
-const SHORTEST_MS = 60000;
-const LONGEST_MS = 600000;
-const BREAK_MS = 15000; // samples further apart are not joined
+const RANGES = [["10m", "Last 10 minutes"], ["2h", "Last 2 hours"], ["24h", "Last 24 hours"]];
+const LEAST_STEPS = 30;
 
-function svg(tag, attributes) {
-    const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    return node;
-}
-
-// 1, 2, 3 or 5 times a power of ten.
+// The least of 1, 2, 5, 10, 20 and so on that is no less than the value.
 function roundUp(value) {
-    const power = 10 ** Math.floor(Math.log10(value));
-    return power * [1, 2, 3, 5, 10].find((step) => step * power >= value);
+    const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+    return power * [1, 2, 5, 10].find((factor) => power * factor >= value);
 }
 
-export class Chart {
-    samples = [];
-    figure = element("p", "figure");
-    top = element("div", "axis");
-    bottom = element("div", "axis");
-    plot = svg("svg", { class: "plot", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true });
+const pointsOf = (values, steps, top) => values.map((value, index) => `${steps - values.length + 1 + index},${100 - (100 * value) / top}`).join(" ");
 
-    constructor(card) {
-        card.append(this.figure, this.top, this.plot, this.bottom);
+function curve(values, steps, top) {
+    const line = pointsOf(values, steps, top);
+    return values.length > 1 && [h("polygon", { points: `${steps - values.length + 1},100 ${line} ${steps},100` }), h("polyline", { points: line })];
+}
+
+// The shape of the last minute's rate, beside the figure that says the same.
+export function sparkline(rates = []) {
+    const steps = LEAST_STEPS - 1;
+    return h("svg.curve.sparkline", { viewBox: `0 0 ${steps} 100`, preserveAspectRatio: "none", "aria-hidden": true },
+        curve(rates, steps, Math.max(1, ...rates)));
+}
+
+export class History {
+    range = RANGES[0][0];
+
+    // `lags` are [title, member of the history, format], for the plots beside that of the rate.
+    constructor(app, apiOf, lags) {
+        this.app = app;
+        this.plots = [["Rate", "rate", rate], ...lags];
+        this.reading = new Reading(() => apiOf().read("/history", { range: this.range }));
     }
 
-    headline(value, caption) {
-        fill(this.figure, element("strong", "", value), caption);
+    point(back) {
+        this.back = back;
+        this.app.render();
     }
 
-    // `values` maps each line's key to its value now, and `colourOf` gives a key's CSS class.
-    add(values, unit, colourOf = () => "series-0") {
-        const now = performance.now();
-        if (unit !== this.unit) this.samples = [];
-        this.unit = unit;
-        this.samples = [...this.samples.filter(({ time }) => now - time < LONGEST_MS), { time: now, values }];
-
-        const keys = [...values.keys()];
-        const span = SHORTEST_MS * Math.max(1, Math.ceil((now - this.samples[0].time) / SHORTEST_MS));
-        const peaks = this.samples.map((sample) => Math.max(...keys.map((key) => sample.values.get(key) ?? 0)));
-        const top = roundUp(Math.max(10, ...peaks));
-        const place = (time, value) => `${100 - (100 * (now - time)) / span} ${100 - (100 * value) / top}`;
-        fill(this.plot, ...keys.map((key) => svg("path", { class: colourOf(key), d: this.line(key, place) })));
-        fill(this.top, `${number(top)} ${unit}`);
-        fill(this.bottom, element("span", "", `${duration(span)} ago`), element("span", "", "now"));
+    plot({ stepMs, endAt }, values, title, format) {
+        const steps = Math.max(LEAST_STEPS, values.length - 1);
+        const top = roundUp(Math.max(...values));
+        const timeOf = (back) => clock(Date.parse(endAt) - back * stepMs);
+        const back = Math.min(this.back ?? 0, values.length - 1);
+        const onpointermove = ({ clientX, currentTarget }) => {
+            const { right, width } = currentTarget.getBoundingClientRect();
+            this.point(Math.max(0, Math.round(((right - clientX) / width) * steps)));
+        };
+        const label = `${title}, at most ${format(Math.max(0, ...values))}`;
+        return h("figure.plot",
+            h("figcaption", h("small", back > 0 ? `${title} at ${timeOf(back)}` : title), h("strong", format(values.at(-1 - back) ?? 0))),
+            h("small.axis", format(top)),
+            h("svg.curve", { viewBox: `0 0 ${steps} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label, onpointermove, onpointerleave: () => this.point(null) },
+                h("path.grid", { d: `M0 0H${steps}M0 50H${steps}M0 100H${steps}` }),
+                curve(values, steps, top),
+                back > 0 && h("path.pointer", { d: `M${steps - back} 0V100` })),
+            h("div.span", h("small", timeOf(steps)), h("small", timeOf(0))));
     }
 
-    line(key, place) {
-        return this.samples
-            .filter(({ values }) => values.has(key))
-            .map(({ time, values }, i, all) => {
-                const joined = i > 0 && time - all[i - 1].time < BREAK_MS;
-                const point = place(time, values.get(key));
-                return joined ? `L${point}` : `M${point}h0`;
-            })
-            .join("");
+    view() {
+        const onchange = ({ target }) => {
+            this.range = target.value;
+            this.app.refresh();
+        };
+        return card("history", "History", h("select", { "aria-label": "Range", onchange }, options(RANGES, this.range)),
+            this.reading.view((history) =>
+                h("div.plots", this.plots.map(([title, member, format]) => this.plot(history, history[member], title, format)))));
     }
 }

@@ -1,48 +1,87 @@
-// The dialog that confirms a replay.
-import { subscriptionPath } from "./api.js";
-import { byId, fill } from "./view.js";
+// The dialog of a replay. It asks the host what the replay would do, and allows only one that has been counted.
+import { ask, done, input, select } from "./dialog.js";
+import { h } from "./dom.js";
+import { localTime, plural, sentence } from "./format.js";
+import { button } from "./widgets.js";
 
-const dialog = byId("replay");
-const from = byId("replay-from");
-const inputs = { time: byId("replay-time"), cursor: byId("replay-cursor") };
+const TYPING_MS = 250;
 
-function showChosenInput() {
-    for (const [name, input] of Object.entries(inputs)) input.parentElement.hidden = input.disabled = name !== from.value;
+function effectOf({ skips, resends, exact }) {
+    const events = (count) => (exact ? "" : "at least ") + plural(count, "event");
+    if (skips) return h("p.notice.degraded", `This skips ${events(skips)}, which will never be delivered.`);
+    return h("p.notice", resends || !exact ? `This sends ${events(resends)} again.` : "This skips no event, and sends none again.");
 }
 
-function asLocalInput(ms) {
-    return new Date(ms - 60000 * new Date(ms).getTimezoneOffset()).toISOString().slice(0, 19);
-}
+// `backfill` opens the dialog of a backfill instead.
+export function askReplay(app, consumer, backfill) {
+    let preview, afterGap, timer;
 
-async function chosenStart(api) {
-    if (from.value === "time") return { occurred_after: new Date(inputs.time.value).toISOString() };
-    if (from.value === "cursor") return { cursor: inputs.cursor.value.trim() };
-    return { cursor: (await api.read("status")).sources[0].earliestCursor };
-}
+    function targetOf(values) {
+        return {
+            oldest: () => ({}),
+            gap: () => ({ cursor: afterGap }),
+            time: () => values.get("time") && { occurred_after: new Date(values.get("time")).toISOString() },
+            cursor: () => values.get("cursor").trim() && { cursor: values.get("cursor").trim() },
+        }[values.get("from")]();
+    }
 
-// Gives whether the subscription was replayed. What the fields start with skips nothing.
-export function askReplay(api, record) {
-    fill(byId("replay-title"), `Replay ${record.name}?`);
-    fill(byId("replay-error"));
-    inputs.time.value = asLocalInput(Date.now() - record.lag.behindMs - 60000);
-    inputs.cursor.value = record.cursor ?? "";
-    from.value = record.status === "dead" && record.cursor ? "cursor" : "oldest";
-    showChosenInput();
-    dialog.returnValue = "";
-    dialog.onsubmit = async (event) => {
-        event.preventDefault();
-        event.submitter.disabled = true;
-        try {
-            await api.request("POST", subscriptionPath(record, "/replay"), { body: await chosenStart(api) });
-            dialog.close("replayed");
-        } catch (error) {
-            fill(byId("replay-error"), error.message);
-        }
-        event.submitter.disabled = false;
-    };
-    dialog.showModal();
-    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "replayed")));
-}
+    function edited(values, dialog) {
+        clearTimeout(timer);
+        preview = dialog.refusal = null;
+        const turn = (timer = setTimeout(async () => {
+            const target = targetOf(values);
+            const answer = await (target ? consumer.api.read("/replay", target).catch((error) => error) : new Error("say where to start"));
+            if (turn !== timer) return;
+            if (answer instanceof Error) dialog.refusal = answer;
+            else preview = answer;
+            afterGap = preview?.cursorAfterGap ?? afterGap;
+            dialog.render();
+        }, TYPING_MS));
+        dialog.render();
+    }
 
-from.onchange = showChosenInput;
-byId("replay-cancel").onclick = () => dialog.close();
+    function gapView({ node, edit }) {
+        const startAfterGap = () => {
+            const { from } = node.querySelector("form").elements;
+            from.value = "gap";
+            from.focus();
+            edit();
+        };
+        const backfillInstead = () => {
+            node.close();
+            backfill();
+        };
+        return [
+            h("p.notice.failing", "Changes were lost in a gap after that point, so this replay would leave it stale. A backfill repairs its copy."),
+            h("div.tools", button("Backfill instead…", backfillInstead, { style: "primary" }), button("Start after the gap", startAfterGap)),
+        ];
+    }
+
+    function previewView(values, dialog) {
+        if (dialog.refusal) return h("p.notice.failing", sentence(dialog.refusal.message));
+        if (!preview) return h("p.notice", "Counting…");
+        if (preview.cursorAfterGap) return gapView(dialog);
+        return [effectOf(preview), values.get("from") === "gap" && h("p.notice.degraded", "The changes that were lost in the gap stay missing.")];
+    }
+
+    const starts = () => [["oldest", "The oldest retained event"], ["time", "A time"], ["cursor", "A cursor"], afterGap && ["gap", "After the gap"]];
+    const beforeLag = localTime(Date.now() - consumer.lag.behindMs - 60000).replace(" ", "T");
+
+    ask(app, {
+        title: `Replay ${consumer.name}`,
+        body: (values, dialog) => [
+            select("from", "Start from", starts().filter(Boolean)),
+            values.get("from") === "time" && input("time", "Local time", { type: "datetime-local", step: 1, value: beforeLag }),
+            values.get("from") === "cursor" && input("cursor", "Cursor", { value: consumer.cursor }, "At first, this is its checkpoint."),
+            h("div.stack", { id: "preview", key: "preview", role: "status" }, previewView(values, dialog)),
+        ],
+        confirm: "Move the checkpoint",
+        isDangerous: true,
+        isOff: () => !preview || preview.cursorAfterGap,
+        edited,
+        async submit() {
+            await consumer.api.send("POST", "/replay", { cursor: preview.cursor });
+            return done(`Replaying ${consumer.name}.`);
+        },
+    });
+}

@@ -1,117 +1,91 @@
-// The live tail: long polls of /events, newest on top. It moves no subscription's checkpoint.
-import { sleep, untilVisible } from "./api.js";
-import { badge, byId, clock, element, fill, fillOptions } from "./view.js";
+// The live tail, newest on top: a site's events, or for an operator also a source's changes.
+import { h } from "./dom.js";
+import { sentence } from "./format.js";
+import { reads } from "./model.js";
+import { badge, empty, expandable, filter, heading, time } from "./widgets.js";
 
 const KEPT = 200;
 const PREVIEW_LENGTH = 200;
-const WAIT_S = 20;
-const PACE_MS = 250;
-const RETRY_MS = 1000;
+const ALL = ["", "All collections"];
+const TONES = { insert: "healthy", create: "healthy", update: "degraded", delete: "failing", truncate: "failing" };
 
-// A double would round a 64-bit integer, so numbers stay as they were written.
-const keepDigits = (_, value, context) => (typeof value === "number" ? JSON.rawJSON(context.source) : value);
-
-function preview({ data, changedFields }) {
-    if (!data) return changedFields?.join(", ");
-    const names = changedFields?.length ? changedFields : Object.keys(data);
-    const pairs = names.map((name) => (Object.hasOwn(data, name) ? `${name}: ${JSON.stringify(data[name])}` : name));
-    return pairs.join(", ").slice(0, PREVIEW_LENGTH);
+function preview(row, changed) {
+    const names = changed?.length ? changed : Object.keys(row ?? {});
+    const pairs = names.map((name) => (row && Object.hasOwn(row, name) ? `${name}: ${JSON.stringify(row[name])}` : name));
+    return h("code.rest.clip", pairs.join(", ").slice(0, PREVIEW_LENGTH));
 }
 
-function item(event, site) {
-    const summary = element(
-        "summary",
-        "line",
-        clock(event.occurredAt),
-        badge(event.type.replace(/^items\./, "")),
-        site === "*" && element("span", "muted", event.siteId),
-        element("span", "", element("strong", "", event.collection), " ", event.itemId),
-        element("code", "rest", preview(event)),
-    );
-    const details = element("details", "", summary);
-    const open = () => details.append(element("pre", "", JSON.stringify(event, null, 2)));
-    details.addEventListener("toggle", open, { once: true });
-    return element("li", "", details);
+const changeLine = ({ commit_time: at, op, relation, before, after }) =>
+    [at && time(at), badge(op, TONES[op]), h("strong.clip", relation), preview(after ?? before)];
+
+function eventLine({ occurredAt, type, siteId, collection, itemId, data, changedFields }, site) {
+    const word = type.replace(/^items\./, "");
+    return [time(occurredAt), badge(word, TONES[word]), site.id === "*" && h("span.muted", siteId),
+        h("span.clip", h("strong", collection), " ", itemId), preview(data, changedFields)];
 }
 
-export class Tail {
-    list = byId("tail");
-    collection = byId("tail-collection");
-    held = false;
+export function streamsOf({ api, model, session }) {
+    if (session.role === "read_only") return [];
+    const sources = model.sources.filter((source) => source.api)
+        .map((source) => ({ choice: [source.id, source.id], api: source.api, path: "/changes", line: changeLine }));
+    return sources.concat((model.streams ?? session.sites).filter(reads).map((site) => ({
+        choice: [`${site.feed} ${site.id}`, `${site.feed}, site ${site.id}`],
+        api: api.ofSite(site),
+        path: "/cdc/events",
+        query: { newest: true },
+        collections: site.collections,
+        line: (event) => eventLine(event, site),
+    })));
+}
 
-    constructor(api, site) {
-        Object.assign(this, { api, site });
-        this.collection.onchange = () => {
-            this.hold(false);
-            this.list.replaceChildren();
-            this.cursor = null;
-        };
-        byId("tail-hold").onclick = () => this.hold(!this.held);
-        // An event that is being read must not scroll away.
-        this.list.addEventListener("toggle", ({ target }) => target.open && this.hold(true), true);
+export function tailPage(app) {
+    const find = () => streamsOf(app).find(({ choice }) => choice[0] === chosen[0]);
+    let chosen = streamsOf(app)[0]?.choice;
+    let collection = ALL;
+    let tail = { items: [] };
+
+    function choose(stream, only) {
+        [chosen, collection, tail] = [stream, only, { items: [] }];
+        app.refresh();
     }
 
-    // Called with each new status, since a reload of the host may change the key.
-    configure({ collections, capabilities }) {
-        this.allowed = capabilities.some((name) => name === "admin" || name.startsWith("cdc:subscribe"));
-        if (!this.allowed) fill(byId("no-events"), "This key may not read events: that needs cdc:subscribe.");
-        this.collection.hidden = byId("tail-hold").hidden = !this.allowed;
-        fillOptions(this.collection, [["", "All collections"], ...collections.map((name) => [name, name])]);
+    function hold(isHeld) {
+        tail.isHeld = isHeld;
+        app.refresh();
     }
 
-    hold(held) {
-        this.held = held;
-        this.poll?.abort();
-        fill(byId("tail-hold"), held ? "Follow" : "Hold");
-        byId("tail-hold").classList.toggle("primary", held);
-    }
-
-    add(items) {
-        this.list.prepend(...items.reverse());
-        while (this.list.children.length > KEPT) this.list.lastChild.remove();
-    }
-
-    note(text) {
-        this.add([element("li", "warn", text)]);
-    }
-
-    // Returns the cursor to read after: the oldest if the whole feed fits the list, else the newest.
-    async startingCursor() {
-        const [source] = (await this.api.read("status")).sources;
-        return source.events <= KEPT && !source.moreEvents ? source.earliestCursor : source.latestCursor;
-    }
-
-    async readPage(signal) {
-        const cursor = this.cursor ?? (await this.startingCursor());
-        signal.throwIfAborted();
-        this.cursor = cursor;
-        fill(byId("no-events"), "Waiting for the next change…");
-        const query = { cursor, collections: this.collection.value, limit: KEPT, wait: WAIT_S };
-        const { data, meta } = await this.api.request("GET", "events", { query, reviver: keepDigits, signal });
-        const newest = meta.hasMore && (await this.api.read("status", { since: meta.nextCursor })).sources[0];
-        signal.throwIfAborted();
-        this.add(data.map((event) => item(event, this.site)));
-        const overrun = newest && (newest.events > KEPT || newest.moreEvents);
-        if (overrun) this.note("Too many events to show: skipped ahead to the newest.");
-        this.cursor = overrun ? newest.latestCursor : meta.nextCursor;
-    }
-
-    async recover(error) {
-        if (error.lostCursor && this.cursor) {
-            if (error.earliestCursor) this.note("Events are missing here: they expired, or the source had a gap.");
-            this.cursor = error.earliestCursor;
-        }
-        fill(byId("no-events"), error.message);
-        await sleep(RETRY_MS);
-    }
-
-    async run() {
-        for (;;) {
-            await untilVisible();
-            const { signal } = (this.poll = new AbortController());
-            if (this.allowed && !this.held)
-                await this.readPage(signal).catch((error) => signal.aborted || this.recover(error));
-            await sleep(PACE_MS);
+    async function load() {
+        const [mine, stream] = [tail, chosen && find()];
+        if (!stream || mine.isHeld) return;
+        try {
+            const query = { ...stream.query, limit: KEPT, cursor: mine.cursor, collections: collection[0] };
+            const { data, meta } = await stream.api.request("GET", stream.path, { query, hasRows: true });
+            if (mine.isHeld) return;
+            const added = data.map((each) => h("li", { key: each.cursor }, expandable(stream.line(each), each))).reverse();
+            mine.items = [...added, ...(meta.skipped && added.length ? [] : mine.items)].slice(0, KEPT);
+            mine.hasSkipped = added.length ? meta.skipped && Boolean(mine.cursor) : mine.hasSkipped;
+            Object.assign(mine, { cursor: meta.nextCursor, error: null });
+        } catch (error) {
+            if (error.lostCursor && mine.cursor) Object.assign(mine, { cursor: null, items: [] });
+            mine.error = !error.isOutage && error;
         }
     }
+
+    // An event that is being read must not scroll away.
+    const onclick = ({ target }) => target.closest("summary") && hold(true);
+
+    function view() {
+        if (!chosen) return [heading("Live tail"), empty("There are no events that this key may read.")];
+        const collections = find()?.collections;
+        return [
+            heading("Live tail", h("small", tail.hasSkipped ? `Skipped ahead to the newest ${KEPT}` : `The newest ${KEPT}`), h("div.tools",
+                filter("tail-of", "Stream", streamsOf(app).map(({ choice }) => choice), chosen, (choice) => choose(choice, ALL)),
+                collections && filter("tail-collection", "Collection", [ALL, ...collections.map((name) => [name, name])], collection, (choice) => choose(chosen, choice)),
+                h(`button.${tail.isHeld ? "primary" : "plain"}`, { onclick: () => hold(!tail.isHeld) }, tail.isHeld ? "Follow" : "Hold"))),
+            tail.error && h("p.notice.failing", sentence(tail.error.message)),
+            h("section.card", { id: "tail" }, tail.items.length ? h("ul.rows", { onclick }, tail.items) : empty(tail.cursor ? "Waiting for the next change…" : "Loading…")),
+        ];
+    }
+
+    return { load, view };
 }
