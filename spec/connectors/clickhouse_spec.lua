@@ -2,7 +2,7 @@ local Rig = require("spec.connectors.rig")
 local behind = require("spec.connectors.behind")
 local clickhouse = require("spec.support.clickhouse")
 local conformance = require("spec.connectors.conformance")
-local guides = require("spec.connectors.guides")
+local guide = require("spec.docs.guide")
 local wait = require("spec.support.wait")
 
 describe("the clickhouse connector #release", function()
@@ -43,7 +43,7 @@ describe("the clickhouse connector #release", function()
     conformance.copy(start)
 
     it("does what its guide says", function()
-        guides.run("clickhouse", { CLICKHOUSE_URL = server.url, CLICKHOUSE_PASSWORD = server.password })
+        guide.follow("clickhouse", { env = { CLICKHOUSE_URL = server.url, CLICKHOUSE_PASSWORD = server.password } })
     end)
 
     it("gives each value a type that holds it", function()

@@ -1,6 +1,6 @@
 local Rig = require("spec.connectors.rig")
 local conformance = require("spec.connectors.conformance")
-local guides = require("spec.connectors.guides")
+local guide = require("spec.docs.guide")
 local meilisearch = require("spec.support.meilisearch")
 local samples = require("spec.connectors.samples")
 local tls = require("spec.support.tls")
@@ -18,7 +18,7 @@ describe("the meilisearch connector #conda", function()
 
     it("has a guide that ends in a search", function()
         local server = meilisearch.start()
-        guides.run("meilisearch", { MEILI_URL = server.url, MEILI_KEY = server.key })
+        guide.follow("meilisearch", { env = { MEILI_URL = server.url, MEILI_KEY = server.key } })
     end)
 
     it("searches new columns but not its own fields, and leaves an owner's list alone", function()

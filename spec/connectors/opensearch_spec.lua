@@ -1,6 +1,6 @@
 local Rig = require("spec.connectors.rig")
 local conformance = require("spec.connectors.conformance")
-local guides = require("spec.connectors.guides")
+local guide = require("spec.docs.guide")
 local http = require("spec.support.http")
 local opensearch = require("spec.support.opensearch")
 local samples = require("spec.connectors.samples")
@@ -14,7 +14,7 @@ describe("the opensearch connector #conda", function()
 
     it("has a guide that ends in a search", function()
         local server = opensearch.start()
-        guides.run("opensearch", { SEARCH_URL = server.url })
+        guide.follow("opensearch", { env = { SEARCH_URL = server.url } })
     end)
 
     it("gives tables and columns names that OpenSearch allows, and keeps them apart", function()

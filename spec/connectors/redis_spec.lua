@@ -1,7 +1,7 @@
 local Rig = require("spec.connectors.rig")
 local conformance = require("spec.connectors.conformance")
 local files = require("spec.support.files")
-local guides = require("spec.connectors.guides")
+local guide = require("spec.docs.guide")
 local json = require("spec.support.json")
 local project = require("spec.support.project")
 local redis = require("spec.support.redis")
@@ -26,7 +26,7 @@ describe("the redis connector", function()
 
     it("has a guide that ends in a cached row", function()
         local server = redis.start()
-        guides.run("redis", { REDIS_URL = server.url }, server.port)
+        guide.follow("redis", { ports = { [6379] = server.port } })
     end)
 
     it("names each key after the table and the row's key, and sweeps no key of another", function()

@@ -1,7 +1,7 @@
 local Rig = require("spec.connectors.rig")
 local behind = require("spec.connectors.behind")
 local conformance = require("spec.connectors.conformance")
-local guides = require("spec.connectors.guides")
+local guide = require("spec.docs.guide")
 local has = require("spec.support.has")
 local process = require("spec.support.process")
 local s3 = require("spec.support.s3")
@@ -168,7 +168,7 @@ describe("the s3 connector #conda", function()
     end)
 
     it("does what its guide says", function()
-        guides.run("s3", { BUCKET_URL = server:bucket().url, S3_KEY = s3.key, S3_SECRET = s3.secret })
+        guide.follow("s3", { env = { BUCKET_URL = server:bucket().url, S3_KEY = s3.key, S3_SECRET = s3.secret } })
     end)
 
     it("has its config checked", function()

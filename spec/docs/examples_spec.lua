@@ -27,14 +27,13 @@ describe("the manual", function()
         end)
     end
 
-    it("has a manifest that keeps a replica, and a query that shows its slot", function()
+    it("has a manifest that keeps a replica", function()
         local db, app, options = readme_shop()
         app:start_host(options)
         db:sql("INSERT INTO users VALUES (2, 'Grace')")
         wait.passes(function()
             assert.same(db:query("SELECT * FROM users"), app:sqlite("copy.db"):query("SELECT * FROM users"))
         end)
-        assert.matches("app_changes|t|", db:sql(example("docs/guides/production.md", "sql")))
     end)
 
     it("has a Postgres source and its replica", function()

@@ -117,7 +117,7 @@ describe("a webhook", function()
         it("passes the manual's signature check through failures and a crash, from " .. engine, function()
             vendor.debian("python")
             local shop, port = start({ retry = QUICK }, engine), tcp.free_port()
-            local manual = files.read(files.root .. "/docs/reference/feed.md")
+            local manual = files.read(files.root .. "/docs/guides/webhooks.md")
             shop.app:write("verify.py", assert(manual:match("```python\n(import hashlib.-)```")))
             local receiver = process.start({ "python3", files.root .. "/spec/feed/receiver.py", tostring(port),
                 fixture.secret }, { env = { PYTHONPATH = shop.app.dir } }):wait_for("listening")

@@ -1,9 +1,7 @@
 -- Short histories that once left a copy wrong or stuck, most of them cut down from a random run.
-local manual = require("spec.docs.manual")
 local postgres = require("spec.support.postgres")
 local projections = require("spec.projection.fixture")
 local rigs = require("spec.migrations.rig")
-local wait = require("spec.support.wait")
 
 local PARTITIONED = [[
     CREATE TABLE t1 (c1 int PRIMARY KEY, c2 int) PARTITION BY RANGE (c1)
@@ -115,20 +113,6 @@ it("a retry that is under way does not bring back a failure that a rebuild has f
     rig.db:sql("INSERT INTO ledger VALUES (2, 8, 1)")
     rig:await(failures .. " WHERE item = '8' AND attempts > 1", "1")
     assert.equal("1", rig.db:sql(failures))
-end)
-
-it("the guide's example leaves a mirror that verify finds equal", function()
-    local page = "docs/guides/migrations.md"
-    local db, app, options = manual.shop("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1)",
-        manual.example(page, "yaml"))
-    local function await(row)
-        wait.passes(function() assert.equal(row, app:sqlite("replica.db"):sql("SELECT * FROM users")) end)
-    end
-    app:start_host(options)
-    await("1")
-    db:sql(manual.example(page, "sql"))
-    await("1|free")
-    manual.run(app, manual.example(page, "sh"), options)
 end)
 
 -- Postgres 14 decides once for each connection whether a table's changes are sent, and under which name.

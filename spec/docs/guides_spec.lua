@@ -1,0 +1,60 @@
+-- The guides that need only Postgres. Each connector's guide is followed in that connector's spec.
+local debezium = require("spec.support.debezium")
+local guide = require("spec.docs.guide")
+local http = require("spec.support.http")
+local kafka = require("spec.support.kafka")
+local manual = require("spec.docs.manual")
+local postgres = require("spec.support.postgres")
+local tcp = require("spec.support.tcp")
+local vendor = require("spec.support.vendor")
+local wait = require("spec.support.wait")
+
+describe("the guide", function()
+    it("to mirrors works with no more rights than the guide to Postgres gives", function()
+        local server = postgres.start()
+        server:sql(manual.example("docs/guides/postgres.md", "sh", 2):match("<<'SQL'\n(.*)SQL\n"))
+        local function as_shop(name)
+            return ("postgres://shop:shop@127.0.0.1:%d/%s"):format(server.port, name)
+        end
+        local db = server:connect("shop")
+        db.url = as_shop("shop")
+        local _, app, options = guide.follow("mirror", { db = db, env = { REPLICA_URL = as_shop("replica") } })
+
+        manual.run(app, manual.example("docs/guides/postgres.md", "sh", 5), options)
+        assert.equal("0", db:sql("SELECT count(*) FROM pg_replication_slots"))
+    end)
+
+    it("to migrations ends in an equal mirror", function()
+        guide.follow("migrations")
+    end)
+
+    it("to webhooks ends in a signed delivery", function()
+        vendor.debian("python")
+        guide.follow("webhooks", { ports = { [8080] = tcp.free_port(), [9000] = tcp.free_port() } })
+    end)
+
+    it("to production ends in a healthy host, and has a query that shows its slot", function()
+        local db = guide.follow("production", { ports = { [8080] = tcp.free_port() } })
+        assert.matches("shop_pg|t|", db:sql(manual.example("docs/guides/production.md", "sql", 3)))
+    end)
+
+    it("to shaping ends in a copy of the paying users, and its transform shortens their names", function()
+        local _, app, options = guide.follow("shaping")
+        app:write("redact.lua", manual.example("docs/guides/shaping.md", "lua"))
+        app:manifest(app:read("moontail.yaml") .. "    transform: redact.lua\n")
+        app:run({ "reload" }, options):succeed()
+        wait.passes(function() assert.equal("G.", app:sqlite("replica.db"):sql("SELECT name FROM members")) end)
+    end)
+
+    it("to leaving Debezium carries on in its topic, and misses no change #release", function()
+        local db, broker = postgres.database(), kafka.start({ settings = { ["num.partitions"] = 1 } })
+        db:sql("CREATE TABLE customers (id int PRIMARY KEY, name text)")
+        local peer = debezium.start(db, broker, { topic_prefix = "shop" })
+        db:sql("INSERT INTO customers VALUES (1, 'Ada')")
+        broker:wait_for("shop.public.customers", 1)
+
+        -- Debezium runs here without Kafka Connect, so this stands in for Connect's endpoint.
+        local connect = http.receiver(function() peer:signal("sigterm") end)
+        guide.follow("debezium", { db = db, env = { KAFKA = broker.address, CONNECT_URL = connect.url } })
+    end)
+end)
