@@ -297,8 +297,19 @@ static struct error *read_report(struct pg_windows *windows) {
     return pg_history_check_slot(windows->session->source, &own, windows->start);
 }
 
+/* On a busy server the end of the WAL moves on during every batch. So once a batch has reached
+ * `former_end`, where the WAL ended when it was asked for, the windows go on only for a remainder
+ * that is worth reading the WAL again for. */
+static bool is_better_streamed(const struct pg_windows *windows, uint64_t former_end) {
+    uint64_t reread = pg_distance(windows->restart, windows->position);
+    uint64_t least = windows->position < former_end ? NEAR_HEAD : MAX(LEAST_WINDOW, reread);
+    return pg_distance(windows->position, windows->server_end) < least ||
+           rereads_too_much(windows->session, reread);
+}
+
 /* The copy is given up as soon as the last free slot has been taken. */
 static struct error *end_batch(struct pg_windows *windows, struct pg_window_progress *progress) {
+    uint64_t former_end = windows->server_end;
     TRY(read_report(windows));
     bool was_first = windows->is_first;
     bool must_rest = pg_integer(windows->report, 0, FREE_SLOTS) < 1 ||
@@ -307,9 +318,7 @@ static struct error *end_batch(struct pg_windows *windows, struct pg_window_prog
         rest(windows->session, 0);
     windows->is_first = false;
     progress->reached = windows->position;
-    progress->has_ended =
-        must_rest || pg_distance(windows->position, windows->server_end) < NEAR_HEAD ||
-        rereads_too_much(windows->session, pg_distance(windows->restart, windows->position));
+    progress->has_ended = must_rest || is_better_streamed(windows, former_end);
     return progress->has_ended ? NULL : request(windows, was_first);
 }
 

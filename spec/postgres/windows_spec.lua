@@ -100,6 +100,23 @@ describe("a Postgres source with a backlog", function()
         assert.is_nil(db.server.process.stderr:find("moontail_catch_up_other', true"))
     end)
 
+    it("goes back to streaming while more is written during each round trip", function()
+        local db = new_database()
+        local link = proxy.start(db.port)
+        local pg = new_source(db, { url = db:url_with({ port = link.port }), publication = "mine" })
+        write_backlog(db, 2)
+        db:sql("CREATE TABLE other (pad text); ALTER TABLE other ALTER pad SET STORAGE EXTERNAL")
+        pg.app:write("write.sql", "INSERT INTO other VALUES (repeat('x', 500000))")
+        local writer = db:start_pgbench({ "-n", "-R40", "-T3600", "-f", pg.app:path("write.sql") })
+        link:delay(0.05)
+        pg.host = pg.app:start_host()
+        local streams = "SELECT count(*) > 0 FROM pg_stat_replication WHERE state <> 'startup'"
+        wait.eventually(function() return db:value(streams) end, "the source to stream")
+        writer:kill()
+        link:delay(0)
+        assert_caught_up(pg)
+    end)
+
     it("does not take the last free slot", function()
         local db = new_database({ log_statement = "all", max_replication_slots = 2 })
         local pg = new_source(db)
@@ -165,6 +182,59 @@ describe("a Postgres source with a backlog", function()
         pg:stop()
         assert.is_true(used_windows(db))
         fixture.new(db, { publication = "mine" }):start():warned("was read by another state directory")
+    end)
+end)
+
+describe("logical messages in a backlog", function()
+    -- The first window ends after 100 messages, which here is among those that are in no transaction.
+    local function write_messages(db, segments)
+        db:sql(([[
+            SELECT count(pg_logical_emit_message(false, 'lone', i::text)) FROM generate_series(1, 150) i;
+            BEGIN; SELECT pg_logical_emit_message(true, 'moontail', '{"actor": {"type": "job"}}');
+            INSERT INTO t DEFAULT VALUES; SELECT pg_logical_emit_message(true, 'kept', '\x00ff'::bytea);
+            SAVEPOINT s; SELECT pg_logical_emit_message(true, 'undone', ''); ROLLBACK TO s;
+            SELECT pg_switch_wal(); SELECT pg_logical_emit_message(false, 'overtakes', ''); COMMIT;
+            CHECKPOINT;]]):rep(segments) .. "INSERT INTO t (note) VALUES ('last')")
+    end
+
+    local function events(pg)
+        local tail = pg:tail({ "--since", "2000-01-01", "--ops", "insert,message" }):wait_for('"note":"last"')
+        local lines = {}
+        for index, event in ipairs(tail:stop():json()) do
+            lines[index] = ("%s %s %s %s"):format(event.lsn, event.prefix or event.after.id, event.content_base64,
+                event.actor and event.actor.type)
+        end
+        return lines
+    end
+
+    -- Gives a stopped source with such a backlog, and what one that streamed it has.
+    local function new_backlog(segments)
+        local db = new_database({ log_statement = "all", max_replication_slots = 3 })
+        local pg, stream = new_source(db, { standby_interval = "10ms" }), new_source(db, { slot_name = "other" })
+        write_messages(db, segments)
+        local streamed = events(stream:start())
+        assert.equal(153 * segments + 1, #streamed)
+        assert.is_nil(db.server.process.stderr:find("pg_copy_logical_replication_slot"))
+        stream:stop()
+        wait.passes(function() db:sql("SELECT pg_drop_replication_slot('other')") end)
+        return pg, streamed
+    end
+
+    it("come through windows as they do through a stream", function()
+        local pg, streamed = new_backlog(4)
+        assert.same(streamed, events(pg:start()))
+        assert.is_true(used_windows(pg.db))
+    end)
+
+    it("come once each although the host is killed at every step of its windows #faults", function()
+        local pg, streamed = new_backlog(12)
+        for _, fault in ipairs({ "postgres_windows_opened:kill", "postgres_window_read:kill", "journal_after_commit:kill:2",
+            "postgres_before_ack:kill", "postgres_after_ack:kill", "postgres_window_read:kill:2",
+            "postgres_windows_closed:kill" }) do
+            assert.equal(137, pg.app:run({ "run" }, { fault = fault }).code, fault)
+        end
+        assert.is_nil(pg.db.server.process.stderr:find('START_REPLICATION SLOT "test" LOGICAL 0/[^0]'))
+        assert.same(streamed, events(pg:start()))
     end)
 end)
 
