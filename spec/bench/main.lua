@@ -11,6 +11,7 @@ Usage: ./dev bench [OPTION...] [NAME...]
   --scale=F       multiply each size by F, such as 0.02 for a quick look (1)
   --repeat=N      runs of each contender; the median counts (3)
   --only=A,B      only the contenders whose names begin so, such as moontail,pg_recvlogical
+  --targets       run nothing; list the targets of each benchmark's latest results, as met or missed
   --report        run nothing; write each benchmark's latest results into docs/performance.md
 
 With no name, every benchmark runs:
@@ -36,6 +37,7 @@ local function usage(code)
     return code
 end
 
+-- Gives the results, or nil if the benchmark failed.
 local function run(name, options)
     print(("\n%s: %s"):format(name, load(name).about))
     local results = bench.new(name, load(name).about, options)
@@ -43,17 +45,17 @@ local function run(name, options)
     local ok, problem = pcall(cleanup.scope, load(name).run, results)
     if not ok then
         print("FAILED: " .. tostring(problem))
-        return false
+        return nil
     end
     report.print(results)
     if not options.only then
         report.save(results)
     end
-    return true
+    return results
 end
 
 local function main()
-    local options, names = { scale = "1", ["repeat"] = "3", only = false, report = false }, {}
+    local options, names = { scale = "1", ["repeat"] = "3", only = false, report = false, targets = false }, {}
     for _, word in ipairs(arg) do
         local option, value = word:match("^%-%-(%a+)=?(.*)")
         if option and options[option] ~= nil then
@@ -64,14 +66,20 @@ local function main()
             return usage(word == "--help" and 0 or 2)
         end
     end
-    if options.report then
+    names = #names > 0 and names or all_names()
+    if options.targets then
+        report.print_targets(names, report.load(names))
+        return 0
+    elseif options.report then
         report.publish(all_names())
         return 0
     end
-    local code = 0
-    for _, name in ipairs(#names > 0 and names or all_names()) do
-        code = run(name, options) and code or 1
+    local code, results = 0, {}
+    for _, name in ipairs(names) do
+        results[name] = run(name, options)
+        code = results[name] and code or 1
     end
+    report.print_targets(names, results)
     return code
 end
 

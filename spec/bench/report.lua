@@ -66,12 +66,41 @@ function report.print(results)
     end
 end
 
+-- `results` has them by name, and lacks those of a benchmark that failed or has not run.
+function report.print_targets(names, results)
+    local met, count = 0, 0
+    print("\nTargets:")
+    for _, name in ipairs(names) do
+        local result = results[name]
+        if not result then
+            print(("  %-6s  %-22s has no result"):format("-", name))
+        end
+        for _, ratio in ipairs(result and result.ratios or {}) do
+            if ratio.target then
+                met, count = met + (ratio.met and 1 or 0), count + 1
+                print(("  %-6s  %-22s %s = %s (%s)%s"):format(ratio.met and "met" or "MISSED", name, ratio.what,
+                    number(ratio.value), ratio.target, result.scale == 1 and "" or ", at scale " .. result.scale))
+            end
+        end
+    end
+    print(("%d of %d met"):format(met, count))
+end
+
 local function saved_path(name)
     return "build/bench/" .. name .. ".json"
 end
 
 function report.save(results)
     files.write(saved_path(results.name), json.encode(results))
+end
+
+function report.load(names)
+    local saved = {}
+    for _, name in ipairs(names) do
+        local text = files.read(saved_path(name))
+        saved[name] = text and json.decode(text)
+    end
+    return saved
 end
 
 local function ratio_rows(results, lines)
@@ -116,11 +145,7 @@ local function machine()
 end
 
 function report.publish(names)
-    local saved = {}
-    for _, name in ipairs(names) do
-        local text = files.read(saved_path(name))
-        saved[name] = text and json.decode(text)
-    end
+    local saved = report.load(names)
     assert(next(saved), "no benchmark has run yet")
     local picture = chart.draw(saved, number)
     if picture then
