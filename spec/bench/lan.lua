@@ -1,11 +1,12 @@
--- A link with a delay that the kernel sees: two network namespaces, each with a TAP device, and
--- wirefilter between them. It needs root. The namespaces have no names and no other interfaces but
--- loopback, and they go with the processes that hold them.
+-- A link with a delay that the kernel sees: two network namespaces, each with a TUN device, and
+-- spec/peers/link_peer.c between them. It needs root. The namespaces have no names and no other
+-- interfaces but loopback, and they go with the processes that hold them.
 --
 --   lan.move(log)   restarts a Backlog's server at one end. Until the scope ends, every
 --                   process that is started runs at the other.
 local uv = require("luv")
 local cleanup = require("spec.support.cleanup")
+local files = require("spec.support.files")
 local process = require("spec.support.process")
 local vendor = require("spec.support.vendor")
 local wait = require("spec.support.wait")
@@ -14,25 +15,22 @@ local lan = {}
 
 local SERVER, READER = "192.0.2.1", "192.0.2.2" -- from a range that is reserved for examples
 
--- wirefilter rounds a delay down to whole milliseconds. This holds about two in five of the reader's
--- packets for one, which with the link's own 0.1 ms makes a mean round trip of 0.5 ms.
-local DELAY = "RL0.88+0.5U"
+local DELAY_US = 240 -- each way; the link's own work makes up the rest of a 0.5 ms round trip
 
--- Gives the words that run a command inside a new namespace.
+-- Gives the process that holds it.
 local function new_namespace()
-    local holder = process.start({ "unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity" })
-    holder:wait_for("ready")
-    return { "nsenter", "--net", "--target", holder.pid, "--" }
+    return process.start({ "unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity" }):wait_for("ready")
 end
 
-local function add_device(inside, address)
+-- Gives the words that run a command inside the namespace.
+local function configure(holder, address)
+    local inside = { "nsenter", "--net", "--target", holder.pid, "--" }
     process.output(process.argv(inside, "ip", "-batch", "-"), { input = ([[
         link set lo up
-        tuntap add dev lan mode tap
         address add %s/30 dev lan
         link set lan txqueuelen 10000 up
     ]]):format(address) })
-    return process.argv(inside, "vde_plug", "tap://lan")
+    return inside
 end
 
 -- Gives a function that undoes it.
@@ -48,10 +46,9 @@ end
 function lan.move(log)
     assert(uv.getuid() == 0, "network namespaces need root")
     vendor.install("debian", "link")
-    local far, near = new_namespace(), new_namespace()
-    -- dpipe makes a process group of its own, which the leader of a session cannot, and ends it on SIGTERM.
-    process.start(process.argv("sh", "-c", 'setpriv --pdeathsig TERM dpipe "$@" & wait', "sh", add_device(far, SERVER),
-        "=", "wirefilter", "-d", DELAY, "=", add_device(near, READER)))
+    local one, other = new_namespace(), new_namespace()
+    process.start({ files.root .. "/build/programs/link_peer", DELAY_US, one.pid, other.pid }):wait_for("ready")
+    local far, near = configure(one, SERVER), configure(other, READER)
 
     local server = log.db.server
     server:stop()

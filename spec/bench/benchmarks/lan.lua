@@ -6,7 +6,7 @@ local process = require("spec.support.process")
 local readers = require("spec.bench.readers")
 local shapes = require("spec.bench.shapes")
 
-local BULK_MB = 100
+local BULK_MB = 500
 
 local function round_trip_ms(db)
     local script = files.temporary_folder() .. "/empty.sql"

@@ -57,7 +57,9 @@ func decode(data []byte) map[string]any {
 
 func main() {
 	ctx := context.Background()
-	connection := must(pgconn.Connect(ctx, os.Args[1]+"?replication=database"))
+	config := must(pgconn.ParseConfig(os.Args[1]))
+	config.RuntimeParams["replication"] = "database"
+	connection := must(pgconn.ConnectConfig(ctx, config))
 	arguments := []string{"proto_version '1'", "publication_names '" + os.Args[3] + "'"}
 	must(0, pglogrepl.StartReplication(ctx, connection, os.Args[2], 0,
 		pglogrepl.StartReplicationOptions{PluginArgs: arguments}))
