@@ -1,42 +1,17 @@
 #include "runtime/http/reply.h"
 
+#include "runtime/base/codes.h"
 #include "runtime/log/log.h"
 
-struct outcome {
-    const char *code;
-    int status;
-};
-
-static const struct outcome BY_CODE[] = {
-    {"TENANT_REQUIRED", 400},
-    {"RESERVED_NAME", 400},
-    {"WEBHOOK_SECRET_REQUIRED", 400},
-    {"REPLAY_OUT_OF_RETENTION", 400},
-    {"UNAUTHORIZED", 401},
-    {"FORBIDDEN", 403},
-    {"LIMIT_EXCEEDED", 403},
-    {"METHOD_NOT_ALLOWED", 405},
-    {"NAME_CONFLICT", 409},
-    {"INVALID_TRANSITION", 409},
-    {"ACK_REGRESSION", 409},
-    {"WEBHOOK_IN_USE", 409},
-    {"CURSOR_EXPIRED", 410},
-    {"GAP", 410},
-    {"PAYLOAD_TOO_LARGE", 413},
-    {"UNAVAILABLE", 503},
-};
-
-static const struct outcome BY_KIND[ERROR_KIND_COUNT] = {
-    [ERROR_INVALID] = {"VALIDATION_ERROR", 400},
-    [ERROR_NOT_FOUND] = {"NOT_FOUND", 404},
-    [ERROR_CONFLICT] = {"CONFLICT", 409},
-};
-
-static struct outcome outcome_of(const struct error *error) {
-    for (size_t i = 0; i < COUNT_OF(BY_CODE); i++)
-        if (error_has_code(error, BY_CODE[i].code))
-            return BY_CODE[i];
-    return BY_KIND[error->kind];
+/* NULL for an error that is not the client's to see. */
+static const struct error_code *code_of(const struct error *error) {
+    const struct error_code *own = error_code_find(error_detail(error, "code"));
+    if (own && own->http_status)
+        return own;
+    return error_code_find(error->kind == ERROR_INVALID     ? "VALIDATION_ERROR"
+                           : error->kind == ERROR_NOT_FOUND ? "NOT_FOUND"
+                           : error->kind == ERROR_CONFLICT  ? "CONFLICT"
+                                                            : NULL);
 }
 
 static void respond(struct http_request *request, int status, const char *type,
@@ -61,28 +36,28 @@ void reply(struct http_request *request, int status, const char *type, struct bu
 }
 
 void reply_error(struct http_request *request, struct error *error) {
-    struct outcome outcome = outcome_of(error);
+    const struct error_code *code = code_of(error);
     const char *message = error->message, *earliest = error_detail(error, "earliest_cursor");
-    if (!outcome.code) {
+    if (!code) {
         log_error(request->server->id, "%s %s: %s", request->method, request->path, message);
-        outcome = (struct outcome){"UNAVAILABLE", 503};
+        code = error_code_find("UNAVAILABLE");
         message = "the host cannot answer just now; its log says why";
     }
     struct buffer body = {0};
     struct json_writer json = {.out = &body};
     buffer_put_text(&body, "{\"errors\":[{");
-    json_text_field(&json, "code", outcome.code);
+    json_text_field(&json, "code", code->name);
     json_text_field(&json, "message", message);
     if (earliest)
         json_text_field(&json, "earliestCursor", earliest);
     buffer_put_text(&body, "}]}");
     struct http_field extra = {0};
-    if (outcome.status == 401)
+    if (code->http_status == 401)
         extra = (struct http_field){"WWW-Authenticate", "Bearer"};
-    else if (outcome.status == 405)
+    else if (code->http_status == 405)
         extra = (struct http_field){"Allow", error_detail(error, "allow")};
-    else if (outcome.status == 503)
+    else if (code->http_status == 503)
         extra = (struct http_field){"Retry-After", "1"};
-    respond(request, outcome.status, "application/json", extra, &body);
+    respond(request, code->http_status, "application/json", extra, &body);
     error_free(error);
 }

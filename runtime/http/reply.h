@@ -3,7 +3,7 @@
 
 #include "runtime/http/server.h"
 
-/* An error whose `code` is in the table in reply.c, which gives it a status. */
+/* An error whose `code` has a status in runtime/base/codes.c. */
 #define api_error(code, ...) error_with_code(error_new(ERROR_INVALID, __VA_ARGS__), code)
 
 /* These take `body` and `error`. An error that is not the client's fault may name anything, so it

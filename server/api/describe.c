@@ -3,7 +3,9 @@
 #include <lauxlib.h>
 #include <lualib.h>
 
+#include "runtime/base/codes.h"
 #include "runtime/base/embedded.h"
+#include "runtime/script/binding.h"
 
 /* No route runs here, so a module that the host would give, such as `json`, can be empty. */
 static int search_embedded(lua_State *L) {
@@ -12,8 +14,22 @@ static int search_embedded(lua_State *L) {
     return luaL_loadstring(L, file ? file->data : "return {}") == LUA_OK ? 1 : lua_error(L);
 }
 
+static int open_codes(lua_State *L) {
+    lua_newtable(L);
+    for (int i = 0; error_codes[i].name; i++) {
+        lua_newtable(L);
+        binding_set_text(L, "name", error_codes[i].name);
+        binding_set_text(L, "meaning", error_codes[i].meaning);
+        lua_pushinteger(L, error_codes[i].http_status);
+        lua_setfield(L, -2, "http_status");
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
 static int run_module(lua_State *L) {
     luaL_openlibs(L);
+    luaL_requiref(L, "server.api.codes", open_codes, false);
     luaL_loadstring(L,
                     "local search, name = ... package.searchers = { search } return require(name)");
     lua_pushcfunction(L, search_embedded);

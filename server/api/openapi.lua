@@ -1,4 +1,5 @@
 -- The OpenAPI document, made from the routes. It is JSON, and so YAML too.
+local codes = require("server.api.codes")
 local encode = require("runtime.manifest.encode")
 local export = require("server.api.json_schema")
 local routes = require("server.api.routes")
@@ -6,15 +7,8 @@ local shared = require("server.api.shared")
 local types = require("server.api.types")
 
 local REFUSALS = {
-    [400] = { "Invalid", "VALIDATION_ERROR, TENANT_REQUIRED, RESERVED_NAME, WEBHOOK_SECRET_REQUIRED or "
-        .. "REPLAY_OUT_OF_RETENTION." },
-    [401] = { "Unauthorized", "UNAUTHORIZED." },
-    [403] = { "Forbidden", "FORBIDDEN or LIMIT_EXCEEDED." },
-    [404] = { "NotFound", "NOT_FOUND, also for what belongs to another site." },
-    [409] = { "Conflict", "NAME_CONFLICT, INVALID_TRANSITION, ACK_REGRESSION, WEBHOOK_IN_USE or CONFLICT." },
-    [410] = { "Gone", "CURSOR_EXPIRED or GAP. Events are missing, and `earliestCursor` resumes after them." },
-    [413] = { "TooLarge", "PAYLOAD_TOO_LARGE." },
-    [503] = { "Unavailable", "UNAVAILABLE, also from a standby. Try again." },
+    [400] = "Invalid", [401] = "Unauthorized", [403] = "Forbidden", [404] = "NotFound", [409] = "Conflict",
+    [410] = "Gone", [413] = "TooLarge", [503] = "Unavailable",
 }
 
 local NEEDS = {
@@ -35,8 +29,12 @@ local function content(schema)
     return { ["application/json"] = { schema = export(schema, schemas) } }
 end
 
-for _, refusal in pairs(REFUSALS) do
-    responses[refusal[1]] = { description = refusal[2], content = content(shared.Errors) }
+for status, name in pairs(REFUSALS) do
+    local lines = {}
+    for _, code in ipairs(codes) do
+        lines[#lines + 1] = code.http_status == status and ("- %s: %s"):format(code.name, code.meaning) or nil
+    end
+    responses[name] = { description = table.concat(lines, "\n"), content = content(shared.Errors) }
 end
 
 ---@param route Route
@@ -91,7 +89,7 @@ local function responses_of(route)
     end
     all["414"] = route.query and { description = "The request line and headers do not fit in 32 KiB." }
     for _, status in ipairs(statuses) do
-        all[tostring(status)] = { ["$ref"] = "#/components/responses/" .. REFUSALS[status][1] }
+        all[tostring(status)] = { ["$ref"] = "#/components/responses/" .. REFUSALS[status] }
     end
     return all
 end

@@ -1,4 +1,4 @@
---- Ends the request with an error. runtime/http/reply.c gives each code its status.
+--- Ends the request with an error. runtime/base/codes.c gives each code its status.
 ---@param code string
 ---@param format string
 ---@param ... any
