@@ -64,6 +64,6 @@ static inline const char *payload_mode_name(bool with_rows) {
 
 /* Whether `settings`, which may be NULL, has this text under `name`. */
 static inline bool setting_is(const cJSON *settings, const char *name, const char *value) {
-    const char *text = config_text(settings, name);
+    const char *text = json_get_text(settings, name);
     return text && strcmp(text, value) == 0;
 }

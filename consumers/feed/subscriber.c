@@ -22,9 +22,9 @@ struct request {
 static void end_request(struct request *request, struct error *error, int status) {
     const struct subscriber *subscriber = request->subscriber;
     const cJSON *webhook =
-        config_get(subscriber->feed->webhooks, config_text(subscriber->settings, "webhook_id"));
+        json_get(subscriber->feed->webhooks, json_get_text(subscriber->settings, "webhook_id"));
     if (webhook)
-        error_with(error, "url", config_text(webhook, "url"));
+        error_with(error, "url", json_get_text(webhook, "url"));
     list_remove(&request->link);
     subscription_delivered(request->subscriber->subscription, request->batch, error, status);
     free(request);
@@ -47,7 +47,7 @@ static void write_batch(const struct subscriber *subscriber, const struct batch 
     JSON_KEY(json, "subscription");
     json_open(json, '{');
     json_text_field(json, "id", subscriber->id);
-    json_text_field(json, "name", config_text(subscriber->settings, "name"));
+    json_text_field(json, "name", json_get_text(subscriber->settings, "name"));
     json_close(json, '}');
     json_close(json, '}');
 }
@@ -62,9 +62,9 @@ static void deliver(void *data, const struct batch *batch) {
     if (batch->kind == BATCH_EVENTS) {
         struct buffer body = {0};
         write_batch(subscriber, batch, &(struct json_writer){.out = &body});
-        const char *id = config_text(subscriber->settings, "webhook_id");
-        error = webhook_send(feed->allow_private, config_get(feed->webhooks, id),
-                             buffer_slice(&body), on_answer, request, &request->call);
+        const char *id = json_get_text(subscriber->settings, "webhook_id");
+        error = webhook_send(feed->allow_private, json_get(feed->webhooks, id), buffer_slice(&body),
+                             on_answer, request, &request->call);
         buffer_free(&body);
         if (!error)
             return;
@@ -103,7 +103,7 @@ static struct consumer_policy policy(void *data) {
     bool pulls = setting_is(subscriber->settings, "kind", "pull");
     struct consumer_policy policy = {.batch_size = pulls ? PULL_BATCH : WEBHOOK_BATCH,
                                      .pulls = pulls,
-                                     .refreshes = config_flag(subscriber->settings, "refresh")};
+                                     .refreshes = json_get_flag(subscriber->settings, "refresh")};
     if (!pulls) {
         consumer_policy_read(&policy, subscriber->feed->entry->config);
         consumer_policy_read(&policy, subscriber->settings);
@@ -142,7 +142,7 @@ const char *subscription_collection(const struct subscription *subscription,
 
 const char *subscription_name(const struct subscription *subscription) {
     const struct subscriber *subscriber = subscriber_of(subscription);
-    return subscriber ? config_text(subscriber->settings, "name")
+    return subscriber ? json_get_text(subscriber->settings, "name")
                       : subscription_info(subscription).options->id;
 }
 
@@ -150,9 +150,9 @@ const char *subscription_name(const struct subscription *subscription) {
 static char *apply_settings(struct subscriber *subscriber, cJSON *settings) {
     struct feed *feed = subscriber->feed;
     bool with_rows = setting_is(settings, "payload_mode", "snapshot");
-    struct filter filter = filter_of_site(&feed->envelopes, config_text(settings, "site"),
+    struct filter filter = filter_of_site(&feed->envelopes, json_get_text(settings, "site"),
                                           feed->with_rows && with_rows);
-    filter_narrow(&filter, config_get(settings, "collections"), config_get(settings, "operations"));
+    filter_narrow(&filter, json_get(settings, "collections"), json_get(settings, "operations"));
     subscriber->filter = filter;
     subscriber->settings = settings;
     struct buffer text = {0};
@@ -300,7 +300,7 @@ static void on_stored(void *data, const char *id, const char *text) {
         on_load_step(load, error_wrap(error, "the stored subscription %s is damaged", id));
         return;
     }
-    const char *site = config_text(settings, "site");
+    const char *site = json_get_text(settings, "site");
     if (strcmp(feed->site, ALL_SITES) == 0 || strcmp(feed->site, site) == 0) {
         bool keeps_copy = setting_is(settings, "start", "snapshot");
         subscriber_create(feed, id, settings, keeps_copy ? START_SNAPSHOT : START_OLDEST, NULL,

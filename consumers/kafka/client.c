@@ -80,8 +80,8 @@ static bool note_trouble(struct client *client, const char *text, bool is_summar
  * that on only as text. */
 static bool may_be_scram_bug(const struct entry *entry, const char *said) {
     const cJSON *options = config_get(entry->config, "options");
-    const char *mechanism = config_text(options, "sasl.mechanism");
-    mechanism = mechanism ? mechanism : config_text(options, "sasl.mechanisms");
+    const char *mechanism = json_get_text(options, "sasl.mechanism");
+    mechanism = mechanism ? mechanism : json_get_text(options, "sasl.mechanisms");
     return mechanism && strncasecmp(mechanism, "SCRAM", strlen("SCRAM")) == 0 &&
            rd_kafka_version() < SOUND_SCRAM_VERSION && strstr(said, "invalid credentials");
 }

@@ -28,7 +28,7 @@ static int push_is_live(lua_State *L, struct errand *errand) {
 static struct error *find_projection(const struct control_call *call,
                                      struct projection **projection) {
     struct entry *entry;
-    TRY(host_find_entry(config_text(call->params, "id"), &entry));
+    TRY(host_find_entry(json_get_text(call->params, "id"), &entry));
     if (entry->kind != &projection_kind)
         return error_new(ERROR_INVALID, "%s is a %s, not a cdc.projection", entry->id,
                          entry->kind->name);
@@ -59,7 +59,7 @@ static void run_method(struct control_call *call, const char *method) {
 }
 
 void projection_verify(struct control_call *call) {
-    run_method(call, config_flag(call->params, "repair") ? "mend" : "verify");
+    run_method(call, json_get_flag(call->params, "repair") ? "mend" : "verify");
 }
 
 static void on_revived(void *call, struct error *error) {

@@ -7,7 +7,7 @@
 #include "runtime/json/parser.h"
 
 static const char *text_or(const cJSON *change, const char *name, const char *fallback) {
-    const char *text = config_text(change, name);
+    const char *text = json_get_text(change, name);
     return text ? text : fallback;
 }
 
@@ -29,30 +29,30 @@ static enum column_kind read_kind(const cJSON *described, const char *field) {
 
 static struct error *add_columns(struct relation *relation, const cJSON *change) {
     bool by_key = true;
-    CONFIG_EACH (described, config_get(change, "columns")) {
-        by_key = by_key && !config_flag(described, "identity");
+    CONFIG_EACH (described, json_get(change, "columns")) {
+        by_key = by_key && !json_get_flag(described, "identity");
     }
-    CONFIG_EACH (described, config_get(change, "columns")) {
-        const char *name = config_text(described, "name");
+    CONFIG_EACH (described, json_get(change, "columns")) {
+        const char *name = json_get_text(described, "name");
         if (!name)
             return error_new(ERROR_INVALID, "each of `columns` needs a `name`");
         struct column *column = relation_add_column(relation, name, text_or(described, "type", ""));
         unsigned place = 0;
-        CONFIG_EACH (key, config_get(change, "primary_key")) {
+        CONFIG_EACH (key, json_get(change, "primary_key")) {
             place++;
             if (cJSON_IsString(key) && strcmp(key->valuestring, name) == 0)
                 column->key = place;
         }
-        column->identity = by_key ? column->key != 0 : config_flag(described, "identity");
-        column->masked = config_flag(described, "masked");
-        column->not_null = config_flag(described, "not_null");
-        column->deferrable = config_flag(described, "deferrable");
-        column->id = (uint32_t)config_integer(described, "id");
+        column->identity = by_key ? column->key != 0 : json_get_flag(described, "identity");
+        column->masked = json_get_flag(described, "masked");
+        column->not_null = json_get_flag(described, "not_null");
+        column->deferrable = json_get_flag(described, "deferrable");
+        column->id = (uint32_t)json_get_integer(described, "id");
         column->neutral =
             (struct column_type){.kind = read_kind(described, "kind"),
                                  .element = read_kind(described, "element"),
-                                 .precision = (uint32_t)config_integer(described, "precision"),
-                                 .scale = (int32_t)config_integer(described, "scale")};
+                                 .precision = (uint32_t)json_get_integer(described, "precision"),
+                                 .scale = (int32_t)json_get_integer(described, "scale")};
     }
     return NULL;
 }
@@ -69,8 +69,8 @@ static bool same_relation(const struct relation *a, const struct relation *b) {
 
 static struct error *read_relation(struct saved *saved, const cJSON *change,
                                    struct relation **relation) {
-    const char *schema = config_text(change, "schema"), *table = config_text(change, "table");
-    if (!schema || !table || !cJSON_IsArray(config_get(change, "columns")))
+    const char *schema = json_get_text(change, "schema"), *table = json_get_text(change, "table");
+    if (!schema || !table || !cJSON_IsArray(json_get(change, "columns")))
         return error_new(ERROR_INVALID, "a change needs `schema`, `table` and `columns`, as "
                                         "`moontail tail` prints them");
     struct relation *draft = relation_create(schema, table);
@@ -90,7 +90,7 @@ static struct origin *read_origin(struct saved *saved, const cJSON *change, uint
         .source_id = text_or(change, "source", ""),
         .generation = strtoull(text_or(change, "generation", "0"), NULL, 10),
         .journal = journal,
-        .has_lsn = config_text(change, "commit_lsn"),
+        .has_lsn = json_get_text(change, "commit_lsn"),
     };
     struct origin *last = saved->origin_count ? saved->origins[saved->origin_count - 1] : NULL;
     if (last && strcmp(last->source_id, origin.source_id) == 0 && last->journal == journal &&
@@ -127,7 +127,7 @@ static uint32_t read_positions(const cJSON *change, size_t number, struct event 
         event->ordinal = cursor.sequence - strtoull(transaction + 1, NULL, 16);
     event->lsn = read_lsn(change, "lsn");
     event->transaction.position = read_lsn(change, "commit_lsn");
-    event->transaction.xid = (uint64_t)config_integer(change, "xid");
+    event->transaction.xid = (uint64_t)json_get_integer(change, "xid");
     if (!clock_parse(text_or(change, "commit_time", ""), &event->transaction.time_us))
         event->transaction.time_us = 0;
     return cursor.journal;
@@ -135,11 +135,11 @@ static uint32_t read_positions(const cJSON *change, size_t number, struct event 
 
 static void read_actor(const cJSON *change, struct buffer *context) {
     struct json_writer json = {.out = context};
-    if (!config_get(change, "actor"))
+    if (!json_get(change, "actor"))
         return;
     json_open(&json, '{');
     JSON_KEY(&json, "actor");
-    json_tree(&json, config_get(change, "actor"));
+    json_tree(&json, json_get(change, "actor"));
     json_close(&json, '}');
 }
 
@@ -148,7 +148,8 @@ static void read_message(const cJSON *change, struct buffer *out) {
     if (!buffer_put_unbase64(&content, slice_of(text_or(change, "content_base64", "?"))))
         buffer_put_text(&content, text_or(change, "content", ""));
     message_encode(&(struct message){slice_of(text_or(change, "prefix", "")),
-                                     buffer_slice(&content), config_flag(change, "transactional")},
+                                     buffer_slice(&content),
+                                     json_get_flag(change, "transactional")},
                    out);
     buffer_free(&content);
 }
@@ -160,7 +161,7 @@ static struct error *read_change(struct saved *saved, struct slice text, const c
     TRY(read_op(change, &event->op));
     TRY(read_relation(saved, change, &event->relation));
     line->origin = read_origin(saved, change, read_positions(change, line->number, event));
-    event->ends_transaction = config_flag(change, "ends_transaction");
+    event->ends_transaction = json_get_flag(change, "ends_transaction");
     read_actor(change, &line->context);
     event->transaction.context = buffer_slice(&line->context);
     if (event->op == OP_MESSAGE) {
@@ -172,7 +173,7 @@ static struct error *read_change(struct saved *saved, struct slice text, const c
                             strcmp(event->relation->schema, "main") != 0 || line->origin->has_lsn};
     TRY(saved_row_read(&row, &line->before));
     row.name = "after";
-    row.unchanged = config_get(change, "unchanged");
+    row.unchanged = json_get(change, "unchanged");
     TRY(saved_row_read(&row, &line->after));
     event->before = buffer_slice(&line->before);
     event->after = buffer_slice(&line->after);

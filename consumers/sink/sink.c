@@ -72,8 +72,8 @@ static bool wants(void *data, const struct relation *relation) {
 static void pass_on_requests(struct sink *sink) {
     cJSON *requests = handler_take_requests(sink->handler);
     CONFIG_EACH (request, requests) {
-        subscription_repair(sink->life.subscription, config_text(request, "table"),
-                            config_text(request, "reason"));
+        subscription_repair(sink->life.subscription, json_get_text(request, "table"),
+                            json_get_text(request, "reason"));
     }
     cJSON_Delete(requests);
 }

@@ -172,7 +172,7 @@ static struct error *find_sink(const char *name, struct entry **entry) {
 
 void sink_test_handle(struct control_call *call) {
     struct entry *entry;
-    struct error *error = find_sink(config_text(call->params, "sink"), &entry);
+    struct error *error = find_sink(json_get_text(call->params, "sink"), &entry);
     if (error) {
         control_finish(call, error);
         return;
@@ -180,7 +180,7 @@ void sink_test_handle(struct control_call *call) {
     struct trial *trial = call->data = memory_alloc(sizeof *trial);
     call->canceled = on_canceled;
     trial->call = call;
-    trial->path = config_text(call->params, "events");
+    trial->path = json_get_text(call->params, "events");
     trial->batch_size = (size_t)config_integer(entry->config, "batch_size");
     trial->handler = handler_create(entry);
     table_filter_init(&trial->filter, entry->config,
@@ -199,7 +199,7 @@ void sink_test_handle(struct control_call *call) {
 }
 
 int sink_test_main(const struct invocation *call) {
-    if (!config_text(call->params, "events"))
+    if (!json_get_text(call->params, "events"))
         return command_exit(usage_error("test needs --events FILE, saved from `moontail tail`"));
     struct host_plan plan = {
         .manifest = call->manifest, .temporary_state = true, .tiers = TIERS_THROUGH(TIER_RESOURCE)};

@@ -44,7 +44,7 @@ static void finish_with_list(struct control_call *call, struct error *error,
                              const struct table_column *columns, struct slice list) {
     struct buffer out = {0};
     cJSON *rows = NULL;
-    if (!error && config_flag(call->params, "json")) {
+    if (!error && json_get_flag(call->params, "json")) {
         buffer_put(&out, list.data, list.size);
         buffer_put_byte(&out, '\n');
     } else if (!error && !(error = json_parse(list, &rows))) {
@@ -102,7 +102,7 @@ static struct error *find_id(const char *name, const char **id) {
 /* The open subscription that a call names. Otherwise it finishes the call. */
 static struct subscription *subject_of(struct control_call *call) {
     const char *id;
-    struct error *error = find_id(config_text(call->params, "id"), &id);
+    struct error *error = find_id(json_get_text(call->params, "id"), &id);
     struct subscription *subscription = error ? NULL : subscription_find(id);
     if (!subscription)
         control_finish(call, error ? error
@@ -144,8 +144,8 @@ static void handle_replay(struct control_call *call) {
     struct subscription *subscription = subject_of(call);
     if (!subscription)
         return;
-    const char *after = config_text(call->params, "after");
-    const char *since = config_text(call->params, "since");
+    const char *after = json_get_text(call->params, "after");
+    const char *since = json_get_text(call->params, "since");
     int64_t time_us = 0;
     struct error *error = NULL;
     if (since)
@@ -161,9 +161,9 @@ static void handle_replay(struct control_call *call) {
 
 /* The command line gives text, and the HTTP API a list. `*tables` is NULL for neither. */
 static struct error *read_tables(const struct control_call *call, cJSON **tables) {
-    const char *list = config_text(call->params, "tables");
+    const char *list = json_get_text(call->params, "tables");
     *tables =
-        list ? command_split_list(list) : cJSON_Duplicate(config_get(call->params, "tables"), true);
+        list ? command_split_list(list) : cJSON_Duplicate(json_get(call->params, "tables"), true);
     return *tables && !(*tables)->child ? usage_error("--tables names no table") : NULL;
 }
 
@@ -184,9 +184,9 @@ static void handle_snapshot(struct control_call *call) {
         return;
     cJSON *tables;
     struct error *error = read_tables(call, &tables);
-    struct backfill_request request = {tables, config_text(call->params, "where"),
-                                       config_flag(call->params, "discard-backlog")};
-    bool cancels = config_flag(call->params, "cancel");
+    struct backfill_request request = {tables, json_get_text(call->params, "where"),
+                                       json_get_flag(call->params, "discard-backlog")};
+    bool cancels = json_get_flag(call->params, "cancel");
     if (error || (error = check_request(request, cancels)))
         control_finish(call, error);
     else if (cancels)
@@ -249,7 +249,7 @@ static void settle_dead_letters(struct control_call *call, bool discards) {
     struct subscription *subscription = subject_of(call);
     if (!subscription)
         return;
-    const char *list = config_text(call->params, "numbers");
+    const char *list = json_get_text(call->params, "numbers");
     cJSON *numbers = list ? command_split_list(list) : NULL;
     size_t count = (discards ? subscription_discard : subscription_redrive)(
         subscription, numbers, call->actor, finish, call);
@@ -270,7 +270,7 @@ static void handle_discard(struct control_call *call) {
 }
 
 static struct error *read_limit(const struct control_call *call, uint64_t *limit) {
-    const char *text = config_text(call->params, "limit");
+    const char *text = json_get_text(call->params, "limit");
     char *end = "";
     long long value = text ? strtoll(text, &end, 10) : DEFAULT_PAGE;
     *limit = (uint64_t)value;
@@ -284,9 +284,9 @@ static void on_deliveries(void *call, struct error *error, struct slice records)
 static void handle_deliveries(struct control_call *call) {
     uint64_t limit;
     const char *id = NULL;
-    bool only_failures = config_flag(call->params, "failed");
+    bool only_failures = json_get_flag(call->params, "failed");
     struct error *error = read_limit(call, &limit);
-    if (error || (error = find_id(config_text(call->params, "id"), &id)))
+    if (error || (error = find_id(json_get_text(call->params, "id"), &id)))
         control_finish(call, error);
     else if (subscription_find(id))
         subscription_deliveries(subscription_find(id), only_failures, limit, on_deliveries, call);
@@ -301,7 +301,7 @@ static void on_audits(void *call, struct error *error, struct slice records) {
 
 static void handle_audit(struct control_call *call) {
     uint64_t limit;
-    const char *id = config_text(call->params, "id");
+    const char *id = json_get_text(call->params, "id");
     struct error *error = read_limit(call, &limit);
     /* A deleted subscription's trail is found by its exact id. */
     if (id)
@@ -314,7 +314,7 @@ static void handle_audit(struct control_call *call) {
 
 static void handle_delete(struct control_call *call) {
     const char *id;
-    struct error *error = find_id(config_text(call->params, "id"), &id);
+    struct error *error = find_id(json_get_text(call->params, "id"), &id);
     if (!error && subscription_find(id))
         error = error_new(ERROR_CONFLICT,
                           "%s is in use by %s; remove that entry from the manifest and reload, or "
@@ -332,15 +332,15 @@ static int ask(const struct invocation *call) {
 
 static int snapshot_main(const struct invocation *call) {
     struct error *error = control_ask(call->manifest, call->name, call->params, NULL);
-    bool waits = config_flag(call->params, "wait") || config_flag(call->params, "terminal");
-    if (!error && waits && !config_flag(call->params, "cancel"))
+    bool waits = json_get_flag(call->params, "wait") || json_get_flag(call->params, "terminal");
+    if (!error && waits && !json_get_flag(call->params, "cancel"))
         error = progress_bar_follow(call);
     return command_exit(error);
 }
 
 static int delete_main(const struct invocation *call) {
     struct error *error = command_confirm(call, "This forgets the checkpoint of %s.",
-                                          config_text(call->params, "id"));
+                                          json_get_text(call->params, "id"));
     return error ? command_exit(error) : ask(call);
 }
 

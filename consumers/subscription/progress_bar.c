@@ -13,8 +13,8 @@ enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80, PERIOD_US = 200000 };
 #define CLEAR_LINE "\r\x1b[K"
 
 static void put_bar(struct buffer *line, const cJSON *backfill) {
-    int64_t estimate = config_integer(backfill, "estimated_rows");
-    int64_t filled = estimate ? BAR_WIDTH * config_integer(backfill, "rows") / estimate : 0;
+    int64_t estimate = json_get_integer(backfill, "estimated_rows");
+    int64_t filled = estimate ? BAR_WIDTH * json_get_integer(backfill, "rows") / estimate : 0;
     buffer_put_byte(line, '[');
     for (int64_t i = 0; i < BAR_WIDTH; i++)
         buffer_put_byte(line, i < filled ? '#' : '-');
@@ -22,15 +22,15 @@ static void put_bar(struct buffer *line, const cJSON *backfill) {
 }
 
 static void draw(const cJSON *status) {
-    const cJSON *backfill = config_get(status, "backfill");
-    const char *error = config_text(status, "error");
+    const cJSON *backfill = json_get(status, "backfill");
+    const char *error = json_get_text(status, "error");
     struct buffer text = {0}, line = {0};
     put_bar(&text, backfill);
     if (error)
         buffer_put_text(&text, error);
-    else if (strcmp(config_text(status, "snapshot"), "due") == 0)
+    else if (strcmp(json_get_text(status, "snapshot"), "due") == 0)
         buffer_printf(&text, "%lld changes come first",
-                      (long long)config_integer(config_get(status, "lag"), "events"));
+                      (long long)json_get_integer(json_get(status, "lag"), "events"));
     else
         progress_put_rows(&text, backfill);
 
@@ -46,11 +46,11 @@ static void draw(const cJSON *status) {
 }
 
 static struct error *check_active(const cJSON *status) {
-    const char *state = config_text(status, "state"), *error = config_text(status, "error");
+    const char *state = json_get_text(status, "state"), *error = json_get_text(status, "error");
     if (strcmp(state, "active") == 0)
         return NULL;
     return error_new(ERROR_CONFLICT, "%s is %s, and its backfill waits%s%s",
-                     config_text(status, "id"), state, error ? ": " : "", error ? error : "");
+                     json_get_text(status, "id"), state, error ? ": " : "", error ? error : "");
 }
 
 static struct error *look(const struct invocation *call, bool *has_ended) {
@@ -59,10 +59,10 @@ static struct error *look(const struct invocation *call, bool *has_ended) {
     struct error *error = control_ask(call->manifest, "subscription show", call->params, &text);
     if (!error && text.size)
         error = json_parse(buffer_slice(&text), &status);
-    *has_ended = !config_text(status, "snapshot");
+    *has_ended = !json_get_text(status, "snapshot");
     if (!*has_ended)
         error = check_active(status);
-    if (!error && !*has_ended && config_flag(call->params, "terminal"))
+    if (!error && !*has_ended && json_get_flag(call->params, "terminal"))
         draw(status);
     cJSON_Delete(status);
     buffer_free(&text);
@@ -73,7 +73,7 @@ struct error *progress_bar_follow(const struct invocation *call) {
     struct error *error;
     for (bool has_ended = false; !(error = look(call, &has_ended)) && !has_ended;)
         usleep(PERIOD_US);
-    if (config_flag(call->params, "terminal"))
+    if (json_get_flag(call->params, "terminal"))
         command_print(slice_of(CLEAR_LINE));
     return error;
 }

@@ -23,7 +23,7 @@ static struct error *check_is_mirror(const struct entry *entry) {
 
 /* Unless it fails, the call will be finished. */
 static struct error *start(struct control_call *call, const cJSON *tables) {
-    const char *name = config_text(call->params, "id");
+    const char *name = json_get_text(call->params, "id");
     const struct subscription *subscription = subscription_find(name);
     struct entry *entry;
     TRY(host_find_entry(subscription ? subscription_info(subscription).options->owner : name,
@@ -37,11 +37,11 @@ static struct error *start(struct control_call *call, const cJSON *tables) {
         return NULL;
     }
     TRY(check_is_mirror(entry));
-    return verification_start(call, entry, tables, config_flag(call->params, "repair"));
+    return verification_start(call, entry, tables, json_get_flag(call->params, "repair"));
 }
 
 static void handle_verify(struct control_call *call) {
-    const char *list = config_text(call->params, "tables");
+    const char *list = json_get_text(call->params, "tables");
     cJSON *tables = list ? command_split_list(list) : NULL;
     struct error *error = start(call, tables);
     cJSON_Delete(tables);

@@ -30,21 +30,21 @@ static const struct {
 };
 
 static enum source_operation operation_of(const struct control_call *call) {
-    return (enum source_operation)((uint64_t)config_integer(call->params, "operation") %
+    return (enum source_operation)((uint64_t)json_get_integer(call->params, "operation") %
                                    COUNT_OF(operations));
 }
 
 static void on_done(void *data, struct error *error) {
     struct control_call *call = data;
     if (!error)
-        control_note(call, "%s %s", config_text(call->params, "id"),
+        control_note(call, "%s %s", json_get_text(call->params, "id"),
                      operations[operation_of(call)].outcome);
     control_finish(call, error);
 }
 
 void source_handle(struct control_call *call) {
     struct source *source;
-    struct error *error = source_named(config_text(call->params, "id"), &source);
+    struct error *error = source_named(json_get_text(call->params, "id"), &source);
     if (!error)
         error = source_operate(source, operation_of(call), on_done, call);
     if (error)
@@ -52,7 +52,7 @@ void source_handle(struct control_call *call) {
 }
 
 static struct error *operate(const struct invocation *call, enum source_operation what) {
-    const char *id = config_text(call->params, "id");
+    const char *id = json_get_text(call->params, "id");
     TRY(command_confirm(call, "The source %s %s", id, operations[what].warning));
     cJSON_AddNumberToObject(call->params, "operation", what);
     struct host_plan plan = {

@@ -157,7 +157,7 @@ static struct error *copy_state(struct transfer *transfer) {
 }
 
 int state_copy_main(const struct invocation *call) {
-    const char *to = config_text(call->params, "to");
+    const char *to = json_get_text(call->params, "to");
     bool to_postgres = !to || strcmp(to, "postgres") == 0;
     if (!to_postgres && strcmp(to, "directory") != 0)
         return command_exit(usage_error("--to is either postgres or directory"));
@@ -168,7 +168,7 @@ int state_copy_main(const struct invocation *call) {
         return command_exit(error);
     struct transfer transfer = {.manifest = manifest,
                                 .to_postgres = to_postgres,
-                                .replaces = config_flag(call->params, "replace"),
+                                .replaces = json_get_flag(call->params, "replace"),
                                 .local_ids = cJSON_CreateArray(),
                                 .remote_ids = cJSON_CreateArray()};
     error = copy_state(&transfer);

@@ -19,7 +19,7 @@ static bool is_path(const char *target) {
 
 /* Turns an option such as `--tables a,b` into a list. */
 static struct error *split_option(cJSON *params, const char *option) {
-    const char *text = config_text(params, option);
+    const char *text = json_get_text(params, option);
     if (!text)
         return NULL;
     cJSON *names = command_split_list(text);
@@ -28,7 +28,7 @@ static struct error *split_option(cJSON *params, const char *option) {
 }
 
 static struct error *read_since(cJSON *params) {
-    const char *text = config_text(params, "since");
+    const char *text = json_get_text(params, "since");
     int64_t us;
     if (!text)
         return NULL;
@@ -74,9 +74,9 @@ static char *temporary_manifest(cJSON *params, const char *target) {
     }
     json_text_field(&json, "name", "source");
     json_boolean_field(&json, "temporary", true);
-    if (config_get(params, "tables")) {
+    if (json_get(params, "tables")) {
         JSON_KEY(&json, "tables");
-        json_tree(&json, config_get(params, "tables"));
+        json_tree(&json, json_get(params, "tables"));
         cJSON_DeleteItemFromObjectCaseSensitive(params, "tables");
     }
     json_close(&json, '}');
@@ -94,7 +94,7 @@ static struct error *confirm_triggers(const struct invocation *call, const char 
         "To see other programs' writes, moontail will add an outbox table to "
         "%s, and triggers on %s. Their names begin with moontail_, and they are "
         "removed on exit.",
-        path, config_get(call->params, "tables") ? "the named tables" : "each of its tables");
+        path, json_get(call->params, "tables") ? "the named tables" : "each of its tables");
 }
 
 static struct error *tail_database(const struct invocation *call, const char *target) {
@@ -113,9 +113,9 @@ static struct error *tail_database(const struct invocation *call, const char *ta
 
 static struct error *tail(const struct invocation *call) {
     cJSON *params = call->params;
-    const char *target = config_text(params, "target");
-    int replays = !!config_get(params, "after") + !!config_get(params, "since");
-    if (replays + config_flag(params, "snapshot") > 1)
+    const char *target = json_get_text(params, "target");
+    int replays = !!json_get(params, "after") + !!json_get(params, "since");
+    if (replays + json_get_flag(params, "snapshot") > 1)
         return usage_error("give only one of --snapshot, --after and --since");
     TRY(split_option(params, "tables"));
     TRY(split_option(params, "ops"));

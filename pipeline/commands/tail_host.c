@@ -93,22 +93,22 @@ static void note_if_absent(struct control_call *call, const struct source *sourc
 static struct error *attach(struct stream *stream, struct control_call *call) {
     const cJSON *params = call->params;
     struct source *source;
-    TRY(source_named(config_text(params, "target"), &source));
+    TRY(source_named(json_get_text(params, "target"), &source));
     *stream = (struct stream){
         .source_id = text_copy(source_entry(source)->id),
-        .ops = config_get(params, "ops") ? 0 : OPS_CHANGES,
+        .ops = json_get(params, "ops") ? 0 : OPS_CHANGES,
         .max_bytes = STREAM_DEFAULT_BYTES,
-        .after = text_copy(config_text(params, "after")),
-        .has_since = config_get(params, "since_us"),
-        .since_us = config_integer(params, "since_us"),
-        .snapshot = config_flag(params, "snapshot"),
-        .passes_gaps = config_flag(params, "passes_gaps"),
+        .after = text_copy(json_get_text(params, "after")),
+        .has_since = json_get(params, "since_us"),
+        .since_us = json_get_integer(params, "since_us"),
+        .snapshot = json_get_flag(params, "snapshot"),
+        .passes_gaps = json_get_flag(params, "passes_gaps"),
         .wake = pump,
     };
-    CONFIG_EACH (name, config_get(params, "tables"))
+    CONFIG_EACH (name, json_get(params, "tables"))
         if (cJSON_IsString(name))
             stream_add_table(stream, name->valuestring);
-    CONFIG_EACH (name, config_get(params, "ops"))
+    CONFIG_EACH (name, json_get(params, "ops"))
         if (cJSON_IsString(name))
             TRY(stream_add_op(stream, name->valuestring));
     TRY(stream_attach(stream, source));
@@ -121,12 +121,13 @@ void tail_handle(struct control_call *call) {
     struct tail *tail = memory_alloc(sizeof *tail);
     tail->call = call;
     tail->resume.run = on_resume;
-    tail->readable = config_flag(call->params, "terminal") && !config_flag(call->params, "json");
-    tail->color = config_flag(call->params, "color");
+    tail->readable =
+        json_get_flag(call->params, "terminal") && !json_get_flag(call->params, "json");
+    tail->color = json_get_flag(call->params, "color");
     call->data = tail;
     call->drained = on_drained;
     call->canceled = on_canceled;
-    if (config_flag(call->params, "progress"))
+    if (json_get_flag(call->params, "progress"))
         tail->progress = progress_watch(note_progress, tail);
     struct error *error = attach(&tail->stream, call);
     if (error)

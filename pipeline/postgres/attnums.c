@@ -24,8 +24,8 @@ static const struct column *column_by_id(const struct relation *relation, uint32
 
 static void read_history(struct history *history, const struct pg_evidence *evidence) {
     const struct relation *recorded = evidence->recorded;
-    const cJSON *earlier = config_get(evidence->recorded_facts, "columns");
-    const cJSON *columns = config_get(evidence->facts, "columns"),
+    const cJSON *earlier = json_get(evidence->recorded_facts, "columns");
+    const cJSON *columns = json_get(evidence->facts, "columns"),
                 *was = earlier ? earlier->child : NULL;
     uint32_t known = (uint32_t)cJSON_GetArraySize(earlier);
     for (size_t i = 0; recorded && i < recorded->column_count; i++)
@@ -34,12 +34,12 @@ static void read_history(struct history *history, const struct pg_evidence *evid
     CONFIG_EACH (now, columns) {
         uint32_t attnum = ++history->last;
         bool was_there = column_by_id(recorded, attnum);
-        enum fate fate = config_get(now, "name")       ? (was_there ? LASTED : CAME)
+        enum fate fate = json_get(now, "name")         ? (was_there ? LASTED : CAME)
                          : was_there || attnum > known ? WENT
                                                        : ABSENT;
         history->counts[history->fates[attnum] = fate]++;
-        int64_t xmin = config_integer(now, "xmin");
-        history->has_touched_survivor |= fate == LASTED && xmin != config_integer(was, "xmin");
+        int64_t xmin = json_get_integer(now, "xmin");
+        history->has_touched_survivor |= fate == LASTED && xmin != json_get_integer(was, "xmin");
         history->is_after_additions |=
             fate == CAME && (int32_t)(evidence->xid - (uint32_t)xmin) >= 0;
         was = was ? was->next : NULL;
@@ -63,9 +63,9 @@ static bool count_off(struct relation *sent, const struct history *history, bool
 
 static uint32_t attnum_now(const cJSON *facts, const char *name) {
     uint32_t attnum = 0;
-    CONFIG_EACH (column, config_get(facts, "columns")) {
+    CONFIG_EACH (column, json_get(facts, "columns")) {
         attnum++;
-        if (config_text(column, "name") && strcmp(config_text(column, "name"), name) == 0)
+        if (json_get_text(column, "name") && strcmp(json_get_text(column, "name"), name) == 0)
             return attnum;
     }
     return 0;

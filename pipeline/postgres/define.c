@@ -202,10 +202,10 @@ static struct error *record(struct pg_session *session, struct pg_shape *shape,
 
 static bool key_has_lasted(struct guides guides, const cJSON *earlier, const cJSON *facts) {
     if (!guides.recorded)
-        return config_flag(facts, "key_is_original");
+        return json_get_flag(facts, "key_is_original");
     return table_keeps_key(guides.recorded, guides.now->relation) &&
-           (config_flag(facts, "key_is_original") || !config_get(earlier, "columns") ||
-            config_integer(earlier, "key") == config_integer(facts, "key"));
+           (json_get_flag(facts, "key_is_original") || !json_get(earlier, "columns") ||
+            json_get_integer(earlier, "key") == json_get_integer(facts, "key"));
 }
 
 static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape *shape,
@@ -220,7 +220,7 @@ static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape
     struct pg_evidence evidence = {guides.recorded, earlier, facts, xid};
     /* Nothing hangs on the attnums of a table that is gone, or whose earlier ones are unknown. */
     bool is_proved =
-        pg_find_attnums(shape->sent.relation, &evidence) || !now || !config_get(earlier, "columns");
+        pg_find_attnums(shape->sent.relation, &evidence) || !now || !json_get(earlier, "columns");
     struct error *error = complete(shapes, shape, session, guides);
     if (!error)
         error = record(session, shape, guides, facts, is_proved, fresh, xid);
@@ -256,8 +256,8 @@ static struct error *define_as_recorded(struct pg_shape *shape, struct pg_sessio
     TRY(pg_run(session->sql, &result, &sql));
     cJSON *facts = json_parse_own(was->facts);
     if (PQntuples(result) &&
-        pg_integer(result, 0, 0) == cJSON_GetArraySize(config_get(facts, "columns")) &&
-        pg_integer(result, 0, 1) == config_integer(facts, "key")) {
+        pg_integer(result, 0, 0) == cJSON_GetArraySize(json_get(facts, "columns")) &&
+        pg_integer(result, 0, 1) == json_get_integer(facts, "key")) {
         size_t size = (sent->column_count + 1) * sizeof *shape->sent.columns;
         shape->table.columns = memcpy(memory_alloc(size), shape->sent.columns, size);
         shape->table.relation = relation_retain(recorded);

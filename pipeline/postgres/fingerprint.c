@@ -101,7 +101,7 @@ bool pg_fingerprint_note_write(struct pg_fingerprints *all, struct pg_fingerprin
     char key[16];
     snprintf(key, sizeof key, "%u", partition);
     cJSON *parts = pg_json_member(fingerprint->notes, "parts");
-    if (config_get(parts, key) && !config_flag(config_get(parts, key), "empty"))
+    if (json_get(parts, key) && !json_get_flag(json_get(parts, key), "empty"))
         return false;
     cJSON *part = pg_json_member(parts, key);
     cJSON_DeleteItemFromObjectCaseSensitive(part, "empty");
@@ -110,16 +110,16 @@ bool pg_fingerprint_note_write(struct pg_fingerprints *all, struct pg_fingerprin
 }
 
 bool pg_facts_have_label(const cJSON *facts, const char *label) {
-    CONFIG_EACH (column, config_get(facts, "columns"))
-        if (config_includes(config_get(column, "labels"), label))
+    CONFIG_EACH (column, json_get(facts, "columns"))
+        if (config_includes(json_get(column, "labels"), label))
             return true;
     return false;
 }
 
 static cJSON *known_labels(const struct pg_fingerprint *fingerprint) {
     cJSON *facts = json_parse_own(fingerprint->facts), *labels = cJSON_CreateArray();
-    CONFIG_EACH (column, config_get(facts, "columns")) {
-        CONFIG_EACH (label, config_get(column, "labels"))
+    CONFIG_EACH (column, json_get(facts, "columns")) {
+        CONFIG_EACH (label, json_get(column, "labels"))
             cJSON_AddItemToArray(labels, cJSON_CreateString(label->valuestring));
     }
     cJSON_Delete(facts);

@@ -36,7 +36,7 @@ void pg_partitions_set(struct pg_partitions *known, const struct pg_fingerprints
     pthread_mutex_lock(&known->lock);
     known->count = 0;
     MAP_EACH (const struct pg_fingerprint, table, &fingerprints->by_oid) {
-        CONFIG_EACH (part, config_get(table->notes, "parts")) {
+        CONFIG_EACH (part, json_get(table->notes, "parts")) {
             known->pairs = memory_resize(known->pairs, known->count + 1, sizeof *known->pairs);
             known->pairs[known->count++] = pair_of(table->oid, part->string, NULL);
         }

@@ -47,7 +47,7 @@ static struct error *note_writers(struct pg_session *session, Oid oid, cJSON *no
 }
 
 bool pg_writers_have_ended(const struct pg_fingerprint *fingerprint, const char *snapshot) {
-    const cJSON *writers = config_get(fingerprint->notes, "writers");
+    const cJSON *writers = json_get(fingerprint->notes, "writers");
     CONFIG_EACH (writer, writers)
         if (!pg_snapshot_shows(snapshot, (uint32_t)writer->valuedouble))
             return false;
@@ -55,9 +55,9 @@ bool pg_writers_have_ended(const struct pg_fingerprint *fingerprint, const char 
 }
 
 static bool has_renamed_column(const cJSON *earlier, const cJSON *facts) {
-    const cJSON *columns = config_get(facts, "columns"), *now = columns->child;
-    CONFIG_EACH (was, config_get(earlier, "columns")) {
-        const char *old_name = config_text(was, "name"), *name = config_text(now, "name");
+    const cJSON *columns = json_get(facts, "columns"), *now = columns->child;
+    CONFIG_EACH (was, json_get(earlier, "columns")) {
+        const char *old_name = json_get_text(was, "name"), *name = json_get_text(now, "name");
         if (old_name && name && strcmp(old_name, name) != 0)
             return true;
         now = now ? now->next : NULL;
@@ -75,26 +75,27 @@ static void set_text(cJSON *object, const char *name, const char *text) {
  */
 static bool carry_note(const cJSON *part, const cJSON *earlier, const cJSON *earlier_notes,
                        bool keeps_names, cJSON *note) {
-    const cJSON *noted = config_get(config_get(earlier_notes, "parts"), part->string);
-    const cJSON *was = config_get(config_get(earlier, "parts"), part->string);
-    if (!cJSON_Compare(config_get(was, "link"), config_get(part, "link"), true))
+    const cJSON *noted = json_get(json_get(earlier_notes, "parts"), part->string);
+    const cJSON *was = json_get(json_get(earlier, "parts"), part->string);
+    if (!cJSON_Compare(json_get(was, "link"), json_get(part, "link"), true))
         return false;
     /* A partition with a new file may have been filled while it was unlogged. */
-    if (config_flag(noted, "empty") && config_integer(was, "file") != config_integer(part, "file"))
+    if (json_get_flag(noted, "empty") &&
+        json_get_integer(was, "file") != json_get_integer(part, "file"))
         return false;
-    cJSON_AddBoolToObject(note, "empty", config_flag(noted, "empty"));
+    cJSON_AddBoolToObject(note, "empty", json_get_flag(noted, "empty"));
     if (keeps_names) {
-        set_text(note, "where", config_text(noted, "where"));
-        set_text(note, "bounds", config_text(noted, "bounds"));
+        set_text(note, "where", json_get_text(noted, "where"));
+        set_text(note, "bounds", json_get_text(noted, "bounds"));
     }
-    return config_get(note, "where");
+    return json_get(note, "where");
 }
 
 /* A partition that is gone cannot be asked for its bounds, so they are noted while it is there. */
 static struct error *note_partitions(struct pg_session *session, Oid oid,
                                      const struct pg_fingerprint *was, const cJSON *facts,
                                      cJSON *notes) {
-    const cJSON *parts = config_get(facts, "parts"), *earlier_notes = was ? was->notes : NULL;
+    const cJSON *parts = json_get(facts, "parts"), *earlier_notes = was ? was->notes : NULL;
     if (cJSON_GetArraySize(parts) == 1)
         return NULL;
     cJSON *earlier = was ? json_parse_own(was->facts) : NULL,
@@ -102,7 +103,7 @@ static struct error *note_partitions(struct pg_session *session, Oid oid,
     bool keeps_names = !has_renamed_column(earlier, facts);
     struct buffer asked = {0};
     CONFIG_EACH (part, parts)
-        if (config_integer(part, "file") &&
+        if (json_get_integer(part, "file") &&
             !carry_note(part, earlier, earlier_notes, keeps_names,
                         cJSON_AddObjectToObject(noted, part->string)))
             buffer_printf(&asked, "%s%s", asked.size ? "," : "", part->string);
@@ -114,24 +115,24 @@ static struct error *note_partitions(struct pg_session *session, Oid oid,
     free(list);
     for (int row = 0; row < PQntuples(result); row++) {
         const char *key = pg_text(result, row, PART_OID);
-        const char *link = config_text(config_get(parts, key), "link");
+        const char *link = json_get_text(json_get(parts, key), "link");
         if (!link || strcmp(link, pg_text(result, row, PART_LINK)) != 0)
             continue;
         cJSON *note = pg_json_member(noted, key);
         set_text(note, "where", pg_text(result, row, PART_WHERE));
         set_text(note, "bounds", pg_text(result, row, PART_BOUNDS));
-        const cJSON *earlier_note = config_get(config_get(earlier_notes, "parts"), key);
-        if (!config_get(note, "empty"))
+        const cJSON *earlier_note = json_get(json_get(earlier_notes, "parts"), key);
+        if (!json_get(note, "empty"))
             cJSON_AddBoolToObject(note, "empty",
                                   pg_flag(result, row, PART_EMPTY) &&
-                                      (!earlier_note || config_flag(earlier_note, "empty")));
+                                      (!earlier_note || json_get_flag(earlier_note, "empty")));
     }
     PQclear(result);
     return error;
 }
 
 static bool is_published_by_name(const cJSON *facts) {
-    CONFIG_EACH (route, config_get(facts, "routes"))
+    CONFIG_EACH (route, json_get(facts, "routes"))
         if (!text_has_prefix(route->valuestring, "table"))
             return false;
     return true;
@@ -158,9 +159,9 @@ struct error *pg_adopt(struct pg_session *session, const struct pg_table *table)
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, table->oid);
     cJSON *facts = json_parse_own(table->facts), *notes = cJSON_CreateObject();
     struct error *error = note_partitions(session, table->oid, was, facts, notes);
-    if (was && config_get(was->notes, "writers"))
+    if (was && json_get(was->notes, "writers"))
         cJSON_AddItemToObject(notes, "writers",
-                              cJSON_Duplicate(config_get(was->notes, "writers"), true));
+                              cJSON_Duplicate(json_get(was->notes, "writers"), true));
     if (!was && !error)
         error = note_writers(session, table->oid, notes, &(bool){false});
     cJSON_Delete(facts);
@@ -192,7 +193,7 @@ static bool can_test(const struct relation *relation, struct slice bounds) {
     error_free(json_parse(bounds, &conditions));
     bool can = true;
     CONFIG_EACH (condition, conditions) {
-        const struct column *column = relation_column(relation, config_text(condition, "column"));
+        const struct column *column = relation_column(relation, json_get_text(condition, "column"));
         can &= column && !column->masked;
     }
     cJSON_Delete(conditions);
@@ -241,7 +242,7 @@ static struct error *judge(struct pg_session *session, const struct pg_table *ta
         return NULL;
     }
     pg_verdict_compare(verdict, was, facts, notes, table->relation);
-    const cJSON *writers = config_get(was->notes, "writers");
+    const cJSON *writers = json_get(was->notes, "writers");
     if (pg_writers_have_ended(was, session->catalog.snapshot))
         pg_verdict_add(verdict, ROWS_UNKNOWN,
                        "a transaction wrote to it before it was published, and has now ended");
@@ -253,12 +254,12 @@ static struct error *judge(struct pg_session *session, const struct pg_table *ta
 
 static bool has_news(const struct pg_session *session, const struct pg_fingerprint *was,
                      const struct pg_table *table) {
-    if (strcmp(was->facts, table->facts) != 0 || config_get(was->notes, "doubtful") ||
-        config_get(was->notes, "unseen") || config_get(was->notes, "labels") ||
-        config_get(was->notes, "refilled") || pg_writers_have_ended(was, session->catalog.snapshot))
+    if (strcmp(was->facts, table->facts) != 0 || json_get(was->notes, "doubtful") ||
+        json_get(was->notes, "unseen") || json_get(was->notes, "labels") ||
+        json_get(was->notes, "refilled") || pg_writers_have_ended(was, session->catalog.snapshot))
         return true;
-    CONFIG_EACH (part, config_get(was->notes, "parts"))
-        if (config_flag(part, "written"))
+    CONFIG_EACH (part, json_get(was->notes, "parts"))
+        if (json_get_flag(part, "written"))
             return true;
     return false;
 }
@@ -266,12 +267,12 @@ static bool has_news(const struct pg_session *session, const struct pg_fingerpri
 /* Whether a part of `facts` was not yet attached, or not in the same way, at the fingerprint. */
 static bool has_new_link(const struct pg_fingerprint *was, const cJSON *facts) {
     cJSON *earlier = json_parse_own(was->facts);
-    const cJSON *before = config_get(earlier, "parts"), *parts = config_get(facts, "parts");
+    const cJSON *before = json_get(earlier, "parts"), *parts = json_get(facts, "parts");
     bool differs = cJSON_GetArraySize(before) != cJSON_GetArraySize(parts);
     CONFIG_EACH (part, parts)
-        differs |= config_get(part, "link") &&
-                   !cJSON_Compare(config_get(config_get(before, part->string), "link"),
-                                  config_get(part, "link"), true);
+        differs |= json_get(part, "link") &&
+                   !cJSON_Compare(json_get(json_get(before, part->string), "link"),
+                                  json_get(part, "link"), true);
     cJSON_Delete(earlier);
     return differs;
 }
@@ -422,15 +423,15 @@ struct error *pg_upgrade_tables(struct pg_session *session) {
     struct error *error = NULL;
     for (const cJSON *item = members ? members->child : NULL; item && !error;) {
         const cJSON *first = item;
-        const char *root = config_text(first, "root");
+        const char *root = json_get_text(first, "root");
         cJSON *facts = cJSON_CreateObject(), *parts = pg_json_member(facts, "parts");
-        for (; item && strcmp(config_text(item, "root"), root) == 0; item = item->next)
-            if (config_text(item, "file"))
-                cJSON_AddNumberToObject(pg_json_member(parts, config_text(item, "leaf")), "file",
-                                        strtod(config_text(item, "file"), NULL));
+        for (; item && strcmp(json_get_text(item, "root"), root) == 0; item = item->next)
+            if (json_get_text(item, "file"))
+                cJSON_AddNumberToObject(pg_json_member(parts, json_get_text(item, "leaf")), "file",
+                                        strtod(json_get_text(item, "file"), NULL));
         Oid oid = (Oid)strtoul(root, NULL, 10);
-        const struct relation *known =
-            journal_relation(journal, config_text(first, "schema"), config_text(first, "table"));
+        const struct relation *known = journal_relation(journal, json_get_text(first, "schema"),
+                                                        json_get_text(first, "table"));
         if (known && !known->table_id && !journal_relation_by_id(journal, oid)) {
             struct relation *draft = relation_copy(known);
             draft->table_id = oid;

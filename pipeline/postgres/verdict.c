@@ -33,22 +33,21 @@ struct comparison {
 
 /* A fact that the earlier state lacks, as after an upgrade, is no difference. */
 static bool differs(const cJSON *was, const cJSON *now, const char *name) {
-    return config_get(was, name) &&
-           !cJSON_Compare(config_get(was, name), config_get(now, name), true);
+    return json_get(was, name) && !cJSON_Compare(json_get(was, name), json_get(now, name), true);
 }
 
 static const cJSON *part_of(const cJSON *half, const char *oid) {
-    return config_get(config_get(half, "parts"), oid);
+    return json_get(json_get(half, "parts"), oid);
 }
 
 /* A change of the setting `publication` hands over without a loss, so only filters count then. */
 static void compare_publication(const struct comparison *c) {
     const cJSON *was = c->was.facts, *now = c->now.facts;
-    if (!config_get(was, "publication"))
+    if (!json_get(was, "publication"))
         return;
     bool stayed = false;
-    CONFIG_EACH (route, config_get(was, "routes"))
-        stayed |= config_includes(config_get(now, "routes"), route->valuestring);
+    CONFIG_EACH (route, json_get(was, "routes"))
+        stayed |= config_includes(json_get(now, "routes"), route->valuestring);
     bool is_same = !differs(was, now, "publication");
     if (is_same && differs(was, now, "version"))
         pg_verdict_add_loss(c->verdict,
@@ -67,34 +66,34 @@ static bool has_new_file(const struct comparison *c, const cJSON *part) {
     const cJSON *was = part_of(c->was.facts, part->string);
     const cJSON *noted = part_of(c->was.notes, part->string);
     if (was)
-        return differs(was, part, "file") && !config_flag(noted, "empty");
-    return noted && config_integer(part, "file") != strtoll(part->string, NULL, 10);
+        return differs(was, part, "file") && !json_get_flag(noted, "empty");
+    return noted && json_get_integer(part, "file") != strtoll(part->string, NULL, 10);
 }
 
 /* TRUNCATE, VACUUM FULL and CLUSTER keep the TOAST table, and a rewrite by ALTER TABLE makes a new
  * one. For a table that has none, only the rows of pg_attribute tell them apart. */
 static bool was_altered(const struct comparison *c) {
-    CONFIG_EACH (part, config_get(c->now.facts, "parts")) {
-        int64_t toast = config_integer(part, "toast");
+    CONFIG_EACH (part, json_get(c->now.facts, "parts")) {
+        int64_t toast = json_get_integer(part, "toast");
         if (has_new_file(c, part) &&
-            (!toast || toast != config_integer(part_of(c->was.facts, part->string), "toast")))
+            (!toast || toast != json_get_integer(part_of(c->was.facts, part->string), "toast")))
             return true;
     }
     return false;
 }
 
 static bool has_renamed_label(const cJSON *was, const cJSON *now) {
-    CONFIG_EACH (label, config_get(was, "labels"))
-        if (differs(config_get(was, "labels"), config_get(now, "labels"), label->string))
+    CONFIG_EACH (label, json_get(was, "labels"))
+        if (differs(json_get(was, "labels"), json_get(now, "labels"), label->string))
             return true;
     return false;
 }
 
 static void compare_column(const struct comparison *c, const cJSON *was, const cJSON *now,
                            const struct column *column) {
-    if (!was && (c->was_altered || config_flag(now, "missing")))
+    if (!was && (c->was_altered || json_get_flag(now, "missing")))
         add_rewrite(c->verdict, column, "a column was added with a default");
-    else if (was && !config_get(was, "name"))
+    else if (was && !json_get(was, "name"))
         add_rewrite(c->verdict, column, "a column was added to the publication");
     else if (c->was_altered && differs(was, now, "xmin"))
         add_rewrite(c->verdict, column, "a column was converted");
@@ -103,7 +102,7 @@ static void compare_column(const struct comparison *c, const cJSON *was, const c
 }
 
 static void compare_columns(const struct comparison *c, const struct relation *relation) {
-    const cJSON *earlier = config_get(c->was.facts, "columns");
+    const cJSON *earlier = json_get(c->was.facts, "columns");
     if (!earlier)
         return;
     c->verdict->judged_columns = true;
@@ -111,25 +110,25 @@ static void compare_columns(const struct comparison *c, const struct relation *r
     uint32_t attnum = 0;
     size_t place = 0;
     bool has_lost = false;
-    CONFIG_EACH (now, config_get(c->now.facts, "columns")) {
+    CONFIG_EACH (now, json_get(c->now.facts, "columns")) {
         attnum++;
         if (place < relation->column_count && relation->columns[place].id == attnum)
             compare_column(c, was, now, &relation->columns[place++]);
-        has_lost |= !config_get(now, "name") && (!was || config_get(was, "name"));
+        has_lost |= !json_get(now, "name") && (!was || json_get(was, "name"));
         was = was ? was->next : NULL;
     }
     bool has_gained = (int)attnum > cJSON_GetArraySize(earlier);
-    if (config_flag(c->was.notes, "doubtful") ||
-        (config_flag(c->was.notes, "unseen") && has_lost && has_gained))
+    if (json_get_flag(c->was.notes, "doubtful") ||
+        (json_get_flag(c->was.notes, "unseen") && has_lost && has_gained))
         pg_verdict_add(c->verdict, ROWS_REWRITTEN,
                        "columns were dropped and added among changes, in an unknown order");
-    CONFIG_EACH (label, config_get(c->was.notes, "labels"))
+    CONFIG_EACH (label, json_get(c->was.notes, "labels"))
         if (!pg_facts_have_label(c->now.facts, label->string))
             pg_verdict_add(c->verdict, ROWS_REWRITTEN, "a new label of an enum was renamed");
 }
 
 static struct slice text_of(const cJSON *object, const char *name) {
-    const char *text = config_text(object, name);
+    const char *text = json_get_text(object, name);
     return text ? slice_of(text) : (struct slice){0};
 }
 
@@ -148,7 +147,7 @@ static void add_part(const struct comparison *c, enum rows_effect rows, const cJ
 
 /* Whether a partition got its file from a TRUNCATE of the whole table, which the stream tells. */
 static bool is_truncated_whole(const struct comparison *c, const cJSON *part) {
-    return config_integer(part, "xmin") == config_integer(c->was.notes, "truncated_by") &&
+    return json_get_integer(part, "xmin") == json_get_integer(c->was.notes, "truncated_by") &&
            !differs(part_of(c->was.facts, part->string), part, "toast");
 }
 
@@ -168,8 +167,8 @@ static bool has_stayed(const struct comparison *c, const char *oid) {
 
 /* Whether it was created below a part that was attached by then, so that its rows were all sent. */
 static bool was_born_attached(const struct comparison *c, const cJSON *part) {
-    const char *parent = config_text(part, "parent");
-    if (!config_flag(part, "born") || part_of(c->was.facts, part->string))
+    const char *parent = json_get_text(part, "parent");
+    if (!json_get_flag(part, "born") || part_of(c->was.facts, part->string))
         return false;
     return !parent || has_stayed(c, parent) || was_born_attached(c, part_of(c->now.facts, parent));
 }
@@ -177,8 +176,8 @@ static bool was_born_attached(const struct comparison *c, const cJSON *part) {
 /* One that was empty, or is new, may have got rows while it was unlogged. */
 static bool may_have_been_filled(const struct comparison *c, const cJSON *part) {
     const cJSON *was = part_of(c->was.facts, part->string);
-    int64_t first_file = was ? config_integer(was, "file") : strtoll(part->string, NULL, 10);
-    return config_integer(part, "file") != first_file && !has_new_file(c, part);
+    int64_t first_file = was ? json_get_integer(was, "file") : strtoll(part->string, NULL, 10);
+    return json_get_integer(part, "file") != first_file && !has_new_file(c, part);
 }
 
 /* The stream sent changes of a partition that no check had seen. Unless it was attached from its
@@ -190,39 +189,39 @@ static bool may_have_been_away(const struct comparison *c, const cJSON *part) {
 
 static void compare_partitions(const struct comparison *c) {
     const char *const gone = "a partition was detached or dropped";
-    CONFIG_EACH (part, config_get(c->was.facts, "parts")) {
+    CONFIG_EACH (part, json_get(c->was.facts, "parts")) {
         const cJSON *noted = part_of(c->was.notes, part->string);
-        if (config_integer(part, "file") && !has_stayed(c, part->string) &&
-            !config_flag(noted, "empty"))
+        if (json_get_integer(part, "file") && !has_stayed(c, part->string) &&
+            !json_get_flag(noted, "empty"))
             add_part(c, ROWS_REMOVED, noted, gone);
     }
-    CONFIG_EACH (noted, config_get(c->was.notes, "parts"))
+    CONFIG_EACH (noted, json_get(c->was.notes, "parts"))
         if (!part_of(c->was.facts, noted->string) && !part_of(c->now.facts, noted->string))
             add_part(c, ROWS_REMOVED, NULL, gone);
-    CONFIG_EACH (part, config_get(c->now.facts, "parts")) {
+    CONFIG_EACH (part, json_get(c->now.facts, "parts")) {
         const cJSON *noted = part_of(c->now.notes, part->string);
-        if (!config_integer(part, "file") || !config_get(part, "xmin"))
+        if (!json_get_integer(part, "file") || !json_get(part, "xmin"))
             continue;
         if (has_new_file(c, part) && !is_truncated_whole(c, part))
             add_new_file(c, noted);
         else if (may_have_been_away(c, part))
             add_part(c, ROWS_REMOVED, noted, "a new partition may have been detached for a time");
         else if (!has_stayed(c, part->string) && !was_born_attached(c, part) &&
-                 !config_flag(noted, "empty"))
+                 !json_get_flag(noted, "empty"))
             add_part(c, ROWS_ADDED, noted, "a partition was attached");
-        else if (may_have_been_filled(c, part) && !config_flag(noted, "empty"))
+        else if (may_have_been_filled(c, part) && !json_get_flag(noted, "empty"))
             add_part(c, ROWS_ADDED, noted, "a partition may have been filled while unlogged");
     }
-    if (config_flag(c->was.notes, "refilled"))
+    if (json_get_flag(c->was.notes, "refilled"))
         pg_verdict_add(c->verdict, ROWS_UNKNOWN,
                        "a transaction truncated and filled it, and may have truncated a partition");
 }
 
 /* Postgres refuses SET UNLOGGED only for a table that a publication names itself. */
 static bool must_stay_logged(const struct comparison *c) {
-    CONFIG_EACH (route, config_get(c->was.facts, "routes"))
+    CONFIG_EACH (route, json_get(c->was.facts, "routes"))
         if (text_has_prefix(route->valuestring, "table") && !strchr(route->valuestring, '/') &&
-            config_includes(config_get(c->now.facts, "routes"), route->valuestring))
+            config_includes(json_get(c->now.facts, "routes"), route->valuestring))
             return true;
     return false;
 }
@@ -231,13 +230,13 @@ static bool must_stay_logged(const struct comparison *c) {
  * file, as from any rewrite. A TRUNCATE that the stream has told of makes up for what came before.
  */
 static void compare_storage(const struct comparison *c) {
-    const cJSON *part = config_get(c->now.facts, "parts")->child;
+    const cJSON *part = json_get(c->now.facts, "parts")->child;
     const cJSON *was = part_of(c->was.facts, part->string);
-    if (!config_flag(c->now.facts, "sends_truncate") && was && has_new_file(c, part))
+    if (!json_get_flag(c->now.facts, "sends_truncate") && was && has_new_file(c, part))
         pg_verdict_add(c->verdict, ROWS_REMOVED,
                        "it may have been truncated, which the publication leaves out");
-    bool was_emptied = cJSON_Compare(config_get(c->now.facts, "emptied_by"),
-                                     config_get(c->was.notes, "truncated_by"), true);
+    bool was_emptied = cJSON_Compare(json_get(c->now.facts, "emptied_by"),
+                                     json_get(c->was.notes, "truncated_by"), true);
     if (!c->was_altered || was_emptied || must_stay_logged(c))
         return;
     /* A conversion explains the new file, though it does not rule out such a time before it. */
@@ -255,7 +254,7 @@ void pg_verdict_compare(struct pg_verdict *verdict, const struct pg_fingerprint 
     compare_publication(&comparison);
     compare_columns(&comparison, relation);
     compare_partitions(&comparison);
-    if (cJSON_GetArraySize(config_get(facts, "parts")) == 1)
+    if (cJSON_GetArraySize(json_get(facts, "parts")) == 1)
         compare_storage(&comparison);
     cJSON_Delete(earlier);
 }

@@ -39,7 +39,7 @@ static void add_problem(struct pg_watch *watch, const char *table, struct error 
 static void report_problems(struct pg_watch *watch) {
     buffer_clear(&watch->known_problems);
     CONFIG_EACH (item, watch->problems)
-        buffer_put_text(&watch->known_problems, config_text(item, "problem"));
+        buffer_put_text(&watch->known_problems, json_get_text(item, "problem"));
     capture_table_problems(watch->session->capture, watch->problems);
     watch->problems = NULL;
 }

@@ -29,7 +29,7 @@ static void write_report(struct json_writer *json, struct source *source) {
     for (size_t i = 0; i < KEPT_WARNINGS && report->warnings[i]; i++)
         json_text(json, report->warnings[i]);
     CONFIG_EACH (item, report->table_problems)
-        json_text(json, config_text(item, "problem"));
+        json_text(json, json_get_text(item, "problem"));
     json_close(json, ']');
     if (cJSON_GetArraySize(report->table_problems)) {
         JSON_KEY(json, "table_problems");

@@ -118,7 +118,7 @@ static struct error *redefine_table(struct redefiner *redefiner,
     struct lineage lineage =
         redefiner->first_sight ? (struct lineage){0} : announcement->lineages[index];
     struct relation *previous = journal_relation(journal, "main", name);
-    bool is_same = previous && !config_get(redefiner->awaited, name) &&
+    bool is_same = previous && !json_get(redefiner->awaited, name) &&
                    lineage.origin != ORIGIN_NEW &&
                    (lineage.origin == ORIGIN_BY_NAME || strcmp(lineage.name, name) == 0);
     cJSON_DeleteItemFromObjectCaseSensitive(redefiner->awaited, name);
@@ -152,7 +152,7 @@ static void await_missing(struct redefiner *redefiner, const struct relations *p
     const struct relations *known = journal_relations(redefiner->journal);
     for (size_t i = 0; i < known->count && known->count > present->count; i++) {
         const char *name = known->items[i]->table;
-        if (relations_find(present, "main", name) || config_get(redefiner->awaited, name))
+        if (relations_find(present, "main", name) || json_get(redefiner->awaited, name))
             continue;
         if (!redefiner->awaited)
             redefiner->awaited = cJSON_CreateObject();

@@ -95,7 +95,7 @@ static void check_entries(void *data) {
 }
 
 int check_main(const struct invocation *call) {
-    bool prints_sql = config_flag(call->params, "sql");
+    bool prints_sql = json_get_flag(call->params, "sql");
     struct check check = {.findings = prints_sql ? stderr : stdout,
                           .beside_host = control_host_runs(call->manifest)};
     struct host_plan plan = {.manifest = call->manifest,

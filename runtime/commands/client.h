@@ -3,7 +3,7 @@
  *
  *     static int source_reset(const struct invocation *call) {
  *         struct host_plan plan = {.manifest = call->manifest, .tiers = TIERS_THROUGH(TIER_SOURCE),
- *                                  .only = config_text(call->params, "id")};
+ *                                  .only = json_get_text(call->params, "id")};
  *         return command_exit(control_ask_or_host(&plan, "source reset", call->params));
  *     }
  */

@@ -70,7 +70,7 @@ struct error *command_parse_since(const char *text, int64_t *wall_us) {
 }
 
 struct error *command_confirm(const struct invocation *call, const char *format, ...) {
-    if (config_flag(call->params, "yes"))
+    if (json_get_flag(call->params, "yes"))
         return NULL;
     va_list arguments;
     va_start(arguments, format);

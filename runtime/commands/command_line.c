@@ -96,7 +96,7 @@ static struct error *set_option(struct parse *parse, const struct command_option
         return usage_error("--%s takes no value", option->name);
     if (option->value && !value && !(value = *parse->words++))
         return usage_error("--%s needs a value: %s", option->name, option->value);
-    if (value && config_get(parse->params, option->name))
+    if (value && json_get(parse->params, option->name))
         return usage_error("--%s is given twice", option->name);
     cJSON_AddItemToObject(parse->params, option->name,
                           value ? cJSON_CreateString(value) : cJSON_CreateTrue());
@@ -172,8 +172,8 @@ static struct error *name_operands(struct parse *parse) {
 
 static struct error *configure_log(const cJSON *params) {
     static const char *const levels[] = {"debug", "info", "warn", "error"};
-    const char *format = config_text(params, "log-format");
-    const char *level = config_text(params, "log-level");
+    const char *format = json_get_text(params, "log-format");
+    const char *level = json_get_text(params, "log-level");
     if (format && strcmp(format, "text") != 0 && strcmp(format, "json") != 0)
         return usage_error("--log-format is text or json");
     for (enum log_level i = LOG_DEBUG; i <= LOG_ERROR; i++)
@@ -191,9 +191,9 @@ static bool takes_color(void) {
 }
 
 static int run_parsed(struct parse *parse) {
-    if (config_flag(parse->params, "version"))
+    if (json_get_flag(parse->params, "version"))
         return command_print(slice_of("moontail " MOONTAIL_VERSION "\n"));
-    bool wants_help = config_flag(parse->params, "help");
+    bool wants_help = json_get_flag(parse->params, "help");
     if (wants_help || !parse->command) {
         struct buffer help = {0};
         manual_help(&help, parse->name);
@@ -210,7 +210,7 @@ static int run_parsed(struct parse *parse) {
         cJSON_AddTrueToObject(parse->params, "terminal");
         cJSON_AddBoolToObject(parse->params, "color", takes_color());
     }
-    const char *manifest = config_text(parse->params, "config");
+    const char *manifest = json_get_text(parse->params, "config");
     return parse->command->main(&(struct invocation){
         parse->command->name, manifest ? manifest : "moontail.yaml", parse->params});
 }

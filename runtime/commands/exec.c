@@ -55,15 +55,15 @@ static void on_stopping(void *data) {
 }
 
 int exec_main(const struct invocation *call) {
-    const char *script = config_text(call->params, "script");
+    const char *script = json_get_text(call->params, "script");
     char *path = realpath(script, NULL);
     if (!path)
         return command_exit(error_with_code(error_from_errno("cannot read %s", script), "USAGE"));
     struct exec exec = {.program = {.path = path,
-                                    .arguments = config_get(call->params, "arg"),
+                                    .arguments = json_get(call->params, "arg"),
                                     .sets_arg = true,
                                     .ended = on_ended},
-                        .as = config_text(call->params, "as")};
+                        .as = json_get_text(call->params, "as")};
     struct host_plan plan = {.manifest = call->manifest,
                              .tiers = TIERS_THROUGH(TIER_SOURCE),
                              .must_run = true,

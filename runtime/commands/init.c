@@ -52,7 +52,7 @@ int init_main(const struct invocation *call) {
     struct error *error = slash ? file_make_folders(folder, 0777) : NULL;
     int code = command_exit(error ? error : write_all_or_none(files, COUNT_OF(files)));
     if (code == EXIT_SUCCESS) {
-        const char *named = config_text(call->params, "config");
+        const char *named = json_get_text(call->params, "config");
         printf("Wrote %s and %s. Next: moontail run%s%s\n"
                "The console will be at http://127.0.0.1:8080/, and its token is in %s.\n",
                files[0].path, files[1].path, named ? " -c " : "", named ? named : "",

@@ -15,15 +15,15 @@ struct progress_watch {
 };
 
 static double number(const cJSON *object, const char *name) {
-    return (double)config_integer(object, name);
+    return (double)json_get_integer(object, name);
 }
 
 static bool is_behind(const cJSON *entry) {
-    return config_integer(entry, "lag_bytes") >= BEHIND_BYTES && !config_text(entry, "error");
+    return json_get_integer(entry, "lag_bytes") >= BEHIND_BYTES && !json_get_text(entry, "error");
 }
 
 bool progress_is_behind(const cJSON *status) {
-    CONFIG_EACH (entry, config_get(status, "entries")) {
+    CONFIG_EACH (entry, json_get(status, "entries")) {
         if (is_behind(entry))
             return true;
     }
@@ -44,8 +44,8 @@ void progress_put_rows(struct buffer *line, const cJSON *snapshot) {
     buffer_printf(line, "%.0f rows", rows);
     if (estimate > rows)
         buffer_printf(line, " of about %.0f (%d%%)", estimate, (int)(100 * rows / estimate));
-    if (config_text(snapshot, "waiting")) {
-        buffer_printf(line, "; %s", config_text(snapshot, "waiting"));
+    if (json_get_text(snapshot, "waiting")) {
+        buffer_printf(line, "; %s", json_get_text(snapshot, "waiting"));
         return;
     }
     buffer_printf(line, ", %.0f rows/s", number(snapshot, "rate"));
@@ -58,9 +58,9 @@ static void describe_catch_up(struct buffer *line, const cJSON *entry, const cJS
     buffer_put_text(line, "catching up: ");
     table_put_bytes(line, lag);
     buffer_put_text(line, " behind");
-    CONFIG_EACH (before, config_get(earlier, "entries")) {
+    CONFIG_EACH (before, json_get(earlier, "entries")) {
         double events = number(entry, "events") - number(before, "events");
-        if (strcmp(config_text(before, "id"), config_text(entry, "id")) == 0 && seconds > 0) {
+        if (strcmp(json_get_text(before, "id"), json_get_text(entry, "id")) == 0 && seconds > 0) {
             buffer_printf(line, ", %.0f events/s", events > 0 ? events / seconds : 0);
             put_time_left(line, lag, (number(before, "lag_bytes") - lag) / seconds);
         }
@@ -71,26 +71,26 @@ void progress_describe(const cJSON *status, const cJSON *earlier, progress_say_f
                        void *data) {
     double seconds = (number(status, "uptime_ms") - number(earlier, "uptime_ms")) / 1000;
     struct buffer line = {0};
-    CONFIG_EACH (entry, config_get(status, "entries")) {
-        CONFIG_EACH (snapshot, config_get(entry, "snapshots")) {
+    CONFIG_EACH (entry, json_get(status, "entries")) {
+        CONFIG_EACH (snapshot, json_get(entry, "snapshots")) {
             buffer_put_text(&line, "snapshot: ");
             progress_put_rows(&line, snapshot);
-            say(data, config_text(entry, "id"), buffer_text(&line));
+            say(data, json_get_text(entry, "id"), buffer_text(&line));
             buffer_clear(&line);
         }
         if (is_behind(entry)) {
             describe_catch_up(&line, entry, earlier, seconds);
-            say(data, config_text(entry, "id"), buffer_text(&line));
+            say(data, json_get_text(entry, "id"), buffer_text(&line));
             buffer_clear(&line);
         }
     }
-    CONFIG_EACH (subscription, config_get(status, "subscriptions")) {
-        const char *state = config_text(subscription, "snapshot");
+    CONFIG_EACH (subscription, json_get(status, "subscriptions")) {
+        const char *state = json_get_text(subscription, "snapshot");
         if (!state || strcmp(state, "running") != 0)
             continue;
         buffer_put_text(&line, "backfill: ");
-        progress_put_rows(&line, config_get(subscription, "backfill"));
-        say(data, config_text(subscription, "id"), buffer_text(&line));
+        progress_put_rows(&line, json_get(subscription, "backfill"));
+        say(data, json_get_text(subscription, "id"), buffer_text(&line));
         buffer_clear(&line);
     }
     buffer_free(&line);

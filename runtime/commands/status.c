@@ -42,10 +42,10 @@ static void put_section(struct buffer *out, const struct table_column *columns, 
         buffer_put_byte(out, '\n');
     table_write(out, columns, rows);
     CONFIG_EACH (row, rows) {
-        const char *id = config_text(row, columns[0].path);
-        put_remark(out, id, "error: ", config_text(row, "error"));
-        put_remark(out, id, "waiting: ", config_text(row, "waiting"));
-        CONFIG_EACH (warning, config_get(row, "warnings")) {
+        const char *id = json_get_text(row, columns[0].path);
+        put_remark(out, id, "error: ", json_get_text(row, "error"));
+        put_remark(out, id, "waiting: ", json_get_text(row, "waiting"));
+        CONFIG_EACH (warning, json_get(row, "warnings")) {
             put_remark(out, id, "warning: ", cJSON_GetStringValue(warning));
         }
     }
@@ -53,22 +53,22 @@ static void put_section(struct buffer *out, const struct table_column *columns, 
 
 static int print_status(const cJSON *status, const cJSON *earlier) {
     struct buffer out = {0};
-    buffer_printf(&out, "moontail %s, process %d, up ", config_text(status, "version"),
-                  (int)config_integer(status, "pid"));
-    table_put_duration(&out, (double)config_integer(status, "uptime_ms"));
-    const cJSON *store = config_get(status, "store");
+    buffer_printf(&out, "moontail %s, process %d, up ", json_get_text(status, "version"),
+                  (int)json_get_integer(status, "pid"));
+    table_put_duration(&out, (double)json_get_integer(status, "uptime_ms"));
+    const cJSON *store = json_get(status, "store");
     if (store)
-        buffer_printf(&out, ", %s", config_text(status, "role"));
-    buffer_put_text(&out, config_flag(status, "ready") ? "\n" : ", not ready\n");
-    if (!config_get(store, "epoch"))
-        put_remark(&out, "state_url", "the leader is ", config_text(store, "leader"));
-    put_remark(&out, "state_url", "error: ", config_text(store, "error"));
-    put_section(&out, entry_columns, config_get(status, "entries"));
+        buffer_printf(&out, ", %s", json_get_text(status, "role"));
+    buffer_put_text(&out, json_get_flag(status, "ready") ? "\n" : ", not ready\n");
+    if (!json_get(store, "epoch"))
+        put_remark(&out, "state_url", "the leader is ", json_get_text(store, "leader"));
+    put_remark(&out, "state_url", "error: ", json_get_text(store, "error"));
+    put_section(&out, entry_columns, json_get(status, "entries"));
     progress_describe(status, earlier, put_progress, &out);
     for (const struct module *const *module = modules; *module; module++) {
         const struct status_section *section = (*module)->status;
         if (section)
-            put_section(&out, section->columns, config_get(status, section->name));
+            put_section(&out, section->columns, json_get(status, section->name));
     }
     int code = command_print(buffer_slice(&out));
     buffer_free(&out);
@@ -85,12 +85,12 @@ static struct error *sample(const struct invocation *call, cJSON **status) {
 }
 
 int status_main(const struct invocation *call) {
-    if (config_flag(call->params, "json"))
+    if (json_get_flag(call->params, "json"))
         return command_exit(control_ask(call->manifest, "status", call->params, NULL));
     cJSON *status = NULL;
     cJSON *earlier = NULL;
     struct error *error = sample(call, &status);
-    if (!error && config_flag(call->params, "terminal") && progress_is_behind(status)) {
+    if (!error && json_get_flag(call->params, "terminal") && progress_is_behind(status)) {
         earlier = status;
         status = NULL;
         usleep(SAMPLE_GAP_US);

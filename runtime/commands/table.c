@@ -28,9 +28,9 @@ void table_put_duration(struct buffer *out, double ms) {
 static const cJSON *field_at(const cJSON *row, const char *path) {
     const char *dot = strchr(path, '.');
     if (!dot)
-        return config_get(row, path);
+        return json_get(row, path);
     char *first = text_copy_n(path, (size_t)(dot - path));
-    const cJSON *below = config_get(row, first);
+    const cJSON *below = json_get(row, first);
     free(first);
     return field_at(below, dot + 1);
 }

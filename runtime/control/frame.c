@@ -46,11 +46,11 @@ struct error *frame_read_end(struct slice payload) {
         return NULL;
     cJSON *fields;
     error_free(json_parse(payload, &fields));
-    const char *message = config_text(fields, "message");
-    struct error *error = error_new((uint64_t)config_integer(fields, "kind") % ERROR_KIND_COUNT,
+    const char *message = json_get_text(fields, "message");
+    struct error *error = error_new((uint64_t)json_get_integer(fields, "kind") % ERROR_KIND_COUNT,
                                     "%s", message ? message : "the host's answer is malformed");
-    if (config_text(fields, "code"))
-        error_with_code(error, config_text(fields, "code"));
+    if (json_get_text(fields, "code"))
+        error_with_code(error, json_get_text(fields, "code"));
     cJSON_Delete(fields);
     return error;
 }

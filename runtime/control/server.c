@@ -143,8 +143,8 @@ static void dispatch(struct connection *connection) {
     struct control_call *call = &connection->call;
     const struct control_request *local = connection->local.done ? &connection->local : NULL;
     const struct control_handler *handler =
-        find_handler(local ? local->name : config_text(connection->request, "name"));
-    call->params = local ? local->params : config_get(connection->request, "params");
+        find_handler(local ? local->name : json_get_text(connection->request, "name"));
+    call->params = local ? local->params : json_get(connection->request, "params");
     call->actor = local ? local->actor : "command line";
     if (!handler) {
         control_finish(call, error_new(ERROR_NOT_FOUND, "the running host does not know this "

@@ -104,7 +104,7 @@ static struct error *check_no_repeats(const cJSON *body) {
     enum { MOST_FIELDS = 64 };
     int count = 0;
     CONFIG_EACH (field, body) {
-        if (count++ < MOST_FIELDS && config_get(body, field->string) != field)
+        if (count++ < MOST_FIELDS && json_get(body, field->string) != field)
             return error_new(ERROR_INVALID, "%s is given twice", field->string);
     }
     return NULL;

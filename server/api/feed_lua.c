@@ -72,7 +72,7 @@ static void write_key(struct json_writer *json, const struct key *key) {
         LIST_EACH (link, &feed->subscribers)
             json_text(json, SUBSCRIBER_OF(link)->filter.site);
         CONFIG_EACH (webhook, feed->webhooks)
-            json_text(json, config_text(webhook, "site"));
+            json_text(json, json_get_text(webhook, "site"));
     }
     json_close(json, ']');
     json_close(json, '}');
@@ -212,7 +212,7 @@ static int list_webhooks(lua_State *L) {
     struct json_writer json = {.out = &exchange->output};
     json_open(&json, '[');
     CONFIG_EACH (webhook, call->feed->webhooks) {
-        if (!call_sees(call, config_text(webhook, "site")) ||
+        if (!call_sees(call, json_get_text(webhook, "site")) ||
             (id && strcmp(id, webhook->string) != 0))
             continue;
         json_open(&json, '{');

@@ -99,7 +99,7 @@ static void take(struct walk *walk, const struct event *event, uint64_t part) {
         return;
     walk->before[slot] =
         (struct cursor){walk->origin.journal, event->sequence - !part, part, false};
-    if (!config_flag(walk->exchange->params, "changes"))
+    if (!json_get_flag(walk->exchange->params, "changes"))
         return;
     change_write_json(&(struct json_writer){.out = &walk->items[slot]}, &walk->origin, event);
     walk->item_bytes += walk->items[slot].size;
@@ -110,7 +110,7 @@ static void take(struct walk *walk, const struct event *event, uint64_t part) {
 static void visit(struct walk *walk, const struct view *view, const struct event *event) {
     if (event->op == OP_GAP) {
         walk->gap = (struct cursor){.journal = walk->origin.journal, .sequence = event->sequence};
-        if (config_flag(walk->exchange->params, "last_gap"))
+        if (json_get_flag(walk->exchange->params, "last_gap"))
             walk->to = walk->gap;
         /* A feed's page cannot cross a gap, so what came before it is of no use. */
         if (walk->filter.envelopes)
@@ -128,7 +128,8 @@ static void visit(struct walk *walk, const struct view *view, const struct event
 
 static void run(void *data) {
     struct walk *walk = data;
-    const struct view *view = config_flag(walk->exchange->params, "changes") ? NULL : view_of(walk);
+    const struct view *view =
+        json_get_flag(walk->exchange->params, "changes") ? NULL : view_of(walk);
     for (int i = 0; i < EVENTS_PER_TURN; i++) {
         const struct event *event = reader_next(walk->reader);
         if (event && event->sequence <= walk->to.sequence) {
@@ -152,7 +153,7 @@ static void on_deadline(void *walk) {
 }
 
 static struct error *find_source(const struct exchange *exchange, struct source **source) {
-    const char *id = config_text(exchange->params, "subscription");
+    const char *id = json_get_text(exchange->params, "subscription");
     const struct subscription *subscription = id ? subscription_find(id) : NULL;
     if (exchange->call && !feed_ready(exchange->call->feed))
         return key_unavailable(exchange->call->key);
@@ -161,7 +162,7 @@ static struct error *find_source(const struct exchange *exchange, struct source 
     else if (!id && exchange->call)
         *source = exchange->call->feed->source;
     else
-        *source = id ? NULL : source_of(host_entry(config_text(exchange->params, "source")));
+        *source = id ? NULL : source_of(host_entry(json_get_text(exchange->params, "source")));
     return *source ? source_check_open(*source)
                    : error_new(ERROR_CONFLICT, "it is not running, or reads from no journal");
 }
@@ -190,19 +191,19 @@ static struct error *open_walk(struct walk *walk) {
     struct source *source = NULL;
     TRY(find_source(walk->exchange, &source));
     walk->origin = *source_origin(source);
-    walk->origin.source_id = config_text(options, "source");
+    walk->origin.source_id = json_get_text(options, "source");
     walk->from = (struct cursor){.journal = walk->origin.journal, .sequence = source_tail(source)};
     walk->to = (struct cursor){.journal = walk->origin.journal, .sequence = source_head(source)};
-    TRY(read_bound(source, config_text(options, "after"), &walk->from));
-    TRY(read_bound(source, config_text(options, "through"), &walk->to));
-    uint64_t back = (uint64_t)config_integer(options, "back");
+    TRY(read_bound(source, json_get_text(options, "after"), &walk->from));
+    TRY(read_bound(source, json_get_text(options, "through"), &walk->to));
+    uint64_t back = (uint64_t)json_get_integer(options, "back");
     walk->reached_start =
         !back || sequence_distance(walk->from.sequence, walk->to.sequence) <= back;
     if (!walk->reached_start)
         walk->from = (struct cursor){walk->origin.journal, walk->to.sequence - back, 0, false};
     /* No event lies between the start of the head's range of sequences and the gap that began it.
      */
-    if (config_flag(options, "last_gap"))
+    if (json_get_flag(options, "last_gap"))
         walk->from.sequence = walk->to.sequence >> SEQUENCE_GAP_SHIFT << SEQUENCE_GAP_SHIFT;
 
     struct reader_options reading = {
@@ -212,17 +213,17 @@ static struct error *open_walk(struct walk *walk) {
         .wake = run,
         .data = walk,
     };
-    walk->subscription_id = config_text(options, "subscription");
+    walk->subscription_id = json_get_text(options, "subscription");
     if (walk->subscription_id) {
         reading.ops = reading_ops(subscription_find(walk->subscription_id));
     } else if (call) {
         walk->filter = filter_of_site(&call->feed->envelopes, call->site, false);
         walk->filter.permissions = call->key->permissions;
-        filter_narrow(&walk->filter, config_get(options, "collections"),
-                      config_get(options, "operations"));
+        filter_narrow(&walk->filter, json_get(options, "collections"),
+                      json_get(options, "operations"));
         reading.ops = walk->filter.view.ops;
     }
-    if (config_flag(options, "schema"))
+    if (json_get_flag(options, "schema"))
         reading.ops = OP_BIT(OP_SCHEMA);
     return reader_open(source, &reading, &walk->reader);
 }
@@ -239,7 +240,7 @@ static int start_walk(lua_State *L) {
     struct exchange *exchange = take_options(L);
     struct walk *walk = memory_alloc(sizeof *walk);
     *walk = (struct walk){.exchange = exchange, .turn.run = on_turn};
-    walk->keep = (size_t)config_integer(exchange->params, "keep");
+    walk->keep = (size_t)json_get_integer(exchange->params, "keep");
     walk->before = memory_alloc((walk->keep + 1) * sizeof *walk->before);
     walk->items = memory_alloc((walk->keep + 1) * sizeof *walk->items);
     walk->deadline = timer_create_for(on_deadline, walk);
@@ -256,7 +257,7 @@ static int start_walk(lua_State *L) {
 
 static void settle_at(struct exchange *exchange, struct error *error, struct cursor target) {
     struct subscription *subscription =
-        subscription_find(config_text(exchange->params, "subscription"));
+        subscription_find(json_get_text(exchange->params, "subscription"));
     if (error && error_has_code(error, "CURSOR_EXPIRED")) {
         error->kind = ERROR_INVALID;
         error = error_with_code(error, "REPLAY_OUT_OF_RETENTION");
@@ -288,8 +289,8 @@ static void on_time_found(void *exchange, struct error *error, struct place plac
 
 static int locate(lua_State *L) {
     struct exchange *exchange = take_options(L);
-    const char *text = config_text(exchange->params, "cursor");
-    const char *time = config_text(exchange->params, "occurred_after");
+    const char *text = json_get_text(exchange->params, "cursor");
+    const char *time = json_get_text(exchange->params, "occurred_after");
     struct source *source = NULL;
     int64_t time_us;
     exchange_try(L, find_source(exchange, &source));

@@ -16,7 +16,7 @@ static int mcp_main(const struct invocation *call) {
     if (!error) {
         signal(SIGINT, stop);
         signal(SIGTERM, stop);
-        error = mcp_serve(&target, config_flag(call->params, "allow-delete"));
+        error = mcp_serve(&target, json_get_flag(call->params, "allow-delete"));
     }
     target_free(&target);
     return command_exit(error);

@@ -114,12 +114,12 @@ char *rpc_id(const cJSON *value) {
 /* Input */
 
 static const char *find_problem(const cJSON *tree, const struct rpc_message *message) {
-    const char *version = config_text(tree, "jsonrpc");
+    const char *version = json_get_text(tree, "jsonrpc");
     if (!cJSON_IsObject(tree))
         return "a message is a JSON object";
     if (!version || strcmp(version, "2.0") != 0)
         return "jsonrpc must be \"2.0\"";
-    if (!message->id && config_get(tree, "id"))
+    if (!message->id && json_get(tree, "id"))
         return "id must be a string or a number";
     if (!message->method)
         return "method must be a string";
@@ -130,10 +130,10 @@ static const char *find_problem(const cJSON *tree, const struct rpc_message *mes
 
 static void take_message(const cJSON *tree) {
     /* Answering an answer could go on for ever. */
-    if (config_get(tree, "result") || config_get(tree, "error"))
+    if (json_get(tree, "result") || json_get(tree, "error"))
         return;
-    char *id = rpc_id(config_get(tree, "id"));
-    struct rpc_message message = {id, config_text(tree, "method"), config_get(tree, "params")};
+    char *id = rpc_id(json_get(tree, "id"));
+    struct rpc_message message = {id, json_get_text(tree, "method"), json_get(tree, "params")};
     const char *problem = find_problem(tree, &message);
     if (problem)
         rpc_refuse(id, RPC_INVALID_REQUEST, problem);

@@ -37,7 +37,7 @@ static const char *agree_version(const char *asked) {
 static void initialize(const struct rpc_message *message) {
     struct json_writer *json = rpc_begin_result(message->id);
     json_text_field(json, "protocolVersion",
-                    agree_version(config_text(message->params, "protocolVersion")));
+                    agree_version(json_get_text(message->params, "protocolVersion")));
     JSON_KEY(json, "capabilities");
     json_raw(json, slice_of("{\"tools\":{}}"));
     JSON_KEY(json, "serverInfo");
@@ -151,8 +151,8 @@ static struct error *call_start(const char *id, struct tool_request *request) {
 
 /* What is wrong with the arguments is a tool's result, which a model sees and can correct. */
 static void call_tool(const struct rpc_message *message) {
-    const char *name = config_text(message->params, "name");
-    const cJSON *arguments = config_get(message->params, "arguments");
+    const char *name = json_get_text(message->params, "name");
+    const cJSON *arguments = json_get(message->params, "arguments");
     const cJSON *tool = name ? tool_find(server.tools, name) : NULL;
     if (!tool || (arguments && !cJSON_IsObject(arguments))) {
         rpc_refuse(message->id, RPC_INVALID_PARAMS,
@@ -171,7 +171,7 @@ static void call_tool(const struct rpc_message *message) {
 }
 
 static void cancel(const cJSON *params) {
-    char *id = rpc_id(config_get(params, "requestId"));
+    char *id = rpc_id(json_get(params, "requestId"));
     LIST_EACH (link, &server.calls) {
         struct call *call = CONTAINER_OF(link, struct call, link);
         if (id && strcmp(call->id, id) == 0) {

@@ -41,7 +41,7 @@ static struct error *find_feed(const char *site, const struct feed **found) {
 
 void target_handle(struct control_call *call) {
     const struct feed *feed = NULL;
-    struct error *error = find_feed(config_text(call->params, "site"), &feed);
+    struct error *error = find_feed(json_get_text(call->params, "site"), &feed);
     if (!error && feed) {
         struct buffer out = {0};
         struct json_writer json = {.out = &out};
@@ -60,7 +60,7 @@ void target_handle(struct control_call *call) {
 /* In the command */
 
 static char *setting(const struct invocation *call, const char *option, const char *variable) {
-    const char *text = config_text(call->params, option);
+    const char *text = json_get_text(call->params, option);
     if (!text)
         text = getenv(variable);
     return text && *text ? text_copy(text) : NULL;
@@ -82,7 +82,7 @@ static struct error *take_token(struct slice token, struct target *target) {
 }
 
 static struct error *read_token(const struct invocation *call, struct target *target) {
-    const char *path = config_text(call->params, "token-file"), *text = getenv("MOONTAIL_TOKEN");
+    const char *path = json_get_text(call->params, "token-file"), *text = getenv("MOONTAIL_TOKEN");
     if (!path)
         return take_token(slice_of(text ? text : ""), target);
     struct buffer file = {0};
@@ -101,9 +101,9 @@ static struct error *ask_host(const struct invocation *call, struct target *targ
     struct error *error = control_ask(call->manifest, TARGET_REQUEST, params, &text);
     if (!error)
         error = json_parse(buffer_slice(&text), &answer);
-    target->url = text_copy(config_text(answer, "url"));
+    target->url = text_copy(json_get_text(answer, "url"));
     if (!target->site)
-        target->site = text_copy(config_text(answer, "site"));
+        target->site = text_copy(json_get_text(answer, "site"));
     cJSON_Delete(answer);
     cJSON_Delete(params);
     buffer_free(&text);

@@ -14,14 +14,14 @@ struct error *tools_load(bool allow_delete, cJSON **tools) {
         error = json_parse(buffer_slice(&text), tools);
     buffer_free(&text);
     for (int i = error ? 0 : cJSON_GetArraySize(*tools); i-- > 0;)
-        if (!allow_delete && config_flag(cJSON_GetArrayItem(*tools, i), "deletes"))
+        if (!allow_delete && json_get_flag(cJSON_GetArrayItem(*tools, i), "deletes"))
             cJSON_DeleteItemFromArray(*tools, i);
     return error;
 }
 
 const cJSON *tool_find(const cJSON *tools, const char *name) {
     CONFIG_EACH (tool, tools) {
-        if (strcmp(config_text(config_get(tool, "listing"), "name"), name) == 0)
+        if (strcmp(json_get_text(json_get(tool, "listing"), "name"), name) == 0)
             return tool;
     }
     return NULL;
@@ -30,7 +30,7 @@ const cJSON *tool_find(const cJSON *tools, const char *name) {
 void tools_describe(struct json_writer *json, const cJSON *tools) {
     json_open(json, '[');
     CONFIG_EACH (tool, tools) {
-        json_tree(json, config_get(tool, "listing"));
+        json_tree(json, json_get(tool, "listing"));
     }
     json_close(json, ']');
 }
@@ -55,7 +55,7 @@ static struct error *put_parameter(struct buffer *url, const cJSON *described, c
     buffer_printf(url, "%c%s", strchr(buffer_text(url), '?') ? '&' : '?', value->string);
     if (json_as_integer(value, &number)) {
         buffer_printf(url, "=%lld", (long long)number);
-    } else if (cJSON_IsBool(value) && strcmp(config_text(described, "type"), "boolean") == 0) {
+    } else if (cJSON_IsBool(value) && strcmp(json_get_text(described, "type"), "boolean") == 0) {
         buffer_printf(url, "=%s", cJSON_IsTrue(value) ? "true" : "false");
     } else if (cJSON_IsString(value)) {
         put_escaped(url, '=', value->valuestring);
@@ -74,16 +74,16 @@ static struct error *put_parameter(struct buffer *url, const cJSON *described, c
 
 /* The host checks the values. */
 static struct error *check_names(const cJSON *listing, const cJSON *arguments) {
-    const cJSON *schema = config_get(listing, "inputSchema");
+    const cJSON *schema = json_get(listing, "inputSchema");
     CONFIG_EACH (value, arguments) {
-        if (!config_get(config_get(schema, "properties"), value->string))
+        if (!json_get(json_get(schema, "properties"), value->string))
             return error_new(ERROR_INVALID, "%s has no argument \"%.80s\"",
-                             config_text(listing, "name"), value->string);
-        if (config_get(arguments, value->string) != value)
+                             json_get_text(listing, "name"), value->string);
+        if (json_get(arguments, value->string) != value)
             return error_new(ERROR_INVALID, "%s is given twice", value->string);
     }
-    CONFIG_EACH (name, config_get(schema, "required")) {
-        const cJSON *value = config_get(arguments, name->valuestring);
+    CONFIG_EACH (name, json_get(schema, "required")) {
+        const cJSON *value = json_get(arguments, name->valuestring);
         if (!value || cJSON_IsNull(value))
             return error_new(ERROR_INVALID, "%s is required", name->valuestring);
     }
@@ -103,17 +103,17 @@ static struct error *put_path(struct buffer *url, const char *path, const cJSON 
 struct error *tool_prepare(const cJSON *tool, const cJSON *arguments,
                            struct tool_request *request) {
     struct json_writer body = {.out = &request->body};
-    bool has_body = config_flag(tool, "has_body");
-    TRY(check_names(config_get(tool, "listing"), arguments));
-    if (config_flag(tool, "deletes") && !config_flag(arguments, "confirm"))
+    bool has_body = json_get_flag(tool, "has_body");
+    TRY(check_names(json_get(tool, "listing"), arguments));
+    if (json_get_flag(tool, "deletes") && !json_get_flag(arguments, "confirm"))
         return error_new(ERROR_INVALID, "confirm must be true");
-    request->method = config_text(tool, "method");
-    TRY(put_path(&request->url, config_text(tool, "path"), config_get(arguments, "id")));
+    request->method = json_get_text(tool, "method");
+    TRY(put_path(&request->url, json_get_text(tool, "path"), json_get(arguments, "id")));
     if (has_body)
         json_open(&body, '{');
-    const cJSON *schema = config_get(config_get(tool, "listing"), "inputSchema");
-    CONFIG_EACH (described, config_get(schema, "properties")) {
-        const cJSON *value = config_get(arguments, described->string);
+    const cJSON *schema = json_get(json_get(tool, "listing"), "inputSchema");
+    CONFIG_EACH (described, json_get(schema, "properties")) {
+        const cJSON *value = json_get(arguments, described->string);
         if (!value || cJSON_IsNull(value) || strcmp(value->string, "id") == 0 ||
             strcmp(value->string, "confirm") == 0)
             continue;

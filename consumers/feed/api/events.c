@@ -110,8 +110,8 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
         call_begin_meta(call);
         json_text_field(&call->json, "nextCursor", cursor_format(cursor, scan->position).data);
         json_boolean_field(&call->json, "hasMore", more);
-        if (config_get(call->input, "skipped"))
-            json_boolean_field(&call->json, "skipped", config_flag(call->input, "skipped"));
+        if (json_get(call->input, "skipped"))
+            json_boolean_field(&call->json, "skipped", json_get_flag(call->input, "skipped"));
         call_succeed(call);
     }
     page_free(page);
@@ -187,7 +187,7 @@ static void read_batch(struct page *page, struct subscription *subscription) {
  * backfill, so does a cursor before the last ack. */
 static struct error *find_start(struct page *page, const struct subscription_info *info) {
     struct scan *scan = &page->scan;
-    const char *text = config_text(scan->call->input, "cursor");
+    const char *text = json_get_text(scan->call->input, "cursor");
     struct cursor given;
     bool is_ours = text && cursor_parse(slice_of(text), &given) &&
                    given.journal == source_origin(scan->call->feed->source)->journal;
@@ -228,13 +228,13 @@ static struct error *follow_subscription(struct page *page) {
 
 static struct error *read_query(struct page *page) {
     const cJSON *input = page->scan.call->input;
-    page->limit = config_integer(input, "limit");
-    page->scan.wait_ms = MIN(config_integer(input, "wait"), MAX_WAIT_S) * 1000;
-    page->subscription_id = config_text(input, "subscription");
+    page->limit = json_get_integer(input, "limit");
+    page->scan.wait_ms = MIN(json_get_integer(input, "wait"), MAX_WAIT_S) * 1000;
+    page->subscription_id = json_get_text(input, "subscription");
     if (page->subscription_id)
         return follow_subscription(page);
-    filter_narrow(&page->scan.filter, config_get(input, "collections"),
-                  config_get(input, "operations"));
+    filter_narrow(&page->scan.filter, json_get(input, "collections"),
+                  json_get(input, "operations"));
     return scan_position(page->scan.call, "cursor", &page->scan.position);
 }
 

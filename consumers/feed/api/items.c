@@ -110,7 +110,7 @@ static bool write_item(struct call *call, struct relation *relation, struct slic
         for (size_t i = 0; i < event.relation->column_count; i++)
             value_take(&in);
         event.after = (struct slice){start, (size_t)(in.at - start)};
-        if (envelope_write_row_if(&filter, &call->json, &event, config_text(call->input, "id")))
+        if (envelope_write_row_if(&filter, &call->json, &event, json_get_text(call->input, "id")))
             return true;
     }
     return false;
@@ -170,7 +170,7 @@ struct error *item_get(struct call *call) {
     TRY(source_check_running(source));
     struct buffer keys = {0};
     read_id(&keys, relation, strcmp(source_engine(source), "sqlite") != 0,
-            config_text(call->input, "id"));
+            json_get_text(call->input, "id"));
     if (!keys.size)
         return no_such_item();
     struct item_request *request = call->data = memory_alloc(sizeof *request);

@@ -31,16 +31,16 @@ static const char *const DELIVERY_FIELDS[][2] = {{"concurrency", "concurrency"},
                                                  {"dead_letter", "deadLetter"}};
 
 static void write_subscriber(struct json_writer *json, const struct subscriber *subscriber) {
-    json_text_field(json, "kind", config_text(subscriber->settings, "kind"));
+    json_text_field(json, "kind", json_get_text(subscriber->settings, "kind"));
     JSON_KEY(json, "collections");
-    json_tree(json, config_get(subscriber->settings, "collections"));
+    json_tree(json, json_get(subscriber->settings, "collections"));
     JSON_KEY(json, "operations");
-    json_tree(json, config_get(subscriber->settings, "operations"));
+    json_tree(json, json_get(subscriber->settings, "operations"));
     json_text_field(json, "payloadMode", payload_mode_name(subscriber->filter.with_rows));
-    json_text_field(json, "webhookId", config_text(subscriber->settings, "webhook_id"));
+    json_text_field(json, "webhookId", json_get_text(subscriber->settings, "webhook_id"));
     json_text_field(json, "extensionName", NULL);
     for (size_t i = 0; i < COUNT_OF(DELIVERY_FIELDS); i++) {
-        const cJSON *setting = config_get(subscriber->settings, DELIVERY_FIELDS[i][0]);
+        const cJSON *setting = json_get(subscriber->settings, DELIVERY_FIELDS[i][0]);
         if (setting) {
             json_key(json, slice_of(DELIVERY_FIELDS[i][1]));
             json_tree(json, setting);
@@ -195,7 +195,7 @@ static void on_one_measured(void *data, uint64_t items, int64_t behind_ms) {
 
 struct error *record_get(struct call *call) {
     struct subscription *subscription;
-    TRY(record_find(call, config_text(call->input, "id"), &subscription));
+    TRY(record_find(call, json_get_text(call->input, "id"), &subscription));
     call->data = subscription;
     subscription_measure(subscription, on_one_measured, call);
     return NULL;
@@ -210,13 +210,13 @@ static void on_acked(void *data, struct error *error) {
 
 struct error *record_ack(struct call *call) {
     struct subscription *subscription;
-    TRY(record_find(call, config_text(call->input, "id"), &subscription));
+    TRY(record_find(call, json_get_text(call->input, "id"), &subscription));
     if (!subscription_pulls(subscription)) {
         TRY(key_check_manages(call->key));
         return error_new(ERROR_INVALID, "only a pull subscription is acked; replay moves others");
     }
     TRY(key_check_reads(call->key, subscriber_of(subscription)->filter.collections));
-    pull_ack(&subscriber_of(subscription)->pull, subscription, config_text(call->input, "cursor"),
+    pull_ack(&subscriber_of(subscription)->pull, subscription, json_get_text(call->input, "cursor"),
              on_acked, call);
     return NULL;
 }

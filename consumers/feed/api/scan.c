@@ -29,7 +29,7 @@ static struct error *for_client(const struct call *call, struct error *error) {
 
 struct error *scan_position(const struct call *call, const char *parameter,
                             struct cursor *position) {
-    const char *text = config_text(call->input, parameter);
+    const char *text = json_get_text(call->input, parameter);
     *position = scan_cursor(call, source_tail(call->feed->source));
     if (text)
         TRY(for_client(call, source_parse_cursor(call->feed->source, slice_of(text), position)));

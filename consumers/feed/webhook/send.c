@@ -44,18 +44,18 @@ static struct error *check_header(const cJSON *header) {
 
 struct error *webhook_check(const cJSON *webhook) {
     struct http_origin origin;
-    if (config_text(webhook, "url"))
-        TRY(error_wrap(http_origin_parse(config_text(webhook, "url"), &origin), "url"));
-    if (cJSON_GetArraySize(config_get(webhook, "headers")) > MAX_HEADERS)
+    if (json_get_text(webhook, "url"))
+        TRY(error_wrap(http_origin_parse(json_get_text(webhook, "url"), &origin), "url"));
+    if (cJSON_GetArraySize(json_get(webhook, "headers")) > MAX_HEADERS)
         return error_new(ERROR_INVALID, "a webhook has at most %d headers", MAX_HEADERS);
-    CONFIG_EACH (header, config_get(webhook, "headers")) {
+    CONFIG_EACH (header, json_get(webhook, "headers")) {
         TRY(check_header(header));
     }
     return NULL;
 }
 
 static bool webhook_has_secret(const cJSON *webhook) {
-    const char *secret = config_text(webhook, "secret");
+    const char *secret = json_get_text(webhook, "secret");
     return secret && *secret;
 }
 
@@ -83,8 +83,9 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
         return error_new(ERROR_INVALID, "not sent: the webhook %s",
                          webhook ? "has no secret to sign with" : "no longer exists");
     /* During a rotation the usual header keeps the old secret, for receivers that know no other. */
-    const char *secret = config_text(webhook, "secret"), *old = config_text(webhook, "old_secret");
-    bool overlaps = old && clock_wall_us() / 1000 < config_integer(webhook, "overlap_ends_ms");
+    const char *secret = json_get_text(webhook, "secret"),
+               *old = json_get_text(webhook, "old_secret");
+    bool overlaps = old && clock_wall_us() / 1000 < json_get_integer(webhook, "overlap_ends_ms");
     struct buffer signature = {0}, next = {0};
     sign(&signature, overlaps ? old : secret, body);
     if (overlaps)
@@ -96,7 +97,7 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
     };
     struct http_call_options options = {
         .method = "POST",
-        .url = config_text(webhook, "url"),
+        .url = json_get_text(webhook, "url"),
         .headers = headers,
         .header_count = overlaps ? 3 : 2,
         .body = body,
@@ -106,7 +107,7 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
         .guard = guard,
         .guard_data = (void *)allow_private,
     };
-    CONFIG_EACH (header, config_get(webhook, "headers")) {
+    CONFIG_EACH (header, json_get(webhook, "headers")) {
         if (options.header_count < COUNT_OF(headers))
             headers[options.header_count++] =
                 (struct http_field){header->string, header->valuestring};

@@ -239,17 +239,17 @@ static enum form form_of_names(const char *type, const char *name) {
 
 struct field field_of_schema(const cJSON *schema) {
     enum { MOST_DIGITS = 16383 };
-    const cJSON *items = config_get(schema, "items"), *type = items ? items : schema;
-    const cJSON *parameters = config_get(type, "parameters");
+    const cJSON *items = json_get(schema, "items"), *type = items ? items : schema;
+    const cJSON *parameters = json_get(type, "parameters");
     struct field field = {
-        .form = form_of_names(config_text(type, "type"), config_text(type, "name")),
+        .form = form_of_names(json_get_text(type, "type"), json_get_text(type, "name")),
         .is_array = items,
-        .optional = config_flag(schema, "optional"),
+        .optional = json_get_flag(schema, "optional"),
     };
-    const char *size = config_text(parameters, field.form == FORM_BITS ? "length" : "scale");
+    const char *size = json_get_text(parameters, field.form == FORM_BITS ? "length" : "scale");
     long number = size ? strtol(size, NULL, 10) : 0;
     field.size = number >= -MOST_DIGITS && number <= MOST_DIGITS ? (int32_t)number : 0;
-    const char *declared = config_text(parameters, "__debezium.source.column.type");
+    const char *declared = json_get_text(parameters, "__debezium.source.column.type");
     if (field.form == FORM_STRING && declared && strcasecmp(declared, "numeric") == 0)
         field.form = FORM_NUMERIC;
     return field;

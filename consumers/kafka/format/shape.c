@@ -76,18 +76,18 @@ static struct error *add_field(struct shape *shape, const char *name, struct fie
 
 static struct error *add_described(struct shape *shape, const cJSON *envelope) {
     const cJSON *columns = NULL;
-    CONFIG_EACH (part, config_get(envelope, "fields")) {
-        const char *name = config_text(part, "field");
+    CONFIG_EACH (part, json_get(envelope, "fields")) {
+        const char *name = json_get_text(part, "field");
         if (name && (strcmp(name, "before") == 0 || strcmp(name, "after") == 0))
-            columns = config_get(part, "fields");
+            columns = json_get(part, "fields");
     }
     if (!columns)
         return error_new(ERROR_INVALID, "its schema does not describe `before` or `after`");
     CONFIG_EACH (column, columns) {
-        const char *name = config_text(column, "field");
+        const char *name = json_get_text(column, "field");
         if (!name)
             return error_new(ERROR_INVALID, "its schema has a column without a name");
-        TRY(add_field(shape, name, field_of_schema(column), config_get(column, "default")));
+        TRY(add_field(shape, name, field_of_schema(column), json_get(column, "default")));
     }
     return NULL;
 }

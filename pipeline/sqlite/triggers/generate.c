@@ -62,7 +62,7 @@ static void add_names(struct generator *g, const char *tag) {
     add(g, "rows");
     PUT(g, "\"%w\" AS " ROW_ALIAS, g->relation->table);
     add(g, "bare_rows");
-    PUT(g, "%s", config_text(g->members, is_only_key_unique(g) ? "bare_rows" : "rows"));
+    PUT(g, "%s", json_get_text(g->members, is_only_key_unique(g) ? "bare_rows" : "rows"));
     add(g, "unique_rows");
 }
 
@@ -128,7 +128,7 @@ static void add_same_key(struct generator *g, const char *name, struct row left,
 
 static void add_conditions(struct generator *g) {
     const struct row row = {ROW_ALIAS, false}, old_row = {"OLD", false}, new_row = {"NEW", false};
-    const struct row saved = {config_text(g->members, "saved"), true}, twin = {"twin", true};
+    const struct row saved = {json_get_text(g->members, "saved"), true}, twin = {"twin", true};
     add_same_key(g, "row_is_old", row, old_row);
     add_same_key(g, "row_is_new", row, new_row);
     add_same_key(g, "row_is_saved", row, saved);
@@ -139,7 +139,7 @@ static void add_conditions(struct generator *g) {
     add_same_key(g, "twin_is_saved", twin, saved);
     /* A row that collides in two indexes is saved twice. */
     PUT(g, "twin.rowid < %s.rowid AND twin.role = %s.role AND %s", saved.name, saved.name,
-        config_text(g->members, "twin_is_saved"));
+        json_get_text(g->members, "twin_is_saved"));
     add(g, "twin_is_earlier");
 
     cJSON *collisions = cJSON_AddArrayToObject(g->members, "collisions");
@@ -148,7 +148,7 @@ static void add_conditions(struct generator *g) {
         cJSON_AddStringToObject(item, "collision", g->uniques.collisions[i]);
         cJSON_AddStringToObject(
             item, "probed",
-            config_text(g->members, g->table->rowid && !i ? "bare_rows" : "unique_rows"));
+            json_get_text(g->members, g->table->rowid && !i ? "bare_rows" : "unique_rows"));
         cJSON_AddItemToArray(collisions, item);
     }
 }
@@ -201,7 +201,7 @@ static int add_nesting(struct generator *g) {
         if (!g->uniques.columns[i])
             continue;
         put_with_column(g, " AND @ COLLATE BINARY IS ", i);
-        PUT(g, "%s.c%d", config_text(g->members, "saved"), (int)i + 1);
+        PUT(g, "%s.c%d", json_get_text(g->members, "saved"), (int)i + 1);
     }
     add(g, "unique_as_saved");
 

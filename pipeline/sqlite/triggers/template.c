@@ -14,8 +14,8 @@ static const char *next_line(const char *line) {
 /* The member that the tag's name, at `name`, stands for. */
 static const cJSON *find(struct scope scope, const char *name) {
     char *key = text_copy_n(name, strcspn(name, "}"));
-    const cJSON *member = config_get(scope.item, key);
-    member = member ? member : config_get(scope.members, key);
+    const cJSON *member = json_get(scope.item, key);
+    member = member ? member : json_get(scope.members, key);
     free(key);
     return member;
 }
