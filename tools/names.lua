@@ -107,7 +107,7 @@ local function check_file(path)
             report(path, text, at, ("%s does not list the code %s"):format(CODE_LIST, name))
         end
     end
-    local patterns = { 'refuse%(()"([%w_]+)"', 'refuse%([^\n"]- and ()"([%u_]+)"', '[^%w_]code [=~]?= ()"(%u[%u_]*)"',
+    local patterns = { 'refuse%(()"(%u[%w_]+)"', 'refuse%([^\n"]- and ()"([%u_]+)"', '[^%w_]code [=~]?= ()"(%u[%u_]*)"',
         'context%.problem%([^\n]*, ()"(%u[%u_]+)"%)' }
     if path:find("%.[ch]$") then
         patterns = { '#define [%u_]+ ()"(%u[%u_]+)"' }

@@ -3,7 +3,7 @@
  * milliseconds and sizes in bytes. They never change, so any thread may read them. A setting that
  * is absent reads as NULL, 0 or false. A free-form `config` is a string of JSON text.
  *
- * tools/settings, a part of `./dev lint`, fails on a name here that no schema declares. Other JSON
+ * tools/names.lua, a part of `./dev lint`, fails on a name here that no schema declares. Other JSON
  * is read with runtime/json/tree.h. */
 #pragma once
 

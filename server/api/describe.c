@@ -3,9 +3,8 @@
 #include <lauxlib.h>
 #include <lualib.h>
 
-#include "runtime/base/codes.h"
 #include "runtime/base/embedded.h"
-#include "runtime/script/binding.h"
+#include "server/api/exchange.h"
 
 /* No route runs here, so a module that the host would give, such as `json`, can be empty. */
 static int search_embedded(lua_State *L) {
@@ -14,22 +13,15 @@ static int search_embedded(lua_State *L) {
     return luaL_loadstring(L, file ? file->data : "return {}") == LUA_OK ? 1 : lua_error(L);
 }
 
-static int open_codes(lua_State *L) {
+static int open_native(lua_State *L) {
     lua_newtable(L);
-    for (int i = 0; error_codes[i].name; i++) {
-        lua_newtable(L);
-        binding_set_text(L, "name", error_codes[i].name);
-        binding_set_text(L, "meaning", error_codes[i].meaning);
-        lua_pushinteger(L, error_codes[i].http_status);
-        lua_setfield(L, -2, "http_status");
-        lua_rawseti(L, -2, i + 1);
-    }
+    luaL_setfuncs(L, host_functions, 0);
     return 1;
 }
 
 static int run_module(lua_State *L) {
     luaL_openlibs(L);
-    luaL_requiref(L, "server.api.codes", open_codes, false);
+    luaL_requiref(L, "server.api.native", open_native, false);
     luaL_loadstring(L,
                     "local search, name = ... package.searchers = { search } return require(name)");
     lua_pushcfunction(L, search_embedded);

@@ -1,8 +1,10 @@
 /* What the routes ask of the host as a whole. native.d.lua describes each function. */
 #include "consumers/feed/subscriber.h"
 #include "consumers/subscription/operate.h"
+#include "runtime/base/codes.h"
 #include "runtime/control/control.h"
 #include "runtime/entry/host.h"
+#include "runtime/script/binding.h"
 #include "server/api/exchange.h"
 #include "server/api/monitor.h"
 #include "server/api/samples.h"
@@ -142,7 +144,21 @@ static int to_milliseconds(lua_State *L) {
     return 1;
 }
 
+static int list_error_codes(lua_State *L) {
+    lua_newtable(L);
+    for (int i = 0; error_codes[i].name; i++) {
+        lua_newtable(L);
+        binding_set_text(L, "name", error_codes[i].name);
+        binding_set_text(L, "meaning", error_codes[i].meaning);
+        lua_pushinteger(L, error_codes[i].http_status);
+        lua_setfield(L, -2, "http_status");
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
 const luaL_Reg host_functions[] = {
+    {"error_codes", list_error_codes},
     {"milliseconds", to_milliseconds},
     {"operator", find_operator},
     {"control", run_control},

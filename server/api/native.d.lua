@@ -29,6 +29,9 @@ native.embedded = nil
 
 -- host_lua.c
 
+--- The list in runtime/base/codes.c.
+---@type fun(): { name: string, http_status: integer, meaning: string }[]
+native.error_codes = nil
 --- The id of the server's operator whose token the request has, and whether it is read-only.
 ---@type fun(exchange: Exchange): string?, boolean?
 native.operator = nil

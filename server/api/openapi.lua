@@ -1,7 +1,7 @@
 -- The OpenAPI document, made from the routes. It is JSON, and so YAML too.
-local codes = require("server.api.codes")
 local encode = require("runtime.manifest.encode")
 local export = require("server.api.json_schema")
+local native = require("server.api.native")
 local routes = require("server.api.routes")
 local shared = require("server.api.shared")
 local types = require("server.api.types")
@@ -31,7 +31,7 @@ end
 
 for status, name in pairs(REFUSALS) do
     local lines = {}
-    for _, code in ipairs(codes) do
+    for _, code in ipairs(native.error_codes()) do
         lines[#lines + 1] = code.http_status == status and ("- %s: %s"):format(code.name, code.meaning) or nil
     end
     responses[name] = { description = table.concat(lines, "\n"), content = content(shared.Errors) }
