@@ -30,7 +30,9 @@ if path then
         for _, name in ipairs(generator.PROJECTED) do
             projected[#projected + 1] = text:find("CREATE TABLE " .. name .. " ") and name or nil
         end
-        rigs.new(path:match("history%-(%a+)"), { projected = projected }):replay(text)
+        local setup = path:match("history%-(%a+)[^/]*$")
+        assert(rigs.SETUPS[setup], "the file's name must begin with history-schema, -publication or -triggers")
+        rigs.new(setup, { projected = projected }):replay(text)
     end)
 end
 

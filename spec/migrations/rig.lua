@@ -174,7 +174,8 @@ local DRIFT = [[
                     WHERE c2 IS NOT NULL GROUP BY $TABLE.c2),
          found AS (SELECT CAST(c2 AS text) AS c2, n, digest FROM mat_$TABLE)
     SELECT 'lacks', * FROM (SELECT * FROM wanted EXCEPT SELECT * FROM found) AS lacking
-    UNION ALL SELECT 'has', * FROM (SELECT * FROM found EXCEPT SELECT * FROM wanted) AS extra]]
+    UNION ALL SELECT 'has', * FROM (SELECT * FROM found EXCEPT SELECT * FROM wanted) AS extra
+    UNION ALL SELECT 'has twice', c2, NULL, NULL FROM found GROUP BY c2 HAVING count(*) > 1]]
 
 -- How the copies differ from the source, as a list, and the set of the tables concerned. A mirror keeps its copy of a
 -- table that left the publication, and sets that aside if the name is needed. The third result is the set of those.

@@ -228,3 +228,13 @@ describe("a projection on postgres", function()
         rig:await_healthy()
     end)
 end)
+
+it("a projection on SQLite has each key once after its routing column has become text, or a number", function()
+    local rig = start("sqlite", { points = fixture.points() })
+    for _, case in ipairs({ { "text", "'1'|10\n'2'|20" }, { "int", "1|10\n2|20" } }) do
+        rig.db:sql(([[BEGIN; CREATE TABLE new (id int PRIMARY KEY, user_id %s, amount int, note text);
+            INSERT INTO new SELECT * FROM ledger; DROP TABLE ledger; ALTER TABLE new RENAME TO ledger;
+            COMMIT]]):format(case[1]))
+        rig:await("SELECT quote(user_id), total FROM mat_points ORDER BY user_id", case[2])
+    end
+end)

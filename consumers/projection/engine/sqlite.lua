@@ -64,7 +64,7 @@ local function result_columns(tx, query, key)
 end
 
 local UPSERT = [[
-    INSERT INTO {output} ({all}) SELECT {values}{results} FROM ({query}) WHERE true
+    INSERT INTO {output} ({all}) SELECT {values}{results} FROM ({query}) WHERE true{possible}
     ON CONFLICT ({key}) DO UPDATE SET {update}]]
 
 -- No pragma tells a column's collation, but a UNION compares by that of its first part.
@@ -90,11 +90,43 @@ local function key_collation(tx, settings, place)
     return collations[1] or ""
 end
 
+local AFFINITY = [[
+    SELECT CASE WHEN type LIKE '%INT%' THEN 'numeric'
+        WHEN type LIKE '%CHAR%' OR type LIKE '%CLOB%' OR type LIKE '%TEXT%' THEN 'text'
+        WHEN type LIKE '%BLOB%' OR upper(type) IN ('', 'ANY') THEN 'none' ELSE 'numeric' END AS name
+    FROM pragma_table_xinfo(?, 'main') WHERE name = ? COLLATE NOCASE]]
+
+local CAN_HOLD = {
+    numeric = " AND NOT (typeof(?#) = 'text' AND CAST(?# AS NUMERIC) = ?#)",
+    text = " AND typeof(?#) NOT IN ('integer', 'real')",
+}
+
+--- A condition for the keys that the routing columns can hold. After a migration from INTEGER to TEXT, the query still
+--- finds rows for the old key 16, which would stay in the output beside '16'.
+---@param tx sql.Transaction
+---@param settings projection.Settings
+---@param place integer In the key
+---@return string
+local function possible_keys(tx, settings, place)
+    local shared
+    for name, route in pairs(settings.tables) do
+        local found = not route.via and sqlite.find_table(tx, name)
+        local params = found and { found.relation:match("%.(.*)"), route.column[place] }
+        local affinity = params and assert(tx:query(AFFINITY, params))[1]
+        if not affinity or (shared or affinity.name) ~= affinity.name then
+            return ""
+        end
+        shared = affinity.name
+    end
+    return ((CAN_HOLD[shared] or ""):gsub("#", place))
+end
+
 -- The columns have no type, so that they keep each value as the query gave it.
 function sqlite.compile_query(tx, settings)
-    local query, key, definitions = assert(settings.query), settings.key, {}
+    local query, key, definitions, possible = assert(settings.query), settings.key, {}, ""
     for place, name in ipairs(key) do
         definitions[place] = sql.quote_ident(name) .. key_collation(tx, settings, place)
+        possible = possible .. possible_keys(tx, settings, place)
     end
     local names, columns = result_columns(tx, query, key), {}
     for place = 1, #key + #names do
@@ -102,6 +134,7 @@ function sqlite.compile_query(tx, settings)
     end
     local parts = {
         key = text.list(key),
+        possible = possible,
         values = text.list(key, "?#"),
         results = text.list(names, ", @", ""),
         query = text.embed(query, #key, "?#", true),
