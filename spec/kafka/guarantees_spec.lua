@@ -108,6 +108,35 @@ describe("Kafka's guarantees:", function()
             end
         end)
 
+        for name, change in pairs({
+            ["was made again"] = function(topic)
+                broker:delete(topic)
+                broker:create(topic, 1)
+            end,
+            ["has gone from 1 to 2 partitions"] = function(topic) broker:grow(topic, 2) end,
+        }) do
+            it("stops at a topic that " .. name .. ", until one start accepts that", function()
+                local prefix = name:match("%a+")
+                local topic, app = prefix .. ".public.t", worker(prefix)
+                broker:create(topic, 1)
+                produce(topic, 1)
+                local host = app:start_host()
+                host:wait_json(1)
+                host:stop()
+                change(topic)
+                produce(topic, 2, 3)
+                host = app:start_host()
+                fixture.wait_for_error(app, "ext:printer", topic .. " " .. name)
+                assert.same({}, host:stop():lines())
+
+                host = worker(prefix, { ["auto.offset.reset"] = "earliest" }):start_host()
+                assert.same({ 2, 3 }, ids_of(host:wait_json(2)))
+                host:stop()
+                produce(topic, 4)
+                assert.same({ 4 }, ids_of(app:start_host():wait_json(1)))
+            end)
+        end
+
         it("repairs the old row that a host writes after it has lost its partition", function()
             local replica, topic = postgres.database(), "zombie.public.t"
             replica:sql("CREATE TABLE copy (n int); INSERT INTO copy VALUES (0); CREATE TABLE gate (open bool)")
@@ -269,6 +298,25 @@ describe("Kafka's guarantees:", function()
             end)
             app:start_host()
             await_ids(replica, "t", "1")
+        end)
+
+        it("stops a sink that has been away for longer than its tombstones stay", function()
+            local topic = "gone.public.t"
+            broker:create(topic, 1, EAGER)
+            local db, replica = publish("gone", ROWS, { "t" }), postgres.database()
+            local app = mirror("gone", replica)
+            local host = app:start_host()
+            await_ids(replica, "t", "1,2,3,4,5,6,7,8,9")
+            host:stop()
+            broker:configure(topic, "delete.retention.ms", 1)
+            db:sql("DELETE FROM t WHERE id > 1")
+            wait.passes(function()
+                db:sql("UPDATE t SET id = id")
+                local _, ops = contents(topic)
+                assert.same({}, { ops.tombstone, ops.d, ops.r })
+            end)
+            app:start_host()
+            fixture.wait_for_error(app, "ext:mirror", "compaction may have removed deletes")
         end)
 
         it("rebuilds a projection that has missed a version of a row", function()

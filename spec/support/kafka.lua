@@ -16,6 +16,7 @@
 --   broker:produce(topic, messages, [options])   messages: a list of { key, value }, where nil or ""
 --                                    is null; options: partition, headers. Creates the topic.
 --   broker:create(topic, partitions, [settings])   broker:configure(topic, name, value)
+--   broker:delete(topic)             broker:grow(topic, partitions)
 --   broker:trim(topic, partition)    removes all that the partition holds, as retention does
 --   broker:forget(group)             removes an idle group and its offsets, as their expiry does
 --   broker:deny(user, topic)         denies the user everything on it; the broker needs an authorizer
@@ -164,6 +165,18 @@ function Broker:create(topic, partitions, settings)
     local body = string.pack(">i4s2i4i2i4i4", 1, topic, partitions, 1, 0, #list) .. table.concat(list)
     expect_success((select(3, string.unpack(">i4s2i2", request(self, 19, 2, body .. string.pack(">i4b", 30000, 0))))))
     wait.eventually(function() return self:count(topic) == 0 and self:topics()[topic] end, topic .. " to exist")
+end
+
+function Broker:delete(topic)
+    local body = string.pack(">i4s2i4", 1, topic, 30000)
+    expect_success((select(3, string.unpack(">i4s2i2", request(self, 20, 1, body)))))
+    wait.eventually(function() return not self:topics()[topic] end, topic .. " to be gone")
+end
+
+function Broker:grow(topic, partitions)
+    local body = string.pack(">i4s2i4i4i4b", 1, topic, partitions, -1, 30000, 0)
+    expect_success((select(3, string.unpack(">i4s2i2", request(self, 37, 0, body)))))
+    wait.eventually(function() return self:topics()[topic] == partitions end, topic .. " to grow")
 end
 
 function Broker:configure(topic, name, value)

@@ -1,6 +1,7 @@
 #include "consumers/kafka/input/member.h"
 
 #include "consumers/kafka/input/decoder.h"
+#include "consumers/kafka/input/marks.h"
 #include "consumers/kafka/input/offsets.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
@@ -11,6 +12,8 @@ enum {
     REQUEST_MS = 1000,
     REVIEW_MS = 1000,
     LEAVE_MS = 3000,
+    /* Each time adds a record for every partition to a topic that every member reads whole. */
+    MARK_MS = 30 * 60 * 1000,
     PARCEL_MESSAGES = 2000,
     BURST_BYTES = 1 << 20,
 };
@@ -56,9 +59,11 @@ struct member {
     bool paused;
     bool leaving;
     struct error *failure; /* what the library reported, until the next assignment */
+    struct error *gap;     /* why some of the offered partitions are not taken */
     struct error *damage;  /* what it could not repair, until the host restarts */
     size_t burst_bytes;    /* read since the library last had nothing */
     int64_t reviewed_ms;
+    int64_t marked_ms;
     uint64_t lag;
 };
 
@@ -66,7 +71,8 @@ struct member *member_create(const struct entry *entry, const struct input_optio
     struct member *member = memory_alloc(sizeof *member);
     client_init(&member->client, entry, &member_role);
     member->options = options;
-    member->group = (struct group){.entry = entry, .id = options->group_id};
+    member->group =
+        (struct group){.entry = entry, .id = options->group_id, .needs_order = options->exact};
     member->decoder = decoder_create(config_text(entry->config, "topic_prefix"), options);
     return member;
 }
@@ -74,6 +80,8 @@ struct member *member_create(const struct entry *entry, const struct input_optio
 void member_destroy(struct member *member) {
     client_free(&member->client);
     decoder_destroy(member->decoder);
+    group_forget_marks(&member->group);
+    error_free(member->gap);
     error_free(member->damage);
     error_free(member->failure);
     free(member);
@@ -154,7 +162,7 @@ static bool request_rewinds(struct member *member) {
 }
 
 static void release(struct member *member) {
-    if (member->paused && member->assigned)
+    if (member->assigned && (member->paused || error_has_code(member->failure, "GAP")))
         rd_kafka_resume_partitions(member->client.kafka, member->assigned);
     rd_kafka_assign(member->client.kafka, NULL);
     forget_assignment(member);
@@ -167,6 +175,8 @@ static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
     rd_kafka_yield(kafka); /* ends the poll, which would otherwise wait out its time */
     struct member *member = CONTAINER_OF(client, struct member, client);
     drop_list(&member->offered);
+    error_free(member->gap);
+    member->gap = NULL;
     if (member->leaving)
         release(member);
     else if (code == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS)
@@ -221,17 +231,23 @@ static struct error *join(struct member *member) {
 static void take_offer(struct member *member) {
     rd_kafka_topic_partition_list_t *offered = member->offered;
     struct error *error = offsets_choose(&member->client, &member->group, offered);
+    if (!error && offered->cnt)
+        error = marks_check(&member->client, &member->group, offered, &member->gap);
+    if (!error)
+        error = marks_advance(&member->client, &member->group, offered);
     if (error) {
         set_failure(member, error);
         return;
     }
+    member->marked_ms = clock_monotonic_ms();
     for (int i = 0; i < offered->cnt; i++)
         decoder_start(member->decoder, &offered->elems[i]);
     member->handled = rd_kafka_topic_partition_list_new(0);
     rd_kafka_assign(member->client.kafka, offered);
     member->assigned = offered;
     member->offered = NULL;
-    set_failure(member, NULL);
+    set_failure(member, member->gap);
+    member->gap = NULL;
     log_info(member->client.entry->id, "group %s: this host reads %d partitions",
              member->options->group_id, offered->cnt);
 }
@@ -294,6 +310,24 @@ static rd_kafka_message_t *await_message(struct member *member) {
     return NULL;
 }
 
+/* Stops the message's partition if compaction may have removed a delete from before it. The decoder
+ * does not get the message, so every later one follows a hole too. */
+static bool stops_at_hole(struct member *member, const rd_kafka_message_t *message) {
+    rd_kafka_topic_partition_t partition = {(char *)rd_kafka_topic_name(message->rkt),
+                                            .partition = message->partition};
+    if (message->offset <= decoder_next_offset(member->decoder, &partition))
+        return false;
+    struct error *gap = marks_check_hole(&member->client, &member->group, &partition);
+    if (!gap)
+        return false;
+    set_failure(member, gap);
+    rd_kafka_topic_partition_list_t *stopped = rd_kafka_topic_partition_list_new(1);
+    offsets_add(stopped, &partition, RD_KAFKA_OFFSET_INVALID);
+    rd_kafka_pause_partitions(member->client.kafka, stopped);
+    drop_list(&stopped);
+    return true;
+}
+
 static struct parcel *read_parcel(struct member *member) {
     struct chunk_builder builder = {0};
     struct receipt *receipts = NULL;
@@ -308,7 +342,7 @@ static struct parcel *read_parcel(struct member *member) {
         member->burst_bytes += message->len;
         if (failed) {
             note_error(member, message);
-        } else {
+        } else if (!stops_at_hole(member, message)) {
             if (!receipts)
                 receipts = memory_resize(NULL, PARCEL_MESSAGES, sizeof *receipts);
             receipts[count++] =
@@ -357,6 +391,12 @@ static void review(struct member *member, bool is_idle) {
     struct error *trouble = client_trouble(&member->client);
     if (trouble && (!is_idle || client_probe(&member->client, POLL_MS)))
         client_recovered(&member->client);
+    if (!trouble && !member->failure && member->assigned &&
+        clock_monotonic_ms() - member->marked_ms > MARK_MS) {
+        /* A mark that stays old only makes a later hole look worse than it is. */
+        error_free(marks_advance(&member->client, &member->group, member->assigned));
+        member->marked_ms = clock_monotonic_ms();
+    }
     error_free(trouble);
     member->reviewed_ms = clock_monotonic_ms();
 }

@@ -20,6 +20,10 @@ static enum reset_rule rule_of(const struct entry *entry) {
     return is_latest ? RESET_LATEST : RESET_EARLIEST;
 }
 
+bool offsets_accept_loss(const struct entry *entry) {
+    return rule_of(entry) != RESET_ERROR;
+}
+
 /* A request about many partitions can succeed and still fail for some. */
 static struct error *check_all(struct client *client, rd_kafka_resp_err_t code,
                                const rd_kafka_topic_partition_list_t *partitions) {
@@ -48,12 +52,16 @@ struct error *offsets_commit(struct client *client,
     return error_wrap(error, "cannot commit offsets");
 }
 
+struct error *offsets_look_up(struct client *client, rd_kafka_topic_partition_list_t *list) {
+    rd_kafka_resp_err_t code =
+        list->cnt ? rd_kafka_offsets_for_times(client->kafka, list, REQUEST_MS) : 0;
+    return check_all(client, code, list);
+}
+
 static struct error *find_oldest(struct client *client, rd_kafka_topic_partition_list_t *list) {
     for (int i = 0; i < list->cnt; i++)
         list->elems[i].offset = RD_KAFKA_OFFSET_BEGINNING;
-    rd_kafka_resp_err_t code =
-        list->cnt ? rd_kafka_offsets_for_times(client->kafka, list, REQUEST_MS) : 0;
-    return error_wrap(check_all(client, code, list), "cannot find the oldest messages");
+    return error_wrap(offsets_look_up(client, list), "cannot find the oldest messages");
 }
 
 /* A new group starts at the oldest message of every partition, whichever member gets it. */

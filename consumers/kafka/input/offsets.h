@@ -9,6 +9,13 @@
 MUST_CHECK struct error *offsets_choose(struct client *client, struct group *group,
                                         rd_kafka_topic_partition_list_t *partitions);
 
+/* Whether `auto.offset.reset` says to go on past a loss. */
+bool offsets_accept_loss(const struct entry *entry);
+
+/* Replaces each time in the list, or each logical offset, by the brokers' answer. */
+MUST_CHECK struct error *offsets_look_up(struct client *client,
+                                         rd_kafka_topic_partition_list_t *list);
+
 /* It succeeds only while the partitions are this member's. */
 MUST_CHECK struct error *offsets_commit(struct client *client,
                                         const rd_kafka_topic_partition_list_t *offsets);

@@ -9,14 +9,34 @@
 enum { CALL_MS = 4000 };
 
 #define REWIND "rewind "
+#define MARK "mark "
 
 struct reading {
+    struct group *group;
     struct registration *registration;
     char *owner;
 };
 
 static char *owner_of(const struct group *group) {
     return text_format(" %s %s", config_text(group->entry->config, "topic_prefix"), group->id);
+}
+
+static struct mark *mark_named(struct group *group, const char *name) {
+    struct named *named = names_get(&group->marks, name);
+    if (!named->value)
+        named->value = memory_alloc(sizeof(struct mark));
+    return named->value;
+}
+
+struct mark *group_mark(struct group *group, const rd_kafka_topic_partition_t *partition) {
+    char *name = text_format("%s %d", partition->topic, partition->partition);
+    struct mark *mark = mark_named(group, name);
+    free(name);
+    return mark;
+}
+
+void group_forget_marks(struct group *group) {
+    names_free(&group->marks, free);
 }
 
 static void put_offset(struct buffer *out, const rd_kafka_topic_partition_t *partition) {
@@ -58,12 +78,30 @@ static void read_rewind(rd_kafka_topic_partition_list_t *rewinds,
         offsets_add(rewinds, rewind, rewind->offset);
 }
 
+/* `key` is what follows the word "mark". */
+static void read_mark(struct reading *reading, char *key, const rd_kafka_message_t *message) {
+    char *partition = strchr(key, ' ');
+    char *owner = partition ? strchr(partition + 1, ' ') : NULL;
+    if (!owner || strcmp(owner, reading->owner) != 0)
+        return;
+    *owner = '\0';
+    struct mark *mark = mark_named(reading->group, key);
+    char *text = text_copy_n(message->len ? message->payload : "", message->len), *rest = text;
+    mark->offset = strtoll(rest, &rest, 10);
+    mark->at_ms = strtoll(rest, &rest, 10);
+    mark->current_ms = strtoll(rest, &rest, 10);
+    mark->partitions = (int)strtol(rest, &rest, 10);
+    free(text);
+}
+
 static struct error *read_record(void *data, const rd_kafka_message_t *message) {
     struct reading *reading = data;
     char *key = text_copy_n(message->key_len ? message->key : "", message->key_len);
     rd_kafka_topic_partition_t rewind;
     if (text_has_prefix(key, "start") && strcmp(key + strlen("start"), reading->owner) == 0) {
         read_starts(reading->registration, message);
+    } else if (text_has_prefix(key, MARK)) {
+        read_mark(reading, key + strlen(MARK), message);
     } else if (text_has_prefix(key, REWIND)) {
         const char *owner = take_offset(key + strlen(REWIND), &rewind);
         if (owner && strcmp(owner, reading->owner) == 0)
@@ -82,7 +120,8 @@ struct error *registry_read(struct group *group, struct registration *registrati
         .starts = rd_kafka_topic_partition_list_new(0),
         .rewinds = rd_kafka_topic_partition_list_new(0),
     };
-    struct reading reading = {registration, owner_of(group)};
+    group_forget_marks(group);
+    struct reading reading = {group, registration, owner_of(group)};
     struct replay replay = {
         .entry = group->entry,
         .topic = REGISTRY_TOPIC,
@@ -101,7 +140,8 @@ void registration_free(struct registration *registration) {
     rd_kafka_topic_partition_list_destroy(registration->rewinds);
 }
 
-/* `kinds` has a line for each record: the start of its key. */
+/* `kinds` has a line for each record: the start of its key, and after a tab any value that it has
+ * in place of `value`. */
 static struct error *send_records(struct producer *producer, const struct group *group,
                                   const char *owner, const char *kinds, struct slice value) {
     TRY(producer_open(producer));
@@ -111,8 +151,11 @@ static struct error *send_records(struct producer *producer, const struct group 
     TRY(producer_create_topics(producer));
     for (size_t size; *kinds; kinds += size + 1) {
         size = strcspn(kinds, "\n");
-        char *key = text_format("%.*s%s", (int)size, kinds, owner);
+        size_t key_size = strcspn(kinds, "\t\n");
+        char *key = text_format("%.*s%s", (int)key_size, kinds, owner);
         struct outgoing record = {.topic = REGISTRY_TOPIC, .key = slice_of(key), .value = value};
+        if (key_size < size)
+            record.value = (struct slice){kinds + key_size + 1, size - key_size - 1};
         struct error *error = producer_send(producer, &record, NULL);
         free(key);
         TRY(error);
@@ -143,6 +186,23 @@ struct error *registry_add_group(struct group *group,
     /* An empty value would be a tombstone. */
     struct error *error =
         write_records(group, "start\n", lines.size ? buffer_slice(&lines) : slice_of("\n"));
+    buffer_free(&lines);
+    return error;
+}
+
+struct error *registry_set_marks(struct group *group,
+                                 const rd_kafka_topic_partition_list_t *partitions) {
+    if (!partitions->cnt)
+        return NULL;
+    struct buffer lines = {0};
+    for (int i = 0; i < partitions->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &partitions->elems[i];
+        const struct mark *mark = group_mark(group, partition);
+        buffer_printf(&lines, MARK "%s %d\t%" PRId64 " %" PRId64 " %" PRId64 " %d\n",
+                      partition->topic, partition->partition, mark->offset, mark->at_ms,
+                      mark->current_ms, mark->partitions);
+    }
+    struct error *error = write_records(group, buffer_text(&lines), slice_of(""));
     buffer_free(&lines);
     return error;
 }
