@@ -48,15 +48,53 @@ describe("a mirror that a constraint of the replica blocks", function()
 end)
 
 describe("a mirror", function()
-    it("gets its rows back when another sink's source truncates the table that both fill", function()
+    local function sharing_a_table()
         local rig = mirror.new("postgres", "postgres", { sql = T }):start_live()
         local other = mirror.new("postgres", "postgres", {
             sql = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (8, 8)",
             sink = { name = "other" },
             replica_url = function() return rig.replica.url end,
         }):start_live()
+        return rig, other
+    end
+
+    it("gets its rows back when another sink's source truncates the table that both fill", function()
+        local rig, other = sharing_a_table()
         other.source:sql("BEGIN; TRUNCATE t; INSERT INTO t VALUES (9, 9); COMMIT")
         rig:await("SELECT id FROM t ORDER BY id", "1\n9")
+    end)
+
+    it("gets its rows back when another sink's backfill sweeps the table that both fill", function()
+        local rig, other = sharing_a_table()
+        rig.replica:sql("INSERT INTO t VALUES (5, 5)")
+        other.app:run({ "subscription", "snapshot", "other", "--wait" }):succeed()
+        rig:await("SELECT id FROM t ORDER BY id", "1\n8")
+    end)
+
+    it("notices that its copy was emptied, although rows came meanwhile", function()
+        local rig = mirror.new("postgres", "postgres", { sql = T }):start_live()
+        local function insert(first)
+            rig.source:sql(("INSERT INTO t SELECT generate_series(%d, %d)"):format(first, first + 9))
+            rig:await("SELECT max(id) FROM t")
+        end
+        insert(10)
+        local session = rig.replica:session()
+        session:sql("BEGIN; DELETE FROM t")
+        insert(20)
+        session:sql("COMMIT")
+        rig:await_equal()
+    end)
+
+    it("keeps apart SQLite's keys 16 and '16' in Postgres, for as long as it has both kinds", function()
+        local sql = "CREATE TABLE t (id PRIMARY KEY, v int); INSERT INTO t VALUES (16, 1)"
+        local rig = mirror.new("sqlite", "postgres", { sql = sql, tables = { "t" } }):start_live()
+        local rows = "SELECT id, v FROM t ORDER BY v"
+        rig.source:sql("INSERT INTO t VALUES ('16', 2), ('a', 3); UPDATE t SET v = v + 1")
+        rig:await(rows, "16|2\n16\u{241B}|3\na|4")
+        rig.app:run({ "verify", "mirror" }):succeed()
+        rig.source:sql("DELETE FROM t WHERE id = 16")
+        rig:await(rows, "16|3\na|4")
+        rig:assert_no_failure()
     end)
 
     for _, name in ipairs({ "public.*", "public.t" }) do

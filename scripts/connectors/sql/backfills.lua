@@ -52,6 +52,7 @@ function backfills.begin(mirror, sources)
         end
         local with_rows = copies.with_rows(replica, records)
         for i, source in ipairs(replica.ctx.journal and group or {}) do
+            mirror.samples:forget(records[i])
             sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
         end
         replica.position.state.wants_backfill = nil

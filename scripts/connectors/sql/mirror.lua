@@ -2,6 +2,7 @@
 local Constraints = require("connectors.sql.constraints")
 local Pending = require("connectors.sql.pending")
 local Replica = require("connectors.sql.replica")
+local Samples = require("connectors.sql.samples")
 local Tally = require("connectors.sql.tally")
 local Writer = require("connectors.sql.writer")
 local backfills = require("connectors.sql.backfills")
@@ -16,6 +17,7 @@ local schema_events = require("connectors.sql.schema_events")
 local statements = require("connectors.sql.statements")
 local sweep = require("connectors.sql.sweep")
 local time = require("time")
+local twin_keys = require("connectors.sql.twin_keys")
 
 --- A chore that comes with batches waits this many times as long as it took before it runs again.
 local REST_FACTOR = 50
@@ -24,6 +26,7 @@ local REST_FACTOR = 50
 ---@field replica mirror.Replica
 ---@field constraints mirror.Constraints
 ---@field writer mirror.Writer
+---@field samples mirror.Samples
 ---@field pending table<mirror.Record, mirror.Pending|mirror.Tally>
 ---@field order mirror.Record[] Those that have something pending, by their first change
 ---@field lost_rows table<mirror.Record, true> The copies that the open transaction may have emptied
@@ -41,6 +44,7 @@ function Mirror.open(ctx)
     local constraints = Constraints.new(replica)
     local self = { replica = replica, constraints = constraints, writer = Writer.new(replica, constraints) }
     self.pending, self.order, self.lost_rows, self.due, self.unchecked = {}, {}, {}, {}, {}
+    self.samples = Samples.new(replica)
     return setmetatable(self, Mirror)
 end
 
@@ -86,6 +90,7 @@ function Mirror:flush(ends_transaction, altered)
         local work = failure.naming(record, pending.take, pending, ends_transaction or record == altered)
         if work then
             works[#works + 1], self.pending[record] = work, nil
+            self.samples:follow(work)
             cascades = cascades or self.replica:shape(record).cascades == true
             if #work.delete > 0 and work.layout.has_spellings then
                 -- Under foreign keys, deletes come last, and one could meet the row that has replaced its own.
@@ -156,6 +161,7 @@ function Mirror:open_tables(changes, versions)
             for group in copies.in_groups(known) do
                 copies.notice_emptied(replica, group)
             end
+            self.samples:check_next()
         end)
     end
     for group in copies.in_groups(sources) do
@@ -175,6 +181,7 @@ function Mirror:pending_for(changes, i)
         local record = assert(replica.records:find(change))
         if not columns.match(replica, record, change) then
             self:flush(false, record)
+            self.samples:forget(record)
         end
         failure.naming(change, copies.align, replica, self.constraints, change)
         layout = layouts.of(replica, record, change)
@@ -194,6 +201,7 @@ function Mirror:truncate(pending)
     if pending.discard then
         pending:discard()
     end
+    self.samples:forget(record)
     self.pending[record] = getmetatable(pending).new(self.replica, pending.layout)
     failure.naming(record, sweep.truncate, self.replica, self.constraints, record)
 end
@@ -244,6 +252,8 @@ function Mirror:schema_changed(event)
     self.has_snapshot_rows = false
     if repeats.remove(replica, { event })[1] then
         self:flush(false, replica.records:find(event.previous or event))
+        self.samples:forget(replica.records:find(event.previous or event))
+        self.samples:forget(replica.records:find(event))
         failure.naming(event, schema_events.apply, replica, self.constraints, event)
         failure.naming(event, replica.tx.send, replica.tx)
     end
@@ -276,6 +286,8 @@ function Mirror:idle()
     for _, record in ipairs((copies.check(replica, group))) do
         unknown[#unknown + 1] = not record.has_rows and record or nil
         keys.retry(replica, record)
+        self.samples:check(record)
+        twin_keys.review(replica, record)
     end
     self:note_rows(unknown)
     if replica.position.state.suspended then

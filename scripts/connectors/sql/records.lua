@@ -25,6 +25,7 @@ local names = require("connectors.sql.names")
 ---@field is_rewritten? true Its values are out of date until a backfill has passed
 ---@field wants_backfill? string Why, until that backfill begins
 ---@field backfill? mirror.Backfill
+---@field twins? table<string, mirror.Twins> For the columns of the key, as `k1`, `k2` and so on
 ---@field last_row? string The cursor of the last snapshot row that had no key
 
 ---@class mirror.RecordColumn

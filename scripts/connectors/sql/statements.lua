@@ -1,6 +1,7 @@
 -- The statements that write rows, many to a statement.
 local batch = require("cdc.batch")
 local sql = require("sql")
+local twin_keys = require("connectors.sql.twin_keys")
 local values = require("connectors.sql.values")
 
 local MOST_ROWS, MOST_PARAMS = 512, 32000
@@ -27,9 +28,10 @@ local function list(columns, template, separator)
     return table.concat(parts, separator or ", ")
 end
 
----@param columns mirror.Column[]
----@param wanted fun(column: mirror.Column): any
----@return mirror.Column[]
+---@generic T
+---@param columns T[]
+---@param wanted fun(column: T): any
+---@return T[]
 function statements.filter(columns, wanted)
     local found = {}
     for _, column in ipairs(columns) do
@@ -58,7 +60,7 @@ local function given(columns, rows)
     for i = 1, #rows do
         local picked = sql.pick(rows[i], fields)
         for _, place in ipairs(converted) do
-            picked[place] = values.as_text(picked[place])
+            picked[place] = twin_keys.marked(columns[place], picked[place]) or values.as_text(picked[place])
         end
         lists[i] = picked
     end

@@ -139,6 +139,9 @@ function sweep.finish(replica, constraints, record)
         local remove = record.key[1] and sweep_by_key or replace_rows
         remove(replica, record, reach(replica, record))
         constraints:leave()
+        if backfill.requested and replica.records:is_shared(record) then
+            replica.records:alert_others(record, replica.position.name, "another sink's backfill swept their table")
+        end
         if record.has_spared and replica.ctx.config.on_drop ~= "keep" then
             replica.ctx.logger:warn("this table has rows that the mirror did not write and the source lacks; "
                 .. "`moontail subscription snapshot` removes them", { table = names.quoted(record.target) })
