@@ -8,7 +8,7 @@
 --       entries, files          more of the project
 --   shop.app  shop.db  shop.host  shop.url  shop.port  shop.feed  shop:save()  shop:sql(text)  shop:restart()
 --   shop.api                    a client with the key "admin", for the site "eu"
---   shop:client(token, site)
+--   shop:client(token, site)    or fixture.client(url, token, site), for any host
 --
 --   client:get(path)  :post(path, value)  :patch(path, value)  :delete(path)   a response, as in http.lua
 --   client:start(path)          a GET that is under way
@@ -210,9 +210,13 @@ function Shop:insert(first, last)
         .. "INSERT INTO posts (id, title) SELECT i, 'post ' || i FROM n;"):format(first, last or first))
 end
 
-function Shop:client(token, site)
+function fixture.client(url, token, site)
     local headers = { Authorization = token and "Bearer " .. token, ["X-Lumi-Site"] = site }
-    return setmetatable({ url = self.url, headers = headers }, Client)
+    return setmetatable({ url = url, headers = headers }, Client)
+end
+
+function Shop:client(token, site)
+    return fixture.client(self.url, token, site)
 end
 
 return fixture

@@ -69,7 +69,7 @@ describe("state copy", function()
         end
     end)
 
-    it("takes what 0.1.0 stored", function()
+    it("takes what 0.1.0 stored, and gives it back", function()
         local stored = files.root .. "/spec/cdc/stored/0.1.0/"
         local app = project.new(files.read(stored .. "moontail.yaml") .. "state_url: " .. postgres.database().url .. "\n")
         app:write("journals/.keep", "")

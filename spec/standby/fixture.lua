@@ -12,6 +12,7 @@
 --   pair:verify()            every change was posted, under one cursor, and the mirror is equal
 --   fixture.faults[name](node)   takes a leader away, and returns what brings a standby back
 local assert = require("luassert")
+local cjson = require("cjson")
 local files = require("spec.support.files")
 local http = require("spec.support.http")
 local mirror = require("spec.sql.mirror")
@@ -70,9 +71,10 @@ function fixture.new(options)
     return self
 end
 
--- A change is known by its row's values, since `n` only grows.
+-- A change is known by its row's values, since `n` only grows. The proxies pass nothing on while this
+-- runs, so it uses cjson: the exact decoder is slow enough to cost a leader its lease.
 function Pair:record(request)
-    for _, event in ipairs(request.json.events) do
+    for _, event in ipairs(cjson.decode(request.body).events) do
         if event.op == "gap" then
             self.conflict = "there was a gap"
         elseif event.table == "log" and event.op == "insert" or event.table == "t" and event.op == "update" then
@@ -88,7 +90,7 @@ function Pair:record(request)
             self.cursor_of[change], self.change_at[cursor] = cursor, change
         end
     end
-    request.json, request.body = nil, nil
+    request.body = nil
 end
 
 function Pair:entries(node, source_url)

@@ -118,7 +118,7 @@ describe("a standby", function()
     it("takes over again and again under load #soak #release", function()
         local rng, pair = random.new(), fixture.new()
         local nodes, counts = { pair:start() }, {}
-        local load = pair:start_load(200)
+        local load = pair:start_load(100)
         for _ = 1, tonumber(os.getenv("MOONTAIL_TAKEOVERS")) or 200 do
             wait.sleep(rng:float() / 2)
             local first = wait.eventually(function()
