@@ -1,11 +1,15 @@
 #include "runtime/host/deadline.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,9 +28,30 @@ static struct buffer command_line;
 static char **arguments; /* NULL if the process does not restart */
 static atomic_int exit_code = RESTART;
 
+/* After a plain close, the kernel goes on sending what a socket holds. A write that a broken
+ * network has held up could then arrive after the next leader's, and undo it. This makes each close
+ * discard it. It runs in a signal handler, where opendir is not safe. */
+static void discard_unsent(void) {
+    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    alignas(struct dirent64) char files[4096];
+    for (ssize_t size; (size = getdents64(folder, files, sizeof files)) > 0;) {
+        for (ssize_t at = 0; at < size;) {
+            const struct dirent64 *file = (const struct dirent64 *)(files + at);
+            int fd = 0;
+            for (const char *digit = file->d_name; *digit >= '0'; digit++)
+                fd = fd * 10 + *digit - '0';
+            if (fd > STDERR_FILENO)
+                setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                           sizeof(struct linger));
+            at += file->d_reclen;
+        }
+    }
+}
+
 /* All signals are blocked here, and stay so until signals_watch in the new run. */
 static void on_deadline(int number) {
     static const char lost[] = "moontail: lost the lease at state_url before it was done\n";
+    discard_unsent();
     if (arguments && exit_code == RESTART && !signals_asked_to_stop()) {
         signal(number, SIG_IGN);
         close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);

@@ -1,6 +1,7 @@
 local fixture = require("spec.standby.fixture")
 local postgres = require("spec.support.postgres")
 local random = require("spec.support.random")
+local tcp = require("spec.support.tcp")
 local wait = require("spec.support.wait")
 
 local function take_over(pair, leader, standby, fault)
@@ -67,6 +68,27 @@ describe("a standby", function()
         for i = seen + 1, #pair.receiver.requests do
             assert.equal("/" .. standby.name, pair.receiver.requests[i].path)
         end
+    end)
+
+    it("leaves no write of a deposed leader on its way to a destination", function()
+        local size, unread = 1 << 20, nil
+        local port = tcp.listen_raw(function(client) unread = unread or client end)
+        local pair = fixture.new({ entries = function(node)
+            node.app:write("send.lua", ([[return { handler = function()
+                require("http_client").post("http://%s:%d/", { body = ("x"):rep(%d) })
+            end }]]):format(tcp.host, port, size))
+            return { { name = "send", kind = "cdc.sink", from = "app:changes", source = "send.lua",
+                capabilities = { "cdc:subscribe:*", ("http:fetch:%s:%d"):format(tcp.host, port) } } }
+        end })
+        local leader = pair:add():await("leader")
+        pair:await_delivery(leader)
+        wait.event(function() return unread end, "a connection")
+        leader.to_store:refuse()
+        leader:await("standby")
+        local received, has_ended = 0, false
+        unread:read_start(function(_, data) received, has_ended = received + #(data or ""), not data end)
+        wait.event(function() return has_ended end, "the end of the connection")
+        assert.is_true(received < size / 2, received .. " bytes arrived")
     end)
 
     it("keeps a leader whose epoch has passed from storing or acknowledging", function()
