@@ -294,6 +294,13 @@ struct error *election_failure(void) {
     return error;
 }
 
+bool election_is_failing(void) {
+    pthread_mutex_lock(&self.lock);
+    bool is_failing = self.error;
+    pthread_mutex_unlock(&self.lock);
+    return is_failing;
+}
+
 bool election_compares_sources(void) {
     return self.compares_sources;
 }

@@ -28,6 +28,8 @@ void election_close(void);
 bool election_is_won(void);
 /* Why this host can never lead, or NULL. The caller owns it. */
 struct error *election_failure(void);
+/* Whether the last attempt to read or renew the lease failed. */
+bool election_is_failing(void);
 /* For a leader that cannot use the store for now: frees the lease, and starts over as a standby. */
 void election_resign(const struct error *cause);
 

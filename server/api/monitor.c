@@ -3,6 +3,7 @@
 #include "consumers/feed/subscriber.h"
 #include "pipeline/source/retention.h"
 #include "runtime/entry/host.h"
+#include "runtime/host/election.h"
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -47,7 +48,7 @@ static bool subscriptions_healthy(void) {
 }
 
 bool monitor_is_healthy(void) {
-    return entries_healthy() && subscriptions_healthy();
+    return !election_is_failing() && entries_healthy() && subscriptions_healthy();
 }
 
 static void put_family(struct buffer *out, const char *name, const char *help) {

@@ -30,6 +30,7 @@ describe("a host with a state_url", function()
         for _, node in ipairs({ leader, standby }) do
             assert.equal(200, http.get(node.url .. "/livez").status)
             assert.equal(node == leader and 200 or 503, http.get(node.url .. "/readyz").status)
+            assert.equal(200, http.get(node.url .. "/healthz").status)
             local answer = http.get(node.url .. "/api/v1/cdc/events")
             assert.equal(node == standby, answer.status == 503 and answer.headers["retry-after"] ~= nil)
             assert.matches("ok +state_url.*0 problems", node.app:run({ "check" }):succeed().stdout)
@@ -58,6 +59,9 @@ describe("a host with a state_url", function()
         local id = pair:write(3)
         wait.eventually(function() return node:await("standby"):status().store.error end)
         assert.is_nil(pair.cursors[id])
+        for probe, status in pairs({ livez = 200, readyz = 503, healthz = 503 }) do
+            assert.equal(status, http.get(node.url .. "/" .. probe).status)
+        end
         assert.is_true(pair.source:value(("SELECT confirmed_flush_lsn <= '%s' FROM pg_replication_slots")
             :format(before)))
         server:start()
