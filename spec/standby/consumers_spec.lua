@@ -23,6 +23,11 @@ local function ids(events)
     return list
 end
 
+local function await_checkpoint(pair, id, sequence)
+    local query = ("SELECT sequence FROM moontail_state_subscriptions WHERE id = '%s'"):format(id)
+    wait.eventually(function() return pair.store:value(query) == sequence end, "the checkpoint of " .. id)
+end
+
 describe("a new leader", function()
     it("gives the feed's events the same ids, and goes on with its webhooks and pull subscriptions", function()
         local pair = fixture.new({ entries = feed_entries })
@@ -34,10 +39,7 @@ describe("a new leader", function()
         local path = "subscriptions/" .. pull.id
         assert.equal(200, api(leader):post(path .. "/ack", { cursor = events[3].cursor }).status)
         local acknowledged = api(leader):data(path).cursor
-        wait.eventually(function()
-            return pair.store:value(("SELECT sequence FROM moontail_state_subscriptions WHERE id = '%s'")
-                :format(hook.id)) == 4
-        end)
+        await_checkpoint(pair, hook.id, 4)
         local refusal = api(standby):get("events")
         assert.same({ 503, "1" }, { refusal.status, refusal.headers["retry-after"] })
 
@@ -70,8 +72,11 @@ describe("a new leader", function()
                 retry = { initial_delay = "10ms" } } }
         end })
         local leader, standby = pair:start()
-        pair.source:sql("UPDATE t SET n = 70 WHERE id = 1")
-        pair:write(1)
+        wait.eventually(function() return leader.app:subscription("ext:picky").dead_letters == 1 end)
+        -- A letter is tried again by itself until a later success shows that there is no outage.
+        pair.source:sql("UPDATE t SET n = 70 WHERE id = 1; INSERT INTO log DEFAULT VALUES")
+        await_checkpoint(pair, "ext:picky", 4)
+        pair.source:sql("INSERT INTO log DEFAULT VALUES")
         local function letters(node)
             local list = node.app:run({ "subscription", "dead-letters", "picky", "--json" }):succeed():json()[1]
             for _, letter in ipairs(list) do
@@ -79,15 +84,13 @@ describe("a new leader", function()
             end
             return list
         end
-        wait.eventually(function()
-            return pair.store:value("SELECT count(*) FROM moontail_state_subscription_letters") == 3
-        end)
+        await_checkpoint(pair, "ext:picky", 5)
         local before = letters(leader)
-        assert.same({ 2, 1 }, { #before, before[1].waiting })
+        assert.same({ 1, 1 }, { #before, before[1].waiting })
         crash(leader)
         assert.same(before, letters(standby:await("leader")))
         standby.app:run({ "subscription", "redrive", "picky" }):succeed()
-        assert.same({ "1", "70", "2" }, standby.host:wait_lines(3))
+        assert.same({ "1", "70" }, standby.host:wait_lines(2))
         wait.eventually(function() return standby.app:subscription("ext:picky").dead_letters == 0 end)
     end)
 

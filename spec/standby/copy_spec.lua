@@ -82,6 +82,23 @@ describe("state copy", function()
         assert.equal("active", app:subscription("ext:out").state)
         assert.matches("c0d9d8b4", app:run({ "subscription", "deliveries", "ext:out", "--json" }):succeed().stdout)
         assert.not_matches(" error ", host.stderr)
+        host:stop():succeed()
+
+        local function cursors()
+            local tail, list = app:start({ "tail", "app:src", "--after", "c0d9d8b4-0000000000000001" }), {}
+            for i, change in ipairs(tail:wait_json(3)) do
+                list[i] = change.cursor
+            end
+            tail:stop():succeed()
+            return list
+        end
+        local in_postgres = cursors()
+        assert.equal("c0d9d8b4-0000000000000003", in_postgres[2])
+        copy(app, "--to", "directory", "--replace"):succeed()
+        app:write("moontail.yaml", files.read(stored .. "moontail.yaml"))
+        assert.same(in_postgres, cursors())
+        app:start_host()
+        assert.equal("active", app:subscription("ext:out").state)
     end)
 
     it("leaves a copy that failed unusable until it is made again", function()
