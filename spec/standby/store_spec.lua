@@ -33,6 +33,7 @@ describe("a host with a state_url", function()
             assert.equal(200, http.get(node.url .. "/healthz").status)
             local answer = http.get(node.url .. "/api/v1/cdc/events")
             assert.equal(node == standby, answer.status == 503 and answer.headers["retry-after"] ~= nil)
+            assert.equal(node == standby, answer.body:find('"message":"this host is a standby') ~= nil)
             assert.matches("ok +state_url.*0 problems", node.app:run({ "check" }):succeed().stdout)
         end
     end)
