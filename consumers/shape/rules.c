@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "consumers/shape/lookalike.h"
+#include "runtime/log/log.h"
 #include "runtime/manifest/nearest.h"
 
 static const char *const COLUMN_LISTS[] = {"columns", "exclude", "reads"};
@@ -23,6 +25,10 @@ bool rules_want(const struct rules *rules, const struct relation *relation) {
 static cJSON *binding_of(const struct rules *rules, const struct relation *relation) {
     char key[TABLE_KEY_SIZE];
     return cJSON_GetObjectItemCaseSensitive(rules->known, rules_key(key, relation));
+}
+
+static bool is_copy(const struct rules *rules, const struct relation *relation) {
+    return config_flag(binding_of(rules, relation), "is_copy");
 }
 
 const cJSON *rules_find(const struct rules *rules, const struct relation *relation) {
@@ -68,21 +74,80 @@ static void learn_column(struct rules *rules, cJSON *columns, const struct colum
     free(pair);
 }
 
-/* Returns the columns that have had the names in the rule. */
-static const cJSON *learn(struct rules *rules, const cJSON *rule, const struct relation *relation) {
+static bool has_fitted(const struct rules *rules, const cJSON *rule) {
+    CONFIG_EACH (binding, rules->known) {
+        if (strcmp(config_text(binding, "rule"), rule->string) == 0)
+            return true;
+    }
+    return false;
+}
+
+static cJSON *bind_table(struct rules *rules, const struct relation *relation, const char *rule) {
     char key[TABLE_KEY_SIZE];
     cJSON *binding = binding_of(rules, relation);
     if (!binding) {
         binding = cJSON_AddObjectToObject(rules->known, rules_key(key, relation));
-        cJSON_AddStringToObject(binding, "rule", "");
         cJSON_AddArrayToObject(binding, "columns");
+    } else if (strcmp(config_text(binding, "rule"), rule) == 0) {
+        return binding;
     }
-    if (strcmp(config_text(binding, "rule"), rule->string) != 0) {
-        cJSON_ReplaceItemInObjectCaseSensitive(binding, "rule", cJSON_CreateString(rule->string));
-        rules->has_learned = true;
+    cJSON_DeleteItemFromObjectCaseSensitive(binding, "rule");
+    cJSON_AddStringToObject(binding, "rule", rule);
+    rules->has_learned = true;
+    return binding;
+}
+
+/* Notes the columns of a table that has its rule's name. */
+static void learn_original(struct rules *rules, cJSON *binding, const struct relation *relation) {
+    cJSON *names = cJSON_CreateArray();
+    for (size_t i = 0; i < relation->column_count; i++)
+        cJSON_AddItemToArray(names, cJSON_CreateString(relation->columns[i].name));
+    rules->has_learned |= !cJSON_Compare(names, config_get(binding, "names"), true);
+    cJSON_DeleteItemFromObjectCaseSensitive(binding, "is_copy");
+    cJSON_DeleteItemFromObjectCaseSensitive(binding, "names");
+    cJSON_AddItemToObject(binding, "names", names);
+}
+
+static void exempt_lookalikes(struct rules *rules, const cJSON *rule, const cJSON *names) {
+    for (size_t i = 0; i < rules->captured->count; i++) {
+        const struct relation *table = rules->captured->items[i];
+        if (is_lookalike(rule, names, table) && !binding_of(rules, table))
+            bind_table(rules, table, "");
     }
-    cJSON *columns = cJSON_GetObjectItemCaseSensitive(binding, "columns");
+}
+
+/* The rule of the table of which this one seems to be a copy, or NULL. */
+static const cJSON *adopt_copy(struct rules *rules, const struct relation *relation) {
+    const cJSON *own = binding_of(rules, relation);
+    if (own && !config_flag(own, "is_copy"))
+        return NULL;
+    CONFIG_EACH (original, rules->known) {
+        const cJSON *rule = config_get(rules->tables, config_text(original, "rule"));
+        if (!rule || !is_lookalike(rule, config_get(original, "names"), relation))
+            continue;
+        cJSON *binding = bind_table(rules, relation, rule->string);
+        if (!own)
+            cJSON_AddTrueToObject(binding, "is_copy");
+        if (rules->owner && rules_want(rules, relation))
+            log_warn(rules->owner,
+                     "%s looks like a copy of %s, and gets the same columns and rows; if it is "
+                     "not one, give it settings of its own under `tables`, which may be {}",
+                     relation->name, rule->string);
+        return rule;
+    }
+    return NULL;
+}
+
+/* Returns the columns that have had the names in the rule. */
+static const cJSON *learn(struct rules *rules, const cJSON *rule, const struct relation *relation) {
     const struct relation *newest = newest_of(rules, relation);
+    bool is_new_rule = !has_fitted(rules, rule);
+    cJSON *binding = bind_table(rules, relation, rule->string);
+    if (is_named(rule->string, relation))
+        learn_original(rules, binding, newest);
+    if (is_new_rule)
+        exempt_lookalikes(rules, rule, config_get(binding, "names"));
+    cJSON *columns = cJSON_GetObjectItemCaseSensitive(binding, "columns");
     for (size_t i = 0; i < COUNT_OF(COLUMN_LISTS); i++) {
         CONFIG_EACH (name, config_get(rule, COLUMN_LISTS[i])) {
             learn_column(rules, columns, relation_column(relation, name->valuestring));
@@ -259,11 +324,14 @@ static struct error *check_distinct(const struct rules *rules, const struct rela
 
 struct table_shape rules_resolve(struct rules *rules, const struct relation *relation) {
     struct table_shape shape = {.rule = rules_find(rules, relation)};
+    if (!shape.rule)
+        shape.rule = adopt_copy(rules, relation);
     if (shape.rule) {
         const cJSON *known = learn(rules, shape.rule, relation);
         keep_columns(&shape, known, relation);
         struct error *flaw = read_columns(&shape, known, relation, newest_of(rules, relation));
-        flaw = flaw ? flaw : check_names(known, shape.rule, "exclude", relation);
+        if (!flaw && !is_copy(rules, relation))
+            flaw = check_names(known, shape.rule, "exclude", relation);
         flaw = flaw ? flaw : check_key(&shape, relation);
         shape.flaw = error_wrap(flaw, "tables: %s", shape.rule->string);
     }
@@ -287,10 +355,8 @@ static struct error *review_name(const struct rules *rules, const cJSON *rule) {
     const struct relations *captured = rules->captured;
     struct nearest nearest = {.typed = rule->string};
     bool is_awaited = config_flag(rule, "is_listed");
-    CONFIG_EACH (binding, rules->known) {
-        if (strcmp(config_text(binding, "rule"), rule->string) == 0)
-            return NULL;
-    }
+    if (has_fitted(rules, rule))
+        return NULL;
     for (size_t i = 0; i < captured->count; i++) {
         const struct relation *table = captured->items[i];
         if (is_named(rule->string, table))
@@ -307,7 +373,7 @@ static struct error *review_name(const struct rules *rules, const cJSON *rule) {
 static struct error *review_table(struct rules *rules, const struct relation *table) {
     struct table_shape shape = rules_resolve(rules, table);
     struct error *flaw = NULL;
-    if (shape.rule)
+    if (shape.rule && !is_copy(rules, table))
         flaw =
             error_wrap(check_names(learn(rules, shape.rule, table), shape.rule, "columns", table),
                        "tables: %s", shape.rule->string);

@@ -5,7 +5,11 @@
  * also serves the changes that were captured under earlier ones. The identities are kept in
  * `known`, which a subscription stores:
  *
- *   {TABLE: {"rule": its name in `tables`, "columns": ["ID NAME", ...]}} */
+ *   {TABLE: {"rule": its name in `tables`, "columns": ["ID NAME", ...]}}
+ *
+ * A table that appears later, has no rule and looks like a copy of one that has, gets that rule
+ * too, with "is_copy". The original has "names", its columns, to compare with. A lookalike that was
+ * there before the rule is the user's to name, and has the rule "". */
 #pragma once
 
 #include "consumers/shape/predicate.h"
@@ -19,6 +23,7 @@ struct rules {
     /* Whether the consumer reads a table; NULL for all. */
     bool (*wants)(void *data, const struct relation *relation);
     void *data;
+    const char *owner; /* the entry in whose name a copy is logged, or NULL */
 };
 
 /* One version of a table under its rule. */

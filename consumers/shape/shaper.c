@@ -266,6 +266,33 @@ struct error *shaper_apply(struct shaper *shaper, struct event *event, enum unch
     return NULL;
 }
 
+static bool passes_again(struct shaper *shaper, struct table_shape *shape, struct event *event) {
+    size_t reads = (size_t)cJSON_GetArraySize(config_get(shape->rule, "reads"));
+    enum shaped shaped = SHAPED_DROPPED;
+    if (shape->where.columns->column_count < reads)
+        return false;
+    struct error *error = filter(shaper, shape, event, UNCHANGED_NEVER, &shaped);
+    bool passes = !error && shaped == SHAPED_KEPT;
+    error_free(error);
+    return passes;
+}
+
+/* The event lacks the columns that the old rule left out, so the shape's flaw means nothing. */
+bool shaper_reapply(struct shaper *shaper, const struct relation *table, bool filters,
+                    struct event *event) {
+    struct relation *relation = relation_copy_as(event->relation, table->schema, table->table);
+    relation->id = event->relation->id;
+    event->relation = relation;
+    struct table_shape shape = rules_resolve(&shaper->rules, relation);
+    bool is_kept = !shape.rule || !filters || passes_again(shaper, &shape, event);
+    if (shape.rule)
+        narrow(shaper, &shape, event);
+    hold(shaper, event);
+    table_shape_free(&shape, shaper->sandbox);
+    relation_release(relation);
+    return is_kept;
+}
+
 static struct error *put_rows(struct shaper *shaper, struct chunk *chunk,
                               struct chunk_builder *builder) {
     struct chunk_cursor cursor;

@@ -36,5 +36,9 @@ enum shaped { SHAPED_KEPT, SHAPED_DROPPED, SHAPED_INCOMPLETE };
  * are listed as unchanged: fetch those, and shape it again. */
 MUST_CHECK struct error *shaper_apply(struct shaper *shaper, struct event *event,
                                       enum unchanged_policy policy, enum shaped *shaped);
+/* Shapes an event of `table` again, after its rule has been edited. `filters` says that `where` is
+ * new. False if that leaves the event out, or reads a column that the event no longer has. */
+bool shaper_reapply(struct shaper *shaper, const struct relation *table, bool filters,
+                    struct event *event);
 /* Replaces a chunk of one table's snapshot rows. Each row keeps its cursor. */
 MUST_CHECK struct error *shaper_apply_rows(struct shaper *shaper, struct chunk **chunk);

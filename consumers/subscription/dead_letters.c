@@ -281,8 +281,10 @@ void dead_letters_move(struct subscription *subscription, uint32_t journal, uint
     dead_letters_changed(subscription);
 }
 
-static bool is_same_table(const struct relation *a, const struct relation *b) {
-    return a->table_id && b->table_id ? a->table_id == b->table_id : strcmp(a->name, b->name) == 0;
+bool dead_letters_concern(const struct letter *letter, const struct relation *table) {
+    const struct relation *own = letter->event.relation;
+    return own->table_id && table->table_id ? own->table_id == table->table_id
+                                            : strcmp(own->name, table->name) == 0;
 }
 
 /* Discards a table's letters up to a sequence, and says whether it had any. */
@@ -291,7 +293,7 @@ static bool supersede(struct subscription *subscription, const struct relation *
     size_t count = subscription->aside.letters.count;
     LIST_EACH (link, &subscription->aside.letters.all) {
         const struct event *event = &LETTER_OF(link)->event;
-        if (is_same_table(event->relation, table) &&
+        if (dead_letters_concern(LETTER_OF(link), table) &&
             (event->sequence < sequence || (event->sequence == sequence && !event->in_snapshot)))
             dead_letters_discard(subscription, LETTER_OF(link), NULL, reason);
     }

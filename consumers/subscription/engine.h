@@ -259,6 +259,7 @@ enum { DEAD_LETTERS_LIMIT = 1000 };
 
 /* Whether the letter is dead, and so waits for an operator. */
 bool dead_letters_include(const struct subscription *subscription, const struct letter *letter);
+bool dead_letters_concern(const struct letter *letter, const struct relation *table);
 /* Whether so much waits behind them that reading must stop. */
 bool dead_letters_hold_too_much(const struct subscription *subscription);
 /* Sets aside the items, from this number on, whose rows have a letter. */

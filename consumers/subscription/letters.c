@@ -95,17 +95,33 @@ struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint6
     return letter;
 }
 
+static struct chunk *chunk_of(const struct event *event) {
+    struct chunk_builder builder = {0};
+    chunk_put_transaction(&builder, &event->transaction, event->ordinal);
+    chunk_put_event(&builder, event);
+    return chunk_finish(&builder, event->sequence);
+}
+
 struct letter *letters_add(struct letters *letters, const struct event *event, uint64_t part) {
     struct letter *letter = find(letters, event, part);
     if (letter)
         return letter;
-    struct chunk_builder builder = {0};
-    chunk_put_transaction(&builder, &event->transaction, event->ordinal);
-    chunk_put_event(&builder, event);
-    letter = letters_adopt(letters, chunk_finish(&builder, event->sequence), part);
+    letter = letters_adopt(letters, chunk_of(event), part);
     letter->number = ++letters->last_number;
     letters_touch(letters, letter);
     return letter;
+}
+
+void letters_rewrite(struct letters *letters, struct letter *letter, const struct event *event) {
+    struct chunk_cursor cursor;
+    struct chunk *old = letter->event.chunk;
+    chunk_cursor_init(&cursor, chunk_of(event));
+    chunk_next(&cursor);
+    letter->event = cursor.event;
+    event_rows(&letter->event, letter->rows);
+    letters->bytes += letter->event.chunk->records.size - old->records.size;
+    chunk_release(old);
+    letters_touch(letters, letter);
 }
 
 static void letter_free(struct letter *letter) {

@@ -44,6 +44,8 @@ struct letters {
 
 /* Adds a copy of an item in its place, and closes its row. If it is there already, gives that. */
 struct letter *letters_add(struct letters *letters, const struct event *event, uint64_t part);
+/* Gives a letter that is not queued another form of its event. letters_open_rows must follow. */
+void letters_rewrite(struct letters *letters, struct letter *letter, const struct event *event);
 /* Notes that a letter is to be stored as it now is. */
 void letters_touch(struct letters *letters, const struct letter *letter);
 /* Removes and frees a letter. Unless it was queued, letters_open_rows must follow. */

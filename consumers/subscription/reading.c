@@ -250,7 +250,7 @@ static struct error *read_source(struct subscription *subscription) {
         read_schema_events(subscription);
     if ((reading->between_transactions || !subscription->policy.transactional) &&
         subscription->dispatcher.end == subscription->queue.end &&
-        dead_letters_need_review(subscription))
+        dead_letters_need_review(subscription) && shaping_is_current(subscription))
         dead_letters_review(subscription);
     if (reading->delivers && reading->between_transactions && !reading->gathering &&
         !shaping_error(subscription))

@@ -30,6 +30,7 @@ struct shaping {
     cJSON *stored; /* all but `known` */
     bool has_changed;
     bool follows_edits;
+    bool is_current;
     /* The renames that an edit has caused count as applied once the checkpoint is past this item.
      */
     cJSON *renames;
@@ -70,6 +71,7 @@ struct error *shaping_start(struct subscription *subscription) {
         .captured = source_tables(subscription->source),
         .wants = reading_wants,
         .data = subscription,
+        .owner = subscription->record.owner,
     };
     return rules_review(&self->shaper.rules);
 }
@@ -188,6 +190,32 @@ static bool follow_transform(struct shaping *self, const char *path) {
     return differs;
 }
 
+/* Letters were stored under the old rule, and may hold what the new one keeps back. A copy that
+ * repairs itself gives them up for a backfill, which also brings what the new rule lets in. */
+static void reshape_letters(struct subscription *subscription, const struct relation *table,
+                            bool filters) {
+    struct shaper *shaper = &subscription->reading.shaping->shaper;
+    struct letters *letters = &subscription->aside.letters;
+    bool repairs = subscription->policy.refreshes && subscription->policy.sweeps, has_any = false;
+    LIST_EACH (link, &letters->all) {
+        struct letter *letter = LETTER_OF(link);
+        struct event event = letter->event;
+        if (!dead_letters_concern(letter, table))
+            continue;
+        has_any = true;
+        if (!repairs && shaper_reapply(shaper, table, filters, &event) &&
+            (event.in_snapshot || OP_BIT(event.op) & reading_ops(subscription)))
+            letters_rewrite(letters, letter, &event);
+        else
+            dead_letters_discard(subscription, letter, NULL,
+                                 "its table's settings under `tables` have changed");
+    }
+    if (has_any)
+        dead_letters_changed(subscription);
+    if (has_any && repairs)
+        subscription_repair(subscription, table->name, "its events that were set aside are gone");
+}
+
 static void follow_edit(struct subscription *subscription, struct relation *relation,
                         bool has_new_transform) {
     struct shaping *self = subscription->reading.shaping;
@@ -195,6 +223,8 @@ static void follow_edit(struct subscription *subscription, struct relation *rela
     const char *key = rules_key(text, relation);
     cJSON *applied = part_of(self->stored, "applied"), *is = present_rule(self, relation);
     struct table_change edit = effect_of_edit(config_get(applied, key), is);
+    if (edit.rows)
+        reshape_letters(subscription, relation, edit.rows == ROWS_UNKNOWN);
     const struct planned_table *table = plan_find(&subscription->plan, relation->name);
     bool is_new = table && table->due.flags & SCOPE_FIRST && !table->stage;
     bool has_had = subscription->record.delivered_us && !is_new;
@@ -225,7 +255,13 @@ bool shaping_follow_edits(struct subscription *subscription) {
     for (size_t i = 0; i < tables->count; i++)
         if (reading_wants(subscription, tables->items[i]))
             follow_edit(subscription, tables->items[i], has_new_transform);
+    self->is_current = true;
     return true;
+}
+
+bool shaping_is_current(const struct subscription *subscription) {
+    const struct shaping *self = subscription->reading.shaping;
+    return !self || self->is_current;
 }
 
 /* Migrations */

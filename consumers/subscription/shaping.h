@@ -13,6 +13,8 @@ MUST_CHECK struct error *shaping_start(struct subscription *subscription);
  * other rules, or through another transform, up to the present ones. True the one time that it
  * does so. */
 bool shaping_follow_edits(struct subscription *subscription);
+/* Whether that has succeeded. Until then, dead letters may have an old shape. */
+bool shaping_is_current(const struct subscription *subscription);
 /* Puts what has been learned in the plan, to be stored no later than the checkpoint. */
 void shaping_save(struct subscription *subscription);
 void shaping_stop(struct subscription *subscription);

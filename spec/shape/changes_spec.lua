@@ -197,6 +197,39 @@ describe("transform", function()
     end
 end)
 
+describe("dead letters under tables", function()
+    local function with_letters(rule)
+        local picky = fixture.printer([[assert(event.after.id > 2, "not yet")]])
+        local rig = shaped(rule, nil, { script = picky, dead_letter = true }):start()
+        rig.db:sql("INSERT INTO t (id, v, n, secret) VALUES (1, 'a', 1, 's'), (2, 'b', 2, 's'), (3, 'c', 3, 's')")
+        rig:await("a", { dead_letters = 2 })
+        rig.host:stop():succeed()
+        return rig
+    end
+
+    local function redriven(rig, rule, count)
+        rig:configure({ a = { dead_letter = true, tables = { ["public.t"] = rule } } })
+        rig:start().host:wait_for("ready")
+        -- They may have been tried again by themselves, since nothing had succeeded after them.
+        rig:command("redrive", "a")
+        rig:await("a", { dead_letters = 0 })
+        return rig.host:wait_json(count)
+    end
+
+    it("take the columns, rows and name that an edit gives their table", function()
+        local rig = with_letters({ exclude = { "doc" }, as = "old" })
+        local events = redriven(rig, { exclude = { "doc", "secret", "n" }, where = 'row.v == "b"', as = "new" }, 1)
+        assert.same({ 1, "new", { id = 2, v = "b" } }, { #events, events[1].table, events[1].after })
+        assert.matches("settings under `tables` have changed", rig:command("audit", "a"):succeed().stdout, 1, true)
+    end)
+
+    it("stay when an unchanged filter reads a column that they lack", function()
+        local rig = with_letters({ exclude = { "n" }, where = "row.n > 0" })
+        local events = redriven(rig, { columns = { "id" }, where = "row.n > 0" }, 2)
+        assert.same({ { id = 1 }, { id = 2 } }, { events[1].after, events[2].after })
+    end)
+end)
+
 describe("a feed's tables", function()
     it("shape what its webhooks get", function()
         local shop = feeds.start({ engine = "postgres", tables = SQL .. ";", feed = {

@@ -1,0 +1,40 @@
+#include "consumers/shape/lookalike.h"
+
+#include <ctype.h>
+
+/* Narrower tables have the same columns by chance, as `(id, name)` do. */
+enum { TELLING_COLUMNS = 4 };
+
+static size_t count_present(const cJSON *names, const struct relation *relation) {
+    size_t count = 0;
+    CONFIG_EACH (name, names) {
+        count += relation_column(relation, name->valuestring) != NULL;
+    }
+    return count;
+}
+
+static bool would_hold_back(const cJSON *rule, const struct relation *relation) {
+    return config_get(rule, "columns") || count_present(config_get(rule, "reads"), relation) ||
+           count_present(config_get(rule, "exclude"), relation);
+}
+
+/* As `users` is a word of `_users_new`, `users2` and `usersCopy`. */
+static bool has_word(const char *name, const char *word) {
+    for (const char *at = name; *word && (at = strcasestr(at, word)); at++)
+        if ((at == name || !isalpha((unsigned char)at[-1]) || isupper((unsigned char)*at)) &&
+            !islower((unsigned char)at[strlen(word)]))
+            return true;
+    return false;
+}
+
+/* A migration's copy has a few other columns than the original, and is named after it. */
+bool is_lookalike(const cJSON *rule, const cJSON *names, const struct relation *relation) {
+    size_t total = (size_t)cJSON_GetArraySize(names), shared = count_present(names, relation);
+    size_t differing = total + relation->column_count - 2 * shared;
+    const char *dot = strchr(rule->string, '.');
+    if (!shared || !would_hold_back(rule, relation))
+        return false;
+    if (!has_word(relation->table, dot ? dot + 1 : rule->string))
+        return !differing && total >= TELLING_COLUMNS;
+    return shared == total || differing <= 1 + total / 5;
+}
