@@ -48,6 +48,9 @@ return {
             bucket.fields = { batch_wait = "50ms" }
             return bucket
         end
+        -- A young SeaweedFS holds up its first large upload for seconds, and whoever ran first would lose.
+        local warm_up = s3.curl("-X", "PUT", "-H", "content-type: application/gzip", "--data-binary", "@-")
+        process.output(process.argv(warm_up, start().url .. "/warm"), { input = ("x"):rep(20 << 20) })
         local about = { client = "gzip and curl", start = start, load = load, has = has, count = count }
         destinations.race(bench, bench:size(500000), about)
     end,
