@@ -85,7 +85,7 @@ struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint6
     struct letter *letter = memory_alloc(sizeof *letter);
     *letter = (struct letter){.event = cursor.event, .part = part, .rows = {rows[0], rows[1]}};
     struct list *next = &letters->all;
-    while (next->previous && next->previous != &letters->all &&
+    while (!list_empty(&letters->all) && next->previous != &letters->all &&
            compare_place(LETTER_OF(next->previous), &letter->event, part) > 0)
         next = next->previous;
     list_append(next, &letter->link); /* the list is a ring, so this is before `next` */

@@ -4,6 +4,7 @@
 --   conformance.log(start)    for one that keeps every event
 --   conformance.rows(start)   the part of `copy` that does not depend on scripts/connectors/shared/copy.lua
 --
+-- A second argument lists the values of `concurrency` to try, by default 1 and 4.
 -- start() gives an empty destination for one test:
 --
 --   .use  .config  .capability   for the sink's entry
@@ -12,7 +13,6 @@
 --   :rows(schema, table)         of a copy: its rows, decoded, without the connector's own fields; {} if it is missing
 --   :empty([schema, table])      of a copy: removes everything, or a table's rows, as someone else might
 --   .entries                     any other entries that the sink needs
---   .serial                      true if the connector refuses `concurrency`
 --
 -- The tables have only integers, text and booleans. Each connector's own spec covers the other types.
 local Rig = require("spec.connectors.rig")
@@ -98,12 +98,12 @@ local TROUBLES = {
     end,
 }
 
-local function it_survives(start, check)
-    for _, concurrency in ipairs({ 1, 4 }) do
+local function it_survives(start, concurrencies, check)
+    for _, concurrency in ipairs(concurrencies or { 1, 4 }) do
         local name = "conforms through writes, a migration, a backfill, kills and an outage, at concurrency "
         it(name .. concurrency, function()
             local rng, destination = random.new(), start()
-            local fields = { snapshot = true, batch_size = 16, concurrency = destination.serial and 1 or concurrency }
+            local fields = { snapshot = true, batch_size = 16, concurrency = concurrency }
             local rig = Rig.new(destination, TABLES, fields):start()
             rig:settle()
             local troubles = { table.unpack(TROUBLES) }
@@ -127,14 +127,14 @@ local GATE = [[
 
 -- Makes three dead letters, lets later changes overtake them, and redrives them. One of those later changes adds a row
 -- without a key that is equal to a letter's.
-local function redrive_late(destination)
+local function redrive_late(destination, concurrencies)
     local gate = files.temporary_folder()
     destination.entries = { { name = "gate", kind = "fs.directory", directory = gate },
         table.unpack(destination.entries or {}) }
     local rig = Rig.new(destination, TABLES, {
         snapshot = true,
         dead_letter = true,
-        concurrency = destination.serial and 1 or 4,
+        concurrency = concurrencies and concurrencies[#concurrencies] or 4,
         transform = "gate.lua",
         capabilities = { "cdc:subscribe:*", "fs:app:gate", destination.capability },
     })
@@ -158,9 +158,26 @@ local function redrive_late(destination)
     return rig
 end
 
-function conformance.log(start)
+function conformance.log(start, concurrencies)
+    it("holds messages, and the changes of a table that is renamed, narrowed and filtered", function()
+        local rig = Rig.new(start(), "CREATE TABLE t (id int PRIMARY KEY, secret text)", {
+            ops = { "insert", "message" },
+            tables = { t = { exclude = { "secret" }, where = "row.id > 1", as = "u" } },
+        }):start()
+        rig:settle()
+        rig.db:sql("INSERT INTO t VALUES (1, 's'), (2, 's'); SELECT pg_logical_emit_message(true, 'note', 'hello')")
+        wait.passes(function()
+            local held = {}
+            for _, event in ipairs(rig.destination:events()) do
+                table.insert(held, { event.op, event.after and event.table or event.content, event.after })
+            end
+            table.sort(held, function(a, b) return a[1] < b[1] end)
+            assert.same({ { "insert", "u", { id = 2 } }, { "message", "hello" } }, held)
+        end)
+    end)
+
     it("holds the dead letters that are redriven after later changes", function()
-        local rig = redrive_late(start())
+        local rig = redrive_late(start(), concurrencies)
         wait.passes(function()
             local cursors, changes = {}, {}
             for _, event in ipairs(rig.destination:events()) do
@@ -175,7 +192,7 @@ function conformance.log(start)
         end)
     end)
 
-    it_survives(start, function(rig)
+    it_survives(start, concurrencies, function(rig)
         local wanted = rig.db:query("SELECT entry FROM oracle.history")
         assert.is_true(#wanted > 100)
         for id = 1, 30 do
@@ -203,14 +220,14 @@ local function backfills_asked(rig)
     return select(2, rig.host.stderr:gsub("asks for a backfill", ""))
 end
 
-function conformance.rows(start)
-    it_survives(start, function(rig)
+function conformance.rows(start, concurrencies)
+    it_survives(start, concurrencies, function(rig)
         rig:await_equal("items", "pairs", "marks")
         assert.same({}, rig:settle().needs_backfill)
     end)
 
     it("applies the dead letters that are redriven after later changes", function()
-        redrive_late(start()):await_equal("items", "marks")
+        redrive_late(start(), concurrencies):await_equal("items", "marks")
     end)
 end
 

@@ -15,13 +15,13 @@ describe("the sql connector", function()
         local destination = behind(db.port, "sql")
         local url = db:url_with({ port = destination.link.port })
         destination.entries = { { name = "replica", kind = "db.sql.postgres", url = url } }
-        destination.config, destination.capability, destination.serial = { db = "app:replica" }, "db:app:replica", true
+        destination.config, destination.capability = { db = "app:replica" }, "db:app:replica"
         function destination.rows(_, _, name)
             return db:value(("SELECT to_regclass('%s') IS NULL"):format(name)) == true and {}
                 or db:query("SELECT * FROM " .. name)
         end
         return destination
-    end)
+    end, { 1 })
 end)
 
 describe("the jsonl connector", function()
@@ -32,7 +32,6 @@ describe("the jsonl connector", function()
             entries = { { name = "files", kind = "fs.directory", directory = folder } },
             config = { fs = "app:files", path = "log/changes.jsonl" },
             capability = "fs:app:files",
-            serial = true,
             -- A file takes the folder's place, or the connector would make the folder again.
             stop = function()
                 assert(os.rename(folder .. "/log", folder .. "/away"))
@@ -50,7 +49,7 @@ describe("the jsonl connector", function()
                 return events
             end,
         }
-    end)
+    end, { 1 })
 end)
 
 describe("the http connector", function()

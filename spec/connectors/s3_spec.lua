@@ -18,7 +18,7 @@ describe("the s3 connector #conda", function()
     local function start()
         local destination, bucket = behind(server.port, "s3"), server:bucket()
         destination.config = process.merged(bucket.config, { url = destination.url .. bucket.url:match("/[^/]*$") })
-        destination.bucket, destination.serial, destination.fields = bucket, true, QUICK
+        destination.bucket, destination.fields = bucket, QUICK
         function destination.events()
             local events, seen = bucket:events(), {}
             for _, event in ipairs(events) do
@@ -46,7 +46,7 @@ describe("the s3 connector #conda", function()
         end)
     end
 
-    conformance.log(start)
+    conformance.log(start, { 1 })
 
     it("gathers 200 commits into an object or two by default", function()
         local destination = start()

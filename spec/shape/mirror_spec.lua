@@ -101,6 +101,17 @@ describe("a mirror under tables", function()
         await(rig, "SELECT * FROM u", "SELECT * FROM u WHERE tier = 'pro'")
     end)
 
+    it("keeps a column out through SQLite's way of rebuilding a table, and its rename", function()
+        local rig = mirror.new("sqlite", "sqlite", { sql = TABLE .. ROWS, tables = false,
+            sink = { tables = { t = { exclude = { "secret" } } } } }):start_live()
+        rig.source:sql(TABLE:gsub(" t ", " new_t ") .. "INSERT INTO new_t SELECT * FROM t")
+        await(rig, "SELECT * FROM new_t", "SELECT id, plan, body FROM t")
+        rig.source:sql("DROP TABLE t; ALTER TABLE new_t RENAME TO t; DELETE FROM t WHERE id = 1")
+        await(rig, "SELECT * FROM t", "SELECT id, plan, body FROM t")
+        rig.source:sql("ALTER TABLE t RENAME TO u")
+        await(rig, "SELECT * FROM u", "SELECT id, plan, body FROM u")
+    end)
+
     it("holds the same back from a migration's copy of the table, and not from other tables", function()
         local rig = start({ exclude = { "secret" }, where = PRO }, TABLE .. ROWS .. TABLE:gsub(" t ", " t_was "))
         rig.source:sql([[CREATE TABLE t_new (LIKE t INCLUDING ALL, added int); INSERT INTO t_new SELECT * FROM t;
