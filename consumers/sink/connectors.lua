@@ -14,7 +14,8 @@ local native = require("runtime.manifest.native")
 ---@field script? fun(config: table): string Its path under scripts/connectors/, where that depends on the `config`
 ---@field serial? boolean Whether it takes one batch at a time
 ---@field needs_changes? boolean Whether it cannot use a feed's envelopes
----@field keeps_copy? boolean Whether it needs every kind of change; `check` runs no script that could say so
+--- Whether it needs every kind of change; `check` runs no script that could say so.
+---@field keeps_copy? boolean|fun(config: table): boolean
 
 ---@type table<string, Connector>
 local connectors = {}

@@ -132,6 +132,16 @@ local function check_connector(entry, context)
 end
 
 ---@param entry Entry
+---@return boolean?
+local function connector_keeps_copy(entry)
+    local keeps_copy = entry.use and connectors[entry.use].keeps_copy
+    if type(keeps_copy) == "function" then
+        return keeps_copy(entry.config)
+    end
+    return keeps_copy
+end
+
+---@param entry Entry
 ---@param from Entry
 ---@param context CheckContext
 local function check_shaping(entry, from, context)
@@ -142,7 +152,7 @@ local function check_shaping(entry, from, context)
     local ops = table.concat(entry.ops or {}, " ")
     if entry.ops and from.kind == "cdc.feed" then
         context.problem("ops", "a feed's envelopes have operations of their own")
-    elseif entry.ops and entry.use and connectors[entry.use].keeps_copy then
+    elseif entry.ops and connector_keeps_copy(entry) then
         context.problem("ops", ("the %s connector keeps a copy, so it needs every change"):format(entry.use))
     elseif ops:find("message") and from.kind ~= "db.cdc.postgres" then
         context.problem("ops", "only a Postgres source has messages")
@@ -161,12 +171,12 @@ local function check(entry, context)
     end
     entry.batch_size = entry.batch_size or 500
     entry.concurrency = entry.concurrency or 1
-    entry.keeps_copy = entry.refresh or entry.use and connectors[entry.use].keeps_copy
+    entry.keeps_copy = entry.refresh or connector_keeps_copy(entry)
+    local from = context.by_id[entry.from]
+    check_shaping(entry, from, context)
     if entry.use and connectors[entry.use].script then
         entry.use = connectors[entry.use].script(entry.config)
     end
-    local from = context.by_id[entry.from]
-    check_shaping(entry, from, context)
     local reads_source = from.kind:find("^db%.cdc%.") ~= nil
     if entry.refresh and not reads_source and from.kind ~= "cdc.feed" then
         context.problem("refresh", "only a sink that reads from a source or a feed can read its tables again")

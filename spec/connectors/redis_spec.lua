@@ -125,12 +125,13 @@ describe("the redis connector", function()
             ["the number of a database"] = { url = "redis://:secret@127.0.0.1/cache" },
             ["a port from 1 to 65535"] = { url = "redis://:secret@127.0.0.1:70000" },
             ["applies only to `mode: streams`"] = { url = "redis://127.0.0.1", max_length = 5 },
+            ["keeps a copy, so it needs every change"] = { url = "redis://127.0.0.1" },
         }) do
             local checked = project.new({
                 { name = "db", kind = "db.sql.sqlite", file = "app.db" },
                 { name = "changes", kind = "db.cdc.sqlite", db_resource = "app:db" },
                 { name = "out", kind = "cdc.sink", from = "changes", use = "redis", config = config,
-                    capabilities = { "cdc:subscribe:*" } },
+                    capabilities = { "cdc:subscribe:*" }, ops = { "insert" } },
             }):run({ "check" })
             assert.truthy(checked.code ~= 0 and checked.stderr:find(problem, 1, true), checked.stderr)
             assert.is_nil(checked.stderr:find("secret"))

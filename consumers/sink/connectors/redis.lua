@@ -51,6 +51,7 @@ return {
     reaches = "url",
     needs = needs.tcp(PORTS),
     needs_changes = true,
+    keeps_copy = function(config) return config.mode == "rows" end,
     check = check,
     defaults = defaults,
     script = function(config) return config.mode == "streams" and "redis/streams" or "redis" end,
