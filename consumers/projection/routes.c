@@ -47,7 +47,9 @@ struct routes {
     uint64_t events;
     char *rebuild;
     cJSON *migrations;
-    uint64_t last_migration; /* its sequence: a batch that is tried again brings it once more */
+    /* The sequence numbers of those schema events. A batch's first event is added after the ones
+     * that were gathered behind it, and again for each attempt. */
+    struct map noted;
 };
 
 struct routes *routes_create(const cJSON *tables, bool trusts_identity, bool tells_deletes) {
@@ -72,7 +74,7 @@ void routes_clear(struct routes *routes) {
     free(routes->rebuild);
     cJSON_Delete(routes->migrations);
     routes->migrations = NULL;
-    routes->last_migration = 0;
+    map_clear(&routes->noted);
     routes->rebuild = NULL;
     routes->size = routes->last_xid = routes->events = 0;
 }
@@ -205,7 +207,7 @@ static void add_missing_names(cJSON *names, const struct relation *from,
 static void add_migration(struct routes *routes, const char *table, const struct event *event) {
     const struct relation *was = event->previous, *is = event->relation;
     bool was_listed = was && relation_matches(was, table), is_listed = relation_matches(is, table);
-    if (event->sequence <= routes->last_migration || (!was_listed && !is_listed))
+    if (map_find_number(&routes->noted, event->sequence) || (!was_listed && !is_listed))
         return;
     struct table_change change = table_change_of(event);
     cJSON *migration = cJSON_CreateObject();
@@ -252,8 +254,8 @@ bool routes_add(struct routes *routes, const struct event *event) {
     }
     for (size_t i = 0; i < routes->table_count; i++)
         add_to_table(routes, i, event);
-    if (event->op == OP_SCHEMA && event->sequence > routes->last_migration)
-        routes->last_migration = event->sequence;
+    if (event->op == OP_SCHEMA)
+        map_put_number(&routes->noted, event->sequence, 0);
     return ++routes->events < MOST_EVENTS && map_count(&routes->all) < MOST_ROUTES &&
            routes->size < MOST_ROUTE_BYTES && routes->xids.size < MOST_XIDS * sizeof(uint32_t);
 }

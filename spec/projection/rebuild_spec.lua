@@ -260,3 +260,18 @@ describe("a projection's rebuild", function()
         assert.not_matches("set aside", rig.host.stderr)
     end)
 end)
+
+describe("a projection with two migrations in its backlog", function()
+    it("rebuilds for the first, though the second needs nothing", function()
+        local rig = fixture.new("postgres", { sql = fixture.ledger .. "INSERT INTO ledger VALUES (1, 1, 10)" })
+        local id = rig:start_filled():subscription().id
+        rig.app:run({ "subscription", "pause", id }):succeed()
+        for _, migration in ipairs({ "ALTER amount TYPE int USING amount * 100", "ADD extra int" }) do
+            local events = rig:entry("changes").events
+            rig.db:sql("ALTER TABLE ledger " .. migration)
+            wait.eventually(function() return rig:entry("changes").events > events end, "the schema event")
+        end
+        rig.app:run({ "subscription", "resume", id }):succeed()
+        rig:await("SELECT total FROM mat_points", "1000")
+    end)
+end)
