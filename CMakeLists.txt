@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(moontail VERSION 0.1.0 LANGUAGES C ASM)
+project(moontail VERSION 0.2.0 LANGUAGES C ASM)
 
 set(MOONTAIL_BUILD release CACHE STRING
     "release, checked (sanitizers, fault points), threads (ThreadSanitizer) or fuzz")

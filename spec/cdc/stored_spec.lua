@@ -1,6 +1,8 @@
 -- What each release stored must open whole. Each folder of stored/ is SQL dumps of one project's files.
 local files = require("spec.support.files")
+local postgres = require("spec.support.postgres")
 local project = require("spec.support.project")
+local release = require("spec.cdc.stored.release")
 local wait = require("spec.support.wait")
 
 local PRINT = [[return { handler = function(events)
@@ -45,5 +47,58 @@ describe("the stores of release 0.1.0", function()
         assert.same({ "update", blob }, { changes[1].op, changes[1].after })
         assert.same({ "delete", blob }, { changes[2].op, changes[2].before })
         assert.same({ "insert", 0.1 }, { changes[3].op, changes[3].after.value })
+    end)
+end)
+
+describe("the stores of release 0.2.0", function()
+    local function stored(name)
+        return files.read(release.path("0.2.0", name))
+    end
+
+    local function restored(...)
+        local site = release.new("0.2.0")
+        for _, name in ipairs({ "app.sql", "replica.sql", ... }) do
+            site.app:sqlite(release.DATABASES[name]):sql("PRAGMA journal_mode = WAL;" .. stored(name))
+        end
+        site.replica:sql(stored("replica.postgres.sql"))
+        return site
+    end
+
+    local function assert_goes_on(site)
+        local host = site:start(0)
+        site:await_rows(4)
+        site.app:run({ "subscription", "redrive", "ext:picky" }, { env = site.env }):succeed()
+        assert.same({ "4", "2" }, host:wait_lines(2))
+        for _, id in ipairs({ "app:to_lite", "app:to_pg", "app:totals" }) do
+            site.app:run({ "verify", id }, { env = site.env }):succeed()
+        end
+        assert.is_nil(host.stderr:lower():find("backfill"))
+
+        local reader, unread = site:request("GET", "cdc/subscriptions")[1], {}
+        for index, event in ipairs(site:request("GET", "cdc/events?subscription=" .. reader.id)) do
+            unread[index] = event.itemId
+        end
+        assert.same({ "2", "picture", "photo", "3", "4" }, unread)
+        assert.equal("https://example.com/hook", site:request("GET", "webhooks")[1].url)
+    end
+
+    it("let every kind of consumer go on from its checkpoint, with no backfill", function()
+        assert_goes_on(restored("state.sql", "journal.sql"))
+    end)
+
+    it("do the same from Postgres", function()
+        local site, store = restored(), postgres.database()
+        store:sql(stored("store.sql"))
+        site:use_store(store)
+        assert_goes_on(site)
+    end)
+
+    it("keep a Postgres source's events, and its position", function()
+        local site = release.new("0.2.0", "postgres.yaml")
+        site.replica:sql("CREATE TABLE origin (id int PRIMARY KEY, price numeric(5, 2))")
+        site.app:sqlite("journals/app:origin.db"):sql(stored("origin.sql"))
+        site:start():wait_for("the slot stored was dropped, with the changes after 0/")
+        local tail = site.app:start({ "tail", "app:origin", "--since", "2020-01-01T00:00:00Z" }, { env = site.env })
+        assert.same({ id = 1, price = "9.90" }, tail:wait_json(1)[1].after)
     end)
 end)
