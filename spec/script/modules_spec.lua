@@ -133,6 +133,6 @@ describe("docs/reference/lua.md", function()
         for example in files.read(files.root .. "/docs/reference/lua.md"):gmatch("```lua\n(.-)```") do
             outputs[#outputs + 1] = #inside.run(example):json()
         end
-        assert.same({ 3, 0, 0 }, outputs)
+        assert.same({ 3, 0, 0, 0 }, outputs)
     end)
 end)
