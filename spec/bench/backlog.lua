@@ -86,8 +86,14 @@ function Backlog:copy_slot()
         SELECT pg_copy_logical_replication_slot('origin', 'bench')]])
 end
 
+-- An advance moves restart_lsn by one step, and until that is at the end, each reader's sender passes over the WAL.
 function Backlog:skip_to_end()
-    self.db:sql("CHECKPOINT; SELECT pg_replication_slot_advance('origin', pg_current_wal_lsn())")
+    local is_at_end = ("SELECT restart_lsn >= '%s' FROM pg_replication_slots WHERE slot_name = 'origin'")
+        :format(self.db:sql("SELECT pg_current_wal_lsn()"))
+    wait.eventually(function()
+        self.db:sql("CHECKPOINT; SELECT pg_replication_slot_advance('origin', pg_current_wal_lsn())")
+        return self.db:value(is_at_end)
+    end, "the slot's restart_lsn")
 end
 
 function Backlog:project(entries)
