@@ -64,6 +64,7 @@ local Transaction = {}
 ---@field arrays? boolean Gives an array of all rows' values for each field
 ---@field copy? string In place of a statement, the table into which to copy the rows
 ---@field columns? string[] As for `copy`
+---@field binary? boolean Copies in Postgres's binary format where that stores the same; it needs SELECT on the columns
 
 --- Runs steps in order, up to the first that fails, and sends them together where it can. The error's detail `step` is
 --- that one's number.

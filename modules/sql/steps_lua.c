@@ -159,6 +159,7 @@ static struct error *read_step(lua_State *L, struct sql_request *step) {
     int rows = push_field(L, index, "rows"), fields = push_field(L, index, "fields");
     if (!lua_isnil(L, copy)) {
         step->action = SQL_COPY;
+        step->may_be_binary = lua_toboolean(L, push_field(L, index, "binary"));
         TRY(read_text(L, copy, step));
         TRY(read_rows(L, rows, fields, false, step));
         return read_columns(L, lua_isnil(L, columns) ? fields : columns, step);

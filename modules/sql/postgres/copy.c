@@ -2,10 +2,20 @@
 
 #include <sys/param.h>
 
-enum { MESSAGE_BYTES = 32 << 10 };
+#include "data/postgres/binary_input.h"
+
+enum { MESSAGE_BYTES = 32 << 10, MOST_BINARY_BYTES = 4 << 20 };
+
+/* The signature, no flags and no extension. */
+static const char binary_header[19] = "PGCOPY\n\377\r\n";
 
 struct copier {
     struct pg_connection *connection;
+    const struct pg_statement *described;
+    struct sql_result *result;
+    size_t ahead, done; /* statements before the COPY, and those that have succeeded */
+    bool is_binary;
+    bool has_other_types; /* the columns are no longer as `described` */
     struct buffer out;
     struct buffer value;
     struct buffer converted;
@@ -16,12 +26,17 @@ char *pg_copy_query(const struct sql_request *copy) {
     return text_format("SELECT %s FROM %s", copy->columns, copy->text);
 }
 
-static struct error *send_out(struct copier *copier) {
+static struct error *send_data(struct copier *copier, const char *data, size_t size) {
     struct pg_connection *connection = copier->connection;
-    bool queued = PQputCopyData(connection->raw, copier->out.data, (int)copier->out.size) > 0;
+    bool queued = PQputCopyData(connection->raw, data, (int)size) > 0;
     struct error *error = queued ? pg_flush(connection) : pg_error(connection, NULL);
-    copier->out.size = 0;
     copier->is_cut_off = error;
+    return error;
+}
+
+static struct error *send_out(struct copier *copier) {
+    struct error *error = send_data(copier, copier->out.data, copier->out.size);
+    copier->out.size = 0;
     return error;
 }
 
@@ -105,26 +120,74 @@ static struct error *send_rows(struct copier *copier, const struct sql_request *
     return NULL;
 }
 
-/* Reads results up to the start of the COPY, or to the end. */
-static struct error *read_results(struct pg_connection *connection, struct sql_result *result,
-                                  size_t *done) {
-    for (;; ++*done) {
+/* Puts all the rows in the binary format, if it can. */
+static bool put_binary_rows(struct copier *copier, const struct sql_request *copy,
+                            const struct pg_statement *described) {
+    if (!copy->may_be_binary || copy->params.size > MOST_BINARY_BYTES ||
+        copier->connection->encoding.converts ||
+        described->relation->column_count != copy->column_count)
+        return false;
+    const struct pg_type *const *types = described->types + described->param_count;
+    buffer_put(&copier->out, binary_header, sizeof binary_header);
+    for (struct bytes in = bytes_of(buffer_slice(&copy->params)); bytes_left(&in);) {
+        bytes_put_fixed(&copier->out, copy->column_count, sizeof(uint16_t));
+        for (size_t i = 0; i < copy->column_count; i++) {
+            if (!pg_binary_put_field(&copier->out, types[i], value_read(&in))) {
+                copier->out.size = 0;
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* The server starts on a message only when it has all of it, so the rows go in several. */
+static struct error *send_binary_rows(struct copier *copier) {
+    bytes_put_fixed(&copier->out, UINT16_MAX, sizeof(uint16_t));
+    for (size_t at = 0; at < copier->out.size; at += MESSAGE_BYTES)
+        TRY(send_data(copier, copier->out.data + at, MIN(copier->out.size - at, MESSAGE_BYTES)));
+    return NULL;
+}
+
+static bool has_types(const PGresult *result, const struct pg_statement *described) {
+    for (int i = 0; i < PQnfields(result); i++)
+        if (PQftype(result, i) != described->types[described->param_count + (size_t)i]->oid)
+            return false;
+    return true;
+}
+
+/* Reads results up to the start of the COPY, or to the end. The one after the steps that go ahead
+ * of a binary COPY has its columns. */
+static struct error *read_results(struct copier *copier) {
+    for (;; copier->done++) {
         PGresult *part;
-        TRY(pg_next_result(connection, &part));
+        TRY(pg_next_result(copier->connection, &part));
         bool stops = !part || PQresultStatus(part) == PGRES_COPY_IN;
-        result->rows_affected += stops ? 0 : strtoll(PQcmdTuples(part), NULL, 10);
+        copier->result->rows_affected += stops ? 0 : strtoll(PQcmdTuples(part), NULL, 10);
+        if (!stops && copier->is_binary && copier->done == copier->ahead)
+            copier->has_other_types = !has_types(part, copier->described);
         PQclear(part);
         if (stops)
             return NULL;
     }
 }
 
-static struct error *start(struct pg_connection *connection, const struct sql_request *steps,
-                           size_t ahead) {
+/* Binary values mean something else in a column of another type, and the types that are known may
+ * be old. So a query shows the present ones, and its lock keeps them so. */
+static struct error *start(struct copier *copier, const struct sql_request *steps) {
+    struct pg_connection *connection = copier->connection;
+    const struct sql_request *copy = &steps[copier->ahead];
     struct buffer text = {0}, encoded = {0};
-    for (size_t i = 0; i < ahead; i++)
+    for (size_t i = 0; i < copier->ahead; i++)
         buffer_printf(&text, "%s\n;", steps[i].text);
-    buffer_printf(&text, "COPY %s (%s) FROM STDIN", steps[ahead].text, steps[ahead].columns);
+    if (copier->is_binary)
+        buffer_printf(&text, "SELECT %s FROM ONLY %s LIMIT 0;", copy->columns, copy->text);
+    buffer_printf(&text, "COPY %s (%s) FROM STDIN ", copy->text, copy->columns);
+    if (copier->is_binary)
+        buffer_put_text(&text, "(FORMAT binary)");
+    else /* under the connection's SQL_ASCII, the server would store invalid text */
+        buffer_printf(&text, "(ENCODING '%s')",
+                      PQparameterStatus(connection->raw, "server_encoding"));
     struct error *error = pg_put_statement(connection, buffer_text(&text), &encoded);
     if (!error && !PQsendQuery(connection->raw, buffer_text(&encoded)))
         error = pg_error(connection, NULL);
@@ -133,27 +196,46 @@ static struct error *start(struct pg_connection *connection, const struct sql_re
     return error;
 }
 
-struct error *pg_copy(struct session *session, const struct sql_request *steps, size_t ahead,
-                      const struct pg_statement *described, struct sql_result *result,
-                      size_t *done) {
+static struct error *run(struct session *session, struct copier *copier,
+                         const struct sql_request *steps) {
     struct pg_connection *connection = session->connection;
-    *done = 0;
-    TRY(start(connection, steps, ahead));
-    TRY(read_results(connection, result, done));
-    struct copier copier = {.connection = connection};
-    struct error *error = send_rows(&copier, &steps[ahead], described);
-    buffer_free(&copier.out);
-    buffer_free(&copier.value);
-    buffer_free(&copier.converted);
-    if (copier.is_cut_off ||
+    TRY(start(copier, steps));
+    TRY(read_results(copier));
+    if (copier->has_other_types)
+        copier->out.size = sizeof binary_header;
+    struct error *error = copier->is_binary
+                              ? send_binary_rows(copier)
+                              : send_rows(copier, &steps[copier->ahead], copier->described);
+    if (copier->is_cut_off ||
         PQputCopyEnd(connection->raw, error ? "a value was refused" : NULL) <= 0) {
         error = error ? error : pg_error(connection, NULL);
         session_disconnect(session);
         return error;
     }
-    struct error *answer = read_results(connection, result, done);
+    struct error *answer = read_results(copier);
     if (!error)
         return answer;
     error_free(answer);
+    return error;
+}
+
+struct error *pg_copy(struct session *session, const struct sql_request *steps, size_t ahead,
+                      const struct pg_statement *described, struct sql_result *result,
+                      size_t *done) {
+    struct copier copier = {.connection = session->connection,
+                            .described = described,
+                            .ahead = ahead,
+                            .result = result};
+    copier.is_binary = put_binary_rows(&copier, &steps[ahead], described);
+    struct error *error = run(session, &copier, steps);
+    *done = MIN(copier.done, ahead);
+    if (!error && copier.has_other_types) { /* that COPY was given no rows */
+        copier.is_binary = copier.has_other_types = false;
+        copier.ahead = copier.out.size = 0;
+        error = run(session, &copier, &steps[ahead]);
+    }
+    buffer_free(&copier.out);
+    buffer_free(&copier.value);
+    buffer_free(&copier.converted);
     return error;
 }

@@ -1,5 +1,6 @@
-/* COPY FROM STDIN, in its text format. The rows are turned into text as the link takes them, so the
- * server works meanwhile and a large value is never held a second time. */
+/* COPY FROM STDIN. The rows are turned into text as the link takes them, so the server works
+ * meanwhile and a large value is never held a second time. Where a step allows it, and every value
+ * has a binary form, they go in the binary format instead. */
 #pragma once
 
 #include "modules/sql/postgres/session.h"

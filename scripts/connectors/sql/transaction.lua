@@ -59,7 +59,7 @@ end
 --- Queues a statement that has parameters or rows. The caller sends it before the sink's call ends, and the rows with it.
 ---@param step mirror.Step
 function Transaction:queue_step(step)
-    step.owner = self.owner
+    step.owner, step.binary = self.owner, step.copy ~= nil
     self.queued[#self.queued + 1] = step
 end
 
