@@ -152,13 +152,19 @@ static void put_windows(struct buffer *sql, struct pg_windows *windows) {
     "current_setting('is_superuser')::bool"                                                        \
     " AND current_setting('temp_file_limit') = '-1';"
 
+/* A usual window then needs no temporary file. A value that was set for the role, the database or
+ * the connection is respected. */
+#define KEEP_IN_MEMORY                                                                             \
+    "SELECT set_config(name, '32MB', true) FROM pg_settings WHERE name = 'work_mem'"               \
+    " AND source IN ('default', 'configuration file') AND setting::int < 32768;"
+
 enum { COPY_CONFIRMED, COPY_RESTART, OWN_CONFIRMED, SERVER_END, FREE_SLOTS };
 
 static struct error *request(struct pg_windows *windows, bool moves_copy) {
     const struct pg_source *source = windows->session->source;
     struct pg_connection *link = windows->session->link;
     struct buffer sql = {0}, encoded = {0};
-    buffer_put_text(&sql, GUARD_SERVER);
+    buffer_put_text(&sql, GUARD_SERVER KEEP_IN_MEMORY);
     if (moves_copy) {
         buffer_printf(&sql, "SELECT pg_replication_slot_advance('%s', ", source->slot_copy);
         put_lsn(&sql, windows->position);

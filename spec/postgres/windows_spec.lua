@@ -75,6 +75,15 @@ describe("a Postgres source with a backlog", function()
         assert.equal("test", slots(db))
     end)
 
+    it("has Postgres keep a usual window in memory", function()
+        local db = new_database({ log_statement = "all", work_mem = "200kB", log_temp_files = 0 })
+        local pg = new_source(db)
+        write_backlog(db, 2)
+        assert_caught_up(pg:start())
+        assert.is_true(used_windows(db))
+        assert.is_nil(db.server.process.stderr:find("temporary file:[^\n]*\n[^\n]*binary_changes"))
+    end)
+
     it("gives the changes that a stream gives, through migrations and a transaction that spans windows", function()
         local db = new_database({ log_statement = "all", max_replication_slots = 4 })
         local windows, stream = new_source(db), new_source(db, { slot_name = "other" })
@@ -127,7 +136,8 @@ describe("a Postgres source with a backlog", function()
 
     for refusal, sql in pairs({
         ["temp_file_limit"] = "ALTER ROLE reader SET work_mem = '64kB'; ALTER ROLE reader SET temp_file_limit = '64kB'",
-        ["function pg_copy_logical"] = "REVOKE ALL ON FUNCTION pg_copy_logical_replication_slot(name, name, bool) FROM public",
+        ["function pg_copy_logical"] =
+            "REVOKE ALL ON FUNCTION pg_copy_logical_replication_slot(name, name, bool) FROM public",
         ["function pg_logical_slot_get"] = "REVOKE ALL ON FUNCTION pg_logical_slot_get_binary_changes FROM public",
     }) do
         it("streams it when Postgres objects with: " .. refusal, function()
@@ -228,9 +238,9 @@ describe("logical messages in a backlog", function()
 
     it("come once each although the host is killed at every step of its windows #faults", function()
         local pg, streamed = new_backlog(12)
-        for _, fault in ipairs({ "postgres_windows_opened:kill", "postgres_window_read:kill", "journal_after_commit:kill:2",
-            "postgres_before_ack:kill", "postgres_after_ack:kill", "postgres_window_read:kill:2",
-            "postgres_windows_closed:kill" }) do
+        for _, fault in ipairs({ "postgres_windows_opened:kill", "postgres_window_read:kill",
+            "journal_after_commit:kill:2", "postgres_before_ack:kill", "postgres_after_ack:kill",
+            "postgres_window_read:kill:2", "postgres_windows_closed:kill" }) do
             assert.equal(137, pg.app:run({ "run" }, { fault = fault }).code, fault)
         end
         assert.is_nil(pg.db.server.process.stderr:find('START_REPLICATION SLOT "test" LOGICAL 0/[^0]'))
