@@ -241,18 +241,24 @@ static void follow_answer(struct verification *self) {
     wake(self);
 }
 
+/* Whether it goes on after a job has come back with `error`, which this takes. */
+static bool goes_on(struct verification *self, struct error *error) {
+    if (!self->call) {
+        error_free(error);
+        free_if_unused(self);
+        return false;
+    }
+    if (error)
+        end(self, error_wrap(error, "cannot verify %s", self->sink->id));
+    return !error;
+}
+
 static void on_called(void *data, struct error *error) {
     struct verification *self = data;
     self->is_calling = false;
     self->progress_ms = clock_monotonic_ms();
-    if (!self->call) {
-        error_free(error);
-        free_if_unused(self);
-    } else if (error) {
-        end(self, error_wrap(error, "cannot verify %s", self->sink->id));
-    } else {
+    if (goes_on(self, error))
         follow_answer(self);
-    }
 }
 
 static void push_step(lua_State *L, void *data) {
@@ -433,12 +439,7 @@ static void interrupted(struct inspector *inspector) {
 static void on_found(void *data, struct error *error, struct place place) {
     struct verification *self = data;
     self->is_finding = false;
-    if (!self->call) {
-        error_free(error);
-        free_if_unused(self);
-    } else if (error) {
-        end(self, error_wrap(error, "cannot verify %s", self->sink->id));
-    } else {
+    if (goes_on(self, error)) {
         self->start = place.sequence;
         take_table(self);
     }

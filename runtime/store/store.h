@@ -116,8 +116,3 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data);
 static inline const char *store_text(sqlite3_stmt *row, int column) {
     return (const char *)sqlite3_column_text(row, column);
 }
-
-static inline struct slice store_bytes(sqlite3_stmt *row, int column) {
-    const char *data = sqlite3_column_blob(row, column);
-    return (struct slice){data, (size_t)sqlite3_column_bytes(row, column)};
-}
