@@ -14,6 +14,7 @@
 #include "pipeline/event/chunk.h"
 
 #include "pipeline/event/message.h"
+#include "runtime/base/sorted.h"
 
 enum {
     TRANSACTION = 0x80,
@@ -45,17 +46,14 @@ void chunk_release(struct chunk *chunk) {
     free(chunk);
 }
 
+static bool has_lower_id(const void *relation, const void *id) {
+    return (*(struct relation *const *)relation)->id < *(const uint64_t *)id;
+}
+
 /* The index of the first relation whose id is not below `id`. */
 static size_t place_of(const struct relations *relations, uint64_t id) {
-    size_t low = 0;
-    for (size_t high = relations->count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (relations->items[middle]->id < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return sorted_count_before(relations->items, relations->count, sizeof *relations->items, &id,
+                               has_lower_id);
 }
 
 void chunk_use_relation(struct chunk_builder *builder, struct relation *relation) {

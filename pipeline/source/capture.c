@@ -1,10 +1,11 @@
-/* Attempts at capturing: runs the driver on the capture thread, carries its reports to the loop,
- * and decides what each way of ending means. */
+#include "pipeline/source/capture.h"
+
 #include <libgen.h>
 #include <strings.h>
 
 #include "pipeline/event/mask.h"
 #include "pipeline/source/private.h"
+#include "pipeline/source/source.h"
 #include "runtime/base/file.h"
 #include "runtime/log/log.h"
 
@@ -28,30 +29,6 @@ static void report_tables(struct source *source, const struct relations *tables)
     relations_add_all(&report->tables, tables);
     report->has_tables = report->open = true;
     send_report(report);
-}
-
-static void on_report(struct post *post) {
-    struct source *source = CONTAINER_OF(post, struct source, report.changed);
-    struct report *report = begin_report(source);
-    bool opened = report->open && !source->open;
-    bool running = report->running;
-    if (report->has_tables) {
-        relations_free(&source->tables);
-        source->tables = report->tables;
-        report->tables = (struct relations){0};
-    }
-    report->has_tables = report->running = false;
-    pthread_mutex_unlock(&report->lock);
-
-    if (opened) {
-        source->open = true;
-        source->origin.journal = source->journal.identity;
-        source->pruner = source->stopping ? NULL : pruner_create(source);
-    }
-    if (running && !source->stopping && source->entry->state != ENTRY_RUNNING) {
-        entry_running(source->entry);
-        operation_settle(source, NULL);
-    }
 }
 
 static bool is_listed(const cJSON *names, const char *name) {
@@ -240,36 +217,6 @@ static struct error *attempt(struct source_job *job) {
     return stored;
 }
 
-static bool needs_operator(const struct error *error) {
-    return error_has_code(error, "GAP") || error_has_code(error, "MASK_CHANGED") ||
-           error_has_code(error, "DAMAGED") || error_has_code(error, "UNKNOWN_MIGRATION");
-}
-
-static void on_attempt_ended(struct source_job *job, struct error *error) {
-    struct source *source = job->source;
-    source->capturing = false;
-    if (source->halt) {
-        error_free(error);
-        error = source->halt;
-        source->halt = NULL;
-        interrupt_clear(&source->capture_interrupt);
-    }
-    if (!error)
-        error = error_new(ERROR_INTERNAL, "capture ended");
-    if (source->stopping || operation_awaits_capture(source->operation)) {
-        if (error->kind != ERROR_CANCELED)
-            log_warn(source->entry->id, "%s", error->message);
-        error_free(error);
-        operation_proceed(source);
-        return;
-    }
-    operation_settle(source, error);
-    if (needs_operator(error))
-        entry_halted(source->entry, error);
-    else
-        entry_failed(source->entry, error);
-}
-
 void capture_start(struct source *source) {
     if (source->capturing)
         return;
@@ -284,13 +231,14 @@ void capture_halt(struct source *source, const struct error *error) {
     interrupt_raise(&source->capture_interrupt);
 }
 
-void capture_init(struct source *source) {
+void capture_init(struct source *source, void (*reported)(struct post *post),
+                  void (*ended)(struct source_job *job, struct error *error)) {
     const struct entry *entry = source->entry;
     journal_writer_init(&source->writer, &source->journal, entry->id,
                         config_get(entry->config, "mask"));
     source->capture = (struct capture){&source->writer, &source->capture_interrupt};
-    source->capture_job = (struct source_job){.work = attempt, .done = on_attempt_ended};
-    source->report.changed.run = on_report;
+    source->capture_job = (struct source_job){.work = attempt, .done = ended};
+    source->report.changed.run = reported;
     pthread_mutex_init(&source->report.lock, NULL);
 }
 

@@ -3,7 +3,7 @@
 #include "pipeline/source/lookup.h"
 
 #include "pipeline/event/mask.h"
-#include "pipeline/source/scan_private.h"
+#include "pipeline/source/scan_pool.h"
 #include "runtime/base/clock.h"
 
 enum { PATIENCE_MS = 2000, RETRY_MS = 20 };

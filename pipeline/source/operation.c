@@ -1,3 +1,6 @@
+#include "pipeline/source/operation.h"
+
+#include "pipeline/source/capture.h"
 #include "pipeline/source/private.h"
 
 struct operation {

@@ -1,6 +1,7 @@
 /* The questions of consumers that need the database or the disk. */
 #include "pipeline/event/mask.h"
 #include "pipeline/source/private.h"
+#include "pipeline/source/source.h"
 
 struct search {
     struct source_job job;

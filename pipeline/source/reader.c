@@ -36,7 +36,6 @@ struct reader {
 
     struct snapshot *snapshot;
     bool snapshot_announced;
-    struct relations snapshot_tables;
     struct event marker;
 
     bool hungry; /* it found nothing, and has not been woken since */
@@ -228,7 +227,6 @@ static const struct event *advance_in_snapshot(struct reader *reader) {
     if (!reader->snapshot_announced) {
         reader->snapshot_announced = true;
         reader->place = start->place;
-        relations_add_all(&reader->snapshot_tables, &start->tables);
         return snapshot_marker(reader, OP_SNAPSHOT_BEGIN, start);
     }
     set_chunk(reader, snapshot_take(reader->snapshot));
@@ -312,8 +310,9 @@ struct error *reader_open(struct source *source, const struct reader_options *op
     reader->options = *options;
     reader->place = options->start;
     reader->wake.run = on_wake;
-    struct error *error =
-        options->snapshot ? snapshot_open(source, options, &reader->wake, &reader->snapshot) : NULL;
+    struct error *error = options->snapshot ? snapshot_open(source, options->wants, options->data,
+                                                            &reader->wake, &reader->snapshot)
+                                            : NULL;
     if (error) {
         free(reader);
         return error;
@@ -329,7 +328,6 @@ void reader_close(struct reader *reader) {
     detach(reader);
     loop_unpost(&reader->wake);
     chunk_release(reader->chunk);
-    relations_free(&reader->snapshot_tables);
     map_cache_clear(&reader->wanted);
     error_free(reader->error);
     free(reader);
@@ -350,10 +348,6 @@ struct place reader_place(const struct reader *reader) {
 bool reader_caught_up(const struct reader *reader) {
     return reader->source && !reader->snapshot &&
            reader->place.sequence >= reader->source->journal.head;
-}
-
-const struct relations *reader_snapshot_tables(const struct reader *reader) {
-    return &reader->snapshot_tables;
 }
 
 struct error *reader_gap_error(const struct origin *origin, const struct event *gap) {

@@ -48,9 +48,11 @@ struct place reader_place(const struct reader *reader);
 /* Whether it has read all that the journal holds, as opposed to waiting for a
  * disk or a snapshot. */
 bool reader_caught_up(const struct reader *reader);
-/* The tables of its snapshot, empty ones too, from OP_SNAPSHOT_BEGIN on. */
-const struct relations *reader_snapshot_tables(const struct reader *reader);
 
 /* The error that tells a consumer about an OP_GAP: its code is GAP, and its detail `cursor` resumes
  * after it. */
 struct error *reader_gap_error(const struct origin *origin, const struct event *gap);
+
+/* For the source itself: its journal has grown, or it is stopping. */
+void readers_wake(struct source *source);
+void readers_detach(struct source *source);

@@ -5,6 +5,7 @@
 
 #include <sys/param.h>
 
+#include "pipeline/source/capture.h"
 #include "pipeline/source/private.h"
 #include "runtime/log/log.h"
 #include "runtime/store/state.h"

@@ -29,3 +29,11 @@ struct holds {
 struct holds retention_holds(const struct source *source);
 /* The size past which consumed events go early. */
 uint64_t retention_limit(const struct source *source);
+
+/* For the source itself. */
+
+struct pruner *pruner_create(struct source *source);
+void pruner_notice_growth(struct pruner *pruner);
+/* Adds a string for each to an open list. Accepts NULL. */
+void pruner_write_warnings(const struct pruner *pruner, struct json_writer *json);
+void pruner_destroy(struct pruner *pruner);

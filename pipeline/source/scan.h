@@ -5,6 +5,7 @@
 #pragma once
 
 #include "pipeline/event/chunk.h"
+#include "pipeline/source/scan_result.h"
 #include "pipeline/source/source.h"
 
 struct scan;
@@ -31,21 +32,6 @@ void scan_close(struct scan *scan);
  * UINT64_MAX for a table with a key. It never falls below source_head as that was when it fell, and
  * a resumed scan knows it at once. `wake` is called when it rises. */
 uint64_t scan_limit(const struct scan *scan);
-
-enum scan_result {
-    SCAN_WAIT,    /* call again after `wake`, or with a later sequence */
-    SCAN_ROWS,    /* `rows` is filled; call again without waiting */
-    SCAN_DONE,    /* the rows, and the changes up to `sequence`, make up the whole table */
-    SCAN_RESTART, /* the bookmark is of no use: begin the table again */
-    SCAN_FAILED,  /* see scan_error; close the scan, and open another later */
-};
-
-struct scan_rows {
-    /* OP_SNAPSHOT events, masked, exactly as the rows stand after event `sequence`. It may have
-     * none. The caller releases it. */
-    struct chunk *chunk;
-    struct slice bookmark; /* resumes after this chunk; any bytes, valid until the next call */
-};
 
 /* `sequence` is the last event that the subscription has read or filtered out. It ends a
  * transaction, and never falls. A chunk has at most `most_rows`. One that is cut shorter than the

@@ -7,6 +7,8 @@
  *              varint file size, varint offset of a chunk, varint rows given of that chunk
  *
  * A scan has a lock on its file while it uses it, which keeps scan_file_sweep away. */
+#include "pipeline/source/scan_file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +20,7 @@
 #include <unistd.h>
 
 #include "pipeline/event/mask.h"
-#include "pipeline/source/scan_private.h"
+#include "pipeline/source/scan_pool.h"
 #include "runtime/base/fault.h"
 #include "runtime/base/file.h"
 #include "runtime/entry/host.h"
@@ -152,11 +154,12 @@ static void submit_removal(struct source *source, struct error *(*work)(struct s
         on_removed(&removal->job, work(&removal->job));
 }
 
-void scan_file_sweep(struct source *source) {
+void scan_file_sweep(void *data) {
+    struct source *source = data;
     submit_removal(source, remove_abandoned, folder_of(source));
 }
 
-void scan_discard(struct source *source, struct slice bookmark) {
+void scan_file_discard(struct source *source, struct slice bookmark) {
     struct file_place place;
     if (read_bookmark(bookmark, &place))
         submit_removal(source, remove_file, path_of(source, place.name));
@@ -433,7 +436,7 @@ static bool start(struct scan *scan) {
     } else if (!read_bookmark(buffer_slice(&scan->bookmark), &place)) {
         return false;
     } else if (place.signature != signature) {
-        scan_discard(scan->source, buffer_slice(&scan->bookmark));
+        scan_file_discard(scan->source, buffer_slice(&scan->bookmark));
         return false;
     }
     struct table_file *file = scan->state = memory_alloc(sizeof *file);
@@ -465,4 +468,4 @@ static void leave_file(struct scan *scan) {
         free_file(scan->source, file);
 }
 
-const struct scan_method scan_by_file = {start, next, leave_file, leave_file};
+const struct scan_method scan_by_file = {start, next, leave_file, leave_file, NULL};

@@ -1,8 +1,9 @@
 /* What the scans of one source share: a few threads with their sessions, an allowance of memory for
  * rows that were read ahead, and `backfill_rate`. Tasks start in the order in which they came. */
+#include "pipeline/source/scan_pool.h"
+
 #include <sys/param.h>
 
-#include "pipeline/source/scan_private.h"
 #include "runtime/base/clock.h"
 
 enum {
@@ -111,8 +112,8 @@ static void make_room(struct scan_pool *pool, const struct scan_task *task) {
         struct scan *scan = CONTAINER_OF(link, struct scan, link);
         if (has_room(pool, task))
             return;
-        if (scan->method == &scan_by_ranges && scan->called_ms < long_ago)
-            scan_ranges_shed(scan);
+        if (scan->method && scan->method->shed && scan->called_ms < long_ago)
+            scan->method->shed(scan);
     }
 }
 
@@ -171,8 +172,8 @@ static void on_due(void *pool) {
     dispatch(pool);
 }
 
-static void on_sweep(void *source) {
-    scan_file_sweep(source);
+void scan_pool_dispatch(struct source *source) {
+    dispatch(source->scans);
 }
 
 void scan_pool_submit(struct source *source, struct scan_task *task) {
@@ -226,8 +227,20 @@ void scan_pool_add(struct scan *scan) {
 }
 
 void scan_pool_remove(struct scan *scan) {
+    scan_pause(scan);
+    if (scan->state)
+        scan->method->close(scan);
+    scan->state = NULL;
     list_remove(&scan->link);
     scan->source->has_scans = --scan->source->scans->scan_count;
+    scan->source = NULL;
+}
+
+static void detach(struct scan *scan) {
+    if (!scan->error)
+        scan->error = source_gone(scan->source);
+    scan_pool_remove(scan);
+    scan_wake(scan);
 }
 
 struct error *scans_create(struct source *source) {
@@ -244,14 +257,14 @@ struct error *scans_create(struct source *source) {
     return NULL;
 }
 
-void scans_start(struct source *source) {
+void scans_start(struct source *source, void (*sweep)(void *source)) {
     struct scan_pool *pool = source->scans;
     if (pool->due)
         return;
     pool->due = timer_create_for(on_due, pool);
-    pool->sweep = timer_create_for(on_sweep, source);
+    pool->sweep = timer_create_for(sweep, source);
     timer_repeat(pool->sweep, SWEEP_MS);
-    scan_file_sweep(source);
+    sweep(source);
 }
 
 void scans_notice_growth(struct source *source) {
@@ -266,7 +279,7 @@ void scans_notice_growth(struct source *source) {
 void scans_stop(struct source *source) {
     struct scan_pool *pool = source->scans;
     LIST_EACH (link, &pool->scans)
-        scan_detach(CONTAINER_OF(link, struct scan, link));
+        detach(CONTAINER_OF(link, struct scan, link));
     timer_destroy(pool->due);
     timer_destroy(pool->sweep);
     pool->due = pool->sweep = NULL;
@@ -285,45 +298,4 @@ void scans_destroy(struct source *source) {
         interrupt_free(&pool->threads[i].interrupt);
     }
     free(pool);
-}
-
-struct estimate {
-    struct scan_task task;
-    struct relations tables;
-    char *where;
-    void (*done)(void *data, struct error *error, const uint64_t *rows);
-    void *data;
-    uint64_t rows[];
-};
-
-static struct error *estimate_rows(struct scan_task *task, struct source *source, void **session,
-                                   const struct interrupt *interrupt) {
-    struct estimate *estimate = CONTAINER_OF(task, struct estimate, task);
-    if (interrupt_raised(interrupt))
-        return source_gone(source);
-    return source->driver->scans->estimate(source->self, session, interrupt, &estimate->tables,
-                                           estimate->where, estimate->rows);
-}
-
-static void on_estimated(struct scan_task *task, struct source *source, struct error *error) {
-    (void)source;
-    struct estimate *estimate = CONTAINER_OF(task, struct estimate, task);
-    estimate->done(estimate->data, error, estimate->rows);
-    relations_free(&estimate->tables);
-    free(estimate->where);
-    free(estimate);
-}
-
-void source_estimate(struct source *source, const struct relations *tables, const char *where,
-                     void (*done)(void *data, struct error *error, const uint64_t *rows),
-                     void *data) {
-    struct estimate *estimate = memory_alloc(sizeof *estimate + tables->count * sizeof(uint64_t));
-    estimate->task = (struct scan_task){.work = estimate_rows, .done = on_estimated};
-    relations_add_all(&estimate->tables, tables);
-    estimate->where = text_copy(where);
-    estimate->done = done;
-    estimate->data = data;
-    scan_pool_submit(source, &estimate->task);
-    if (source->stopping)
-        dispatch(source->scans);
 }

@@ -11,10 +11,12 @@
  *   bookmark = BOOKMARK_RANGES, varint key signature, varint needed, varint followed, byte ended,
  *              sized cursor, moved
  *   moved    = for each row: varint sequence of its change, sized key */
+#include "pipeline/source/scan_ranges.h"
+
 #include <sys/param.h>
 
 #include "pipeline/event/mask.h"
-#include "pipeline/source/scan_private.h"
+#include "pipeline/source/scan_pool.h"
 #include "pipeline/source/scan_replay.h"
 #include "runtime/base/fault.h"
 
@@ -170,7 +172,7 @@ static void drop_ranges(struct scan *scan) {
 }
 
 /* The pool is walking its tasks, so one that waits there stays, to be thrown away once it ends. */
-void scan_ranges_shed(struct scan *scan) {
+static void shed(struct scan *scan) {
     struct ranges *ranges = scan->state;
     if (!ranges || !ranges->ready_count)
         return;
@@ -528,4 +530,4 @@ static void close_ranges(struct scan *scan) {
     free(ranges);
 }
 
-const struct scan_method scan_by_ranges = {start, next, pause_ranges, close_ranges};
+const struct scan_method scan_by_ranges = {start, next, pause_ranges, close_ranges, shed};

@@ -96,7 +96,6 @@ struct error *snapshot_begin(struct snapshot *snapshot, uint64_t floor,
     pthread_mutex_lock(&snapshot->lock);
     snapshot->start.place.floor = floor;
     snapshot->start.time_us = clock_wall_us();
-    relations_add_all(&snapshot->start.tables, tables);
     snapshot->estimated_rows = estimated_rows;
     snapshot->begun = true;
     unlock_with_progress(snapshot);
@@ -145,7 +144,6 @@ static void snapshot_free(struct snapshot *snapshot) {
         chunk_release(snapshot->queue[i % QUEUE_CHUNKS]);
     chunk_builder_free(&snapshot->builder);
     buffer_free(&snapshot->scratch);
-    relations_free(&snapshot->start.tables);
     relations_free(&snapshot->known_tables);
     error_free(snapshot->error);
     free(snapshot->waiting);
@@ -166,7 +164,8 @@ static void on_ended(struct source_job *job, struct error *error) {
         snapshot_free(snapshot);
 }
 
-struct error *snapshot_open(struct source *source, const struct reader_options *options,
+struct error *snapshot_open(struct source *source,
+                            bool (*wants)(void *data, const struct relation *relation), void *data,
                             struct post *progress, struct snapshot **opened) {
     TRY(source_check_running(source));
     TRY(admission_enter_snapshot(&source->admission));
@@ -181,8 +180,8 @@ struct error *snapshot_open(struct source *source, const struct reader_options *
     }
     snapshot->row_event.op = OP_SNAPSHOT;
     snapshot->progress = progress;
-    snapshot->wants = options->wants;
-    snapshot->data = options->data;
+    snapshot->wants = wants;
+    snapshot->data = data;
     snapshot->start.place.sequence = source_head(source);
     relations_add_all(&snapshot->known_tables, &source->tables);
     list_append(&source->snapshots, &snapshot->link);

@@ -3,20 +3,21 @@
 #pragma once
 
 #include "pipeline/event/chunk.h"
-#include "pipeline/source/reader.h"
+#include "pipeline/source/source.h"
 #include "runtime/loop/loop.h"
 
-/* `progress` is posted whenever there may be something new to take. */
-MUST_CHECK struct error *snapshot_open(struct source *source, const struct reader_options *options,
-                                       struct post *progress, struct snapshot **snapshot);
+/* `wants` is as a reader's. `progress` is posted whenever there may be something new to take. */
+MUST_CHECK struct error *snapshot_open(struct source *source,
+                                       bool (*wants)(void *data, const struct relation *relation),
+                                       void *data, struct post *progress,
+                                       struct snapshot **snapshot);
 /* Calls it off if it still runs. Accepts NULL. */
 void snapshot_close(struct snapshot *snapshot);
 
-/* Where the journal takes over, when it was taken, and its tables. */
+/* Where the journal takes over, and when the snapshot was taken. */
 struct snapshot_start {
     struct place place;
     int64_t time_us;
-    struct relations tables;
 };
 
 /* NULL until the driver has begun. */

@@ -4,19 +4,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "runtime/commands/catalog.h"
 #include "runtime/commands/manual.h"
-#include "runtime/entry/module.h"
 #include "runtime/log/log.h"
 #include "runtime/manifest/nearest.h"
-
-const struct command_option global_options[] = {
-    {"config", "FILE", "The manifest (default: moontail.yaml)"},
-    {"log-format", "text|json", "The form of the log on stderr (default: text)"},
-    {"log-level", "debug|info|warn|error", "The least level that is logged (default: info)"},
-    {"help", NULL, "Show help, with examples"},
-    {"version", NULL, "Show the version"},
-    {0},
-};
 
 struct parse {
     char **words; /* those not read yet, ending with NULL */
@@ -26,26 +17,6 @@ struct parse {
     cJSON *operands;
     bool options_ended;
 };
-
-char option_letter(const struct command_option *option) {
-    bool has_letter = strcmp(option->name, "config") == 0 || strcmp(option->name, "help") == 0 ||
-                      strcmp(option->name, "yes") == 0;
-    return has_letter ? option->name[0] : 0;
-}
-
-const struct command *command_at(size_t index) {
-    for (const struct module *const *module = modules; *module; module++)
-        for (const struct command *each = (*module)->commands; each && each->name; each++)
-            if (index-- == 0)
-                return each;
-    return NULL;
-}
-
-bool command_is_under(const struct command *command, const char *name) {
-    size_t size = strlen(name);
-    return strncmp(command->name, name, size) == 0 &&
-           (command->name[size] == '\0' || command->name[size] == ' ');
-}
 
 /* What looks like a URL may hold a password, so it is not repeated. */
 static struct error *unknown_error(const char *what, const char *dashes,

@@ -1,6 +1,6 @@
 #include "runtime/commands/manual.h"
 
-#include "runtime/commands/command_line.h"
+#include "runtime/commands/catalog.h"
 
 enum { LINE_WIDTH = 80, HANGING_INDENT = 28 };
 
