@@ -58,7 +58,7 @@ local function judge_subscription(consumer)
         report(consumer, "degraded", "PAUSED", "it is paused")
     elseif consumer.health == "healthy" and consumer.lag.behind_ms > BEHIND_MS then
         report(consumer, "degraded", "BEHIND",
-            ("its oldest event has waited %d s"):format(consumer.lag.behind_ms // 1000))
+            ("its oldest event has waited %d min"):format(consumer.lag.behind_ms // 60000))
     end
 end
 

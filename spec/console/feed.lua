@@ -46,6 +46,23 @@ return function(browser, it, assert)
         tab:see("main .notice", "broken")
     end)
 
+    it("is not green for a site with a flawed table or a faulted source, and tells the operator why", function()
+        local shop = fixture.start({
+            engine = "postgres",
+            tables = "CREATE TABLE posts (id int, site text, PRIMARY KEY (id, site));"
+                .. "CREATE TABLE flawed (id int PRIMARY KEY, site text);",
+            feed = { site = "*", tenant_column = "site", api_keys = { fixture.key("north", "admin", "north") } },
+        })
+        local tab = open(shop, "north")
+        tab:see("#problems", "a flaw in a table")
+        shop.host:stop()
+        shop:sql("SELECT pg_drop_replication_slot('spec')")
+        shop:start()
+        assert.not_matches("source reset", tab:see("#problems", "it has faulted"))
+        tab:click("Sign out")
+        tab:sign_in("operator"):see("#problems", "source reset")
+    end)
+
     it("creates, edits and deletes a webhook and its subscription, and revives that when it is dead", function()
         local shop = fixture.start({ feed = FRAIL })
         local receiver = http.receiver(function(request) return request.path == "/new" and 200 or 404 end)

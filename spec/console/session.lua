@@ -1,6 +1,8 @@
 -- Signing in, what each key sees, and how the page bears outages, odd text and the keyboard.
+local files = require("spec.support.files")
 local fixture = require("spec.api.fixture")
 local http = require("spec.support.http")
+local process = require("spec.support.process")
 local project = require("spec.support.project")
 local tcp = require("spec.support.tcp")
 
@@ -32,6 +34,21 @@ return function(browser, it, assert)
         tab:click("Sign out")
         tab:see("#sign-in")
         assert.not_matches(token, tab:evaluate("JSON.stringify([sessionStorage, localStorage])"))
+    end)
+
+    it("shows the demo's traffic, and rebuilds its projection", function()
+        local app, listen = project.new({}), "127.0.0.1:" .. tcp.free_port()
+        local options = { env = { CONSOLE_LISTEN = listen, CONSOLE_TOKEN = "demo" } }
+        process.output({ "cp", "-r", files.root .. "/scripts/examples/console/.", app.dir })
+        app:run({ "exec", "setup.lua" }, options):succeed()
+        app:start({ "run" }, options):wait_for("host ready")
+        local tab = browser.open("http://" .. listen):sign_in("demo")
+        tab:see("#verdict .healthy", "3 consumers")
+        tab:see("#flow .flowing .consumer", "mirror")
+        tab:evaluate("location.hash = document.querySelector('.consumer[href*=spending]').hash")
+        tab:click("Rebuild")
+        tab:click("Rebuild")
+        tab:see("#outcome .healthy", "Rebuilt spending")
     end)
 
     it("shows names, rows and errors as text, with every digit, also in a narrow window", function()

@@ -55,6 +55,7 @@ static void write_status(struct call *call, const struct tally *tally, bool more
     json_text_field(json, "siteId", call->site);
     json_text_field(json, "feed", call->feed->entry->id);
     json_text_field(json, "payloadMode", payload_mode_name(call->feed->with_rows));
+    json_boolean_field(json, "withholdsChanges", call->feed->flaw != NULL);
     json_text_field(json, "keyId", call->key->id);
     JSON_KEY(json, "capabilities");
     json_tree(json, call->key->capabilities);

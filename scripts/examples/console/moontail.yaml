@@ -1,5 +1,6 @@
 # A small shop with live traffic, to try the console on. Copy this folder, and in the copy run:
-#   CONSOLE_LISTEN=127.0.0.1:8080 CONSOLE_TOKEN=secret moontail run
+#   export CONSOLE_LISTEN=127.0.0.1:8080 CONSOLE_TOKEN=secret
+#   moontail exec setup.lua && moontail run
 namespace: shop
 entries:
   - {name: db, kind: db.sql.sqlite, file: shop.db}

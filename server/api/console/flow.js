@@ -5,7 +5,7 @@ import { bytes, duration, plural, rate } from "./format.js";
 import { sitesOf } from "./sites.js";
 import { reloadButton } from "./source_actions.js";
 import { problemsView } from "./verdict.js";
-import { card, empty, facts, heading, link, stateBadge, stateOf } from "./widgets.js";
+import { badge, card, empty, facts, heading, link, stateBadge, stateOf } from "./widgets.js";
 
 const UNFOLDED = 8;
 const URGENCY = ["failing", "degraded", "healthy"];
@@ -83,7 +83,7 @@ export function flowPage(app) {
             sources.map((source) => fork(source.id, h(`a.node.source.${source.health}`, { href: link("sources", source.id) },
                 h("strong.clip", { title: source.id }, source.id),
                 h("small", `${source.engine ?? source.kind} source`),
-                h("span", stateBadge(source)),
+                h("span.line", stateBadge(source), source.warnings.length > 0 && badge(plural(source.warnings.length, "warning"), "degraded")),
                 source.recentRates?.length > 1 && sparkline(source.recentRates),
                 facts(sourceFacts(source))))),
             detached.length > 0 && h("div.fork", h("p.node.none", "Without a source"), h("ul", detached.map(consumerView))),

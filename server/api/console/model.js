@@ -100,7 +100,9 @@ async function readSite(tokenApi, site) {
             [isFaulted, "failing", source.error ?? "it has faulted, and the host's operator can see why"],
             [!isFaulted && source.state !== "running", "degraded", `it is ${source.state}`],
         ]),
-        feed: judged({ id: site.feed, name: site.feed, from: source.id, site: site.id, state: "running" }, []),
+        feed: judged({ id: site.feed, name: site.feed, from: source.id, site: site.id, state: "running" }, [
+            [status.withholdsChanges, "failing", "a flaw in a table keeps some changes back, and the host's operator can see which"],
+        ]),
         consumers: records.map((record) => consumerOf(record, ratesOf(record), api, site)),
         stream: { ...site, collections: status.collections },
     };
@@ -114,13 +116,14 @@ export async function readSites(api, { sites }) {
     const found = await Promise.all(sites.filter((site) => !isCovered(site)).map((site) => readSite(api, site)));
     const sources = unique(found.map(({ source }) => source));
     const consumers = unique(found.flatMap((each) => each.consumers));
-    const problems = [...sources, ...consumers].flatMap((part) => part.problems);
+    const feeds = unique(found.map(({ feed }) => feed));
+    const problems = [...sources, ...feeds, ...consumers].flatMap((part) => part.problems);
     problems.sort((a, b) => (b.severity === "failing") - (a.severity === "failing"));
     const isPartial = !problems.length && !sites.every(manages);
     return {
         verdict: { health: isPartial ? "unknown" : healthOf(problems), problems },
         sources,
-        feeds: unique(found.map(({ feed }) => feed)),
+        feeds,
         consumers,
         others: [],
         streams: found.map(({ stream }) => stream),

@@ -32,6 +32,7 @@ local Status = types.named("Status", types.object({
     siteId = types.string(),
     feed = types.string(),
     payloadMode = shared.PayloadMode,
+    withholdsChanges = types.boolean("Whether a flaw in one of the feed's tables keeps some of its changes back."),
     keyId = types.string(),
     capabilities = types.list(types.string()),
     collections = types.list(types.string()),
