@@ -58,6 +58,12 @@ describe("source records", function()
         ]])
     end)
 
+    it("have a name that opens a stream, on a source with snapshot_fetch_size 0", function()
+        fixture.new("postgres", { snapshot_fetch_size = 0 }):run([[
+            assert(cdc.stream(cdc.list_sources()[1].name, { snapshot = true }))
+        ]])
+    end)
+
     it("say that a database in memory cannot resume", function()
         local site = fixture.new("sqlite")
         site.resource.file = ":memory:"

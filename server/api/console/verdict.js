@@ -31,7 +31,7 @@ export function judge({ model, outage, readAt }) {
         return [health, "Healthy", `${parts}${filling ? `, with ${plural(filling, "backfill")} under way` : ""}.`];
     }
     const ids = [...new Set(problems.map(({ id }) => id))];
-    const named = ids.slice(0, NAMED).map((id, index) => [index > 0 && ", ", nameView(model, id), ` (${stateOf(partOf(model, id) ?? { state: "not ready" })})`]);
+    const named = ids.slice(0, NAMED).map((id, index) => [index > 0 && ", ", nameView(model, id), partOf(model, id) && ` (${stateOf(partOf(model, id))})`]);
     return [health, health === "failing" ? "Failing" : "Degraded", [named, ids.length > NAMED && [" and ", h("a", { href: link() }, `${ids.length - NAMED} more`)]]];
 }
 

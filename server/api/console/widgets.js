@@ -57,10 +57,14 @@ export const table = (columns, rows) =>
 // A line that opens to show a value as JSON.
 export const expandable = (line, value) => h("details", h("summary.line", line), h("pre", JSON.stringify(value, null, 2)));
 
-export const notices = (part) => [
-    part.problems.map(({ severity, message }) => h(`p.notice.${severity}`, message)),
-    part.warnings.filter((text) => !part.problems.some(({ message }) => message === text)).map((text) => h("p.notice.degraded", text)),
-];
+// A warning is left out if it repeats a problem or the blocking event.
+export function notices({ problems, warnings, blockedBy }) {
+    const isNew = (text) => !problems.some(({ message }) => text.startsWith(message)) && !(blockedBy && text.includes(blockedBy.event));
+    return [
+        problems.map(({ severity, message }) => h(`p.notice.${severity}`, message)),
+        warnings.filter(isNew).map((text) => h("p.notice.degraded", text)),
+    ];
+}
 
 // Holds what `read` last gave, or why it failed. Of readings that overlap, the one that began last counts.
 export class Reading {
