@@ -21,10 +21,11 @@ function sinks.entry(fields, grant)
 end
 
 -- These three give the entries of a sink with that connector. The sink is the last.
-function sinks.jsonl(folder)
+function sinks.jsonl(folder, columns)
+    local config = { fs = "app:out", path = "changes.jsonl", columns = columns }
     return {
         { name = "out", kind = "fs.directory", directory = folder },
-        sinks.entry({ use = "jsonl", config = { fs = "app:out", path = "changes.jsonl" } }, "fs:app:out"),
+        sinks.entry({ use = "jsonl", config = config }, "fs:app:out"),
     }
 end
 

@@ -8,9 +8,16 @@ return {
     about = "The backlog into a file, through the jsonl connector",
     run = function(bench)
         local log = backlog.new(shapes.orders(), bench:size(1000000))
-        readers.beside_pg_recvlogical(bench, log, function()
-            local folder = files.temporary_folder()
-            return sinks.jsonl_figures(log, folder, log:project(sinks.jsonl(folder)):start_host())
-        end, 3)
+        local function contender(name, columns)
+            return { name, function()
+                local folder = files.temporary_folder()
+                return sinks.jsonl_figures(log, folder, log:project(sinks.jsonl(folder, columns)):start_host())
+            end }
+        end
+        local results = bench:race(readers.label(log),
+            { contender("moontail"), contender("moontail, columns: none", "none"), readers.pg_recvlogical(log) })
+        local theirs = results.pg_recvlogical.rate
+        bench:at_least("Rate ÷ pg_recvlogical's", results.moontail.rate / theirs, 3)
+        bench:note("The same with columns: none", results["moontail, columns: none"].rate / theirs)
     end,
 }
