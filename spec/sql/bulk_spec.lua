@@ -77,7 +77,7 @@ describe("COPY on Postgres", function()
         assert.equal(outside:sql(query:format("samples")), outside:sql(query:format("again")))
     end)
 
-    -- Each value goes alone, since one that has no binary form sends all of a step's rows as text.
+    -- Each value goes alone, since one that has no binary form sends other rows as text too.
     it("stores or refuses each value in the binary format as it does in text", function()
         local app, outside = harness.new("postgres")
         outside:sql("CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN positive AS numeric(6, 2) CHECK (VALUE > 0)")
@@ -122,6 +122,26 @@ describe("COPY on Postgres", function()
                 end
             end
         ]]):succeed()
+    end)
+
+    it("goes on in text from a row that has no binary form", function()
+        local app, outside = harness.new("postgres")
+        outside:sql("CREATE TABLE one (n int, v numeric, query text DEFAULT current_query())")
+        harness.run(app, [[
+            local rows = {}
+            for n = 1, 9000 do
+                rows[n] = { n = n, v = n == 7001 and "NaN" or n .. ".50" }
+            end
+            local step = { copy = "one", rows = rows, fields = { "n", "v" }, binary = true }
+            local tx <close> = assert(db:begin())
+            assert(assert(tx:pipeline({ step })).rows_affected == 9000 and tx:savepoint("here"))
+            rows[8000].v = "\0"
+            local err = fails("INVALID", tx:pipeline({ "SAVEPOINT there", step }))
+            assert(err:message():find("row 8000, column v") and err:details().step == "2", err)
+            assert(tx:rollback_to("here") and tx:commit())
+        ]]):succeed()
+        assert.equal("9000|7000|8999", outside:sql([[SELECT count(DISTINCT n), count(*) FILTER (WHERE query LIKE '%binary%'),
+            count(*) FILTER (WHERE v = n + 0.5) FROM one]]))
     end)
 
     it("uses the binary format only for the types that the columns have now", function()

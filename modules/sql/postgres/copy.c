@@ -14,6 +14,8 @@ struct copier {
     const struct pg_statement *described;
     struct sql_result *result;
     size_t ahead, done; /* statements before the COPY, and those that have succeeded */
+    struct bytes rows;  /* those that follow the `rows_read` that went in binary */
+    size_t rows_read;
     bool is_binary;
     bool has_other_types; /* the columns are no longer as `described` */
     struct buffer out;
@@ -26,17 +28,12 @@ char *pg_copy_query(const struct sql_request *copy) {
     return text_format("SELECT %s FROM %s", copy->columns, copy->text);
 }
 
-static struct error *send_data(struct copier *copier, const char *data, size_t size) {
-    struct pg_connection *connection = copier->connection;
-    bool queued = PQputCopyData(connection->raw, data, (int)size) > 0;
-    struct error *error = queued ? pg_flush(connection) : pg_error(connection, NULL);
-    copier->is_cut_off = error;
-    return error;
-}
-
 static struct error *send_out(struct copier *copier) {
-    struct error *error = send_data(copier, copier->out.data, copier->out.size);
+    struct pg_connection *connection = copier->connection;
+    bool queued = PQputCopyData(connection->raw, copier->out.data, (int)copier->out.size) > 0;
+    struct error *error = queued ? pg_flush(connection) : pg_error(connection, NULL);
     copier->out.size = 0;
+    copier->is_cut_off = error;
     return error;
 }
 
@@ -99,13 +96,13 @@ static struct error *put_value(struct copier *copier, const struct pg_type *type
     return put_string(copier, buffer_slice(&copier->value), false);
 }
 
-static struct error *send_rows(struct copier *copier, const struct sql_request *copy,
-                               const struct pg_statement *described) {
+static struct error *send_rows(struct copier *copier, const struct sql_request *copy) {
+    const struct pg_statement *described = copier->described;
     const struct pg_type *const *types = described->types + described->param_count;
     if (described->relation->column_count != copy->column_count)
         return error_new(ERROR_INVALID, "%s is not the name of a table", copy->text);
-    struct bytes in = bytes_of(buffer_slice(&copy->params));
-    for (size_t row = 1; bytes_left(&in); row++) {
+    struct bytes in = copier->rows;
+    for (size_t row = copier->rows_read + 1; bytes_left(&in); row++) {
         for (size_t i = 0; i < copy->column_count; i++) {
             struct error *error = put_value(copier, types[i], value_read(&in));
             if (error)
@@ -120,33 +117,56 @@ static struct error *send_rows(struct copier *copier, const struct sql_request *
     return NULL;
 }
 
-/* Puts all the rows in the binary format, if it can. */
-static bool put_binary_rows(struct copier *copier, const struct sql_request *copy,
-                            const struct pg_statement *described) {
-    if (!copy->may_be_binary || copy->params.size > MOST_BINARY_BYTES ||
-        copier->connection->encoding.converts ||
-        described->relation->column_count != copy->column_count)
-        return false;
+/* Puts rows in the binary format until a message is full. It returns false at one that has no such
+ * form, and leaves that one unread. */
+static bool put_binary_rows(struct copier *copier) {
+    const struct pg_statement *described = copier->described;
     const struct pg_type *const *types = described->types + described->param_count;
-    buffer_put(&copier->out, binary_header, sizeof binary_header);
-    for (struct bytes in = bytes_of(buffer_slice(&copy->params)); bytes_left(&in);) {
-        bytes_put_fixed(&copier->out, copy->column_count, sizeof(uint16_t));
-        for (size_t i = 0; i < copy->column_count; i++) {
+    size_t count = described->relation->column_count;
+    for (; bytes_left(&copier->rows) && copier->out.size < MESSAGE_BYTES; copier->rows_read++) {
+        struct bytes in = copier->rows;
+        size_t start = copier->out.size;
+        bytes_put_fixed(&copier->out, count, sizeof(uint16_t));
+        for (size_t i = 0; i < count; i++) {
             if (!pg_binary_put_field(&copier->out, types[i], value_read(&in))) {
-                copier->out.size = 0;
+                copier->out.size = start;
                 return false;
             }
         }
+        copier->rows = in;
     }
     return true;
 }
 
-/* The server starts on a message only when it has all of it, so the rows go in several. */
-static struct error *send_binary_rows(struct copier *copier) {
+static void rewind_rows(struct copier *copier, const struct sql_request *copy) {
+    copier->rows = bytes_of(buffer_slice(&copy->params));
+    copier->rows_read = copier->out.size = 0;
+}
+
+/* The binary format is chosen if the rows of the first message have it. */
+static bool begin_binary(struct copier *copier, const struct sql_request *copy) {
+    if (!copy->may_be_binary || copy->params.size > MOST_BINARY_BYTES ||
+        copier->connection->encoding.converts ||
+        copier->described->relation->column_count != copy->column_count)
+        return false;
+    buffer_put(&copier->out, binary_header, sizeof binary_header);
+    if (put_binary_rows(copier))
+        return true;
+    rewind_rows(copier, copy);
+    return false;
+}
+
+/* This may leave some rows unread, or all of them. */
+static struct error *send_binary_rows(struct copier *copier, const struct sql_request *copy) {
+    bool goes_on = !copier->has_other_types;
+    if (!goes_on) {
+        rewind_rows(copier, copy);
+        buffer_put(&copier->out, binary_header, sizeof binary_header);
+    }
+    for (; goes_on && bytes_left(&copier->rows); goes_on = put_binary_rows(copier))
+        TRY(send_out(copier));
     bytes_put_fixed(&copier->out, UINT16_MAX, sizeof(uint16_t));
-    for (size_t at = 0; at < copier->out.size; at += MESSAGE_BYTES)
-        TRY(send_data(copier, copier->out.data + at, MIN(copier->out.size - at, MESSAGE_BYTES)));
-    return NULL;
+    return send_out(copier);
 }
 
 static bool has_types(const PGresult *result, const struct pg_statement *described) {
@@ -201,11 +221,8 @@ static struct error *run(struct session *session, struct copier *copier,
     struct pg_connection *connection = session->connection;
     TRY(start(copier, steps));
     TRY(read_results(copier));
-    if (copier->has_other_types)
-        copier->out.size = sizeof binary_header;
-    struct error *error = copier->is_binary
-                              ? send_binary_rows(copier)
-                              : send_rows(copier, &steps[copier->ahead], copier->described);
+    struct error *error =
+        (copier->is_binary ? send_binary_rows : send_rows)(copier, &steps[copier->ahead]);
     if (copier->is_cut_off ||
         PQputCopyEnd(connection->raw, error ? "a value was refused" : NULL) <= 0) {
         error = error ? error : pg_error(connection, NULL);
@@ -226,12 +243,13 @@ struct error *pg_copy(struct session *session, const struct sql_request *steps, 
                             .described = described,
                             .ahead = ahead,
                             .result = result};
-    copier.is_binary = put_binary_rows(&copier, &steps[ahead], described);
+    rewind_rows(&copier, &steps[ahead]);
+    copier.is_binary = begin_binary(&copier, &steps[ahead]);
     struct error *error = run(session, &copier, steps);
     *done = MIN(copier.done, ahead);
-    if (!error && copier.has_other_types) { /* that COPY was given no rows */
-        copier.is_binary = copier.has_other_types = false;
-        copier.ahead = copier.out.size = 0;
+    if (!error && copier.is_binary && bytes_left(&copier.rows)) {
+        copier.is_binary = false;
+        copier.ahead = 0;
         error = run(session, &copier, &steps[ahead]);
     }
     buffer_free(&copier.out);

@@ -1,6 +1,6 @@
 /* COPY FROM STDIN. The rows are turned into text as the link takes them, so the server works
- * meanwhile and a large value is never held a second time. Where a step allows it, and every value
- * has a binary form, they go in the binary format instead. */
+ * meanwhile and a large value is never held a second time. Where a step allows it, they go in the
+ * binary format up to the first that has no such form, and the rest in a second COPY. */
 #pragma once
 
 #include "modules/sql/postgres/session.h"
