@@ -220,16 +220,8 @@ static void push_router(lua_State *L) {
     lua_setfield(L, LUA_REGISTRYINDEX, ROUTER);
 }
 
-/* An error that ends a task gets its file and line, which a client has no use for. So an error
- * value is caught here, and only a mistake in the routes' own code is raised again. */
 static int routed(lua_State *L, int status, lua_KContext context) {
-    (void)context;
-    if (status == LUA_OK || status == LUA_YIELD)
-        return 0;
-    if (!errors_is_error(L, -1))
-        return lua_error(L);
-    struct exchange *exchange = lua_touserdata(L, 1);
-    exchange->refusal = errors_from_value(L, -1);
+    (void)L, (void)status, (void)context;
     return 0;
 }
 
@@ -240,7 +232,8 @@ static int run_router(lua_State *L) {
     lua_pushstring(L, request->method);
     lua_pushstring(L, request->path);
     lua_pushboolean(L, request->loopback);
-    return routed(L, lua_pcallk(L, 4, 0, 0, 0, routed), 0);
+    lua_callk(L, 4, 0, 0, routed);
+    return 0;
 }
 
 static void destroy_script_if_unused(void) {
@@ -254,10 +247,6 @@ static void destroy_script_if_unused(void) {
 static void on_task_done(void *data, struct error *error) {
     struct exchange *exchange = data;
     struct call *call = exchange->call;
-    if (error)
-        error_free(exchange->refusal);
-    else
-        error = exchange->refusal;
     if (!error && exchange->delegate) {
         error = feed_ready(call->feed) ? exchange->delegate(call) : key_unavailable(call->key);
         call = error ? call : NULL;

@@ -19,7 +19,6 @@ struct exchange {
     struct task *task;
     bool is_settled;
     struct error *failure;
-    struct error *refusal;  /* what the route raised */
     struct timer *deadline; /* of its wait for a turn */
     struct list link;
 };
