@@ -6,7 +6,10 @@ local source = {}
 ---@type table<string, Type>
 source.fields = {
     tables = schema.list({ doc = "The tables to capture.", of = schema.string(), min = 1, unique = true }),
-    snapshot = schema.boolean({ doc = "Whether each new consumer starts with the existing rows.", default = false }),
+    snapshot = schema.boolean({
+        doc = "Whether each new stream, sink and Kafka output starts with the existing rows.",
+        default = false,
+    }),
     mask = schema.map({
         doc = 'For each table, the columns whose values become "[masked]" before they are stored.',
         of = schema.list({ of = schema.string(), single = true, min = 1, unique = true }),

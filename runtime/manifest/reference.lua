@@ -97,7 +97,7 @@ end
 local function add_rows(lines, path, parent)
     for _, name in ipairs(in_order(parent.fields or {})) do
         local field, inner = parent.fields[name], path == "" and name or path .. "." .. name
-        local doc = (field.doc or ""):gsub("[|<]", "\\%0")
+        local doc = (field.doc or ""):gsub("[|*<]", "\\%0")
         lines[#lines + 1] = ("| `%s` | %s | %s | %s |"):format(inner, type_name(field), default(field), doc)
         add_rows(lines, inner, field)
     end

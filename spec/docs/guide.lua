@@ -2,6 +2,8 @@
 --
 --   local db, app, options = guide.follow(name, [setup])   docs/guides/NAME.md, in an empty folder
 --
+-- The host that it started is `app.host`.
+--
 --   setup.db       the database of DATABASE_URL; by default a new one
 --   setup.env      the reader's own values, which take the place of the page's `export` lines
 --   setup.ports    maps each port that the page names to one that the test may use
@@ -72,7 +74,7 @@ local function take(step, db, app, options)
     elseif step.language ~= "sh" then
         error("the page does not say what to do with this:\n" .. step.text)
     elseif step.stays and step.text == "moontail run\n" then
-        app:start_host(options)
+        app.host = app:start_host(options)
     elseif step.stays then
         process.start({ "sh", "-c", "exec " .. step.text }, { cwd = app.dir, env = options.env })
     elseif step.prints then

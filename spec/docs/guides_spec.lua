@@ -10,36 +10,41 @@ local vendor = require("spec.support.vendor")
 local wait = require("spec.support.wait")
 
 describe("the guide", function()
-    it("to mirrors works with no more rights than the guide to Postgres gives", function()
+    -- A reader follows one guide after another in the same database, with the role that the guide to Postgres makes.
+    local shop, replica_url
+    setup(function()
         local server = postgres.start()
         server:sql(manual.example("docs/guides/postgres.md", "sh", 2):match("<<'SQL'\n(.*)SQL\n"))
-        local function as_shop(name)
-            return ("postgres://shop:shop@127.0.0.1:%d/%s"):format(server.port, name)
-        end
-        local db = server:connect("shop")
-        db.url = as_shop("shop")
-        local _, app, options = guide.follow("mirror", { db = db, env = { REPLICA_URL = as_shop("replica") } })
+        local url = "postgres://shop:shop@127.0.0.1:" .. server.port
+        shop, replica_url = server:connect("shop"), url .. "/replica"
+        shop.url = url .. "/shop"
+    end)
 
+    it("to mirrors ends in an equal replica, and cleaning up removes its slot", function()
+        local _, app, options = guide.follow("mirror", { db = shop, env = { REPLICA_URL = replica_url } })
+        local slots = "SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'mirroring_pg'"
+        assert.equal("1", shop:sql(slots))
+        app.host:stop():succeed()
         manual.run(app, manual.example("docs/guides/postgres.md", "sh", 5), options)
-        assert.equal("0", db:sql("SELECT count(*) FROM pg_replication_slots"))
+        assert.equal("0", shop:sql(slots))
     end)
 
     it("to migrations ends in an equal mirror", function()
-        guide.follow("migrations")
+        guide.follow("migrations", { db = shop })
     end)
 
     it("to webhooks ends in a signed delivery", function()
         vendor.debian("python")
-        guide.follow("webhooks", { ports = { [8080] = tcp.free_port(), [9000] = tcp.free_port() } })
+        guide.follow("webhooks", { db = shop, ports = { [8080] = tcp.free_port(), [9000] = tcp.free_port() } })
     end)
 
     it("to production ends in a healthy host, and has a query that shows its slot", function()
-        local db = guide.follow("production", { ports = { [8080] = tcp.free_port() } })
-        assert.matches("shop_pg|t|", db:sql(manual.example("docs/guides/production.md", "sql", 3)))
+        guide.follow("production", { db = shop, ports = { [8080] = tcp.free_port() } })
+        assert.matches("shop_pg|t|", shop:sql(manual.example("docs/guides/production.md", "sql", 3)))
     end)
 
     it("to shaping ends in a copy of the paying users, and its transform shortens their names", function()
-        local _, app, options = guide.follow("shaping")
+        local _, app, options = guide.follow("shaping", { db = shop })
         app:write("redact.lua", manual.example("docs/guides/shaping.md", "lua"))
         app:manifest(app:read("moontail.yaml") .. "    transform: redact.lua\n")
         app:run({ "reload" }, options):succeed()
