@@ -1,7 +1,9 @@
 #include "consumers/sink/grants.h"
 
 #include "consumers/shape/rules.h"
+#include "data/postgres/connection.h"
 #include "pipeline/event/message.h"
+#include "runtime/base/embedded.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
 #include "runtime/log/log.h"
@@ -178,6 +180,33 @@ bool table_filter_wants(void *filter, const struct relation *relation) {
     return table_filter_passes(filter, relation);
 }
 
+/* A query of a parent shows its children's rows, so whoever grants it may expect those too. */
+static struct error *check_children(const struct table_filter *filter, const struct source *source,
+                                    struct check *check) {
+    struct pg_connection *connection;
+    TRY(pg_connect(source_entry(source)->config, PG_FOR_CAPTURE, NULL, &connection));
+    const struct relations *tables = source_tables(source);
+    struct buffer granted = {0};
+    buffer_put_text(&granted, "{0");
+    for (size_t i = 0; i < tables->count; i++)
+        if (is_granted(filter, tables->items[i]))
+            buffer_printf(&granted, ",%u", (unsigned)tables->items[i]->table_id);
+    buffer_put_byte(&granted, '}');
+    PGresult *found = NULL;
+    struct error *error =
+        pg_query(connection, &found, embedded_find("consumers/sink/ungranted_children.sql")->data,
+                 PG_PARAMETERS(buffer_text(&granted)));
+    for (int i = 0; !error && i < PQntuples(found); i++)
+        check_warning(check,
+                      "%s shows the rows of its child by inheritance %s, which this sink does not "
+                      "get; add the capability " SUBSCRIBE "%s for those",
+                      pg_text(found, i, 0), pg_text(found, i, 1), pg_text(found, i, 1));
+    PQclear(found);
+    buffer_free(&granted);
+    pg_close(connection);
+    return error;
+}
+
 void grants_check(struct entry *entry, struct check *check) {
     const struct entry *from = host_entry(config_text(entry->config, "from"));
     const struct source *source = upstream_source(from);
@@ -198,5 +227,8 @@ void grants_check(struct entry *entry, struct check *check) {
     check_problem(check, table_filter_admit_all(&filter, source_tables(source)));
     check_problem(check, rules_check(config_get(entry->config, "tables"), source_tables(source),
                                      table_filter_wants, &filter));
+    /* The source's own entry reports a database that cannot be reached. */
+    if (!filter.view && source_origin(source)->has_lsn)
+        error_free(check_children(&filter, source, check));
     table_filter_free(&filter);
 }
