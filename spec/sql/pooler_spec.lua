@@ -41,10 +41,13 @@ describe("sql through PgBouncer", function()
                 "SELECT 1; SET app.user_id = 7", "/* a /* b */ */ -- c\n set/**/role postgres", "SELECT 'a'; RESET ALL",
                 "SELECT E'\\'', $x$ $$ $x$; SET SESSION app.user_id = 7", "SET local_preload_libraries = ''",
                 "SELECT pg_catalog.SET_CONFIG('app.user_id', coalesce('7', 'true'), false)",
+                "DO $b$ BEGIN IF true THEN SET app.user_id = 7; END IF; END $b$",
+                "DO LANGUAGE plpgsql 'BEGIN PERFORM set_config(''app.user_id'', ''7'', false); END'",
             }) do
                 assert(fails("INVALID", db:execute(text)):message():find("SET LOCAL"), text)
             end
             fails("INVALID", db:query("SELECT set_config('app.user_id', '7', $1)", { false }))
+            assert(db:execute("DO $$ BEGIN SET LOCAL app.user_id = 7; UPDATE t SET v = '; SET a'; END $$"))
             assert(db:execute([[INSERT INTO t VALUES (1, '''; SET a'); UPDATE t
                 SET v = $$; SET a$$ -- ; SET a
                 ; SET LOCAL app.user_id = 8; SELECT set_config('app.user_id', (9)::text, TRUE) AS "; SET a"]]))

@@ -90,13 +90,47 @@ static bool calls_for_session(const char *text) {
     return !is(last, "true");
 }
 
-bool pg_changes_session(const char *text) {
-    bool is_first = true;
-    for (struct slice token; (token = next_token(&text)).size; is_first = is(token, ";")) {
+static bool changes_session(const char *text, bool is_block);
+
+/* `body` is a token of a DO statement. */
+static bool block_changes_session(struct slice body) {
+    if (*body.data != '$' && *body.data != '\'')
+        return false;
+    const char *opened = *body.data == '$' ? memchr(body.data + 1, '$', body.size - 1) : body.data;
+    if (!opened)
+        return false;
+    char *text = text_copy_n(opened + 1, (size_t)(body.data + body.size - opened - 1));
+    if (*body.data == '\'') {
+        char *to = text;
+        for (const char *at = text; *at; at += 1 + (at[0] == '\'' && at[1] == '\''))
+            *to++ = *at;
+        *to = '\0';
+    }
+    bool changes = changes_session(text, true);
+    free(text);
+    return changes;
+}
+
+static bool precedes_statement(struct slice token, bool is_block) {
+    return is(token, ";") || (is_block && (is(token, "BEGIN") || is(token, "THEN") ||
+                                           is(token, "ELSE") || is(token, "LOOP")));
+}
+
+static bool changes_session(const char *text, bool is_block) {
+    bool is_first = true, is_do = false;
+    for (struct slice token; (token = next_token(&text)).size;
+         is_first = precedes_statement(token, is_block)) {
+        is_do = is_first ? !is_block && is(token, "DO") : is_do;
+        if (is_do && block_changes_session(token))
+            return true;
         if (is_first && (is(token, "RESET") || (is(token, "SET") && !sets_locally(text))))
             return true;
         if (is(token, "set_config") && calls_for_session(text))
             return true;
     }
     return false;
+}
+
+bool pg_changes_session(const char *text) {
+    return changes_session(text, false);
 }
