@@ -62,6 +62,8 @@ static void set_coverage(lua_State *L, const struct coverage *coverage) {
         set_flag(L, "requested", true);
     if (coverage->needed && !coverage->first)
         set_flag(L, "repairs", true);
+    if (coverage->removes)
+        set_flag(L, "removes", true);
     if (coverage->bounds) {
         arguments_push_json(L, slice_of(coverage->bounds));
         lua_setfield(L, -2, "bounds");

@@ -153,11 +153,12 @@ static int context_heartbeat(lua_State *L) {
     return 0;
 }
 
-static int context_backfill(lua_State *L) {
+static int add_request(lua_State *L, bool lists) {
     struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
     const char *reason = binding_check_text(L, 1);
-    const char *table = lua_isnoneornil(L, 2) ? NULL : binding_check_text(L, 2);
+    const char *table = !lists && lua_isnoneornil(L, 2) ? NULL : binding_check_text(L, 2);
     cJSON *request = cJSON_CreateObject();
+    cJSON_AddBoolToObject(request, "lists", lists);
     cJSON_AddStringToObject(request, "reason", reason);
     if (table)
         cJSON_AddStringToObject(request, "table", table);
@@ -167,9 +168,19 @@ static int context_backfill(lua_State *L) {
     return 0;
 }
 
+static int context_backfill(lua_State *L) {
+    return add_request(L, false);
+}
+
+static int context_needs_backfill(lua_State *L) {
+    return add_request(L, true);
+}
+
 static void push_context(lua_State *L, struct handler *handler) {
-    static const luaL_Reg functions[] = {
-        {"heartbeat", context_heartbeat}, {"backfill", context_backfill}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"heartbeat", context_heartbeat},
+                                         {"backfill", context_backfill},
+                                         {"needs_backfill", context_needs_backfill},
+                                         {NULL, NULL}};
     const char *config = config_text(handler->entry->config, "config");
     lua_newtable(L);
     lua_pushlightuserdata(L, handler);

@@ -38,8 +38,9 @@ cJSON *handler_take_tables(struct handler *handler);
 /* All false until the script has started. */
 struct script_traits handler_traits(const struct handler *handler);
 const char *handler_subscription_id(const struct handler *handler);
-/* The script's calls of ctx.backfill since this was last asked, as a list of objects with `reason`
- * and perhaps `table`; or NULL. The caller takes it. */
+/* The script's calls of ctx.backfill and ctx.needs_backfill since this was last asked, as a list of
+ * objects with `reason`, `lists` for the second, and perhaps `table`; or NULL. The caller takes it.
+ */
 cJSON *handler_take_requests(struct handler *handler);
 /* Sets ctx.journal and ctx.last_cursor for the calls to come. */
 void handler_set_place(struct handler *handler, uint32_t journal, struct cursor last_delivered);

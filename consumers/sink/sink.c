@@ -72,8 +72,12 @@ static bool wants(void *data, const struct relation *relation) {
 static void pass_on_requests(struct sink *sink) {
     cJSON *requests = handler_take_requests(sink->handler);
     CONFIG_EACH (request, requests) {
-        subscription_repair(sink->life.subscription, json_get_text(request, "table"),
-                            json_get_text(request, "reason"));
+        const char *table = json_get_text(request, "table"),
+                   *reason = json_get_text(request, "reason");
+        if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(request, "lists")))
+            subscription_list_table(sink->life.subscription, table, reason);
+        else
+            subscription_repair(sink->life.subscription, table, reason);
     }
     cJSON_Delete(requests);
 }

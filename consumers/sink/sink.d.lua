@@ -12,6 +12,7 @@
 ---@field redriven boolean The batch was set aside earlier, so later cursors have been handled already
 ---@field heartbeat fun() Starts the call's timeout anew
 ---@field backfill fun(reason: string, relation?: string) Asks for a backfill of one table, or all
+---@field needs_backfill fun(reason: string, relation: string) Lists a table that only an operator can have repaired
 
 --- A change as a transactional script gets it.
 ---@class SinkChange: cdc.Change
@@ -28,6 +29,7 @@
 ---@field backfill string The same at the beginning and the end
 ---@field requested? true An operator asked for the whole table
 ---@field repairs? true The sink has had the table before, and its copy may be wrong
+---@field removes? true The copy may have rows that the source no longer has
 ---@field where? string Only the rows that meet this condition come
 ---@field bounds? cdc.Bound[][] Only the rows within one of these are swept
 ---@field has_lsn boolean Whether its changes have `commit_lsn`, as those of Postgres do

@@ -38,6 +38,7 @@ struct coverage {
     bool requested;     /* by an operator */
     bool needed;        /* the copy is wrong until it ends */
     bool first;         /* the consumer has not had the table before */
+    bool removes;       /* the copy may have rows that the source has not */
 };
 
 /* Valid, and unchanged, until subscription_delivered. Any thread may read it until then. */

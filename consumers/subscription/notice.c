@@ -45,8 +45,8 @@ static void announce(struct subscription *subscription, struct notice *notice,
     relations_add(&notice->announced, shaping_definition(subscription, relation));
     notice->coverage = memory_resize(notice->coverage, index + 1, sizeof *notice->coverage);
     notice->coverage[index] = (struct coverage){
-        text_copy(scope->where), text_copy(scope->bounds), scope->flags & SCOPE_REQUESTED,
-        scope->flags & SCOPE_NEEDED, scope->flags & SCOPE_FIRST};
+        text_copy(scope->where),     text_copy(scope->bounds),   scope->flags & SCOPE_REQUESTED,
+        scope->flags & SCOPE_NEEDED, scope->flags & SCOPE_FIRST, scope->flags & SCOPE_REMOVES};
 }
 
 static void queue_event(struct subscription *subscription, const struct notice *notice, enum op op,

@@ -51,6 +51,10 @@ void subscription_accept(struct subscription *subscription, const cJSON *tables,
 /* For the consumer itself: its copy of the table `schema.table`, or of all for NULL, cannot be
  * trusted. The backfill that follows is stored with the next checkpoint. */
 void subscription_repair(struct subscription *subscription, const char *table, const char *reason);
+/* For a consumer that cannot repair its copy of the table `schema.table`: lists that under
+ * `needs_backfill`. */
+void subscription_list_table(struct subscription *subscription, const char *table,
+                             const char *reason);
 
 /* For a consumer that pulls: it has read this change for itself, through its view. */
 void subscription_pulled(struct subscription *subscription, const struct event *change);

@@ -494,3 +494,10 @@ void subscription_repair(struct subscription *subscription, const char *name, co
     saving_soon(subscription);
     engine_schedule(subscription);
 }
+
+void subscription_list_table(struct subscription *subscription, const char *name,
+                             const char *reason) {
+    if (subscription->source)
+        repair_report(subscription,
+                      find_named(subscription, shaping_source_name(subscription, name)), reason);
+}

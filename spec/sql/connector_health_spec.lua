@@ -69,6 +69,17 @@ describe("a mirror", function()
         rig.replica:sql("INSERT INTO t VALUES (5, 5)")
         other.app:run({ "subscription", "snapshot", "other", "--wait" }):succeed()
         rig:await("SELECT id FROM t ORDER BY id", "1\n8")
+        assert.same({}, rig:await_idle().app:subscription("ext:mirror").needs_backfill)
+    end)
+
+    it("is not healthy while a table that it shares may have rows that its source has lost", function()
+        local rig = sharing_a_table()
+        local function needs() return rig.app:subscription("ext:mirror").needs_backfill end
+        rig.source:sql(("ALTER PUBLICATION moontail_%s DROP TABLE t; DELETE FROM t"):format(rig.source.name))
+        wait.passes(function() assert.matches("another sink also fills", needs()[1].reason) end)
+        assert.equal("public.t", rig:await_idle() and needs()[1].table)
+        rig:backfill():await("SELECT id FROM t", "8")
+        assert.same({}, needs())
     end)
 
     it("notices that its copy was emptied, although rows came meanwhile", function()

@@ -52,7 +52,7 @@ function backfills.begin(mirror, sources)
         end
         local with_rows = copies.with_rows(replica, records)
         for i, source in ipairs(replica.ctx.journal and group or {}) do
-            mirror.samples:forget(records[i])
+            mirror.witnesses:forget(records[i])
             sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
         end
         replica.position.state.wants_backfill = nil
@@ -79,6 +79,18 @@ local function complete(mirror, source, record)
     end
 end
 
+--- The rows that the source has lost cannot be told from another sink's, so they stay until an operator asks.
+---@param replica mirror.Replica
+---@param source SinkTable
+---@param record mirror.Record
+local function report_unswept(replica, source, record)
+    if source.removes and source.repairs and not source.requested and record.refill ~= source.backfill
+        and replica.records:is_shared(record) then
+        local reason = "another sink also fills this table, so rows that the source has lost are left in it"
+        replica.ctx.needs_backfill(reason, source.relation)
+    end
+end
+
 --- Ends the backfills of those tables that are still running.
 ---@param mirror mirror.Mirror
 ---@param sources SinkTable[]
@@ -94,6 +106,9 @@ function backfills.finish(mirror, sources, is_complete)
                 failure.naming(source, complete, mirror, source, record)
             elseif record and is_running then
                 companions.end_backfill(replica, record)
+            end
+            if record and is_complete then
+                report_unswept(replica, source, record)
             end
         end
         mirror.due.restore, mirror.due.rows = nil, nil

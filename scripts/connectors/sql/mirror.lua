@@ -2,8 +2,8 @@
 local Constraints = require("connectors.sql.constraints")
 local Pending = require("connectors.sql.pending")
 local Replica = require("connectors.sql.replica")
-local Samples = require("connectors.sql.samples")
 local Tally = require("connectors.sql.tally")
+local Witnesses = require("connectors.sql.witnesses")
 local Writer = require("connectors.sql.writer")
 local backfills = require("connectors.sql.backfills")
 local batch = require("cdc.batch")
@@ -26,7 +26,7 @@ local REST_FACTOR = 50
 ---@field replica mirror.Replica
 ---@field constraints mirror.Constraints
 ---@field writer mirror.Writer
----@field samples mirror.Samples
+---@field witnesses mirror.Witnesses
 ---@field pending table<mirror.Record, mirror.Pending|mirror.Tally>
 ---@field order mirror.Record[] Those that have something pending, by their first change
 ---@field lost_rows table<mirror.Record, true> The copies that the open transaction may have emptied
@@ -44,7 +44,7 @@ function Mirror.open(ctx)
     local constraints = Constraints.new(replica)
     local self = { replica = replica, constraints = constraints, writer = Writer.new(replica, constraints) }
     self.pending, self.order, self.lost_rows, self.due, self.unchecked = {}, {}, {}, {}, {}
-    self.samples = Samples.new(replica)
+    self.witnesses = Witnesses.new(replica)
     return setmetatable(self, Mirror)
 end
 
@@ -90,7 +90,7 @@ function Mirror:flush(ends_transaction, altered)
         local work = failure.naming(record, pending.take, pending, ends_transaction or record == altered)
         if work then
             works[#works + 1], self.pending[record] = work, nil
-            self.samples:follow(work)
+            self.witnesses:follow(work)
             cascades = cascades or self.replica:shape(record).cascades == true
             if #work.delete > 0 and work.layout.has_spellings then
                 -- Under foreign keys, deletes come last, and one could meet the row that has replaced its own.
@@ -161,7 +161,7 @@ function Mirror:open_tables(changes, versions)
             for group in copies.in_groups(known) do
                 copies.notice_emptied(replica, group)
             end
-            self.samples:check_next()
+            self.witnesses:check_next()
         end)
     end
     for group in copies.in_groups(sources) do
@@ -181,7 +181,7 @@ function Mirror:pending_for(changes, i)
         local record = assert(replica.records:find(change))
         if not columns.match(replica, record, change) then
             self:flush(false, record)
-            self.samples:forget(record)
+            self.witnesses:forget(record)
         end
         failure.naming(change, copies.align, replica, self.constraints, change)
         layout = layouts.of(replica, record, change)
@@ -201,7 +201,7 @@ function Mirror:truncate(pending)
     if pending.discard then
         pending:discard()
     end
-    self.samples:forget(record)
+    self.witnesses:forget(record)
     self.pending[record] = getmetatable(pending).new(self.replica, pending.layout)
     failure.naming(record, sweep.truncate, self.replica, self.constraints, record)
 end
@@ -252,8 +252,8 @@ function Mirror:schema_changed(event)
     self.has_snapshot_rows = false
     if repeats.remove(replica, { event })[1] then
         self:flush(false, replica.records:find(event.previous or event))
-        self.samples:forget(replica.records:find(event.previous or event))
-        self.samples:forget(replica.records:find(event))
+        self.witnesses:forget(replica.records:find(event.previous or event))
+        self.witnesses:forget(replica.records:find(event))
         failure.naming(event, schema_events.apply, replica, self.constraints, event)
         failure.naming(event, replica.tx.send, replica.tx)
     end
@@ -286,7 +286,7 @@ function Mirror:idle()
     for _, record in ipairs((copies.check(replica, group))) do
         unknown[#unknown + 1] = not record.has_rows and record or nil
         keys.retry(replica, record)
-        self.samples:check(record)
+        self.witnesses:check(record)
         twin_keys.review(replica, record)
     end
     self:note_rows(unknown)

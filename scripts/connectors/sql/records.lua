@@ -24,6 +24,8 @@ local names = require("connectors.sql.names")
 ---@field has_rows? true It had rows when it was last seen
 ---@field is_rewritten? true Its values are out of date until a backfill has passed
 ---@field wants_backfill? string Why, until that backfill begins
+---@field was_swept? true Another sink has removed all of this one's rows, until the next backfill begins
+---@field refill? string The id of that backfill, which has no rows to remove
 ---@field backfill? mirror.Backfill
 ---@field twins? table<string, mirror.Twins> For the columns of the key, as `k1`, `k2` and so on
 ---@field last_row? string The cursor of the last snapshot row that had no key
@@ -164,7 +166,7 @@ function Records:alert_others(record, positions, reason)
     self.tx:execute(raise:format(positions, others), params)
     for _, row in ipairs(self.tx:query("SELECT sink, record FROM " .. others, params)) do
         local other = json.decode(row.record)
-        other.wants_backfill = other.journal and reason
+        other.wants_backfill, other.was_swept = other.journal and reason, true
         self.tx:execute(("UPDATE %s SET record = $1 WHERE target = $2 AND sink = $3"):format(self.name),
             { assert(json.encode(other)), params[1], row.sink })
     end

@@ -31,7 +31,7 @@ function sweep.begin(replica, record, source, has_rows)
     record.backfill.relation = source.relation
     record.backfill.marks, record.has_rows, record.last_row = has_rows or nil, has_rows or nil, nil
     if not source.bounds then
-        record.wants_backfill = nil
+        record.wants_backfill, record.was_swept, record.refill = nil, nil, record.was_swept and source.backfill
     end
     if has_rows then
         replica.tx:queue(("CREATE TABLE %s AS SELECT %s FROM %s LIMIT 0"):format(
@@ -115,8 +115,6 @@ end
 local function reach(replica, record)
     local backfill = record.backfill --[[@as mirror.Backfill]]
     if not backfill.requested and replica.records:is_shared(record) then
-        replica.ctx.logger:warn("another sink also fills this table, so rows that the source lacks are left in it",
-            { table = names.quoted(record.target) })
         return nil
     end
     local within = bounds.condition(replica, record, backfill.bounds or { {} })

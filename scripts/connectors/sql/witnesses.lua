@@ -1,7 +1,7 @@
 -- Notices a copy that someone else has emptied while the mirror goes on writing to it, so that it is never seen empty.
 --
 -- It remembers the keys of a few rows that the mirror wrote and that no change has touched since. If several of them
--- have gone from the copy, it is backfilled. A migration, a truncate or a backfill discards a table's samples.
+-- have gone from the copy, it is backfilled. A migration, a truncate or a backfill discards a table's witnesses.
 local batch = require("cdc.batch")
 local sql = require("sql")
 local statements = require("connectors.sql.statements")
@@ -10,97 +10,97 @@ local MOST = 8
 --- Fewer rows than this may have been deleted one by one, which is for `verify` to find.
 local LEAST = 4
 
----@class mirror.Sample
+---@class mirror.Witness
 ---@field key sql.Row
 ---@field last any The value of the key's last column, as `batch.pluck` gives it
 ---@field was_found? boolean
 
----@class mirror.Samples
+---@class mirror.Witnesses
 ---@field replica mirror.Replica
----@field by_record table<mirror.Record, {layout: mirror.Layout, [integer]: mirror.Sample}>
+---@field by_record table<mirror.Record, {layout: mirror.Layout, [integer]: mirror.Witness}>
 ---@field turns mirror.Record[] Those that this round of checks has yet to look at
-local Samples = {}
-Samples.__index = Samples
+local Witnesses = {}
+Witnesses.__index = Witnesses
 
 ---@param replica mirror.Replica
----@return mirror.Samples
-function Samples.new(replica)
-    return setmetatable({ replica = replica, by_record = {}, turns = {} }, Samples)
+---@return mirror.Witnesses
+function Witnesses.new(replica)
+    return setmetatable({ replica = replica, by_record = {}, turns = {} }, Witnesses)
 end
 
 ---@param record mirror.Record?
-function Samples:forget(record)
+function Witnesses:forget(record)
     if record then
         self.by_record[record] = nil
     end
 end
 
---- The samples whose keys are certainly not among those of the rows.
----@param samples mirror.Sample[]
+--- The witnesses whose keys are certainly not among those of the rows.
+---@param witnesses mirror.Witness[]
 ---@param rows sql.Row[]
 ---@param field string
----@return mirror.Sample[]
-local function untouched(samples, rows, field)
-    if not samples[1] or #rows == 0 then
-        return samples
+---@return mirror.Witness[]
+local function untouched(witnesses, rows, field)
+    if not witnesses[1] or #rows == 0 then
+        return witnesses
     end
     local is_safe, held = {}, batch.pluck(rows, field)
-    for _, sample in ipairs(samples) do
-        is_safe[sample.last] = true
+    for _, witness in ipairs(witnesses) do
+        is_safe[witness.last] = true
     end
     for i = 1, #rows do
         if is_safe[held[i]] then
             is_safe[held[i]] = nil
         end
     end
-    return statements.filter(samples, function(sample) return is_safe[sample.last] end)
+    return statements.filter(witnesses, function(witness) return is_safe[witness.last] end)
 end
 
 --- Takes note of what is about to be written.
 ---@param work mirror.Work
-function Samples:follow(work)
+function Witnesses:follow(work)
     local layout, record, fields = work.layout, work.layout.record, work.layout.key_fields
     if not (fields[1] and layout.key_index) or layout.is_deferrable or record.backfill or work.delete_like[1] then
         return self:forget(record)
     end
     local field = fields[#fields]
-    local samples = untouched(untouched(self.by_record[record] or {}, work.delete, field), work.upsert, field)
+    local witnesses = untouched(untouched(self.by_record[record] or {}, work.delete, field), work.upsert, field)
     local rows = #work.insert > 0 and work.insert or work.upsert
     local shape = self.replica:shape(record)
     local keeps_rows = shape.takes_copy and not (record.is_adopted or shape.triggers[1])
-    for i = 1, math.min(#rows, MOST - #samples) do
-        local sample = { key = {}, last = batch.get(rows, i, field), was_found = keeps_rows }
+    for i = 1, math.min(#rows, MOST - #witnesses) do
+        local witness = { key = {}, last = batch.get(rows, i, field), was_found = keeps_rows }
         for place, value in ipairs(sql.pick(rows[i], fields)) do
-            sample.key[fields[place]] = value ~= sql.NULL and value or nil
+            witness.key[fields[place]] = value ~= sql.NULL and value or nil
         end
-        local is_comparable = type(sample.last) == "string" or math.type(sample.last) == "integer"
-        samples[#samples + 1] = is_comparable and sample or nil
+        local is_comparable = type(witness.last) == "string" or math.type(witness.last) == "integer"
+        witnesses[#witnesses + 1] = is_comparable and witness or nil
     end
-    self.by_record[record] = table.move(samples, 1, #samples, 1, { layout = layout })
+    self.by_record[record] = table.move(witnesses, 1, #witnesses, 1, { layout = layout })
 end
 
 ---@param layout mirror.Layout
----@param sample mirror.Sample
+---@param witness mirror.Witness
 ---@return boolean
-function Samples:is_in_copy(layout, sample)
-    local condition, params = statements.condition(self.replica, layout.key, sample.key)
+function Witnesses:is_in_copy(layout, witness)
+    local condition, params = statements.condition(self.replica, layout.key, witness.key)
     local query = ("SELECT 1 AS found FROM %s WHERE %s"):format(layout.name, condition)
     return self.replica.tx:query(query, params)[1] ~= nil
 end
 
---- While the oldest sample is there, the others are taken to be. Where a trigger of the replica could keep a row out,
+--- While the oldest witness is there, the others are taken to be. Where a trigger of the replica could keep a row out,
 --- a new one counts only once it has been found.
 ---@param record mirror.Record
-function Samples:check(record)
-    local samples = self.by_record[record]
-    if not samples then
+function Witnesses:check(record)
+    local witnesses = self.by_record[record]
+    if not witnesses then
         return
     end
-    local kept, lost = { layout = samples.layout }, 0
-    for i, sample in ipairs(samples) do
-        if sample.was_found and i > 1 and kept[1] == samples[1] or self:is_in_copy(samples.layout, sample) then
-            kept[#kept + 1], sample.was_found = sample, true
-        elseif sample.was_found then
+    local kept, lost = { layout = witnesses.layout }, 0
+    for i, witness in ipairs(witnesses) do
+        if witness.was_found and i > 1 and kept[1] == witnesses[1] or self:is_in_copy(witnesses.layout, witness) then
+            kept[#kept + 1], witness.was_found = witness, true
+        elseif witness.was_found then
             lost = lost + 1
         end
     end
@@ -111,7 +111,7 @@ function Samples:check(record)
 end
 
 --- Checks one table, and another each time.
-function Samples:check_next()
+function Witnesses:check_next()
     for record in pairs(not self.turns[1] and self.by_record or {}) do
         table.insert(self.turns, record)
     end
@@ -120,4 +120,4 @@ function Samples:check_next()
     end
 end
 
-return Samples
+return Witnesses
