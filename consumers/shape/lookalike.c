@@ -14,8 +14,8 @@ static size_t count_present(const cJSON *names, const struct relation *relation)
 }
 
 static bool would_hold_back(const cJSON *rule, const struct relation *relation) {
-    return config_get(rule, "columns") || count_present(config_get(rule, "reads"), relation) ||
-           count_present(config_get(rule, "exclude"), relation);
+    return json_get(rule, "columns") || count_present(json_get(rule, "reads"), relation) ||
+           count_present(json_get(rule, "exclude"), relation);
 }
 
 /* As `users` is a word of `_users_new`, `users2` and `usersCopy`. */

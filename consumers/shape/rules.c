@@ -28,15 +28,15 @@ static cJSON *binding_of(const struct rules *rules, const struct relation *relat
 }
 
 static bool is_copy(const struct rules *rules, const struct relation *relation) {
-    return config_flag(binding_of(rules, relation), "is_copy");
+    return json_get_flag(binding_of(rules, relation), "is_copy");
 }
 
 const cJSON *rules_find(const struct rules *rules, const struct relation *relation) {
-    const cJSON *rule = config_get(rules->tables, relation->name);
+    const cJSON *rule = json_get(rules->tables, relation->name);
     if (!rule)
-        rule = config_get(rules->tables, relation->table);
+        rule = json_get(rules->tables, relation->table);
     return rule ? rule
-                : config_get(rules->tables, config_text(binding_of(rules, relation), "rule"));
+                : json_get(rules->tables, json_get_text(binding_of(rules, relation), "rule"));
 }
 
 /* A table that has left the rule's name leaves `as` too, for the table that takes its place. */
@@ -76,7 +76,7 @@ static void learn_column(struct rules *rules, cJSON *columns, const struct colum
 
 static bool has_fitted(const struct rules *rules, const cJSON *rule) {
     CONFIG_EACH (binding, rules->known) {
-        if (strcmp(config_text(binding, "rule"), rule->string) == 0)
+        if (strcmp(json_get_text(binding, "rule"), rule->string) == 0)
             return true;
     }
     return false;
@@ -88,7 +88,7 @@ static cJSON *bind_table(struct rules *rules, const struct relation *relation, c
     if (!binding) {
         binding = cJSON_AddObjectToObject(rules->known, rules_key(key, relation));
         cJSON_AddArrayToObject(binding, "columns");
-    } else if (strcmp(config_text(binding, "rule"), rule) == 0) {
+    } else if (strcmp(json_get_text(binding, "rule"), rule) == 0) {
         return binding;
     }
     cJSON_DeleteItemFromObjectCaseSensitive(binding, "rule");
@@ -102,7 +102,7 @@ static void learn_original(struct rules *rules, cJSON *binding, const struct rel
     cJSON *names = cJSON_CreateArray();
     for (size_t i = 0; i < relation->column_count; i++)
         cJSON_AddItemToArray(names, cJSON_CreateString(relation->columns[i].name));
-    rules->has_learned |= !cJSON_Compare(names, config_get(binding, "names"), true);
+    rules->has_learned |= !cJSON_Compare(names, json_get(binding, "names"), true);
     cJSON_DeleteItemFromObjectCaseSensitive(binding, "is_copy");
     cJSON_DeleteItemFromObjectCaseSensitive(binding, "names");
     cJSON_AddItemToObject(binding, "names", names);
@@ -119,11 +119,11 @@ static void exempt_lookalikes(struct rules *rules, const cJSON *rule, const cJSO
 /* The rule of the table of which this one seems to be a copy, or NULL. */
 static const cJSON *adopt_copy(struct rules *rules, const struct relation *relation) {
     const cJSON *own = binding_of(rules, relation);
-    if (own && !config_flag(own, "is_copy"))
+    if (own && !json_get_flag(own, "is_copy"))
         return NULL;
     CONFIG_EACH (original, rules->known) {
-        const cJSON *rule = config_get(rules->tables, config_text(original, "rule"));
-        if (!rule || !is_lookalike(rule, config_get(original, "names"), relation))
+        const cJSON *rule = json_get(rules->tables, json_get_text(original, "rule"));
+        if (!rule || !is_lookalike(rule, json_get(original, "names"), relation))
             continue;
         cJSON *binding = bind_table(rules, relation, rule->string);
         if (!own)
@@ -146,7 +146,7 @@ static const cJSON *learn(struct rules *rules, const cJSON *rule, const struct r
     if (is_named(rule->string, relation))
         learn_original(rules, binding, newest);
     if (is_new_rule)
-        exempt_lookalikes(rules, rule, config_get(binding, "names"));
+        exempt_lookalikes(rules, rule, json_get(binding, "names"));
     cJSON *columns = cJSON_GetObjectItemCaseSensitive(binding, "columns");
     for (size_t i = 0; i < COUNT_OF(COLUMN_LISTS); i++) {
         CONFIG_EACH (name, config_get(rule, COLUMN_LISTS[i])) {

@@ -267,7 +267,7 @@ struct error *shaper_apply(struct shaper *shaper, struct event *event, enum unch
 }
 
 static bool passes_again(struct shaper *shaper, struct table_shape *shape, struct event *event) {
-    size_t reads = (size_t)cJSON_GetArraySize(config_get(shape->rule, "reads"));
+    size_t reads = (size_t)cJSON_GetArraySize(json_get(shape->rule, "reads"));
     enum shaped shaped = SHAPED_DROPPED;
     if (shape->where.columns->column_count < reads)
         return false;

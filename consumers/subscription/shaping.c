@@ -183,7 +183,7 @@ static bool follow_transform(struct shaping *self, const char *path) {
         error_free(file_read(path, MOST_TRANSFORM_BYTES, &text));
     char *hash = text_format("%016" PRIx64, slice_hash(buffer_slice(&text)));
     cJSON *is = path ? cJSON_CreateString(hash) : NULL;
-    bool differs = !is_same(config_get(self->stored, "transform"), is);
+    bool differs = !is_same(json_get(self->stored, "transform"), is);
     set_item(self->stored, "transform", is);
     free(hash);
     buffer_free(&text);
@@ -222,13 +222,13 @@ static void follow_edit(struct subscription *subscription, struct relation *rela
     char text[TABLE_KEY_SIZE];
     const char *key = rules_key(text, relation);
     cJSON *applied = part_of(self->stored, "applied"), *is = present_rule(self, relation);
-    struct table_change edit = effect_of_edit(config_get(applied, key), is);
+    struct table_change edit = effect_of_edit(json_get(applied, key), is);
     if (edit.rows)
         reshape_letters(subscription, relation, edit.rows == ROWS_UNKNOWN);
     const struct planned_table *table = plan_find(&subscription->plan, relation->name);
     bool is_new = table && table->due.flags & SCOPE_FIRST && !table->stage;
     bool has_had = subscription->record.delivered_us && !is_new;
-    if (has_had && edit.rows && queue_rename(subscription, relation, config_get(applied, key))) {
+    if (has_had && edit.rows && queue_rename(subscription, relation, json_get(applied, key))) {
         self->renames = self->renames ? self->renames : cJSON_CreateObject();
         self->renames_end = subscription->queue.end;
         set_item(self->renames, key, is ? is : cJSON_CreateObject());
@@ -325,14 +325,14 @@ void shaping_follow_schema(struct subscription *subscription, const struct event
     cJSON *applied = part_of(self->stored, "applied"), *missed = part_of(self->stored, "missed");
     cJSON *is = present_rule(self, schema->relation);
     struct table_change change = table_change_of(schema);
-    bool has_other_rule = !is_same(config_get(applied, key), is);
+    bool has_other_rule = !is_same(json_get(applied, key), is);
     if (schema->previous && has_other_rule && change.rows != ROWS_UNKNOWN)
         change =
             (struct table_change){.rows = ROWS_UNKNOWN,
                                   .lossless = true,
                                   .reason = slice_of("`tables` has other settings for it now")};
     else if (schema->previous && is)
-        change = effect_of_migration(self, schema, change, config_get(missed, key));
+        change = effect_of_migration(self, schema, change, json_get(missed, key));
     if (change.rows == ROWS_UNKNOWN || (change.rows == ROWS_REWRITTEN && !change.where.size))
         set_item(missed, key, NULL);
     self->has_changed |= is || has_other_rule;
@@ -371,7 +371,7 @@ static struct error *apply_fetched(struct shaping *self, struct event *item, enu
     cJSON *missed = part_of(self->stored, "missed");
     TRY(error_wrap(error_copy(fetch->error), "cannot fetch unchanged columns"));
     *item = fetch->event;
-    if (row_has_unchanged(item->after) && !config_get(missed, rules_key(text, item->relation))) {
+    if (row_has_unchanged(item->after) && !json_get(missed, rules_key(text, item->relation))) {
         cJSON_AddTrueToObject(missed, rules_key(text, item->relation));
         self->has_changed = true;
     }

@@ -12,7 +12,7 @@ enum reset_rule { RESET_ERROR, RESET_EARLIEST, RESET_LATEST };
 
 static enum reset_rule rule_of(const struct entry *entry) {
     const cJSON *options = config_get(entry->config, "options");
-    const char *rule = config_text(options, "auto.offset.reset");
+    const char *rule = json_get_text(options, "auto.offset.reset");
     if (!rule || strcasecmp(rule, "error") == 0)
         return RESET_ERROR;
     bool is_latest = strcasecmp(rule, "latest") == 0 || strcasecmp(rule, "largest") == 0 ||
