@@ -1,4 +1,5 @@
 -- A sink that only counts. With `delay` each call takes that long, and with `latency` it prints each row's age.
+-- With `refuses`, a batch fails if it has a row whose id is a multiple of that.
 local time = require("time")
 local tally
 
@@ -8,6 +9,9 @@ return {
         local latency = ctx.config.latency
         if ctx.config.delay then
             time.sleep(ctx.config.delay)
+        end
+        for index = 1, ctx.config.refuses and #events or 0 do
+            assert(events[index].after.id % ctx.config.refuses > 0, "refused")
         end
         for index = 1, #events do
             if latency then
