@@ -44,6 +44,7 @@ local checkpoint ---@type string? Its name; known once the subscription is open
 local columns = "" -- of the listed tables, as last read; only behind an input
 local filled_for ---@type string? As it was at the start
 local is_set_up = false
+local unlisted_child ---@type string? The problem, while a listed table has a child by inheritance that is not listed
 
 ---@param start string
 ---@return string
@@ -114,7 +115,7 @@ local function report()
     local failing = warnings[1] and ("%d of its targets or rows fail; %s"):format(ledger.failed, warnings[1])
     host.report(
         assert(json.encode(status)),
-        rebuild.error and "its rebuild cannot go on for now: " .. rebuild.error or failing,
+        rebuild.error and "its rebuild cannot go on for now: " .. rebuild.error or unlisted_child or failing,
         progress and json.encode(progress),
         job ~= nil and job.phase ~= nil,
         jobs.is_needed(rebuild.state)
@@ -275,8 +276,22 @@ local function follow_columns()
     end
 end
 
+--- No event of a listed table tells of a new child. Targets that were recomputed meanwhile have counted its rows.
+local function follow_children()
+    local ok, problem = pcall(dialect.check_children, host.db, settings.tables)
+    if not ok and not errors.is(problem, errors.INVALID) then
+        error(problem, 0)
+    elseif ok and unlisted_child then
+        request({ { reason = "a child by inheritance has come and gone", needed = true } })
+    end
+    unlisted_child = not ok and problem:message() or nil
+end
+
 ---@return boolean is_healing Whether failures have passed, and more wait for their turn
 local function look_after()
+    if dialect.check_children then
+        follow_children()
+    end
     follow_columns()
     local due = ledger:due()
     local before = math.max(ledger.failed, #due)
