@@ -1,6 +1,7 @@
 #include "consumers/subscription/commands.h"
 
 #include "consumers/subscription/engine.h"
+#include "consumers/subscription/operate.h"
 #include "consumers/subscription/progress_bar.h"
 #include "runtime/commands/client.h"
 #include "runtime/commands/table.h"

@@ -7,6 +7,7 @@
  */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/naming.h"
+#include "consumers/subscription/operate.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 

@@ -15,11 +15,11 @@
 #include "consumers/subscription/collisions.h"
 #include "consumers/subscription/dispatcher.h"
 #include "consumers/subscription/history.h"
-#include "consumers/subscription/inspector.h"
 #include "consumers/subscription/letters.h"
 #include "consumers/subscription/plan.h"
 #include "consumers/subscription/queue.h"
 #include "consumers/subscription/record.h"
+#include "consumers/subscription/subscription.h"
 #include "pipeline/source/reader.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
@@ -348,6 +348,8 @@ void saving_withdraw(struct subscription *subscription);
 /* lag.c */
 
 void lag_step(struct subscription *subscription);
+/* Counts again, with nobody waiting for the answer. */
+void lag_refresh(struct subscription *subscription);
 /* Calls engine_lost, and returns true, if retention has passed the position. */
 bool lag_notice_expiry(struct subscription *subscription);
 
@@ -358,10 +360,6 @@ void operate_conclude(struct subscription *subscription, struct error *refusal,
                       subscription_done_fn *done, void *data);
 MUST_CHECK struct error *operate_check_has_journal(const struct subscription *subscription);
 void operate_reactivate(struct subscription *subscription, struct audit audit);
-
-/* upstream.c */
-
-const struct upstream *upstream_of(const struct entry *from);
 
 /* dormant.c: the subscriptions that are stored and not open, such as a removed entry's. */
 

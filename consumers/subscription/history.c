@@ -1,6 +1,8 @@
 #include "consumers/subscription/history.h"
 
+#include "runtime/base/bytes.h"
 #include "runtime/base/clock.h"
+#include "runtime/json/writer.h"
 #include "runtime/store/state.h"
 
 void history_add_audit(struct history *history, const struct audit *audit, int64_t retention_us) {
@@ -88,7 +90,7 @@ struct page {
     enum history_log log;
     char *id;
     int64_t limit;
-    subscription_page_fn *read;
+    history_page_fn *read;
     void *data;
     struct buffer records;
     struct json_writer json;
@@ -155,7 +157,7 @@ static void on_page(struct state_request *request, struct error *error) {
     free(page);
 }
 
-void history_read(enum history_log log, const char *id, uint64_t limit, subscription_page_fn *read,
+void history_read(enum history_log log, const char *id, uint64_t limit, history_page_fn *read,
                   void *data) {
     struct page *page = memory_alloc(sizeof *page);
     *page = (struct page){

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "consumers/subscription/attempts.h"
-#include "consumers/subscription/operate.h"
 #include "runtime/store/store.h"
 
 enum {
@@ -36,6 +35,8 @@ void history_free(struct history *history);
 /* The failure log is the failed attempts of the delivery log. */
 enum history_log { HISTORY_DELIVERY_LOG, HISTORY_FAILURE_LOG, HISTORY_AUDIT_LOG };
 
+/* `records` is a JSON list, newest first, valid during the call. Owns `error`. */
+typedef void history_page_fn(void *data, struct error *error, struct slice records);
 /* Reads the newest of what is stored. For the audit log, `id` may be NULL for all. */
-void history_read(enum history_log log, const char *id, uint64_t limit, subscription_page_fn *read,
+void history_read(enum history_log log, const char *id, uint64_t limit, history_page_fn *read,
                   void *data);

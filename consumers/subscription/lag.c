@@ -1,6 +1,7 @@
 /* Counts what a subscription has yet to handle, by reading ahead through its filter. For a consumer
  * that pulls, this is also what moves the position past filtered events and finds gaps. */
 #include "consumers/subscription/engine.h"
+#include "consumers/subscription/operate.h"
 #include "runtime/base/clock.h"
 
 enum { EVENTS_PER_TURN = 20000 };
@@ -18,6 +19,10 @@ void subscription_measure(struct subscription *subscription, subscription_lag_fn
     list_append(&subscription->lag.waiting, &waiter->link);
     subscription->holds++;
     engine_schedule(subscription);
+}
+
+void lag_refresh(struct subscription *subscription) {
+    subscription_measure(subscription, NULL, NULL);
 }
 
 bool lag_notice_expiry(struct subscription *subscription) {

@@ -1,3 +1,5 @@
+#include "consumers/subscription/operate.h"
+
 #include "consumers/subscription/engine.h"
 #include "runtime/base/clock.h"
 

@@ -1,5 +1,6 @@
 /* Fills the queue from the journal or an input, and moves the checkpoint as it empties. */
 #include "consumers/subscription/engine.h"
+#include "consumers/subscription/inspector.h"
 #include "consumers/subscription/shaping.h"
 #include "runtime/log/log.h"
 

@@ -2,7 +2,7 @@
  * take a store are for the store's thread. */
 #pragma once
 
-#include "consumers/subscription/subscription.h"
+#include "consumers/subscription/state.h"
 #include "pipeline/source/retention.h"
 #include "runtime/store/store.h"
 

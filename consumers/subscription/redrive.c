@@ -1,6 +1,7 @@
 /* What operators do with dead letters: list, redrive and discard them. */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/naming.h"
+#include "consumers/subscription/operate.h"
 
 static size_t count_behind(const struct letters *letters, const struct letter *first) {
     size_t count = 0;

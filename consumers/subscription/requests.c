@@ -1,5 +1,6 @@
 /* An operator's requests about backfills. */
 #include "consumers/subscription/engine.h"
+#include "consumers/subscription/operate.h"
 #include "pipeline/source/scan.h"
 
 /* A view's names come before the tables' own. */

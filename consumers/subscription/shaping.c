@@ -10,6 +10,7 @@
 
 #include "consumers/shape/shaper.h"
 #include "consumers/subscription/engine.h"
+#include "consumers/subscription/operate.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/file.h"
 #include "runtime/json/parser.h"

@@ -160,7 +160,7 @@ static void patrol(void *data) {
     if (reads)
         engine_schedule(subscription);
     else
-        subscription_measure(subscription, NULL, NULL);
+        lag_refresh(subscription);
 }
 
 /* Only the patrol moves an idle consumer that pulls past filtered events, and must do that before

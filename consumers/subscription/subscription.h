@@ -4,6 +4,7 @@
 #pragma once
 
 #include "consumers/subscription/consumer.h"
+#include "consumers/subscription/state.h"
 #include "consumers/subscription/upstream.h"
 
 struct subscription;
@@ -66,14 +67,6 @@ void subscription_list_stored(const char *owner,
 /* The subscriptions that are open, oldest first: NULL gives the first, and the last gives NULL. */
 struct subscription *subscription_next(struct subscription *previous);
 struct subscription *subscription_find(const char *id);
-
-/* Stored: never renumber. */
-enum subscription_state {
-    SUBSCRIPTION_ACTIVE,
-    SUBSCRIPTION_PAUSED,
-    SUBSCRIPTION_DEAD,
-    SUBSCRIPTION_STALE,
-};
 
 /* "active" for SUBSCRIPTION_ACTIVE. */
 const char *subscription_state_name(enum subscription_state state);

@@ -1,4 +1,4 @@
-#include "consumers/subscription/engine.h"
+#include "consumers/subscription/upstream.h"
 
 enum { MAX_UPSTREAMS = 8 };
 

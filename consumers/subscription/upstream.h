@@ -75,6 +75,7 @@ struct upstream {
 };
 
 void upstream_register(const struct kind *kind, const struct upstream *upstream);
+const struct upstream *upstream_of(const struct entry *from);
 
 /* The source behind a `from` entry; NULL for an input. */
 struct source *upstream_source(const struct entry *from);
