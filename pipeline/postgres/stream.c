@@ -414,7 +414,7 @@ static struct error *run(struct stream *stream) {
     const struct interrupt *interrupt = stream->session->capture->interrupt;
     int socket = PQsocket(stream->session->link->raw);
     for (;;) {
-        bool dry, ready;
+        bool dry = false, ready;
         TRY(stream->windows ? read_windows(stream, &dry) : read_link(stream, &dry));
         TRY(do_chores(stream, dry));
         if (!dry) {
