@@ -27,12 +27,16 @@ static struct error *sync_path(const char *path, bool *exists) {
     return error;
 }
 
+struct error *dbfile_sync_path(const char *path) {
+    bool exists;
+    return sync_path(path, &exists);
+}
+
 /* With a rollback journal, a commit is the emptying or the deletion of that journal. */
 static struct error *sync_rollback_journal(const char *journal) {
-    bool exists;
-    TRY(sync_path(journal, &exists));
+    TRY(dbfile_sync_path(journal));
     char *copy = text_copy(journal);
-    struct error *error = sync_path(dirname(copy), &exists);
+    struct error *error = dbfile_sync_path(dirname(copy));
     free(copy);
     return error;
 }

@@ -11,12 +11,23 @@ local function changes_of(schema, body)
     return fixture.run(fixture.new(schema), "local changes = open()\n" .. body .. "\ndrain(changes)")
 end
 
-local function has_stamp(app)
+local function find_file(app, pattern)
     for _, path in ipairs(files.list(app.dir)) do
-        if path:match("%.stamp$") then
-            return (files.read(path) or "") ~= ""
+        if path:match(pattern) then
+            return path
         end
     end
+end
+
+local function has_stamp(app)
+    local path = find_file(app, "%.stamp$")
+    return path and (files.read(path) or "") ~= ""
+end
+
+-- A tally begins with the id of the machine's boot.
+local function restart_machine(app)
+    local path = find_file(app, "%.tally$")
+    files.write(path, "another-" .. files.read(path):sub(9))
 end
 
 for _, mode in ipairs({ "wal", "delete" }) do
@@ -83,6 +94,20 @@ for _, mode in ipairs({ "wal", "delete" }) do
             db:sql("SELECT * FROM t")
             assert.same({ "insert t (id=1 v='a')", "delete t (id=1 v='a')" }, fixture.events_since(app, cursor))
             assert.not_matches("app.db-moontail", table.concat(files.list(app.dir), " "), 1, true)
+        end)
+
+        it("tells consumers that it cannot know, if the machine went down just after a write of its own", function()
+            crash_after_a_write()
+            restart_machine(app)
+            db:sql("INSERT INTO t VALUES (2, 'b')")
+            assert.equal("schema t (id v) unknown", fixture.events_since(app, cursor)[3])
+        end)
+
+        it("has missed nothing if the machine went down while it was idle", function()
+            await_stamp()
+            host:kill()
+            restart_machine(app)
+            assert.same({ "insert t (id=1 v='a')" }, fixture.events_since(app, cursor))
         end)
 
         it("takes its own last write for no other process's", function()

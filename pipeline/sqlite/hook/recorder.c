@@ -8,6 +8,8 @@
 
 #define OTHER_WRITER                                                                               \
     "another connection wrote to the file, which only `capture: triggers` can follow"
+#define LOST_COUNT                                                                                 \
+    "the machine went down just after a write, so another connection's may have gone unseen"
 
 /* Recording goes on even if the state directory cannot be written. */
 static void warn_of(struct error *error) {
@@ -16,17 +18,25 @@ static void warn_of(struct error *error) {
     error_free(error);
 }
 
+/* Why writes may have been missed while the host was away from the file, or NULL. */
+static const char *find_missed(const struct recorder *recorder, sqlite3 *handle, bool is_first) {
+    const char *path = recorder->log.beside;
+    enum stamp_verdict stamp = path ? stamp_compare(recorder->tag, path) : STAMP_MISSING;
+    enum tally_verdict tally = is_first ? tally_compare(recorder->tag, handle) : TALLY_FITS;
+    if (stamp == STAMP_OUTDATED || tally == TALLY_EXCEEDED)
+        return OTHER_WRITER;
+    return stamp == STAMP_MISSING && tally == TALLY_LOST ? LOST_COUNT : NULL;
+}
+
 /* The stamp is compared before anything is written, and removed once the outbox has the result. */
 static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) {
-    const char *path = recorder->log.beside;
-    bool is_first = path && !recorder->tally.path;
-    bool was_written = (path && stamp_is_outdated(recorder->tag, path)) ||
-                       (is_first && tally_is_exceeded(recorder->tag, handle));
+    bool is_first = recorder->log.beside && !recorder->tally.path;
+    const char *missed = find_missed(recorder, handle, is_first);
     if (!recorder->data_version)
         TRY(query_integer(handle, &recorder->data_version, "PRAGMA main.data_version"));
     TRY(outbox_create(handle, recorder->tag, 1));
-    if (was_written)
-        TRY(outbox_put_missed(handle, recorder->tag, NULL, OTHER_WRITER));
+    if (missed)
+        TRY(outbox_put_missed(handle, recorder->tag, NULL, missed));
     if (is_first)
         warn_of(tally_open(&recorder->tally, recorder->tag, handle));
     stamp_remove(recorder->tag);

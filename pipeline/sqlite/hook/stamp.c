@@ -39,16 +39,18 @@ struct error *stamp_save(const char *tag, const char *path) {
 }
 
 /* A stamp is empty if the host died in the middle of saving it. */
-bool stamp_is_outdated(const char *tag, const char *path) {
+enum stamp_verdict stamp_compare(const char *tag, const char *path) {
     char *stamp = stamp_path(tag), *files = describe_files(path);
     struct buffer saved = {0};
     struct error *absent = file_read(stamp, MOST_STAMP_BYTES, &saved);
-    bool is_outdated = !absent && saved.size && !slice_equal(buffer_slice(&saved), slice_of(files));
+    enum stamp_verdict verdict = STAMP_MISSING;
+    if (!absent && saved.size)
+        verdict = slice_equal(buffer_slice(&saved), slice_of(files)) ? STAMP_FITS : STAMP_OUTDATED;
     error_free(absent);
     buffer_free(&saved);
     free(stamp);
     free(files);
-    return is_outdated;
+    return verdict;
 }
 
 void stamp_remove(const char *tag) {

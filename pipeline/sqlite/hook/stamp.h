@@ -9,7 +9,9 @@
 
 /* Once the database at `path` has nothing in its WAL, which a mere reader could checkpoint. */
 MUST_CHECK struct error *stamp_save(const char *tag, const char *path);
-/* Whether there is a stamp, and the files no longer fit it. */
-bool stamp_is_outdated(const char *tag, const char *path);
+
+enum stamp_verdict { STAMP_MISSING, STAMP_FITS, STAMP_OUTDATED };
+
+enum stamp_verdict stamp_compare(const char *tag, const char *path);
 /* Before the host writes to the database again. */
 void stamp_remove(const char *tag);

@@ -122,7 +122,7 @@ static bool exceeds_in_wal(struct tally_record *record, const char *tag, sqlite3
     return exceeds;
 }
 
-bool tally_is_exceeded(const char *tag, sqlite3 *handle) {
+enum tally_verdict tally_compare(const char *tag, sqlite3 *handle) {
     char *path = tally_path(tag);
     struct buffer stored = {0};
     struct tally_record record = {0}, now = {0};
@@ -132,13 +132,16 @@ bool tally_is_exceeded(const char *tag, sqlite3 *handle) {
     buffer_free(&stored);
     free(path);
     read_boot(&now);
-    if (!*now.boot || memcmp(record.boot, now.boot, sizeof now.boot) != 0)
-        return false;
+    if (!*record.boot)
+        return TALLY_FITS;
+    if (memcmp(record.boot, now.boot, sizeof now.boot) != 0)
+        return TALLY_LOST;
     int64_t end = INT64_MAX;
     error_free(outbox_end(handle, tag, &end));
     record.begun -= record.outbox_row && record.outbox_row >= end;
-    return record.is_wal ? exceeds_in_wal(&record, tag, handle)
-                         : advance_in_file(&record, handle) > record.begun;
+    bool exceeds = record.is_wal ? exceeds_in_wal(&record, tag, handle)
+                                 : advance_in_file(&record, handle) > record.begun;
+    return exceeds ? TALLY_EXCEEDED : TALLY_FITS;
 }
 
 static void advance(const struct tally *tally, struct tally_record *record, sqlite3 *handle) {
@@ -166,7 +169,9 @@ struct error *tally_open(struct tally *tally, const char *tag, sqlite3 *handle) 
     (void)!link(wal_path(handle), tally->link);
     read_boot(&tally->record);
     advance(tally, &tally->record, handle);
-    return save(tally);
+    TRY(save(tally));
+    TRY(dbfile_sync_path(tally->path));
+    return dbfile_sync_path(host_state_dir());
 }
 
 /* A tally that could not be saved costs a needless backfill after a crash, and nothing else. */

@@ -10,7 +10,7 @@
 
 /* As it is stored in the state directory. */
 struct tally_record {
-    char boot[40]; /* it is never synced, so it holds only until the machine restarts */
+    char boot[40]; /* only a run's first record is synced, so it holds until the machine restarts */
     uint32_t is_wal;
     uint32_t generation; /* the WAL's salt */
     uint32_t place;      /* in frames of the WAL, or else the header's counter */
@@ -28,8 +28,14 @@ struct tally {
     struct tally_record record;
 };
 
-/* Whether the last host left a tally, and the database at `handle` has had other commits. */
-bool tally_is_exceeded(const char *tag, sqlite3 *handle);
+enum tally_verdict {
+    TALLY_FITS,     /* or the last host left none */
+    TALLY_EXCEEDED, /* the database has had other commits */
+    TALLY_LOST,     /* the machine went down with the host, so the count may be behind */
+};
+
+/* Compares the database at `handle` with the tally that the last host left. */
+enum tally_verdict tally_compare(const char *tag, sqlite3 *handle);
 
 /* Starts anew from the database as it stands. */
 MUST_CHECK struct error *tally_open(struct tally *tally, const char *tag, sqlite3 *handle);
