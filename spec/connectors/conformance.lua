@@ -324,6 +324,22 @@ function conformance.copy(start)
         rig:start():await_equal("items", "pairs", "marks")
     end)
 
+    it("lists a table that the sink of another host writes too, until that is over and it is backfilled", function()
+        local destination, rigs = start(), {}
+        for i = 1, 2 do
+            local sql = ("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (%d)"):format(i)
+            rigs[i] = Rig.new(destination, sql, nil, "sqlite"):start()
+        end
+        local function listed() return rigs[1].app:subscription("ext:out").needs_backfill end
+        wait.passes(function() assert.matches("another sink, ext:out of app:changes", listed()[1].reason) end)
+        rigs[2].host:stop():succeed()
+        wait.passes(function()
+            rigs[1]:command("snapshot", "out", "--wait")
+            assert.same({}, listed())
+        end)
+        rigs[1]:await_equal("t")
+    end)
+
     it("follows SQLite, also from a new journal", function()
         local rig = Rig.new(start(), [[
             CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'b');

@@ -4,7 +4,8 @@
 --
 -- The store only has to write, find and remove rows by id. The files of copy/ do the rest: batch.lua turns changes into
 -- writes, tables.lua follows schema events and sweeps, tally.lua serves tables without a key, watch.lua notices a
--- destination that has lost rows, and state.lua keeps what they know in the destination.
+-- destination that has lost rows, claims.lua notices a second sink on a table, and state.lua keeps what they know in
+-- the destination.
 local State = require("connectors.shared.copy.state")
 local batch = require("connectors.shared.copy.batch")
 local failure = require("connectors.shared.failure")

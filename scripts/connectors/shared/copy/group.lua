@@ -47,4 +47,11 @@ function Group:put_row(id, row)
     self:put(id, assert(json.encode(row)), row)
 end
 
+--- For a table of the connector's own.
+---@param id string
+---@param note table
+function Group:put_note(id, note)
+    self:put_row(id, { id = id, value = assert(json.encode(note)) })
+end
+
 return Group

@@ -41,6 +41,7 @@ local time = require("time")
 ---@field version integer The last that was given out
 ---@field sequence string The last change that was written
 ---@field written table<string, integer> The version of each note that the destination has acknowledged
+---@field claimed table<string, string> What this sink last called itself in each claim, by the note's id
 ---@field provided table<string, true> The destination's tables that are known to be ready, by name
 ---@field unasked table<string|true, string> The backfills that the host has yet to hear of; `true` is for all tables
 ---@field turn Channel Holds a value while a lane changes the state
@@ -103,11 +104,18 @@ function State:read_notes(target, ids)
     return notes
 end
 
+--- The id of a note that all the destination's sinks know by that name.
+---@param name string
+---@return string
+function State:shared_note_id(name)
+    local id_of = names.identifier(self.notes.key, self.store.fits)
+    return assert(id_of({ { id = name } }, 1))
+end
+
 ---@param name string
 ---@return string
 function State:note_id(name)
-    local id_of = names.identifier(self.notes.key, self.store.fits)
-    return assert(id_of({ { id = self.ctx.id:match("[^:]*$") .. "-" .. name } }, 1))
+    return self:shared_note_id(self.ctx.id:match("[^:]*$") .. "-" .. name)
 end
 
 --- Writes rows and one note, which gains their version and the sink's position.
@@ -119,9 +127,8 @@ end
 function State:write(groups, name, note, sequence)
     local id, version = self:note_id(name), self:next_version()
     sequence = sequence > self.sequence and sequence or self.sequence
-    local value = json.encode({ version = version, journal = self.ctx.journal, sequence = sequence, note = note })
     groups[#groups + 1] = Group.new(self.notes)
-    groups[#groups]:put_row(id, { id = id, value = assert(value) })
+    groups[#groups]:put_note(id, { version = version, journal = self.ctx.journal, sequence = sequence, note = note })
     self.store:write(groups, version)
     self.written[id], self.sequence = version, sequence > self.sequence and sequence or self.sequence
     return version
@@ -157,7 +164,8 @@ function State:lose()
         target.backfill, target.witnesses = nil, {}
     end
     self.saved.wants = "the destination was emptied, or has lost its latest writes"
-    self.unasked[true], self.written, self.provided, self.is_dirty = self.saved.wants, {}, {}, true
+    self.unasked[true], self.is_dirty = self.saved.wants, true
+    self.written, self.claimed, self.provided = {}, {}, {}
 end
 
 --- Tells the host of the backfills that are wanted.
@@ -188,7 +196,7 @@ end
 ---@return copy.State
 function State.load(store, ctx)
     local self = setmetatable({ store = store, ctx = ctx, version = 0, sequence = "", turn = channel.new(1) }, State)
-    self.written, self.provided, self.unasked, self.is_dirty = {}, {}, {}, false
+    self.written, self.claimed, self.provided, self.unasked, self.is_dirty = {}, {}, {}, {}, false
     self.notes, store.ctx = self:internal_table("sinks"), ctx
     local ids = { self:note_id("state") }
     local stored = self:read_notes(self.notes, ids)[ids[1]]

@@ -61,7 +61,7 @@ function tally.count(state, group, changes, is_redriven)
         if counts[digest].count == 0 then
             notes:put(digest, false, { id = digest })
         elseif counts[digest].count then
-            notes:put_row(digest, { id = digest, value = json.encode(counts[digest]) })
+            notes:put_note(digest, counts[digest])
         end
     end
     return notes

@@ -3,6 +3,8 @@
 -- If all of it was emptied or restored, its notes are older than those that it acknowledged. For the loss of a single
 -- table, each has a few witnesses: rows that were written lately, and that must therefore still be there. A write to a
 -- witness would hide the loss, so it is looked up before that.
+local claims = require("connectors.shared.copy.claims")
+
 local watch = {}
 
 local WITNESSES = 4
@@ -66,12 +68,16 @@ end
 function watch.round(state)
     check_notes(state)
     for relation, target in pairs(#waiting == 0 and state.saved.tables or {}) do
-        waiting[#waiting + 1] = next(target.witnesses) and relation or nil
+        waiting[#waiting + 1] = target.columns and not target.uncaptured and relation or nil
     end
+    local targets = {}
     for _ = 1, math.min(#waiting, TABLES_PER_ROUND) do
-        local target = state.saved.tables[table.remove(waiting)]
-        local ids = by_version(target and target.witnesses or {})
-        look_up(state, target or state.notes, ids)
+        targets[#targets + 1] = state.saved.tables[table.remove(waiting)]
+    end
+    claims.renew(state, targets)
+    for _, target in ipairs(targets) do
+        local ids = by_version(target.witnesses)
+        look_up(state, target, ids)
         for i = 1, #ids - WITNESSES do
             target.witnesses[ids[i]], state.is_dirty = nil, true
         end
