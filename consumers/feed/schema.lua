@@ -133,10 +133,10 @@ local function check_keys(feed, earlier, context)
         elseif holders[slot(feed, key)] then
             context.problem(where, holders[slot(feed, key)] .. " has the same token and site")
         end
-        for place, capability in ipairs(key.capabilities) do
+        for ordinal, capability in ipairs(key.capabilities) do
             local problem = check_capability(capability, feed, context)
             if problem then
-                context.problem({ "api_keys", index, "capabilities", place }, problem)
+                context.problem({ "api_keys", index, "capabilities", ordinal }, problem)
             end
         end
         ids[key.id], holders[slot(feed, key)] = true, ("the key %q"):format(key.id)

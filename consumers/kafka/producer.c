@@ -349,7 +349,7 @@ static void enqueue(struct producer *producer, struct destination *destination,
     buffer_put(&producer->sent, &sent, sizeof sent);
     rd_kafka_resp_err_t code = rd_kafka_producev(
         kafka, RD_KAFKA_V_RKT(destination->handle), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
-        RD_KAFKA_V_PARTITION(key.size && !message->is_placed ? RD_KAFKA_PARTITION_UA
+        RD_KAFKA_V_PARTITION(key.size && !message->has_partition ? RD_KAFKA_PARTITION_UA
                                                              : message->partition),
         RD_KAFKA_V_KEY(key.size ? key.data : NULL, key.size),
         RD_KAFKA_V_VALUE((void *)(value.size ? value.data : NULL), value.size),

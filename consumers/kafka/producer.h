@@ -26,7 +26,7 @@ enum { OUTGOING_HEADERS = 9 };
 struct outgoing {
     const char *topic;
     /* It goes to `partition`, wherever its key points. So does a message without a key. */
-    bool is_placed;
+    bool has_partition;
     int32_t partition;
     struct slice key;
     struct slice value;

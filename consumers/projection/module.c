@@ -8,20 +8,20 @@
 #include "runtime/entry/host.h"
 #include "runtime/script/task.h"
 
-static void on_answered(struct errand *errand, struct error *error) {
-    struct control_call *call = errand->data;
-    if (errand->answer)
-        control_write(call, slice_of(errand->answer));
+static void on_answered(struct invocation *invocation, struct error *error) {
+    struct control_call *call = invocation->data;
+    if (invocation->answer)
+        control_write(call, slice_of(invocation->answer));
     control_finish(call, error);
 }
 
 static void on_canceled(struct control_call *call) {
-    const struct errand *errand = call->data;
-    task_cancel(errand->task, error_new(ERROR_CANCELED, "interrupted"));
+    const struct invocation *invocation = call->data;
+    task_cancel(invocation->task, error_new(ERROR_CANCELED, "interrupted"));
 }
 
-static int push_is_live(lua_State *L, struct errand *errand) {
-    lua_pushboolean(L, errand->projection->life.subscription != NULL);
+static int push_is_live(lua_State *L, struct invocation *invocation) {
+    lua_pushboolean(L, invocation->projection->life.subscription != NULL);
     return 1;
 }
 
@@ -45,15 +45,15 @@ static void run_method(struct control_call *call, const char *method) {
         control_finish(call, error);
         return;
     }
-    struct errand *errand = errand_start(&(struct errand){
+    struct invocation *invocation = invocation_start(&(struct invocation){
         .projection = projection,
         .method = method,
         .push = push_is_live,
         .done = on_answered,
         .data = call,
     });
-    if (errand) {
-        call->data = errand;
+    if (invocation) {
+        call->data = invocation;
         call->canceled = on_canceled;
     }
 }

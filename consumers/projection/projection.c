@@ -19,7 +19,7 @@ static struct projection *projection_of(struct consumer_entry *life) {
 /* A batch that is out is simply abandoned: handling it again is harmless. */
 static void abandon(struct consumer_entry *life) {
     struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", life->entry->id);
-    errands_abort(projection_of(life), reason);
+    invocations_abort(projection_of(life), reason);
     error_free(reason);
 }
 
@@ -39,18 +39,18 @@ static bool gather(void *data, const struct event *event) {
     return routes_add(projection->routes, event);
 }
 
-static int push_routes(lua_State *L, struct errand *errand) {
-    routes_push(L, errand->projection->routes);
+static int push_routes(lua_State *L, struct invocation *invocation) {
+    routes_push(L, invocation->projection->routes);
     return 1;
 }
 
-static int push_malformed(lua_State *L, struct errand *errand) {
-    binding_push_bytes(L, errand->projection->batch->events[0].after);
+static int push_malformed(lua_State *L, struct invocation *invocation) {
+    binding_push_bytes(L, invocation->projection->batch->events[0].after);
     return 1;
 }
 
-static int push_backfill(lua_State *L, struct errand *errand) {
-    const struct projection *projection = errand->projection;
+static int push_backfill(lua_State *L, struct invocation *invocation) {
+    const struct projection *projection = invocation->projection;
     const struct batch *batch = projection->batch;
     lua_newtable(L);
     for (size_t i = 0, count = 0; i < batch->tables->count; i++) {
@@ -68,9 +68,9 @@ static int push_backfill(lua_State *L, struct errand *errand) {
     return 1;
 }
 
-static void on_handled(struct errand *errand, struct error *error) {
-    struct projection *projection = errand->projection;
-    if (!error && errand->push == push_routes)
+static void on_handled(struct invocation *invocation, struct error *error) {
+    struct projection *projection = invocation->projection;
+    if (!error && invocation->push == push_routes)
         routes_clear(projection->routes);
     const struct batch *batch = projection->batch;
     projection->batch = NULL;
@@ -79,19 +79,19 @@ static void on_handled(struct errand *errand, struct error *error) {
 
 static void deliver(void *data, const struct batch *batch) {
     struct projection *projection = data;
-    struct errand errand = {
+    struct invocation invocation = {
         .projection = projection, .method = "handle", .push = push_routes, .done = on_handled};
     if (batch->kind == BATCH_MALFORMED) {
-        errand.method = "set_aside";
-        errand.push = push_malformed;
+        invocation.method = "set_aside";
+        invocation.push = push_malformed;
     } else if (batch->kind == BATCH_SNAPSHOT_BEGIN) {
-        errand.method = "backfill";
-        errand.push = push_backfill;
+        invocation.method = "backfill";
+        invocation.push = push_backfill;
     }
     for (size_t i = 0; i < batch->count && batch->kind == BATCH_EVENTS; i++)
         routes_add(projection->routes, &batch->events[i]);
     projection->batch = batch;
-    errand_start(&errand);
+    invocation_start(&invocation);
 }
 
 static struct consumer_policy policy(void *data) {
@@ -107,14 +107,14 @@ static struct consumer_policy policy(void *data) {
     };
 }
 
-static int push_is_wrong(lua_State *L, struct errand *errand) {
-    const struct subscription *subscription = projection_subscription(errand->projection);
+static int push_is_wrong(lua_State *L, struct invocation *invocation) {
+    const struct subscription *subscription = projection_subscription(invocation->projection);
     lua_pushboolean(L, !subscription || subscription_info(subscription).needs_backfill);
     return 1;
 }
 
-static void on_canceled(struct errand *errand, struct error *error) {
-    errand->then(errand->data, error);
+static void on_canceled(struct invocation *invocation, struct error *error) {
+    invocation->then(invocation->data, error);
 }
 
 static void cancel_backfill(void *data, subscription_done_fn *done, void *done_data) {
@@ -123,7 +123,7 @@ static void cancel_backfill(void *data, subscription_done_fn *done, void *done_d
         done(done_data, error_new(ERROR_UNAVAILABLE, "%s is restarting; try again",
                                   projection->life.entry->id));
     else
-        errand_start(&(struct errand){.projection = projection,
+        invocation_start(&(struct invocation){.projection = projection,
                                       .method = "cancel",
                                       .push = push_is_wrong,
                                       .done = on_canceled,
@@ -133,8 +133,8 @@ static void cancel_backfill(void *data, subscription_done_fn *done, void *done_d
 
 /* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
  * were never handled. An input's checkpoint is shared by every worker. */
-static int push_checkpoint_name(lua_State *L, struct errand *errand) {
-    const struct projection *projection = errand->projection;
+static int push_checkpoint_name(lua_State *L, struct invocation *invocation) {
+    const struct projection *projection = invocation->projection;
     const struct source *source = source_behind(projection);
     if (source)
         lua_pushfstring(L, "%I/%I", (lua_Integer)source_origin(source)->journal,
@@ -144,21 +144,21 @@ static int push_checkpoint_name(lua_State *L, struct errand *errand) {
     return 1;
 }
 
-static void on_upkeep_ended(struct errand *errand, struct error *error) {
-    consumer_entry_fail(&errand->projection->life, error);
+static void on_upkeep_ended(struct invocation *invocation, struct error *error) {
+    consumer_entry_fail(&invocation->projection->life, error);
 }
 
 static void on_subscribed(struct consumer_entry *life) {
     struct projection *projection = projection_of(life);
-    if (errand_start(&(struct errand){.projection = projection,
+    if (invocation_start(&(struct invocation){.projection = projection,
                                       .method = "keep_up",
                                       .push = push_checkpoint_name,
                                       .done = on_upkeep_ended}))
         entry_running(projection->life.entry);
 }
 
-static void on_set_up(struct errand *errand, struct error *error) {
-    struct consumer_entry *life = &errand->projection->life;
+static void on_set_up(struct invocation *invocation, struct error *error) {
+    struct consumer_entry *life = &invocation->projection->life;
     struct subscription_options options = consumer_entry_options(life);
     char *id = text_format("projection:%s", options.group_id);
     options.id = id;
@@ -210,8 +210,8 @@ static void prepare(struct consumer_entry *life) {
     if (error)
         consumer_entry_prepared(life, error, NULL);
     else
-        errand_start(
-            &(struct errand){.projection = projection, .method = "start", .done = on_set_up});
+        invocation_start(
+            &(struct invocation){.projection = projection, .method = "start", .done = on_set_up});
 }
 
 static const struct consumer_steps steps = {

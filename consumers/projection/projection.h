@@ -15,7 +15,7 @@ struct projection {
     bool is_input; /* what it reads is, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
-    struct list errands;
+    struct list invocations;
     const struct batch *batch;
     struct error *fault; /* why its source cannot serve it, when that was last asked */
 
@@ -33,13 +33,13 @@ static inline struct subscription *projection_subscription(const struct projecti
 }
 
 /* One call of a method of the engine, as a task. */
-struct errand {
+struct invocation {
     struct projection *projection;
     const char *method;
     /* Pushes the arguments, and says how many; may be NULL. */
-    int (*push)(lua_State *L, struct errand *errand);
+    int (*push)(lua_State *L, struct invocation *invocation);
     /* Called once, and owns `error`. `answer` is the string that the method returned, or NULL. */
-    void (*done)(struct errand *errand, struct error *error);
+    void (*done)(struct invocation *invocation, struct error *error);
     void *data;
     subscription_done_fn *then; /* for `done`, if it has a caller to answer */
 
@@ -59,10 +59,10 @@ struct control_call;
  * targets that have drifted or, with the flag "repair", once only those are recomputed. */
 void projection_verify(struct control_call *call);
 
-/* errand.c */
+/* invocation.c */
 
-/* Copies `errand` and runs it, making the script and the engine first if there are none. `done` may
+/* Copies `invocation` and runs it, making the script and the engine first if there are none. `done` may
  * be called at once, and then this returns NULL. */
-struct errand *errand_start(const struct errand *errand);
-/* Destroys the script, and ends every errand with a copy of `reason`. */
-void errands_abort(struct projection *projection, const struct error *reason);
+struct invocation *invocation_start(const struct invocation *invocation);
+/* Destroys the script, and ends every invocation with a copy of `reason`. */
+void invocations_abort(struct projection *projection, const struct error *reason);

@@ -25,7 +25,7 @@ struct binding {
     bool is_wanted;
     bool is_in_identity;
     const char *missing; /* a routing column that it lacks */
-    size_t *places;      /* of the routing columns */
+    size_t *indexes;      /* of the routing columns */
     size_t width;        /* how many columns have to be read to reach them all */
 };
 
@@ -85,7 +85,7 @@ void routes_destroy(struct routes *routes) {
         struct table *table = &routes->tables[i];
         relation_release(table->columns);
         MAP_EACH (struct binding, binding, &table->bindings.map)
-            free(binding->places);
+            free(binding->indexes);
         map_cache_clear(&table->bindings);
     }
     buffer_free(&routes->route);
@@ -114,7 +114,7 @@ static const struct binding *bind(struct routes *routes, size_t number,
     *binding = (struct binding){
         .is_wanted = relation_matches(relation, table->name),
         .is_in_identity = true,
-        .places = memory_resize(binding->places, count, sizeof *binding->places),
+        .indexes = memory_resize(binding->indexes, count, sizeof *binding->indexes),
     };
     for (size_t i = 0; i < count && binding->is_wanted; i++) {
         const char *name = table->columns->columns[i].name;
@@ -124,9 +124,9 @@ static const struct binding *bind(struct routes *routes, size_t number,
             break;
         }
         binding->is_in_identity &= column->identity || routes->trusts_identity;
-        binding->places[i] = (size_t)(column - relation->columns);
-        if (binding->places[i] >= binding->width)
-            binding->width = binding->places[i] + 1;
+        binding->indexes[i] = (size_t)(column - relation->columns);
+        if (binding->indexes[i] >= binding->width)
+            binding->width = binding->indexes[i] + 1;
     }
     if (routes->value_capacity < binding->width) {
         routes->value_capacity = binding->width;
@@ -159,9 +159,9 @@ static bool add_row(struct routes *routes, size_t number, const struct event *ev
     bytes_put_sized(route, slice_of(event->relation->name));
     bool is_empty = true;
     for (size_t i = 0; i < routes->tables[number].columns->column_count; i++) {
-        size_t place = binding->places[i];
+        size_t index = binding->indexes[i];
         struct slice value =
-            value_is_sent(value_tag_of(values[place])) ? values[place] : fallback[place];
+            value_is_sent(value_tag_of(values[index])) ? values[index] : fallback[index];
         if (!value_is_sent(value_tag_of(value)))
             return false;
         is_empty &= value_tag_of(value) == VALUE_NULL;

@@ -12,8 +12,8 @@ enum { LIST_BUILT = 1, LIST_OWNER, LIST_MAKER };
 struct list_object {
     struct row_list rows;
     enum side side;
-    bool has_places;
-    uint32_t places[];
+    bool has_indexes;
+    uint32_t indexes[];
 };
 
 static const char *const side_names[] = {"", "before", "after", NULL};
@@ -39,7 +39,7 @@ static struct items open_object(lua_State *L, int list) {
     return (struct items){
         .count = object->rows.count,
         .side = object->side,
-        .places = object->has_places ? object->places : NULL,
+        .indexes = object->has_indexes ? object->indexes : NULL,
         .loan = lua_touserdata(L, top + LIST_OWNER),
         .built = top + LIST_BUILT,
         .owner = top + LIST_OWNER,
@@ -58,8 +58,8 @@ struct items items_open(lua_State *L, int list) {
     return (struct items){.count = lua_rawlen(L, list), .built = top + LIST_BUILT};
 }
 
-static size_t place_of(const struct items *items, size_t i) {
-    return items->places ? items->places[i] : i;
+static size_t index_of(const struct items *items, size_t i) {
+    return items->indexes ? items->indexes[i] : i;
 }
 
 /* Replaces the table on top of the stack with one of its fields, and anything else with nil. No
@@ -76,9 +76,9 @@ static void take_field(lua_State *L, const char *name) {
 
 const struct event *items_event(lua_State *L, const struct items *items, size_t i) {
     const struct loan *loan = items->loan;
-    size_t place = place_of(items, i);
+    size_t index = index_of(items, i);
     if (!loan || loan->has_built) {
-        if (lua_rawgeti(L, items->built, (lua_Integer)place + 1) != LUA_TNIL || !loan) {
+        if (lua_rawgeti(L, items->built, (lua_Integer)index + 1) != LUA_TNIL || !loan) {
             if (items->side)
                 take_field(L, side_names[items->side]);
             return NULL;
@@ -86,7 +86,7 @@ const struct event *items_event(lua_State *L, const struct items *items, size_t 
         lua_pop(L, 1);
     }
     if (loan->batch)
-        return &loan->batch->events[place];
+        return &loan->batch->events[index];
     luaL_error(L, "a lazy batch can be read only until its handler returns; "
                   "index the changes that you want to keep before that");
     return NULL;
@@ -122,7 +122,7 @@ static void push_item(lua_State *L, const struct items *items, size_t i) {
     }
     push_change(L, items, event, true);
     lua_pushvalue(L, -1);
-    lua_rawseti(L, items->built, (lua_Integer)place_of(items, i) + 1);
+    lua_rawseti(L, items->built, (lua_Integer)index_of(items, i) + 1);
     items->loan->has_built = true;
     if (items->side)
         take_field(L, side_names[items->side]);
@@ -176,7 +176,7 @@ static int list_pairs(lua_State *L) {
 }
 
 /* Pushes a list that shares the three values from `built` on. The caller fills in any places. */
-static struct list_object *push_list(lua_State *L, int built, size_t count, bool has_places) {
+static struct list_object *push_list(lua_State *L, int built, size_t count, bool has_indexes) {
     static const luaL_Reg metamethods[] = {
         {"__index", list_index}, {"__len", list_length}, {"__pairs", list_pairs}, {NULL, NULL}};
     if (luaL_getmetatable(L, ROW_LIST_TYPE) == LUA_TNIL) {
@@ -184,10 +184,10 @@ static struct list_object *push_list(lua_State *L, int built, size_t count, bool
         binding_define(L, ROW_LIST_TYPE, NULL, metamethods);
     }
     lua_pop(L, 1);
-    size_t size = sizeof(struct list_object) + (has_places ? count * sizeof(uint32_t) : 0);
+    size_t size = sizeof(struct list_object) + (has_indexes ? count * sizeof(uint32_t) : 0);
     struct list_object *object = binding_push_object(L, ROW_LIST_TYPE, size, LIST_MAKER);
     object->rows = (struct row_list){count, row_at};
-    object->has_places = has_places;
+    object->has_indexes = has_indexes;
     for (int slot = LIST_BUILT; slot <= LIST_MAKER; slot++) {
         lua_pushvalue(L, built + slot - LIST_BUILT);
         lua_setiuservalue(L, -2, slot);
@@ -215,10 +215,10 @@ static int batch_rows(lua_State *L) {
     enum side side = SIDE_BEFORE + luaL_checkoption(L, 2, NULL, side_names + SIDE_BEFORE);
     struct items items = items_open(L, 1);
     luaL_argcheck(L, !items.side, 1, "is a list of rows already");
-    struct list_object *rows = push_list(L, items.built, items.count, items.places);
+    struct list_object *rows = push_list(L, items.built, items.count, items.indexes);
     rows->side = side;
-    if (items.places)
-        memcpy(rows->places, items.places, items.count * sizeof *items.places);
+    if (items.indexes)
+        memcpy(rows->indexes, items.indexes, items.count * sizeof *items.indexes);
     return 1;
 }
 
@@ -241,7 +241,7 @@ static int batch_select(lua_State *L) {
             luaL_argcheck(L, to_item(L, -1, &items, &i), 2, "a number is outside the list");
             lua_pop(L, 1);
         }
-        part->places[n] = (uint32_t)place_of(&items, i);
+        part->indexes[n] = (uint32_t)index_of(&items, i);
     }
     return 1;
 }

@@ -28,7 +28,7 @@ enum side { SIDE_WHOLE, SIDE_BEFORE, SIDE_AFTER };
 struct items {
     size_t count;
     enum side side;
-    const uint32_t *places; /* of the items in the batch; NULL if they are all there, in order */
+    const uint32_t *indexes; /* of the items in the batch; NULL if they are all there, in order */
     struct loan *loan;      /* NULL for a plain list */
     /* Absolute stack indexes. */
     int built; /* the changes that are tables, by their places from 1 */

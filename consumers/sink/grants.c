@@ -141,7 +141,7 @@ static struct error *review_grant(const struct table_filter *filter, const struc
     }
     return error_new(
         ERROR_INVALID, "%s: the capability " SUBSCRIBE "%s fits no captured table; %s%s%s",
-        entry_place(entry, config_text(grant, "setting")), pattern,
+        entry_location(entry, config_text(grant, "setting")), pattern,
         nearest.best
             ? "did you mean \""
             : "correct it, or list a table that is yet to be created in the source's `tables`",

@@ -212,7 +212,7 @@ static void enter_lane(lua_State *L, const struct call *call) {
 }
 
 /* In the context, which is on top of the stack. */
-static void set_place(lua_State *L, const struct handler *handler) {
+static void set_checkpoint(lua_State *L, const struct handler *handler) {
     char text[CURSOR_TEXT_SIZE];
     if (!handler->journal)
         return;
@@ -283,7 +283,7 @@ static void push_call_context(lua_State *L, const struct call *call) {
     const struct handler *handler = call->handler;
     bool is_batch = call->stage == STAGE_BATCH;
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.context);
-    set_place(L, handler);
+    set_checkpoint(L, handler);
     if (is_batch && handler->lanes > 1)
         enter_lane(L, call);
     lua_pushinteger(L, is_batch ? call - handler->calls + 1 : 1);
@@ -535,7 +535,7 @@ cJSON *handler_take_requests(struct handler *handler) {
     return requests;
 }
 
-void handler_set_place(struct handler *handler, uint32_t journal, struct cursor last_delivered) {
+void handler_set_checkpoint(struct handler *handler, uint32_t journal, struct cursor last_delivered) {
     handler->journal = journal;
     handler->last_delivered = last_delivered;
 }

@@ -37,11 +37,11 @@ static struct error *add_columns(struct relation *relation, const cJSON *change)
         if (!name)
             return error_new(ERROR_INVALID, "each of `columns` needs a `name`");
         struct column *column = relation_add_column(relation, name, text_or(described, "type", ""));
-        unsigned place = 0;
+        unsigned key_ordinal = 0;
         CONFIG_EACH (key, json_get(change, "primary_key")) {
-            place++;
+            key_ordinal++;
             if (cJSON_IsString(key) && strcmp(key->valuestring, name) == 0)
-                column->key = place;
+                column->key = key_ordinal;
         }
         column->identity = by_key ? column->key != 0 : json_get_flag(described, "identity");
         column->masked = json_get_flag(described, "masked");

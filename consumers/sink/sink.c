@@ -124,7 +124,7 @@ static void hand_to_script(struct delivery *delivery) {
         return;
     }
     if (source_of(sink->life.from))
-        handler_set_place(sink->handler, batch->origin->journal,
+        handler_set_checkpoint(sink->handler, batch->origin->journal,
                           subscription_info(sink->life.subscription).last_delivered);
     handler_deliver(sink->handler, batch, on_handled, delivery);
 }
@@ -162,7 +162,7 @@ bool sink_call(struct entry *entry, struct script_call call, task_done_fn *done)
     if (!list_empty(&sink->deliveries) || sink->called)
         return false;
     if (source_of(sink->life.from))
-        handler_set_place(sink->handler, info.cursor.journal, info.last_delivered);
+        handler_set_checkpoint(sink->handler, info.cursor.journal, info.last_delivered);
     if (!handler_call(sink->handler, call, on_called, sink))
         return false;
     sink->called = done;

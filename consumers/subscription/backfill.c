@@ -434,8 +434,8 @@ static void note_progress(struct subscription *subscription, struct piece *piece
     struct backfilling *self = subscription->backfilling;
     struct planned_table *table = piece->slot->table;
     bool is_last = piece->is_last;
-    reading_move_to(subscription, (struct position){.sequence = piece->sequence,
-                                                    .floor = subscription->record.position.floor});
+    reading_move_to(subscription, (struct checkpoint){.sequence = piece->sequence,
+                                                    .cutoff = subscription->record.checkpoint.cutoff});
     self->queued_rows -= piece->rows;
     self->rows += piece->rows;
     table->rows += piece->rows;

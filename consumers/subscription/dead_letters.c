@@ -272,7 +272,7 @@ void dead_letters_discard(struct subscription *subscription, struct letter *lett
 void dead_letters_move(struct subscription *subscription, uint32_t journal, uint64_t sequence) {
     const struct record *record = &subscription->record;
     const char *reason =
-        record->placed && record->journal == journal ? NULL : "its journal was replaced";
+        record->has_checkpoint && record->journal == journal ? NULL : "its journal was replaced";
     if (!subscription->aside.letters.count)
         return;
     LIST_EACH (link, &subscription->aside.letters.all) {

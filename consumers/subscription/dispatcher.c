@@ -136,7 +136,7 @@ int64_t dispatcher_tick(struct dispatcher *dispatcher, int64_t now_ms) {
 }
 
 static size_t most_items(const struct dispatcher *dispatcher, const struct lane *lane) {
-    size_t most = lane->undone ? lane->undone : (lane->suspects + 1) / 2;
+    size_t most = lane->undone ? lane->undone : (lane->candidates + 1) / 2;
     most = most ? most : lane->trial_size;
     return most ? least(most, dispatcher->batch_size) : dispatcher->batch_size;
 }
@@ -190,7 +190,7 @@ static bool is_filling(const struct dispatcher *dispatcher, struct lane *lane, i
     return now_ms < lane->filled_ms && dispatcher->first >= dispatcher->flushed &&
            lane->pending < most_items(dispatcher, lane) &&
            lane->pending_bytes < dispatcher->policy.batch_bytes && !lane->failures &&
-           !lane->suspects && !dispatcher_in_transaction(dispatcher);
+           !lane->candidates && !dispatcher_in_transaction(dispatcher);
 }
 
 bool dispatcher_send(struct dispatcher *dispatcher, struct lane *lane, int64_t now_ms) {
@@ -232,8 +232,8 @@ static void finish_items(struct dispatcher *dispatcher, const struct lane *lane,
     pass_handled(dispatcher);
 }
 
-static void forget_suspects(struct lane *lane) {
-    lane->undone = lane->suspects = 0;
+static void end_bisection(struct lane *lane) {
+    lane->undone = lane->candidates = 0;
     lane->blocked = false;
 }
 
@@ -257,7 +257,7 @@ static void succeed(struct dispatcher *dispatcher, struct lane *lane, int64_t no
         lane->undone -= lane->count;
         return;
     }
-    lane->suspects -= least(lane->suspects, lane->count);
+    lane->candidates -= least(lane->candidates, lane->count);
     lane->failures = lane->set_aside = 0;
     lane->blocked = false;
     lane->trial_size = lane->trial_size < dispatcher->batch_size ? 2 * lane->trial_size : 0;
@@ -267,10 +267,10 @@ static void succeed(struct dispatcher *dispatcher, struct lane *lane, int64_t no
 static bool halve(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind) {
     if (!dispatcher->policy.halves || kind == OUTCOME_OUTAGE)
         return false;
-    bool is_first_chance = kind == OUTCOME_TRANSIENT && !lane->suspects && !lane->failures;
+    bool is_first_chance = kind == OUTCOME_TRANSIENT && !lane->candidates && !lane->failures;
     if (is_first_chance && lane->count > 1)
         return false;
-    lane->suspects = lane->count;
+    lane->candidates = lane->count;
     if (kind == OUTCOME_TIMEOUT && lane->count > 1)
         dispatcher->batch_size = (lane->count + SHRINK_DIVISOR - 1) / SHRINK_DIVISOR;
     return lane->count > 1;
@@ -288,7 +288,7 @@ static enum verdict fail(struct dispatcher *dispatcher, struct lane *lane, struc
     dispatcher->must_rewind = lane->undone;
     lane->blocked = outcome.kind != OUTCOME_OUTAGE && lane->count == 1;
     if (lane->blocked)
-        lane->suspects = 1;
+        lane->candidates = 1;
     if (halve(dispatcher, lane, outcome.kind))
         return VERDICT_HALVED;
 
@@ -320,7 +320,7 @@ enum verdict dispatcher_settle(struct dispatcher *dispatcher, struct lane *lane,
 void dispatcher_supersede(struct dispatcher *dispatcher) {
     EACH_LANE(lane, dispatcher) {
         transition(lane, ON_SUPERSEDE);
-        forget_suspects(lane);
+        end_bisection(lane);
     }
 }
 
@@ -329,7 +329,7 @@ void dispatcher_rewind(struct dispatcher *dispatcher) {
         lane->next = lane->pending = lane->pending_bytes = 0;
         lane->filled_ms = 0;
         if (!dispatcher->must_rewind)
-            forget_suspects(lane);
+            end_bisection(lane);
     }
     if (dispatcher->last_of_row)
         memset(dispatcher->last_of_row, 0, sizeof(uint64_t) << ROW_BITS);
@@ -341,7 +341,7 @@ void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane) {
     if (!is_out(lane->state))
         finish_items(dispatcher, lane, ITEM_HANDLED | ITEM_SKIPPED);
     transition(lane, is_out(lane->state) ? ON_SKIP : ON_DUE);
-    forget_suspects(lane);
+    end_bisection(lane);
     lane->failures = 0;
 }
 
@@ -352,7 +352,7 @@ void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane,
         finish_items(dispatcher, lane, ITEM_HANDLED | ITEM_SKIPPED);
     else
         dispatcher->must_rewind = true;
-    forget_suspects(lane);
+    end_bisection(lane);
     lane->trial_size = 1;
     if (++lane->set_aside > SET_ASIDE_WITHOUT_WAIT && kind != OUTCOME_ERROR)
         return;
@@ -368,7 +368,7 @@ void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number) {
     if (item->flags & ITEM_HANDLED || (was_sent && is_out(lane->state)))
         return;
     if (was_sent && !lane->undone)
-        forget_suspects(lane);
+        end_bisection(lane);
     finish_item(dispatcher, number, ITEM_HANDLED | ITEM_SKIPPED);
     pass_handled(dispatcher);
 }
@@ -383,7 +383,7 @@ void dispatcher_hurry(struct dispatcher *dispatcher) {
 void dispatcher_reset_failures(struct dispatcher *dispatcher) {
     EACH_LANE(lane, dispatcher) {
         transition(lane, ON_DUE);
-        forget_suspects(lane);
+        end_bisection(lane);
         lane->failures = 0;
     }
 }

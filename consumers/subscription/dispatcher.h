@@ -79,9 +79,9 @@ struct lane {
     uint64_t wait_ms;
     uint64_t failures; /* attempts in a row, apart from those that halving costs */
     /* After a failure, the lane's next `undone` items are known to succeed, and one of the
-     * `suspects` that follow them fails. */
+     * `candidates` that follow them fails. */
     size_t undone;
-    size_t suspects;
+    size_t candidates;
     bool blocked; /* one item has failed alone */
     /* Bad items often come in runs, so after one is set aside batches grow again from a size of 1.
      * This is the size so far, or 0. */

@@ -94,11 +94,11 @@ struct saving {
     struct list link; /* among those that the next round of saves takes */
 };
 
-/* What lies between two places. It is kept, so that the next count reads only what is new. */
+/* What lies between two checkpoints. It is kept, so that the next count reads only what is new. */
 struct lag {
     bool valid;
-    struct position from;
-    struct position to;
+    struct checkpoint from;
+    struct checkpoint to;
     uint64_t items;
     int64_t oldest_us;
     uint64_t goal;
@@ -180,8 +180,8 @@ void engine_halt(struct subscription *subscription, enum subscription_state stat
 /* The events up to `sequence` are lost to it. It goes stale, unless a backfill of all its tables is
  * due or it may start one: then it goes on with the events that are left. Takes `cause`. */
 void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence);
-/* Gives it a position, in its source's journal, that does not follow from the last. */
-void engine_place(struct subscription *subscription, struct position position);
+/* Moves the checkpoint to any point of the source's journal, as a replay or a first start does. */
+void engine_seek(struct subscription *subscription, struct checkpoint checkpoint);
 void engine_audit(struct subscription *subscription, struct audit audit);
 
 /* opening.c */
@@ -196,7 +196,7 @@ unsigned reading_ops(const struct subscription *subscription);
 /* For a reader's or an input's `wants`. */
 bool reading_wants(void *subscription, const struct relation *relation);
 /* Opens a reader of the journal with the subscription's tables, which wakes its step. */
-MUST_CHECK struct error *reading_open(struct subscription *subscription, struct position from,
+MUST_CHECK struct error *reading_open(struct subscription *subscription, struct checkpoint from,
                                       unsigned ops, struct reader **reader);
 /* Adds to the queue what there is now, and has room. */
 void reading_fill(struct subscription *subscription);
@@ -208,7 +208,7 @@ bool reading_passed_backlog(struct subscription *subscription);
 /* Removes the items that the dispatcher counts as handled, and moves the checkpoint. */
 void reading_advance(struct subscription *subscription);
 /* Moves the checkpoint, unless it is further on. */
-void reading_move_to(struct subscription *subscription, struct position position);
+void reading_move_to(struct subscription *subscription, struct checkpoint checkpoint);
 /* Closes the reader and the scans, and drops the queue. An input stays as it is. */
 void reading_stop(struct subscription *subscription);
 
@@ -350,7 +350,7 @@ void saving_withdraw(struct subscription *subscription);
 void lag_step(struct subscription *subscription);
 /* Counts again, with nobody waiting for the answer. */
 void lag_refresh(struct subscription *subscription);
-/* Calls engine_lost, and returns true, if retention has passed the position. */
+/* Calls engine_lost, and returns true, if retention has passed the checkpoint. */
 bool lag_notice_expiry(struct subscription *subscription);
 
 /* operate.c */

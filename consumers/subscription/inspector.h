@@ -1,4 +1,4 @@
-/* An inspector looks at a consumer's copy at exact places in its stream. It says how far the
+/* An inspector looks at a consumer's copy at exact sequence numbers in its stream. It says how far the
  * subscription may read, and is called whenever all that was read has been handled. */
 #pragma once
 
@@ -11,7 +11,7 @@ struct inspector {
      * given none after it. */
     void (*at_rest)(struct inspector *self, uint64_t sequence);
     void (*read_schema)(struct inspector *self, const struct event *schema);
-    /* Reading has stopped, and may start again from an earlier place. The inspector must detach. */
+    /* Reading has stopped, and may start again from an earlier event. The inspector must detach. */
     void (*interrupted)(struct inspector *self);
 };
 

@@ -1,5 +1,5 @@
 /* Counts what a subscription has yet to handle, by reading ahead through its filter. For a consumer
- * that pulls, this is also what moves the position past filtered events and finds gaps. */
+ * that pulls, this is also what moves the checkpoint past filtered events and finds gaps. */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/operate.h"
 #include "runtime/base/clock.h"
@@ -28,7 +28,7 @@ void lag_refresh(struct subscription *subscription) {
 bool lag_notice_expiry(struct subscription *subscription) {
     const struct record *record = &subscription->record;
     uint64_t tail = source_tail(subscription->source);
-    if (!record->placed || position_place(record->position).sequence >= tail)
+    if (!record->has_checkpoint || checkpoint_read_point(record->checkpoint).sequence >= tail)
         return false;
     engine_lost(subscription,
                 error_new(ERROR_NOT_FOUND, "retention has removed events that it had not consumed"),
@@ -43,27 +43,27 @@ static bool is_pulling(const struct subscription *subscription) {
 /* Whether the count so far starts where the subscription is, and has found nothing. */
 static bool nothing_waits(const struct subscription *subscription) {
     const struct lag *lag = &subscription->lag;
-    return lag->valid && !lag->items && position_equal(lag->from, subscription->record.position);
+    return lag->valid && !lag->items && checkpoint_equal(lag->from, subscription->record.checkpoint);
 }
 
 static void open_count(struct subscription *subscription) {
     struct lag *lag = &subscription->lag;
     const struct record *record = &subscription->record;
-    if (!lag->valid || !position_equal(lag->from, record->position)) {
-        lag->from = lag->to = record->position;
+    if (!lag->valid || !checkpoint_equal(lag->from, record->checkpoint)) {
+        lag->from = lag->to = record->checkpoint;
         lag->items = 0;
     }
-    lag->valid = subscription->source && record->placed && !subscription->closed;
+    lag->valid = subscription->source && record->has_checkpoint && !subscription->closed;
     if (!lag->valid)
         return;
     if (record->state != SUBSCRIPTION_STALE)
         lag_notice_expiry(subscription);
 
     uint64_t tail = source_tail(subscription->source);
-    if (position_place(lag->to).sequence < tail)
-        lag->to = (struct position){.sequence = tail};
+    if (checkpoint_read_point(lag->to).sequence < tail)
+        lag->to = (struct checkpoint){.sequence = tail};
     lag->goal = source_head(subscription->source);
-    if (position_place(lag->to).sequence < lag->goal && lag->items < SUBSCRIPTION_LAG_LIMIT)
+    if (checkpoint_read_point(lag->to).sequence < lag->goal && lag->items < SUBSCRIPTION_LAG_LIMIT)
         error_free(reading_open(subscription, lag->to, reading_ops(subscription), &lag->reader));
 }
 
@@ -94,8 +94,8 @@ static bool count_some(struct subscription *subscription) {
             count_event(subscription, event);
         if (reader_error(lag->reader))
             return true;
-        struct position reached = position_of(reader_place(lag->reader));
-        if (!position_before(reached, lag->to))
+        struct checkpoint reached = checkpoint_at(reader_point(lag->reader));
+        if (!checkpoint_before(reached, lag->to))
             lag->to = reached;
         if (reached.sequence >= lag->goal || lag->items >= SUBSCRIPTION_LAG_LIMIT)
             return true;
@@ -111,8 +111,8 @@ static void finish_count(struct subscription *subscription) {
     reader_close(lag->reader);
     lag->reader = NULL;
     if (is_pulling(subscription) && nothing_waits(subscription) &&
-        !position_equal(lag->from, lag->to)) {
-        subscription->record.position = lag->from = lag->to;
+        !checkpoint_equal(lag->from, lag->to)) {
+        subscription->record.checkpoint = lag->from = lag->to;
         saving_soon(subscription);
     }
     uint64_t items = lag->items < SUBSCRIPTION_LAG_LIMIT ? lag->items : SUBSCRIPTION_LAG_LIMIT;

@@ -7,7 +7,7 @@ static int compare_numbers(uint64_t a, uint64_t b) {
 }
 
 /* A backfill's row stands as it did after the event whose sequence it has. */
-static int compare_place(const struct letter *letter, const struct event *event, uint64_t part) {
+static int compare_order(const struct letter *letter, const struct event *event, uint64_t part) {
     int order = compare_numbers(letter->event.sequence, event->sequence);
     order = order ? order : compare_numbers(letter->event.in_snapshot, event->in_snapshot);
     return order ? order : compare_numbers(letter->part, part);
@@ -36,7 +36,7 @@ static struct letter *find(const struct letters *letters, const struct event *ev
                            uint64_t part) {
     for (struct list *link = letters->all.previous; link && link != &letters->all;
          link = link->previous) {
-        int order = compare_place(LETTER_OF(link), event, part);
+        int order = compare_order(LETTER_OF(link), event, part);
         if (order < 0)
             break;
         if (order == 0 && is_same(LETTER_OF(link), event))
@@ -51,7 +51,7 @@ bool letters_hold(const struct letters *letters, const struct event *event, uint
         return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const struct letter **first = map_find_number(&letters->closed_rows, rows[i]);
-        if (!first || compare_place(*first, event, part) > 0)
+        if (!first || compare_order(*first, event, part) > 0)
             continue;
         if (!commutes(event))
             return true;
@@ -65,7 +65,7 @@ void letters_close_row(struct letters *letters, struct letter *letter) {
     for (size_t i = 0; i < COUNT_OF(letter->rows); i++) {
         const struct letter **first =
             map_put_number(&letters->closed_rows, letter->rows[i], sizeof *first);
-        if (!*first || compare_place(*first, &letter->event, letter->part) > 0)
+        if (!*first || compare_order(*first, &letter->event, letter->part) > 0)
             *first = letter;
     }
 }
@@ -86,7 +86,7 @@ struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint6
     *letter = (struct letter){.event = cursor.event, .part = part, .rows = {rows[0], rows[1]}};
     struct list *next = &letters->all;
     while (!list_empty(&letters->all) && next->previous != &letters->all &&
-           compare_place(LETTER_OF(next->previous), &letter->event, part) > 0)
+           compare_order(LETTER_OF(next->previous), &letter->event, part) > 0)
         next = next->previous;
     list_append(next, &letter->link); /* the list is a ring, so this is before `next` */
     letters->count++;

@@ -56,10 +56,10 @@ static void finish(struct opening *opening, struct error *error) {
     free(opening);
 }
 
-static void on_now(void *data, struct error *error, struct place place) {
+static void on_now(void *data, struct error *error, struct read_point point) {
     struct opening *opening = data;
     if (!error)
-        engine_place(opening->subscription, position_of(place));
+        engine_seek(opening->subscription, checkpoint_at(point));
     finish(opening, error);
 }
 
@@ -72,8 +72,8 @@ static void start_afresh(struct opening *opening, enum snapshot_need snapshot) {
     bool has_rows = subscription->options.start == START_SNAPSHOT;
     if (has_rows)
         subscription->record.snapshot = snapshot;
-    engine_place(subscription,
-                 (struct position){.sequence = has_rows ? source_head(subscription->source)
+    engine_seek(subscription,
+                 (struct checkpoint){.sequence = has_rows ? source_head(subscription->source)
                                                         : source_tail(subscription->source)});
     finish(opening, NULL);
 }
@@ -99,7 +99,7 @@ static void adopt(struct subscription *subscription, struct record *stored) {
 
 static bool fits_journal(const struct subscription *subscription) {
     const struct record *record = &subscription->record;
-    uint64_t sequence = record->position.sequence;
+    uint64_t sequence = record->checkpoint.sequence;
     return record->journal == source_origin(subscription->source)->journal &&
            sequence <= source_head(subscription->source) &&
            (!record->epoch || sequence <= source_tail(subscription->source) ||
@@ -109,7 +109,7 @@ static bool fits_journal(const struct subscription *subscription) {
 /* Takes `cause`. */
 static void lose_checkpoint(struct opening *opening, struct error *cause) {
     struct subscription *subscription = opening->subscription;
-    subscription->record.placed = false;
+    subscription->record.has_checkpoint = false;
     subscription->stored = true;
     engine_lost(subscription, cause, source_tail(subscription->source));
     finish(opening, NULL);
@@ -126,14 +126,14 @@ static void resume(struct opening *opening) {
     if (record->is_damaged || opening->is_plan_damaged || !has_all_letters) {
         record->state = SUBSCRIPTION_ACTIVE;
         lose_checkpoint(opening, error_new(ERROR_INTERNAL, RECORD_DAMAGED));
-    } else if (record->placed ? fits_journal(subscription) : record->state == SUBSCRIPTION_STALE) {
+    } else if (record->has_checkpoint ? fits_journal(subscription) : record->state == SUBSCRIPTION_STALE) {
         finish(opening, NULL);
-    } else if (!record->placed && record->snapshot) {
-        engine_place(subscription,
-                     (struct position){.sequence = source_head(subscription->source)});
+    } else if (!record->has_checkpoint && record->snapshot) {
+        engine_seek(subscription,
+                     (struct checkpoint){.sequence = source_head(subscription->source)});
         finish(opening, NULL);
-    } else if (!record->placed || !source_traits(subscription->source)->resumable) {
-        record->placed = false;
+    } else if (!record->has_checkpoint || !source_traits(subscription->source)->resumable) {
+        record->has_checkpoint = false;
         start_afresh(opening, SNAPSHOT_REPAIR);
     } else {
         lose_checkpoint(opening, error_new(ERROR_NOT_FOUND,
@@ -161,7 +161,7 @@ static struct error *open_input(struct subscription *subscription) {
     const struct upstream *upstream = upstream_of(options->from);
     if (!upstream->open_input)
         return error_new(ERROR_INVALID, "%s has no events to subscribe to", options->from->id);
-    subscription->record.placed = false;
+    subscription->record.has_checkpoint = false;
     subscription->record.snapshot = SNAPSHOT_NONE;
     if (subscription->closed || options->disabled)
         return NULL;

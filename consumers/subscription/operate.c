@@ -68,13 +68,13 @@ struct error *operate_check_has_journal(const struct subscription *subscription)
                      subscription->record.id, subscription->options.from->id);
 }
 
-/* `*position` is also set for a cursor that has expired. */
-static struct error *parse_position(const struct subscription *subscription, const char *text,
-                                    struct position *position) {
+/* `*checkpoint` is also set for a cursor that has expired. */
+static struct error *parse_checkpoint(const struct subscription *subscription, const char *text,
+                                    struct checkpoint *checkpoint) {
     TRY(operate_check_has_journal(subscription));
     struct cursor cursor = {0};
     struct error *error = source_parse_cursor(subscription->source, slice_of(text), &cursor);
-    *position = (struct position){cursor.sequence, subscription->options.view ? cursor.part : 0, 0};
+    *checkpoint = (struct checkpoint){cursor.sequence, subscription->options.view ? cursor.part : 0, 0};
     if (!error && cursor.in_snapshot)
         return error_new(ERROR_INVALID, "the cursor is a snapshot row's, and marks no change");
     return error;
@@ -90,22 +90,22 @@ static struct error *ack(struct subscription *subscription, const char *cursor) 
     struct record *record = &subscription->record;
     if (marks_row(subscription, cursor))
         return check_not_halted(subscription);
-    struct position position = {0};
-    struct error *error = parse_position(subscription, cursor, &position);
+    struct checkpoint checkpoint = {0};
+    struct error *error = parse_checkpoint(subscription, cursor, &checkpoint);
     if (error && !error_has_code(error, "CURSOR_EXPIRED"))
         return error;
     error_free(error);
     TRY(check_not_halted(subscription));
-    if (position_before(position, record->acked))
+    if (checkpoint_before(checkpoint, record->acked))
         return error_with_code(
             error_new(ERROR_CONFLICT, "the cursor is before the last ack; a replay goes back"),
             "ACK_REGRESSION");
-    record->acked = position;
+    record->acked = checkpoint;
     record->updated_us = record->delivered_us = clock_wall_us();
-    position.floor = record->position.floor;
-    if (position_before(record->position, position))
-        record->position = position;
-    if ((position.sequence ^ source_head(subscription->source)) >> SEQUENCE_GAP_SHIFT)
+    checkpoint.cutoff = record->checkpoint.cutoff;
+    if (checkpoint_before(record->checkpoint, checkpoint))
+        record->checkpoint = checkpoint;
+    if ((checkpoint.sequence ^ source_head(subscription->source)) >> SEQUENCE_GAP_SHIFT)
         subscription_measure(subscription, NULL, NULL);
     return NULL;
 }
@@ -123,13 +123,13 @@ void operate_reactivate(struct subscription *subscription, struct audit audit) {
 }
 
 static struct error *replay_from(struct subscription *subscription, struct error *error,
-                                 struct position position, const char *actor) {
+                                 struct checkpoint checkpoint, const char *actor) {
     if (error_has_code(error, "CURSOR_EXPIRED")) {
         error->kind = ERROR_INVALID;
         return error_with_code(error, "REPLAY_OUT_OF_RETENTION");
     }
     TRY(error);
-    engine_place(subscription, position);
+    engine_seek(subscription, checkpoint);
     char cursor[CURSOR_TEXT_SIZE];
     cursor_format(cursor, subscription_info(subscription).cursor);
     operate_reactivate(subscription,
@@ -144,11 +144,11 @@ struct timed_replay {
     void *data;
 };
 
-static void on_time_found(void *data, struct error *error, struct place place) {
+static void on_time_found(void *data, struct error *error, struct read_point point) {
     struct timed_replay *replay = data;
     struct subscription *subscription = replay->subscription;
     operate_conclude(subscription,
-                     replay_from(subscription, error, position_of(place), replay->actor),
+                     replay_from(subscription, error, checkpoint_at(point), replay->actor),
                      replay->done, replay->data);
     engine_release(subscription);
     free(replay->actor);
@@ -158,9 +158,9 @@ static void on_time_found(void *data, struct error *error, struct place place) {
 void subscription_replay(struct subscription *subscription, const char *cursor, int64_t time_us,
                          const char *actor, subscription_done_fn *done, void *data) {
     if (cursor) {
-        struct position position = {0};
-        struct error *error = parse_position(subscription, cursor, &position);
-        operate_conclude(subscription, replay_from(subscription, error, position, actor), done,
+        struct checkpoint checkpoint = {0};
+        struct error *error = parse_checkpoint(subscription, cursor, &checkpoint);
+        operate_conclude(subscription, replay_from(subscription, error, checkpoint, actor), done,
                          data);
         return;
     }

@@ -22,10 +22,10 @@ bool reading_wants(void *data, const struct relation *relation) {
            (!options->consumer->wants || options->consumer->wants(options->data, relation));
 }
 
-struct error *reading_open(struct subscription *subscription, struct position from, unsigned ops,
+struct error *reading_open(struct subscription *subscription, struct checkpoint from, unsigned ops,
                            struct reader **reader) {
     struct reader_options options = {
-        .start = position_place(from),
+        .start = checkpoint_read_point(from),
         .ops = ops,
         .wants = reading_wants,
         .wake = engine_schedule,
@@ -95,14 +95,14 @@ static const struct event *peek(struct subscription *subscription, uint64_t limi
     else if (event)
         reach_boundary(subscription, event->sequence - event->ordinal - 1, limit);
     else if (reader_caught_up(reading->journal))
-        reach_boundary(subscription, reader_place(reading->journal).sequence, limit);
+        reach_boundary(subscription, reader_point(reading->journal).sequence, limit);
     return event;
 }
 
 /* The parts of an event that are not to come: those before the checkpoint, and skipped ones. */
 static uint64_t parts_done(const struct subscription *subscription, const struct event *event) {
     const struct record *record = &subscription->record;
-    uint64_t done = event->sequence == record->position.sequence ? record->position.part : 0;
+    uint64_t done = event->sequence == record->checkpoint.sequence ? record->checkpoint.part : 0;
     const struct view *view = subscription->options.view;
     for (uint64_t part; view && record->skipped_events &&
                         (part = view->next_part(view, event, done)) &&
@@ -227,9 +227,9 @@ static void read_schema_events(struct subscription *subscription) {
 
 static struct error *start_reading(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
-    struct position from = subscription->record.position;
+    struct checkpoint from = subscription->record.checkpoint;
     reading->delivers = engine_delivers(subscription);
-    reading->sequence = reading->started_after = position_place(from).sequence;
+    reading->sequence = reading->started_after = checkpoint_read_point(from).sequence;
     TRY(shaping_start(subscription));
     /* Under `where`, an update can become an insert or a delete. */
     unsigned ops = reading_ops(subscription) | (reading->shaping ? OP_BIT(OP_UPDATE) : 0);
@@ -305,24 +305,24 @@ void reading_fill(struct subscription *subscription) {
         subscription->inspector->at_rest(subscription->inspector, reading->sequence);
 }
 
-void reading_move_to(struct subscription *subscription, struct position position) {
+void reading_move_to(struct subscription *subscription, struct checkpoint checkpoint) {
     struct record *record = &subscription->record;
     struct input *input = subscription->reading.input;
     if (input) {
-        input->handled(input, position.sequence);
-    } else if (!position_before(position, record->position) &&
-               !position_equal(position, record->position)) {
-        record->position = position;
+        input->handled(input, checkpoint.sequence);
+    } else if (!checkpoint_before(checkpoint, record->checkpoint) &&
+               !checkpoint_equal(checkpoint, record->checkpoint)) {
+        record->checkpoint = checkpoint;
         skipped_forget_passed(record);
         saving_soon(subscription);
     }
 }
 
-static struct position position_after(const struct subscription *subscription,
+static struct checkpoint checkpoint_after(const struct subscription *subscription,
                                       const struct queued *item) {
     bool is_partly_done = !item->ends_event && !item->event.in_snapshot;
-    return (struct position){item->event.sequence, is_partly_done ? item->part : 0,
-                             subscription->record.position.floor};
+    return (struct checkpoint){item->event.sequence, is_partly_done ? item->part : 0,
+                             subscription->record.checkpoint.cutoff};
 }
 
 /* Notes the last change among the items that are handled for good, and moves past them all. */
@@ -332,19 +332,19 @@ static void commit_items(struct subscription *subscription) {
     for (uint64_t number = dispatcher->checkpoint; number-- > queue->first;)
         if (!subscription->policy.pulls && !(dispatcher_item(dispatcher, number)->flags &
                                              (ITEM_BACKFILL | ITEM_SKIPPED | ITEM_REDRIVEN))) {
-            subscription->record.acked = position_after(subscription, queue_at(queue, number));
+            subscription->record.acked = checkpoint_after(subscription, queue_at(queue, number));
             break;
         }
     reading_move_to(subscription,
-                    position_after(subscription, queue_at(queue, dispatcher->checkpoint - 1)));
+                    checkpoint_after(subscription, queue_at(queue, dispatcher->checkpoint - 1)));
 }
 
 /* With nothing left to handle, the checkpoint also passes the events that were filtered out. */
 static void pass_filtered(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
-    struct position end = {reading->sequence, 0, subscription->record.position.floor};
-    if (reading->journal && reader_place(reading->journal).sequence == end.sequence)
-        end.floor = reader_place(reading->journal).floor;
+    struct checkpoint end = {reading->sequence, 0, subscription->record.checkpoint.cutoff};
+    if (reading->journal && reader_point(reading->journal).sequence == end.sequence)
+        end.cutoff = reader_point(reading->journal).cutoff;
     if (reading->input ? end.sequence != 0 : reading->delivers)
         reading_move_to(subscription, end);
     if (reading->input)

@@ -92,11 +92,11 @@ static struct error *read_record(const struct store_row *row, void *data) {
         *text_at(record, column) = text_copy(row_text(row, column));
     record->snapshot = (enum snapshot_need)row_integer(row, column++);
     record->state = (enum subscription_state)row_integer(row, column++);
-    record->placed = row_integer(row, column++);
+    record->has_checkpoint = row_integer(row, column++);
     record->lists_tables = row_integer(row, column++);
     record->journal = row_integer(row, column++);
-    uint64_t *counts[] = {&record->epoch,           &record->position.sequence,
-                          &record->position.part,   &record->position.floor,
+    uint64_t *counts[] = {&record->epoch,           &record->checkpoint.sequence,
+                          &record->checkpoint.part,   &record->checkpoint.cutoff,
                           &record->acked.sequence,  &record->acked.part,
                           &record->schema_sequence, &record->failures,
                           &record->rounds,          &record->attempts};
@@ -149,9 +149,9 @@ struct error *record_store(struct store *store, const struct record *record) {
                      "tttttttttiiiiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
                      record->source, record->settings, record->error, record->snapshot_tables,
                      record->skipped_rows, record->skipped_events, (int64_t)record->snapshot,
-                     (int64_t)record->state, (int64_t)record->placed, (int64_t)record->lists_tables,
-                     (int64_t)record->journal, record->epoch, record->position.sequence,
-                     record->position.part, record->position.floor, record->acked.sequence,
+                     (int64_t)record->state, (int64_t)record->has_checkpoint, (int64_t)record->lists_tables,
+                     (int64_t)record->journal, record->epoch, record->checkpoint.sequence,
+                     record->checkpoint.part, record->checkpoint.cutoff, record->acked.sequence,
                      record->acked.part, record->schema_sequence, record->failures, record->rounds,
                      record->attempts, record->created_us, record->updated_us,
                      record->delivered_us);

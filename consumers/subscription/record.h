@@ -6,29 +6,30 @@
 #include "pipeline/source/retention.h"
 #include "runtime/store/store.h"
 
-/* A cursor's sequence and part, with the floor of a place. */
-struct position {
+/* How far a subscription has come: the `sequence` and `part` of a cursor, and the `cutoff` of a
+ * read point. The store's column for the cutoff is named `floor`. */
+struct checkpoint {
     uint64_t sequence;
     uint64_t part;
-    uint64_t floor;
+    uint64_t cutoff;
 };
 
-static inline struct position position_of(struct place place) {
-    return (struct position){place.sequence, 0, place.floor};
+static inline struct checkpoint checkpoint_at(struct read_point point) {
+    return (struct checkpoint){point.sequence, 0, point.cutoff};
 }
 
 /* Where to read on: before an event that is partly done. */
-static inline struct place position_place(struct position position) {
-    return (struct place){position.sequence - (position.part != 0), position.floor};
+static inline struct read_point checkpoint_read_point(struct checkpoint checkpoint) {
+    return (struct read_point){checkpoint.sequence - (checkpoint.part != 0), checkpoint.cutoff};
 }
 
-static inline bool position_before(struct position a, struct position b) {
+static inline bool checkpoint_before(struct checkpoint a, struct checkpoint b) {
     /* Part 0 is the whole event, and wraps to the largest. */
     return a.sequence != b.sequence ? a.sequence < b.sequence : a.part - 1 < b.part - 1;
 }
 
-static inline bool position_equal(struct position a, struct position b) {
-    return a.sequence == b.sequence && a.part == b.part && a.floor == b.floor;
+static inline bool checkpoint_equal(struct checkpoint a, struct checkpoint b) {
+    return a.sequence == b.sequence && a.part == b.part && a.cutoff == b.cutoff;
 }
 
 /* A backfill of all tables, before it is known which those are. Stored: never renumber. */
@@ -60,18 +61,18 @@ struct record {
     char *error;
     char *snapshot_tables; /* narrows `snapshot`; only a store of 0.1.0 has it */
     char *skipped_rows;    /* digests, while there is a backfill */
-    char *skipped_events;  /* positions, newest first, until the checkpoint has passed them */
+    char *skipped_events;  /* sequences, newest first, until the checkpoint has passed them */
     enum snapshot_need snapshot;
     bool lists_tables; /* its plan has every table that the consumer has been given */
     bool is_damaged;   /* it failed its checksum; not stored */
     bool is_missing;   /* only the roster knows of it; not stored */
     enum subscription_state state;
-    bool placed; /* whether the next four mean anything */
+    bool has_checkpoint; /* whether the next four mean anything */
     uint32_t journal;
-    uint64_t epoch; /* of `position`, as it was stored: a restored journal has another there */
-    struct position position;
-    /* The last ack, or the last change that was delivered. Filtered events move only `position`. */
-    struct position acked;
+    uint64_t epoch; /* of `checkpoint`, as it was stored: a restored journal has another there */
+    struct checkpoint checkpoint;
+    /* The last ack, or the last change that was delivered. Filtered events move only `checkpoint`. */
+    struct checkpoint acked;
     uint64_t schema_sequence; /* the last schema event that its plan reflects */
     uint64_t failures;
     uint64_t rounds;

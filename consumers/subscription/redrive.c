@@ -116,7 +116,7 @@ size_t subscription_discard(struct subscription *subscription, const cJSON *numb
         struct letter *letter = LETTER_OF(link);
         if (refusal || !is_chosen(subscription, letter, numbers))
             continue;
-        if (letter->event.sequence > position_place(subscription->record.position).sequence) {
+        if (letter->event.sequence > checkpoint_read_point(subscription->record.checkpoint).sequence) {
             char *key = skipped_key(&letter->event, letter->part);
             skipped_remember(&subscription->record, key, letter->event.in_snapshot);
             free(key);

@@ -343,7 +343,7 @@ static void follow_hidden_change(struct subscription *subscription, const struct
 }
 
 void subscription_pulled(struct subscription *subscription, const struct event *change) {
-    if (change->op != OP_SCHEMA && change->sequence > subscription->record.position.sequence)
+    if (change->op != OP_SCHEMA && change->sequence > subscription->record.checkpoint.sequence)
         follow_hidden_change(subscription, change);
 }
 

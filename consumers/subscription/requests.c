@@ -44,9 +44,9 @@ static void request_all(struct subscription *subscription, bool discards, const 
     record->snapshot = has_lost ? SNAPSHOT_REQUESTED_REPAIR : SNAPSHOT_REQUESTED;
     free(record->snapshot_tables);
     record->snapshot_tables = NULL;
-    if (discards || !record->placed)
-        engine_place(subscription,
-                     (struct position){.sequence = discards ? source_head(subscription->source)
+    if (discards || !record->has_checkpoint)
+        engine_seek(subscription,
+                     (struct checkpoint){.sequence = discards ? source_head(subscription->source)
                                                             : source_tail(subscription->source)});
     const char *detail = discards ? "in place of the events that it had not handled" : NULL;
     operate_reactivate(subscription,

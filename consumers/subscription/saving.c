@@ -136,7 +136,7 @@ static void start(struct subscription *subscription) {
         .deleting = subscription->deleting,
     };
     list_move(&save->waiters, &saving->waiters);
-    save->record.epoch = epoch_of(save->record.journal, save->record.position.sequence);
+    save->record.epoch = epoch_of(save->record.journal, save->record.checkpoint.sequence);
     saving->history.audits = subscription->aside.letters.unsaved = (struct buffer){0};
     if (saving->urgent || attempts_are_due(&saving->history.deliveries)) {
         save->history.deliveries = saving->history.deliveries;

@@ -38,7 +38,7 @@ void skipped_forget_passed(struct record *record) {
     if (!record->skipped_events)
         return;
     uint64_t newest = strtoull(record->skipped_events + strlen("[\""), NULL, 16);
-    if (position_place(record->position).sequence < newest)
+    if (checkpoint_read_point(record->checkpoint).sequence < newest)
         return;
     free(record->skipped_events);
     record->skipped_events = NULL;

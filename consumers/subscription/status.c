@@ -15,10 +15,10 @@ static struct subscription_info info_of_record(const struct record *record,
                                                const struct source *source) {
     struct subscription_info info = {
         .state = record->state,
-        .has_cursor = record->placed,
-        .cursor = {record->journal, record->position.sequence, record->position.part, false},
-        .resume = position_place(record->position),
-        .resume_part = record->position.part,
+        .has_cursor = record->has_checkpoint,
+        .cursor = {record->journal, record->checkpoint.sequence, record->checkpoint.part, false},
+        .resume = checkpoint_read_point(record->checkpoint),
+        .resume_part = record->checkpoint.part,
         .in_snapshot = record->snapshot,
         .failures = record->failures,
         .exhausted_rounds = record->rounds,
@@ -27,7 +27,7 @@ static struct subscription_info info_of_record(const struct record *record,
         .updated_us = record->updated_us,
         .last_delivered_us = record->delivered_us,
     };
-    if (source && record->placed)
+    if (source && record->has_checkpoint)
         info.lag_events = sequence_distance(info.resume.sequence, source_head(source));
     if (info.lag_events)
         info.lag_ms = (clock_wall_us() - source_head_time(source)) / 1000;
@@ -41,7 +41,7 @@ static int64_t oldest_waiting_us(const struct subscription *subscription) {
     const struct lag *lag = &subscription->lag;
     if (front && !front->in_snapshot)
         return front->transaction.time_us;
-    bool current = lag->valid && position_equal(lag->from, subscription->record.position);
+    bool current = lag->valid && checkpoint_equal(lag->from, subscription->record.checkpoint);
     return current && lag->items ? lag->oldest_us : 0;
 }
 

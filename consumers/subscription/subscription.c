@@ -68,18 +68,18 @@ void engine_audit(struct subscription *subscription, struct audit audit) {
 }
 
 /* A scan's progress holds only for a consumer that got every change since, so each starts over. */
-void engine_place(struct subscription *subscription, struct position position) {
+void engine_seek(struct subscription *subscription, struct checkpoint checkpoint) {
     struct record *record = &subscription->record;
     uint32_t journal = source_origin(subscription->source)->journal;
-    dead_letters_move(subscription, journal, position_place(position).sequence);
-    if (subscription->policy.pulls || position_before(position, record->acked))
-        record->acked = position;
-    if (!subscription->policy.pulls && (!record->placed || record->journal != journal))
-        record->acked = (struct position){0};
-    record->placed = true;
+    dead_letters_move(subscription, journal, checkpoint_read_point(checkpoint).sequence);
+    if (subscription->policy.pulls || checkpoint_before(checkpoint, record->acked))
+        record->acked = checkpoint;
+    if (!subscription->policy.pulls && (!record->has_checkpoint || record->journal != journal))
+        record->acked = (struct checkpoint){0};
+    record->has_checkpoint = true;
     record->journal = journal;
-    record->position = position;
-    record->schema_sequence = position_place(position).sequence;
+    record->checkpoint = checkpoint;
+    record->schema_sequence = checkpoint_read_point(checkpoint).sequence;
     free(record->skipped_events);
     record->skipped_events = NULL;
     delivery_supersede(subscription);
@@ -137,7 +137,7 @@ void engine_lost(struct subscription *subscription, struct error *cause, uint64_
         record->snapshot = snapshot_as_repair(record->snapshot);
         free(record->snapshot_tables);
         record->snapshot_tables = NULL;
-        engine_place(subscription, (struct position){.sequence = sequence});
+        engine_seek(subscription, (struct checkpoint){.sequence = sequence});
     } else {
         delivery_supersede(subscription);
         char *advice = remedy(subscription, sequence);

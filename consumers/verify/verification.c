@@ -4,7 +4,7 @@
  * make buckets differ too, so this pass can only clear rows, and never accuses one.
  *
  * The second scans the source again, and gives the connector the rows of the buckets that differ.
- * A scan's rows stand exactly as they do at the subscription's place, and the subscription is held
+ * A scan's rows stand exactly as they do at the subscription's checkpoint, and the subscription is held
  * there during each call. So any difference is real, and writing such a row undoes no change. */
 #include "consumers/verify/verification.h"
 
@@ -436,11 +436,11 @@ static void interrupted(struct inspector *inspector) {
                                 self->sink->id));
 }
 
-static void on_found(void *data, struct error *error, struct place place) {
+static void on_found(void *data, struct error *error, struct read_point point) {
     struct verification *self = data;
     self->is_finding = false;
     if (goes_on(self, error)) {
-        self->start = place.sequence;
+        self->start = point.sequence;
         take_table(self);
     }
 }

@@ -81,11 +81,11 @@ static int width_of(uint32_t number) {
     return width;
 }
 
-/* The group of four digits at `place`, which is 0 outside those that were sent. */
-static uint32_t numeric_group(struct slice groups, int place) {
-    if (place < 0 || (size_t)place * 2 >= groups.size)
+/* The group of four digits at `index`, which is 0 outside those that were sent. */
+static uint32_t numeric_group(struct slice groups, int index) {
+    if (index < 0 || (size_t)index * 2 >= groups.size)
         return 0;
-    const unsigned char *group = (const unsigned char *)groups.data + (size_t)place * 2;
+    const unsigned char *group = (const unsigned char *)groups.data + (size_t)index * 2;
     return (uint32_t)(group[0] << 8 | group[1]);
 }
 
@@ -113,11 +113,11 @@ static bool read_numeric(struct pg_connection *connection, const struct pg_type 
     if (sign == NEGATIVE)
         *at++ = '-';
     at = put_digits(at, first, width_of(first));
-    for (int place = 1; place <= weight; place++)
-        at = put_digits(at, numeric_group(groups, place), 4);
+    for (int index = 1; index <= weight; index++)
+        at = put_digits(at, numeric_group(groups, index), 4);
     *at++ = '.';
-    for (int place = weight + 1; scale > 0; place++, scale -= 4)
-        at = put_digits(at, numeric_group(groups, place), 4);
+    for (int index = weight + 1; scale > 0; index++, scale -= 4)
+        at = put_digits(at, numeric_group(groups, index), 4);
     return true;
 }
 

@@ -24,7 +24,7 @@ static const char *const defaults[][2] = {
 static const char *const fields[][2] = {
     {"host", "host"}, {"database", "dbname"}, {"username", "user"}, {"password", "password"}};
 
-static size_t place_of(const struct parameters *parameters, const char *name) {
+static size_t index_of(const struct parameters *parameters, const char *name) {
     size_t i = 0;
     while (parameters->names[i] && strcmp(parameters->names[i], name) != 0)
         i++;
@@ -32,11 +32,11 @@ static size_t place_of(const struct parameters *parameters, const char *name) {
 }
 
 static const char *get(const struct parameters *parameters, const char *name) {
-    return parameters->values[place_of(parameters, name)];
+    return parameters->values[index_of(parameters, name)];
 }
 
 static void set(struct parameters *parameters, const char *name, const char *value) {
-    size_t i = place_of(parameters, name);
+    size_t i = index_of(parameters, name);
     if (value && i < MAX_PARAMETERS) {
         parameters->names[i] = name;
         parameters->values[i] = value;

@@ -74,9 +74,9 @@ bool column_same_type(const struct column *a, const struct column *b) {
     return strcmp(a->type, b->type) == 0 && column_type_equal(a->neutral, b->neutral);
 }
 
-const struct column *relation_key(const struct relation *relation, unsigned place) {
+const struct column *relation_key(const struct relation *relation, unsigned key_ordinal) {
     for (size_t i = 0; i < relation->column_count; i++)
-        if (relation->columns[i].key == place)
+        if (relation->columns[i].key == key_ordinal)
             return &relation->columns[i];
     return NULL;
 }

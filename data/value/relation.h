@@ -60,8 +60,8 @@ const struct column *relation_column(const struct relation *relation, const char
 /* The column that is the same as `column`, which is from another version of the table; or NULL. */
 const struct column *relation_twin(const struct relation *relation, const struct column *column);
 bool column_same_type(const struct column *a, const struct column *b);
-/* The column at `place` in the primary key, from 1; NULL past the last. */
-const struct column *relation_key(const struct relation *relation, unsigned place);
+/* The column at `key_ordinal` in the primary key, from 1; NULL past the last. */
+const struct column *relation_key(const struct relation *relation, unsigned key_ordinal);
 /* Whether old rows carry the whole primary key. They may not under REPLICA IDENTITY USING INDEX. */
 bool relation_identified_by_key(const struct relation *relation);
 /* Whether `name` is its `schema.table` or its bare name, without regard to case. */

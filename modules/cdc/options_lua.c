@@ -19,8 +19,8 @@ static struct error *read_names(lua_State *L, struct stream *stream,
         return error_new(ERROR_INVALID, "must be a list of names");
     lua_Integer count = (lua_Integer)lua_rawlen(L, -1);
     for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-        lua_Integer place = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
-        if (place < 1 || place > count || !to_name(L))
+        lua_Integer ordinal = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+        if (ordinal < 1 || ordinal > count || !to_name(L))
             return error_new(ERROR_INVALID, "must be a list of names");
         TRY(add(stream, to_name(L)));
     }

@@ -171,16 +171,16 @@ static struct error *encode(lua_State *L, struct buffer *out, int depth) {
 /* The highest index in the list. The `n` of table.pack is passed over. */
 static struct error *count_params(lua_State *L, int index, size_t *count) {
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-        lua_Integer place = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+        lua_Integer ordinal = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
         if (lua_type(L, -2) == LUA_TSTRING && strcmp(lua_tostring(L, -2), "n") == 0)
             continue;
-        if (place < 1 || place > MOST_PARAMS)
+        if (ordinal < 1 || ordinal > MOST_PARAMS)
             return error_new(ERROR_INVALID,
                              "parameters must be a list of at most %d values, "
                              "in the order of their placeholders",
                              MOST_PARAMS);
-        if ((size_t)place > *count)
-            *count = (size_t)place;
+        if ((size_t)ordinal > *count)
+            *count = (size_t)ordinal;
     }
     return NULL;
 }

@@ -11,7 +11,7 @@ struct reader {
     size_t count;                    /* of fields */
     struct buffer *arrays;           /* one for each, or NULL */
     const struct relation *relation; /* that of the last row */
-    size_t *places;                  /* of each field among its columns, or SIZE_MAX */
+    size_t *indexes;                  /* of each field among its columns, or SIZE_MAX */
     struct slice *values;            /* of its columns */
 };
 
@@ -20,7 +20,7 @@ static int reader_release(lua_State *L) {
     for (size_t i = 0; reader->arrays && i < reader->count; i++)
         buffer_free(&reader->arrays[i]);
     free(reader->arrays);
-    free(reader->places);
+    free(reader->indexes);
     free(reader->values);
     *reader = (struct reader){0};
     return 0;
@@ -44,7 +44,7 @@ static void put_value(struct buffer *out, struct slice encoded) {
     }
 }
 
-static void find_places(lua_State *L, int fields, struct reader *reader,
+static void find_indexes(lua_State *L, int fields, struct reader *reader,
                         const struct relation *relation) {
     reader->relation = relation;
     reader->values =
@@ -53,7 +53,7 @@ static void find_places(lua_State *L, int fields, struct reader *reader,
         bool is_name = lua_rawgeti(L, fields, (lua_Integer)i + 1) == LUA_TSTRING;
         const struct column *column =
             is_name ? relation_column(relation, lua_tostring(L, -1)) : NULL;
-        reader->places[i] = column ? (size_t)(column - relation->columns) : SIZE_MAX;
+        reader->indexes[i] = column ? (size_t)(column - relation->columns) : SIZE_MAX;
         lua_pop(L, 1);
     }
 }
@@ -64,8 +64,8 @@ static void put_encoded_row(struct reader *reader, struct slice row, struct buff
     for (size_t i = 0; i < reader->relation->column_count; i++)
         reader->values[i] = value_take(&in);
     for (size_t i = 0; i < reader->count; i++, outs += stride) {
-        size_t place = reader->places[i];
-        put_value(outs, place == SIZE_MAX ? (struct slice){0} : reader->values[place]);
+        size_t index = reader->indexes[i];
+        put_value(outs, index == SIZE_MAX ? (struct slice){0} : reader->values[index]);
     }
 }
 
@@ -76,7 +76,7 @@ static struct reader *push_reader(lua_State *L, size_t count, bool as_arrays) {
     struct reader *reader = binding_push_object(L, READER_TYPE, sizeof *reader, 0);
     lua_toclose(L, -1);
     reader->count = count;
-    reader->places = memory_resize(NULL, count, sizeof *reader->places);
+    reader->indexes = memory_resize(NULL, count, sizeof *reader->indexes);
     reader->arrays = as_arrays ? memory_alloc(count * sizeof *reader->arrays) : NULL;
     return reader;
 }
@@ -105,7 +105,7 @@ static struct error *read_rows(lua_State *L, int rows, int fields, bool as_array
         if (!lazy)
             lua_rawgeti(L, rows, (lua_Integer)i + 1);
         if (relation && relation != reader->relation)
-            find_places(L, fields, reader, relation);
+            find_indexes(L, fields, reader, relation);
         if (relation)
             put_encoded_row(reader, row, outs, as_arrays);
         else

@@ -72,7 +72,7 @@ static void write_table(struct json_writer *json, const struct relation *relatio
     JSON_KEY(json, "primary_key");
     json_open(json, '[');
     const struct column *key;
-    for (unsigned place = 1; (key = relation_key(relation, place)); place++)
+    for (unsigned key_ordinal = 1; (key = relation_key(relation, key_ordinal)); key_ordinal++)
         json_text(json, key->name);
     json_close(json, ']');
     if (form == COLUMNS_NONE)

@@ -132,9 +132,9 @@ void change_push_table(lua_State *L, const struct relation *relation) {
     lua_newtable(L);
     data_mark_array(L);
     const struct column *key;
-    for (unsigned place = 1; (key = relation_key(relation, place)); place++) {
+    for (unsigned key_ordinal = 1; (key = relation_key(relation, key_ordinal)); key_ordinal++) {
         lua_pushstring(L, key->name);
-        lua_rawseti(L, -2, place);
+        lua_rawseti(L, -2, key_ordinal);
     }
     lua_setfield(L, -2, field_names[FIELD_PRIMARY_KEY]);
 

@@ -51,7 +51,7 @@ static bool has_lower_id(const void *relation, const void *id) {
 }
 
 /* The index of the first relation whose id is not below `id`. */
-static size_t place_of(const struct relations *relations, uint64_t id) {
+static size_t index_of(const struct relations *relations, uint64_t id) {
     return sorted_count_before(relations->items, relations->count, sizeof *relations->items, &id,
                                has_lower_id);
 }
@@ -60,14 +60,14 @@ void chunk_use_relation(struct chunk_builder *builder, struct relation *relation
     if (relation == builder->last_relation)
         return;
     struct relations *used = &builder->chunk.relations;
-    size_t place = place_of(used, relation->id);
-    if (place == used->count || used->items[place]->id != relation->id) {
+    size_t index = index_of(used, relation->id);
+    if (index == used->count || used->items[index]->id != relation->id) {
         relations_add(used, relation);
-        memmove(used->items + place + 1, used->items + place,
-                (used->count - 1 - place) * sizeof(struct relation *));
-        used->items[place] = relation;
+        memmove(used->items + index + 1, used->items + index,
+                (used->count - 1 - index) * sizeof(struct relation *));
+        used->items[index] = relation;
     }
-    builder->last_relation = used->items[place];
+    builder->last_relation = used->items[index];
 }
 
 void chunk_put_transaction(struct chunk_builder *builder, const struct transaction *transaction,
@@ -180,9 +180,9 @@ static struct relation *take_relation(struct chunk_cursor *cursor, struct relati
     if (likely && likely->id == id)
         return likely;
     const struct relations *used = &cursor->event.chunk->relations;
-    size_t place = place_of(used, id);
-    if (place < used->count && used->items[place]->id == id)
-        return used->items[place];
+    size_t index = index_of(used, id);
+    if (index < used->count && used->items[index]->id == id)
+        return used->items[index];
     bytes_fail(&cursor->in);
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Cursors: places in a journal, as the opaque text that users keep. */
+/* Cursors: points in a journal, as the opaque text that users keep. */
 #pragma once
 
 #include "pipeline/event/event.h"

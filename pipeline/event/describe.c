@@ -6,7 +6,7 @@ static void write_key(struct buffer *out, const struct relation *relation, struc
     struct json_writer json = {.out = out};
     json_open(&json, '{');
     const struct column *column;
-    for (unsigned place = 1; (column = relation_key(relation, place)); place++) {
+    for (unsigned key_ordinal = 1; (column = relation_key(relation, key_ordinal)); key_ordinal++) {
         struct bytes in = bytes_of(row_column(row, (size_t)(column - relation->columns)));
         json_raw_key(&json, column->json_key);
         value_write_json(&json, value_read(&in));

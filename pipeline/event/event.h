@@ -29,7 +29,7 @@ enum op {
 
 struct transaction {
     /* Where it committed in the source: its commit LSN, or its number in the outbox. Positions rise
-     * from one gap to the next. For snapshot rows, the snapshot's floor. */
+     * from one gap to the next. For snapshot rows, the snapshot's cutoff. */
     uint64_t position;
     uint64_t xid; /* 0 when there is none */
     int64_t time_us;
@@ -46,8 +46,8 @@ struct event {
 
     /* Filled in for readers. */
     struct transaction transaction;
-    uint64_t ordinal;  /* its place in its transaction or snapshot, from 0 */
-    uint64_t sequence; /* its place in the journal; for a snapshot, where the journal takes over */
+    uint64_t ordinal;  /* its number in its transaction or snapshot, from 0 */
+    uint64_t sequence; /* its number in the journal; for a snapshot, where that takes over */
     bool in_snapshot;  /* a snapshot's row, or a truncate that clears the way for one */
     /* It is the last of its transaction that this stream or subscription gets. They set it. */
     bool ends_transaction;

@@ -56,9 +56,9 @@ static struct table_change because(enum rows_effect rows, const char *reason) {
 }
 
 bool table_keeps_key(const struct relation *previous, const struct relation *relation) {
-    for (unsigned place = 1;; place++) {
-        const struct column *was = relation_key(previous, place);
-        const struct column *is = relation_key(relation, place);
+    for (unsigned key_ordinal = 1;; key_ordinal++) {
+        const struct column *was = relation_key(previous, key_ordinal);
+        const struct column *is = relation_key(relation, key_ordinal);
         if (!was || !is)
             return was == is;
         if (relation_twin(relation, was) != is)
@@ -76,8 +76,8 @@ struct table_change table_change_between(const struct relation *previous,
     if (!table_keeps_key(previous, relation))
         return because(ROWS_UNKNOWN, "its key changed");
     const struct column *key;
-    for (unsigned place = 1; (key = relation_key(relation, place)); place++)
-        if (!column_same_type(relation_key(previous, place), key))
+    for (unsigned key_ordinal = 1; (key = relation_key(relation, key_ordinal)); key_ordinal++)
+        if (!column_same_type(relation_key(previous, key_ordinal), key))
             return because(ROWS_UNKNOWN, "its key changed its type");
     for (size_t i = 0; i < relation->column_count; i++) {
         const struct column *is = &relation->columns[i], *was = relation_twin(previous, is);

@@ -88,5 +88,5 @@ MUST_CHECK struct error *archive_begin_run(struct archive *archive,
 MUST_CHECK struct error *archive_store_run(struct archive *archive);
 MUST_CHECK struct error *archive_store_clock(struct archive *archive);
 
-/* The error for a place before the tail. */
+/* The error for a sequence before the tail. */
 struct error *journal_expired(const struct journal *journal);

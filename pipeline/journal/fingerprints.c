@@ -1,6 +1,6 @@
 #include "pipeline/journal/fingerprints.h"
 
-#include "pipeline/journal/keeper.h"
+#include "pipeline/journal/writer_private.h"
 
 void journal_set_fingerprint(struct journal_writer *writer, uint64_t table_id, struct slice data) {
     flusher_add_fingerprint(&writer->flusher, table_id, data);

@@ -2,7 +2,7 @@
  * values when columns move. */
 
 #include "pipeline/event/mask.h"
-#include "pipeline/journal/keeper.h"
+#include "pipeline/journal/writer_private.h"
 
 const struct relations *journal_relations(const struct journal_writer *writer) {
     return &writer->tables;
@@ -35,11 +35,11 @@ static void remember(struct journal_writer *writer, struct relation *relation) {
 
 static void forget(struct journal_writer *writer, struct relation *relation) {
     struct relations *tables = &writer->tables;
-    size_t place = 0;
-    while (tables->items[place] != relation)
-        place++;
-    memmove(tables->items + place, tables->items + place + 1,
-            (--tables->count - place) * sizeof(struct relation *));
+    size_t index = 0;
+    while (tables->items[index] != relation)
+        index++;
+    memmove(tables->items + index, tables->items + index + 1,
+            (--tables->count - index) * sizeof(struct relation *));
     struct map *by_name = map_put(&writer->by_schema, slice_of(relation->schema), sizeof *by_name);
     map_remove(by_name, map_find(by_name, slice_of(relation->table)));
     if (!map_count(by_name))
@@ -143,7 +143,7 @@ static bool only_grew(const struct relation *previous, const struct relation *re
 
 /* The masked table that `relation` may be a changed form of: its own last version, if a masked
  * value may have moved, or one with its columns under another name. */
-static const struct relation *suspect_origin(const struct journal_writer *writer,
+static const struct relation *likely_origin(const struct journal_writer *writer,
                                              const struct relation *relation) {
     const struct relation *previous = previous_of(writer, relation);
     bool is_masked = mask_names_table(writer->mask, relation);
@@ -184,7 +184,7 @@ static struct error *guard_change(const struct journal_writer *writer,
 
 struct error *journal_guard_mask(const struct journal_writer *writer,
                                  const struct relation *relation) {
-    const struct relation *origin = suspect_origin(writer, relation);
+    const struct relation *origin = likely_origin(writer, relation);
     /* A look-alike counts as a renamed table only where it appears among the changes. */
     if (!origin || (!writer->in_transaction && strcmp(origin->name, relation->name) != 0))
         return NULL;

@@ -1,4 +1,4 @@
-/* Looks up what a table was like at some place in a journal. */
+/* Looks up what a table was like at some sequence number of a journal. */
 #pragma once
 
 #include "pipeline/journal/archive.h"

@@ -6,7 +6,7 @@
 
 #include "pipeline/event/cursor.h"
 #include "pipeline/event/mask.h"
-#include "pipeline/journal/keeper.h"
+#include "pipeline/journal/writer_private.h"
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 

@@ -48,17 +48,17 @@ static void read_history(struct history *history, const struct pg_evidence *evid
 
 /* Gives the columns the attnums in order, with or without those that went. */
 static bool count_off(struct relation *sent, const struct history *history, bool with_gone) {
-    size_t place = 0;
+    size_t index = 0;
     for (uint32_t attnum = 1; attnum <= history->last; attnum++) {
         enum fate fate = history->fates[attnum];
         if (fate == ABSENT || (fate == WENT && !with_gone))
             continue;
-        if (place < sent->column_count)
-            sent->columns[place++].id = attnum;
+        if (index < sent->column_count)
+            sent->columns[index++].id = attnum;
         else if (fate == LASTED)
             return false;
     }
-    return place == sent->column_count;
+    return index == sent->column_count;
 }
 
 static uint32_t attnum_now(const cJSON *facts, const char *name) {

@@ -3,7 +3,7 @@
  * publication. */
 #include "pipeline/event/change.h"
 #include "pipeline/event/table_change.h"
-#include "pipeline/journal/keeper.h"
+#include "pipeline/journal/writer_private.h"
 #include "pipeline/postgres/dial.h"
 #include "pipeline/postgres/publication.h"
 #include "pipeline/postgres/stream.h"

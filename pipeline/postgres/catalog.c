@@ -132,9 +132,9 @@ struct error *pg_table_add_column(struct pg_table *table, struct pg_connection *
     /* The session has no search path; a user's session would not show this schema. */
     if (text_has_prefix(type_name, "public."))
         type_name += strlen("public.");
-    size_t place = table->relation->column_count;
-    table->columns = memory_resize(table->columns, place + 1, sizeof *table->columns);
-    table->columns[place] = (struct pg_column){type_oid, modifier, type};
+    size_t index = table->relation->column_count;
+    table->columns = memory_resize(table->columns, index + 1, sizeof *table->columns);
+    table->columns[index] = (struct pg_column){type_oid, modifier, type};
     struct column *column = relation_add_column(table->relation, name, type_name);
     column->is_array = type->form == PG_ARRAY;
     column->base_type = type->base;
@@ -411,20 +411,20 @@ void pg_catalog_remove(struct pg_catalog *catalog, Oid oid) {
     const struct pg_table *found = pg_catalog_find(catalog, oid);
     if (!found)
         return;
-    size_t place = (size_t)(found - catalog->tables);
-    pg_table_free(&catalog->tables[place]);
-    memmove(catalog->tables + place, catalog->tables + place + 1,
-            (--catalog->count - place) * sizeof *found);
+    size_t index = (size_t)(found - catalog->tables);
+    pg_table_free(&catalog->tables[index]);
+    memmove(catalog->tables + index, catalog->tables + index + 1,
+            (--catalog->count - index) * sizeof *found);
     list_relations(catalog);
 }
 
 void pg_catalog_put(struct pg_catalog *catalog, struct pg_table *table) {
     pg_catalog_remove(catalog, table->oid);
     catalog->tables = memory_resize(catalog->tables, catalog->count + 1, sizeof *table);
-    size_t place = catalog->count++;
-    for (; place && catalog->tables[place - 1].oid > table->oid; place--)
-        catalog->tables[place] = catalog->tables[place - 1];
-    catalog->tables[place] = *table;
+    size_t index = catalog->count++;
+    for (; index && catalog->tables[index - 1].oid > table->oid; index--)
+        catalog->tables[index] = catalog->tables[index - 1];
+    catalog->tables[index] = *table;
     *table = (struct pg_table){0};
     list_relations(catalog);
 }

@@ -93,7 +93,7 @@ void pg_copy_free(struct pg_copy *copy) {
 }
 
 struct error *pg_begin_at_slot(struct pg_connection *connection, struct pg_connection *link,
-                               uint64_t *floor) {
+                               uint64_t *cutoff) {
     struct buffer sql = {0};
     buffer_printf(&sql,
                   "CREATE_REPLICATION_SLOT " PG_OWN_PREFIX
@@ -101,7 +101,7 @@ struct error *pg_begin_at_slot(struct pg_connection *connection, struct pg_conne
                   (unsigned)PQbackendPID(link->raw));
     PGresult *slot;
     TRY(error_wrap(pg_run(link, &slot, &sql), "cannot create the snapshot's temporary slot"));
-    *floor = pg_lsn(pg_text(slot, 0, 1));
+    *cutoff = pg_lsn(pg_text(slot, 0, 1));
     buffer_put_text(&sql, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
                           "SET TRANSACTION SNAPSHOT ");
     pg_put_literal(&sql, pg_text(slot, 0, 2));

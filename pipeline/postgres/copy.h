@@ -34,8 +34,8 @@ MUST_CHECK struct error *pg_copy_decode(struct pg_copy *copy, const struct pg_co
 struct slice pg_copy_field(struct pg_copy *copy, const char *line, size_t column);
 void pg_copy_free(struct pg_copy *copy);
 
-/* Begins a transaction on `connection` that sees exactly the commits below `*floor`. `link` is a
+/* Begins a transaction on `connection` that sees exactly the commits below `*cutoff`. `link` is a
  * replication connection, whose temporary slot goes when it closes. This waits for the write
  * transactions that are open to end. */
 MUST_CHECK struct error *pg_begin_at_slot(struct pg_connection *connection,
-                                          struct pg_connection *link, uint64_t *floor);
+                                          struct pg_connection *link, uint64_t *cutoff);

@@ -40,10 +40,10 @@ static struct error *add_past_column(struct pg_table *table, struct pg_session *
     return error;
 }
 
-static struct error *add_column(struct pg_shape *shape, struct pg_session *session, size_t place,
+static struct error *add_column(struct pg_shape *shape, struct pg_session *session, size_t ordinal,
                                 struct guides guides) {
-    const struct column *described = &shape->sent.relation->columns[place];
-    struct pg_column sent = shape->sent.columns[place];
+    const struct column *described = &shape->sent.relation->columns[ordinal];
+    struct pg_column sent = shape->sent.columns[ordinal];
     const struct column *now = column_in(guides.now ? guides.now->relation : NULL, described);
     const struct column *recorded = column_in(guides.recorded, described);
     const struct pg_column *type =
@@ -53,7 +53,7 @@ static struct error *add_column(struct pg_shape *shape, struct pg_session *sessi
                                 sent.modifier, now->type));
     else
         TRY(add_past_column(&shape->table, session, described->name, sent, recorded));
-    struct column *column = &shape->table.relation->columns[place];
+    struct column *column = &shape->table.relation->columns[ordinal];
     column->id = described->id;
     /* A constraint that the catalog has gained may be later than this change. */
     column->not_null =
@@ -69,8 +69,8 @@ static void narrow_identity(const struct pg_shapes *shapes, struct pg_shape *roo
     MAP_EACH (const struct pg_shape, leaf, &shapes->by_oid) {
         if (leaf->root != root->oid || leaf->identity == PGOUTPUT_IDENTITY_FULL)
             continue;
-        for (size_t place = 0; place < relation->column_count; place++) {
-            struct column *column = &relation->columns[place];
+        for (size_t ordinal = 0; ordinal < relation->column_count; ordinal++) {
+            struct column *column = &relation->columns[ordinal];
             const struct column *sent =
                 column->identity ? relation_column(leaf->sent.relation, column->name) : NULL;
             column->identity = sent && sent->identity;
@@ -95,7 +95,7 @@ static bool flags_key_of(const struct pg_shape *shape, const struct relation *gu
 
 static bool has_key_of(const struct pg_shape *shape, const struct relation *guide) {
     const struct column *key;
-    for (unsigned place = 1; (key = relation_key(guide, place)); place++)
+    for (unsigned ordinal = 1; (key = relation_key(guide, ordinal)); ordinal++)
         if (!relation_twin(shape->sent.relation, key))
             return false;
     return relation_key(guide, 1);
@@ -110,14 +110,14 @@ static void choose_key(struct pg_shape *shape, struct guides guides) {
         guide = now;
     else if (flags_key_of(shape, guides.recorded))
         guide = guides.recorded;
-    unsigned place = 0;
+    unsigned ordinal = 0;
     for (size_t i = 0; i < sent->column_count; i++) {
         struct column *column = &shape->table.relation->columns[i];
         const struct column *known = column_in(guide, &sent->columns[i]);
         column->key = known ? known->key : 0;
         column->deferrable = known && known->deferrable && guides.key_has_lasted;
         if (!guide && sent->columns[i].identity && shape->identity != PGOUTPUT_IDENTITY_FULL)
-            column->key = ++place;
+            column->key = ++ordinal;
     }
 }
 

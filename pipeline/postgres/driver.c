@@ -110,12 +110,12 @@ static void close_source(void *self) {
 }
 
 /* The flush and write positions would let earlier commits through under synchronous_commit=off. */
-static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *floor) {
+static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *cutoff) {
     struct pg_source *source = self;
     TRY(pg_source_queries(source, interrupt));
     PGresult *result;
     TRY(pg_query(source->queries, &result, "SELECT " PG_WAL_END, NULL));
-    *floor = pg_wal_end(result);
+    *cutoff = pg_wal_end(result);
     PQclear(result);
     return NULL;
 }

@@ -259,14 +259,14 @@ struct error *pg_publication_plan(const struct pg_source *source, struct pg_conn
     return error;
 }
 
-/* Names the tables from `*place` on that fit one statement. ONLY keeps out children by inheritance,
+/* Names the tables from `*index` on that fit one statement. ONLY keeps out children by inheritance,
  * which need not have a key. */
 static void put_alter(const struct pg_source *source, const char *verb,
-                      const struct relations *tables, size_t *place, struct buffer *sql) {
+                      const struct relations *tables, size_t *index, struct buffer *sql) {
     buffer_printf(sql, "ALTER PUBLICATION %s %s TABLE", source->publication, verb);
-    for (size_t i = 0; i < TABLES_PER_STATEMENT && *place < tables->count; i++) {
+    for (size_t i = 0; i < TABLES_PER_STATEMENT && *index < tables->count; i++) {
         buffer_put_text(sql, i ? ", ONLY " : " ONLY ");
-        pg_put_table_name(sql, tables->items[(*place)++]);
+        pg_put_table_name(sql, tables->items[(*index)++]);
     }
     buffer_put_text(sql, ";\n");
 }
@@ -291,12 +291,12 @@ void pg_publication_put_sql(const struct pg_source *source, int server_version,
     if (!source->owns_publication)
         return;
     put_options(source, server_version, plan, sql);
-    for (size_t place = 0; place < plan->removed.count;)
-        put_alter(source, "DROP", &plan->removed, &place, sql);
-    for (size_t place = 0; place < plan->added.count;)
-        put_alter(source, "ADD", &plan->added, &place, sql);
-    for (size_t place = 0; place < plan->unowned.count;)
-        put_alter(source, "ADD", &plan->unowned, &place, sql);
+    for (size_t index = 0; index < plan->removed.count;)
+        put_alter(source, "DROP", &plan->removed, &index, sql);
+    for (size_t index = 0; index < plan->added.count;)
+        put_alter(source, "ADD", &plan->added, &index, sql);
+    for (size_t index = 0; index < plan->unowned.count;)
+        put_alter(source, "ADD", &plan->unowned, &index, sql);
 }
 
 static struct error *run(const struct pg_source *source, struct pg_connection *connection,
@@ -314,8 +314,8 @@ static struct error *run(const struct pg_source *source, struct pg_connection *c
 /* The first statement shares its transaction with those that `sql` has. */
 static struct error *alter(const struct pg_source *source, struct pg_connection *connection,
                            const char *verb, const struct relations *tables, struct buffer *sql) {
-    for (size_t place = 0; place < tables->count;) {
-        put_alter(source, verb, tables, &place, sql);
+    for (size_t index = 0; index < tables->count;) {
+        put_alter(source, verb, tables, &index, sql);
         TRY(run(source, connection, sql));
     }
     return NULL;

@@ -64,8 +64,8 @@ static void begin_statement(struct reading *reading) {
                   SCAN_TIMEOUT_MS << reading->read->patience);
 }
 
-static const char *key_name(const struct reading *reading, size_t place) {
-    return reading->read->relation->columns[reading->plan->key[place].column].name;
+static const char *key_name(const struct reading *reading, size_t index) {
+    return reading->read->relation->columns[reading->plan->key[index].column].name;
 }
 
 static void put_key_columns(struct reading *reading, const char *suffix) {
@@ -397,7 +397,7 @@ static struct error *check_unmoved(struct reading *reading) {
 static struct error *read_whole(struct reading *reading) {
     struct pg_connection *connection = reading->connection;
     struct scan_read *read = reading->read;
-    TRY(pg_begin_at_floor(reading->source, connection, read->needed, &read->position));
+    TRY(pg_begin_at_cutoff(reading->source, connection, read->needed, &read->position));
     put_lock(reading);
     PGresult *selected;
     TRY(pg_run(connection, &selected, &reading->sql));

@@ -13,7 +13,7 @@ struct reading {
     const struct pg_source *source;
     struct snapshot *snapshot;
     struct pg_connection *connection;
-    uint64_t floor;
+    uint64_t cutoff;
     struct pg_catalog catalog;
     struct relations wanted;
     struct pg_copy copy;
@@ -69,11 +69,11 @@ static struct error *open_snapshot(struct reading *reading) {
     struct error *error = pg_dial_finish(
         &dial, pg_connect(config, PG_FOR_CAPTURE, interrupt, &reading->connection), &link);
     if (!error && pg_is_standby(reading->connection))
-        error = pg_standby_begin_snapshot(reading->connection, &reading->floor);
-    if (!error && !reading->floor) {
+        error = pg_standby_begin_snapshot(reading->connection, &reading->cutoff);
+    if (!error && !reading->cutoff) {
         snapshot_waiting(reading->snapshot,
                          pg_is_standby(link) ? PG_STANDBY_SLOT_WAITING : PG_SLOT_WAITING);
-        error = pg_begin_at_slot(reading->connection, link, &reading->floor);
+        error = pg_begin_at_slot(reading->connection, link, &reading->cutoff);
         snapshot_waiting(reading->snapshot, NULL);
     }
     pg_close(link);
@@ -124,7 +124,7 @@ static struct error *read_snapshot(struct reading *reading) {
         estimate += tables[i]->estimated_rows;
     }
     struct error *error =
-        snapshot_begin(reading->snapshot, reading->floor, &reading->wanted, estimate);
+        snapshot_begin(reading->snapshot, reading->cutoff, &reading->wanted, estimate);
     for (size_t i = 0; !error && i < count; i++)
         error = copy_table(reading, tables[i]);
     free(tables);

@@ -11,7 +11,7 @@ bool pg_is_standby(const struct pg_connection *connection) {
 
 /* A commit becomes visible just before the replay position passes it. So the snapshot is exact only
  * if that position was the same before and after, and no later WAL had arrived. */
-static struct error *try_snapshot(struct pg_connection *connection, uint64_t *floor) {
+static struct error *try_snapshot(struct pg_connection *connection, uint64_t *cutoff) {
     PGresult *row;
     TRY(pg_query(connection, &row, "SELECT pg_last_wal_replay_lsn()", NULL));
     uint64_t before = pg_lsn(pg_text(row, 0, 0));
@@ -23,14 +23,14 @@ static struct error *try_snapshot(struct pg_connection *connection, uint64_t *fl
     bool is_still = pg_lsn(pg_text(row, 0, 0)) == before && pg_lsn(pg_text(row, 0, 1)) == before &&
                     pg_flag(row, 0, 2);
     PQclear(row);
-    *floor = is_still ? before : 0;
-    return *floor ? NULL : pg_query(connection, NULL, "ROLLBACK", NULL);
+    *cutoff = is_still ? before : 0;
+    return *cutoff ? NULL : pg_query(connection, NULL, "ROLLBACK", NULL);
 }
 
-struct error *pg_standby_begin_snapshot(struct pg_connection *connection, uint64_t *floor) {
+struct error *pg_standby_begin_snapshot(struct pg_connection *connection, uint64_t *cutoff) {
     for (int tries = 1;; tries++) {
-        TRY(try_snapshot(connection, floor));
-        if (*floor || tries == MOST_TRIES)
+        TRY(try_snapshot(connection, cutoff));
+        if (*cutoff || tries == MOST_TRIES)
             return NULL;
         TRY(interrupt_wait(connection->interrupt, -1, 0, PAUSE_MS, NULL));
     }

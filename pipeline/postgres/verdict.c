@@ -108,12 +108,12 @@ static void compare_columns(const struct comparison *c, const struct relation *r
     c->verdict->judged_columns = true;
     const cJSON *was = earlier->child;
     uint32_t attnum = 0;
-    size_t place = 0;
+    size_t index = 0;
     bool has_lost = false;
     CONFIG_EACH (now, json_get(c->now.facts, "columns")) {
         attnum++;
-        if (place < relation->column_count && relation->columns[place].id == attnum)
-            compare_column(c, was, now, &relation->columns[place++]);
+        if (index < relation->column_count && relation->columns[index].id == attnum)
+            compare_column(c, was, now, &relation->columns[index++]);
         has_lost |= !json_get(now, "name") && (!was || json_get(was, "name"));
         was = was ? was->next : NULL;
     }

@@ -21,7 +21,7 @@ enum {
     KEPT_COMMITS = 16384,
     /* An xid that seems further ahead of a snapshot than this is an old one that has wrapped. */
     MOST_XIDS_AHEAD = 1 << 20,
-    FLOOR_ATTEMPTS = 30,
+    CUTOFF_ATTEMPTS = 30,
     POLL_MS = 2,
     FLUSH_WAIT_MS = 100,
 };
@@ -40,10 +40,10 @@ struct pg_visibility {
     uint64_t proved_sequence;
 
     /* Commits before `unproved` may have been forgotten unproved; each time begins an epoch. Any of
-     * them that is still invisible is among the `suspects`, once those have been asked for. */
+     * them that is still invisible is among the `candidates`, once those have been asked for. */
     uint64_t epoch;
-    enum { DOUBT_UNASKED, DOUBT_SUSPECTS, DOUBT_NONE } doubt;
-    struct buffer suspects;
+    enum { DOUBT_UNASKED, DOUBT_CANDIDATES, DOUBT_NONE } doubt;
+    struct buffer candidates;
 
     /* While no more than this many transactions have ended, every commit is below `seen_below`. */
     uint64_t ended;
@@ -102,7 +102,7 @@ struct pg_visibility *pg_visibility_create(void) {
 
 void pg_visibility_destroy(struct pg_visibility *visibility) {
     pthread_mutex_destroy(&visibility->lock);
-    buffer_free(&visibility->suspects);
+    buffer_free(&visibility->candidates);
     free(visibility);
 }
 
@@ -138,18 +138,18 @@ void pg_visibility_note(struct pg_source *source, uint32_t xid, uint64_t positio
 }
 
 /* Each answer holds all the invisible commits, so only those that were in every answer remain. */
-static void narrow_suspects(struct pg_visibility *visibility, const PGresult *answer) {
+static void narrow_candidates(struct pg_visibility *visibility, const PGresult *answer) {
     struct buffer kept = {0};
-    const struct buffer *earlier = &visibility->suspects;
+    const struct buffer *earlier = &visibility->candidates;
     for (int row = 0; row < PQntuples(answer); row++) {
         uint32_t xid = (uint32_t)pg_integer(answer, row, 0);
         if (visibility->doubt == DOUBT_UNASKED ||
             (earlier->size && memmem(earlier->data, earlier->size, &xid, sizeof xid)))
             buffer_put(&kept, &xid, sizeof xid);
     }
-    buffer_free(&visibility->suspects);
-    visibility->suspects = kept;
-    visibility->doubt = kept.size ? DOUBT_SUSPECTS : DOUBT_NONE;
+    buffer_free(&visibility->candidates);
+    visibility->candidates = kept;
+    visibility->doubt = kept.size ? DOUBT_CANDIDATES : DOUBT_NONE;
 }
 
 /* The head is read first, so that every commit up to it has been noted. */
@@ -169,7 +169,7 @@ struct error *pg_probe_begin(struct pg_source *source, struct pg_connection *con
                  PG_PARAMETERS(source->publication)));
     lock(source);
     if (visibility->epoch == probe->epoch && visibility->doubt != DOUBT_NONE)
-        narrow_suspects(visibility, answer);
+        narrow_candidates(visibility, answer);
     is_certain = visibility->epoch == probe->epoch && visibility->doubt == DOUBT_NONE;
     unlock(visibility);
     PQclear(answer);
@@ -287,7 +287,7 @@ static struct error *await_stream(struct pg_source *source, const struct interru
 /* Sessions may see commits in another order than the WAL has them. A snapshot is of use only if it
  * sees all up to some commit, and none after. */
 static bool cuts_cleanly(struct pg_source *source, const struct pg_probe *probe,
-                         const PGresult *observed, uint64_t *floor) {
+                         const PGresult *observed, uint64_t *cutoff) {
     struct xid_snapshot snapshot = snapshot_of(observed);
     struct pg_visibility *visibility = lock(source);
     bool is_clean = remembers(visibility, probe) && visibility->epoch == probe->epoch;
@@ -295,7 +295,7 @@ static bool cuts_cleanly(struct pg_source *source, const struct pg_probe *probe,
         uint64_t unseen = find_commit(visibility, probe->unproved, &snapshot, false);
         is_clean = find_commit(visibility, unseen, &snapshot, true) == visibility->count;
         if (unseen < visibility->count)
-            *floor = MIN(*floor, commit_at(visibility, unseen)->position);
+            *cutoff = MIN(*cutoff, commit_at(visibility, unseen)->position);
     }
     unlock(visibility);
     free(snapshot.running);
@@ -304,16 +304,16 @@ static bool cuts_cleanly(struct pg_source *source, const struct pg_probe *probe,
 
 static struct error *judge_snapshot(struct pg_source *source, const struct interrupt *interrupt,
                                     const struct pg_probe *probe, const PGresult *observed,
-                                    uint64_t hastened, uint64_t *floor, bool *is_clean) {
-    *floor = pg_seen_below(source, observed);
-    bool will_come = *floor <= MAX(hastened, pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)));
-    TRY(await_stream(source, interrupt, *floor, will_come ? -1 : FLUSH_WAIT_MS, is_clean));
-    *is_clean = *is_clean && cuts_cleanly(source, probe, observed, floor);
+                                    uint64_t hastened, uint64_t *cutoff, bool *is_clean) {
+    *cutoff = pg_seen_below(source, observed);
+    bool will_come = *cutoff <= MAX(hastened, pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)));
+    TRY(await_stream(source, interrupt, *cutoff, will_come ? -1 : FLUSH_WAIT_MS, is_clean));
+    *is_clean = *is_clean && cuts_cleanly(source, probe, observed, cutoff);
     return NULL;
 }
 
 static struct error *try_snapshot(struct pg_source *source, struct pg_connection *connection,
-                                  uint64_t needed, uint64_t *floor, bool *is_clean) {
+                                  uint64_t needed, uint64_t *cutoff, bool *is_clean) {
     struct pg_probe probe;
     PGresult *observed;
     uint64_t low;
@@ -328,30 +328,30 @@ static struct error *try_snapshot(struct pg_source *source, struct pg_connection
                  "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;" PG_OBSERVE, NULL));
     error = pg_probe_end(source, &probe, observed, needed, &low);
     if (!error)
-        error = judge_snapshot(source, connection->interrupt, &probe, observed, earlier, floor,
+        error = judge_snapshot(source, connection->interrupt, &probe, observed, earlier, cutoff,
                                is_clean);
     PQclear(observed);
     return error;
 }
 
 /* A slot always gives a clean snapshot, but waits for open transactions, so it comes last. */
-struct error *pg_begin_at_floor(struct pg_source *source, struct pg_connection *connection,
-                                uint64_t needed, uint64_t *floor) {
+struct error *pg_begin_at_cutoff(struct pg_source *source, struct pg_connection *connection,
+                                uint64_t needed, uint64_t *cutoff) {
     if (pg_is_standby(connection)) {
-        TRY(pg_standby_begin_snapshot(connection, floor));
-        if (*floor)
+        TRY(pg_standby_begin_snapshot(connection, cutoff));
+        if (*cutoff)
             return NULL;
     }
-    for (int attempt = 0; attempt < FLOOR_ATTEMPTS && !pg_is_standby(connection); attempt++) {
+    for (int attempt = 0; attempt < CUTOFF_ATTEMPTS && !pg_is_standby(connection); attempt++) {
         bool is_clean;
-        TRY(try_snapshot(source, connection, needed, floor, &is_clean));
+        TRY(try_snapshot(source, connection, needed, cutoff, &is_clean));
         if (is_clean && !FAULT(postgres_commits_overtake))
             return NULL;
         TRY(pg_query(connection, NULL, "ROLLBACK", NULL));
     }
     struct pg_connection *link;
     TRY(pg_connect(source->config, PG_FOR_REPLICATION, connection->interrupt, &link));
-    struct error *error = pg_begin_at_slot(connection, link, floor);
+    struct error *error = pg_begin_at_slot(connection, link, cutoff);
     pg_close(link);
     return error;
 }

@@ -54,8 +54,8 @@ uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed);
 MUST_CHECK struct error *pg_hasten_flush(struct pg_source *source, struct pg_connection *connection,
                                          const PGresult *observed, uint64_t position);
 
-/* Begins a transaction that sees exactly the commits below `*floor`, among them every event up to
+/* Begins a transaction that sees exactly the commits below `*cutoff`, among them every event up to
  * `needed`. It fails with SCAN_BUSY, or returns with the transaction open. */
-MUST_CHECK struct error *pg_begin_at_floor(struct pg_source *source,
+MUST_CHECK struct error *pg_begin_at_cutoff(struct pg_source *source,
                                            struct pg_connection *connection, uint64_t needed,
-                                           uint64_t *floor);
+                                           uint64_t *cutoff);

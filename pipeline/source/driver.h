@@ -67,10 +67,10 @@ const struct interrupt *snapshot_interrupt(const struct snapshot *snapshot);
 bool snapshot_wants(const struct snapshot *snapshot, const struct relation *relation);
 /* As capture_waiting. */
 void snapshot_waiting(struct snapshot *snapshot, const char *reason);
-/* The rows hold exactly the transactions whose position is below `floor`. `tables` are the wanted
+/* The rows hold exactly the transactions whose position is below `cutoff`. `tables` are the wanted
  * ones, as relations that nothing else shares yet; the caller keeps its references, for
  * snapshot_row. `estimated_rows` is for progress, and 0 if unknown. */
-MUST_CHECK struct error *snapshot_begin(struct snapshot *snapshot, uint64_t floor,
+MUST_CHECK struct error *snapshot_begin(struct snapshot *snapshot, uint64_t cutoff,
                                         const struct relations *tables, uint64_t estimated_rows);
 /* Masks and copies a row, which is on the heap and must not be read again. It blocks while the
  * subscriber is behind. */
@@ -92,7 +92,7 @@ struct driver {
     /* Connects and captures until it fails or is interrupted. It is called again after a backoff.
      * When interrupted it flushes and acknowledges what it has, and returns ERROR_CANCELED. */
     struct error *(*capture)(void *self, struct capture *capture);
-    /* Forgets the source's place in the database, so that the next capture starts afresh. The
+    /* Forgets the source's position in the database, so that the next capture starts afresh. The
      * journal's position and note are cleared after it. */
     struct error *(*reset)(void *self, const struct interrupt *interrupt);
     /* Removes everything that the source created in the database. */
@@ -104,7 +104,7 @@ struct driver {
     /* On the query thread, one at a time. */
 
     /* A position above every transaction committed so far, and not above any to come. */
-    struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *floor);
+    struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *cutoff);
     /* As a kind's `reaches`. NULL if the database is on the host's own machine. */
     bool (*reaches)(const cJSON *config, const struct interrupt *interrupt);
     /* Appends `row` to `out` with its VALUE_UNCHANGED columns read from the table's current row;

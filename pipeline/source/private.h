@@ -10,7 +10,7 @@
 #pragma once
 
 #include "pipeline/event/change.h"
-#include "pipeline/journal/keeper.h"
+#include "pipeline/journal/writer_private.h"
 #include "pipeline/source/admission.h"
 #include "pipeline/source/driver.h"
 #include "pipeline/source/jobs.h"

@@ -6,8 +6,8 @@
 struct search {
     struct source_job job;
     int64_t time_us;
-    struct place place;
-    source_place_fn *found;
+    struct read_point point;
+    source_point_fn *found;
     void *data;
 };
 
@@ -17,12 +17,12 @@ static void on_found(struct source_job *job, struct error *error) {
         error_free(error);
         error = source_gone(job->source);
     }
-    search->found(search->data, error, search->place);
+    search->found(search->data, error, search->point);
     free(search);
 }
 
 static struct search *new_search(struct error *(*work)(struct source_job *job),
-                                 source_place_fn *found, void *data) {
+                                 source_point_fn *found, void *data) {
     struct search *search = memory_alloc(sizeof *search);
     *search =
         (struct search){.job = {.work = work, .done = on_found}, .found = found, .data = data};
@@ -31,21 +31,21 @@ static struct search *new_search(struct error *(*work)(struct source_job *job),
 
 static struct error *find_now(struct source_job *job) {
     struct source *source = job->source;
-    struct place *place = &CONTAINER_OF(job, struct search, job)->place;
-    place->sequence = source->journal.head;
-    return source->driver->now(source->self, &source->query_interrupt, &place->floor);
+    struct read_point *point = &CONTAINER_OF(job, struct search, job)->point;
+    point->sequence = source->journal.head;
+    return source->driver->now(source->self, &source->query_interrupt, &point->cutoff);
 }
 
-void source_find_now(struct source *source, source_place_fn *found, void *data) {
+void source_find_now(struct source *source, source_point_fn *found, void *data) {
     source_submit(source, source->query_worker, &new_search(find_now, found, data)->job);
 }
 
 static struct error *find_time(struct source_job *job) {
     struct search *search = CONTAINER_OF(job, struct search, job);
-    return archive_find_time(&job->source->archive, search->time_us, &search->place.sequence);
+    return archive_find_time(&job->source->archive, search->time_us, &search->point.sequence);
 }
 
-void source_find_time(struct source *source, int64_t time_us, source_place_fn *found, void *data) {
+void source_find_time(struct source *source, int64_t time_us, source_point_fn *found, void *data) {
     struct search *search = new_search(find_time, found, data);
     search->time_us = time_us;
     source_submit(source, source->disk_worker, &search->job);

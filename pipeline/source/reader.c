@@ -26,7 +26,7 @@ struct reader {
     struct source *source; /* NULL once it has gone */
     struct reader_options options;
     struct list link;
-    struct place place;
+    struct read_point point;
     struct error *error;
 
     struct chunk *chunk;
@@ -38,7 +38,7 @@ struct reader {
     bool snapshot_announced;
     struct event marker;
 
-    bool hungry; /* it found nothing, and has not been woken since */
+    bool is_waiting; /* it found nothing, and has not been woken since */
     struct list waiting_link;
     struct post wake;
 
@@ -48,9 +48,9 @@ struct reader {
 static struct list loads; /* under way */
 
 static void wake(struct reader *reader) {
-    if (!reader->hungry)
+    if (!reader->is_waiting)
         return;
-    reader->hungry = false;
+    reader->is_waiting = false;
     list_remove(&reader->waiting_link);
     reader->options.wake(reader->options.data);
 }
@@ -130,14 +130,14 @@ static bool wants_chunk(struct reader *reader, const struct chunk *chunk) {
     return false;
 }
 
-/* Moves the reader's place past an event of the journal. */
+/* Moves the read point past an event of the journal. */
 static bool passes(struct reader *reader, const struct event *event) {
-    if (event->sequence <= reader->place.sequence)
+    if (event->sequence <= reader->point.sequence)
         return false;
-    reader->place.sequence = event->sequence;
-    if (event->op != OP_GAP && event->transaction.position < reader->place.floor)
+    reader->point.sequence = event->sequence;
+    if (event->op != OP_GAP && event->transaction.position < reader->point.cutoff)
         return false;
-    reader->place.floor = 0;
+    reader->point.cutoff = 0;
     if (event->op == OP_GAP)
         return true;
     return reader->options.ops & OP_BIT(event->op) &&
@@ -145,16 +145,16 @@ static bool passes(struct reader *reader, const struct event *event) {
             (event->previous && wants_relation(reader, event->previous)));
 }
 
-/* The chunk after the reader's place, from memory or a finished load; else a load is under way. */
+/* The chunk after the read point, from memory or a finished load; else a load is under way. */
 static struct chunk *take_chunk(struct reader *reader) {
     struct journal *journal = &reader->source->journal;
     struct chunk *chunk = NULL;
-    if (reader->place.sequence < journal->tail) {
+    if (reader->point.sequence < journal->tail) {
         reader->error = journal_expired(journal);
     } else if (!reader->load) {
-        chunk = journal_cached(journal, reader->place.sequence);
+        chunk = journal_cached(journal, reader->point.sequence);
         if (!chunk)
-            start_load(reader, reader->place.sequence);
+            start_load(reader, reader->point.sequence);
     } else if (reader->load->done) {
         chunk = reader->load->chunk ? chunk_retain(reader->load->chunk) : NULL;
         reader->error = error_copy(reader->load->error);
@@ -185,7 +185,7 @@ static void set_chunk(struct reader *reader, struct chunk *chunk) {
 /* Finds the next chunk that may hold a wanted event. Otherwise it arranges to be woken. */
 static bool advance_in_journal(struct reader *reader, int *budget) {
     struct source *source = reader->source;
-    while (reader->place.sequence < source->journal.head) {
+    while (reader->point.sequence < source->journal.head) {
         if (--*budget < 0) {
             loop_post(&reader->wake);
             return false;
@@ -198,7 +198,7 @@ static bool advance_in_journal(struct reader *reader, int *budget) {
             set_chunk(reader, chunk);
             return true;
         }
-        reader->place.sequence = chunk_last_sequence(chunk);
+        reader->point.sequence = chunk_last_sequence(chunk);
         chunk_release(chunk);
     }
     if (list_empty(&reader->waiting_link))
@@ -210,8 +210,8 @@ static const struct event *snapshot_marker(struct reader *reader, enum op op,
                                            const struct snapshot_start *start) {
     reader->marker = (struct event){
         .op = op,
-        .sequence = start->place.sequence,
-        .transaction = {.position = start->place.floor, .time_us = start->time_us},
+        .sequence = start->point.sequence,
+        .transaction = {.position = start->point.cutoff, .time_us = start->time_us},
     };
     return &reader->marker;
 }
@@ -226,7 +226,7 @@ static const struct event *advance_in_snapshot(struct reader *reader) {
         return NULL;
     if (!reader->snapshot_announced) {
         reader->snapshot_announced = true;
-        reader->place = start->place;
+        reader->point = start->point;
         return snapshot_marker(reader, OP_SNAPSHOT_BEGIN, start);
     }
     set_chunk(reader, snapshot_take(reader->snapshot));
@@ -257,7 +257,7 @@ const struct event *reader_next(struct reader *reader) {
             break;
         }
     }
-    reader->hungry = !reader->error;
+    reader->is_waiting = !reader->error;
     return NULL;
 }
 
@@ -274,9 +274,9 @@ void readers_wake(struct source *source) {
     list_move(&due, &source->waiting_readers);
     for (struct list *link; (link = list_pop(&due));) {
         struct reader *reader = CONTAINER_OF(link, struct reader, waiting_link);
-        if (!reader->hungry)
+        if (!reader->is_waiting)
             continue;
-        if (reader->place.sequence >= source->journal.head)
+        if (reader->point.sequence >= source->journal.head)
             list_append(&source->waiting_readers, link);
         else if (has_news(reader))
             wake(reader);
@@ -308,7 +308,7 @@ struct error *reader_open(struct source *source, const struct reader_options *op
     struct reader *reader = memory_alloc(sizeof *reader);
     reader->source = source;
     reader->options = *options;
-    reader->place = options->start;
+    reader->point = options->start;
     reader->wake.run = on_wake;
     struct error *error = options->snapshot ? snapshot_open(source, options->wants, options->data,
                                                             &reader->wake, &reader->snapshot)
@@ -341,13 +341,13 @@ const struct error *reader_error(const struct reader *reader) {
     return reader->error;
 }
 
-struct place reader_place(const struct reader *reader) {
-    return reader->place;
+struct read_point reader_point(const struct reader *reader) {
+    return reader->point;
 }
 
 bool reader_caught_up(const struct reader *reader) {
     return reader->source && !reader->snapshot &&
-           reader->place.sequence >= reader->source->journal.head;
+           reader->point.sequence >= reader->source->journal.head;
 }
 
 struct error *reader_gap_error(const struct origin *origin, const struct event *gap) {

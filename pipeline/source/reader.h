@@ -1,4 +1,4 @@
-/* A reader walks a source's journal from a place, after a snapshot if it asks for one. Live
+/* A reader walks a source's journal from a read point, after a snapshot if it asks for one. Live
  * delivery, catch-up and replay are this one path: recent chunks come from memory,
  * older ones from disk. */
 #pragma once
@@ -8,7 +8,7 @@
 struct reader;
 
 struct reader_options {
-    struct place start; /* unused with `snapshot` */
+    struct read_point start; /* unused with `snapshot` */
     /* OP_SNAPSHOT_BEGIN, the rows, OP_SNAPSHOT_END, then every later change. */
     bool snapshot;
     /* An OP_BIT for each op wanted. Gaps and a snapshot's events always come. */
@@ -20,7 +20,7 @@ struct reader_options {
     /* Called on a later turn, once, after reader_next has found nothing: try again. */
     void (*wake)(void *data);
     void *data;
-    /* For an owner that does not watch reader_place: no wake for events that it does not want. */
+    /* For an owner that does not watch reader_point: no wake for events that it does not want. */
     bool sleeps_through_filtered;
     size_t read_ahead_bytes; /* 0 for the default */
 };
@@ -42,9 +42,9 @@ const struct event *reader_next(struct reader *reader);
  * or a source that stopped. */
 const struct error *reader_error(const struct reader *reader);
 
-/* The place after all that the reader has returned or filtered out. From OP_SNAPSHOT_BEGIN to
+/* The read point after all that the reader has returned or filtered out. From OP_SNAPSHOT_BEGIN to
  * OP_SNAPSHOT_END it is where the journal takes over. */
-struct place reader_place(const struct reader *reader);
+struct read_point reader_point(const struct reader *reader);
 /* Whether it has read all that the journal holds, as opposed to waiting for a
  * disk or a snapshot. */
 bool reader_caught_up(const struct reader *reader);

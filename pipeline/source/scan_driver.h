@@ -66,7 +66,7 @@ struct scan_read {
     /* The driver fills in the rest. The rows reflect every event before `low`, and no transaction
      * at or above `position`. For SCAN_WHOLE they reflect all below `position`, which is set
      * before the first row. */
-    struct place low;
+    struct read_point low;
     uint64_t position;
     bool ended;        /* there are no more rows, or every key was looked for */
     bool keys_repeat;  /* two rows may share a key inside a transaction */

@@ -29,7 +29,7 @@
 
 enum { NAME_BYTES = 16, NAME_DIGITS = 2 * NAME_BYTES, SIZE_BYTES = 4, UNUSED_S = 24 * 3600 };
 
-struct file_place {
+struct file_bookmark {
     uint64_t sequence; /* where the subscription is held */
     char name[NAME_DIGITS + 1];
     uint64_t signature;
@@ -44,8 +44,8 @@ struct table_file {
     struct scan *scan; /* NULL once it is not wanted */
     bool has_task;
     struct error *error;
-    enum { UNWRITTEN, WRITTEN, PLACED, IN_BOOKMARK } stage;
-    struct file_place place;
+    enum { UNWRITTEN, WRITTEN, SEQUENCED, IN_BOOKMARK } stage;
+    struct file_bookmark mark;
     char *path;
     int fd;
     struct codec codec;
@@ -60,7 +60,7 @@ struct table_file {
     uint64_t high;
     struct scan_follower search;
 
-    struct chunk *loaded; /* the chunk at `place.offset` */
+    struct chunk *loaded; /* the chunk at `mark.offset` */
     uint64_t loaded_end;
     struct chunk_cursor rest;
 };
@@ -76,33 +76,33 @@ static char *path_of(const struct source *source, const char *name) {
     return path;
 }
 
-static bool read_bookmark(struct slice bookmark, struct file_place *place) {
+static bool read_bookmark(struct slice bookmark, struct file_bookmark *mark) {
     struct bytes in = bytes_of(bookmark);
     bool is_ours = bytes_u8(&in) == BOOKMARK_FILE;
-    *place = (struct file_place){.sequence = bytes_varint(&in)};
+    *mark = (struct file_bookmark){.sequence = bytes_varint(&in)};
     struct slice name = bytes_sized(&in);
-    memcpy(place->name, name.data, MIN(name.size, NAME_DIGITS));
-    place->signature = bytes_varint(&in);
-    place->size = bytes_varint(&in);
-    place->offset = bytes_varint(&in);
-    place->given = bytes_varint(&in);
-    return is_ours && !in.failed && strspn(place->name, "0123456789abcdef") == NAME_DIGITS;
+    memcpy(mark->name, name.data, MIN(name.size, NAME_DIGITS));
+    mark->signature = bytes_varint(&in);
+    mark->size = bytes_varint(&in);
+    mark->offset = bytes_varint(&in);
+    mark->given = bytes_varint(&in);
+    return is_ours && !in.failed && strspn(mark->name, "0123456789abcdef") == NAME_DIGITS;
 }
 
-static void write_bookmark(const struct file_place *place, struct buffer *out) {
+static void write_bookmark(const struct file_bookmark *mark, struct buffer *out) {
     buffer_clear(out);
     buffer_put_byte(out, BOOKMARK_FILE);
-    bytes_put_varint(out, place->sequence);
-    bytes_put_sized(out, slice_of(place->name));
-    bytes_put_varint(out, place->signature);
-    bytes_put_varint(out, place->size);
-    bytes_put_varint(out, place->offset);
-    bytes_put_varint(out, place->given);
+    bytes_put_varint(out, mark->sequence);
+    bytes_put_sized(out, slice_of(mark->name));
+    bytes_put_varint(out, mark->signature);
+    bytes_put_varint(out, mark->size);
+    bytes_put_varint(out, mark->offset);
+    bytes_put_varint(out, mark->given);
 }
 
 uint64_t scan_file_limit(struct slice bookmark) {
-    struct file_place place;
-    return read_bookmark(bookmark, &place) ? place.sequence : UINT64_MAX;
+    struct file_bookmark mark;
+    return read_bookmark(bookmark, &mark) ? mark.sequence : UINT64_MAX;
 }
 
 /* Removing a large file takes time, so the source's disk thread does it. */
@@ -160,9 +160,9 @@ void scan_file_sweep(void *data) {
 }
 
 void scan_file_discard(struct source *source, struct slice bookmark) {
-    struct file_place place;
-    if (read_bookmark(bookmark, &place))
-        submit_removal(source, remove_file, path_of(source, place.name));
+    struct file_bookmark mark;
+    if (read_bookmark(bookmark, &mark))
+        submit_removal(source, remove_file, path_of(source, mark.name));
 }
 
 /* From here to load_chunk, the code runs on a scan thread. */
@@ -180,7 +180,7 @@ static struct error *write_chunk(struct table_file *file) {
     chunk_release(chunk);
     uint32_t size = htobe32((uint32_t)(packed->size - SIZE_BYTES));
     memcpy(packed->data, &size, SIZE_BYTES);
-    file->place.size += packed->size;
+    file->mark.size += packed->size;
     return file_write_all(file->fd, buffer_slice(packed))
                ? NULL
                : error_from_errno("cannot write %s", file->path);
@@ -241,7 +241,7 @@ static struct relation *find_relation(void *data, uint64_t id) {
 
 static bool read_at(struct table_file *file, uint64_t offset, size_t size) {
     buffer_clear(&file->packed);
-    if (offset + size > file->place.size)
+    if (offset + size > file->mark.size)
         return false;
     char *bytes = buffer_reserve(&file->packed, size);
     for (size_t *got = &file->packed.size; *got < size;) {
@@ -254,8 +254,8 @@ static bool read_at(struct table_file *file, uint64_t offset, size_t size) {
 }
 
 static bool unpack_chunk(struct table_file *file) {
-    uint64_t start = file->place.offset + SIZE_BYTES, unused;
-    if (!read_at(file, file->place.offset, SIZE_BYTES))
+    uint64_t start = file->mark.offset + SIZE_BYTES, unused;
+    if (!read_at(file, file->mark.offset, SIZE_BYTES))
         return false;
     struct bytes header = bytes_of(buffer_slice(&file->packed));
     uint32_t size = bytes_u32(&header);
@@ -282,9 +282,9 @@ static struct error *load_chunk(struct scan_task *task, struct source *source, v
     futimens(file->fd, NULL);
     if (!unpack_chunk(file))
         return scan_reordered();
-    file->loaded = chunk_finish(&file->builder, file->place.sequence);
+    file->loaded = chunk_finish(&file->builder, file->mark.sequence);
     chunk_cursor_init(&file->rest, file->loaded);
-    for (uint64_t i = 0; i < file->place.given; i++)
+    for (uint64_t i = 0; i < file->mark.given; i++)
         chunk_next(&file->rest);
     return NULL;
 }
@@ -341,7 +341,7 @@ static struct error *find_instant(struct scan *scan, struct table_file *file) {
     if (!scan_find_high(scan, file->read.position, &file->high))
         return NULL;
     if (!file->search.reader)
-        TRY(scan_follow(scan, (struct place){file->read.needed, file->read.position},
+        TRY(scan_follow(scan, (struct read_point){file->read.needed, file->read.position},
                         &file->search));
     const struct event *lacked = scan_follow_next(&file->search, file->high);
     if (!lacked && !scan_followed(&file->search, file->high))
@@ -349,15 +349,15 @@ static struct error *find_instant(struct scan *scan, struct table_file *file) {
     if (lacked && lacked->op == OP_GAP)
         return scan_reordered();
     scan->limit = lacked ? lacked->sequence - lacked->ordinal - 1 : file->high;
-    file->place.sequence = scan->limit;
-    file->stage = PLACED;
+    file->mark.sequence = scan->limit;
+    file->stage = SEQUENCED;
     scan_unfollow(&file->search);
     loop_post(&scan->woken);
     return NULL;
 }
 
 static void load_ahead(struct table_file *file) {
-    if (!file->has_task && !file->loaded && file->place.offset < file->place.size)
+    if (!file->has_task && !file->loaded && file->mark.offset < file->mark.size)
         submit(file, (struct scan_task){.work = load_chunk, .rows = file->chunk_rows});
 }
 
@@ -369,20 +369,20 @@ static struct chunk *take_rows(struct table_file *file, size_t most) {
             chunk_put_transaction(&builder, &row->transaction, row->ordinal);
         chunk_put_event(&builder, row);
     }
-    file->place.given += builder.chunk.count;
+    file->mark.given += builder.chunk.count;
     if (!bytes_left(&file->rest.in)) {
         chunk_release(file->loaded);
         file->loaded = NULL;
-        file->place.offset = file->loaded_end;
-        file->place.given = 0;
+        file->mark.offset = file->loaded_end;
+        file->mark.given = 0;
     }
-    return chunk_finish(&builder, file->place.sequence);
+    return chunk_finish(&builder, file->mark.sequence);
 }
 
 /* The first chunk is empty, so that the bookmark is stored before any row is seen. */
 static enum scan_result give_chunk(struct scan *scan, struct table_file *file,
                                    struct scan_rows *rows) {
-    if (file->stage == PLACED) {
+    if (file->stage == SEQUENCED) {
         file->stage = IN_BOOKMARK;
         rows->chunk = chunk_finish(&file->builder, scan->sequence);
     } else if (file->loaded) {
@@ -391,7 +391,7 @@ static enum scan_result give_chunk(struct scan *scan, struct table_file *file,
         load_ahead(file);
         return file->has_task ? SCAN_WAIT : SCAN_DONE;
     }
-    write_bookmark(&file->place, &scan->bookmark);
+    write_bookmark(&file->mark, &scan->bookmark);
     load_ahead(file);
     return SCAN_ROWS;
 }
@@ -409,9 +409,9 @@ static enum scan_result next(struct scan *scan, struct scan_rows *rows) {
     if (file->stage == UNWRITTEN)
         submit(file, (struct scan_task){
                          .starting = hold_subscription, .work = write_file, .is_long = true});
-    if (file->stage < PLACED || scan->sequence < file->place.sequence)
+    if (file->stage < SEQUENCED || scan->sequence < file->mark.sequence)
         return SCAN_WAIT;
-    if (scan->sequence > file->place.sequence)
+    if (scan->sequence > file->mark.sequence)
         return scan_fail(scan, scan_reordered());
     return give_chunk(scan, file, rows);
 }
@@ -426,16 +426,16 @@ static uint64_t definition_signature(const struct relation *relation) {
 }
 
 static bool start(struct scan *scan) {
-    struct file_place place = {.signature = definition_signature(scan->relation)};
-    uint64_t signature = place.signature;
+    struct file_bookmark mark = {.signature = definition_signature(scan->relation)};
+    uint64_t signature = mark.signature;
     if (!scan->bookmark.size) {
         struct buffer name = {0};
         buffer_put_random_hex(&name, NAME_BYTES);
-        memcpy(place.name, name.data, NAME_DIGITS);
+        memcpy(mark.name, name.data, NAME_DIGITS);
         buffer_free(&name);
-    } else if (!read_bookmark(buffer_slice(&scan->bookmark), &place)) {
+    } else if (!read_bookmark(buffer_slice(&scan->bookmark), &mark)) {
         return false;
-    } else if (place.signature != signature) {
+    } else if (mark.signature != signature) {
         scan_file_discard(scan->source, buffer_slice(&scan->bookmark));
         return false;
     }
@@ -443,8 +443,8 @@ static bool start(struct scan *scan) {
     *file = (struct table_file){
         .scan = scan,
         .stage = scan->bookmark.size ? IN_BOOKMARK : UNWRITTEN,
-        .place = place,
-        .path = path_of(scan->source, place.name),
+        .mark = mark,
+        .path = path_of(scan->source, mark.name),
         .fd = -1,
         .read = {.extent = SCAN_WHOLE, .row = put_row},
         .row = {.op = OP_SNAPSHOT,

@@ -76,7 +76,7 @@ static bool is_scanned(void *data, const struct relation *relation) {
     return strcmp(relation->table, scan->table) == 0 && strcmp(relation->schema, scan->schema) == 0;
 }
 
-struct error *scan_follow(struct scan *scan, struct place from, struct scan_follower *follower) {
+struct error *scan_follow(struct scan *scan, struct read_point from, struct scan_follower *follower) {
     struct reader_options options = {
         .start = from,
         .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),
@@ -90,7 +90,7 @@ struct error *scan_follow(struct scan *scan, struct place from, struct scan_foll
 
 bool scan_followed(const struct scan_follower *follower, uint64_t sequence) {
     return follower->ahead ? follower->ahead->sequence > sequence
-                           : reader_place(follower->reader).sequence >= sequence;
+                           : reader_point(follower->reader).sequence >= sequence;
 }
 
 const struct event *scan_follow_next(struct scan_follower *follower, uint64_t sequence) {

@@ -96,7 +96,7 @@ struct scan_follower {
     const struct event *ahead; /* read, but past the sequence that was asked for */
 };
 
-MUST_CHECK struct error *scan_follow(struct scan *scan, struct place from,
+MUST_CHECK struct error *scan_follow(struct scan *scan, struct read_point from,
                                      struct scan_follower *follower);
 /* The next event up to `sequence`. After NULL, see scan_followed and the reader's error. */
 const struct event *scan_follow_next(struct scan_follower *follower, uint64_t sequence);

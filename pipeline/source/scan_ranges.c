@@ -30,7 +30,7 @@ enum {
     MOVED_BYTES = 256 * 1024, /* with more than this to read by key, the ranges are read again */
 };
 
-/* A place in the table's order. */
+/* A point in the table's order. */
 struct progress {
     struct buffer cursor;
     bool ended;
@@ -345,7 +345,7 @@ static void start_over(struct scan *scan) {
 static struct error *follow(struct scan *scan) {
     struct ranges *ranges = scan->state;
     if (!ranges->follower.reader)
-        TRY(scan_follow(scan, (struct place){.sequence = ranges->followed}, &ranges->follower));
+        TRY(scan_follow(scan, (struct read_point){.sequence = ranges->followed}, &ranges->follower));
     for (const struct event *event;
          (event = scan_follow_next(&ranges->follower, scan->sequence));) {
         if (event->op == OP_GAP)

@@ -1,6 +1,6 @@
 /* The rows of one range, and how the journal's events bring them up to date.
  *
- * The events start at a place that the read is known to reflect, so it may reflect some of them
+ * The events start at a point that the read is known to reflect, so it may reflect some of them
  * too. Applying those again does no harm, since the later ones follow. No row is ever added: one
  * that the read lacks reached the subscription as a change. */
 #pragma once

@@ -87,14 +87,14 @@ static struct error *mask_table(const struct snapshot *snapshot, struct relation
     return mask_mark(mask, table);
 }
 
-struct error *snapshot_begin(struct snapshot *snapshot, uint64_t floor,
+struct error *snapshot_begin(struct snapshot *snapshot, uint64_t cutoff,
                              const struct relations *tables, uint64_t estimated_rows) {
     for (size_t i = 0; i < tables->count; i++) {
         tables->items[i]->id = (uint32_t)i + 1;
         TRY(mask_table(snapshot, tables->items[i]));
     }
     pthread_mutex_lock(&snapshot->lock);
-    snapshot->start.place.floor = floor;
+    snapshot->start.point.cutoff = cutoff;
     snapshot->start.time_us = clock_wall_us();
     snapshot->estimated_rows = estimated_rows;
     snapshot->begun = true;
@@ -111,7 +111,7 @@ static struct error *hand_over(struct snapshot *snapshot) {
     bool closed = !snapshot->progress;
     if (!closed)
         snapshot->queue[snapshot->queued++ % QUEUE_CHUNKS] =
-            chunk_finish(&snapshot->builder, snapshot->start.place.sequence);
+            chunk_finish(&snapshot->builder, snapshot->start.point.sequence);
     unlock_with_progress(snapshot);
     return closed ? error_new(ERROR_CANCELED, "the snapshot was called off") : NULL;
 }
@@ -119,7 +119,7 @@ static struct error *hand_over(struct snapshot *snapshot) {
 struct error *snapshot_row(struct snapshot *snapshot, struct relation *relation, struct slice row) {
     struct chunk_builder *builder = &snapshot->builder;
     if (!builder->chunk.count) {
-        struct transaction whole = {.position = snapshot->start.place.floor,
+        struct transaction whole = {.position = snapshot->start.point.cutoff,
                                     .time_us = snapshot->start.time_us};
         chunk_put_transaction(builder, &whole, snapshot->ordinal);
     }
@@ -182,7 +182,7 @@ struct error *snapshot_open(struct source *source,
     snapshot->progress = progress;
     snapshot->wants = wants;
     snapshot->data = data;
-    snapshot->start.place.sequence = source_head(source);
+    snapshot->start.point.sequence = source_head(source);
     relations_add_all(&snapshot->known_tables, &source->tables);
     list_append(&source->snapshots, &snapshot->link);
     snapshot->worker = worker_create("snapshot");

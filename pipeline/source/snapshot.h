@@ -16,7 +16,7 @@ void snapshot_close(struct snapshot *snapshot);
 
 /* Where the journal takes over, and when the snapshot was taken. */
 struct snapshot_start {
-    struct place place;
+    struct read_point point;
     int64_t time_us;
 };
 

@@ -54,22 +54,24 @@ struct source_backlog source_backlog(struct source *source);
 MUST_CHECK struct error *source_parse_cursor(const struct source *source, struct slice text,
                                              struct cursor *cursor);
 
-/* A place in the journal: the events after `sequence`, less the transactions below `floor`. */
-struct place {
+/* Where a reader starts or has come to. It yields the events after `sequence`, but leaves out each
+ * transaction whose position is below `cutoff`. The cutoff is needed because capture lags: what a
+ * snapshot already reflects, or what was committed before "now", may reach the journal later. */
+struct read_point {
     uint64_t sequence;
-    uint64_t floor;
+    uint64_t cutoff;
 };
 
 /* The calls below answer on a later turn, always before the source has stopped.
  * The callback owns `error`. */
-typedef void source_place_fn(void *data, struct error *error, struct place place);
+typedef void source_point_fn(void *data, struct error *error, struct read_point point);
 
-/* The place before every change committed from now on, and after every one committed so far. */
-void source_find_now(struct source *source, source_place_fn *found, void *data);
-/* The place before the first event committed at or after a time. ERROR_NOT_FOUND, with the code
+/* The read point before every change committed from now on, and after every one committed so far. */
+void source_find_now(struct source *source, source_point_fn *found, void *data);
+/* The read point before the first event committed at or after a time. ERROR_NOT_FOUND, with the code
  * CURSOR_EXPIRED, if retention has removed such an event; ERROR_INVALID for a time in the future.
  */
-void source_find_time(struct source *source, int64_t time_us, source_place_fn *found, void *data);
+void source_find_time(struct source *source, int64_t time_us, source_point_fn *found, void *data);
 
 /* Reads the VALUE_UNCHANGED columns of `count` events from the current rows. `rows[i]` is a zeroed
  * buffer of the caller's; where event i had such columns, its `after` then points into it. */

@@ -124,9 +124,9 @@ static void close_source(void *self) {
     error_free(error);
 }
 
-static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *floor) {
+static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *cutoff) {
     struct sqlite_source *source = self;
-    return source->method->now(source, interrupt, floor);
+    return source->method->now(source, interrupt, cutoff);
 }
 
 static const struct driver driver = {

@@ -23,12 +23,12 @@ size_t lineage_trace(struct lineage *lineage, const struct table *table, const c
     lineage->name = text_copy(name);
     lineage->columns = memory_alloc(relation->column_count * sizeof *lineage->columns);
     size_t kept = 0;
-    uint32_t place = 0;
+    uint32_t ordinal = 0;
     CONFIG_EACH (item, names) {
-        place++;
+        ordinal++;
         if (kept < relation->column_count &&
             sqlite3_stricmp(item->valuestring, relation->columns[kept].name) == 0)
-            lineage->columns[kept++] = place;
+            lineage->columns[kept++] = ordinal;
     }
     for (size_t i = kept; i < relation->column_count; i++) {
         if (fills_old_rows(&table->fields[i]))

@@ -21,24 +21,24 @@ static bool has_same_columns(const struct relation *relation, const struct relat
 
 /* The column of `previous` that a column continues, or NULL. */
 static const struct column *origin_of(const struct relation *relation, size_t index,
-                                      const struct relation *previous, const uint32_t *places) {
+                                      const struct relation *previous, const uint32_t *ordinals) {
     if (!previous)
         return NULL;
-    if (!places)
+    if (!ordinals)
         return relation_column(previous, relation->columns[index].name);
-    uint32_t place = places[index];
-    return place && place <= previous->column_count ? &previous->columns[place - 1] : NULL;
+    uint32_t ordinal = ordinals[index];
+    return ordinal && ordinal <= previous->column_count ? &previous->columns[ordinal - 1] : NULL;
 }
 
 /* No two versions of a table have one number, so a new column's id is never one that a dropped
  * column had. Returns whether a column that was traced has another type, and so is not the same. */
 static bool carry_column_ids(struct relation *relation, const struct relation *previous,
-                             const uint32_t *places) {
+                             const uint32_t *ordinals) {
     bool was_replaced = false;
     for (size_t i = 0; i < relation->column_count; i++) {
         struct column *column = &relation->columns[i];
-        const struct column *was = origin_of(relation, i, previous, places);
-        if (was && places && strcmp(was->type, column->type) != 0) {
+        const struct column *was = origin_of(relation, i, previous, ordinals);
+        if (was && ordinals && strcmp(was->type, column->type) != 0) {
             was_replaced = true;
             was = NULL;
         }

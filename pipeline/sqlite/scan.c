@@ -138,11 +138,11 @@ struct comparison {
 
 static struct error *compare_column(sqlite3_stmt *row, void *data) {
     struct comparison *comparison = data;
-    size_t place = comparison->count++;
+    size_t index = comparison->count++;
     comparison->differs |=
-        place >= comparison->relation->column_count ||
-        strcmp(store_text(row, 1), comparison->relation->columns[place].name) != 0 ||
-        strcmp(store_text(row, 2), comparison->relation->columns[place].type) != 0;
+        index >= comparison->relation->column_count ||
+        strcmp(store_text(row, 1), comparison->relation->columns[index].name) != 0 ||
+        strcmp(store_text(row, 2), comparison->relation->columns[index].type) != 0;
     return NULL;
 }
 
@@ -411,7 +411,7 @@ static struct error *read_in_transaction(struct reading *reading) {
     int64_t end;
     read->low.sequence = source_head(source_of(reading->source->entry));
     TRY(outbox_end(reading->handle, reading->source->tag, &end));
-    read->low.floor = read->position = (uint64_t)end;
+    read->low.cutoff = read->position = (uint64_t)end;
     TRY(check_definition(reading));
     TRY(check_not_renamed(reading));
     if (read->where)

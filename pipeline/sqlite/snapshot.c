@@ -11,7 +11,7 @@ struct reading {
     struct snapshot *snapshot;
     struct relations tables;
     struct relation *relation; /* of the rows at hand */
-    int64_t floor;
+    int64_t cutoff;
     int64_t row_count;
     bool spooled;
     struct spool spool;
@@ -36,7 +36,7 @@ static struct error *choose_tables(struct reading *reading, sqlite3 *handle) {
 }
 
 static struct error *begin(struct reading *reading) {
-    return snapshot_begin(reading->snapshot, reading->floor, &reading->tables, reading->row_count);
+    return snapshot_begin(reading->snapshot, reading->cutoff, &reading->tables, reading->row_count);
 }
 
 static struct error *count_and_begin(struct reading *reading, sqlite3 *handle) {
@@ -61,7 +61,7 @@ static struct error *take_row(sqlite3_stmt *row, void *data) {
 }
 
 static struct error *read_tables(struct reading *reading, sqlite3 *handle) {
-    TRY(outbox_end(handle, reading->source->tag, &reading->floor));
+    TRY(outbox_end(handle, reading->source->tag, &reading->cutoff));
     TRY(choose_tables(reading, handle));
     reading->spooled = !dbfile_in_wal(handle);
     if (reading->source->path)

@@ -34,7 +34,7 @@ struct method {
     struct error *(*reset)(struct sqlite_source *source, const struct interrupt *interrupt);
     struct error *(*drop)(struct sqlite_source *source, const struct interrupt *interrupt);
     struct error *(*now)(struct sqlite_source *source, const struct interrupt *interrupt,
-                         uint64_t *floor);
+                         uint64_t *cutoff);
 };
 
 extern const struct method hook_method;

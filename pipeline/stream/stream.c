@@ -150,7 +150,7 @@ static void on_wake(void *data) {
 }
 
 /* The stream is admitted, and stays so only if this succeeds. */
-static struct error *open_reader(struct stream *stream, struct source *source, struct place start,
+static struct error *open_reader(struct stream *stream, struct source *source, struct read_point start,
                                  bool snapshot) {
     struct reader_options options = {
         .start = start,
@@ -173,7 +173,7 @@ static struct error *open_reader(struct stream *stream, struct source *source, s
     return NULL;
 }
 
-static void on_found(void *data, struct error *error, struct place start) {
+static void on_found(void *data, struct error *error, struct read_point start) {
     struct stream_search *search = data;
     struct stream *stream = search->stream;
     if (!stream) {
@@ -220,7 +220,7 @@ struct error *stream_attach(struct stream *stream, struct source *source) {
     stream->origin = *source_origin(source);
     stream->origin.source_id = stream->source_id;
     if (stream->after || cursor.in_snapshot)
-        return open_reader(stream, source, (struct place){cursor.sequence - (cursor.part != 0), 0},
+        return open_reader(stream, source, (struct read_point){cursor.sequence - (cursor.part != 0), 0},
                            cursor.in_snapshot);
 
     stream->stage = STREAM_ATTACHING;

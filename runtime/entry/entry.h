@@ -77,7 +77,7 @@ void entry_stopped(struct entry *entry);
 
 /* "file:line" of a setting that the kind's schema has marked with `context.locate`, such as
  * "capabilities[2]"; for any other, that of the entry. */
-const char *entry_place(const struct entry *entry, const char *setting);
+const char *entry_location(const struct entry *entry, const char *setting);
 
 /* "running" for ENTRY_RUNNING. */
 const char *entry_state_name(enum entry_state state);

@@ -55,7 +55,7 @@ struct error *slot_create(struct slot *slot) {
         entry->state = ENTRY_FAULTED;
         entry->error = error_copy(error);
     }
-    return error_wrap(error, "%s: %s", config_text(slot->spec, "place"), entry->id);
+    return error_wrap(error, "%s: %s", config_text(slot->spec, "location"), entry->id);
 }
 
 void slot_stop(struct slot *slot) {
@@ -177,10 +177,10 @@ void entry_stopped(struct entry *entry) {
     set_state(entry, ENTRY_STOPPED);
 }
 
-const char *entry_place(const struct entry *entry, const char *setting) {
+const char *entry_location(const struct entry *entry, const char *setting) {
     const cJSON *spec = CONTAINER_OF(entry, struct slot, entry)->spec;
-    const char *place = config_text(config_get(spec, "places"), setting);
-    return place ? place : config_text(spec, "place");
+    const char *location = config_text(config_get(spec, "locations"), setting);
+    return location ? location : config_text(spec, "location");
 }
 
 const char *entry_state_name(enum entry_state state) {

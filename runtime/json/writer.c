@@ -20,13 +20,13 @@ static size_t utf8_sequence(const unsigned char *at, const unsigned char *end) {
 }
 
 /* Whether any of eight bytes is a control character, a quote, a backslash or not ASCII. */
-static bool word_needs_care(const unsigned char *at) {
+static bool word_needs_escaping(const unsigned char *at) {
     const uint64_t ones = UINT64_MAX / 255;
     uint64_t word;
     memcpy(&word, at, sizeof word);
-    uint64_t suspects =
+    uint64_t matches =
         (word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones) | word;
-    return suspects & ones * 0x80;
+    return matches & ones * 0x80;
 }
 
 static void put_escape(struct buffer *out, unsigned char byte) {
@@ -51,7 +51,7 @@ static void put_clean(struct buffer *out, struct slice text, bool is_document) {
     const unsigned char *end = run + text.size;
     for (const unsigned char *at = run; at < end;) {
         size_t clean;
-        if (end - at >= 8 && !word_needs_care(at))
+        if (end - at >= 8 && !word_needs_escaping(at))
             clean = 8;
         else if (*at >= 0x80)
             clean = utf8_sequence(at, end);

@@ -21,7 +21,7 @@ local TOO_MANY_PROBLEMS = {}
 ---@field config Entry
 ---@field node Node
 ---@field reader Reader
----@field places table<string, string> "file:line" of the settings that its check has marked
+---@field locations table<string, string> "file:line" of the settings that its check has marked
 ---@field described? Type Absent when the kind is unknown
 
 ---@class Load
@@ -80,7 +80,7 @@ function Load:add_entry(node)
     end
     local name, kind = text_of(node.values.name), text_of(node.values.kind)
     local id = name and self.namespace .. ":" .. name
-    local entry = { node = node, reader = self:reader(id and id .. ": " or ""), config = {}, places = {} }
+    local entry = { node = node, reader = self:reader(id and id .. ": " or ""), config = {}, locations = {} }
     if native.kinds[kind] then
         entry.described = common.entry(kind --[[@as string]])
         entry.config = entry.reader:value(node, entry.described, "")
@@ -161,7 +161,7 @@ end
 
 ---@param line integer
 ---@return string
-function Load:place(line)
+function Load:location(line)
     return self.file .. ((line == 0 or self.request.text) and "" or ":" .. line)
 end
 
@@ -183,7 +183,7 @@ function Load:run_kind_checks(ordered)
                 end,
                 locate = function(where)
                     local node, label = locate(entry.node, where)
-                    entry.places[label] = self:place(node.line)
+                    entry.locations[label] = self:location(node.line)
                     return label
                 end,
             })
@@ -236,8 +236,8 @@ function Load:manifest(root)
             config = entry.config,
             references = references,
             files = entry.reader.files,
-            place = self:place(entry.node.line),
-            places = entry.places,
+            location = self:location(entry.node.line),
+            locations = entry.locations,
         }
     end
     top.folder, top.entries = self.folder, entries
@@ -257,7 +257,7 @@ function Load:describe_problems()
     table.sort(self.problems, function(a, b) return a.line < b.line or (a.line == b.line and a.order < b.order) end)
     local lines = {}
     for i, problem in ipairs(self.problems) do
-        lines[i] = ("%s: %s"):format(self:place(problem.line), problem.text:gsub("\n", " "))
+        lines[i] = ("%s: %s"):format(self:location(problem.line), problem.text:gsub("\n", " "))
     end
     lines[#lines + 1] = #lines == MAX_PROBLEMS and ("%s: stopped at %d problems"):format(self.file, #lines) or nil
     return table.concat(lines, "\n")

@@ -13,8 +13,8 @@ struct manifest_request {
 };
 
 /* Gives an object that the caller deletes: `folder`, the top settings and `entries`. Each has
- * `config` (see config.h; with `id`, `name`, `kind` and `lifecycle`), `place` ("file:line"),
- * `places` (the same for some of its settings), `references` (ids), and `files`, the contents of
+ * `config` (see config.h; with `id`, `name`, `kind` and `lifecycle`), `location` ("file:line"),
+ * `locations` (the same for some of its settings), `references` (ids), and `files`, the contents of
  * the files that a reload compares. */
 MUST_CHECK struct error *manifest_load(const struct manifest_request *request, cJSON **manifest);
 

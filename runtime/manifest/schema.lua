@@ -40,7 +40,7 @@ local schema = {}
 --- `where` is a field, a path such as {"tables", 2} or {"mask", "public.users"}, or nil for the entry. `code` is
 --- a name such as "RESERVED_NAME". Never put a secret into `message`.
 ---@field problem fun(where: string|(string|integer)[]|nil, message: string, code?: string)
---- Keeps a setting's line for problems that are found later, and gives the name under which entry_place finds it.
+--- Keeps a setting's line for problems that are found later, and gives the name under which entry_location finds it.
 ---@field locate fun(where: string|(string|integer)[]): string
 ---@field given fun(field: string): boolean Whether the user wrote the field, as opposed to its default
 

@@ -92,7 +92,7 @@ static int run(lua_State *L, int count, enum style style) {
     *resumer_of(thread) = NULL;
     if (status <= LUA_YIELD)
         return take_results(L, thread, count, style);
-    if (task->doom) {
+    if (task->abort_reason) {
         /* An error from the hook leaves the thread's hooks off, so it must never run again. */
         *resumer_of(thread) = script_of(L)->main;
         return preempt_raise(L);

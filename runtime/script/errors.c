@@ -150,7 +150,7 @@ struct error *errors_from_status(lua_State *L, int status) {
 }
 
 /* Whether a message starts like "file.lua:12:". */
-static bool has_position(const char *message) {
+static bool has_location(const char *message) {
     const char *colon = strchr(message, ':');
     if (!colon)
         return false;
@@ -159,7 +159,7 @@ static bool has_position(const char *message) {
            strncmp(colon - 4, ".lua", 4) == 0;
 }
 
-bool errors_add_position(lua_State *L, int level, struct error *error) {
+bool errors_add_location(lua_State *L, int level, struct error *error) {
     enum { LEVELS_SEARCHED = 20 };
     lua_Debug frame;
     for (; level < LEVELS_SEARCHED && lua_getstack(L, level, &frame); level++) {
@@ -189,8 +189,8 @@ int errors_record(lua_State *L) {
     struct task *task = task_current(L);
     error_free(task->raised);
     task->raised = errors_from_value(L, -1);
-    if (!has_position(task->raised->message))
-        errors_add_position(L, 1, task->raised);
+    if (!has_location(task->raised->message))
+        errors_add_location(L, 1, task->raised);
     add_traceback(L, task->raised);
     lua_settop(L, 1);
     return 1;

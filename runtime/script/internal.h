@@ -51,7 +51,7 @@ struct task {
     bool preempted; /* since it last waited */
     uint64_t busy_ms;
     struct error *raised; /* what its body raised */
-    struct error *doom;   /* why it must end; the script cannot catch this */
+    struct error *abort_reason;   /* why it must end; the script cannot catch this */
 };
 
 /* The thread that resumed `L`, or NULL if it is in no chain. */
@@ -73,7 +73,7 @@ bool preempt_turn_is_over(void);
 void preempt_watch(lua_State *L);
 /* The CPU time used since the last call. */
 uint64_t preempt_lap_ms(void);
-/* Unwinds a doomed task that cannot yield. */
+/* Unwinds a aborted task that cannot yield. */
 int preempt_raise(lua_State *L);
 
 /* coroutine.c. Runs the pending __close of a thread that will never go on, on behalf of `L` (NULL
@@ -84,7 +84,7 @@ int coroutine_unwind(lua_State *L, lua_State *thread);
 int errors_record(lua_State *L);
 /* Puts a line before the message: the innermost of a user's file, from that level of the stack
  * outward. False if the thread runs no such file. */
-bool errors_add_position(lua_State *L, int level, struct error *error);
+bool errors_add_location(lua_State *L, int level, struct error *error);
 /* The error that a protected call left on top of the stack. */
 struct error *errors_from_status(lua_State *L, int status);
 

@@ -30,25 +30,25 @@ uint64_t preempt_lap_ms(void) {
     return lap_began_ms - began;
 }
 
-static void doom_for_computing(lua_State *L, struct task *task, uint64_t limit_ms,
-                               const char *circumstance) {
-    task->doom = error_new(ERROR_TIMEOUT, "stopped after computing for %g s %s",
-                           (double)limit_ms / 1000, circumstance);
-    error_with_code(task->doom, "BUSY_LIMIT");
-    while (L && !errors_add_position(L, 0, task->doom))
+static void abort_for_computing(lua_State *L, struct task *task, uint64_t limit_ms,
+                               const char *detail) {
+    task->abort_reason = error_new(ERROR_TIMEOUT, "stopped after computing for %g s %s",
+                           (double)limit_ms / 1000, detail);
+    error_with_code(task->abort_reason, "BUSY_LIMIT");
+    while (L && !errors_add_location(L, 0, task->abort_reason))
         L = *resumer_of(L);
 }
 
 /* `stuck` says where the task is if the loop cannot be taken back from it, and is NULL if not. */
 static void enforce_limits(lua_State *L, struct task *task, const char *stuck) {
-    if (task->doom)
+    if (task->abort_reason)
         return;
     uint64_t limit_ms = task->script->busy_limit_ms;
     task->busy_ms += preempt_lap_ms();
     if (task->busy_ms >= limit_ms)
-        doom_for_computing(L, task, limit_ms, "without a blocking call (busy_limit)");
+        abort_for_computing(L, task, limit_ms, "without a blocking call (busy_limit)");
     else if (stuck && clock_ms - turn_began_ms >= STUCK_LIMIT_MS)
-        doom_for_computing(L, task, STUCK_LIMIT_MS, stuck);
+        abort_for_computing(L, task, STUCK_LIMIT_MS, stuck);
 }
 
 static void suspend(lua_State *L, struct task *task) {
@@ -84,7 +84,7 @@ static void on_hook(lua_State *L, lua_Debug *event) {
     enforce_limits(L, task, can_yield ? NULL : stuck);
     if (can_yield)
         suspend(L, task);
-    else if (task->doom)
+    else if (task->abort_reason)
         preempt_raise(L); /* and again at every instruction, until the task can yield */
     else
         lua_sethook(L, on_return, LUA_MASKRET, 0);
@@ -121,7 +121,7 @@ static void leave_library_if_overdue(lua_State *L, const ucontext_t *interrupted
     enforce_limits(L, task,
                    "in one call of a string or table function, such as a pattern that backtracks, "
                    "where other scripts cannot run");
-    if (!task->doom)
+    if (!task->abort_reason)
         return;
     pthread_sigmask(SIG_SETMASK, &interrupted->uc_sigmask, NULL); /* as returning would */
     if (task_can_wait(L))

@@ -75,7 +75,7 @@ static void prepare(struct task *task) {
     lua_pushlightuserdata(L, task);
     int status = lua_pcall(L, 1, 0, 0);
     if (status != LUA_OK)
-        task->doom = errors_from_status(L, status);
+        task->abort_reason = errors_from_status(L, status);
     lua_settop(L, 0);
 }
 
@@ -164,15 +164,15 @@ static void disarm(struct task *task) {
         cancel(task->operation);
 }
 
-static void doom(struct task *task, struct error *reason) {
-    if (task->doom)
+static void request_abort(struct task *task, struct error *reason) {
+    if (task->abort_reason)
         error_free(reason);
     else
-        task->doom = reason;
+        task->abort_reason = reason;
 }
 
 void task_cancel(struct task *task, struct error *reason) {
-    doom(task, reason);
+    request_abort(task, reason);
     disarm(task);
     make_next(task);
 }
@@ -193,15 +193,15 @@ static void release(struct task *task) {
     list_remove(&task->member);
     list_remove(&task->ready);
     error_free(task->raised);
-    error_free(task->doom);
+    error_free(task->abort_reason);
     free(task);
 }
 
 /* Closes the chain from its inner end. The closers get a turn and a busy limit of their own, and
  * the doom is lifted so that they can run. */
 static void unwind(struct task *task) {
-    struct error *reason = task->doom;
-    task->doom = NULL;
+    struct error *reason = task->abort_reason;
+    task->abort_reason = NULL;
     task->busy_ms = 0;
     running = task;
     preempt_begin_turn();
@@ -214,15 +214,15 @@ static void unwind(struct task *task) {
     }
     running = NULL;
     error_free(output_settle());
-    error_free(task->doom);
-    task->doom = reason;
+    error_free(task->abort_reason);
+    task->abort_reason = reason;
 }
 
 static void finish(struct task *task) {
     disarm(task);
-    if (task->doom)
+    if (task->abort_reason)
         unwind(task);
-    struct error **outcome = task->doom ? &task->doom : &task->raised;
+    struct error **outcome = task->abort_reason ? &task->abort_reason : &task->raised;
     struct error *error = *outcome;
     *outcome = NULL;
     task_done_fn *done = task->done;
@@ -255,7 +255,7 @@ static int resume(struct task *task) {
     preempt_watch(NULL);
     running = NULL;
     if (status > LUA_YIELD)
-        doom(task, errors_from_status(thread, status));
+        request_abort(task, errors_from_status(thread, status));
     return status;
 }
 
@@ -270,9 +270,9 @@ static void requeue(struct task *task) {
 }
 
 static void step(struct task *task) {
-    if (!task->thread && !task->doom)
+    if (!task->thread && !task->abort_reason)
         prepare(task);
-    if (task->doom) {
+    if (task->abort_reason) {
         finish(task);
         return;
     }
@@ -285,8 +285,8 @@ static void step(struct task *task) {
         return;
     }
     if (unprinted)
-        doom(task, unprinted);
-    if (status == LUA_YIELD && !task->doom)
+        request_abort(task, unprinted);
+    if (status == LUA_YIELD && !task->abort_reason)
         requeue(task);
     else
         finish(task);
@@ -307,9 +307,9 @@ struct error *script_run(struct script *script, lua_CFunction body, void *data) 
     preempt_watch(NULL);
     running = NULL;
     if (status != LUA_OK)
-        doom(&task, errors_from_status(L, status));
+        request_abort(&task, errors_from_status(L, status));
     lua_settop(L, 0);
-    return task.doom;
+    return task.abort_reason;
 }
 
 void tasks_run(struct post *turn) {

@@ -24,7 +24,7 @@ enum { OID_TEXT = 25, OID_NUMERIC = 1700, BINARY = 1, LEAST_CONNECT_SECONDS = 2 
 
 /* What silences one connection, such as a firewall that forgets it, usually silences the others
  * that were open. Those are then replaced if they are idle, and waited for only briefly if not. */
-enum { SUSPECT_TIMEOUT_MS = 5000, POLL_MS = 250 };
+enum { SHORT_TIMEOUT_MS = 5000, POLL_MS = 250 };
 static atomic_uint silences;
 
 struct prepared_name {
@@ -148,7 +148,7 @@ static struct error *await_result(struct link *link) {
         struct pollfd socket = {PQsocket(link->raw), unsent ? POLLIN | POLLOUT : POLLIN, 0};
         silent_ms = poll(&socket, 1, POLL_MS) == 0 ? silent_ms + POLL_MS : 0;
         if (silent_ms >= link->timeout_ms ||
-            (link->silences != silences && silent_ms >= SUSPECT_TIMEOUT_MS)) {
+            (link->silences != silences && silent_ms >= SHORT_TIMEOUT_MS)) {
             silences++;
             return lost("it does not answer");
         }

@@ -37,19 +37,19 @@ end
 local function groups_of(events, cursors, config)
     local schemas, names = required(events, "schema"), required(events, "table")
     local times = required(events, "commit_time")
-    local groups, by_place, group = {}, {}, nil
+    local groups, by_prefix, group = {}, {}, nil
     for i, cursor in ipairs(cursors) do
         local start = cursor:sub(1, SERIES_BYTES)
         if not (group and times[i] == times[i - 1] and names[i] == names[i - 1] and schemas[i] == schemas[i - 1]
             and start == group.series.start) then
             local path = (config.prefix:gsub("[^/]$", "%0/")) .. token(schemas[i], names[i])
             local folder = ("%s/date=%s/hour=%s/"):format(path, times[i]:match("^([%d-]+)T(%d%d)"))
-            group = by_place[folder .. start]
+            group = by_prefix[folder .. start]
             if not group then
                 local series = recent[path .. start]
                 series = series and series.folder == folder and series or Series.new(bucket, config, folder, start)
                 group = { series = series }
-                recent[path .. start], by_place[folder .. start], groups[#groups + 1] = series, group, group
+                recent[path .. start], by_prefix[folder .. start], groups[#groups + 1] = series, group, group
             end
         end
         group[#group + 1] = i

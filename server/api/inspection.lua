@@ -177,18 +177,18 @@ inspection.preview = {
     large = true,
     run = function(request)
         local id = request.id
-        local place = operations.decode(operations.check(
+        local bounds = operations.decode(operations.check(
             native.locate(request.exchange, types.with(request.input, { subscription = id }))))
-        local after, through = place.checkpoint, place.target
-        if place.goes_back then
+        local after, through = bounds.checkpoint, bounds.target
+        if bounds.goes_back then
             after, through = through, after
         end
         local between = operations.walk(request, { subscription = id, after = after, through = through })
-        local gap = place.precedes_gap and operations.walk(request, { subscription = id, last_gap = true }).gap
+        local gap = bounds.precedes_gap and operations.walk(request, { subscription = id, last_gap = true }).gap
         return {
-            cursor = place.target,
-            skips = place.goes_back and 0 or between.count,
-            resends = place.goes_back and between.count or 0,
+            cursor = bounds.target,
+            skips = bounds.goes_back and 0 or between.count,
+            resends = bounds.goes_back and between.count or 0,
             exact = between.complete,
             cursorAfterGap = gap or nil,
         }

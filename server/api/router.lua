@@ -49,8 +49,8 @@ local function find_route(method, path)
         local first, second = path:match(patterns[index])
         if first and route.method == (method == "HEAD" and "GET" or method) then
             local request, values = { route = route }, { first, second }
-            for place, name in ipairs(parameters[index]) do
-                request[name] = values[place]
+            for ordinal, name in ipairs(parameters[index]) do
+                request[name] = values[ordinal]
             end
             return request
         end

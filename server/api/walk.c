@@ -137,7 +137,7 @@ static void run(void *data) {
             continue;
         }
         if (event || reader_error(walk->reader) || reader_caught_up(walk->reader) ||
-            reader_place(walk->reader).sequence >= walk->to.sequence)
+            reader_point(walk->reader).sequence >= walk->to.sequence)
             finish(walk, true, error_copy(reader_error(walk->reader)));
         return;
     }
@@ -275,16 +275,16 @@ static void settle_at(struct exchange *exchange, struct error *error, struct cur
         write_cursor(&json, "target", target);
         write_cursor(&json, "checkpoint", checkpoint);
         json_boolean_field(&json, "goes_back",
-                           position_before((struct position){target.sequence, target.part, 0},
-                                           subscription->record.position));
+                           checkpoint_before((struct checkpoint){target.sequence, target.part, 0},
+                                           subscription->record.checkpoint));
         json_boolean_field(&json, "precedes_gap", (target.sequence ^ head) >> SEQUENCE_GAP_SHIFT);
         json_close(&json, '}');
     }
     exchange_settle(exchange, error);
 }
 
-static void on_time_found(void *exchange, struct error *error, struct place place) {
-    settle_at(exchange, error, (struct cursor){.sequence = place.sequence});
+static void on_time_found(void *exchange, struct error *error, struct read_point point) {
+    settle_at(exchange, error, (struct cursor){.sequence = point.sequence});
 }
 
 static int locate(lua_State *L) {

@@ -91,12 +91,12 @@ static struct error *check_names(const cJSON *listing, const cJSON *arguments) {
 }
 
 static struct error *put_path(struct buffer *url, const char *path, const cJSON *id) {
-    const char *place = strstr(path, ID_IN_PATH);
-    buffer_put(url, path, place ? (size_t)(place - path) : strlen(path));
-    if (!place)
+    const char *placeholder = strstr(path, ID_IN_PATH);
+    buffer_put(url, path, placeholder ? (size_t)(placeholder - path) : strlen(path));
+    if (!placeholder)
         return NULL;
     TRY(put_segment(url, id));
-    buffer_put_text(url, place + strlen(ID_IN_PATH));
+    buffer_put_text(url, placeholder + strlen(ID_IN_PATH));
     return NULL;
 }
 

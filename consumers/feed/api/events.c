@@ -108,7 +108,7 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
         error_free(error);
         json_close(&call->json, ']');
         call_begin_meta(call);
-        json_text_field(&call->json, "nextCursor", cursor_format(cursor, scan->position).data);
+        json_text_field(&call->json, "nextCursor", cursor_format(cursor, scan->cursor).data);
         json_boolean_field(&call->json, "hasMore", more);
         if (json_get(call->input, "skipped"))
             json_boolean_field(&call->json, "skipped", json_get_flag(call->input, "skipped"));
@@ -163,7 +163,7 @@ static void read_batch(struct page *page, struct subscription *subscription) {
     struct pull *pull = &subscriber_of(subscription)->pull;
     pull_meet_reader(pull, subscription);
     const struct batch *batch = pull->batch;
-    size_t next = pull_items_behind(pull, scan->position);
+    size_t next = pull_items_behind(pull, scan->cursor);
     if (batch && next == batch->count && pull->was_overrun)
         next = pull->acked;
     page->overran = pull->was_overrun = batch && next == batch->count;
@@ -175,7 +175,7 @@ static void read_batch(struct page *page, struct subscription *subscription) {
     } else {
         for (; next < batch->count && take(scan, &batch->events[next], batch->parts[next]);
              next++) {
-            scan->position = envelope_cursor(&scan->filter, batch->origin, &batch->events[next],
+            scan->cursor = envelope_cursor(&scan->filter, batch->origin, &batch->events[next],
                                              batch->parts[next]);
             scan->taken++;
         }
@@ -191,16 +191,16 @@ static struct error *find_start(struct page *page, const struct subscription_inf
     struct cursor given;
     bool is_ours = text && cursor_parse(slice_of(text), &given) &&
                    given.journal == source_origin(scan->call->feed->source)->journal;
-    scan->floor = info->resume.floor;
-    scan->position = scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
-    scan->position.part = info->resume_part;
+    scan->cutoff = info->resume.cutoff;
+    scan->cursor = scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
+    scan->cursor.part = info->resume_part;
     if (is_ours && given.in_snapshot) {
-        scan->position = page->from_batch ? given : scan->position;
+        scan->cursor = page->from_batch ? given : scan->cursor;
         return NULL;
     }
     if (!text || (is_ours && page->from_batch && given.sequence < info->cursor.sequence))
         return NULL;
-    return scan_position(scan->call, "cursor", &scan->position);
+    return scan_parse_cursor(scan->call, "cursor", &scan->cursor);
 }
 
 static struct error *follow_subscription(struct page *page) {
@@ -235,7 +235,7 @@ static struct error *read_query(struct page *page) {
         return follow_subscription(page);
     filter_narrow(&page->scan.filter, json_get(input, "collections"),
                   json_get(input, "operations"));
-    return scan_position(page->scan.call, "cursor", &page->scan.position);
+    return scan_parse_cursor(page->scan.call, "cursor", &page->scan.cursor);
 }
 
 static struct error *read_page(struct call *call, const struct page *before) {

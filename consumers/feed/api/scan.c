@@ -27,13 +27,13 @@ static struct error *for_client(const struct call *call, struct error *error) {
                 source_tail(call->feed->source));
 }
 
-struct error *scan_position(const struct call *call, const char *parameter,
-                            struct cursor *position) {
+struct error *scan_parse_cursor(const struct call *call, const char *parameter,
+                            struct cursor *cursor) {
     const char *text = json_get_text(call->input, parameter);
-    *position = scan_cursor(call, source_tail(call->feed->source));
+    *cursor = scan_cursor(call, source_tail(call->feed->source));
     if (text)
-        TRY(for_client(call, source_parse_cursor(call->feed->source, slice_of(text), position)));
-    if (position->in_snapshot)
+        TRY(for_client(call, source_parse_cursor(call->feed->source, slice_of(text), cursor)));
+    if (cursor->in_snapshot)
         return error_new(ERROR_INVALID, "a snapshot row's cursor is no place in the feed");
     return NULL;
 }
@@ -55,9 +55,9 @@ static void finish(struct scan *scan, bool more, struct error *error) {
 }
 
 static void pass_filtered(struct scan *scan) {
-    uint64_t sequence = reader_place(scan->reader).sequence;
-    if (sequence >= scan->position.sequence)
-        scan->position = scan_cursor(scan->call, sequence);
+    uint64_t sequence = reader_point(scan->reader).sequence;
+    if (sequence >= scan->cursor.sequence)
+        scan->cursor = scan_cursor(scan->call, sequence);
 }
 
 static void time_out(void *data) {
@@ -96,20 +96,20 @@ static void on_empty(struct scan *scan) {
 
 static bool take_event(struct scan *scan, const struct event *event) {
     const struct view *view = &scan->filter.view;
-    struct cursor *position = &scan->position;
-    uint64_t part = event->sequence == position->sequence ? position->part : 0;
+    struct cursor *cursor = &scan->cursor;
+    uint64_t part = event->sequence == cursor->sequence ? cursor->part : 0;
     while ((part = view->next_part(view, event, part))) {
         if (!scan->take(scan, event, part)) {
-            if (position->sequence < event->sequence)
-                *position = scan_cursor(scan->call, event->sequence - 1);
+            if (cursor->sequence < event->sequence)
+                *cursor = scan_cursor(scan->call, event->sequence - 1);
             return false;
         }
         scan->taken++;
-        position->sequence = event->sequence;
-        position->part = part;
+        cursor->sequence = event->sequence;
+        cursor->part = part;
     }
-    position->sequence = event->sequence;
-    position->part = 0;
+    cursor->sequence = event->sequence;
+    cursor->part = 0;
     return true;
 }
 
@@ -150,7 +150,7 @@ static bool wants(void *data, const struct relation *relation) {
 
 void scan_start(struct scan *scan) {
     struct reader_options options = {
-        .start = {scan->position.sequence - (scan->position.part != 0), scan->floor},
+        .start = {scan->cursor.sequence - (scan->cursor.part != 0), scan->cutoff},
         .ops = scan->filter.view.ops,
         .wants = wants,
         .wake = run,

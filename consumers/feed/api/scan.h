@@ -10,8 +10,8 @@
 struct scan {
     struct call *call;
     struct filter filter;
-    struct cursor position; /* after all that was taken or filtered out */
-    uint64_t floor;
+    struct cursor cursor; /* after all that was taken or filtered out */
+    uint64_t cutoff;
     int64_t wait_ms; /* how long to wait for a first item */
     bool passes_gaps;
     /* False leaves the item unread and ends the scan. */
@@ -29,9 +29,9 @@ struct scan {
 
 /* The cursor after an event of the call's source. */
 struct cursor scan_cursor(const struct call *call, uint64_t sequence);
-/* Sets `position` from a query parameter, or to the oldest retained event if that is absent. */
-MUST_CHECK struct error *scan_position(const struct call *call, const char *parameter,
-                                       struct cursor *position);
+/* Sets `cursor` from a query parameter, or to the oldest retained event if that is absent. */
+MUST_CHECK struct error *scan_parse_cursor(const struct call *call, const char *parameter,
+                                       struct cursor *cursor);
 /* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
  * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
  * this returns. It uses the call's `data`. */

@@ -82,12 +82,12 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
 
 struct error *status_read(struct call *call) {
     struct cursor since;
-    TRY(scan_position(call, "since", &since));
+    TRY(scan_parse_cursor(call, "since", &since));
     struct tally *tally = memory_alloc(sizeof *tally);
     tally->scan = (struct scan){
         .call = call,
         .filter = filter_of_site(&call->feed->envelopes, call->site, false),
-        .position = since,
+        .cursor = since,
         .passes_gaps = true,
         .take = take,
         .end = on_end,

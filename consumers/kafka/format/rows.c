@@ -20,11 +20,11 @@ static bool read_exact(struct rows *rows, size_t count, struct slice header) {
     if (!buffer_put_unbase64(&rows->exact_bytes, header))
         return false;
     for (struct bytes in = bytes_of(buffer_slice(&rows->exact_bytes)); bytes_left(&in);) {
-        uint64_t place = bytes_varint(&in);
+        uint64_t index = bytes_varint(&in);
         struct slice value = value_take(&in);
-        if (in.failed || place >= 2 * count || !values_are_sound(value))
+        if (in.failed || index >= 2 * count || !values_are_sound(value))
             return false;
-        rows->exact[place] = value;
+        rows->exact[index] = value;
     }
     return true;
 }

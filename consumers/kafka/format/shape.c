@@ -117,18 +117,18 @@ static struct error *add_columns(struct shape *shape, const struct description *
 }
 
 static void mark_key(struct relation *relation, struct slice key) {
-    unsigned place = 0;
+    unsigned key_ordinal = 0;
     struct members members;
     members_open(&members, key);
     for (size_t seen = 0; seen < MOST_COLUMNS && members_next(&members); seen++) {
         char *name = name_of(members.name);
         const struct column *column = relation_column(relation, name);
         if (column && !column->key)
-            relation->columns[column - relation->columns].key = ++place;
+            relation->columns[column - relation->columns].key = ++key_ordinal;
         free(name);
     }
     for (size_t i = 0; i < relation->column_count; i++)
-        relation->columns[i].identity = relation->columns[i].key || place == 0;
+        relation->columns[i].identity = relation->columns[i].key || key_ordinal == 0;
 }
 
 static struct error *read_foreign(struct shape *shape, const struct description *description) {

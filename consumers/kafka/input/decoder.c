@@ -70,8 +70,8 @@ int64_t decoder_next_offset(struct decoder *decoder, const rd_kafka_topic_partit
 /* Each partition counts from its own place in 62 bits. */
 static uint64_t sequence_of(const char *topic, int32_t partition, int64_t offset) {
     const uint64_t scatter = 0x9e3779b97f4a7c15;
-    uint64_t place = (slice_hash(slice_of(topic)) + ((uint64_t)partition << 20)) * scatter >> 2;
-    return place + (uint64_t)offset + 1;
+    uint64_t base = (slice_hash(slice_of(topic)) + ((uint64_t)partition << 20)) * scatter >> 2;
+    return base + (uint64_t)offset + 1;
 }
 
 struct receipt decoder_add(struct decoder *decoder, rd_kafka_t *kafka,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "consumers/kafka/client.h"
-#include "consumers/kafka/input/parcel.h"
+#include "consumers/kafka/input/message_set.h"
 #include "consumers/subscription/upstream.h"
 
 struct decoder;

@@ -1,4 +1,4 @@
-/* The loop's side of a group member. It hands the member one turn at a time, keeps the parcels
+/* The loop's side of a group member. It hands the member one turn at a time, keeps the message sets
  * until their events are handled, and gives partitions up only when none of their events is in use:
  * else this host could apply an old change after the next owner has applied a newer one. */
 #include "consumers/kafka/input/input.h"
@@ -8,7 +8,7 @@
 #include "runtime/loop/worker.h"
 
 enum {
-    MOST_PARCEL_BYTES = 8 << 20,
+    MOST_MESSAGE_BYTES = 8 << 20,
     MOST_MESSAGES = 100000,
     /* Pausing throws away what was fetched, so a slow subscription is first simply waited for. */
     PAUSE_AFTER_MS = 1000,
@@ -30,8 +30,8 @@ struct kafka_input {
     uint64_t member_lag;
     struct error *trouble;
 
-    struct list given;   /* parcels that the subscription has read to their end, oldest first */
-    struct list waiting; /* the parcels after those; it may have read some of the first */
+    struct list given;   /* message sets that the subscription has read to their end, oldest first */
+    struct list waiting; /* the message sets after those; it may have read some of the first */
     size_t bytes;        /* of both lists */
     size_t messages;
     struct event event;
@@ -45,24 +45,24 @@ static struct kafka_input *self_of(struct input *input) {
     return CONTAINER_OF(input, struct kafka_input, input);
 }
 
-static struct parcel *first_of(const struct list *parcels) {
-    return list_empty(parcels) ? NULL : CONTAINER_OF(parcels->next, struct parcel, link);
+static struct message_set *first_of(const struct list *sets) {
+    return list_empty(sets) ? NULL : CONTAINER_OF(sets->next, struct message_set, link);
 }
 
 static bool is_full(const struct kafka_input *self) {
-    return self->bytes >= MOST_PARCEL_BYTES || self->messages >= MOST_MESSAGES;
+    return self->bytes >= MOST_MESSAGE_BYTES || self->messages >= MOST_MESSAGES;
 }
 
-static void drop(struct kafka_input *self, struct parcel *parcel) {
-    self->bytes -= parcel->chunk->records.size;
-    self->messages -= parcel->count;
-    parcel_free(parcel);
+static void drop(struct kafka_input *self, struct message_set *set) {
+    self->bytes -= set->chunk->records.size;
+    self->messages -= set->count;
+    message_set_free(set);
 }
 
 static void drop_all(struct kafka_input *self) {
     list_move(&self->given, &self->waiting);
     LIST_EACH (link, &self->given) {
-        drop(self, CONTAINER_OF(link, struct parcel, link));
+        drop(self, CONTAINER_OF(link, struct message_set, link));
     }
 }
 
@@ -125,17 +125,17 @@ static void start_leaving(struct kafka_input *self) {
 static void on_turn(struct job *job) {
     struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
     struct turn *turn = &self->turn;
-    struct parcel *parcel = turn->parcel;
+    struct message_set *set = turn->set;
     rd_kafka_topic_partition_list_destroy(turn->handled);
     error_free(self->trouble);
     self->trouble = turn->trouble;
     self->member_lag = turn->lag;
     self->revoked = turn->revoked;
     self->turn_is_out = false;
-    if (parcel) {
-        list_append(&self->waiting, &parcel->link);
-        self->bytes += parcel->chunk->records.size;
-        self->messages += parcel->count;
+    if (set) {
+        list_append(&self->waiting, &set->link);
+        self->bytes += set->chunk->records.size;
+        self->messages += set->count;
     }
     if (self->closed) {
         start_leaving(self);
@@ -147,7 +147,7 @@ static void on_turn(struct job *job) {
         timer_start(self->timer, PAUSE_AFTER_MS);
     else
         start_turn(self, false);
-    if (parcel)
+    if (set)
         self->options.wake(self->options.data);
 }
 
@@ -157,13 +157,13 @@ static void note_offset(struct kafka_input *self, const struct receipt *receipt)
 }
 
 /* Passes `*events` of what was given, and the messages without an event around them. */
-static void pass_in(struct kafka_input *self, struct parcel *parcel, size_t *events) {
-    for (; parcel->handled < parcel->given; parcel->handled++) {
-        const struct receipt *receipt = &parcel->receipts[parcel->handled], *next = receipt + 1;
+static void pass_in(struct kafka_input *self, struct message_set *set, size_t *events) {
+    for (; set->handled < set->given; set->handled++) {
+        const struct receipt *receipt = &set->receipts[set->handled], *next = receipt + 1;
         if (receipt->has_event && !*events)
             return;
         *events -= receipt->has_event;
-        if (!*events || parcel->handled + 1 == parcel->given || next->topic != receipt->topic ||
+        if (!*events || set->handled + 1 == set->given || next->topic != receipt->topic ||
             next->partition != receipt->partition)
             note_offset(self, receipt);
     }
@@ -171,11 +171,11 @@ static void pass_in(struct kafka_input *self, struct parcel *parcel, size_t *eve
 
 static void pass(struct kafka_input *self, size_t events) {
     LIST_EACH (link, &self->given) {
-        struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
-        pass_in(self, parcel, &events);
-        if (parcel->handled < parcel->count)
+        struct message_set *set = CONTAINER_OF(link, struct message_set, link);
+        pass_in(self, set, &events);
+        if (set->handled < set->count)
             break;
-        drop(self, parcel);
+        drop(self, set);
     }
     if (list_empty(&self->given) && !list_empty(&self->waiting))
         pass_in(self, first_of(&self->waiting), &events);
@@ -183,11 +183,11 @@ static void pass(struct kafka_input *self, size_t events) {
         start_turn(self, false);
 }
 
-/* Adds to `*events` those of the parcel that are given and not handled, up to `sequence`. */
-static bool count_to(const struct parcel *parcel, uint64_t sequence, size_t *events) {
-    for (size_t i = parcel->handled; i < parcel->given; i++) {
-        *events += parcel->receipts[i].has_event;
-        if (parcel->receipts[i].sequence == sequence)
+/* Adds to `*events` those of the message set that are given and not handled, up to `sequence`. */
+static bool count_to(const struct message_set *set, uint64_t sequence, size_t *events) {
+    for (size_t i = set->handled; i < set->given; i++) {
+        *events += set->receipts[i].has_event;
+        if (set->receipts[i].sequence == sequence)
             return true;
     }
     return false;
@@ -198,7 +198,7 @@ static void handled(struct input *input, uint64_t sequence) {
     size_t events = 0;
     bool found = false;
     LIST_EACH (link, &self->given) {
-        found = found || count_to(CONTAINER_OF(link, struct parcel, link), sequence, &events);
+        found = found || count_to(CONTAINER_OF(link, struct message_set, link), sequence, &events);
     }
     if (found ||
         (!list_empty(&self->waiting) && count_to(first_of(&self->waiting), sequence, &events)))
@@ -206,11 +206,11 @@ static void handled(struct input *input, uint64_t sequence) {
 }
 
 /* A change's `transaction` is named for `sequence - ordinal`, and its cursor for `sequence`. */
-static const struct event *give(struct kafka_input *self, struct parcel *parcel,
+static const struct event *give(struct kafka_input *self, struct message_set *set,
                                 uint64_t sequence) {
-    chunk_next(&parcel->cursor);
+    chunk_next(&set->cursor);
     struct event *event = &self->event;
-    *event = parcel->cursor.event;
+    *event = set->cursor.event;
     const struct transaction *transaction = &event->transaction;
     event->in_snapshot = false;
     event->sequence = sequence;
@@ -224,11 +224,11 @@ static const struct event *next(struct input *input) {
     struct kafka_input *self = self_of(input);
     if (self->revoked)
         return NULL;
-    for (struct parcel *parcel; (parcel = first_of(&self->waiting));) {
-        while (parcel->given < parcel->count) {
-            const struct receipt *receipt = &parcel->receipts[parcel->given++];
+    for (struct message_set *set; (set = first_of(&self->waiting));) {
+        while (set->given < set->count) {
+            const struct receipt *receipt = &set->receipts[set->given++];
             if (receipt->has_event)
-                return give(self, parcel, receipt->sequence);
+                return give(self, set, receipt->sequence);
         }
         list_append(&self->given, list_pop(&self->waiting));
     }
@@ -240,8 +240,8 @@ static uint64_t lag(struct input *input) {
     struct kafka_input *self = self_of(input);
     uint64_t count = self->member_lag;
     LIST_EACH (link, &self->waiting) {
-        const struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
-        count += parcel->count - parcel->given;
+        const struct message_set *set = CONTAINER_OF(link, struct message_set, link);
+        count += set->count - set->given;
     }
     return count;
 }

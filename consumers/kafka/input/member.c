@@ -14,7 +14,7 @@ enum {
     LEAVE_MS = 3000,
     /* Each time adds a record for every partition to a topic that every member reads whole. */
     MARK_MS = 30 * 60 * 1000,
-    PARCEL_MESSAGES = 2000,
+    MESSAGES_PER_SET = 2000,
     BURST_BYTES = 1 << 20,
 };
 
@@ -328,11 +328,11 @@ static bool stops_at_hole(struct member *member, const rd_kafka_message_t *messa
     return true;
 }
 
-static struct parcel *read_parcel(struct member *member) {
+static struct message_set *read_message_set(struct member *member) {
     struct chunk_builder builder = {0};
     struct receipt *receipts = NULL;
     size_t count = 0;
-    while (count < PARCEL_MESSAGES && builder.chunk.records.size < CHUNK_BYTES &&
+    while (count < MESSAGES_PER_SET && builder.chunk.records.size < CHUNK_BYTES &&
            !member->revoked) {
         rd_kafka_message_t *message =
             count ? rd_kafka_consumer_poll(member->client.kafka, 0) : await_message(member);
@@ -344,7 +344,7 @@ static struct parcel *read_parcel(struct member *member) {
             note_error(member, message);
         } else if (!stops_at_hole(member, message)) {
             if (!receipts)
-                receipts = memory_resize(NULL, PARCEL_MESSAGES, sizeof *receipts);
+                receipts = memory_resize(NULL, MESSAGES_PER_SET, sizeof *receipts);
             receipts[count++] =
                 decoder_add(member->decoder, member->client.kafka, &builder, message);
         }
@@ -356,11 +356,11 @@ static struct parcel *read_parcel(struct member *member) {
         return NULL;
     if (!error_has_code(member->failure, "GAP"))
         set_failure(member, NULL);
-    struct parcel *parcel = memory_alloc(sizeof *parcel);
-    *parcel = (struct parcel){.chunk = chunk_finish(&builder, 1), .count = count};
-    parcel->receipts = memory_resize(receipts, count, sizeof *receipts);
-    chunk_cursor_init(&parcel->cursor, parcel->chunk);
-    return parcel;
+    struct message_set *set = memory_alloc(sizeof *set);
+    *set = (struct message_set){.chunk = chunk_finish(&builder, 1), .count = count};
+    set->receipts = memory_resize(receipts, count, sizeof *receipts);
+    chunk_cursor_init(&set->cursor, set->chunk);
+    return set;
 }
 
 /* From the offsets that the last fetches brought; it asks no broker. */
@@ -422,8 +422,8 @@ static void take_part(struct member *member, struct turn *turn) {
     if (member->offered)
         take_offer(member);
     set_paused(member, turn->pauses);
-    turn->parcel = read_parcel(member);
-    review(member, !turn->parcel);
+    turn->set = read_message_set(member);
+    review(member, !turn->set);
 }
 
 void member_turn(struct member *member, struct turn *turn) {

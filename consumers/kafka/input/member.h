@@ -2,7 +2,7 @@
 #pragma once
 
 #include "consumers/kafka/client.h"
-#include "consumers/kafka/input/parcel.h"
+#include "consumers/kafka/input/message_set.h"
 #include "consumers/subscription/upstream.h"
 
 extern const struct client_role member_role;
@@ -17,7 +17,7 @@ struct turn {
     bool pauses;                              /* stay in the group, and read nothing */
 
     /* What the member answers. */
-    struct parcel *parcel; /* or NULL */
+    struct message_set *set; /* or NULL */
     bool revoked; /* the group wants its partitions back, and waits for a turn that releases them */
     uint64_t lag;
     struct error *trouble; /* or NULL */

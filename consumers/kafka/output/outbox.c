@@ -43,7 +43,7 @@ struct error *outbox_check(const cJSON *settings, const struct relations *captur
                      config_text(settings, "table"));
 }
 
-static size_t place_of(const struct event *event, const char *name) {
+static size_t index_of(const struct event *event, const char *name) {
     return (size_t)(relation_column(event->relation, name) - event->relation->columns);
 }
 
@@ -54,7 +54,7 @@ static struct value value_at(const struct event *event, size_t column) {
 
 /* A value as Kafka Connect's default converter writes it into a header: its JSON without quotes. */
 static void put_plain(struct buffer *out, const struct event *event, const char *name) {
-    size_t column = place_of(event, name);
+    size_t column = index_of(event, name);
     struct value value = value_at(event, column);
     struct buffer text = {0};
     if (value.tag == VALUE_NULL)
@@ -141,8 +141,8 @@ struct error *outbox_compose(struct outbox *outbox, const cJSON *settings, struc
     layout_fit(layout, (struct slice){0}, event->after);
     buffer_clear(&outbox->key);
     buffer_clear(&outbox->value);
-    put_column(&outbox->key, layout, event, place_of(event, config_text(settings, "key")));
-    size_t column = place_of(event, config_text(settings, "payload"));
+    put_column(&outbox->key, layout, event, index_of(event, config_text(settings, "key")));
+    size_t column = index_of(event, config_text(settings, "payload"));
     struct value payload = value_at(event, column);
     if (config_flag(settings, "expand_json") && is_json(payload))
         buffer_put(&outbox->value, payload.bytes.data, payload.bytes.size);

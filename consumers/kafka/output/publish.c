@@ -163,7 +163,7 @@ static struct error *send_truncate(struct publishing *publishing, struct layout 
                           slice_of(complete ? TRUNCATE_COMPLETE : TRUNCATE_PARTIAL)};
     struct outgoing message = message_of(publishing, layout, draft, mark);
     message.key = compose_truncate_key(&publishing->publisher);
-    message.is_placed = true;
+    message.has_partition = true;
     return send_with_tombstone(publishing, message, taken + 1);
 }
 

@@ -54,7 +54,7 @@ static struct error *settle_window(struct sweep *sweep) {
             continue;
         struct outgoing tombstone = {
             .topic = sweep->layout->topic,
-            .is_placed = true,
+            .has_partition = true,
             .partition = sweep->partition,
             .key = {sweep->keys.data + version->start, version->size},
             .headers = {{HEADER_TABLE, buffer_slice(&sweep->layout->table_header)},

@@ -1,5 +1,5 @@
--- The engine behind both forms of projection. errand.c runs each method as a task, and several may run at once: they
--- keep out of each other's way as workers on different hosts do, through the database's locks.
+-- The engine behind both forms of projection. invocation.c runs each method as a task, and several may run at once:
+-- they keep out of each other's way as workers on different hosts do, through the database's locks.
 ---@type projection.Host
 local host = ...
 

@@ -9,7 +9,7 @@ local text = import("text") ---@type projection.Text
 ---@param output string
 ---@param old projection.Column[]
 ---@param new projection.Column[]
----@param convert fun(place: integer, column: projection.Column): string The value for a column of another type
+---@param convert fun(ordinal: integer, column: projection.Column): string The value for a column of another type
 ---@return string?
 local function alterations(output, old, new, convert)
     local statements, retyped, kept, is_wanted = {}, {}, 0, {}
@@ -30,8 +30,8 @@ local function alterations(output, old, new, convert)
         end
     end
     statements[#statements + 1] = retyped[1] and table.concat(retyped, ", ")
-    for place = kept + 1, #new do
-        statements[#statements + 1] = ("ADD COLUMN %s %s"):format(sql.quote_ident(new[place].name), new[place].type)
+    for ordinal = kept + 1, #new do
+        statements[#statements + 1] = ("ADD COLUMN %s %s"):format(sql.quote_ident(new[ordinal].name), new[ordinal].type)
     end
     local alter = "ALTER TABLE " .. output .. " "
     return statements[1] and alter .. table.concat(statements, "; " .. alter)
@@ -47,9 +47,9 @@ end
 ---@return boolean
 local function reshape(tx, output, old, new, key_size)
     for _, casts in ipairs({ true, false }) do
-        local statements = alterations(output, old, new, function(place, column)
+        local statements = alterations(output, old, new, function(ordinal, column)
             local name = sql.quote_ident(column.name)
-            local cast = casts and "::" or place <= key_size and "::text::"
+            local cast = casts and "::" or ordinal <= key_size and "::text::"
             return cast and name .. cast .. column.type or "NULL"
         end)
         assert(tx:savepoint("moontail_reshape"))

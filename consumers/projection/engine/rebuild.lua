@@ -1,4 +1,4 @@
--- A rebuild is a projection's backfill. It goes in short steps beside live changes, and stores its place with each.
+-- A rebuild is a projection's backfill. It goes in short steps beside live changes, and stores its bookmark with each.
 --
 --   begin ─▶ collect ─▶ recompute ─┬───────────────────────────────────────────────┬─▶ finish
 --                                  └─▶ suspect ─▶ acquit ─▶ sweep ─▶ restore ──────┘
@@ -18,7 +18,7 @@ local logger = require("logger")
 
 local PAGE_ROWS = 5000
 
--- How long the place may go unstored while targets are recomputed, which is what a crash repeats.
+-- How long the bookmark may go unstored while targets are recomputed, which is what a crash repeats.
 local STORE_AFTER_SECONDS = 0.05
 
 ---@class projection.Rebuild
@@ -142,7 +142,7 @@ Rebuild.restore = Rebuild.recompute
 ---@param tx sql.Transaction
 ---@param job projection.Job
 ---@param run fun(from: string, params: any[])
-function Rebuild:take_suspects(tx, job, run)
+function Rebuild:take_unwritten(tx, job, run)
     local worker = self.worker
     self.row_pace:time(function(size)
         local range, params, rest = self.walk:range(tx, worker.output, job.bookmark or {}, size)
@@ -160,7 +160,7 @@ end
 function Rebuild:suspect(job)
     return function(tx)
         local found
-        self:take_suspects(tx, job, function(from, params)
+        self:take_unwritten(tx, job, function(from, params)
             found = assert(tx:query("SELECT 1 " .. from .. " LIMIT 1", params))[1]
         end)
         if found or not job.bookmark then
@@ -196,7 +196,7 @@ function Rebuild:sweep(job, state)
         return nil
     end
     return function(tx)
-        self:take_suspects(tx, job, function(from, params)
+        self:take_unwritten(tx, job, function(from, params)
             job.swept = assert(tx:execute("DELETE " .. from, params)).rows_affected > 0 or job.swept
         end)
         if not job.bookmark then

@@ -66,10 +66,10 @@ local function check_targets(name, targets)
     elseif identity.is_scalar(targets) or (targets[1] == nil and next(targets) ~= nil) then
         refuse("%s must return a list of targets", name)
     end
-    for place, target in pairs(targets) do
+    for ordinal, target in pairs(targets) do
         for _, field in pairs(identity.is_scalar(target) and { target } or target) do
             if not identity.is_scalar(field) then
-                refuse("target %s from %s is nested; a target is a scalar or a flat table", place, name)
+                refuse("target %s from %s is nested; a target is a scalar or a flat table", ordinal, name)
             end
         end
     end

@@ -73,14 +73,14 @@ local EQUATES = [[SELECT count(*) = 1 AS yes FROM (SELECT {column} FROM {table} 
 --- The COLLATE clause of a routing column, so that values which the source calls equal are one row of the output.
 ---@param tx sql.Transaction
 ---@param settings projection.Settings
----@param place integer In the key
+---@param ordinal integer In the key
 ---@return string
-local function key_collation(tx, settings, place)
+local function key_collation(tx, settings, ordinal)
     local collations = {}
     for name, route in pairs(settings.tables) do
         local found = not route.via and sqlite.find_table(tx, name)
         for collation, other in pairs(found and { NOCASE = "A", RTRIM = "a " } or {}) do
-            local parts = { column = sql.quote_ident(route.column[place]), table = assert(found).quoted }
+            local parts = { column = sql.quote_ident(route.column[ordinal]), table = assert(found).quoted }
             if assert(tx:query(text.fill(EQUATES, parts), { other }))[1].yes == 1 then
                 collations[#collations + 1] = " COLLATE " .. collation
             end
@@ -105,32 +105,32 @@ local CAN_HOLD = {
 --- finds rows for the old key 16, which would stay in the output beside '16'.
 ---@param tx sql.Transaction
 ---@param settings projection.Settings
----@param place integer In the key
+---@param ordinal integer In the key
 ---@return string
-local function possible_keys(tx, settings, place)
+local function possible_keys(tx, settings, ordinal)
     local shared
     for name, route in pairs(settings.tables) do
         local found = not route.via and sqlite.find_table(tx, name)
-        local params = found and { found.relation:match("%.(.*)"), route.column[place] }
+        local params = found and { found.relation:match("%.(.*)"), route.column[ordinal] }
         local affinity = params and assert(tx:query(AFFINITY, params))[1]
         if not affinity or (shared or affinity.name) ~= affinity.name then
             return ""
         end
         shared = affinity.name
     end
-    return ((CAN_HOLD[shared] or ""):gsub("#", place))
+    return ((CAN_HOLD[shared] or ""):gsub("#", ordinal))
 end
 
 -- The columns have no type, so that they keep each value as the query gave it.
 function sqlite.compile_query(tx, settings)
     local query, key, definitions, possible = assert(settings.query), settings.key, {}, ""
-    for place, name in ipairs(key) do
-        definitions[place] = sql.quote_ident(name) .. key_collation(tx, settings, place)
-        possible = possible .. possible_keys(tx, settings, place)
+    for ordinal, name in ipairs(key) do
+        definitions[ordinal] = sql.quote_ident(name) .. key_collation(tx, settings, ordinal)
+        possible = possible .. possible_keys(tx, settings, ordinal)
     end
     local names, columns = result_columns(tx, query, key), {}
-    for place = 1, #key + #names do
-        columns[place] = { name = key[place] or names[place - #key], type = "" }
+    for ordinal = 1, #key + #names do
+        columns[ordinal] = { name = key[ordinal] or names[ordinal - #key], type = "" }
     end
     local parts = {
         key = text.list(key),

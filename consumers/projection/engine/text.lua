@@ -11,8 +11,8 @@ local text = {}
 ---@return string
 function text.list(names, template, separator)
     local parts = {}
-    for place, name in ipairs(names) do
-        parts[place] = (template or "@"):gsub("[@#]", { ["@"] = sql.quote_ident(name), ["#"] = tostring(place) })
+    for ordinal, name in ipairs(names) do
+        parts[ordinal] = (template or "@"):gsub("[@#]", { ["@"] = sql.quote_ident(name), ["#"] = tostring(ordinal) })
     end
     return table.concat(parts, separator or ", ")
 end

@@ -1,7 +1,7 @@
 ---@meta _
 -- What the engine's files hand to one another.
 
---- What errand.c gives the engine.
+--- What invocation.c gives the engine.
 ---@class projection.Host
 ---@field id string
 ---@field settings string The entry's, as JSON
@@ -50,7 +50,7 @@
 ---@class projection.Order
 ---@field key string[]
 ---@field blocks? integer
----@field version string It changes when a place in that order no longer means the same
+---@field version string It changes when a bookmark in that order no longer means the same
 
 --- What differs between the engines. Every function raises if it fails.
 ---@class projection.Dialect

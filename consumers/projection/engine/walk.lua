@@ -1,4 +1,4 @@
--- Finds every target a page at a time, each in a short transaction, from a place that can be stored. A row that moves
+-- Finds every target a page at a time, each in a short transaction, from a bookmark that can be stored. A row that moves
 -- behind the walk is a change, and is routed as one.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
@@ -55,12 +55,12 @@ end
 ---@param params any[] Gets the values
 ---@return string
 local function compare(order, operator, values, params)
-    local places = {}
+    local placeholders = {}
     for i, value in ipairs(values) do
         params[#params + 1] = value
-        places[i] = "$" .. #params
+        placeholders[i] = "$" .. #params
     end
-    return ("(%s) %s (%s)"):format(text.list(order.key), operator, table.concat(places, ", "))
+    return ("(%s) %s (%s)"):format(text.list(order.key), operator, table.concat(placeholders, ", "))
 end
 
 --- The next range of about `size` rows of a table.

@@ -37,10 +37,10 @@ struct error *images_admit(sqlite3 *handle, const struct table *table) {
     return NULL;
 }
 
-/* Sets `*suspect` if a column with a default is NULL, and so is each one after it: the stored row
+/* Sets `*is_unreliable` if a column with a default is NULL, and so is each one after it: the stored row
  * may end before it. */
 static struct error *put_values(sqlite3 *handle, const struct table *table, value_fn *get,
-                                struct buffer *row, bool *suspect) {
+                                struct buffer *row, bool *is_unreliable) {
     buffer_clear(row);
     for (size_t i = 0; i < table->relation->column_count; i++) {
         sqlite3_value *value;
@@ -51,7 +51,7 @@ static struct error *put_values(sqlite3 *handle, const struct table *table, valu
             value_put_float(row, sqlite3_value_double(value));
         else
             type = sqlite_put_value(row, value);
-        *suspect = type == SQLITE_NULL && (*suspect || table->fields[i].default_sql);
+        *is_unreliable = type == SQLITE_NULL && (*is_unreliable || table->fields[i].default_sql);
     }
     return NULL;
 }
@@ -81,8 +81,8 @@ static struct error *prepare_lookup(sqlite3 *handle, struct table *table) {
 /* Whether an integer key may have lost digits by being made a float. */
 static bool is_rounded(const struct table *table, size_t column, sqlite3_value *value) {
     const double exact_limit = 0x1p53;
-    unsigned place = table->relation->columns[column].key - 1;
-    return table->fields[place].is_real && !table->fields[column].is_real &&
+    unsigned index = table->relation->columns[column].key - 1;
+    return table->fields[index].is_real && !table->fields[column].is_real &&
            sqlite3_value_type(value) == SQLITE_FLOAT &&
            fabs(sqlite3_value_double(value)) >= exact_limit;
 }
@@ -123,10 +123,10 @@ struct error *image_read(struct table *table, struct buffer *row) {
 }
 
 struct error *image_old(sqlite3 *handle, struct table *table, int64_t rowid, struct buffer *row) {
-    bool suspect = table->has_virtual || misplaces_real(table);
-    if (!suspect)
-        TRY(put_values(handle, table, sqlite3_preupdate_old, row, &suspect));
-    if (!suspect)
+    bool is_unreliable = table->has_virtual || misplaces_real(table);
+    if (!is_unreliable)
+        TRY(put_values(handle, table, sqlite3_preupdate_old, row, &is_unreliable));
+    if (!is_unreliable)
         return NULL;
     TRY(bind_key(handle, table, sqlite3_preupdate_old, rowid));
     return image_read(table, row);

@@ -126,9 +126,9 @@ static struct error *drop(struct sqlite_source *source, const struct interrupt *
 }
 
 static struct error *now(struct sqlite_source *source, const struct interrupt *interrupt,
-                         uint64_t *floor) {
+                         uint64_t *cutoff) {
     (void)interrupt;
-    *floor = source->recorder->end;
+    *cutoff = source->recorder->end;
     return NULL;
 }
 

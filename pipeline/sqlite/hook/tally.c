@@ -47,45 +47,45 @@ static uint32_t advance_in_wal(struct tally_record *record, int fd) {
     struct frame_header frame;
     bool has_header = pread(fd, &wal, sizeof wal, 0) == sizeof wal;
     /* Whoever has emptied the WAL may have written to it first. */
-    uint32_t commits = !has_header && record->place;
+    uint32_t commits = !has_header && record->counted_to;
     if (wal.salt[0] != record->generation)
-        record->place = 0;
+        record->counted_to = 0;
     record->generation = wal.salt[0];
     off_t frame_size = (off_t)sizeof frame + be32toh(wal.page_size);
-    for (uint32_t i = record->place;
+    for (uint32_t i = record->counted_to;
          pread(fd, &frame, sizeof frame, (off_t)sizeof wal + i * frame_size) == sizeof frame &&
          frame.salt[0] == wal.salt[0];
          i++) {
         commits += frame.size_after_commit != 0;
-        record->place = frame.size_after_commit ? i + 1 : record->place;
+        record->counted_to = frame.size_after_commit ? i + 1 : record->counted_to;
     }
     return commits;
 }
 
 static uint32_t advance_in_file(struct tally_record *record, sqlite3 *handle) {
     sqlite3_file *file = dbfile_of(handle);
-    uint32_t counter = 0, before = record->place;
+    uint32_t counter = 0, before = record->counted_to;
     file->pMethods->xRead(file, &counter, sizeof counter, CHANGE_COUNTER_OFFSET);
-    record->place = be32toh(counter);
-    return record->place - before;
+    record->counted_to = be32toh(counter);
+    return record->counted_to - before;
 }
 
 /* A crash can come between the header of a commit's last frame and its page. A frame's checksum
  * continues the one before it, over its first two words and its page, in this machine's order. */
-static bool is_torn(int fd, uint32_t place) {
+static bool is_torn(int fd, uint32_t counted_to) {
     struct wal_header wal = {0};
     struct frame_header frame = {0}, previous = {0};
-    if (!place || pread(fd, &wal, sizeof wal, 0) != sizeof wal)
+    if (!counted_to || pread(fd, &wal, sizeof wal, 0) != sizeof wal)
         return false;
     uint32_t page_size = MIN(be32toh(wal.page_size), MOST_PAGE_BYTES);
     off_t frame_size = (off_t)sizeof frame + page_size,
-          at = (off_t)sizeof wal + (place - 1) * frame_size;
+          at = (off_t)sizeof wal + (counted_to - 1) * frame_size;
     uint32_t *words = memory_alloc(MOST_PAGE_BYTES + 2 * sizeof *words);
     bool is_whole = pread(fd, &frame, sizeof frame, at) == sizeof frame &&
                     pread(fd, words + 2, page_size, at + (off_t)sizeof frame) == page_size &&
-                    (place == 1 || pread(fd, &previous, sizeof previous, at - frame_size) > 0);
+                    (counted_to == 1 || pread(fd, &previous, sizeof previous, at - frame_size) > 0);
     memcpy(words, &frame, 2 * sizeof *words);
-    const uint32_t *start = place == 1 ? wal.checksum : previous.checksum;
+    const uint32_t *start = counted_to == 1 ? wal.checksum : previous.checksum;
     uint32_t first = be32toh(start[0]), second = be32toh(start[1]);
     for (size_t i = 0; i < page_size / sizeof *words + 2; i += 2) {
         first += words[i] + second;
@@ -117,7 +117,7 @@ static bool exceeds_in_wal(struct tally_record *record, const char *tag, sqlite3
         return true;
     uint32_t commits = advance_in_wal(record, fd);
     bool exceeds =
-        commits > record->begun + is_torn(fd, record->place) || has_later_wal(handle, fd);
+        commits > record->begun + is_torn(fd, record->counted_to) || has_later_wal(handle, fd);
     close(fd);
     return exceeds;
 }

@@ -219,7 +219,7 @@ static struct error *drop(struct sqlite_source *source, const struct interrupt *
 }
 
 static struct error *now(struct sqlite_source *source, const struct interrupt *interrupt,
-                         uint64_t *floor) {
+                         uint64_t *cutoff) {
     sqlite3 *handle;
     int64_t end = 0;
     TRY(sqlite_source_open(source, SQLITE_OPEN_READONLY, interrupt, &handle));
@@ -227,7 +227,7 @@ static struct error *now(struct sqlite_source *source, const struct interrupt *i
     if (!error)
         error = dbfile_sync(handle);
     sqlite3_close_v2(handle);
-    *floor = end;
+    *cutoff = end;
     return error;
 }
 

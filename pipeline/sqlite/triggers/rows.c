@@ -30,7 +30,7 @@ void rows_put_source(sqlite3_str *out, const struct table *table) {
     if (table->rowid)
         sqlite3_str_appendf(out, "%s AS %s, ", table->rowid, table->rowid);
     const struct column *key;
-    for (unsigned place = 1; (key = relation_key(relation, place)); place++)
+    for (unsigned key_ordinal = 1; (key = relation_key(relation, key_ordinal)); key_ordinal++)
         sqlite3_str_appendf(out, "\"%w\" AS \"%w\", ", key->name, key->name);
     /* Without quotes, such a name still compiles once its column is dropped. */
     for (size_t i = 0; i < relation->column_count; i++)

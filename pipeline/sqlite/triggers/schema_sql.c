@@ -84,10 +84,10 @@ static const char *first_term(const char *sql) {
     return sql;
 }
 
-struct slice index_sql_term(const char *sql, int place) {
+struct slice index_sql_term(const char *sql, int index) {
     const char *at = first_term(sql);
     bool more;
-    while (place-- > 0)
+    while (index-- > 0)
         next_term(&at, true, &more);
     return next_term(&at, true, &more);
 }
@@ -190,7 +190,7 @@ char *index_sql_requote(sqlite3 *handle, const char *table, const char *sql) {
 /* What follows CREATE TRIGGER and the name's first token. */
 static const char *past_name(sqlite3_value *sql) {
     const char *at = (const char *)sqlite3_value_text(sql);
-    for (int place = 0; place < 3; place++)
+    for (int index = 0; index < 3; index++)
         next_token(&at);
     return at;
 }

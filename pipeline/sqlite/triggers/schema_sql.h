@@ -6,8 +6,8 @@
 #include "data/sqlite/sqlite.h"
 #include "runtime/entry/config.h"
 
-/* Indexed term number `place`, from 0, without ASC or DESC. */
-struct slice index_sql_term(const char *sql, int place);
+/* Indexed term number `index`, from 0, without ASC or DESC. */
+struct slice index_sql_term(const char *sql, int index);
 /* What follows WHERE; empty if nothing does. */
 struct slice index_sql_predicate(const char *sql);
 

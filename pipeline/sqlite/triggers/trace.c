@@ -102,14 +102,14 @@ static struct error *check_last_column(const struct trace *trace, size_t index) 
         !may_have_been_added(table, table->relation->columns[last].name))
         return NULL;
     int64_t written;
-    bool suspect;
+    bool may_differ;
     TRY(query_integer(
         trace->handle, &written, "SELECT count(*) FROM " RECENT_ROWS " AND kind IN (4, 7)",
         NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row, lineage->name));
-    TRY(may_be_reset(trace, table, last, written, &suspect));
-    if (!suspect && written)
-        TRY(differs_from_outbox(trace, table, lineage, last, &suspect));
-    if (suspect)
+    TRY(may_be_reset(trace, table, last, written, &may_differ));
+    if (!may_differ && written)
+        TRY(differs_from_outbox(trace, table, lineage, last, &may_differ));
+    if (may_differ)
         lineage_doubt(lineage, ROWS_REWRITTEN, "its last column may have been replaced");
     return NULL;
 }

@@ -57,13 +57,13 @@ static void put_new_expression(const struct loading *loading, struct slice term)
 
 static struct error *add_term(sqlite3_stmt *row, void *data) {
     struct loading *loading = data;
-    int place = sqlite3_column_int(row, 0);
+    int ordinal = sqlite3_column_int(row, 0);
     int column = sqlite3_column_int(row, 1);
     const char *collation = store_text(row, 2);
     sqlite3_str *out = loading->condition;
-    sqlite3_str_appendall(out, place ? " AND " : "");
+    sqlite3_str_appendall(out, ordinal ? " AND " : "");
     if (column < 0) {
-        struct slice term = index_sql_term(loading->sql, place);
+        struct slice term = index_sql_term(loading->sql, ordinal);
         sqlite3_str_appendf(out, "(%.*s) COLLATE \"%w\" = ", (int)term.size, term.data, collation);
         put_new_expression(loading, term);
         return mark_mentioned(loading, term);

@@ -70,12 +70,12 @@ function names.identifier(key, fits)
             return value .. ""
         end
         local parts = {}
-        for place, column in ipairs(key) do
+        for ordinal, column in ipairs(key) do
             value = get(rows, i, column.name)
             if value == nil then
                 return names.digest(assert(json.encode(rows[i])))
             end
-            parts[place] = is_single and text_of(column, value) or names.escape(text_of(column, value), "[%%:]")
+            parts[ordinal] = is_single and text_of(column, value) or names.escape(text_of(column, value), "[%%:]")
         end
         local id = table.concat(parts, ":")
         local is_plain = utf8.len(id) and id:sub(1, #DIGEST) ~= DIGEST and (not fits or fits(id))

@@ -108,8 +108,8 @@ function Constraints:suspend(constraints)
         self.replica.tx:run(constraint.drop)
         state.suspended, self.replica.state_changed = state.suspended or {}, true
         -- Foreign keys come back last, since they need the unique indexes that they refer to.
-        local place = foreign_key_of(constraint.restore) and #state.suspended + 1 or 1
-        table.insert(state.suspended, place, constraint.restore)
+        local index = foreign_key_of(constraint.restore) and #state.suspended + 1 or 1
+        table.insert(state.suspended, index, constraint.restore)
     end
     return constraints[1] ~= nil
 end

@@ -207,12 +207,12 @@ end
 ---@param replica mirror.Replica
 ---@param sources mirror.Definition[]
 local function refuse_loop(replica, sources)
-    local suspects = {}
+    local candidates = {}
     for _, source in ipairs(replica.engine.name == "postgres" and sources or {}) do
         local shares_schema = (replica.schemas.chosen or source.schema) == source.schema
-        suspects[#suspects + 1] = shares_schema and not names.is_from_sqlite(source) and source or nil
+        candidates[#candidates + 1] = shares_schema and not names.is_from_sqlite(source) and source or nil
     end
-    local original = suspects[1] and replica.engine.find_original(replica.tx, suspects)
+    local original = candidates[1] and replica.engine.find_original(replica.tx, candidates)
     if original then
         local message = "it is the source's own database, and %s is captured in the schema that gets the copies, so "
             .. "the mirror would copy its own writes. Set config.schema to a schema that this sink does not read"

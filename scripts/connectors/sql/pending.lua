@@ -28,7 +28,7 @@ local get = batch.get
 ---@class mirror.Pending
 ---@field replica mirror.Replica
 ---@field layout mirror.Layout
----@field places table<any, integer>
+---@field indexes table<any, integer>
 ---@field changes mirror.Changes
 ---@field numbers integer[] For each place, the change that has its row
 ---@field unkeyed? integer[] The changes so far, while all are new rows, whose keys nothing has needed yet
@@ -45,7 +45,7 @@ local MOST_FETCHED_BYTES = 4 << 20
 ---@param layout mirror.Layout
 ---@return mirror.Pending
 function Pending.new(replica, layout)
-    local self = { replica = replica, layout = layout, places = {}, numbers = {}, actions = {}, missing = {} }
+    local self = { replica = replica, layout = layout, indexes = {}, numbers = {}, actions = {}, missing = {} }
     self.delete_like, self.fetched_bytes, self.unkeyed = {}, 0, replica.ctx.journal and {}
     return setmetatable(self, Pending)
 end
@@ -121,18 +121,18 @@ end
 ---@param i integer
 ---@param action "insert"|"upsert"|"delete"|"partial"
 function Pending:put(key, i, action)
-    local actions, place = self.actions, self.places[key]
-    if not place then
-        place = #actions + 1
+    local actions, index = self.actions, self.indexes[key]
+    if not index then
+        index = #actions + 1
         if key ~= nil then
-            self.places[key] = place
+            self.indexes[key] = index
         end
     elseif action == "insert" then
         action = "upsert"
-    elseif action == "upsert" and actions[place] == "insert" then
+    elseif action == "upsert" and actions[index] == "insert" then
         action = "insert"
     end
-    self.numbers[place], actions[place] = i, action
+    self.numbers[index], actions[index] = i, action
 end
 
 function Pending:find_keys()
@@ -151,7 +151,7 @@ function Pending:complete(i)
     local before, after, unchanged = changes.before[i], changes.after[i], changes.unchanged[i]
     local missing = fill(after, unchanged, before or {})
     local key, old_key = self:key_at(changes.after, i), self:key_at(before and changes.before or changes.after, i)
-    local earlier = self.places[old_key]
+    local earlier = self.indexes[old_key]
     if earlier and self.actions[earlier] ~= "delete" then
         missing = fill(after, missing, changes.after[self.numbers[earlier]])
     end
@@ -211,9 +211,9 @@ function Pending:take()
         return work
     end
     local chosen = { insert = {}, upsert = {}, delete = {}, partial = {} }
-    for place = 1, #actions do
-        local list = chosen[actions[place]]
-        list[#list + 1] = numbers[place]
+    for index = 1, #actions do
+        local list = chosen[actions[index]]
+        list[#list + 1] = numbers[index]
     end
     work.delete_like = self.delete_like
     for _, action in ipairs(actions[1] and { "insert", "upsert", "delete" } or {}) do

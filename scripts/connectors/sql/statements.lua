@@ -56,18 +56,18 @@ local function given(columns, rows)
     if not converted[1] then
         return rows, fields
     end
-    local lists, places = {}, {}
+    local lists, indexes = {}, {}
     for i = 1, #rows do
         local picked = sql.pick(rows[i], fields)
-        for _, place in ipairs(converted) do
-            picked[place] = twin_keys.marked(columns[place], picked[place]) or values.as_text(picked[place])
+        for _, index in ipairs(converted) do
+            picked[index] = twin_keys.marked(columns[index], picked[index]) or values.as_text(picked[index])
         end
         lists[i] = picked
     end
     for i = 1, #fields do
-        places[i] = i
+        indexes[i] = i
     end
-    return lists, places
+    return lists, indexes
 end
 
 ---@param replica mirror.Replica

@@ -130,16 +130,16 @@ end
 --- Kafka keeps no transactions together, so there a row goes only if it has not been replaced by another already.
 ---@param work mirror.Work
 function Tally:settle_by_key(work)
-    local sums, fields, places = self:sums(), self.layout.key_fields, {}
+    local sums, fields, indexes = self:sums(), self.layout.key_fields, {}
     for _, entry in ipairs(sums) do
         if entry.sum > 0 or entry.came_last then
             local key = values.key(fields, entry.row)
-            places[key] = places[key] or #work.upsert + 1
-            work.upsert[places[key]] = entry.row
+            indexes[key] = indexes[key] or #work.upsert + 1
+            work.upsert[indexes[key]] = entry.row
         end
     end
     for _, entry in ipairs(sums) do
-        if entry.sum < 0 and not places[values.key(fields, entry.row)] then
+        if entry.sum < 0 and not indexes[values.key(fields, entry.row)] then
             table.insert(self.replica.ctx.journal and work.delete or work.delete_like, entry.row)
         end
     end

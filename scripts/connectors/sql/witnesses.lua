@@ -70,8 +70,8 @@ function Witnesses:follow(work)
     local keeps_rows = shape.takes_copy and not (record.is_adopted or shape.triggers[1])
     for i = 1, math.min(#rows, MOST - #witnesses) do
         local witness = { key = {}, last = batch.get(rows, i, field), was_found = keeps_rows }
-        for place, value in ipairs(sql.pick(rows[i], fields)) do
-            witness.key[fields[place]] = value ~= sql.NULL and value or nil
+        for ordinal, value in ipairs(sql.pick(rows[i], fields)) do
+            witness.key[fields[ordinal]] = value ~= sql.NULL and value or nil
         end
         local is_comparable = type(witness.last) == "string" or math.type(witness.last) == "integer"
         witnesses[#witnesses + 1] = is_comparable and witness or nil

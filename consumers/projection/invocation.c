@@ -35,9 +35,9 @@ static int host_source_text(lua_State *L) {
     return error ? errors_raise(L, error) : 1;
 }
 
-static void keep_text(char **place, const char *text) {
-    free(*place);
-    *place = text_copy(text);
+static void keep_text(char **field, const char *text) {
+    free(*field);
+    *field = text_copy(text);
 }
 
 static int host_report(lua_State *L) {
@@ -125,22 +125,22 @@ static void push_engine(lua_State *L, struct projection *projection) {
 
 static int keep_answer(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
-    struct errand *errand = lua_touserdata(L, 1);
-    errand->answer = text_copy(lua_tostring(L, -1));
+    struct invocation *invocation = lua_touserdata(L, 1);
+    invocation->answer = text_copy(lua_tostring(L, -1));
     return 0;
 }
 
-static int run_errand(lua_State *L) {
-    struct errand *errand = lua_touserdata(L, 1);
-    push_engine(L, errand->projection);
-    lua_getfield(L, -1, errand->method);
+static int run_invocation(lua_State *L) {
+    struct invocation *invocation = lua_touserdata(L, 1);
+    push_engine(L, invocation->projection);
+    lua_getfield(L, -1, invocation->method);
     lua_insert(L, -2);
-    lua_callk(L, 1 + (errand->push ? errand->push(L, errand) : 0), 1, 0, keep_answer);
+    lua_callk(L, 1 + (invocation->push ? invocation->push(L, invocation) : 0), 1, 0, keep_answer);
     return keep_answer(L, LUA_OK, 0);
 }
 
 /* The place in the engine that raised an error tells the user nothing. */
-static void drop_engine_place(struct error *error) {
+static void drop_engine_location(struct error *error) {
     if (!error || !text_has_prefix(error->message, ENGINE_FOLDER))
         return;
     const char *rest = strchrnul(error->message, ' ');
@@ -148,12 +148,12 @@ static void drop_engine_place(struct error *error) {
 }
 
 static void finish(void *data, struct error *error) {
-    struct errand *errand = data;
-    drop_engine_place(error);
-    list_remove(&errand->link);
-    errand->done(errand, error);
-    free(errand->answer);
-    free(errand);
+    struct invocation *invocation = data;
+    drop_engine_location(error);
+    list_remove(&invocation->link);
+    invocation->done(invocation, error);
+    free(invocation->answer);
+    free(invocation);
 }
 
 /* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
@@ -162,25 +162,25 @@ static struct error *create_script(struct projection *projection) {
     return script_create(entry->id, entry->config, permissions_create(), &projection->script);
 }
 
-struct errand *errand_start(const struct errand *wanted) {
+struct invocation *invocation_start(const struct invocation *wanted) {
     struct projection *projection = wanted->projection;
-    struct errand *errand = memory_alloc(sizeof *errand);
-    *errand = *wanted;
+    struct invocation *invocation = memory_alloc(sizeof *invocation);
+    *invocation = *wanted;
     struct error *error = projection->script ? NULL : create_script(projection);
     if (error) {
-        finish(errand, error);
+        finish(invocation, error);
         return NULL;
     }
-    list_append(&projection->errands, &errand->link);
-    errand->task = script_start(projection->script, run_errand, finish, errand);
-    return errand;
+    list_append(&projection->invocations, &invocation->link);
+    invocation->task = script_start(projection->script, run_invocation, finish, invocation);
+    return invocation;
 }
 
-void errands_abort(struct projection *projection, const struct error *reason) {
+void invocations_abort(struct projection *projection, const struct error *reason) {
     script_destroy(projection->script);
     projection->script = NULL;
-    for (struct list *link; (link = list_pop(&projection->errands));)
-        finish(CONTAINER_OF(link, struct errand, link), error_copy(reason));
+    for (struct list *link; (link = list_pop(&projection->invocations));)
+        finish(CONTAINER_OF(link, struct invocation, link), error_copy(reason));
     keep_text(&projection->status, NULL);
     keep_text(&projection->error, NULL);
     keep_text(&projection->backfill, NULL);

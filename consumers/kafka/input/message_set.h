@@ -1,4 +1,4 @@
-/* A parcel is a run of messages that were read together: their events, and where each came from. */
+/* A message set is a run of messages that were read together: their events, and where each came from. */
 #pragma once
 
 #include "pipeline/event/chunk.h"
@@ -12,7 +12,7 @@ struct receipt {
     uint64_t sequence; /* its event's: the same for the same message, in any process */
 };
 
-struct parcel {
+struct message_set {
     struct list link;
     struct chunk *chunk;
     struct chunk_cursor cursor;
@@ -22,9 +22,9 @@ struct parcel {
     size_t handled; /* …and by its handling */
 };
 
-static inline void parcel_free(struct parcel *parcel) {
-    list_remove(&parcel->link);
-    chunk_release(parcel->chunk);
-    free(parcel->receipts);
-    free(parcel);
+static inline void message_set_free(struct message_set *set) {
+    list_remove(&set->link);
+    chunk_release(set->chunk);
+    free(set->receipts);
+    free(set);
 }
