@@ -129,8 +129,8 @@ void feed_stop(struct entry *entry) {
     feed_task_begin(feed, &stopping);
     LIST_EACH (link, &feed->tasks) {
         struct feed_task *task = CONTAINER_OF(link, struct feed_task, link);
-        if (task->hurry)
-            task->hurry(task);
+        if (task->finish_early)
+            task->finish_early(task);
     }
     feed_task_end(feed, &stopping);
 }

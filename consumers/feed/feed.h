@@ -11,7 +11,7 @@ extern const struct kind feed_kind;
 /* Work that a feed waits for before it stops. Embed it. */
 struct feed_task {
     /* Unless NULL, called when the feed stops, to end the task soon. */
-    void (*hurry)(struct feed_task *task);
+    void (*finish_early)(struct feed_task *task);
     struct list link;
 };
 

@@ -74,7 +74,7 @@ void notify_post(struct entry *from, struct subscription *subscription) {
     if (!config_get(from->config, "notify") || feed->stopping)
         return;
     struct notice *notice = memory_alloc(sizeof *notice);
-    notice->task.hurry = notice_end;
+    notice->task.finish_early = notice_end;
     notice->feed = feed;
     notice->retry = timer_create_for(attempt, notice);
     write_notice(&(struct json_writer){.out = &notice->body}, subscription);

@@ -62,15 +62,15 @@ struct error *client_error(const struct client *client, enum error_kind kind, co
 }
 
 /* Whether it is time to log it. A summary, such as "1/1 brokers are down", hides no cause. */
-static bool note_trouble(struct client *client, const char *text, bool is_summary) {
+static bool note_last_error(struct client *client, const char *text, bool is_summary) {
     pthread_mutex_lock(&client->lock);
     int64_t now = clock_monotonic_ms();
-    bool is_due = !client->trouble || now - client->logged_ms >= LOG_AGAIN_MS;
+    bool is_due = !client->last_error || now - client->logged_ms >= LOG_AGAIN_MS;
     if (is_due)
         client->logged_ms = now;
-    if (!client->trouble || !is_summary) {
-        free(client->trouble);
-        client->trouble = text_copy(text);
+    if (!client->last_error || !is_summary) {
+        free(client->last_error);
+        client->last_error = text_copy(text);
     }
     pthread_mutex_unlock(&client->lock);
     return is_due;
@@ -112,7 +112,7 @@ static void log_said(struct client *client, int level, const char *facility, con
         return;
     char *text = explained(client->entry, said);
     enum log_level ours = level == LEVEL_WARNING ? LOG_WARN : LOG_DEBUG;
-    if (level <= LEVEL_ERROR && note_trouble(client, text, strcmp(facility, "ERROR") == 0))
+    if (level <= LEVEL_ERROR && note_last_error(client, text, strcmp(facility, "ERROR") == 0))
         ours = LOG_WARN;
     log_write(ours, client->entry->id, "Kafka: %s", text);
     free(text);
@@ -131,10 +131,10 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
     pthread_mutex_unlock(&closings_lock);
 }
 
-struct error *client_trouble(struct client *client) {
+struct error *client_last_error(struct client *client) {
     pthread_mutex_lock(&client->lock);
     struct error *error =
-        client->trouble ? error_new(ERROR_UNAVAILABLE, "Kafka: %s", client->trouble) : NULL;
+        client->last_error ? error_new(ERROR_UNAVAILABLE, "Kafka: %s", client->last_error) : NULL;
     pthread_mutex_unlock(&client->lock);
     return error;
 }
@@ -148,8 +148,8 @@ struct error *client_failure(struct client *client, rd_kafka_resp_err_t code) {
         error->retryable = true; /* the right may be granted, and no event is to blame */
         return error;
     }
-    struct error *trouble = code < 0 ? client_trouble(client) : NULL;
-    return trouble ? trouble : error_new(ERROR_UNAVAILABLE, "%s", rd_kafka_err2str(code));
+    struct error *last_error = code < 0 ? client_last_error(client) : NULL;
+    return last_error ? last_error : error_new(ERROR_UNAVAILABLE, "%s", rd_kafka_err2str(code));
 }
 
 struct error *wait_limit_check(const struct wait_limit *limit) {
@@ -172,8 +172,8 @@ struct slice message_header(const rd_kafka_message_t *message, const char *name)
 
 void client_recovered(struct client *client) {
     pthread_mutex_lock(&client->lock);
-    free(client->trouble);
-    client->trouble = NULL;
+    free(client->last_error);
+    client->last_error = NULL;
     pthread_mutex_unlock(&client->lock);
 }
 
@@ -287,7 +287,7 @@ void client_close(struct client *client) {
 
 void client_free(struct client *client) {
     pthread_mutex_destroy(&client->lock);
-    free(client->trouble);
+    free(client->last_error);
 }
 
 bool client_probe(struct client *client, int timeout_ms) {

@@ -29,7 +29,7 @@ struct client {
     /* It is not the client that `options` were written for, so some of them do not apply. */
     bool is_auxiliary;
     pthread_mutex_t lock;
-    char *trouble;
+    char *last_error;
     int64_t logged_ms;
 };
 
@@ -58,12 +58,12 @@ void client_free(struct client *client);
 /* The rest is for any thread. */
 
 /* The last failure that the library has logged, as a new ERROR_UNAVAILABLE, or NULL. */
-struct error *client_trouble(struct client *client);
-/* The brokers have answered: forgets the trouble. */
+struct error *client_last_error(struct client *client);
+/* The brokers have answered: forgets the last error. */
 void client_recovered(struct client *client);
 /* An error with the library's own text. */
 struct error *client_error(const struct client *client, enum error_kind kind, const char *text);
-/* The error for one of the library's codes, with the trouble behind it; NULL for no error. */
+/* The error for one of the library's codes, with the last error behind it; NULL for no error. */
 struct error *client_failure(struct client *client, rd_kafka_resp_err_t code);
 /* Whether a broker answers within the time; it blocks. */
 bool client_probe(struct client *client, int timeout_ms);

@@ -10,7 +10,7 @@ enum {
     MESSAGE_OVERHEAD = 256, /* the library's own record of a message, about */
     TRUSTED_BYTES = 32 << 10,
     POLL_MS = 100,
-    PATIENCE_MS = 5000,
+    LONGEST_SILENCE_MS = 5000,
     CLOSE_MS = 1000,
     CREATE_TIMEOUT_MS = 30000,
 };
@@ -210,9 +210,9 @@ void producer_need_topic(struct producer *producer, const char *topic,
  * shows it. */
 static struct error *reason_to_give_up(struct producer *producer, int64_t silent_since_ms) {
     TRY(wait_limit_check(&producer->limit));
-    if (clock_monotonic_ms() - silent_since_ms < PATIENCE_MS)
+    if (clock_monotonic_ms() - silent_since_ms < LONGEST_SILENCE_MS)
         return NULL;
-    return client_trouble(&producer->client);
+    return client_last_error(&producer->client);
 }
 
 /* A client that may not create topics may still write to those that exist. */
@@ -350,7 +350,7 @@ static void enqueue(struct producer *producer, struct destination *destination,
     rd_kafka_resp_err_t code = rd_kafka_producev(
         kafka, RD_KAFKA_V_RKT(destination->handle), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
         RD_KAFKA_V_PARTITION(key.size && !message->has_partition ? RD_KAFKA_PARTITION_UA
-                                                             : message->partition),
+                                                                 : message->partition),
         RD_KAFKA_V_KEY(key.size ? key.data : NULL, key.size),
         RD_KAFKA_V_VALUE((void *)(value.size ? value.data : NULL), value.size),
         RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_OPAQUE((void *)index), RD_KAFKA_V_END);

@@ -27,8 +27,8 @@ static int host_embedded(lua_State *L) {
 
 static int host_source_text(lua_State *L) {
     struct buffer text = {0};
-    struct error *error =
-        file_read(config_text(projection_of(L)->life.entry->config, "source"), SIZE_MAX, &text);
+    struct error *error = file_read(
+        config_text(projection_of(L)->lifecycle.entry->config, "source"), SIZE_MAX, &text);
     if (!error)
         binding_push_bytes(L, buffer_slice(&text));
     buffer_free(&text);
@@ -78,7 +78,7 @@ static int host_is_behind(lua_State *L) {
     const struct projection *projection = projection_of(L);
     bool is_behind = false;
     if (projection_subscription(projection)) {
-        struct subscription_info info = subscription_info(projection->life.subscription);
+        struct subscription_info info = subscription_info(projection->lifecycle.subscription);
         is_behind = info.state == SUBSCRIPTION_ACTIVE && (info.lag_events > 0 || projection->batch);
     }
     lua_pushboolean(L, is_behind);
@@ -97,7 +97,7 @@ static void push_host(lua_State *L, struct projection *projection) {
         {"source_text", host_source_text},
         {NULL, NULL},
     };
-    const cJSON *config = projection->life.entry->config;
+    const cJSON *config = projection->lifecycle.entry->config;
     lua_newtable(L);
     lua_pushlightuserdata(L, projection);
     luaL_setfuncs(L, functions, 1);
@@ -105,7 +105,7 @@ static void push_host(lua_State *L, struct projection *projection) {
     lua_pop(L, 1);
     sql_push_database(L, config_text(config, "db"));
     lua_setfield(L, -2, "db");
-    binding_set_text(L, "id", projection->life.entry->id);
+    binding_set_text(L, "id", projection->lifecycle.entry->id);
     lua_pushboolean(L, projection->is_input);
     lua_setfield(L, -2, "is_input");
     projection_push_json(L, config);
@@ -158,7 +158,7 @@ static void finish(void *data, struct error *error) {
 
 /* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
 static struct error *create_script(struct projection *projection) {
-    const struct entry *entry = projection->life.entry;
+    const struct entry *entry = projection->lifecycle.entry;
     return script_create(entry->id, entry->config, permissions_create(), &projection->script);
 }
 

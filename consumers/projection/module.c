@@ -21,7 +21,7 @@ static void on_canceled(struct control_call *call) {
 }
 
 static int push_is_live(lua_State *L, struct invocation *invocation) {
-    lua_pushboolean(L, invocation->projection->life.subscription != NULL);
+    lua_pushboolean(L, invocation->projection->lifecycle.subscription != NULL);
     return 1;
 }
 
@@ -33,7 +33,7 @@ static struct error *find_projection(const struct control_call *call,
         return error_new(ERROR_INVALID, "%s is a %s, not a cdc.projection", entry->id,
                          entry->kind->name);
     *projection = entry->instance;
-    if ((*projection)->life.phase >= CONSUMER_CLOSING || (*projection)->life.is_stopping)
+    if ((*projection)->lifecycle.phase >= CONSUMER_CLOSING || (*projection)->lifecycle.is_stopping)
         return error_new(ERROR_UNAVAILABLE, "%s is restarting; try again", entry->id);
     return NULL;
 }
@@ -59,7 +59,7 @@ static void run_method(struct control_call *call, const char *method) {
 }
 
 void projection_verify(struct control_call *call) {
-    run_method(call, json_get_flag(call->params, "repair") ? "mend" : "verify");
+    run_method(call, json_get_flag(call->params, "repair") ? "repair" : "verify");
 }
 
 static void on_revived(void *call, struct error *error) {

@@ -9,24 +9,24 @@ enum { BATCH_EVENTS_AT_MOST = 20000, BATCH_BYTES = 4 << 20 };
 
 /* NULL for an input. */
 static struct source *source_behind(const struct projection *projection) {
-    return upstream_source(projection->life.from);
+    return upstream_source(projection->lifecycle.from);
 }
 
-static struct projection *projection_of(struct consumer_entry *life) {
-    return CONTAINER_OF(life, struct projection, life);
+static struct projection *projection_of(struct consumer_entry *lifecycle) {
+    return CONTAINER_OF(lifecycle, struct projection, lifecycle);
 }
 
 /* A batch that is out is simply abandoned: handling it again is harmless. */
-static void abandon(struct consumer_entry *life) {
-    struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", life->entry->id);
-    invocations_abort(projection_of(life), reason);
+static void abandon(struct consumer_entry *lifecycle) {
+    struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", lifecycle->entry->id);
+    invocations_abort(projection_of(lifecycle), reason);
     error_free(reason);
 }
 
-static void release(struct consumer_entry *life) {
-    abandon(life);
-    routes_clear(projection_of(life)->routes);
-    consumer_entry_released(life);
+static void release(struct consumer_entry *lifecycle) {
+    abandon(lifecycle);
+    routes_clear(projection_of(lifecycle)->routes);
+    consumer_entry_released(lifecycle);
 }
 
 static bool wants(void *data, const struct relation *relation) {
@@ -54,7 +54,7 @@ static int push_backfill(lua_State *L, struct invocation *invocation) {
     const struct batch *batch = projection->batch;
     lua_newtable(L);
     for (size_t i = 0, count = 0; i < batch->tables->count; i++) {
-        CONFIG_EACH (table, config_get(projection->life.entry->config, "tables")) {
+        CONFIG_EACH (table, config_get(projection->lifecycle.entry->config, "tables")) {
             if (!relation_matches(batch->tables->items[i], table->string))
                 continue;
             lua_newtable(L);
@@ -74,7 +74,7 @@ static void on_handled(struct invocation *invocation, struct error *error) {
         routes_clear(projection->routes);
     const struct batch *batch = projection->batch;
     projection->batch = NULL;
-    subscription_delivered(projection->life.subscription, batch, error, 0);
+    subscription_delivered(projection->lifecycle.subscription, batch, error, 0);
 }
 
 static void deliver(void *data, const struct batch *batch) {
@@ -121,14 +121,14 @@ static void cancel_backfill(void *data, subscription_done_fn *done, void *done_d
     struct projection *projection = data;
     if (!projection_subscription(projection))
         done(done_data, error_new(ERROR_UNAVAILABLE, "%s is restarting; try again",
-                                  projection->life.entry->id));
+                                  projection->lifecycle.entry->id));
     else
         invocation_start(&(struct invocation){.projection = projection,
-                                      .method = "cancel",
-                                      .push = push_is_wrong,
-                                      .done = on_canceled,
-                                      .data = done_data,
-                                      .then = done});
+                                              .method = "cancel",
+                                              .push = push_is_wrong,
+                                              .done = on_canceled,
+                                              .data = done_data,
+                                              .then = done});
 }
 
 /* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
@@ -137,40 +137,41 @@ static int push_checkpoint_name(lua_State *L, struct invocation *invocation) {
     const struct projection *projection = invocation->projection;
     const struct source *source = source_behind(projection);
     if (source)
-        lua_pushfstring(L, "%I/%I", (lua_Integer)source_origin(source)->journal,
-                        (lua_Integer)subscription_info(projection->life.subscription).created_us);
+        lua_pushfstring(
+            L, "%I/%I", (lua_Integer)source_origin(source)->journal,
+            (lua_Integer)subscription_info(projection->lifecycle.subscription).created_us);
     else
         lua_pushliteral(L, "input");
     return 1;
 }
 
 static void on_upkeep_ended(struct invocation *invocation, struct error *error) {
-    consumer_entry_fail(&invocation->projection->life, error);
+    consumer_entry_fail(&invocation->projection->lifecycle, error);
 }
 
-static void on_subscribed(struct consumer_entry *life) {
-    struct projection *projection = projection_of(life);
+static void on_subscribed(struct consumer_entry *lifecycle) {
+    struct projection *projection = projection_of(lifecycle);
     if (invocation_start(&(struct invocation){.projection = projection,
-                                      .method = "keep_up",
-                                      .push = push_checkpoint_name,
-                                      .done = on_upkeep_ended}))
-        entry_running(projection->life.entry);
+                                              .method = "keep_up",
+                                              .push = push_checkpoint_name,
+                                              .done = on_upkeep_ended}))
+        entry_running(projection->lifecycle.entry);
 }
 
 static void on_set_up(struct invocation *invocation, struct error *error) {
-    struct consumer_entry *life = &invocation->projection->life;
-    struct subscription_options options = consumer_entry_options(life);
+    struct consumer_entry *lifecycle = &invocation->projection->lifecycle;
+    struct subscription_options options = consumer_entry_options(lifecycle);
     char *id = text_format("projection:%s", options.group_id);
     options.id = id;
     options.start = START_NOW;
-    consumer_entry_prepared(life, error, &options);
+    consumer_entry_prepared(lifecycle, error, &options);
     free(id);
 }
 
 /* Whether a running source tells of every change that can touch a target. */
 static struct error *check_coverage(const struct projection *projection, struct source *source) {
     TRY(source_check_complete(source));
-    return coverage_check(config_get(projection->life.entry->config, "tables"),
+    return coverage_check(config_get(projection->lifecycle.entry->config, "tables"),
                           source_tables(source));
 }
 
@@ -204,11 +205,11 @@ static struct consumer_report report(void *data) {
     };
 }
 
-static void prepare(struct consumer_entry *life) {
-    struct projection *projection = projection_of(life);
+static void prepare(struct consumer_entry *lifecycle) {
+    struct projection *projection = projection_of(lifecycle);
     struct error *error = check_source(projection);
     if (error)
-        consumer_entry_prepared(life, error, NULL);
+        consumer_entry_prepared(lifecycle, error, NULL);
     else
         invocation_start(
             &(struct invocation){.projection = projection, .method = "start", .done = on_set_up});
@@ -230,7 +231,7 @@ static const struct consumer_steps steps = {
 
 static struct error *create(struct entry *entry) {
     struct projection *projection = memory_alloc(sizeof *projection);
-    consumer_entry_init(&projection->life, entry, &steps);
+    consumer_entry_init(&projection->lifecycle, entry, &steps);
     projection->is_input = !source_behind(projection);
     projection->routes = routes_create(config_get(entry->config, "tables"), projection->is_input,
                                        config_text(entry->config, "source") != NULL);
@@ -239,8 +240,8 @@ static struct error *create(struct entry *entry) {
 
 static void destroy(struct entry *entry) {
     struct projection *projection = entry->instance;
-    abandon(&projection->life);
-    consumer_entry_free(&projection->life);
+    abandon(&projection->lifecycle);
+    consumer_entry_free(&projection->lifecycle);
     routes_destroy(projection->routes);
     error_free(projection->fault);
     free(projection);

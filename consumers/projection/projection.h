@@ -11,7 +11,7 @@
 #include "runtime/script/script.h"
 
 struct projection {
-    struct consumer_entry life;
+    struct consumer_entry lifecycle;
     bool is_input; /* what it reads is, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
@@ -29,7 +29,8 @@ struct projection {
 
 /* NULL unless it is open and not closing. */
 static inline struct subscription *projection_subscription(const struct projection *projection) {
-    return projection->life.phase == CONSUMER_SUBSCRIBED ? projection->life.subscription : NULL;
+    return projection->lifecycle.phase == CONSUMER_SUBSCRIBED ? projection->lifecycle.subscription
+                                                              : NULL;
 }
 
 /* One call of a method of the engine, as a task. */
@@ -61,8 +62,8 @@ void projection_verify(struct control_call *call);
 
 /* invocation.c */
 
-/* Copies `invocation` and runs it, making the script and the engine first if there are none. `done` may
- * be called at once, and then this returns NULL. */
+/* Copies `invocation` and runs it, making the script and the engine first if there are none. `done`
+ * may be called at once, and then this returns NULL. */
 struct invocation *invocation_start(const struct invocation *invocation);
 /* Destroys the script, and ends every invocation with a copy of `reason`. */
 void invocations_abort(struct projection *projection, const struct error *reason);

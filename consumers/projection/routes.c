@@ -25,7 +25,7 @@ struct binding {
     bool is_wanted;
     bool is_in_identity;
     const char *missing; /* a routing column that it lacks */
-    size_t *indexes;      /* of the routing columns */
+    size_t *indexes;     /* of the routing columns */
     size_t width;        /* how many columns have to be read to reach them all */
 };
 

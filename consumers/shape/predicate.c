@@ -15,7 +15,7 @@ struct test {
     bool holds;
 };
 
-static int open_world(lua_State *L) {
+static int open_environment(lua_State *L) {
     script_load(L, "consumers/shape/where.lua");
     script_push_module(L, "json");
     lua_call(L, 1, 2);
@@ -32,7 +32,7 @@ static struct error *open_sandbox(struct script **sandbox) {
     cJSON_AddNumberToObject(settings, "busy_limit", BUSY_LIMIT_MS);
     struct error *error = script_create("where", settings, permissions_create(), sandbox);
     cJSON_Delete(settings);
-    return error ? error : script_run(*sandbox, open_world, NULL);
+    return error ? error : script_run(*sandbox, open_environment, NULL);
 }
 
 static void compile(lua_State *L, struct predicate *predicate) {

@@ -29,7 +29,7 @@ struct items {
     size_t count;
     enum side side;
     const uint32_t *indexes; /* of the items in the batch; NULL if they are all there, in order */
-    struct loan *loan;      /* NULL for a plain list */
+    struct loan *loan;       /* NULL for a plain list */
     /* Absolute stack indexes. */
     int built; /* the changes that are tables, by their places from 1 */
     int owner; /* the loan's userdata */

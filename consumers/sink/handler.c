@@ -32,7 +32,7 @@ enum state_phase {
     STATE_NONE,
     STATE_STARTING,
     STATE_READY,
-    STATE_SPOILED, /* no call may begin in it */
+    STATE_DRAINING, /* no call may begin in it */
 };
 
 struct handler {
@@ -390,8 +390,8 @@ static void on_stage_done(void *data, struct error *error) {
     if (lacks_memory && handler->lanes > 1)
         error->retryable = true; /* the other lanes' batches may have taken it */
     if (call->stage == STAGE_CLOSE || lacks_memory || (error && handler->traits.transactional))
-        handler->phase = STATE_SPOILED;
-    if (handler->phase == STATE_SPOILED && !running_calls(handler)) {
+        handler->phase = STATE_DRAINING;
+    if (handler->phase == STATE_DRAINING && !running_calls(handler)) {
         drop_state(handler);
         loop_post(&handler->resume);
     }
@@ -414,7 +414,7 @@ static void on_deadline(void *data) {
         error_new(ERROR_TIMEOUT, "%s ran past the sink's timeout of %g s", function_name(call),
                   (double)config_integer(handler->entry->config, "timeout") / 1000);
     if (running_calls(handler) > 1) {
-        handler->phase = STATE_SPOILED;
+        handler->phase = STATE_DRAINING;
         task_cancel(call->task, error);
     } else if (handler->phase == STATE_STARTING) {
         fail_calls(handler,
@@ -535,7 +535,8 @@ cJSON *handler_take_requests(struct handler *handler) {
     return requests;
 }
 
-void handler_set_checkpoint(struct handler *handler, uint32_t journal, struct cursor last_delivered) {
+void handler_set_checkpoint(struct handler *handler, uint32_t journal,
+                            struct cursor last_delivered) {
     handler->journal = journal;
     handler->last_delivered = last_delivered;
 }

@@ -43,7 +43,8 @@ const char *handler_subscription_id(const struct handler *handler);
  */
 cJSON *handler_take_requests(struct handler *handler);
 /* Sets ctx.journal and ctx.last_cursor for the calls to come. */
-void handler_set_checkpoint(struct handler *handler, uint32_t journal, struct cursor last_delivered);
+void handler_set_checkpoint(struct handler *handler, uint32_t journal,
+                            struct cursor last_delivered);
 /* Between calls: ends the state if the last batch left a transaction open. */
 void handler_roll_back(struct handler *handler);
 /* Calls the function that takes this kind of batch. */

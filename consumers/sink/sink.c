@@ -24,7 +24,7 @@ struct delivery {
 };
 
 struct sink {
-    struct consumer_entry life;
+    struct consumer_entry lifecycle;
     struct table_filter filter;
     struct handler *handler; /* NULL while the entry is idle */
     struct list deliveries;
@@ -35,8 +35,8 @@ struct sink {
     uint64_t admitted_serial; /* the last relation that was checked against the grants */
 };
 
-static struct sink *sink_of(struct consumer_entry *life) {
-    return CONTAINER_OF(life, struct sink, life);
+static struct sink *sink_of(struct consumer_entry *lifecycle) {
+    return CONTAINER_OF(lifecycle, struct sink, lifecycle);
 }
 
 static bool fetches_unchanged(const cJSON *config) {
@@ -45,10 +45,11 @@ static bool fetches_unchanged(const cJSON *config) {
 
 static struct consumer_policy policy(void *data) {
     struct sink *sink = data;
-    const cJSON *config = sink->life.entry->config;
+    const cJSON *config = sink->lifecycle.entry->config;
     struct script_traits traits = handler_traits(sink->handler);
-    bool reads_source = source_of(sink->life.from);
-    bool is_mirror = traits.sweeps && consumer_entry_options(&sink->life).start == START_SNAPSHOT;
+    bool reads_source = source_of(sink->lifecycle.from);
+    bool is_mirror =
+        traits.sweeps && consumer_entry_options(&sink->lifecycle).start == START_SNAPSHOT;
     struct consumer_policy policy = {
         .ops = OPS_CHANGES | (traits.follows_schema ? OP_BIT(OP_SCHEMA) : 0),
         .timeout_ms = (uint64_t)config_integer(config, "timeout"),
@@ -75,9 +76,9 @@ static void pass_on_requests(struct sink *sink) {
         const char *table = json_get_text(request, "table"),
                    *reason = json_get_text(request, "reason");
         if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(request, "lists")))
-            subscription_list_table(sink->life.subscription, table, reason);
+            subscription_list_table(sink->lifecycle.subscription, table, reason);
         else
-            subscription_repair(sink->life.subscription, table, reason);
+            subscription_repair(sink->lifecycle.subscription, table, reason);
     }
     cJSON_Delete(requests);
 }
@@ -90,13 +91,13 @@ static void on_handled(void *data, struct error *error) {
     list_remove(&delivery->link);
     free(delivery);
     pass_on_requests(sink);
-    subscription_delivered(sink->life.subscription, batch, error,
+    subscription_delivered(sink->lifecycle.subscription, batch, error,
                            status ? (int)strtol(status, NULL, 10) : 0);
 }
 
 /* A copy cannot be kept from a source that leaves some kinds of change out. */
 static struct error *check_complete(struct sink *sink) {
-    struct source *source = upstream_source(sink->life.from);
+    struct source *source = upstream_source(sink->lifecycle.from);
     struct consumer_policy served = policy(sink);
     return source && (served.sweeps || served.refreshes) ? source_check_complete(source) : NULL;
 }
@@ -123,9 +124,9 @@ static void hand_to_script(struct delivery *delivery) {
         on_handled(delivery, error);
         return;
     }
-    if (source_of(sink->life.from))
+    if (source_of(sink->lifecycle.from))
         handler_set_checkpoint(sink->handler, batch->origin->journal,
-                          subscription_info(sink->life.subscription).last_delivered);
+                               subscription_info(sink->lifecycle.subscription).last_delivered);
     handler_deliver(sink->handler, batch, on_handled, delivery);
 }
 
@@ -143,7 +144,7 @@ static void on_called(void *data, struct error *error) {
     task_done_fn *called = sink->called;
     bool is_canceled = error && error->kind == ERROR_CANCELED;
     sink->called = NULL;
-    if (sink->life.phase == CONSUMER_SUBSCRIBED)
+    if (sink->lifecycle.phase == CONSUMER_SUBSCRIBED)
         pass_on_requests(sink);
     called(sink->call_data, error_copy(error));
     LIST_EACH (link, &sink->deliveries) {
@@ -158,10 +159,10 @@ static void on_called(void *data, struct error *error) {
 
 bool sink_call(struct entry *entry, struct script_call call, task_done_fn *done) {
     struct sink *sink = entry->instance;
-    struct subscription_info info = subscription_info(sink->life.subscription);
+    struct subscription_info info = subscription_info(sink->lifecycle.subscription);
     if (!list_empty(&sink->deliveries) || sink->called)
         return false;
-    if (source_of(sink->life.from))
+    if (source_of(sink->lifecycle.from))
         handler_set_checkpoint(sink->handler, info.cursor.journal, info.last_delivered);
     if (!handler_call(sink->handler, call, on_called, sink))
         return false;
@@ -173,7 +174,7 @@ bool sink_call(struct entry *entry, struct script_call call, task_done_fn *done)
 static void on_idled(void *data, struct error *error) {
     struct sink *sink = data;
     if (error && error->kind != ERROR_CANCELED && !sink->idle_failed)
-        log_warn(sink->life.entry->id, "idle: %s", error->message);
+        log_warn(sink->lifecycle.entry->id, "idle: %s", error->message);
     sink->idle_failed = error;
     error_free(error);
 }
@@ -181,15 +182,16 @@ static void on_idled(void *data, struct error *error) {
 /* A script can look at its destination while it has nothing to handle, and ask for a backfill. */
 static void on_idle_due(void *data) {
     struct sink *sink = data;
-    if (sink->life.phase != CONSUMER_SUBSCRIBED)
+    if (sink->lifecycle.phase != CONSUMER_SUBSCRIBED)
         return;
     timer_start(sink->idle, IDLE_MS);
-    struct subscription_info info = subscription_info(sink->life.subscription);
-    bool reads_source = source_of(sink->life.from);
+    struct subscription_info info = subscription_info(sink->lifecycle.subscription);
+    bool reads_source = source_of(sink->lifecycle.from);
     if (info.state != SUBSCRIPTION_ACTIVE || info.failures || info.in_snapshot ||
         (reads_source && !info.has_cursor))
         return;
-    sink_call(sink->life.entry, (struct script_call){.function = "idle", .data = sink}, on_idled);
+    sink_call(sink->lifecycle.entry, (struct script_call){.function = "idle", .data = sink},
+              on_idled);
 }
 
 static void roll_back(void *data) {
@@ -201,7 +203,7 @@ static struct error *review_tables(struct sink *sink, struct source *source) {
     TRY(check_complete(sink));
     const struct relations *tables = source_tables(source);
     if (tables->count)
-        TRY(table_filter_review(&sink->filter, sink->life.entry, tables));
+        TRY(table_filter_review(&sink->filter, sink->lifecycle.entry, tables));
     relations_free(&sink->filter.seen);
     sink->admitted_serial = 0;
     return table_filter_admit_all(&sink->filter, tables);
@@ -209,52 +211,52 @@ static struct error *review_tables(struct sink *sink, struct source *source) {
 
 static void on_script_started(void *data, struct error *error) {
     struct sink *sink = data;
-    struct source *source = upstream_source(sink->life.from);
+    struct source *source = upstream_source(sink->lifecycle.from);
     cJSON_Delete(sink->filter.narrowed);
     sink->filter.narrowed = handler_take_tables(sink->handler);
     if (!error && source)
         error = review_tables(sink, source);
-    struct subscription_options options = consumer_entry_options(&sink->life);
+    struct subscription_options options = consumer_entry_options(&sink->lifecycle);
     options.id = handler_subscription_id(sink->handler);
     options.view = sink->filter.view;
-    options.fetches_unchanged = options.tables && fetches_unchanged(sink->life.entry->config);
-    consumer_entry_prepared(&sink->life, error, &options);
+    options.fetches_unchanged = options.tables && fetches_unchanged(sink->lifecycle.entry->config);
+    consumer_entry_prepared(&sink->lifecycle, error, &options);
 }
 
-static void prepare(struct consumer_entry *life) {
-    struct sink *sink = sink_of(life);
-    sink->handler = handler_create(life->entry);
-    if (config_flag(life->entry->config, "enabled"))
+static void prepare(struct consumer_entry *lifecycle) {
+    struct sink *sink = sink_of(lifecycle);
+    sink->handler = handler_create(lifecycle->entry);
+    if (config_flag(lifecycle->entry->config, "enabled"))
         handler_start(sink->handler, on_script_started, sink);
     else
         on_script_started(sink, NULL);
 }
 
-static void on_subscribed(struct consumer_entry *life) {
-    struct sink *sink = sink_of(life);
+static void on_subscribed(struct consumer_entry *lifecycle) {
+    struct sink *sink = sink_of(lifecycle);
     pass_on_requests(sink);
     if (handler_traits(sink->handler).idles)
         timer_start(sink->idle, FIRST_IDLE_MS);
-    entry_running(life->entry);
+    entry_running(lifecycle->entry);
 }
 
-static void abort_call(struct consumer_entry *life) {
-    handler_abort(sink_of(life)->handler, error_new(ERROR_CANCELED, "the sink is stopping"));
+static void abort_call(struct consumer_entry *lifecycle) {
+    handler_abort(sink_of(lifecycle)->handler, error_new(ERROR_CANCELED, "the sink is stopping"));
 }
 
 static void on_script_closed(void *data, struct error *error) {
     struct sink *sink = data;
     if (error)
-        log_error(sink->life.entry->id, "close: %s", error->message);
+        log_error(sink->lifecycle.entry->id, "close: %s", error->message);
     error_free(error);
     handler_destroy(sink->handler);
     sink->handler = NULL;
-    consumer_entry_released(&sink->life);
+    consumer_entry_released(&sink->lifecycle);
 }
 
-static void release(struct consumer_entry *life) {
-    abort_call(life); /* only a sink_call can be under way */
-    handler_close(sink_of(life)->handler, on_script_closed, sink_of(life));
+static void release(struct consumer_entry *lifecycle) {
+    abort_call(lifecycle); /* only a sink_call can be under way */
+    handler_close(sink_of(lifecycle)->handler, on_script_closed, sink_of(lifecycle));
 }
 
 static const struct consumer_steps steps = {
@@ -272,26 +274,26 @@ static const struct consumer_steps steps = {
 
 static struct error *create(struct entry *entry) {
     struct sink *sink = memory_alloc(sizeof *sink);
-    consumer_entry_init(&sink->life, entry, &steps);
+    consumer_entry_init(&sink->lifecycle, entry, &steps);
     sink->idle = timer_create_for(on_idle_due, sink);
-    table_filter_init(&sink->filter, entry->config, upstream_view(sink->life.from));
+    table_filter_init(&sink->filter, entry->config, upstream_view(sink->lifecycle.from));
     return NULL;
 }
 
 static void destroy(struct entry *entry) {
     struct sink *sink = entry->instance;
-    consumer_entry_free(&sink->life);
+    consumer_entry_free(&sink->lifecycle);
     timer_destroy(sink->idle);
     table_filter_free(&sink->filter);
     free(sink);
 }
 
 static void status(struct entry *entry, struct json_writer *json) {
-    json_text_field(json, "from", ((struct sink *)entry->instance)->life.from->id);
+    json_text_field(json, "from", ((struct sink *)entry->instance)->lifecycle.from->id);
 }
 
 static void check_entry(struct entry *entry, struct check *check) {
-    struct source *source = upstream_source(((struct sink *)entry->instance)->life.from);
+    struct source *source = upstream_source(((struct sink *)entry->instance)->lifecycle.from);
     if (source && config_flag(entry->config, "keeps_copy"))
         check_problem(check, source_check_complete(source));
     grants_check(entry, check);

@@ -157,7 +157,7 @@ static bool pins_instant(const struct planned_table *table) {
     return table && table->bookmark.size && !scan_has_key(table->relation);
 }
 
-static void occupy(struct slot *slot, struct planned_table *table) {
+static void assign_slot(struct slot *slot, struct planned_table *table) {
     list_remove(&table->waiting_link);
     slot->table = table;
 }
@@ -170,7 +170,7 @@ static void start_backfilling(struct subscription *subscription) {
     estimate_rows(subscription);
     LIST_EACH (link, &subscription->plan.waiting) {
         if (pins_instant(TABLE_OF(link, waiting_link)) && !self->slots[KEYLESS].table)
-            occupy(&self->slots[KEYLESS], TABLE_OF(link, waiting_link));
+            assign_slot(&self->slots[KEYLESS], TABLE_OF(link, waiting_link));
     }
 }
 
@@ -209,7 +209,7 @@ static void open_scans(struct subscription *subscription) {
         struct planned_table *table = TABLE_OF(link, waiting_link);
         struct slot *slot = free_slot(self, scan_has_key(table->relation));
         if (slot && may_try(self, table))
-            occupy(slot, table);
+            assign_slot(slot, table);
     }
     for (struct slot *slot = self->slots; slot < self->slots + SLOTS; slot++) {
         const struct planned_table *table = slot->table;
@@ -434,8 +434,9 @@ static void note_progress(struct subscription *subscription, struct piece *piece
     struct backfilling *self = subscription->backfilling;
     struct planned_table *table = piece->slot->table;
     bool is_last = piece->is_last;
-    reading_move_to(subscription, (struct checkpoint){.sequence = piece->sequence,
-                                                    .cutoff = subscription->record.checkpoint.cutoff});
+    reading_move_to(subscription,
+                    (struct checkpoint){.sequence = piece->sequence,
+                                        .cutoff = subscription->record.checkpoint.cutoff});
     self->queued_rows -= piece->rows;
     self->rows += piece->rows;
     table->rows += piece->rows;

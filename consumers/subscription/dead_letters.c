@@ -104,9 +104,9 @@ bool dead_letters_take(struct subscription *subscription, const struct event *ev
     return true;
 }
 
-void dead_letters_note_send(struct subscription *subscription, struct shipment *shipment) {
-    shipment->number = ++subscription->aside.batches;
-    shipment->last_success = subscription->aside.last_success;
+void dead_letters_note_send(struct subscription *subscription, struct lane_batch *lane_batch) {
+    lane_batch->number = ++subscription->aside.batches;
+    lane_batch->last_success = subscription->aside.last_success;
 }
 
 void dead_letters_note_failure(struct subscription *subscription, const struct lane *lane) {
@@ -117,11 +117,11 @@ void dead_letters_note_failure(struct subscription *subscription, const struct l
     }
 }
 
-bool dead_letters_accept(struct subscription *subscription, struct shipment *shipment,
+bool dead_letters_accept(struct subscription *subscription, struct lane_batch *lane_batch,
                          const struct error *error, enum outcome_kind kind) {
     struct aside *aside = &subscription->aside;
     const struct retry_policy *retry = &subscription->dispatcher.policy.retry;
-    struct lane *lane = &subscription->dispatcher.lanes[shipment->batch.lane];
+    struct lane *lane = &subscription->dispatcher.lanes[lane_batch->batch.lane];
     struct queued *item = queue_at(&subscription->queue, lane->items[0]);
     if (!subscription->policy.dead_letters || !lane->blocked || !event_has_row(&item->event) ||
         (!item->letter && aside->failed >= DEAD_LETTERS_LIMIT))
@@ -134,14 +134,14 @@ bool dead_letters_accept(struct subscription *subscription, struct shipment *shi
     letter->failures++;
     letter->failed_us = clock_wall_us();
     letter->may_be_outage = kind != OUTCOME_ERROR;
-    letter->is_to_blame |= shipment->last_success > letter->first_failure;
+    letter->is_to_blame |= lane_batch->last_success > letter->first_failure;
     letter->is_redriven = false;
-    letter->last_failure = shipment->last_success;
+    letter->last_failure = lane_batch->last_success;
     letter->due_ms = clock_monotonic_ms() +
                      (int64_t)backoff_ms(retry->initial_ms, retry->max_ms, letter->failures);
     letters_touch(&aside->letters, letter);
     log_warn(subscription->record.owner, "%s failed on %s, and %s: %s", subscription->record.id,
-             shipment->blocker.description,
+             lane_batch->blocker.description,
              dead_letters_include(subscription, letter) ? "keeps it as a dead letter"
                                                         : "sets it aside to try it again",
              error->message);
@@ -324,12 +324,13 @@ static void follow_barrier(struct subscription *subscription, const struct batch
                       "its table is being copied again");
 }
 
-void dead_letters_note_success(struct subscription *subscription, const struct shipment *shipment) {
+void dead_letters_note_success(struct subscription *subscription,
+                               const struct lane_batch *lane_batch) {
     struct aside *aside = &subscription->aside;
-    if (shipment->batch.count && shipment->number > aside->last_success)
-        aside->last_success = shipment->number;
+    if (lane_batch->batch.count && lane_batch->number > aside->last_success)
+        aside->last_success = lane_batch->number;
     if (aside->has_doubts)
         aside->review_ms = 1;
     if (aside->letters.count)
-        follow_barrier(subscription, &shipment->batch);
+        follow_barrier(subscription, &lane_batch->batch);
 }

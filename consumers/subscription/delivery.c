@@ -56,7 +56,7 @@ void delivery_init(struct subscription *subscription) {
         .retry = retry_policy_of(&subscription->options),
     };
     dispatcher_init(&subscription->dispatcher, &policy);
-    subscription->shipments = memory_alloc(policy.lanes * sizeof *subscription->shipments);
+    subscription->lane_batches = memory_alloc(policy.lanes * sizeof *subscription->lane_batches);
 }
 
 static void blocker_free(struct blocker *blocker) {
@@ -68,10 +68,10 @@ static void blocker_free(struct blocker *blocker) {
 
 void delivery_free(struct subscription *subscription) {
     for (size_t i = 0; i < subscription->dispatcher.policy.lanes; i++) {
-        batch_items_free(&subscription->shipments[i].items);
-        blocker_free(&subscription->shipments[i].blocker);
+        batch_items_free(&subscription->lane_batches[i].items);
+        blocker_free(&subscription->lane_batches[i].blocker);
     }
-    free(subscription->shipments);
+    free(subscription->lane_batches);
     dispatcher_free(&subscription->dispatcher);
     queue_free(&subscription->queue);
 }
@@ -157,8 +157,8 @@ static void note_failures(struct subscription *subscription) {
     saving_soon(subscription);
 }
 
-void delivery_hurry(struct subscription *subscription) {
-    dispatcher_hurry(&subscription->dispatcher);
+void delivery_retry_now(struct subscription *subscription) {
+    dispatcher_retry_now(&subscription->dispatcher);
     timer_stop(subscription->stall);
     engine_schedule(subscription);
 }
@@ -213,7 +213,7 @@ bool delivery_recall(void *data) {
 const struct blocker *delivery_blocker(const struct subscription *subscription) {
     const struct dispatcher *dispatcher = &subscription->dispatcher;
     const struct lane *lane = dispatcher_worst_lane(dispatcher);
-    return lane->blocked ? &subscription->shipments[lane - dispatcher->lanes].blocker : NULL;
+    return lane->blocked ? &subscription->lane_batches[lane - dispatcher->lanes].blocker : NULL;
 }
 
 /* Inside a transaction the item cannot just be passed over, since it may be the one that ends it.
@@ -234,19 +234,19 @@ void delivery_skip(struct subscription *subscription) {
         engine_set_error(subscription, NULL);
 }
 
-static void note_blocker(struct shipment *shipment) {
-    const struct batch *batch = &shipment->batch;
+static void note_blocker(struct lane_batch *lane_batch) {
+    const struct batch *batch = &lane_batch->batch;
     const struct event *event = &batch->events[0];
     struct buffer id = {0}, description = {0}, json = {0};
     batch_write_id(&id, batch, 0);
     event_describe(&description, event);
     batch_write_item(&(struct json_writer){.out = &json}, batch, 0);
-    blocker_free(&shipment->blocker);
-    shipment->blocker = (struct blocker){
+    blocker_free(&lane_batch->blocker);
+    lane_batch->blocker = (struct blocker){
         .id = buffer_take(&id),
         .description = buffer_take(&description),
         .json = buffer_take(&json),
-        .skip_key = shipment->subscription->source ? skipped_key(event, batch->parts[0]) : NULL,
+        .skip_key = lane_batch->subscription->source ? skipped_key(event, batch->parts[0]) : NULL,
         .is_row = event->in_snapshot,
         .is_redriven = batch->is_redriven,
     };
@@ -289,7 +289,7 @@ static void succeed(struct subscription *subscription, const struct batch *batch
     record->delivered_us = clock_wall_us();
     subscription->delivered += items_in(subscription, batch);
     subscription->reading.stalls = 0;
-    dead_letters_note_success(subscription, &subscription->shipments[batch->lane]);
+    dead_letters_note_success(subscription, &subscription->lane_batches[batch->lane]);
     note_failures(subscription);
     if (record->failures || record->state >= SUBSCRIPTION_DEAD)
         return;
@@ -298,20 +298,20 @@ static void succeed(struct subscription *subscription, const struct batch *batch
     engine_set_error(subscription, NULL);
 }
 
-static void fail(struct subscription *subscription, struct shipment *shipment,
+static void fail(struct subscription *subscription, struct lane_batch *lane_batch,
                  const struct error *error, enum outcome_kind kind, bool is_dead) {
     const struct record *record = &subscription->record;
-    const struct lane *lane = &subscription->dispatcher.lanes[shipment->batch.lane];
+    const struct lane *lane = &subscription->dispatcher.lanes[lane_batch->batch.lane];
     if (lane->blocked)
-        note_blocker(shipment);
-    bool is_set_aside = dead_letters_accept(subscription, shipment, error, kind);
+        note_blocker(lane_batch);
+    bool is_set_aside = dead_letters_accept(subscription, lane_batch, error, kind);
     note_failures(subscription);
     if (is_set_aside && !lane->failures) {
         if (!record->failures)
             engine_set_error(subscription, NULL);
         return;
     }
-    const char *subject = lane->blocked ? shipment->blocker.description : "a batch";
+    const char *subject = lane->blocked ? lane_batch->blocker.description : "a batch";
     if (is_dead) {
         log_warn(record->owner, "%s failed on %s, and gives up: %s", record->id, subject,
                  error->message);
@@ -343,17 +343,17 @@ static struct outcome outcome_of(const struct subscription *subscription, const 
     return outcome;
 }
 
-static void free_fetched(struct shipment *shipment) {
-    for (size_t i = 0; shipment->fetched && i < shipment->batch.count; i++)
-        buffer_free(&shipment->fetched[i]);
-    free(shipment->fetched);
-    shipment->fetched = NULL;
+static void free_fetched(struct lane_batch *lane_batch) {
+    for (size_t i = 0; lane_batch->fetched && i < lane_batch->batch.count; i++)
+        buffer_free(&lane_batch->fetched[i]);
+    free(lane_batch->fetched);
+    lane_batch->fetched = NULL;
 }
 
 void subscription_delivered(struct subscription *subscription, const struct batch *batch,
                             struct error *error, int http_status) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
-    struct shipment *shipment = &subscription->shipments[batch->lane];
+    struct lane_batch *lane_batch = &subscription->lane_batches[batch->lane];
     size_t size = dispatcher->batch_size;
     if (error && error->kind == ERROR_CANCELED &&
         (subscription->closed || subscription->reading.restart))
@@ -368,11 +368,11 @@ void subscription_delivered(struct subscription *subscription, const struct batc
     if (verdict == VERDICT_HANDLED)
         succeed(subscription, batch);
     else if (error && verdict >= VERDICT_RETRY)
-        fail(subscription, shipment, error, outcome.kind, verdict == VERDICT_DEAD);
+        fail(subscription, lane_batch, error, outcome.kind, verdict == VERDICT_DEAD);
     else if (error && dispatcher->batch_size < size)
         log_warn(subscription->record.owner, "%s sends at most %zu events at a time for now: %s",
                  subscription->record.id, dispatcher->batch_size, error->message);
-    free_fetched(shipment);
+    free_fetched(lane_batch);
     subscription->reading.restart |= dispatcher->must_rewind;
     reading_advance(subscription);
     error_free(error);
@@ -382,9 +382,9 @@ void subscription_delivered(struct subscription *subscription, const struct batc
 static void make_batch(struct subscription *subscription, size_t index) {
     const struct lane *lane = &subscription->dispatcher.lanes[index];
     const struct input *input = subscription->reading.input;
-    struct shipment *shipment = &subscription->shipments[index];
-    struct batch *batch = &shipment->batch;
-    shipment->subscription = subscription;
+    struct lane_batch *lane_batch = &subscription->lane_batches[index];
+    struct batch *batch = &lane_batch->batch;
+    lane_batch->subscription = subscription;
     *batch = (struct batch){
         .kind =
             batch_kind_of(subscription, queue_at(&subscription->queue, lane->items[0])->event.op),
@@ -399,7 +399,7 @@ static void make_batch(struct subscription *subscription, size_t index) {
         return;
     }
     for (size_t i = 0; i < lane->count; i++)
-        batch_add(batch, &shipment->items, queue_at(&subscription->queue, lane->items[i]));
+        batch_add(batch, &lane_batch->items, queue_at(&subscription->queue, lane->items[i]));
 }
 
 /* What an input can bring that this consumer must not get. */
@@ -416,17 +416,17 @@ static struct error *refusal(const struct subscription *subscription, const stru
 }
 
 /* Takes `error`, which fails the batch in the consumer's place. */
-static void hand_over(struct shipment *shipment, struct error *error) {
-    struct subscription *subscription = shipment->subscription;
+static void hand_over(struct lane_batch *lane_batch, struct error *error) {
+    struct subscription *subscription = lane_batch->subscription;
     if (error)
-        subscription_delivered(subscription, &shipment->batch, error, 0);
+        subscription_delivered(subscription, &lane_batch->batch, error, 0);
     else
-        subscription->options.consumer->deliver(subscription->options.data, &shipment->batch);
+        subscription->options.consumer->deliver(subscription->options.data, &lane_batch->batch);
 }
 
-static void on_fetched(void *shipment, struct error *error) {
-    hand_over(shipment, error_with_code(error_wrap(error, "cannot fetch unchanged columns"),
-                                        CONSUMER_OUTAGE));
+static void on_fetched(void *lane_batch, struct error *error) {
+    hand_over(lane_batch, error_with_code(error_wrap(error, "cannot fetch unchanged columns"),
+                                          CONSUMER_OUTAGE));
 }
 
 static bool needs_fetch(const struct subscription *subscription, const struct batch *batch) {
@@ -438,17 +438,17 @@ static bool needs_fetch(const struct subscription *subscription, const struct ba
 }
 
 static void send_batch(struct subscription *subscription, size_t index) {
-    struct shipment *shipment = &subscription->shipments[index];
-    const struct batch *batch = &shipment->batch;
+    struct lane_batch *lane_batch = &subscription->lane_batches[index];
+    const struct batch *batch = &lane_batch->batch;
     make_batch(subscription, index);
-    dead_letters_note_send(subscription, shipment);
+    dead_letters_note_send(subscription, lane_batch);
     if (!needs_fetch(subscription, batch)) {
-        hand_over(shipment, refusal(subscription, batch));
+        hand_over(lane_batch, refusal(subscription, batch));
         return;
     }
-    shipment->fetched = memory_alloc(batch->count * sizeof *shipment->fetched);
-    source_fetch(subscription->source, shipment->items.events, shipment->fetched, batch->count,
-                 on_fetched, shipment);
+    lane_batch->fetched = memory_alloc(batch->count * sizeof *lane_batch->fetched);
+    source_fetch(subscription->source, lane_batch->items.events, lane_batch->fetched, batch->count,
+                 on_fetched, lane_batch);
 }
 
 static bool may_proceed(const struct subscription *subscription) {

@@ -8,7 +8,7 @@
 enum {
     /* A timeout costs a whole call's work, so the size falls fast and comes back by measurement. */
     SHRINK_DIVISOR = 4,
-    AIMED_PERCENT_OF_TIMEOUT = 70,
+    TARGET_PERCENT_OF_TIMEOUT = 70,
     ROW_BITS = 14, /* rows whose hashes share these bits are kept in order as if they were one */
     SET_ASIDE_WITHOUT_WAIT = 32,
     ITEM_KINDS = ITEM_BACKFILL | ITEM_REDRIVEN,
@@ -242,10 +242,10 @@ static void end_bisection(struct lane *lane) {
 static void raise_batch_size(struct dispatcher *dispatcher, const struct lane *lane,
                              int64_t now_ms) {
     uint64_t took_ms = (uint64_t)(now_ms - lane->sent_ms);
-    uint64_t aimed_ms = dispatcher->policy.timeout_ms * AIMED_PERCENT_OF_TIMEOUT / 100;
+    uint64_t target_ms = dispatcher->policy.timeout_ms * TARGET_PERCENT_OF_TIMEOUT / 100;
     uint64_t fits = 2 * lane->count;
-    if (aimed_ms && took_ms)
-        fits = least(fits, lane->count * aimed_ms / took_ms);
+    if (target_ms && took_ms)
+        fits = least(fits, lane->count * target_ms / took_ms);
     if (fits > dispatcher->batch_size)
         dispatcher->batch_size = least(fits, dispatcher->policy.batch_size);
 }
@@ -267,8 +267,8 @@ static void succeed(struct dispatcher *dispatcher, struct lane *lane, int64_t no
 static bool halve(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind) {
     if (!dispatcher->policy.halves || kind == OUTCOME_OUTAGE)
         return false;
-    bool is_first_chance = kind == OUTCOME_TRANSIENT && !lane->candidates && !lane->failures;
-    if (is_first_chance && lane->count > 1)
+    bool is_first_failure = kind == OUTCOME_TRANSIENT && !lane->candidates && !lane->failures;
+    if (is_first_failure && lane->count > 1)
         return false;
     lane->candidates = lane->count;
     if (kind == OUTCOME_TIMEOUT && lane->count > 1)
@@ -373,7 +373,7 @@ void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number) {
     pass_handled(dispatcher);
 }
 
-void dispatcher_hurry(struct dispatcher *dispatcher) {
+void dispatcher_retry_now(struct dispatcher *dispatcher) {
     dispatcher_flush(dispatcher, dispatcher->end);
     EACH_LANE(lane, dispatcher) {
         transition(lane, ON_DUE);

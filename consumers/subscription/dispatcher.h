@@ -160,7 +160,7 @@ void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane, enum
 /* Sets aside an item, unless it is out or handled. */
 void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number);
 /* Ends every wait. */
-void dispatcher_hurry(struct dispatcher *dispatcher);
+void dispatcher_retry_now(struct dispatcher *dispatcher);
 /* The same, and forgets every failure. */
 void dispatcher_reset_failures(struct dispatcher *dispatcher);
 

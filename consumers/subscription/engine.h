@@ -62,7 +62,7 @@ struct blocker {
 };
 
 /* What goes with one of the dispatcher's lanes. */
-struct shipment {
+struct lane_batch {
     struct subscription *subscription;
     struct batch batch;
     struct batch_items items;
@@ -129,7 +129,7 @@ struct subscription {
     struct reading reading;
     struct queue queue;
     struct dispatcher dispatcher;
-    struct shipment *shipments;
+    struct lane_batch *lane_batches;
     struct aside aside;
     uint64_t delivered;
     struct saving saving;
@@ -138,7 +138,7 @@ struct subscription {
     struct post step;
     struct timer *backoff; /* runs until the next lane is due */
     struct timer *stall;   /* runs until reading is tried again */
-    struct timer *patrol;
+    struct timer *lag_timer;
     subscription_done_fn *opened;
     bool stored;  /* the record is whole, and may be saved */
     bool ready;   /* `opened` has been called without an error */
@@ -244,7 +244,7 @@ void delivery_rewind(struct subscription *subscription);
 /* Forgets the failures so far, and any wait that they caused. */
 void delivery_reset_failures(struct subscription *subscription);
 /* Tries now, without waiting out a backoff. */
-void delivery_hurry(struct subscription *subscription);
+void delivery_retry_now(struct subscription *subscription);
 /* The item that blocks it, or NULL. */
 const struct blocker *delivery_blocker(const struct subscription *subscription);
 /* Sets that item aside. */
@@ -266,11 +266,12 @@ bool dead_letters_hold_too_much(const struct subscription *subscription);
 void dead_letters_withhold(struct subscription *subscription, uint64_t from);
 /* Sets aside an event that was not queued. False if there is no room. */
 bool dead_letters_take(struct subscription *subscription, const struct event *event);
-void dead_letters_note_send(struct subscription *subscription, struct shipment *shipment);
-void dead_letters_note_success(struct subscription *subscription, const struct shipment *shipment);
+void dead_letters_note_send(struct subscription *subscription, struct lane_batch *lane_batch);
+void dead_letters_note_success(struct subscription *subscription,
+                               const struct lane_batch *lane_batch);
 void dead_letters_note_failure(struct subscription *subscription, const struct lane *lane);
 /* Sets aside the item of a batch that has failed, if it was alone and that is allowed. */
-bool dead_letters_accept(struct subscription *subscription, struct shipment *shipment,
+bool dead_letters_accept(struct subscription *subscription, struct lane_batch *lane_batch,
                          const struct error *error, enum outcome_kind kind);
 bool dead_letters_need_review(const struct subscription *subscription);
 /* Queues the letters that are due. For a transactional consumer, only between transactions. */
@@ -292,8 +293,8 @@ void dead_letters_write_event(struct json_writer *json, const struct subscriptio
 
 void repair_follow_schema(struct subscription *subscription, const struct event *schema);
 /* Answers a change to a table's rows that comes with no events. */
-void repair_mend(struct subscription *subscription, const struct relation *relation,
-                 const struct table_change *change);
+void repair_table(struct subscription *subscription, const struct relation *relation,
+                  const struct table_change *change);
 void repair_follow_change(struct subscription *subscription, const struct event *change);
 /* Squares the plan with the source's tables, and with a backfill of them all that is due. False
  * while it must wait for the source to run. */
@@ -311,7 +312,7 @@ void repair_report(struct subscription *subscription, struct planned_table *tabl
 /* Removes a table from the plan, with all that was due, running or needed. */
 void repair_forget(struct subscription *subscription, struct planned_table *table);
 /* Removes a table from the plan if nothing needs to be known of it. */
-void repair_tidy(struct subscription *subscription, struct planned_table *table);
+void repair_prune(struct subscription *subscription, struct planned_table *table);
 
 /* backfill.c: runs the plan's backfills. */
 

@@ -1,5 +1,5 @@
-/* An inspector looks at a consumer's copy at exact sequence numbers in its stream. It says how far the
- * subscription may read, and is called whenever all that was read has been handled. */
+/* An inspector looks at a consumer's copy at exact sequence numbers in its stream. It says how far
+ * the subscription may read, and is called whenever all that was read has been handled. */
 #pragma once
 
 #include "consumers/subscription/subscription.h"

@@ -43,7 +43,8 @@ static bool is_pulling(const struct subscription *subscription) {
 /* Whether the count so far starts where the subscription is, and has found nothing. */
 static bool nothing_waits(const struct subscription *subscription) {
     const struct lag *lag = &subscription->lag;
-    return lag->valid && !lag->items && checkpoint_equal(lag->from, subscription->record.checkpoint);
+    return lag->valid && !lag->items &&
+           checkpoint_equal(lag->from, subscription->record.checkpoint);
 }
 
 static void open_count(struct subscription *subscription) {

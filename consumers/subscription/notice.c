@@ -215,7 +215,7 @@ static void start_table(struct subscription *subscription, const struct notice *
     struct plan *plan = &subscription->plan;
     if (subscription->policy.backfills_itself) {
         plan_drop_due(plan, table);
-        repair_tidy(subscription, table);
+        repair_prune(subscription, table);
         return;
     }
     uint64_t id = begins_alone(subscription, relation) ? new_backfill_id() : notice->backfill;
@@ -230,7 +230,7 @@ static void end_table(struct subscription *subscription, struct planned_table *t
     if (is_copied && run.flags & SCOPE_SETTLES)
         plan_set_need(&subscription->plan, table, NULL);
     scope_free(&run);
-    repair_tidy(subscription, table);
+    repair_prune(subscription, table);
 }
 
 /* A table for which another backfill was asked meanwhile is no longer part of this one. */

@@ -63,7 +63,7 @@ static void on_now(void *data, struct error *error, struct read_point point) {
     finish(opening, error);
 }
 
-static void start_afresh(struct opening *opening, enum snapshot_need snapshot) {
+static void start_over(struct opening *opening, enum snapshot_need snapshot) {
     struct subscription *subscription = opening->subscription;
     if (subscription->options.start == START_NOW) {
         source_find_now(subscription->source, on_now, opening);
@@ -73,8 +73,8 @@ static void start_afresh(struct opening *opening, enum snapshot_need snapshot) {
     if (has_rows)
         subscription->record.snapshot = snapshot;
     engine_seek(subscription,
-                 (struct checkpoint){.sequence = has_rows ? source_head(subscription->source)
-                                                        : source_tail(subscription->source)});
+                (struct checkpoint){.sequence = has_rows ? source_head(subscription->source)
+                                                         : source_tail(subscription->source)});
     finish(opening, NULL);
 }
 
@@ -126,15 +126,16 @@ static void resume(struct opening *opening) {
     if (record->is_damaged || opening->is_plan_damaged || !has_all_letters) {
         record->state = SUBSCRIPTION_ACTIVE;
         lose_checkpoint(opening, error_new(ERROR_INTERNAL, RECORD_DAMAGED));
-    } else if (record->has_checkpoint ? fits_journal(subscription) : record->state == SUBSCRIPTION_STALE) {
+    } else if (record->has_checkpoint ? fits_journal(subscription)
+                                      : record->state == SUBSCRIPTION_STALE) {
         finish(opening, NULL);
     } else if (!record->has_checkpoint && record->snapshot) {
         engine_seek(subscription,
-                     (struct checkpoint){.sequence = source_head(subscription->source)});
+                    (struct checkpoint){.sequence = source_head(subscription->source)});
         finish(opening, NULL);
     } else if (!record->has_checkpoint || !source_traits(subscription->source)->resumable) {
         record->has_checkpoint = false;
-        start_afresh(opening, SNAPSHOT_REPAIR);
+        start_over(opening, SNAPSHOT_REPAIR);
     } else {
         lose_checkpoint(opening, error_new(ERROR_NOT_FOUND,
                                            "its checkpoint is not in the journal that %s has now",
@@ -153,7 +154,7 @@ static void replace_missing(struct opening *opening) {
     }
     log_warn(subscription->record.owner, "%s starts over: " RECORD_MISSING,
              subscription->record.id);
-    start_afresh(opening, SNAPSHOT_FIRST);
+    start_over(opening, SNAPSHOT_FIRST);
 }
 
 static struct error *open_input(struct subscription *subscription) {
@@ -210,7 +211,7 @@ static void on_loaded(struct state_request *request, struct error *error) {
     else if (opening->found.count)
         resume(opening);
     else
-        start_afresh(opening, SNAPSHOT_FIRST);
+        start_over(opening, SNAPSHOT_FIRST);
 }
 
 void opening_start(struct subscription *subscription, const char *actor) {

@@ -37,7 +37,7 @@ static struct error *set_paused(struct subscription *subscription, bool paused, 
     /* A pause lets go of its scans, and of a transaction that the consumer has open. */
     if (subscription->backfilling || subscription->policy.transactional)
         subscription->reading.restart = true;
-    delivery_hurry(subscription);
+    delivery_retry_now(subscription);
     engine_audit(subscription,
                  (struct audit){.action = paused ? "pause" : "resume", .actor = actor});
     return NULL;
@@ -70,11 +70,12 @@ struct error *operate_check_has_journal(const struct subscription *subscription)
 
 /* `*checkpoint` is also set for a cursor that has expired. */
 static struct error *parse_checkpoint(const struct subscription *subscription, const char *text,
-                                    struct checkpoint *checkpoint) {
+                                      struct checkpoint *checkpoint) {
     TRY(operate_check_has_journal(subscription));
     struct cursor cursor = {0};
     struct error *error = source_parse_cursor(subscription->source, slice_of(text), &cursor);
-    *checkpoint = (struct checkpoint){cursor.sequence, subscription->options.view ? cursor.part : 0, 0};
+    *checkpoint =
+        (struct checkpoint){cursor.sequence, subscription->options.view ? cursor.part : 0, 0};
     if (!error && cursor.in_snapshot)
         return error_new(ERROR_INVALID, "the cursor is a snapshot row's, and marks no change");
     return error;
@@ -207,7 +208,7 @@ void subscription_skip(struct subscription *subscription, const char *actor,
 }
 
 void subscription_dispatch(struct subscription *subscription) {
-    delivery_hurry(subscription);
+    delivery_retry_now(subscription);
     if (!engine_delivers(subscription))
         subscription_measure(subscription, NULL, NULL);
 }

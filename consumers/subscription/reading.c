@@ -319,10 +319,10 @@ void reading_move_to(struct subscription *subscription, struct checkpoint checkp
 }
 
 static struct checkpoint checkpoint_after(const struct subscription *subscription,
-                                      const struct queued *item) {
+                                          const struct queued *item) {
     bool is_partly_done = !item->ends_event && !item->event.in_snapshot;
     return (struct checkpoint){item->event.sequence, is_partly_done ? item->part : 0,
-                             subscription->record.checkpoint.cutoff};
+                               subscription->record.checkpoint.cutoff};
 }
 
 /* Notes the last change among the items that are handled for good, and moves past them all. */

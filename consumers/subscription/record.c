@@ -61,7 +61,7 @@ void records_free(struct records *records) {
 }
 
 /* Nothing that steers delivery is kept of a record that fails its checksum. */
-static void distrust(struct record *record) {
+static void reset_damaged(struct record *record) {
     struct record kept = {
         .id = text_copy(record->id ? record->id : ""),
         .owner = text_copy(record->owner ? record->owner : ""),
@@ -96,7 +96,7 @@ static struct error *read_record(const struct store_row *row, void *data) {
     record->lists_tables = row_integer(row, column++);
     record->journal = row_integer(row, column++);
     uint64_t *counts[] = {&record->epoch,           &record->checkpoint.sequence,
-                          &record->checkpoint.part,   &record->checkpoint.cutoff,
+                          &record->checkpoint.part, &record->checkpoint.cutoff,
                           &record->acked.sequence,  &record->acked.part,
                           &record->schema_sequence, &record->failures,
                           &record->rounds,          &record->attempts};
@@ -106,7 +106,7 @@ static struct error *read_record(const struct store_row *row, void *data) {
     record->updated_us = row_integer(row, column++);
     record->delivered_us = row_integer(row, column++);
     if (!row_integer(row, column))
-        distrust(record);
+        reset_damaged(record);
     return NULL;
 }
 
@@ -149,12 +149,12 @@ struct error *record_store(struct store *store, const struct record *record) {
                      "tttttttttiiiiiiiiiiiiiiiiii", record->id, record->owner, record->kind,
                      record->source, record->settings, record->error, record->snapshot_tables,
                      record->skipped_rows, record->skipped_events, (int64_t)record->snapshot,
-                     (int64_t)record->state, (int64_t)record->has_checkpoint, (int64_t)record->lists_tables,
-                     (int64_t)record->journal, record->epoch, record->checkpoint.sequence,
-                     record->checkpoint.part, record->checkpoint.cutoff, record->acked.sequence,
-                     record->acked.part, record->schema_sequence, record->failures, record->rounds,
-                     record->attempts, record->created_us, record->updated_us,
-                     record->delivered_us);
+                     (int64_t)record->state, (int64_t)record->has_checkpoint,
+                     (int64_t)record->lists_tables, (int64_t)record->journal, record->epoch,
+                     record->checkpoint.sequence, record->checkpoint.part,
+                     record->checkpoint.cutoff, record->acked.sequence, record->acked.part,
+                     record->schema_sequence, record->failures, record->rounds, record->attempts,
+                     record->created_us, record->updated_us, record->delivered_us);
 }
 
 struct error *record_remove(struct store *store, const char *id) {

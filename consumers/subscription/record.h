@@ -71,7 +71,8 @@ struct record {
     uint32_t journal;
     uint64_t epoch; /* of `checkpoint`, as it was stored: a restored journal has another there */
     struct checkpoint checkpoint;
-    /* The last ack, or the last change that was delivered. Filtered events move only `checkpoint`. */
+    /* The last ack, or the last change that was delivered. Filtered events move only `checkpoint`.
+     */
     struct checkpoint acked;
     uint64_t schema_sequence; /* the last schema event that its plan reflects */
     uint64_t failures;

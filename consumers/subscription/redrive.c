@@ -83,7 +83,7 @@ static void conclude(struct subscription *subscription, struct error *refusal,
     if (!refusal) {
         subscription->reading.restart |= subscription->policy.transactional;
         dead_letters_changed(subscription);
-        delivery_hurry(subscription);
+        delivery_retry_now(subscription);
     }
     operate_conclude(subscription, refusal, done, data);
 }
@@ -116,7 +116,8 @@ size_t subscription_discard(struct subscription *subscription, const cJSON *numb
         struct letter *letter = LETTER_OF(link);
         if (refusal || !is_chosen(subscription, letter, numbers))
             continue;
-        if (letter->event.sequence > checkpoint_read_point(subscription->record.checkpoint).sequence) {
+        if (letter->event.sequence >
+            checkpoint_read_point(subscription->record.checkpoint).sequence) {
             char *key = skipped_key(&letter->event, letter->part);
             skipped_remember(&subscription->record, key, letter->event.in_snapshot);
             free(key);

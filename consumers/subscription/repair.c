@@ -34,7 +34,7 @@ void repair_forget(struct subscription *subscription, struct planned_table *tabl
 
 /* The plan lists every table of a consumer that keeps a copy, to notice one that it stops reading.
  */
-void repair_tidy(struct subscription *subscription, struct planned_table *table) {
+void repair_prune(struct subscription *subscription, struct planned_table *table) {
     if (!keeps_copy(subscription) && !table->need && !table->due.flags && !table->stage)
         repair_forget(subscription, table);
 }
@@ -122,8 +122,8 @@ static bool leave_to_due(struct subscription *subscription, struct planned_table
 }
 
 /* Answers a change to a table's rows that came with no events: see docs/concepts/backfills.md. */
-static void mend(struct subscription *subscription, struct planned_table *table,
-                 const struct table_change *change) {
+static void plan_repair(struct subscription *subscription, struct planned_table *table,
+                        const struct table_change *change) {
     const struct consumer_policy *policy = &subscription->policy;
     /* A consumer that keeps history has lost something only if changes were missed. */
     bool has_missed = change->rows == ROWS_UNKNOWN && !change->lossless;
@@ -136,23 +136,23 @@ static void mend(struct subscription *subscription, struct planned_table *table,
                                        : text_copy("its rows changed with no change to tell of it");
     /* Rows that come again cannot remove one that has gone, and a truncate is never sent unasked.
      */
-    bool is_mended = policy->refreshes && (policy->sweeps || !may_have_lost_rows(change));
+    bool is_repaired = policy->refreshes && (policy->sweeps || !may_have_lost_rows(change));
     if (policy->refreshes && (policy->sweeps || change->rows != ROWS_REMOVED)) {
         log_info(subscription->record.owner, "%s gets the rows of %s again: %s",
                  subscription->record.id, table->name, reason);
         repair_request(subscription, table, scope_for(subscription, change));
         let_settle(subscription);
     }
-    if (!is_mended)
+    if (!is_repaired)
         repair_report(subscription, table, reason);
     free(reason);
 }
 
-void repair_mend(struct subscription *subscription, const struct relation *relation,
-                 const struct table_change *change) {
+void repair_table(struct subscription *subscription, const struct relation *relation,
+                  const struct table_change *change) {
     struct planned_table *table = plan_get(&subscription->plan, relation);
-    mend(subscription, table, change);
-    repair_tidy(subscription, table);
+    plan_repair(subscription, table, change);
+    repair_prune(subscription, table);
 }
 
 static void stop_reading(struct subscription *subscription, struct planned_table *table) {
@@ -161,7 +161,7 @@ static void stop_reading(struct subscription *subscription, struct planned_table
     plan_drop_due(plan, table);
     plan_set_need(plan, table, NULL);
     table->is_unread = true;
-    repair_tidy(subscription, table);
+    repair_prune(subscription, table);
 }
 
 /* The source may list a new table a moment before the event that adds it. A first fill that began
@@ -177,9 +177,10 @@ static void start_reading(struct subscription *subscription, const struct relati
     if (table->is_unread) {
         table->is_unread = false;
         plan_touch(&subscription->plan, table);
-        mend(subscription, table,
-             &(struct table_change){.rows = ROWS_UNKNOWN,
-                                    .reason = slice_of("its changes did not come for a time")});
+        plan_repair(
+            subscription, table,
+            &(struct table_change){.rows = ROWS_UNKNOWN,
+                                   .reason = slice_of("its changes did not come for a time")});
     } else if (is_whole && table->due.flags == (FIRST_FILL | SCOPE_SET)) {
         plan_drop_due(&subscription->plan, table);
     } else if (!is_whole && !awaits_first_row(table) &&
@@ -322,9 +323,9 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
         start_reading(subscription, schema->relation, !before && change.rows == ROWS_SAME);
         let_settle(subscription);
     } else {
-        mend(subscription, table, &change);
+        plan_repair(subscription, table, &change);
     }
-    repair_tidy(subscription, table);
+    repair_prune(subscription, table);
 }
 
 /* A change that the view cannot show is a loss for the copy. Nothing more is done if the table is
@@ -339,7 +340,7 @@ static void follow_hidden_change(struct subscription *subscription, const struct
     struct planned_table *table = plan_get(&subscription->plan, change->relation);
     bool is_listed = table->need && !(table->run.flags & SCOPE_SETTLES);
     if (!is_listed && !leave_to_due(subscription, table, SCOPE_SETTLES))
-        mend(subscription, table, &loss);
+        plan_repair(subscription, table, &loss);
 }
 
 void subscription_pulled(struct subscription *subscription, const struct event *change) {

@@ -46,8 +46,8 @@ static void request_all(struct subscription *subscription, bool discards, const 
     record->snapshot_tables = NULL;
     if (discards || !record->has_checkpoint)
         engine_seek(subscription,
-                     (struct checkpoint){.sequence = discards ? source_head(subscription->source)
-                                                            : source_tail(subscription->source)});
+                    (struct checkpoint){.sequence = discards ? source_head(subscription->source)
+                                                             : source_tail(subscription->source)});
     const char *detail = discards ? "in place of the events that it had not handled" : NULL;
     operate_reactivate(subscription,
                        (struct audit){.action = "snapshot", .actor = actor, .detail = detail});
@@ -229,7 +229,7 @@ static void accept_table(struct subscription *subscription, struct planned_table
                  (struct audit){.action = "accept", .actor = actor, .detail = detail});
     free(detail);
     plan_set_need(&subscription->plan, table, NULL);
-    repair_tidy(subscription, table);
+    repair_prune(subscription, table);
 }
 
 static struct error *accept_tables(struct subscription *subscription, const cJSON *names,

@@ -240,7 +240,7 @@ static void follow_edit(struct subscription *subscription, struct relation *rela
         edit = (struct table_change){
             .rows = ROWS_UNKNOWN, .lossless = true, .reason = slice_of("`transform` has changed")};
     if (has_had && edit.rows)
-        repair_mend(subscription, relation, &edit);
+        repair_table(subscription, relation, &edit);
 }
 
 bool shaping_follow_edits(struct subscription *subscription) {

@@ -99,7 +99,7 @@ struct subscription_info subscription_info(const struct subscription *subscripti
     }
     struct input *input = subscription->reading.input;
     if (input) {
-        const struct error *trouble = input->trouble(input);
+        const struct error *trouble = input->last_error(input);
         info.lag_events = input->lag(input) + queue_size(&subscription->queue);
         if (trouble && !info.error)
             info.error = trouble->message;

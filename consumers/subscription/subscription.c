@@ -3,7 +3,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { PATROL_MS = 30000 };
+enum { LAG_CHECK_MS = 30000 };
 
 static struct list subscriptions;
 
@@ -149,7 +149,7 @@ void engine_lost(struct subscription *subscription, struct error *cause, uint64_
 }
 
 /* The backstop: whatever no event prompts is noticed here. */
-static void patrol(void *data) {
+static void on_lag_timer(void *data) {
     struct subscription *subscription = data;
     if (!subscription->ready || subscription->closed)
         return;
@@ -163,11 +163,11 @@ static void patrol(void *data) {
         lag_refresh(subscription);
 }
 
-/* Only the patrol moves an idle consumer that pulls past filtered events, and must do that before
- * retention removes them. */
-static uint64_t patrol_period_ms(const struct subscription *subscription) {
+/* Only the lag timer moves an idle consumer that pulls past filtered events, and must do that
+ * before retention removes them. */
+static uint64_t lag_check_period_ms(const struct subscription *subscription) {
     uint64_t in_time_ms = (uint64_t)subscription->retention_us / 1000 / 4 + 1;
-    return subscription->policy.pulls && in_time_ms < PATROL_MS ? in_time_ms : PATROL_MS;
+    return subscription->policy.pulls && in_time_ms < LAG_CHECK_MS ? in_time_ms : LAG_CHECK_MS;
 }
 
 static void destroy(struct subscription *subscription) {
@@ -179,7 +179,7 @@ static void destroy(struct subscription *subscription) {
     loop_unpost(&subscription->step);
     timer_destroy(subscription->backoff);
     timer_destroy(subscription->stall);
-    timer_destroy(subscription->patrol);
+    timer_destroy(subscription->lag_timer);
     saving_withdraw(subscription);
     history_free(&subscription->saving.history);
     delivery_free(subscription);
@@ -261,7 +261,7 @@ struct subscription *subscription_open(const struct subscription_options *option
         .step.run = step,
         .backoff = timer_create_for(engine_schedule, subscription),
         .stall = timer_create_for(engine_schedule, subscription),
-        .patrol = timer_create_for(patrol, subscription),
+        .lag_timer = timer_create_for(on_lag_timer, subscription),
         .opened = opened,
     };
     struct subscription_options *own = &subscription->options;
@@ -272,7 +272,7 @@ struct subscription *subscription_open(const struct subscription_options *option
     own->actor = NULL;
     delivery_init(subscription);
     list_append(&subscriptions, &subscription->link);
-    timer_repeat(subscription->patrol, patrol_period_ms(subscription));
+    timer_repeat(subscription->lag_timer, lag_check_period_ms(subscription));
     opening_start(subscription, options->actor);
     return subscription;
 }

@@ -1,6 +1,6 @@
-/* A subscription: one consumer's durable checkpoint in a stream of events. The engine reads, batches,
- * retries, checkpoints and keeps the logs; consumer.h is what it delivers to, upstream.h what it
- * reads from, and operate.h how people act on it. */
+/* A subscription: one consumer's durable checkpoint in a stream of events. The engine reads,
+ * batches, retries, checkpoints and keeps the logs; consumer.h is what it delivers to, upstream.h
+ * what it reads from, and operate.h how people act on it. */
 #pragma once
 
 #include "consumers/subscription/consumer.h"
@@ -80,8 +80,9 @@ struct subscription_info {
     /* For a consumer that does not pull: its last change that the checkpoint covers. If it has had
      * only a backfill's rows, this is a snapshot's cursor; if nothing, `journal` is 0. */
     struct cursor last_delivered;
-    /* Where a consumer that pulls reads on: it is also past filtered events, and has the cutoff of a
-     * subscription that started now. With a `part`, it is before the event that is partly done. */
+    /* Where a consumer that pulls reads on: it is also past filtered events, and has the cutoff of
+     * a subscription that started now. With a `part`, it is before the event that is partly done.
+     */
     struct read_point resume;
     uint64_t resume_part;
     bool in_snapshot;        /* a backfill is due or running */

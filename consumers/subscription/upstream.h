@@ -40,7 +40,7 @@ struct input {
     /* How many messages wait, as far as is known. */
     uint64_t (*lag)(struct input *input);
     /* What keeps it from reading just now, for status, or NULL. It retries by itself. */
-    const struct error *(*trouble)(struct input *input);
+    const struct error *(*last_error)(struct input *input);
     /* Commits what was handled, leaves, frees the input, and calls `closed`, now or later. `wake`
      * is not called after this. */
     void (*close)(struct input *input, void (*closed)(void *data), void *data);

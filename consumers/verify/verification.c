@@ -4,8 +4,9 @@
  * make buckets differ too, so this pass can only clear rows, and never accuses one.
  *
  * The second scans the source again, and gives the connector the rows of the buckets that differ.
- * A scan's rows stand exactly as they do at the subscription's checkpoint, and the subscription is held
- * there during each call. So any difference is real, and writing such a row undoes no change. */
+ * A scan's rows stand exactly as they do at the subscription's checkpoint, and the subscription is
+ * held there during each call. So any difference is real, and writing such a row undoes no change.
+ */
 #include "consumers/verify/verification.h"
 
 #include <inttypes.h>
@@ -22,10 +23,10 @@
 
 enum {
     TICK_MS = 50,
-    TURN_MS = 50,                /* after which the mirror takes the changes that wait */
-    NOTE_AFTER_MS = 3000,        /* of waiting, after which the user is told what for */
-    BACKFILL_PATIENCE_MS = 5000, /* enough for the short backfill that follows a migration */
-    MOST_RESTARTS = 20,          /* of one table */
+    TURN_MS = 50,            /* after which the mirror takes the changes that wait */
+    NOTE_AFTER_MS = 3000,    /* of waiting, after which the user is told what for */
+    BACKFILL_WAIT_MS = 5000, /* enough for the short backfill that follows a migration */
+    MOST_RESTARTS = 20,      /* of one table */
     CHUNKS_PER_TURN = 32,
     ROWS_PER_CHUNK = 4096,
     ROWS_PER_CALL = 2000,
@@ -448,7 +449,7 @@ static void on_found(void *data, struct error *error, struct read_point point) {
 static struct error *await_backfill(struct verification *self, int64_t now_ms) {
     if (!self->backfill_since_ms)
         self->backfill_since_ms = now_ms;
-    if (self->asked_for_backfill || now_ms - self->backfill_since_ms < BACKFILL_PATIENCE_MS)
+    if (self->asked_for_backfill || now_ms - self->backfill_since_ms < BACKFILL_WAIT_MS)
         return NULL;
     return error_new(ERROR_UNAVAILABLE,
                      "cannot verify %s: it is in the middle of a backfill, which `moontail status` "
@@ -519,8 +520,8 @@ static struct error *choose_tables(struct verification *self, const cJSON *names
 
 struct error *verification_start(struct control_call *call, struct entry *sink, const cJSON *names,
                                  bool repairs) {
-    const struct consumer_entry *life = sink->instance;
-    if (life->phase != CONSUMER_SUBSCRIBED)
+    const struct consumer_entry *lifecycle = sink->instance;
+    if (lifecycle->phase != CONSUMER_SUBSCRIBED)
         return error_new(ERROR_UNAVAILABLE,
                          "cannot verify %s: a mirror is compared while `moontail run` runs it, and "
                          "this one is not running",
@@ -532,8 +533,8 @@ struct error *verification_start(struct control_call *call, struct entry *sink, 
     struct verification *self = memory_alloc(sizeof *self);
     self->inspector = (struct inspector){limit, at_rest, read_schema, interrupted};
     self->sink = sink;
-    self->subscription = life->subscription;
-    self->source = source_of(life->from);
+    self->subscription = lifecycle->subscription;
+    self->source = source_of(lifecycle->from);
     self->steps.report.repairs = repairs;
     self->progress_ms = clock_monotonic_ms();
     struct error *error = check_running(self);

@@ -128,7 +128,7 @@ static struct error *ask_activity(struct pg_connection *probe, const struct pg_b
     return NULL;
 }
 
-static enum finding investigate(const struct pg_connection *connection, enum pg_awaited awaited) {
+static enum finding diagnose(const struct pg_connection *connection, enum pg_awaited awaited) {
     enum finding finding = UNKNOWN;
     struct pg_connection *probe;
     struct error *error = pg_connect_beside(connection, &probe);
@@ -144,7 +144,7 @@ static enum finding investigate(const struct pg_connection *connection, enum pg_
 
 struct error *pg_backend_probe(struct pg_connection *connection, enum pg_awaited awaited,
                                short events, int *doubts) {
-    enum finding finding = investigate(connection, awaited);
+    enum finding finding = diagnose(connection, awaited);
     *doubts = finding == AT_WORK ? 0 : *doubts + 1;
     if (finding == AT_WORK || *doubts < findings[finding].probes)
         return NULL;

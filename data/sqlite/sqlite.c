@@ -108,13 +108,13 @@ static int wait_for_lock(void *interrupt, int attempts) {
     return again;
 }
 
-void sqlite_obey(sqlite3 *handle, const struct interrupt *interrupt) {
+void sqlite_set_interrupt(sqlite3 *handle, const struct interrupt *interrupt) {
     sqlite3_busy_handler(handle, wait_for_lock, (void *)interrupt);
     sqlite3_progress_handler(handle, STEPS_BETWEEN_CHECKS, is_interrupted, (void *)interrupt);
 }
 
 static struct error *configure(sqlite3 *handle, bool is_new) {
-    sqlite_obey(handle, NULL);
+    sqlite_set_interrupt(handle, NULL);
     if (is_new)
         TRY(sqlite_exec(handle, "PRAGMA journal_mode = WAL"));
     return sqlite_exec(handle, "PRAGMA synchronous = FULL");

@@ -17,7 +17,7 @@ MUST_CHECK struct error *sqlite_open(const char *path, int access, sqlite3 **han
 /* Makes running statements, and waits for another connection's lock, end once `interrupt` is
  * raised. It must outlive the handle, or be replaced; NULL is never raised. A lock is waited for at
  * most SQLITE_LOCK_WAIT_MS either way. */
-void sqlite_obey(sqlite3 *handle, const struct interrupt *interrupt);
+void sqlite_set_interrupt(sqlite3 *handle, const struct interrupt *interrupt);
 
 /* The handle's last failure. Its `code` is the primary result code's name, such as SQLITE_BUSY, and
  * the detail `extended_code` is the extended one's number. */

@@ -3,7 +3,7 @@
 #include "runtime/loop/worker.h"
 #include "runtime/script/task.h"
 
-enum chore { CHORE_NONE, CHORE_CALL, CHORE_ROLLBACK, CHORE_DISCONNECT };
+enum action { ACTION_NONE, ACTION_CALL, ACTION_ROLLBACK, ACTION_DISCONNECT };
 
 struct connection {
     struct pool *pool;
@@ -16,7 +16,7 @@ struct connection {
     bool in_transaction;
 
     struct job job;
-    enum chore chore; /* what the thread is doing */
+    enum action action; /* what the thread is doing */
     struct sql_call *call;
     bool left_transaction_open; /* the thread's answer */
 };
@@ -91,7 +91,7 @@ static void lease_end(struct lease *lease, struct error *reason) {
     struct connection *connection = lease->connection;
     if (!connection)
         lease_collect(lease);
-    else if (connection->chore == CHORE_CALL)
+    else if (connection->action == ACTION_CALL)
         interrupt_raise(&connection->interrupt);
     else
         advance(connection);
@@ -102,25 +102,25 @@ static void on_task_end(struct task_cleanup *cleanup) {
               error_new(ERROR_CANCELED, "the transaction was rolled back when its task ended"));
 }
 
-static void do_chore(struct job *job) {
+static void do_action(struct job *job) {
     struct connection *connection = CONTAINER_OF(job, struct connection, job);
     const struct sql_engine *engine = connection->pool->engine;
     struct sql_call *call = connection->call;
-    if (connection->chore == CHORE_DISCONNECT)
+    if (connection->action == ACTION_DISCONNECT)
         engine->disconnect(connection->session);
     if (call)
         call->error = engine->run(connection->session, &call->request, &call->result);
-    if (connection->chore == CHORE_ROLLBACK || (call && call->is_last))
+    if (connection->action == ACTION_ROLLBACK || (call && call->is_last))
         engine->rollback(connection->session);
     connection->left_transaction_open = engine->in_transaction(connection->session);
 }
 
-static void on_chore_done(struct job *job) {
+static void on_action_done(struct job *job) {
     struct connection *connection = CONTAINER_OF(job, struct connection, job);
     struct sql_call *call = connection->call;
     connection->in_transaction = connection->left_transaction_open;
-    connection->connected = connection->chore != CHORE_DISCONNECT;
-    connection->chore = CHORE_NONE;
+    connection->connected = connection->action != ACTION_DISCONNECT;
+    connection->action = ACTION_NONE;
     connection->call = NULL;
     if (!call) {
         advance(connection);
@@ -139,10 +139,10 @@ static void on_chore_done(struct job *job) {
     call_finish(call);
 }
 
-static void start_chore(struct connection *connection, enum chore chore) {
+static void start_action(struct connection *connection, enum action action) {
     if (interrupt_raised(&connection->interrupt))
         interrupt_clear(&connection->interrupt);
-    connection->chore = chore;
+    connection->action = action;
     worker_submit(connection->worker, &connection->job);
 }
 
@@ -157,7 +157,7 @@ static void start_call(struct connection *connection, struct sql_call *call) {
         request->stalled_sessions[request->stalled_count++] = other->session_id;
     }
     connection->call = call;
-    start_chore(connection, CHORE_CALL);
+    start_action(connection, ACTION_CALL);
 }
 
 static void give_back(struct connection *connection) {
@@ -176,7 +176,7 @@ static void grant(struct connection *connection, struct lease *lease) {
 
 static void report_if_closed(struct pool *pool) {
     EACH_CONNECTION (connection, pool) {
-        if (connection->connected || connection->chore != CHORE_NONE || connection->lease)
+        if (connection->connected || connection->action != ACTION_NONE || connection->lease)
             return;
     }
     void (*closed)(void *data) = pool->closed;
@@ -185,22 +185,22 @@ static void report_if_closed(struct pool *pool) {
         closed(pool->closed_data);
 }
 
-/* Gives the connection's thread its next chore, if it is free and there is one. */
+/* Gives the connection's thread its next action, if it is free and there is one. */
 static void advance(struct connection *connection) {
     struct pool *pool = connection->pool;
-    while (connection->chore == CHORE_NONE) {
+    while (connection->action == ACTION_NONE) {
         struct lease *lease = connection->lease;
         if (lease && !list_empty(&lease->calls)) {
             start_call(connection, CONTAINER_OF(list_pop(&lease->calls), struct sql_call, link));
         } else if (lease && !connection->in_transaction) {
             give_back(connection);
         } else if (lease && lease->has_ended) {
-            start_chore(connection, pool->closing ? CHORE_DISCONNECT : CHORE_ROLLBACK);
+            start_action(connection, pool->closing ? ACTION_DISCONNECT : ACTION_ROLLBACK);
         } else if (!lease && !list_empty(&pool->queue)) {
             grant(connection, CONTAINER_OF(list_pop(&pool->queue), struct lease, link));
         } else if (!lease && connection->connected &&
                    (pool->closing || connection >= pool->connections + pool->limits.idle)) {
-            start_chore(connection, CHORE_DISCONNECT);
+            start_action(connection, ACTION_DISCONNECT);
         } else {
             if (pool->closing)
                 report_if_closed(pool);
@@ -216,7 +216,7 @@ static struct error *connection_prepare(struct connection *connection) {
     TRY(interrupt_init(&connection->interrupt));
     connection->worker = worker_create("sql");
     connection->session = pool->engine->session_create(pool->self, &connection->interrupt);
-    connection->job = (struct job){.work = do_chore, .done = on_chore_done};
+    connection->job = (struct job){.work = do_action, .done = on_action_done};
     return NULL;
 }
 
@@ -232,7 +232,7 @@ static bool is_queued(struct pool *pool, const struct task *task) {
 static bool would_deadlock(struct pool *pool, const struct task *task) {
     EACH_CONNECTION (connection, pool) {
         const struct task *holder = connection->lease->task;
-        if (!holder || connection->chore != CHORE_NONE)
+        if (!holder || connection->action != ACTION_NONE)
             return false;
         if (holder != task && !is_queued(pool, holder))
             return false;

@@ -11,7 +11,7 @@ struct reader {
     size_t count;                    /* of fields */
     struct buffer *arrays;           /* one for each, or NULL */
     const struct relation *relation; /* that of the last row */
-    size_t *indexes;                  /* of each field among its columns, or SIZE_MAX */
+    size_t *indexes;                 /* of each field among its columns, or SIZE_MAX */
     struct slice *values;            /* of its columns */
 };
 
@@ -45,7 +45,7 @@ static void put_value(struct buffer *out, struct slice encoded) {
 }
 
 static void find_indexes(lua_State *L, int fields, struct reader *reader,
-                        const struct relation *relation) {
+                         const struct relation *relation) {
     reader->relation = relation;
     reader->values =
         memory_resize(reader->values, relation->column_count + 1, sizeof(struct slice));

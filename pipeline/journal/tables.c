@@ -144,7 +144,7 @@ static bool only_grew(const struct relation *previous, const struct relation *re
 /* The masked table that `relation` may be a changed form of: its own last version, if a masked
  * value may have moved, or one with its columns under another name. */
 static const struct relation *likely_origin(const struct journal_writer *writer,
-                                             const struct relation *relation) {
+                                            const struct relation *relation) {
     const struct relation *previous = previous_of(writer, relation);
     bool is_masked = mask_names_table(writer->mask, relation);
     if (previous && !is_masked)

@@ -121,17 +121,17 @@ static struct error *now(void *self, const struct interrupt *interrupt, uint64_t
 }
 
 static bool reaches(const cJSON *config, const struct interrupt *interrupt) {
-    cJSON *hurried = cJSON_Duplicate(config, true);
-    cJSON *options = cJSON_GetObjectItemCaseSensitive(hurried, "options");
+    cJSON *probe_config = cJSON_Duplicate(config, true);
+    cJSON *options = cJSON_GetObjectItemCaseSensitive(probe_config, "options");
     if (!options)
-        options = cJSON_AddObjectToObject(hurried, "options");
+        options = cJSON_AddObjectToObject(probe_config, "options");
     cJSON_AddStringToObject(options, "connect_timeout", "3");
     struct pg_connection *connection;
-    struct error *error = pg_connect(hurried, PG_FOR_PROBE, interrupt, &connection);
+    struct error *error = pg_connect(probe_config, PG_FOR_PROBE, interrupt, &connection);
     bool is_reached = !error;
     error_free(error);
     pg_close(connection);
-    cJSON_Delete(hurried);
+    cJSON_Delete(probe_config);
     return is_reached;
 }
 

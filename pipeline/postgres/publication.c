@@ -190,7 +190,7 @@ static struct error *judge(struct planner *planner, struct relation *table, stru
     struct pg_plan *plan = planner->plan;
     bool is_member = pg_lists_oid(&planner->members, table->id), is_unsafe = false;
     bool is_named = pg_lists_oid(&planner->named, table->id);
-    enum pg_finding finding = is_member  ? PG_TABLE_ENDANGERED
+    enum pg_finding finding = is_member  ? PG_TABLE_WRITES_FAIL
                               : is_named ? PG_TABLE_REFUSED
                                          : PG_TABLE_LEFT_OUT;
     TRY(report_faults(planner, unsafe, table, finding, &is_unsafe));

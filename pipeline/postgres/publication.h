@@ -5,11 +5,11 @@
 #include "pipeline/postgres/catalog.h"
 
 enum pg_finding {
-    PG_TABLE_MISSING,    /* the subject is the name as the user wrote it */
-    PG_TABLE_REFUSED,    /* it cannot be captured */
-    PG_TABLE_LEFT_OUT,   /* the same, for one that `tables` does not name by itself */
-    PG_TABLE_ENDANGERED, /* it is published already, and its own writes fail */
-    PG_TABLE_PARTIAL,    /* it shows rows that are not captured */
+    PG_TABLE_MISSING,     /* the subject is the name as the user wrote it */
+    PG_TABLE_REFUSED,     /* it cannot be captured */
+    PG_TABLE_LEFT_OUT,    /* the same, for one that `tables` does not name by itself */
+    PG_TABLE_WRITES_FAIL, /* it is published already, and its own writes fail */
+    PG_TABLE_PARTIAL,     /* it shows rows that are not captured */
 };
 
 /* Takes `problem`. Returning an error ends the plan. `statement`, unless NULL, is the fix. */

@@ -61,7 +61,7 @@ static void close_session(void *session) {
 static void begin_statement(struct reading *reading) {
     buffer_clear(&reading->sql);
     buffer_printf(&reading->sql, "SET LOCAL statement_timeout = %d;",
-                  SCAN_TIMEOUT_MS << reading->read->patience);
+                  SCAN_TIMEOUT_MS << reading->read->timeout_doublings);
 }
 
 static const char *key_name(const struct reading *reading, size_t index) {
@@ -438,7 +438,7 @@ static struct error *read_planned(struct reading *reading) {
     }
     if (read->is_lookup)
         return NULL;
-    return pg_hasten_flush(reading->source, connection, reading->observed, read->position);
+    return pg_request_flush(reading->source, connection, reading->observed, read->position);
 }
 
 static struct error *explain(struct error *error, const struct scan_read *read) {

@@ -56,7 +56,7 @@ struct stream {
     int doubts; /* see pg_backend_probe */
     int64_t now, heard_at, flushed_at, noted_at, status_at, measured_at, looked_at;
     int64_t unflushed_since; /* 0 while no committed event waits */
-    int64_t wake_at;         /* when the next chore is due */
+    int64_t wake_at;         /* when periodic work is due */
 };
 
 /* With `*` in synchronous_standby_names, Postgres may pick the source over a real standby, and the
@@ -230,7 +230,7 @@ static struct error *watch_server(struct stream *stream) {
 }
 
 /* Everything that is done by the clock. */
-static struct error *do_chores(struct stream *stream, bool dry) {
+static struct error *do_periodic_work(struct stream *stream, bool dry) {
     if (interrupt_raised(stream->session->capture->interrupt))
         return error_new(ERROR_CANCELED, "canceled");
     stream->now = clock_monotonic_ms();
@@ -249,7 +249,7 @@ static struct error *replay_message(void *data, const struct pgoutput_message *m
                                     uint64_t lsn) {
     struct stream *stream = data;
     if (++stream->replayed % REPLAY_BATCH == 0)
-        TRY(do_chores(stream, false));
+        TRY(do_periodic_work(stream, false));
     return pg_changes_apply(&stream->changes, message, lsn);
 }
 
@@ -416,7 +416,7 @@ static struct error *run(struct stream *stream) {
     for (;;) {
         bool dry = false, ready;
         TRY(stream->windows ? read_windows(stream, &dry) : read_link(stream, &dry));
-        TRY(do_chores(stream, dry));
+        TRY(do_periodic_work(stream, dry));
         if (!dry) {
             stream->doubts = 0;
             continue;

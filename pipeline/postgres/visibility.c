@@ -48,7 +48,7 @@ struct pg_visibility {
     /* While no more than this many transactions have ended, every commit is below `seen_below`. */
     uint64_t ended;
     uint64_t seen_below;
-    uint64_t hastened;
+    uint64_t requested_flush;
 };
 
 /* As pg_current_snapshot gives it. */
@@ -124,7 +124,7 @@ static void forget_before(struct pg_visibility *visibility, uint64_t number) {
 void pg_visibility_forget(struct pg_source *source) {
     struct pg_visibility *visibility = lock(source);
     forget_before(visibility, visibility->count);
-    visibility->ended = visibility->hastened = 0;
+    visibility->ended = visibility->requested_flush = 0;
     unlock(visibility);
 }
 
@@ -250,15 +250,15 @@ uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed) {
 
 /* No function flushes the WAL, but the end of a transaction that has an id makes the WAL writer do
  * so. That transaction changes nothing, and so it does not count as one that has ended. */
-struct error *pg_hasten_flush(struct pg_source *source, struct pg_connection *connection,
-                              const PGresult *observed, uint64_t position) {
+struct error *pg_request_flush(struct pg_source *source, struct pg_connection *connection,
+                               const PGresult *observed, uint64_t position) {
     if (is_standby(observed) || pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)) >= position)
         return NULL;
     struct pg_visibility *visibility = lock(source);
-    bool is_hastened = visibility->hastened >= position;
+    bool is_flush_requested = visibility->requested_flush >= position;
     uint64_t ended = visibility->ended;
     unlock(visibility);
-    if (is_hastened)
+    if (is_flush_requested)
         return NULL;
     char text[POSITION_TEXT_SIZE];
     PGresult *result;
@@ -266,7 +266,7 @@ struct error *pg_hasten_flush(struct pg_source *source, struct pg_connection *co
                  "SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < $1",
                  PG_PARAMETERS(lsn_format(text, position).data)));
     lock(source);
-    visibility->hastened = MAX(visibility->hastened, position);
+    visibility->requested_flush = MAX(visibility->requested_flush, position);
     if (PQntuples(result) && visibility->ended == ended)
         visibility->ended++;
     unlock(visibility);
@@ -304,9 +304,9 @@ static bool cuts_cleanly(struct pg_source *source, const struct pg_probe *probe,
 
 static struct error *judge_snapshot(struct pg_source *source, const struct interrupt *interrupt,
                                     const struct pg_probe *probe, const PGresult *observed,
-                                    uint64_t hastened, uint64_t *cutoff, bool *is_clean) {
+                                    uint64_t requested_flush, uint64_t *cutoff, bool *is_clean) {
     *cutoff = pg_seen_below(source, observed);
-    bool will_come = *cutoff <= MAX(hastened, pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)));
+    bool will_come = *cutoff <= MAX(requested_flush, pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)));
     TRY(await_stream(source, interrupt, *cutoff, will_come ? -1 : FLUSH_WAIT_MS, is_clean));
     *is_clean = *is_clean && cuts_cleanly(source, probe, observed, cutoff);
     return NULL;
@@ -320,7 +320,7 @@ static struct error *try_snapshot(struct pg_source *source, struct pg_connection
     TRY(pg_probe_begin(source, connection, &probe));
     TRY(pg_query(connection, &observed, PG_OBSERVE, NULL));
     uint64_t earlier = pg_seen_below(source, observed);
-    struct error *error = pg_hasten_flush(source, connection, observed, earlier);
+    struct error *error = pg_request_flush(source, connection, observed, earlier);
     PQclear(observed);
     TRY(error);
     TRY(await_stream(source, connection->interrupt, earlier, -1, is_clean));
@@ -336,7 +336,7 @@ static struct error *try_snapshot(struct pg_source *source, struct pg_connection
 
 /* A slot always gives a clean snapshot, but waits for open transactions, so it comes last. */
 struct error *pg_begin_at_cutoff(struct pg_source *source, struct pg_connection *connection,
-                                uint64_t needed, uint64_t *cutoff) {
+                                 uint64_t needed, uint64_t *cutoff) {
     if (pg_is_standby(connection)) {
         TRY(pg_standby_begin_snapshot(connection, cutoff));
         if (*cutoff)

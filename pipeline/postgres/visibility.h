@@ -51,11 +51,12 @@ MUST_CHECK struct error *pg_prove_visible(struct pg_source *source,
 uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed);
 /* Sees to it that the WAL is soon flushed up to that position, since the stream reads no further
  * than it is. The connection must have no transaction open. */
-MUST_CHECK struct error *pg_hasten_flush(struct pg_source *source, struct pg_connection *connection,
-                                         const PGresult *observed, uint64_t position);
+MUST_CHECK struct error *pg_request_flush(struct pg_source *source,
+                                          struct pg_connection *connection,
+                                          const PGresult *observed, uint64_t position);
 
 /* Begins a transaction that sees exactly the commits below `*cutoff`, among them every event up to
  * `needed`. It fails with SCAN_BUSY, or returns with the transaction open. */
 MUST_CHECK struct error *pg_begin_at_cutoff(struct pg_source *source,
-                                           struct pg_connection *connection, uint64_t needed,
-                                           uint64_t *cutoff);
+                                            struct pg_connection *connection, uint64_t needed,
+                                            uint64_t *cutoff);

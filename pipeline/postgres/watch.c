@@ -58,7 +58,7 @@ static struct error *refuse_finding(void *data, enum pg_finding finding, struct 
     const struct pg_session *session = watch->session;
     watch->lacks_table |= finding == PG_TABLE_MISSING;
     /* Under settings that worked before, a table that has gone must not stop the others. */
-    bool is_fatal = finding != PG_TABLE_ENDANGERED && finding != PG_TABLE_LEFT_OUT &&
+    bool is_fatal = finding != PG_TABLE_WRITES_FAIL && finding != PG_TABLE_LEFT_OUT &&
                     session->source->tables &&
                     session->history.table_names != pg_digest_tables(session->source);
     return is_fatal ? problem : keep_finding(data, finding, problem, subject, statement);

@@ -6,7 +6,7 @@
 #include "pipeline/source/scan_pool.h"
 #include "runtime/base/clock.h"
 
-enum { PATIENCE_MS = 2000, RETRY_MS = 20 };
+enum { TIMEOUT_MS = 2000, RETRY_MS = 20 };
 
 struct lookup {
     struct scan_task task;
@@ -87,7 +87,7 @@ struct lookup *source_look_up(struct source *source, struct relation *relation, 
                  .needed = source_head(source),
                  .limit = UINT64_MAX,
                  .row = take_row},
-        .deadline_ms = clock_monotonic_ms() + PATIENCE_MS,
+        .deadline_ms = clock_monotonic_ms() + TIMEOUT_MS,
         .done = done,
         .data = data,
     };

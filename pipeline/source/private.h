@@ -5,7 +5,7 @@
  * is counted by source_submit, and the source stops only once none is left.
  *
  * The files call one way, each only those after it:
- *   life.c, status.c, query.c, then the scans (scan_method.h), reader.c, snapshot.c,
+ *   lifecycle.c, status.c, query.c, then the scans (scan_method.h), reader.c, snapshot.c,
  *   operation.c, retention.c, capture.c, source.c and jobs.c */
 #pragma once
 

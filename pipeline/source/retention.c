@@ -27,7 +27,7 @@ struct pruner {
     struct source *source;
     struct timer *timer; /* NULL once destroyed, while a round finishes */
     bool busy;
-    bool hurried;
+    bool has_short_period;
     uint64_t limit;
     struct holds holds;
     struct error *error; /* of the last round */
@@ -90,8 +90,8 @@ static bool is_oversized(const struct pruner *pruner) {
 }
 
 static void schedule(struct pruner *pruner) {
-    pruner->hurried = is_oversized(pruner);
-    int64_t period = pruner->hurried ? OVERSIZED_PERIOD_MS : LONGEST_PERIOD_MS;
+    pruner->has_short_period = is_oversized(pruner);
+    int64_t period = pruner->has_short_period ? OVERSIZED_PERIOD_MS : LONGEST_PERIOD_MS;
     period = MIN(period, pruner->retention.longest_us / 1000 / 16);
     timer_start(pruner->timer, (uint64_t)MAX(period, SHORTEST_PERIOD_MS));
 }
@@ -265,7 +265,7 @@ struct pruner *pruner_create(struct source *source) {
     *pruner = (struct pruner){
         .source = source,
         .timer = timer_create_for(start_round, pruner),
-        .hurried = true,
+        .has_short_period = true,
         .limit = find_limit(source),
         .retention.longest_us = config_integer(source->entry->config, "retention") * 1000,
         .listing = {.run = list_holds, .done = on_listed},
@@ -277,9 +277,9 @@ struct pruner *pruner_create(struct source *source) {
 }
 
 void pruner_notice_growth(struct pruner *pruner) {
-    if (!pruner || pruner->busy || pruner->hurried || !is_oversized(pruner))
+    if (!pruner || pruner->busy || pruner->has_short_period || !is_oversized(pruner))
         return;
-    pruner->hurried = true;
+    pruner->has_short_period = true;
     timer_start(pruner->timer, SHORTEST_PERIOD_MS);
 }
 

@@ -50,9 +50,10 @@ struct scan_read {
     /* SCAN_RANGE: the cursor, or nothing at first. SCAN_KEYS: for each row, the values of the
      * columns that scan_matches_on names, in the table's order. */
     struct buffer from;
-    uint64_t span;     /* the most keys to look at, where a condition passes over some */
-    uint64_t limit;    /* the most rows to give */
-    unsigned patience; /* how many times to double SCAN_TIMEOUT_MS, for a row that needs it */
+    uint64_t span;  /* the most keys to look at, where a condition passes over some */
+    uint64_t limit; /* the most rows to give */
+    unsigned
+        timeout_doublings; /* how many times to double SCAN_TIMEOUT_MS, for a row that needs it */
     const struct interrupt *interrupt;
     void *plan; /* what the driver keeps from one read of a scan to the next; NULL at first */
 

@@ -76,7 +76,8 @@ static bool is_scanned(void *data, const struct relation *relation) {
     return strcmp(relation->table, scan->table) == 0 && strcmp(relation->schema, scan->schema) == 0;
 }
 
-struct error *scan_follow(struct scan *scan, struct read_point from, struct scan_follower *follower) {
+struct error *scan_follow(struct scan *scan, struct read_point from,
+                          struct scan_follower *follower) {
     struct reader_options options = {
         .start = from,
         .ops = OPS_CHANGES | OP_BIT(OP_SCHEMA),

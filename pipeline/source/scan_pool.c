@@ -36,8 +36,8 @@ struct scan_pool {
     struct list tasks;
     size_t long_tasks;
     size_t held_bytes;
-    int64_t rate;    /* rows a second; 0 for no limit */
-    int64_t paid_us; /* when the rows read so far will have been within that rate */
+    int64_t rate;               /* rows a second; 0 for no limit */
+    int64_t throttled_until_us; /* when the rows read so far will have been within that rate */
     struct post dispatch;
     struct timer *due;
     struct timer *sweep;
@@ -130,7 +130,7 @@ static int64_t start_tasks(struct scan_pool *pool) {
             start(pool, thread, task);
             continue;
         }
-        int64_t early_us = task->rows ? pool->paid_us - clock_monotonic_us() : 0;
+        int64_t early_us = task->rows ? pool->throttled_until_us - clock_monotonic_us() : 0;
         if (task->is_long && pool->long_tasks >= (driver_of(pool)->threads + 1) / 2)
             continue;
         if (early_us > 0) {
@@ -216,8 +216,9 @@ void scan_pool_count(struct source *source, int64_t rows) {
     struct scan_pool *pool = source->scans;
     if (!pool->rate)
         return;
-    int64_t from_us = rows > 0 ? MAX(pool->paid_us, clock_monotonic_us()) : pool->paid_us;
-    pool->paid_us = from_us + rows * 1000000 / pool->rate;
+    int64_t from_us =
+        rows > 0 ? MAX(pool->throttled_until_us, clock_monotonic_us()) : pool->throttled_until_us;
+    pool->throttled_until_us = from_us + rows * 1000000 / pool->rate;
 }
 
 void scan_pool_add(struct scan *scan) {

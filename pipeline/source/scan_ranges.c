@@ -26,7 +26,7 @@ enum {
     MOST_MOVED_KEYS = 1024,
     GROWTH = 8,
     TARGET_US = 100000,
-    MOST_PATIENCE = 10,
+    MOST_DOUBLINGS = 10,
     MOVED_BYTES = 256 * 1024, /* with more than this to read by key, the ranges are read again */
 };
 
@@ -76,7 +76,7 @@ struct ranges {
     struct error *error; /* of the read after those that are ready */
     void *plan;
     uint64_t keys_at_once[2]; /* for SCAN_RANGE and SCAN_KEYS */
-    unsigned patience;
+    unsigned timeout_doublings;
     struct buffer scratch;
 };
 
@@ -191,7 +191,7 @@ static void size_next_read(struct ranges *ranges, const struct range *range) {
     double by_time = (double)TARGET_US / (double)MAX(read->busy_us, 1);
     double wanted = (double)MAX(read->examined, 1) * MIN(MIN(by_bytes, by_time), GROWTH);
     *keys = MAX((uint64_t)wanted, 1);
-    ranges->patience = 0;
+    ranges->timeout_doublings = 0;
 }
 
 /* A single row that takes long is worth a longer wait, but a user's slow condition is not. */
@@ -200,11 +200,11 @@ static struct error *ask_for_less(struct scan *scan, const struct range *range) 
     ranges->keys_at_once[range->read.extent] = MAX(range->read.span / GROWTH, 1);
     if (range->read.span > 1)
         return NULL;
-    if (scan->where || ranges->patience == MOST_PATIENCE)
+    if (scan->where || ranges->timeout_doublings == MOST_DOUBLINGS)
         return error_new(ERROR_TIMEOUT, "the database takes over %d ms for a single row%s",
-                         SCAN_TIMEOUT_MS << ranges->patience,
+                         SCAN_TIMEOUT_MS << ranges->timeout_doublings,
                          scan->where ? "; make the condition cheaper" : "");
-    ranges->patience++;
+    ranges->timeout_doublings++;
     return NULL;
 }
 
@@ -288,7 +288,7 @@ static void read_ahead(struct scan *scan) {
     read->needed = ranges->needed;
     read->span = ranges->keys_at_once[read->extent];
     read->limit = MIN(read->span, scan_pool_burst(scan->source));
-    read->patience = ranges->patience;
+    read->timeout_doublings = ranges->timeout_doublings;
     read->row = put_row;
     read->mark = put_mark;
     read->plan = ranges->plan;
@@ -345,7 +345,8 @@ static void start_over(struct scan *scan) {
 static struct error *follow(struct scan *scan) {
     struct ranges *ranges = scan->state;
     if (!ranges->follower.reader)
-        TRY(scan_follow(scan, (struct read_point){.sequence = ranges->followed}, &ranges->follower));
+        TRY(scan_follow(scan, (struct read_point){.sequence = ranges->followed},
+                        &ranges->follower));
     for (const struct event *event;
          (event = scan_follow_next(&ranges->follower, scan->sequence));) {
         if (event->op == OP_GAP)

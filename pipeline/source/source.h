@@ -66,10 +66,12 @@ struct read_point {
  * The callback owns `error`. */
 typedef void source_point_fn(void *data, struct error *error, struct read_point point);
 
-/* The read point before every change committed from now on, and after every one committed so far. */
+/* The read point before every change committed from now on, and after every one committed so far.
+ */
 void source_find_now(struct source *source, source_point_fn *found, void *data);
-/* The read point before the first event committed at or after a time. ERROR_NOT_FOUND, with the code
- * CURSOR_EXPIRED, if retention has removed such an event; ERROR_INVALID for a time in the future.
+/* The read point before the first event committed at or after a time. ERROR_NOT_FOUND, with the
+ * code CURSOR_EXPIRED, if retention has removed such an event; ERROR_INVALID for a time in the
+ * future.
  */
 void source_find_time(struct source *source, int64_t time_us, source_point_fn *found, void *data);
 

@@ -3,7 +3,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/log/log.h"
 
-enum { COMEBACK_MS = 2000, MOST_COLUMNS = 2048 };
+enum { RECREATE_WAIT_MS = 2000, MOST_COLUMNS = 2048 };
 
 /* It has 52 bits, so that it is exact wherever JSON is read. */
 static uint64_t new_table_id(void) {
@@ -100,8 +100,8 @@ static struct error *identify(struct journal_writer *journal, struct relation **
 }
 
 /* Consumers may still hold rows from when a table of that name was last captured. */
-static struct error *doubt_newcomer(struct journal_writer *journal, const char *name, bool had_rows,
-                                    struct lineage *lineage) {
+static struct error *doubt_new_table(struct journal_writer *journal, const char *name,
+                                     bool had_rows, struct lineage *lineage) {
     bool was_known;
     TRY(journal_has_known(journal, "main", name, &was_known));
     if (was_known)
@@ -129,7 +129,7 @@ static struct error *redefine_table(struct redefiner *redefiner,
             TRY(identify(journal, &previous));
     }
     if (!previous)
-        TRY(doubt_newcomer(journal, name, announcement->had_rows[index], &lineage));
+        TRY(doubt_new_table(journal, name, announcement->had_rows[index], &lineage));
 
     struct relation *draft = relation_copy(announcement->tables.items[index]);
     continue_table(draft, previous, is_same, &lineage);
@@ -156,7 +156,7 @@ static void await_missing(struct redefiner *redefiner, const struct relations *p
             continue;
         if (!redefiner->awaited)
             redefiner->awaited = cJSON_CreateObject();
-        int64_t wait_ms = catalog_selects(redefiner->selection, name) ? COMEBACK_MS : 0;
+        int64_t wait_ms = catalog_selects(redefiner->selection, name) ? RECREATE_WAIT_MS : 0;
         cJSON_AddNumberToObject(redefiner->awaited, name, (double)(clock_monotonic_ms() + wait_ms));
     }
 }

@@ -61,7 +61,7 @@ static struct error *take_handle(const struct sqlite_source *source, void **sess
 
 static void return_handle(const struct sqlite_source *source, sqlite3 *handle,
                           const struct interrupt *interrupt) {
-    sqlite_obey(handle, interrupt);
+    sqlite_set_interrupt(handle, interrupt);
     if (!source->path)
         sqlite_database_return(source->database);
 }
@@ -337,7 +337,7 @@ static struct error *take_cursor(struct reading *reading) {
 
 static int is_overdue(void *data) {
     const struct reading *reading = data;
-    int64_t allowed_us = (int64_t)(SCAN_TIMEOUT_MS << reading->read->patience) * 1000;
+    int64_t allowed_us = (int64_t)(SCAN_TIMEOUT_MS << reading->read->timeout_doublings) * 1000;
     return interrupt_raised(reading->read->interrupt) ||
            clock_monotonic_us() - reading->started_us > allowed_us;
 }
@@ -356,7 +356,7 @@ static struct error *read_range(struct reading *reading) {
     struct error *error = NULL;
     for (size_t runs = from_start ? 1 : reading->term_count; runs && !error && !reading->stopped;)
         error = read_run(reading, &values, --runs, from_start);
-    sqlite_obey(reading->handle, read->interrupt);
+    sqlite_set_interrupt(reading->handle, read->interrupt);
     buffer_free(&values);
     if (error_has_code(error, "SQLITE_INTERRUPT") && !interrupt_raised(read->interrupt)) {
         error_free(error);

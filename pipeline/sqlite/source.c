@@ -5,7 +5,7 @@
 struct error *sqlite_source_open(const struct sqlite_source *source, int access,
                                  const struct interrupt *interrupt, sqlite3 **handle) {
     TRY(sqlite_open(source->path, access, handle));
-    sqlite_obey(*handle, interrupt);
+    sqlite_set_interrupt(*handle, interrupt);
     return NULL;
 }
 

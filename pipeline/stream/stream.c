@@ -150,8 +150,8 @@ static void on_wake(void *data) {
 }
 
 /* The stream is admitted, and stays so only if this succeeds. */
-static struct error *open_reader(struct stream *stream, struct source *source, struct read_point start,
-                                 bool snapshot) {
+static struct error *open_reader(struct stream *stream, struct source *source,
+                                 struct read_point start, bool snapshot) {
     struct reader_options options = {
         .start = start,
         .snapshot = snapshot,
@@ -220,7 +220,8 @@ struct error *stream_attach(struct stream *stream, struct source *source) {
     stream->origin = *source_origin(source);
     stream->origin.source_id = stream->source_id;
     if (stream->after || cursor.in_snapshot)
-        return open_reader(stream, source, (struct read_point){cursor.sequence - (cursor.part != 0), 0},
+        return open_reader(stream, source,
+                           (struct read_point){cursor.sequence - (cursor.part != 0), 0},
                            cursor.in_snapshot);
 
     stream->stage = STREAM_ATTACHING;

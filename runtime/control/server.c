@@ -16,7 +16,7 @@ enum {
     MAX_RECEIVED_BYTES = 16 << 20, /* of all connections together */
     REQUEST_MS = 10000,
     HIGH_WATER_BYTES = 256 << 10,
-    FAREWELL_MS = 1000,
+    CLOSE_TIMEOUT_MS = 1000,
 };
 
 /* It lives until its socket is closed and its handler, if one was called, has finished. */
@@ -50,7 +50,7 @@ static struct {
     struct list connections;
     size_t received_bytes;
     bool ready, stopping;
-    struct timer *farewell;
+    struct timer *close_timer;
 } server;
 
 static struct connection *connection_of(struct control_call *call) {
@@ -193,8 +193,8 @@ static void destroy(struct connection *connection) {
     buffer_free(&connection->sending);
     free(connection);
     if (list_empty(&server.connections)) {
-        timer_destroy(server.farewell);
-        server.farewell = NULL;
+        timer_destroy(server.close_timer);
+        server.close_timer = NULL;
     }
 }
 
@@ -335,10 +335,10 @@ void control_cancel_all(void) {
     }
 }
 
-static void on_farewell(void *data) {
+static void on_close_timeout(void *data) {
     (void)data;
-    timer_destroy(server.farewell);
-    server.farewell = NULL;
+    timer_destroy(server.close_timer);
+    server.close_timer = NULL;
     LIST_EACH (link, &server.connections) {
         hang_up(CONTAINER_OF(link, struct connection, link));
     }
@@ -357,7 +357,7 @@ void control_close(void) {
             control_finish(&connection->call, stopping_error());
     }
     if (!list_empty(&server.connections)) {
-        server.farewell = timer_create_for(on_farewell, NULL);
-        timer_start(server.farewell, FAREWELL_MS);
+        server.close_timer = timer_create_for(on_close_timeout, NULL);
+        timer_start(server.close_timer, CLOSE_TIMEOUT_MS);
     }
 }

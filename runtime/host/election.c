@@ -137,13 +137,14 @@ static struct error *consider(const struct lease *lease) {
     self.compares_sources = !lease->is_free && lease->unreachable;
     if (lease->is_free)
         return claim();
-    if (lease->is_promised)
+    if (lease->has_successor)
         return term_hand_over(&self.candidate);
     note_leader(lease->address);
     self.expires_us = lease->expires_us;
     int unreachable = self.unreachable;
-    return unreachable >= 0 && unreachable < lease->unreachable ? term_volunteer(&self.candidate)
-                                                                : NULL;
+    return unreachable >= 0 && unreachable < lease->unreachable
+               ? term_offer_successor(&self.candidate)
+               : NULL;
 }
 
 static struct error *stand_by(void) {

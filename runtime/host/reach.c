@@ -9,7 +9,7 @@
 #include "runtime/loop/worker.h"
 
 /* After a failure, the next round comes this many times sooner. */
-enum { HURRY = 4 };
+enum { RETRY_SPEEDUP = 4 };
 
 static struct {
     cJSON *const *entries;
@@ -53,14 +53,14 @@ static void on_probed(struct job *job) {
     int agreed = leads ? MIN(self.count, self.previous) : MAX(self.count, self.previous);
     election_set_unreachable(self.previous < 0 ? -1 : agreed);
     self.previous = self.count;
-    timer_start(self.timer, leads && !self.count ? self.period_ms : self.period_ms / HURRY);
+    timer_start(self.timer, leads && !self.count ? self.period_ms : self.period_ms / RETRY_SPEEDUP);
 }
 
 static void on_tick(void *data) {
     (void)data;
     if (!election_compares_sources()) {
         election_set_unreachable(self.previous = -1);
-        timer_start(self.timer, self.period_ms / HURRY);
+        timer_start(self.timer, self.period_ms / RETRY_SPEEDUP);
         return;
     }
     self.probed = *self.entries ? cJSON_Duplicate(*self.entries, true) : cJSON_CreateArray();
@@ -75,7 +75,7 @@ struct error *reach_start(cJSON *const *entries, uint64_t period_ms) {
     self.previous = -1;
     self.worker = worker_create("reach");
     self.timer = timer_create_for(on_tick, NULL);
-    timer_start(self.timer, period_ms / HURRY);
+    timer_start(self.timer, period_ms / RETRY_SPEEDUP);
     return NULL;
 }
 

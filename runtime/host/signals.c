@@ -12,7 +12,7 @@
 /* One request to stop can arrive twice, as when it is sent to a process and then to its group. */
 enum { ECHO_MS = 200 };
 
-static uv_async_t doorbell;
+static uv_async_t wakeup;
 static atomic_bool watching, hung_up;
 static atomic_llong first_stop_ms;
 static void (*on_stop)(void);
@@ -30,11 +30,11 @@ static void on_signal(int number) {
         _exit(EXIT_FAILURE);
     }
     if (watching)
-        uv_async_send(&doorbell);
+        uv_async_send(&wakeup);
     errno = saved_errno;
 }
 
-static void on_doorbell(uv_async_t *handle) {
+static void on_wakeup(uv_async_t *handle) {
     (void)handle;
     if (first_stop_ms)
         on_stop();
@@ -45,7 +45,7 @@ static void on_doorbell(uv_async_t *handle) {
 void signals_watch(void (*stop)(void), void (*hang_up)(void)) {
     on_stop = stop;
     on_hang_up = hang_up;
-    uv_async_init(loop_get(), &doorbell, on_doorbell);
+    uv_async_init(loop_get(), &wakeup, on_wakeup);
     watching = true;
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
@@ -62,7 +62,7 @@ bool signals_asked_to_stop(void) {
 
 void signals_unwatch(void) {
     watching = false;
-    uv_close((uv_handle_t *)&doorbell, NULL);
+    uv_close((uv_handle_t *)&wakeup, NULL);
 }
 
 void notify_systemd(const char *state) {

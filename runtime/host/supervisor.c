@@ -9,7 +9,7 @@
 #include "runtime/manifest/nearest.h"
 
 /* How long a tier holds up the next, and how long a slow stop goes unmentioned. */
-enum { PATIENCE_MS = 10000 };
+enum { WAIT_PERIOD_MS = 10000 };
 /* How many such periods may pass after the last entry was told to stop. */
 enum { STOP_PERIODS = 6 };
 
@@ -33,8 +33,8 @@ static struct {
     struct changes changes;
     struct error *error;
     int tier; /* the last that was started */
-    struct timer *patience;
-    bool impatient;
+    struct timer *wait_timer;
+    bool has_timed_out;
     int stop_periods;
     bool applied; /* whether any application has finished */
 } self = {.advance.run = advance};
@@ -243,16 +243,16 @@ static void await_stop(void) {
             continue;
         if (gives_up)
             log_error(slot->entry.id, "did not stop within %d seconds, so the host exits",
-                      STOP_PERIODS * PATIENCE_MS / 1000);
+                      STOP_PERIODS * WAIT_PERIOD_MS / 1000);
         else if (self.stop_periods == 1)
             log_warn(slot->entry.id, "still stopping; a second SIGINT or SIGTERM exits at once");
     }
     if (gives_up)
         _exit(EXIT_FAILURE);
-    timer_start(self.patience, PATIENCE_MS);
+    timer_start(self.wait_timer, WAIT_PERIOD_MS);
 }
 
-static void on_patience(void *data) {
+static void on_wait_timeout(void *data) {
     (void)data;
     if (self.phase == RETIRING) {
         await_stop();
@@ -263,7 +263,7 @@ static void on_patience(void *data) {
         if (is_of_current_tier(slot) && slot->entry.state == ENTRY_STARTING)
             log_warn(slot->entry.id, "still starting; `moontail status` may say why");
     }
-    self.impatient = true;
+    self.has_timed_out = true;
     supervisor_notice();
 }
 
@@ -271,15 +271,15 @@ static bool tier_has_settled(void) {
     for (size_t i = 0; i < self.listed.count; i++)
         if (is_of_current_tier(self.listed.at[i]) &&
             self.listed.at[i]->entry.state == ENTRY_STARTING)
-            return self.impatient && !must_run();
+            return self.has_timed_out && !must_run();
     return true;
 }
 
 /* An entry that has failed, and that a reload leaves as it is, gets a fresh try too. */
 static void start_next_tier(void) {
     self.tier++;
-    self.impatient = false;
-    timer_start(self.patience, PATIENCE_MS);
+    self.has_timed_out = false;
+    timer_start(self.wait_timer, WAIT_PERIOD_MS);
     for (size_t i = 0; i < self.ordered.count; i++) {
         struct slot *slot = self.ordered.at[i];
         enum entry_state state = slot->entry.state;
@@ -295,8 +295,8 @@ static void finish(void) {
     self.error = NULL;
     self.phase = IDLE;
     self.applied = true;
-    timer_destroy(self.patience);
-    self.patience = NULL;
+    timer_destroy(self.wait_timer);
+    self.wait_timer = NULL;
     self.done(error, self.changes);
 }
 
@@ -313,11 +313,11 @@ static void advance(struct post *post) {
         self.phase = STARTING;
     }
     while (self.phase == STARTING) {
-        bool is_hopeless =
+        bool must_abort =
             self.error && (!self.applied || error_has_code(self.error, "BAD_MANIFEST"));
-        if (!is_hopeless && !tier_has_settled())
+        if (!must_abort && !tier_has_settled())
             return;
-        if (is_hopeless || self.tier == TIER_CONSUMER)
+        if (must_abort || self.tier == TIER_CONSUMER)
             finish();
         else
             start_next_tier();
@@ -334,9 +334,9 @@ void supervisor_apply(cJSON *entries, const struct host_plan *plan, supervisor_d
     self.changes = (struct changes){0};
     self.tier = -1;
     self.phase = RETIRING;
-    if (!self.patience)
-        self.patience = timer_create_for(on_patience, NULL);
-    timer_start(self.patience, PATIENCE_MS);
+    if (!self.wait_timer)
+        self.wait_timer = timer_create_for(on_wait_timeout, NULL);
+    timer_start(self.wait_timer, WAIT_PERIOD_MS);
     for (size_t i = 0; i < self.ordered.count; i++)
         self.ordered.at[i]->retiring |= must_retire(self.ordered.at[i]);
     supervisor_notice();

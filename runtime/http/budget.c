@@ -74,7 +74,7 @@ static void sweep(void *data) {
     struct budget *budget = data;
     bool dropped = true;
     while (dropped && is_low(budget) && is_contended(budget))
-        dropped = drop_oldest(budget, is_spent(budget) ? GRACE_MS : budget->patience_ms);
+        dropped = drop_oldest(budget, is_spent(budget) ? GRACE_MS : budget->request_timeout_ms);
     if (is_low(budget))
         timer_start(budget->sweep, SWEEP_MS);
 }

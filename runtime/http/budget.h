@@ -27,7 +27,8 @@ struct share {
 /* Set the first three, then call budget_start. */
 struct budget {
     size_t limit;
-    int64_t patience_ms; /* how long an answer may wait while over half of the limit is in use */
+    int64_t
+        request_timeout_ms; /* how long an answer may wait while over half of the limit is in use */
     void (*drop)(struct share *share); /* closes the connection */
 
     size_t used;

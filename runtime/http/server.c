@@ -398,7 +398,7 @@ static struct error *server_create(struct entry *entry) {
     server->limits = config_get(entry->config, "limits");
     server->run.run = on_run;
     server->budget.limit = (size_t)config_integer(server->limits, "memory");
-    server->budget.patience_ms = config_integer(server->limits, "request_timeout");
+    server->budget.request_timeout_ms = config_integer(server->limits, "request_timeout");
     server->budget.drop = drop_answer;
     return NULL;
 }

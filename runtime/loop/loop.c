@@ -8,8 +8,8 @@
 
 static uv_loop_t loop;
 /* Not a uv_async_t: the loop would spin for as long as the thread that woke it is preempted. */
-static int doorbell_fd;
-static uv_poll_t doorbell;
+static int wakeup_fd;
+static uv_poll_t wakeup;
 static pthread_mutex_t posts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list posts;
 static struct list due; /* those of this turn that have yet to run */
@@ -28,22 +28,21 @@ static void run_posts(void) {
     pthread_mutex_unlock(&posts_lock);
 }
 
-static void on_doorbell(uv_poll_t *handle, int status, int events) {
+static void on_wakeup(uv_poll_t *handle, int status, int events) {
     (void)handle, (void)status, (void)events;
     eventfd_t rings;
-    eventfd_read(doorbell_fd, &rings);
+    eventfd_read(wakeup_fd, &rings);
     run_posts();
 }
 
 void loop_init(void) {
-    doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (doorbell_fd < 0 || uv_loop_init(&loop) != 0 ||
-        uv_poll_init(&loop, &doorbell, doorbell_fd) != 0 ||
-        uv_poll_start(&doorbell, UV_READABLE, on_doorbell) != 0) {
+    wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wakeup_fd < 0 || uv_loop_init(&loop) != 0 || uv_poll_init(&loop, &wakeup, wakeup_fd) != 0 ||
+        uv_poll_start(&wakeup, UV_READABLE, on_wakeup) != 0) {
         log_error(NULL, "cannot create the event loop");
         exit(1);
     }
-    uv_unref((uv_handle_t *)&doorbell);
+    uv_unref((uv_handle_t *)&wakeup);
 }
 
 uv_loop_t *loop_get(void) {
@@ -60,8 +59,8 @@ bool loop_run(void) {
         run_posts();
         uv_run(&loop, UV_RUN_DEFAULT);
     } while (!list_empty(&posts));
-    uv_close((uv_handle_t *)&doorbell, NULL);
-    close(doorbell_fd);
+    uv_close((uv_handle_t *)&wakeup, NULL);
+    close(wakeup_fd);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_walk(&loop, report_leak, NULL);
     return uv_loop_close(&loop) == 0;
@@ -74,7 +73,7 @@ void loop_post(struct post *post) {
         list_append(&posts, &post->link);
     pthread_mutex_unlock(&posts_lock);
     if (is_first)
-        eventfd_write(doorbell_fd, 1);
+        eventfd_write(wakeup_fd, 1);
 }
 
 void loop_unpost(struct post *post) {
@@ -92,10 +91,10 @@ bool loop_has_posts(void) {
 
 void loop_hold(void) {
     if (holds++ == 0)
-        uv_ref((uv_handle_t *)&doorbell);
+        uv_ref((uv_handle_t *)&wakeup);
 }
 
 void loop_release(void) {
     if (--holds == 0)
-        uv_unref((uv_handle_t *)&doorbell);
+        uv_unref((uv_handle_t *)&wakeup);
 }

@@ -50,8 +50,8 @@ struct task {
 
     bool preempted; /* since it last waited */
     uint64_t busy_ms;
-    struct error *raised; /* what its body raised */
-    struct error *abort_reason;   /* why it must end; the script cannot catch this */
+    struct error *raised;       /* what its body raised */
+    struct error *abort_reason; /* why it must end; the script cannot catch this */
 };
 
 /* The thread that resumed `L`, or NULL if it is in no chain. */

@@ -13,7 +13,7 @@
 #include "runtime/loop/worker.h"
 #include "runtime/script/task.h"
 
-enum { FILE_PIECE = 64 << 10, PATIENCE_MS = 250 };
+enum { FILE_PIECE = 64 << 10, WRITE_WAIT_MS = 250 };
 
 struct waiter {
     struct list link;
@@ -71,7 +71,7 @@ void output_flush(void) {
 
 static void await_reader(struct job *job) {
     (void)job;
-    is_writable(PATIENCE_MS);
+    is_writable(WRITE_WAIT_MS);
 }
 
 static void watch_stdout(void);

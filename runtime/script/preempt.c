@@ -31,9 +31,9 @@ uint64_t preempt_lap_ms(void) {
 }
 
 static void abort_for_computing(lua_State *L, struct task *task, uint64_t limit_ms,
-                               const char *detail) {
+                                const char *detail) {
     task->abort_reason = error_new(ERROR_TIMEOUT, "stopped after computing for %g s %s",
-                           (double)limit_ms / 1000, detail);
+                                   (double)limit_ms / 1000, detail);
     error_with_code(task->abort_reason, "BUSY_LIMIT");
     while (L && !errors_add_location(L, 0, task->abort_reason))
         L = *resumer_of(L);

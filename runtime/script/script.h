@@ -32,7 +32,7 @@ MUST_CHECK struct error *script_run(struct script *script, lua_CFunction body, v
 
 /* For a caller on the loop, outside Lua, that has just started a task and gains from its answer in
  * this turn: runs it now, unless others of the script are ahead of it. */
-void script_hurry(struct script *script);
+void script_run_ready(struct script *script);
 
 /* `failed` is called when a task from coroutine.spawn raises. Without it, the error is logged. */
 void script_on_failure(struct script *script, task_done_fn *failed, void *data);

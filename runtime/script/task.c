@@ -336,7 +336,7 @@ void tasks_run(struct post *turn) {
         loop_post(turn);
 }
 
-void script_hurry(struct script *script) {
+void script_run_ready(struct script *script) {
     if (script->in_turn || script->ready.next->next != &script->ready)
         return;
     loop_unpost(&script->turn);

@@ -37,7 +37,7 @@ static void make_spare(uint64_t bytes) {
     close(fd);
 }
 
-bool disk_relieve(const char *path) {
+bool disk_release_spare(const char *path) {
     struct disk disk = disk_of(path);
     uint64_t spare_bytes = MIN(disk.size / 16, MOST_SPARE_BYTES);
     bool is_full = disk.available < spare_bytes;

@@ -21,4 +21,4 @@ struct disk disk_of(const char *path);
 void disk_set_spare(const char *path);
 /* Before a write to the store at `path`: gives up the spare file if the disk is all but full, and
  * then returns true. It makes the file again once there is room. */
-bool disk_relieve(const char *path);
+bool disk_release_spare(const char *path);

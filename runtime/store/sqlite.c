@@ -71,7 +71,7 @@ static struct error *connect_store(struct file_store *store) {
     int created = open(store->base.name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
     if (created >= 0)
         close(created);
-    disk_relieve(store->base.name);
+    disk_release_spare(store->base.name);
     if (sqlite3_open_v2(store->base.name, &store->handle,
                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL))
         return last_error(store);
@@ -175,7 +175,7 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data) {
 
 static struct error *begin(struct store *store) {
     /* After a checkpoint the log is written from its start again, in room that it already has. */
-    if (disk_relieve(store->name))
+    if (disk_release_spare(store->name))
         sqlite3_wal_checkpoint(file_of(store)->handle, NULL);
     return store_run(store, "BEGIN IMMEDIATE", "");
 }

@@ -39,7 +39,7 @@ static struct error *take_lease(const struct store_row *row, void *data) {
     const struct reading *reading = data;
     *reading->term = (struct term){.store_id = row_integer(row, 0), .epoch = row_integer(row, 1)};
     *reading->lease = (struct lease){.is_free = row_integer(row, 2),
-                                     .is_promised = row_integer(row, 3),
+                                     .has_successor = row_integer(row, 3),
                                      .is_incomplete = row_integer(row, 4),
                                      .expires_us = row_integer(row, 5),
                                      .unreachable = row_integer(row, 6),
@@ -94,7 +94,7 @@ struct error *term_claim(struct candidate *candidate, bool *claimed) {
     return NULL;
 }
 
-struct error *term_volunteer(struct candidate *candidate) {
+struct error *term_offer_successor(struct candidate *candidate) {
     return run(candidate, NULL, NULL,
                UPDATE_LEASE "successor = $3" OF_TERM " AND unreachable > 0 AND successor IS NULL",
                0);

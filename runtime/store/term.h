@@ -23,8 +23,8 @@ struct candidate {
 };
 
 struct lease {
-    bool is_free;     /* it has run out, or is this candidate's own */
-    bool is_promised; /* it is this candidate's own, and has a successor */
+    bool is_free;       /* it has run out, or is this candidate's own */
+    bool has_successor; /* it is this candidate's own, and has a successor */
     bool is_incomplete;
     int64_t expires_us;
     int64_t unreachable;
@@ -42,7 +42,7 @@ void lease_free(struct lease *lease);
 
 MUST_CHECK struct error *term_claim(struct candidate *candidate, bool *claimed);
 /* Asks the leader to hand over. */
-MUST_CHECK struct error *term_volunteer(struct candidate *candidate);
+MUST_CHECK struct error *term_offer_successor(struct candidate *candidate);
 /* Gives a lease that is promised to its successor. */
 MUST_CHECK struct error *term_hand_over(struct candidate *candidate);
 

@@ -79,7 +79,7 @@ local function write_rows(send, group, first, last)
     end
 end
 
---- The position comes last, so Redis cannot keep it and lose the rows.
+--- The checkpoint comes last, so Redis cannot keep it and lose the rows.
 function Store:write(groups)
     self.client:stream(function(send)
         for _, group in ipairs(groups) do

@@ -128,7 +128,7 @@ static void end_turn_wait(struct exchange *exchange, struct error *error) {
     timer_destroy(exchange->deadline);
     exchange->deadline = NULL;
     if (exchange->call)
-        exchange->call->task.hurry = NULL;
+        exchange->call->task.finish_early = NULL;
     exchange_settle(exchange, error);
 }
 
@@ -143,7 +143,7 @@ static void give_up_turn(void *data) {
                   api_error("UNAVAILABLE", "the server has no room for this answer just now"));
 }
 
-static void hurry_turn(struct feed_task *task) {
+static void stop_awaiting_turn(struct feed_task *task) {
     give_up_turn(CONTAINER_OF(task, struct call, task)->data);
 }
 
@@ -155,7 +155,7 @@ static int take_turn(lua_State *L) {
     timer_start(exchange->deadline, LONGEST_TURN_WAIT_MS);
     if (exchange->call) {
         exchange->call->data = exchange;
-        exchange->call->task.hurry = hurry_turn;
+        exchange->call->task.finish_early = stop_awaiting_turn;
     }
     return exchange_await(L);
 }
@@ -277,7 +277,7 @@ void exchange_begin(struct http_request *request) {
     exchange->request = request;
     exchange->task = script_start(api.script, run_router, on_task_done, exchange);
     list_append(&api.exchanges, &exchange->link);
-    script_hurry(api.script);
+    script_run_ready(api.script);
 }
 
 void exchanges_abandon(const struct entry *server) {

@@ -25,7 +25,7 @@ end
 
 --- For each feed and site: when the backfills that it has started are back within its limit.
 ---@type table<string, integer>
-local paid_until_ms = {}
+local throttled_until_ms = {}
 
 --- A backfill reads every site's rows, so one site must not be able to keep the database at it.
 ---@param request Request
@@ -33,13 +33,13 @@ local function charge(request)
     if request.key.operates_source then
         return
     end
-    local payer, now_ms = request.key.feed .. " " .. request.key.site, time.now():unix_milli()
-    local until_ms = math.max(paid_until_ms[payer] or 0, now_ms) + HOUR_MS // STARTS_AN_HOUR
+    local client, now_ms = request.key.feed .. " " .. request.key.site, time.now():unix_milli()
+    local until_ms = math.max(throttled_until_ms[client] or 0, now_ms) + HOUR_MS // STARTS_AN_HOUR
     if until_ms > now_ms + HOUR_MS then
         refuse("LIMIT_EXCEEDED", "a site may start or restart %d backfills an hour: try again in %d s", STARTS_AN_HOUR,
             (until_ms - now_ms - HOUR_MS) // 1000 + 1)
     end
-    paid_until_ms[payer] = until_ms
+    throttled_until_ms[client] = until_ms
 end
 
 ---@param settings table

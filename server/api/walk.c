@@ -276,7 +276,7 @@ static void settle_at(struct exchange *exchange, struct error *error, struct cur
         write_cursor(&json, "checkpoint", checkpoint);
         json_boolean_field(&json, "goes_back",
                            checkpoint_before((struct checkpoint){target.sequence, target.part, 0},
-                                           subscription->record.checkpoint));
+                                             subscription->record.checkpoint));
         json_boolean_field(&json, "precedes_gap", (target.sequence ^ head) >> SEQUENCE_GAP_SHIFT);
         json_close(&json, '}');
     }

@@ -125,7 +125,7 @@ static void on_paused_wait(void *data) {
 
 static void stop_waiting(struct page *page) {
     timer_destroy(page->scan.timer);
-    page->scan.call->task.hurry = NULL;
+    page->scan.call->task.finish_early = NULL;
     http_request_unwatch(page->scan.call->request);
 }
 
@@ -135,7 +135,7 @@ static void give_up(void *data) {
     on_end(&page->scan, !page->overran, NULL);
 }
 
-static void hurry_waiting(struct feed_task *task) {
+static void finish_waiting(struct feed_task *task) {
     give_up(CONTAINER_OF(task, struct call, task)->data);
 }
 
@@ -152,7 +152,7 @@ static void await_batch(struct page *page) {
     scan->timer = timer_create_for(give_up, page);
     timer_start(scan->timer, (uint64_t)MAX(0, page->asked_ms + wait_ms - clock_monotonic_ms()));
     scan->call->data = page;
-    scan->call->task.hurry = hurry_waiting;
+    scan->call->task.finish_early = finish_waiting;
     http_request_watch(scan->call->request, give_up, page);
 }
 
@@ -176,7 +176,7 @@ static void read_batch(struct page *page, struct subscription *subscription) {
         for (; next < batch->count && take(scan, &batch->events[next], batch->parts[next]);
              next++) {
             scan->cursor = envelope_cursor(&scan->filter, batch->origin, &batch->events[next],
-                                             batch->parts[next]);
+                                           batch->parts[next]);
             scan->taken++;
         }
         on_end(scan, true, NULL);
@@ -278,11 +278,11 @@ void events_refresh(const char *subscription_id) {
         struct page *page = CONTAINER_OF(link, struct page, link);
         struct feed_task *task = &page->scan.call->task;
         list_append(&followers, link);
-        if (!task->hurry || strcmp(page->subscription_id, subscription_id) != 0)
+        if (!task->finish_early || strcmp(page->subscription_id, subscription_id) != 0)
             continue;
         if (page->from_batch)
             look_again(page);
         else if (is_outdated(page))
-            task->hurry(task);
+            task->finish_early(task);
     }
 }

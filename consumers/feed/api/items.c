@@ -128,7 +128,7 @@ static void give_up(void *data) {
     request_destroy(request);
 }
 
-static void hurry(struct feed_task *task) {
+static void finish_early(struct feed_task *task) {
     give_up(CONTAINER_OF(task, struct call, task)->data);
 }
 
@@ -178,7 +178,7 @@ struct error *item_get(struct call *call) {
     request->lookup = source_look_up(source, relation, buffer_slice(&keys), on_rows, request);
     request->deadline = timer_create_for(give_up, request);
     timer_start(request->deadline, LONGEST_WAIT_MS);
-    call->task.hurry = hurry;
+    call->task.finish_early = finish_early;
     buffer_free(&keys);
     return NULL;
 }

@@ -28,7 +28,7 @@ static struct error *for_client(const struct call *call, struct error *error) {
 }
 
 struct error *scan_parse_cursor(const struct call *call, const char *parameter,
-                            struct cursor *cursor) {
+                                struct cursor *cursor) {
     const char *text = json_get_text(call->input, parameter);
     *cursor = scan_cursor(call, source_tail(call->feed->source));
     if (text)
@@ -42,7 +42,7 @@ static void finish(struct scan *scan, bool more, struct error *error) {
     reader_close(scan->reader);
     timer_destroy(scan->timer);
     loop_unpost(&scan->turn);
-    scan->call->task.hurry = NULL;
+    scan->call->task.finish_early = NULL;
     http_request_unwatch(scan->call->request);
     http_request_end_turn(scan->call->request);
     /* What it took or passed since the tables changed may be wrong. */
@@ -66,7 +66,7 @@ static void time_out(void *data) {
     finish(scan, !reader_caught_up(scan->reader), NULL);
 }
 
-static void hurry(struct feed_task *task) {
+static void finish_early(struct feed_task *task) {
     time_out(CONTAINER_OF(task, struct call, task)->data);
 }
 
@@ -160,7 +160,7 @@ void scan_start(struct scan *scan) {
     scan->turn.run = on_turn;
     scan->started_ms = clock_monotonic_ms();
     scan->call->data = scan;
-    scan->call->task.hurry = hurry;
+    scan->call->task.finish_early = finish_early;
     struct error *error = reader_open(scan->call->feed->source, &options, &scan->reader);
     if (error) {
         finish(scan, true, error);

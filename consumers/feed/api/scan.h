@@ -31,7 +31,7 @@ struct scan {
 struct cursor scan_cursor(const struct call *call, uint64_t sequence);
 /* Sets `cursor` from a query parameter, or to the oldest retained event if that is absent. */
 MUST_CHECK struct error *scan_parse_cursor(const struct call *call, const char *parameter,
-                                       struct cursor *cursor);
+                                           struct cursor *cursor);
 /* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
  * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
  * this returns. It uses the call's `data`. */

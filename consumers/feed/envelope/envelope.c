@@ -34,7 +34,7 @@ static struct slice site_of(const struct filter *filter, struct collection *coll
                                               : text_of(filter->envelopes, tenant);
 }
 
-static void complain_of_identity(const struct filter *filter, struct collection *collection) {
+static void warn_of_identity(const struct filter *filter, struct collection *collection) {
     if (!collection->complained)
         log_error(filter->envelopes->collections.feed_id,
                   "changes to %s were captured without the tenant column or the key: each site is "
@@ -59,7 +59,7 @@ static bool passes(const struct filter *filter, const struct event *event,
     if (event->op == OP_SCHEMA && !name_of(&filter->view, item->relation))
         return false;
     if (item->incomplete && event->op != OP_SCHEMA)
-        complain_of_identity(filter, collection);
+        warn_of_identity(filter, collection);
     if (item->incomplete)
         return true;
     if (!event->in_snapshot && !(filter->operations >> item->operation & 1))

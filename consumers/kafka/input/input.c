@@ -28,9 +28,9 @@ struct kafka_input {
     bool turn_is_out;
     bool revoked;
     uint64_t member_lag;
-    struct error *trouble;
+    struct error *last_error;
 
-    struct list given;   /* message sets that the subscription has read to their end, oldest first */
+    struct list given; /* message sets that the subscription has read to their end, oldest first */
     struct list waiting; /* the message sets after those; it may have read some of the first */
     size_t bytes;        /* of both lists */
     size_t messages;
@@ -111,7 +111,7 @@ static void on_left(struct job *job) {
     member_destroy(self->member);
     worker_destroy(self->worker);
     timer_destroy(self->timer);
-    error_free(self->trouble);
+    error_free(self->last_error);
     free((char *)self->options.group_id);
     self->closed(self->closed_data);
     free(self);
@@ -127,8 +127,8 @@ static void on_turn(struct job *job) {
     struct turn *turn = &self->turn;
     struct message_set *set = turn->set;
     rd_kafka_topic_partition_list_destroy(turn->handled);
-    error_free(self->trouble);
-    self->trouble = turn->trouble;
+    error_free(self->last_error);
+    self->last_error = turn->last_error;
     self->member_lag = turn->lag;
     self->revoked = turn->revoked;
     self->turn_is_out = false;
@@ -246,8 +246,8 @@ static uint64_t lag(struct input *input) {
     return count;
 }
 
-static const struct error *trouble(struct input *input) {
-    return self_of(input)->trouble;
+static const struct error *last_error(struct input *input) {
+    return self_of(input)->last_error;
 }
 
 static void close_input(struct input *input, void (*closed)(void *data), void *data) {
@@ -266,7 +266,7 @@ static struct error *open_input(struct entry *from, const struct input_options *
         .next = next,
         .handled = handled,
         .lag = lag,
-        .trouble = trouble,
+        .last_error = last_error,
         .close = close_input,
     };
     self->options = *options;

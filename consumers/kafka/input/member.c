@@ -388,16 +388,16 @@ static void review(struct member *member, bool is_idle) {
     if (clock_monotonic_ms() - member->reviewed_ms < REVIEW_MS)
         return;
     member->lag = count_lag(member);
-    struct error *trouble = client_trouble(&member->client);
-    if (trouble && (!is_idle || client_probe(&member->client, POLL_MS)))
+    struct error *last_error = client_last_error(&member->client);
+    if (last_error && (!is_idle || client_probe(&member->client, POLL_MS)))
         client_recovered(&member->client);
-    if (!trouble && !member->failure && member->assigned &&
+    if (!last_error && !member->failure && member->assigned &&
         clock_monotonic_ms() - member->marked_ms > MARK_MS) {
         /* A mark that stays old only makes a later hole look worse than it is. */
         error_free(marks_advance(&member->client, &member->group, member->assigned));
         member->marked_ms = clock_monotonic_ms();
     }
-    error_free(trouble);
+    error_free(last_error);
     member->reviewed_ms = clock_monotonic_ms();
 }
 
@@ -444,7 +444,7 @@ void member_turn(struct member *member, struct turn *turn) {
     turn->revoked = member->revoked;
     turn->lag = member->lag;
     const struct error *failure = member->damage ? member->damage : member->failure;
-    turn->trouble = failure ? error_copy(failure) : client_trouble(client);
+    turn->last_error = failure ? error_copy(failure) : client_last_error(client);
 }
 
 void member_leave(struct member *member, const struct turn *turn) {

@@ -20,7 +20,7 @@ struct turn {
     struct message_set *set; /* or NULL */
     bool revoked; /* the group wants its partitions back, and waits for a turn that releases them */
     uint64_t lag;
-    struct error *trouble; /* or NULL */
+    struct error *last_error; /* or NULL */
 };
 
 /* These two do no I/O, and are for the loop. The options outlive it. */

@@ -1,4 +1,5 @@
-/* A message set is a run of messages that were read together: their events, and where each came from. */
+/* A message set is a run of messages that were read together: their events, and where each came
+ * from. */
 #pragma once
 
 #include "pipeline/event/chunk.h"

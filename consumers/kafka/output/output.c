@@ -19,7 +19,7 @@ enum {
 };
 
 struct output {
-    struct consumer_entry life;
+    struct consumer_entry lifecycle;
     struct worker *worker; /* NULL while the entry is idle */
     struct publishing *publishing;
     struct topic_claims claims;
@@ -41,7 +41,7 @@ static void end_batch(struct output *output, struct error *error) {
     output->fetched = (struct fetched){0};
     if (error && error->retryable)
         error_with_code(error, CONSUMER_OUTAGE);
-    subscription_delivered(output->life.subscription, output->batch, error, 0);
+    subscription_delivered(output->lifecycle.subscription, output->batch, error, 0);
 }
 
 static void send_batch(struct job *job) {
@@ -66,8 +66,9 @@ static void deliver(void *data, const struct batch *batch) {
     struct output *output = data;
     struct fetched *fetched = &output->fetched;
     output->batch = batch;
-    struct error *clash = topic_claims_check(&output->claims, output->life.entry,
-                                             source_tables(source_of(output->life.from)), batch);
+    struct error *clash =
+        topic_claims_check(&output->claims, output->lifecycle.entry,
+                           source_tables(source_of(output->lifecycle.from)), batch);
     if (clash) {
         end_batch(output, clash);
         return;
@@ -84,7 +85,7 @@ static void deliver(void *data, const struct batch *batch) {
         return;
     }
     fetched->rows = memory_alloc(fetched->count * sizeof *fetched->rows);
-    source_fetch(source_of(output->life.from), fetched->events, fetched->rows, fetched->count,
+    source_fetch(source_of(output->lifecycle.from), fetched->events, fetched->rows, fetched->count,
                  on_fetched, output);
 }
 
@@ -94,7 +95,7 @@ static struct consumer_policy policy(void *data) {
         .batch_size = BATCH_EVENTS_AT_MOST,
         .batch_bytes = BATCH_BYTES,
         .halves = true,
-        .refreshes = config_flag(((struct output *)data)->life.entry->config, "refresh"),
+        .refreshes = config_flag(((struct output *)data)->lifecycle.entry->config, "refresh"),
     };
 }
 
@@ -103,7 +104,7 @@ static void open_producer(struct job *job) {
     struct output *output = CONTAINER_OF(job, struct output, opening);
     struct error *error = publish_open(output->publishing);
     if (error)
-        log_error(output->life.entry->id, "%s", error->message);
+        log_error(output->lifecycle.entry->id, "%s", error->message);
     error_free(error);
 }
 
@@ -120,29 +121,29 @@ static void on_producer_closed(struct job *job) {
     publish_destroy(output->publishing);
     worker_destroy(output->worker);
     output->worker = NULL;
-    consumer_entry_released(&output->life);
+    consumer_entry_released(&output->lifecycle);
 }
 
-static void prepare(struct consumer_entry *life) {
-    struct output *output = CONTAINER_OF(life, struct output, life);
+static void prepare(struct consumer_entry *lifecycle) {
+    struct output *output = CONTAINER_OF(lifecycle, struct output, lifecycle);
     output->canceled = false;
     output->worker = worker_create("kafka-output");
-    output->publishing = publish_create(life->entry, life->from, &output->canceled);
+    output->publishing = publish_create(lifecycle->entry, lifecycle->from, &output->canceled);
     worker_submit(output->worker, &output->opening);
 
-    char *id = text_format("kafka:%s", life->entry->name);
-    struct subscription_options options = consumer_entry_options(life);
+    char *id = text_format("kafka:%s", lifecycle->entry->name);
+    struct subscription_options options = consumer_entry_options(lifecycle);
     options.id = id;
-    consumer_entry_prepared(life, NULL, &options);
+    consumer_entry_prepared(lifecycle, NULL, &options);
     free(id);
 }
 
-static void cancel(struct consumer_entry *life) {
-    CONTAINER_OF(life, struct output, life)->canceled = true;
+static void cancel(struct consumer_entry *lifecycle) {
+    CONTAINER_OF(lifecycle, struct output, lifecycle)->canceled = true;
 }
 
-static void release(struct consumer_entry *life) {
-    struct output *output = CONTAINER_OF(life, struct output, life);
+static void release(struct consumer_entry *lifecycle) {
+    struct output *output = CONTAINER_OF(lifecycle, struct output, lifecycle);
     worker_submit(output->worker, &output->closing);
 }
 
@@ -157,7 +158,7 @@ static const struct consumer_steps steps = {
 static struct error *create(struct entry *entry) {
     TRY(client_validate(entry, &producer_role));
     struct output *output = memory_alloc(sizeof *output);
-    consumer_entry_init(&output->life, entry, &steps);
+    consumer_entry_init(&output->lifecycle, entry, &steps);
     output->opening = (struct job){.work = open_producer, .done = on_producer_opened};
     output->sending = (struct job){.work = send_batch, .done = on_sent};
     output->closing = (struct job){.work = close_producer, .done = on_producer_closed};
@@ -166,18 +167,18 @@ static struct error *create(struct entry *entry) {
 
 static void destroy(struct entry *entry) {
     struct output *output = entry->instance;
-    consumer_entry_free(&output->life);
+    consumer_entry_free(&output->lifecycle);
     topic_claims_free(&output->claims);
     free(output);
 }
 
 static void status(struct entry *entry, struct json_writer *json) {
-    json_text_field(json, "from", ((struct output *)entry->instance)->life.from->id);
+    json_text_field(json, "from", ((struct output *)entry->instance)->lifecycle.from->id);
 }
 
 static void check_entry(struct entry *entry, struct check *check) {
     struct output *output = entry->instance;
-    const struct relations *captured = source_tables(source_of(output->life.from));
+    const struct relations *captured = source_tables(source_of(output->lifecycle.from));
     check_problem(check, outbox_check(config_get(entry->config, "outbox"), captured));
     check_problem(check, rules_check(config_get(entry->config, "tables"), captured, NULL, NULL));
     client_check(entry, &producer_role, check);

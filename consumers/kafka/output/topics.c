@@ -39,17 +39,17 @@ static struct error *clash(const struct entry *output, const struct relation *re
     return error_with_code(error, CONSUMER_OUTAGE);
 }
 
-struct applicant {
+struct topic_request {
     const struct entry *output;
     const struct relation *relation;
 };
 
 static struct error *compare_owner(void *data, const rd_kafka_message_t *message) {
-    const struct applicant *applicant = data;
+    const struct topic_request *topic_request = data;
     struct relation *owner = field_read_table(message_header(message, HEADER_TABLE),
                                               message_header(message, HEADER_IDENTITIES));
-    struct error *error = owner && !is_same_table(owner, applicant->relation)
-                              ? clash(applicant->output, applicant->relation, owner)
+    struct error *error = owner && !is_same_table(owner, topic_request->relation)
+                              ? clash(topic_request->output, topic_request->relation, owner)
                               : NULL;
     relation_release(owner);
     return error;
@@ -69,7 +69,7 @@ struct error *topic_check_owner(const struct entry *output, const struct relatio
             .limit = limit,
             .last_only = true,
             .each = compare_owner,
-            .data = &(struct applicant){output, relation},
+            .data = &(struct topic_request){output, relation},
         });
     free(topic);
     if (!error || error->kind != ERROR_PERMISSION_DENIED)

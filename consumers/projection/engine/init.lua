@@ -391,9 +391,9 @@ function engine:set_aside(description)
 end
 
 ---@param is_live boolean
----@param mends boolean
+---@param repairs boolean
 ---@return projection.Inspection
-local function inspect(is_live, mends)
+local function inspect(is_live, repairs)
     load_form()
     local is_new
     Worker.persist(function()
@@ -405,7 +405,7 @@ local function inspect(is_live, mends)
         local message = "%s is missing or out of date; `moontail projection rebuild %s` makes it"
         error(errors.new({ kind = errors.NOT_FOUND, message = message:format(settings.output, host.id) }))
     end
-    return import("verify")(worker, is_live, mends)
+    return import("verify")(worker, is_live, repairs)
 end
 
 ---@param inspection projection.Inspection
@@ -435,7 +435,7 @@ end
 --- Recomputes the targets that have drifted, and no others. Only a rebuild finds a script's rows that have no target.
 ---@param is_live boolean
 ---@return string
-function engine:mend(is_live)
+function engine:repair(is_live)
     load_form()
     prepare()
     refresh()
@@ -446,7 +446,7 @@ function engine:mend(is_live)
     end
     raise_findings(inspection)
     local message = "%s matches its source rows: %d of %d targets were repaired\n"
-    return message:format(host.id, inspection.mended, inspection.count)
+    return message:format(host.id, inspection.repaired, inspection.count)
 end
 
 --- With no host to go on with it, a rebuild that this command left unfinished is resumed.

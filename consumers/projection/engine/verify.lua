@@ -24,11 +24,11 @@ local MOST_REMEMBERED = 200000
 ---@field pace projection.Pace
 ---@field is_full? boolean Whether it has stopped, with as many findings as are named
 ---@field is_live boolean
----@field mends boolean Whether a target that has drifted is recomputed, and not reported
+---@field repairs boolean Whether a target that has drifted is recomputed, and not reported
 ---@field recomputed table<string, boolean> The targets that were brought up to date meanwhile
 ---@field findings projection.Finding[]
 ---@field count integer Targets
----@field mended integer
+---@field repaired integer
 ---@field made? integer The rows that a script makes for them, if that is known
 ---@field has_leftovers? boolean
 local Inspection = {}
@@ -57,7 +57,7 @@ function Inspection:note_failures(items)
 end
 
 --- Beside a live subscription, a target that is recomputed meanwhile was only behind.
-function Inspection:excuse_those_behind()
+function Inspection:drop_lagging_findings()
     for poll = 1, self.is_live and self.findings[1] and CATCH_UP_POLLS or 0 do
         time.sleep(POLL)
         if poll >= CATCH_UP_QUIET_POLLS and not host.is_behind() then
@@ -76,7 +76,7 @@ end
 ---@return boolean
 function Inspection:goes_on()
     if #self.findings >= MOST_NAMED and not self.is_full then
-        self:excuse_those_behind()
+        self:drop_lagging_findings()
         self.is_full = #self.findings >= MOST_NAMED
     end
     return not self.is_full
@@ -106,11 +106,11 @@ end
 ---@param targets projection.Item[] At least one of them is wrong
 ---@param unstable boolean
 function Inspection:report(targets, unstable)
-    if self.mends and not unstable then
+    if self.repairs and not unstable then
         Worker.persist(function()
             self.worker:update(targets)
         end)
-        self.mended = self.mended + #targets
+        self.repaired = self.repaired + #targets
         self:note_failures(targets)
         return
     end
@@ -210,10 +210,11 @@ end
 
 ---@param worker projection.Worker
 ---@param is_live boolean
----@param mends boolean
+---@param repairs boolean
 ---@return projection.Inspection
-return function(worker, is_live, mends)
-    local self = setmetatable({ worker = worker, is_live = is_live, mends = mends, count = 0, mended = 0 }, Inspection)
+return function(worker, is_live, repairs)
+    local self = { worker = worker, is_live = is_live, repairs = repairs, count = 0, repaired = 0 }
+    setmetatable(self, Inspection)
     self.walk, self.pace = Walk.new(worker), Pace.new(worker.form.per_transaction)
     self.findings, self.recomputed = {}, {}
     self.made = not worker.form.has_key and not worker.settings.deletes and 0 or nil
@@ -224,10 +225,10 @@ return function(worker, is_live, mends)
         end,
     })
     self:inspect_all()
-    self:excuse_those_behind()
+    self:drop_lagging_findings()
     if self.made and not self.findings[1] then
         self:find_leftovers()
-        self:excuse_those_behind()
+        self:drop_lagging_findings()
         self.has_leftovers = self.findings[1] ~= nil
     end
     return self

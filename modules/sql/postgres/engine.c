@@ -231,8 +231,8 @@ static bool may_be_outdated(const struct error *error) {
     return false;
 }
 
-bool session_distrust(struct session *session, struct pg_statement *statement,
-                      const struct error *error) {
+bool session_invalidate(struct session *session, struct pg_statement *statement,
+                        const struct error *error) {
     bool is_outdated = statement->runs > 1 && may_be_outdated(error);
     cache_remove(&session->statements.cache, &statement->cached);
     return is_outdated;
@@ -246,7 +246,7 @@ static struct error *run_prepared(struct run *run) {
     struct error *error = run_statement(run);
     if (!error || !session->connection || !run->statement || error->kind == ERROR_CONFLICT)
         return error;
-    bool is_outdated = session_distrust(session, run->statement, error);
+    bool is_outdated = session_invalidate(session, run->statement, error);
     if (!is_outdated || in_transaction(session) || starts_with(run->request->text, "CALL")) {
         error->retryable |= is_outdated;
         return error;
@@ -319,12 +319,12 @@ static void settle(struct session *session, bool failed) {
 
 struct error *session_run(struct session *session, const struct sql_request *request,
                           struct sql_result *result) {
-    bool commits_in_vain =
+    bool commit_rolls_back =
         has_failed_transaction(session) &&
         (starts_with(request->text, "COMMIT") || starts_with(request->text, "END"));
     struct error *error =
         run_request(&(struct run){.session = session, .request = request, .result = result});
-    if (!error && commits_in_vain)
+    if (!error && commit_rolls_back)
         error = error_with(error_new(ERROR_INVALID, "the transaction was rolled back, because one "
                                                     "of its statements had failed"),
                            "sqlstate", "25P02");

@@ -78,7 +78,7 @@ static struct error *finish_sent(struct pipeline *self) {
             continue;
         }
         if (error && statement && error->kind != ERROR_CONFLICT)
-            error->retryable |= session_distrust(session, statement, error);
+            error->retryable |= session_invalidate(session, statement, error);
         failure = sql_blame_step(error, self->ended);
     }
     PGresult *sync = NULL;

@@ -33,8 +33,8 @@ MUST_CHECK struct error *session_run_pipeline(struct session *session,
 struct pg_statement *session_statement(struct session *session, const char *text);
 /* Drops a prepared statement that has failed, and says whether its types may have been out of date.
  */
-bool session_distrust(struct session *session, struct pg_statement *statement,
-                      const struct error *error);
+bool session_invalidate(struct session *session, struct pg_statement *statement,
+                        const struct error *error);
 void session_disconnect(void *session);
 
 static inline bool is_pooled(const struct session *session) {

@@ -64,7 +64,7 @@ sqlite3 *sqlite_database_pause(struct sqlite_database *database) {
 
 void sqlite_database_resume(struct sqlite_database *database) {
     if (database->handle)
-        sqlite_obey(database->handle, NULL);
+        sqlite_set_interrupt(database->handle, NULL);
     pthread_mutex_unlock(&database->handle_lock);
 }
 
@@ -77,7 +77,7 @@ struct error *sqlite_database_borrow(struct sqlite_database *database,
         sqlite_database_return(database);
         return error_new(ERROR_UNAVAILABLE, "the database is not open");
     }
-    sqlite_obey(*handle, interrupt);
+    sqlite_set_interrupt(*handle, interrupt);
     return NULL;
 }
 

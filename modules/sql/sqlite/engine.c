@@ -235,7 +235,7 @@ static struct error *engine_run(void *session, const struct sql_request *request
     sqlite_database_pause(database);
     struct error *error = sqlite_database_open(database);
     if (!error) {
-        sqlite_obey(database->handle, database->interrupt);
+        sqlite_set_interrupt(database->handle, database->interrupt);
         error = run_any(database, request, result);
     }
     leave(database);

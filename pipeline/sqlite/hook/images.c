@@ -37,8 +37,8 @@ struct error *images_admit(sqlite3 *handle, const struct table *table) {
     return NULL;
 }
 
-/* Sets `*is_unreliable` if a column with a default is NULL, and so is each one after it: the stored row
- * may end before it. */
+/* Sets `*is_unreliable` if a column with a default is NULL, and so is each one after it: the stored
+ * row may end before it. */
 static struct error *put_values(sqlite3 *handle, const struct table *table, value_fn *get,
                                 struct buffer *row, bool *is_unreliable) {
     buffer_clear(row);

@@ -88,7 +88,7 @@ struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *han
 static bool empty_wal(sqlite3 *handle, const struct interrupt *interrupt) {
     sqlite3_busy_handler(handle, NULL, NULL);
     int result = sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
-    sqlite_obey(handle, interrupt);
+    sqlite_set_interrupt(handle, interrupt);
     return result == SQLITE_OK;
 }
 

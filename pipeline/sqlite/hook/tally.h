@@ -13,7 +13,7 @@ struct tally_record {
     char boot[40]; /* only a run's first record is synced, so it holds until the machine restarts */
     uint32_t is_wal;
     uint32_t generation; /* the WAL's salt */
-    uint32_t counted_to;      /* in frames of the WAL, or else the header's counter */
+    uint32_t counted_to; /* in frames of the WAL, or else the header's counter */
     uint32_t begun;
     int64_t outbox_row; /* one that the last of those writes, or 0: it shows whether that went
                            through */

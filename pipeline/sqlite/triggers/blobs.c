@@ -3,7 +3,7 @@
 #include "pipeline/sqlite/triggers/gate.h"
 #include "pipeline/sqlite/triggers/recheck.h"
 
-enum { PATIENCE_MS = 500 };
+enum { MAX_WAIT_MS = 500 };
 
 struct finding {
     struct relay *relay;
@@ -134,7 +134,7 @@ struct error *blobs_recheck(struct relay *relay) {
     struct finding finding = {relay, cJSON_CreateArray()};
     struct error *error = query_finish(relay->handle, unless_migrated(check_all(&finding)));
     if (!error && finding.tables->child)
-        error = gate_write(relay->handle, relay->capture->interrupt, PATIENCE_MS, true, put_missed,
+        error = gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, put_missed,
                            &finding);
     if (!error)
         forget_reported(&finding);

@@ -6,7 +6,7 @@
 #include "pipeline/sqlite/triggers/gate.h"
 #include "pipeline/sqlite/triggers/trace.h"
 
-enum { PATIENCE_MS = 500, MOST_ADOPTED_ROWS = 100000 };
+enum { MAX_WAIT_MS = 500, MOST_ADOPTED_ROWS = 100000 };
 
 struct following {
     struct relay *relay;
@@ -32,7 +32,7 @@ static int64_t count_other_steps(const struct following *following, int64_t seal
     for (size_t i = 0; i < survey->catalog.count; i++) {
         const char *name = survey->catalog.tables[i]->relation->table;
         steps +=
-            !survey->fittings[i].count && journal_relation(relay->capture->journal, "main", name);
+            !survey->tables[i].count && journal_relation(relay->capture->journal, "main", name);
     }
     return steps;
 }
@@ -113,7 +113,7 @@ static struct error *put_catalog(const struct following *following, sqlite3 *han
     sqlite3_str *adoptions = sqlite3_str_new(NULL);
     struct error *error = NULL;
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
-        if (!survey->fittings[i].count)
+        if (!survey->tables[i].count)
             error = plan_adoption(following, i, adoptions);
     }
     struct buffer record = {0};
@@ -167,7 +167,7 @@ static bool is_in_order(const struct following *following) {
 static void refresh_shared_connection(const struct relay *relay) {
     sqlite3 *shared;
     struct error *error = sqlite_database_borrow(relay->source->database, relay->capture->interrupt,
-                                                 PATIENCE_MS, &shared);
+                                                 MAX_WAIT_MS, &shared);
     if (!error) {
         error = sqlite_exec(shared, "SELECT 1 FROM main.sqlite_schema LIMIT 1");
         sqlite_database_return(relay->source->database);
@@ -180,7 +180,7 @@ struct error *follow_schema(struct relay *relay) {
     TRY(sqlite_exec(relay->handle, "BEGIN"));
     struct error *error = query_finish(relay->handle, look(relay->handle, &following));
     if (!error && !is_in_order(&following))
-        error = gate_write(relay->handle, relay->capture->interrupt, PATIENCE_MS, true, regenerate,
+        error = gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, regenerate,
                            &following);
     if (!error) {
         relay->mark.schema_version = following.version;

@@ -46,14 +46,14 @@ static struct error *begin_alone(struct gate *gate, sqlite3 *handle, bool is_wal
                                "SQLITE_BUSY");
     sqlite3_busy_handler(handle, NULL, NULL);
     struct error *error = sqlite_exec(handle, "BEGIN EXCLUSIVE");
-    sqlite_obey(handle, interrupt);
+    sqlite_set_interrupt(handle, interrupt);
     if (error)
         open_gate(gate);
     return error;
 }
 
-struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int patience_ms,
-                         bool insist, gate_fn *work, void *data) {
+struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int max_wait_ms,
+                         bool force, gate_fn *work, void *data) {
     bool is_wal = dbfile_in_wal(handle);
     /* Neither a sync nor a checkpoint should keep the application waiting. */
     if (is_wal)
@@ -62,12 +62,12 @@ struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt, int
     TRY(sqlite_exec(handle, "PRAGMA cache_size = -16384"));
     struct gate gate = {0};
     struct error *error = begin_alone(&gate, handle, is_wal, interrupt);
-    for (int waited = 0; waited < patience_ms && error_has_code(error, "SQLITE_BUSY"); waited++) {
+    for (int waited = 0; waited < max_wait_ms && error_has_code(error, "SQLITE_BUSY"); waited++) {
         error_free(error);
         TRY(interrupt_wait(interrupt, -1, 0, 1, NULL));
         error = begin_alone(&gate, handle, is_wal, interrupt);
     }
-    if (insist && error_has_code(error, "SQLITE_BUSY")) {
+    if (force && error_has_code(error, "SQLITE_BUSY")) {
         error_free(error);
         error = sqlite_exec(handle, "BEGIN IMMEDIATE");
     }

@@ -11,8 +11,8 @@
 
 typedef struct error *gate_fn(sqlite3 *handle, void *data);
 
-/* Runs `work` in a write transaction, having waited at most `patience_ms` for such a moment. If
- * none came it fails with the code SQLITE_BUSY, or with `insist` takes the write lock as anyone
+/* Runs `work` in a write transaction, having waited at most `max_wait_ms` for such a moment. If
+ * none came it fails with the code SQLITE_BUSY, or with `force` takes the write lock as anyone
  * would. */
 MUST_CHECK struct error *gate_write(sqlite3 *handle, const struct interrupt *interrupt,
-                                    int patience_ms, bool insist, gate_fn *work, void *data);
+                                    int max_wait_ms, bool force, gate_fn *work, void *data);

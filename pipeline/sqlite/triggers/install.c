@@ -18,27 +18,28 @@ struct error *survey_tags(sqlite3 *handle, const char *prefix, cJSON *tags) {
                       "*", prefix);
 }
 
-/* A row has a table's name, the source's triggers on it, and then the members of its fitting. */
+/* A row has a table's name, the source's triggers on it, and then the members of its
+ * table_triggers. */
 static struct error *compare(sqlite3_stmt *row, void *data) {
     struct survey *survey = data;
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) != 0)
             continue;
-        struct fitting *fitting = &survey->fittings[i];
-        fitting->is_in_turn = sqlite3_column_int(row, 2);
-        fitting->is_sealed = sqlite3_column_int(row, 3);
-        fitting->count = sqlite3_column_int(row, 4);
-        fitting->old_name = text_copy(store_text(row, 5));
-        fitting->old_sql = text_copy(store_text(row, 6));
-        fitting->is_current =
-            fitting->is_in_turn && fitting->is_sealed &&
-            slice_equal(slice_of(store_text(row, 1)), buffer_slice(&fitting->needed.script));
+        struct table_triggers *found = &survey->tables[i];
+        found->is_in_turn = sqlite3_column_int(row, 2);
+        found->is_sealed = sqlite3_column_int(row, 3);
+        found->count = sqlite3_column_int(row, 4);
+        found->old_name = text_copy(store_text(row, 5));
+        found->old_sql = text_copy(store_text(row, 6));
+        found->is_current =
+            found->is_in_turn && found->is_sealed &&
+            slice_equal(slice_of(store_text(row, 1)), buffer_slice(&found->needed.script));
         return NULL;
     }
-    return query_add_text(row, survey->strays);
+    return query_add_text(row, survey->orphans);
 }
 
-static struct error *study_nesting(sqlite3 *handle, struct catalog *catalog, cJSON *reentrant) {
+static struct error *find_nesting(sqlite3 *handle, struct catalog *catalog, cJSON *reentrant) {
     TRY(trigger_sql_register(handle));
     TRY(reentry_find_tables(handle, reentrant));
     return reentry_refuse_failing(handle, catalog);
@@ -46,12 +47,12 @@ static struct error *study_nesting(sqlite3 *handle, struct catalog *catalog, cJS
 
 static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
     cJSON *reentrant = cJSON_CreateArray();
-    struct error *error = study_nesting(handle, &survey->catalog, reentrant);
+    struct error *error = find_nesting(handle, &survey->catalog, reentrant);
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
         bool is_reentrant = config_includes(reentrant, table->relation->table);
-        error = triggers_generate(handle, survey->tag, table, is_reentrant,
-                                  &survey->fittings[i].needed);
+        error =
+            triggers_generate(handle, survey->tag, table, is_reentrant, &survey->tables[i].needed);
     }
     cJSON_Delete(reentrant);
     return error;
@@ -59,7 +60,7 @@ static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
 
 void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findings) {
     cJSON *reentrant = cJSON_CreateArray();
-    check_problem(findings, study_nesting(handle, catalog, reentrant));
+    check_problem(findings, find_nesting(handle, catalog, reentrant));
     for (size_t i = 0; i < catalog->count; i++) {
         const struct table *table = catalog->tables[i];
         struct triggers triggers = {0};
@@ -72,9 +73,9 @@ void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findin
 
 struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
                           const cJSON *selection) {
-    *survey = (struct survey){.tag = tag, .strays = cJSON_CreateArray()};
+    *survey = (struct survey){.tag = tag, .orphans = cJSON_CreateArray()};
     TRY(catalog_load(&survey->catalog, handle, selection));
-    survey->fittings = memory_alloc((survey->catalog.count + 1) * sizeof *survey->fittings);
+    survey->tables = memory_alloc((survey->catalog.count + 1) * sizeof *survey->tables);
     TRY(outbox_exists(handle, tag, &survey->has_outbox));
     TRY(query_integer(
         handle, &survey->new_indexes,
@@ -105,10 +106,10 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
 
 bool survey_is_current(const struct survey *survey) {
     for (size_t i = 0; i < survey->catalog.count; i++) {
-        if (!survey->fittings[i].is_current)
+        if (!survey->tables[i].is_current)
             return false;
     }
-    return survey->has_outbox && !survey->new_indexes && !survey->strays->child;
+    return survey->has_outbox && !survey->new_indexes && !survey->orphans->child;
 }
 
 static struct error *create_tables(const struct survey *survey, sqlite3 *handle) {
@@ -177,30 +178,30 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     int64_t began;
     TRY(query_integer(handle, &began, "PRAGMA main.schema_version"));
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
-    CONFIG_EACH (stray, survey->strays) {
+    CONFIG_EACH (stray, survey->orphans) {
         TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {
-        if (survey->fittings[i].count && !survey->fittings[i].is_current)
+        if (survey->tables[i].count && !survey->tables[i].is_current)
             TRY(outbox_leave_table(handle, survey->tag, catalog->tables[i]->relation->table));
     }
     TRY(create_tables(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {
-        struct fitting *fitting = &survey->fittings[i];
-        if (!fitting->is_current)
-            TRY(install(handle, catalog->tables[i]->relation->table, &fitting->needed.script));
+        struct table_triggers *found = &survey->tables[i];
+        if (!found->is_current)
+            TRY(install(handle, catalog->tables[i]->relation->table, &found->needed.script));
     }
     return seal(handle, survey->tag, began);
 }
 
 void survey_free(struct survey *survey) {
     for (size_t i = 0; i < survey->catalog.count; i++) {
-        buffer_free(&survey->fittings[i].needed.script);
-        free(survey->fittings[i].old_name);
-        free(survey->fittings[i].old_sql);
+        buffer_free(&survey->tables[i].needed.script);
+        free(survey->tables[i].old_name);
+        free(survey->tables[i].old_sql);
     }
     catalog_free(&survey->catalog);
-    cJSON_Delete(survey->strays);
-    free(survey->fittings);
+    cJSON_Delete(survey->orphans);
+    free(survey->tables);
     *survey = (struct survey){0};
 }

@@ -6,7 +6,7 @@
 #include "runtime/entry/check.h"
 
 /* What one table has of the source's triggers, and what it needs. */
-struct fitting {
+struct table_triggers {
     struct triggers needed;
     int count;       /* how many it has */
     bool is_sealed;  /* they are the ones that the host made, and not copies of their text */
@@ -19,10 +19,10 @@ struct fitting {
 struct survey {
     const char *tag;
     struct catalog catalog;
-    struct fitting *fittings; /* for each table */
+    struct table_triggers *tables; /* for each table */
     bool has_outbox;
     int64_t new_indexes; /* how many have been created since the last survey_apply */
-    cJSON *strays;       /* the names of other tables that have the source's triggers */
+    cJSON *orphans;      /* the names of other tables that have the source's triggers */
 };
 
 /* Free it either way. */

@@ -10,20 +10,20 @@
 #include "runtime/base/lease.h"
 
 enum {
-    IDLE_MS = 1000, /* without a write for this long, the application is idle */
-    LULL_MS = 3,    /* and for this long, between two transactions */
-    PATIENCE_MS = 1000,
+    IDLE_MS = 1000,   /* without a write for this long, the application is idle */
+    QUIET_GAP_MS = 3, /* and for this long, between two transactions */
+    MAX_WAIT_MS = 1000,
     LONGEST_WAIT_MS = 30000,
     AWAITING_MS = 250, /* between looks while something is due that no write will announce */
     FILLING_MS = 4000, /* how long a busy application gets to fill in a BLOB */
 
-    PRUNE_PATIENCE_MS = 10,
+    PRUNE_MAX_WAIT_MS = 10,
     PRUNE_SLICE_ROWS = 10000,
     /* How many rows are worth pruning while the application is idle, while it is busy, and even if
      * it never leaves a free moment. */
     PRUNE_IDLE_ROWS = 1000,
     PRUNE_BUSY_ROWS = 100000,
-    PRUNE_INSIST_ROWS = 2000000,
+    PRUNE_FORCE_ROWS = 2000000,
 };
 
 struct watching {
@@ -52,15 +52,15 @@ static struct error *prune(struct watching *watching) {
         worth = PRUNE_BUSY_ROWS;
     watching->has_started = true;
     while (relay_prunable(relay) >= worth) {
-        bool insist = (is_idle && watching->is_wal && relay_prunable(relay) >= PRUNE_IDLE_ROWS) ||
-                      relay_prunable(relay) >= PRUNE_INSIST_ROWS;
-        TRY(gate_write(relay->handle, interrupt, PRUNE_PATIENCE_MS, insist, prune_slice, relay));
+        bool force = (is_idle && watching->is_wal && relay_prunable(relay) >= PRUNE_IDLE_ROWS) ||
+                     relay_prunable(relay) >= PRUNE_FORCE_ROWS;
+        TRY(gate_write(relay->handle, interrupt, PRUNE_MAX_WAIT_MS, force, prune_slice, relay));
         if (watching->is_wal)
             sqlite3_wal_checkpoint(relay->handle, "main");
-        TRY(interrupt_wait(interrupt, -1, 0, LULL_MS, NULL));
+        TRY(interrupt_wait(interrupt, -1, 0, QUIET_GAP_MS, NULL));
         int64_t end;
         TRY(outbox_end(relay->handle, relay->source->tag, &end));
-        if (end > relay->position && relay_prunable(relay) < PRUNE_INSIST_ROWS / 2)
+        if (end > relay->position && relay_prunable(relay) < PRUNE_FORCE_ROWS / 2)
             return NULL;
     }
     return NULL;
@@ -111,11 +111,11 @@ static struct error *wait_in_rollback(struct watching *watching) {
             (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS || awaits_time(watching)))
             return NULL;
     }
-    for (int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS; written;) {
+    for (int64_t deadline_ms = clock_monotonic_ms() + MAX_WAIT_MS; written;) {
         watching->written_ms = clock_monotonic_ms();
         if (watching->written_ms > deadline_ms)
             break;
-        TRY(interrupt_wait(interrupt, -1, 0, LULL_MS, NULL));
+        TRY(interrupt_wait(interrupt, -1, 0, QUIET_GAP_MS, NULL));
         TRY(watch_wait(&watching->watch, interrupt, 0, &written));
         written = written || has_writer(watching->relay.handle);
     }
@@ -157,7 +157,7 @@ static struct error *drop_leftovers(sqlite3 *handle, const struct interrupt *int
         if (!error)
             error = lease_is_held(sqlite3_db_filename(handle, "main"), lease, &in_use);
         if (!in_use)
-            error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_tagged, tag->valuestring);
+            error = gate_write(handle, interrupt, MAX_WAIT_MS, true, drop_tagged, tag->valuestring);
     }
     cJSON_Delete(tags);
     return error;
@@ -175,7 +175,7 @@ static struct error *watch_file(struct watching *watching) {
         error_free(error);
         capture_waiting(relay->capture, in_step ? NULL : "the write lock, to replace triggers");
         if (!in_step)
-            TRY(interrupt_wait(relay->capture->interrupt, -1, 0, LULL_MS, NULL));
+            TRY(interrupt_wait(relay->capture->interrupt, -1, 0, QUIET_GAP_MS, NULL));
         else
             TRY(watching->is_wal ? wait_in_wal(watching) : wait_in_rollback(watching));
     }
@@ -209,11 +209,11 @@ static struct error *drop(struct sqlite_source *source, const struct interrupt *
     sqlite3 *handle;
     int result = sqlite3_open_v2(source->path, &handle, SQLITE_OPEN_READWRITE, NULL);
     struct error *error = error_wrap(sqlite_check(handle, result), "cannot open %s", source->path);
-    sqlite_obey(handle, interrupt);
+    sqlite_set_interrupt(handle, interrupt);
     if (!error)
         error = sqlite_exec(handle, "PRAGMA writable_schema = ON");
     if (!error)
-        error = gate_write(handle, interrupt, PATIENCE_MS, true, drop_unparsed_too, source->tag);
+        error = gate_write(handle, interrupt, MAX_WAIT_MS, true, drop_unparsed_too, source->tag);
     sqlite3_close_v2(handle);
     return error;
 }

@@ -16,33 +16,33 @@
 enum { FIRST_PLAIN_TRIGGERS = 8, FIRST_NESTED_TRIGGERS = 14 };
 
 /* The number that follows `words` in the comment that ends capture.sql's last trigger. */
-static uint32_t recorded(const struct fitting *fitting, const char *words) {
+static uint32_t recorded(const struct table_triggers *triggers, const char *words) {
     const char *found = NULL;
-    for (const char *at = fitting->old_sql; (at = strstr(at, words)); at++)
+    for (const char *at = triggers->old_sql; (at = strstr(at, words)); at++)
         found = at;
     return found ? (uint32_t)strtoul(found + strlen(words), NULL, 10) : 0;
 }
 
 /* Returns the fewest statements that can have made the differences that show. */
 static int64_t trace_table(const struct trace *trace, size_t index) {
-    const struct fitting *fitting = &trace->survey->fittings[index];
+    const struct table_triggers *triggers = &trace->survey->tables[index];
     const struct table *table = trace->survey->catalog.tables[index];
     struct lineage *lineage = &trace->lineages[index];
-    if (!fitting->count || !fitting->is_sealed) {
+    if (!triggers->count || !triggers->is_sealed) {
         lineage->origin = ORIGIN_NEW;
-        return !fitting->count;
+        return !triggers->count;
     }
-    if (!fitting->old_sql) {
-        if (fitting->count != FIRST_PLAIN_TRIGGERS && fitting->count != FIRST_NESTED_TRIGGERS)
+    if (!triggers->old_sql) {
+        if (triggers->count != FIRST_PLAIN_TRIGGERS && triggers->count != FIRST_NESTED_TRIGGERS)
             lineage_doubt(lineage, ROWS_UNKNOWN, "some of its triggers were dropped");
         return 0;
     }
-    const char *name = strstr(fitting->old_name, "_old_") + strlen("_old_");
-    cJSON *columns = trigger_sql_updated_columns(fitting->old_sql);
+    const char *name = strstr(triggers->old_name, "_old_") + strlen("_old_");
+    cJSON *columns = trigger_sql_updated_columns(triggers->old_sql);
     int64_t kept = (int64_t)lineage_trace(lineage, table, name, columns);
     int64_t steps = cJSON_GetArraySize(columns) + (int64_t)table->relation->column_count - 2 * kept;
     cJSON_Delete(columns);
-    if (recorded(fitting, "/* one of ") != (uint32_t)fitting->count)
+    if (recorded(triggers, "/* one of ") != (uint32_t)triggers->count)
         lineage_doubt(lineage, ROWS_UNKNOWN, "some of its triggers were dropped");
     return steps + (strcmp(name, table->relation->table) != 0);
 }
@@ -181,9 +181,9 @@ static int count_of(const cJSON *names, const char *name) {
 
 /* Whether a column has been given a name that another had. The triggers go by name, so they have
  * put its values in that other's place, with no COLUMN_GONE to show it. */
-static bool names_are_crossed(const struct fitting *fitting) {
-    cJSON *now = trigger_sql_updated_columns(fitting->old_sql);
-    cJSON *then = sql_aliases_of(fitting->old_sql, COLUMN_GONE);
+static bool names_are_crossed(const struct table_triggers *triggers) {
+    cJSON *now = trigger_sql_updated_columns(triggers->old_sql);
+    cJSON *then = sql_aliases_of(triggers->old_sql, COLUMN_GONE);
     bool crossed = false;
     for (const cJSON *is = now->child, *was = then->child; is && was;
          is = is->next, was = was->next)
@@ -225,10 +225,10 @@ static struct error *was_written(const struct trace *trace, const char *name, bo
 }
 
 static struct error *trace_stale(const struct trace *trace, size_t index) {
-    const struct fitting *fitting = &trace->survey->fittings[index];
+    const struct table_triggers *triggers = &trace->survey->tables[index];
     const struct table *table = trace->survey->catalog.tables[index];
     struct lineage *lineage = &trace->lineages[index];
-    cJSON *names = trigger_sql_updated_columns(fitting->old_sql);
+    cJSON *names = trigger_sql_updated_columns(triggers->old_sql);
     uint32_t slots = cJSON_GetArraySize(names);
     if (names_repeat(names))
         lineage_doubt(lineage, ROWS_UNKNOWN, "a column was renamed to the name of a dropped one");
@@ -238,7 +238,7 @@ static struct error *trace_stale(const struct trace *trace, size_t index) {
     TRY(was_written(trace, lineage->name, &written));
     if (!written)
         return NULL;
-    if (!fitting->is_in_turn || recorded(fitting, "for the rules ") != fitting->needed.rules)
+    if (!triggers->is_in_turn || recorded(triggers, "for the rules ") != triggers->needed.rules)
         lineage_doubt(lineage, ROWS_UNKNOWN,
                       "it was written around a change of its unique indexes or triggers");
     for (size_t i = 0; i < table->relation->column_count && lineage->rows != ROWS_UNKNOWN; i++) {
@@ -248,7 +248,7 @@ static struct error *trace_stale(const struct trace *trace, size_t index) {
         if (has_values)
             lineage_doubt(lineage, ROWS_UNKNOWN, "a new column was written before it had triggers");
     }
-    if (!names_are_crossed(fitting))
+    if (!names_are_crossed(triggers))
         return clear_dropped(trace, table, lineage, slots);
     return query_run(
         trace->handle,
@@ -280,7 +280,7 @@ struct error *trace_writes(struct trace *trace) {
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (trace->lineages[i].origin == ORIGIN_BY_NAME)
             TRY(trace_unlabelled(trace, i));
-        else if (trace->lineages[i].origin == ORIGIN_TRACED && !survey->fittings[i].is_current)
+        else if (trace->lineages[i].origin == ORIGIN_TRACED && !survey->tables[i].is_current)
             TRY(trace_stale(trace, i));
     }
     if (!trace->steps)

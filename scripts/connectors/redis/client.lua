@@ -106,7 +106,7 @@ end
 
 --- Opens a session. A URL with one word before its @ gives a password, as it does for redis-cli.
 ---@param send fun(bytes: string)
-function Client:greet(send)
+function Client:handshake(send)
     local user, password = self.server.user, self.server.password
     if user or password then
         send(Client.command({ "AUTH", user or password, user and password }))
@@ -126,7 +126,7 @@ function Client:stream(sender)
         if not connection then
             local options = { timeout = NO_TIMEOUT, tls = self.tls }
             connection = failure.reached(socket.connect(self.server.host, self.server.port, options))
-            exchange(connection, function(send) self:greet(send) end)
+            exchange(connection, function(send) self:handshake(send) end)
         end
         return exchange(connection, sender)
     end)

@@ -9,7 +9,7 @@
 local State = require("connectors.shared.copy.state")
 local batch = require("connectors.shared.copy.batch")
 local failure = require("connectors.shared.failure")
-local place = require("connectors.shared.copy.place")
+local checkpoint = require("connectors.shared.copy.checkpoint")
 local tables = require("connectors.shared.copy.tables")
 local watch = require("connectors.shared.copy.watch")
 
@@ -73,12 +73,12 @@ local function settle_backfills(state)
     settle_doubts(state, 0)
 end
 
---- The checkpoint also moves past events that write nothing, and the position must not seem to be behind it.
+--- The sink's checkpoint also moves past events that write nothing, and the copy's must not seem to be behind it.
 ---@param state copy.State
 ---@param cursor string?
 local function reach(state, cursor)
-    if place.sequence(cursor) > state.sequence then
-        state.sequence, state.is_dirty = place.sequence(cursor), true
+    if checkpoint.sequence(cursor) > state.sequence then
+        state.sequence, state.is_dirty = checkpoint.sequence(cursor), true
     end
 end
 

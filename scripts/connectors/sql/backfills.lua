@@ -27,7 +27,7 @@ function backfills.follow_missed_rename(replica, source)
     local records = replica.records
     for _, record in pairs(not records:find(source) and records.by_target or {}) do
         if record.backfill and record.backfill.relation == source.relation then
-            copies.mend(replica, { record })
+            copies.repair(replica, { record })
             failure.naming(source, schema_events.rename, replica, record, source)
             return
         end
@@ -55,7 +55,7 @@ function backfills.begin(mirror, sources)
             mirror.witnesses:forget(records[i])
             sweep.begin(replica, records[i], source, with_rows[records[i]] or false)
         end
-        replica.position.state.wants_backfill = nil
+        replica.checkpoint.state.wants_backfill = nil
         mirror:commit()
     end
 end
@@ -68,7 +68,7 @@ local function complete(mirror, source, record)
     local replica = mirror.replica
     backfills.follow_missed_rename(replica, source)
     if record.backfill and (record.backfill.marks or not replica.shapes[record]) then
-        copies.mend(replica, { record })
+        copies.repair(replica, { record })
     end
     if replica.records:find(source) == record and not replica:is_ahead() then
         copies.align(replica, mirror.constraints, source)

@@ -3,7 +3,7 @@
 -- The source has checked its constraints and run its triggers already. A role that may set session_replication_role
 -- turns foreign keys and triggers off with that. For any other, triggers are disabled for the length of a transaction,
 -- and a constraint that the rows cannot satisfy yet is suspended: it is dropped, and its definition is stored with the
--- position until it can be added again, which is usually before the same transaction commits.
+-- checkpoint until it can be added again, which is usually before the same transaction commits.
 local names = require("connectors.sql.names")
 
 ---@class mirror.Constraints
@@ -103,7 +103,7 @@ end
 ---@param constraints mirror.Constraint[]
 ---@return boolean any
 function Constraints:suspend(constraints)
-    local state = self.replica.position.state
+    local state = self.replica.checkpoint.state
     for _, constraint in ipairs(constraints) do
         self.replica.tx:run(constraint.drop)
         state.suspended, self.replica.state_changed = state.suspended or {}, true
@@ -148,7 +148,7 @@ end
 --- unchecked, and Postgres renames their parts with the rest.
 ---@param rename fun()
 function Constraints:keep_across(rename)
-    local tx, state, returned, waiting = self.replica.tx, self.replica.position.state, {}, {}
+    local tx, state, returned, waiting = self.replica.tx, self.replica.checkpoint.state, {}, {}
     for _, restore in ipairs(state.suspended or {}) do
         local name = foreign_key_of(restore)
         local is_back = name and not restore:find(" NOT VALID$") and tx:try(restore .. " NOT VALID")
@@ -165,7 +165,7 @@ end
 ---@return string[] refusals Why the others have to wait
 function Constraints:restore()
     local replica, waiting, refusals = self.replica, {}, {}
-    local state = replica.position.state
+    local state = replica.checkpoint.state
     for _, restore in ipairs(state.suspended or {}) do
         local ok, err = replica.tx:try(restore)
         if err and (replica.engine.refusal(err) or waiting[1] and foreign_key_of(restore)) then

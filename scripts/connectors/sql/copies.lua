@@ -133,7 +133,7 @@ end
 --- The same for copies that are about to be written, so those that were dropped are made again.
 ---@param replica mirror.Replica
 ---@param records mirror.Record[]
-function copies.mend(replica, records)
+function copies.repair(replica, records)
     local schemas = {}
     for _, record in ipairs((select(2, copies.check(replica, records)))) do
         companions.end_backfill(replica, record)
@@ -235,7 +235,7 @@ function copies.provide(replica, sources, were_mirrored)
         end
     end
     refuse_loop(replica, unknown)
-    copies.mend(replica, unseen)
+    copies.repair(replica, unseen)
 
     if unknown[1] then
         replica.tx:queue(replica.engine.take_turn or "") -- another sink may be about to make the same table
@@ -246,7 +246,7 @@ function copies.provide(replica, sources, were_mirrored)
     end
     local existing, missing = inspect(replica, records)
     local with_rows = copies.with_rows(replica, existing)
-    local is_own = were_mirrored and (replica.position.state.took_over or not replica.ctx.journal and replica.old_log)
+    local is_own = were_mirrored and (replica.checkpoint.state.took_over or not replica.ctx.journal and replica.old_log)
     for _, record in ipairs(existing) do
         adopt(replica, record, with_rows[record] or false, is_own and true or false)
     end

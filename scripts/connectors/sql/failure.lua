@@ -1,7 +1,7 @@
 -- Turns a replica's error into one that names the table and the column, and tells the host whether a row is to blame.
 --
 -- Only then does the host look for that row and offer to skip it. Anything else is an OUTAGE, which it waits out.
-local Position = require("connectors.sql.position")
+local Checkpoint = require("connectors.sql.checkpoint")
 local names = require("connectors.sql.names")
 local statements = require("connectors.sql.statements")
 
@@ -57,7 +57,7 @@ end
 ---@param problem Error|string
 ---@return Error|string
 function failure.of_call(problem)
-    local has_moved = type(problem) ~= "string" and Position.has_moved(problem --[[@as Error]])
+    local has_moved = type(problem) ~= "string" and Checkpoint.has_moved(problem --[[@as Error]])
     local context = has_moved and "the replica's position is not where this sink left it, and is read again"
     return is_explained(problem) and problem or explain(problem, context or "the replica", { code = "OUTAGE" })
 end

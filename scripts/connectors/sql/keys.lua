@@ -118,7 +118,7 @@ function keys.ensure(replica, record, may_delete)
         return
     end
     replica:forget_shapes(record)
-    local lacks_key = tx:patiently(function()
+    local lacks_key = tx:without_timeout(function()
         return tx:query(("SELECT 1 AS found FROM %s WHERE %s LIMIT 1"):format(name, keys.lacking(record)))[1]
     end)
     if not (primary or lacks_key) and replica.engine.add_primary_key(tx, record.target, companions.columns(record)) then

@@ -17,7 +17,7 @@ local RENAME = "ALTER TABLE %s RENAME COLUMN %s TO %s"
 ---@field is_exact boolean False if the copy may only gain: others write it too, or definitions come in no order
 ---@field is_shared boolean
 ---@field twins table<mirror.RecordColumn, mirror.RecordColumn> The old column for each new one that has one
----@field departing mirror.RecordColumn[] The old columns that have no new one
+---@field dropped mirror.RecordColumn[] The old columns that have no new one
 local Migration = {}
 Migration.__index = Migration
 
@@ -34,7 +34,7 @@ function Migration:pair(described, compares_ids)
         if twin then
             self.twins[twin], twin.name = old, twin.field == old.field and old.name or nil
         else
-            table.insert(self.departing, old)
+            table.insert(self.dropped, old)
         end
     end
 end
@@ -85,7 +85,8 @@ function Migration:make_way(name, may_stay)
     local found, tx = replica:column(record, name), replica.tx
     local query = ("SELECT 1 AS found FROM %s WHERE %s IS NOT NULL LIMIT 1")
         :format(names.quoted(record.target), quote(name))
-    if not found or may_stay and (found.has_default or not tx:patiently(function() return tx:query(query)[1] end)) then
+    if not found or may_stay
+        and (found.has_default or not tx:without_timeout(function() return tx:query(query)[1] end)) then
         return
     end
     local aside = self:name_aside(name)
@@ -154,7 +155,7 @@ end
 --- Moves the columns that leave or change their names out of the way first, so that names can be swapped or reused.
 ---@param described mirror.RecordColumn[]
 function Migration:rename_all(described)
-    for _, old in ipairs(self.departing) do
+    for _, old in ipairs(self.dropped) do
         if self.is_exact and old.id ~= 0 then
             self:rename(old, self:name_aside(old.name))
         end
@@ -214,7 +215,7 @@ end
 --- Without an identity, it was dropped before the upgrade from 0.1.0, and it stays under its own name.
 function Migration:drop_all()
     local replica, record = self.replica, self.record
-    for _, old in ipairs(self.departing) do
+    for _, old in ipairs(self.dropped) do
         local drops = self.is_exact and old.id ~= 0 and replica.ctx.config.on_drop ~= "keep" and not record.has_spared
         local holders = companions.holders(replica, record, old.name)
         for i = 2, #holders do
@@ -236,7 +237,7 @@ end
 ---@return boolean
 function Migration.run(replica, constraints, record, source)
     local engine, journal = replica.engine.name, replica.ctx.journal
-    local self = { replica = replica, constraints = constraints, record = record, twins = {}, departing = {} }
+    local self = { replica = replica, constraints = constraints, record = record, twins = {}, dropped = {} }
     self.is_shared = replica.records:is_shared(record)
     self.is_exact = journal ~= nil and not self.is_shared
     setmetatable(self, Migration)

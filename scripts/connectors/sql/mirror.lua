@@ -19,7 +19,7 @@ local sweep = require("connectors.sql.sweep")
 local time = require("time")
 local twin_keys = require("connectors.sql.twin_keys")
 
---- A chore that comes with batches waits this many times as long as it took before it runs again.
+--- Upkeep that comes with batches waits this many times as long as it took before it runs again.
 local REST_FACTOR = 50
 
 ---@class mirror.Mirror
@@ -31,7 +31,7 @@ local REST_FACTOR = 50
 ---@field order mirror.Record[] Those that have something pending, by their first change
 ---@field lost_rows table<mirror.Record, true> The copies that the open transaction may have emptied
 ---@field has_snapshot_rows boolean Whether the batch has
----@field due table<string, number> When each chore may run next
+---@field due table<string, number> When each kind of upkeep may run next
 ---@field unchecked mirror.Record[] The copies that this round of idle checks has yet to look at
 ---@field warned_of? string
 local Mirror = {}
@@ -48,13 +48,13 @@ function Mirror.open(ctx)
     return setmetatable(self, Mirror)
 end
 
---- Runs a chore unless that would take more than a small share of the time.
+--- Runs upkeep unless that would take more than a small share of the time.
 ---@param name string
----@param chore fun()
-function Mirror:now_and_then(name, chore)
+---@param work fun()
+function Mirror:now_and_then(name, work)
     local started = time.now():unix_nano()
     if started >= (self.due[name] or 0) then
-        chore()
+        work()
         self.due[name] = started + (time.now():unix_nano() - started) * REST_FACTOR
     end
 end
@@ -133,7 +133,7 @@ function Mirror:commit()
     end
     self.lost_rows = {}
     self.constraints:leave()
-    if replica.position.state.suspended and not self:is_backfilling() then
+    if replica.checkpoint.state.suspended and not self:is_backfilling() then
         self:now_and_then("restore", function() self.constraints:restore() end)
     end
     replica:commit()
@@ -290,7 +290,7 @@ function Mirror:idle()
         twin_keys.review(replica, record)
     end
     self:note_rows(unknown)
-    if replica.position.state.suspended then
+    if replica.checkpoint.state.suspended then
         self:now_and_then("restore", function()
             local refusal = self.constraints:restore()[1]
             if refusal and refusal ~= self.warned_of then

@@ -49,7 +49,7 @@ function OldLog:retire(journal, cursor)
         return false
     end
     local tx, longest_retention = self.tx, 90 * 24 * 3600
-    tx:patiently(function()
+    tx:without_timeout(function()
         local delete = ("DELETE FROM %s WHERE change LIKE $1 OR at < $2"):format(self.name)
         tx:execute(delete, { journal .. "%", os.time() - longest_retention })
         if not tx:query(("SELECT 1 AS found FROM %s LIMIT 1"):format(self.name))[1] then

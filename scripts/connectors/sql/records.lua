@@ -158,12 +158,12 @@ end
 --- Has the other sinks that fill a table ask for a backfill of it. Raising a sink's version fails any transaction that
 --- it has open, and makes it read its records again.
 ---@param record mirror.Record
----@param positions string The table of positions, quoted
+---@param checkpoints string The table of checkpoints, quoted
 ---@param reason string
-function Records:alert_others(record, positions, reason)
+function Records:alert_others(record, checkpoints, reason)
     local others, params = self.name .. " WHERE target = $1 AND sink <> $2", { self:id_of(record.target), self.sink }
     local raise = "UPDATE %s SET version = version + 1 WHERE stream = '' AND sink IN (SELECT sink FROM %s)"
-    self.tx:execute(raise:format(positions, others), params)
+    self.tx:execute(raise:format(checkpoints, others), params)
     for _, row in ipairs(self.tx:query("SELECT sink, record FROM " .. others, params)) do
         local other = json.decode(row.record)
         other.wants_backfill, other.was_swept = other.journal and reason, true

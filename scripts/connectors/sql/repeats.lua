@@ -1,6 +1,6 @@
 -- Leaves out the changes that the replica has already, so that each is applied exactly once.
 --
--- A journal's changes are in one order, and one position covers them. A row with a key can be written twice, so the
+-- A journal's changes are in one order, and one checkpoint covers them. A row with a key can be written twice, so the
 -- rest concerns rows without one: a backfill's are numbered, and Kafka's are in order within their partition.
 local batch = require("cdc.batch")
 
@@ -58,7 +58,7 @@ end
 ---@return boolean
 local function is_applied(replica, changes, i)
     local change = batch.head(changes, i)
-    if not replica.position:has_applied(change) then
+    if not replica.checkpoint:has_applied(change) then
         return false
     end
     local record = change.cursor <= replica.handled and replica.records:find(change)
@@ -116,13 +116,13 @@ local function without_repeated_rows(replica, changes)
     end, replica)
 end
 
---- The changes of a batch that are new to the replica. The position moves past them, to be stored with them. Dead
---- letters come again behind the position, and leave it where it is.
+--- The changes of a batch that are new to the replica. The checkpoint moves past them, to be stored with them. Dead
+--- letters come again behind the checkpoint, and leave it where it is.
 ---@param replica mirror.Replica
 ---@param changes cdc.Change[]
 ---@return cdc.Change[]
 function repeats.remove(replica, changes)
-    local position, first = replica.position, batch.head(changes, 1)
+    local checkpoint, first = replica.checkpoint, batch.head(changes, 1)
     if replica.ctx.redriven then
         return changes
     elseif not replica.ctx.journal then
@@ -130,12 +130,12 @@ function repeats.remove(replica, changes)
     elseif first.op == "snapshot" then
         return without_repeated_rows(replica, changes)
     else
-        if position:has_applied(first) then
+        if checkpoint:has_applied(first) then
             changes = without(changes, is_applied, replica)
         end
         if #changes > 0 then
-            position:advance(changes)
-            replica.state_changed, replica.handled = true, position.cursor
+            checkpoint:advance(changes)
+            replica.state_changed, replica.handled = true, checkpoint.cursor
         end
     end
     return replica.old_log and without(changes, is_in_old_log, replica) or changes

@@ -1,8 +1,8 @@
--- A sink's hold on its replica: the transaction, the position and the records, read when the sink starts.
+-- A sink's hold on its replica: the transaction, the checkpoint and the records, read when the sink starts.
 --
 -- The host drops the Lua state after any failed call, so nothing here ever has to be undone.
+local Checkpoint = require("connectors.sql.checkpoint")
 local OldLog = require("connectors.sql.old_log")
-local Position = require("connectors.sql.position")
 local Records = require("connectors.sql.records")
 local Transaction = require("connectors.sql.transaction")
 local names = require("connectors.sql.names")
@@ -17,10 +17,10 @@ local REMEMBERED_JOURNALS = 8
 ---@field tx mirror.Transaction
 ---@field schemas {chosen: string?, default: string?}
 ---@field schema? string Where the mirror's own tables are
----@field position mirror.Position
+---@field checkpoint mirror.Checkpoint
 ---@field handled string The latest cursor that this Lua state has known to be handled
----@field partitions table<string, mirror.Position> From Kafka, those that the open transaction moves
----@field state_changed boolean Whether the position's state has to be stored, which from Kafka it seldom does
+---@field partitions table<string, mirror.Checkpoint> From Kafka, those that the open transaction moves
+---@field state_changed boolean Whether the checkpoint's state has to be stored, which from Kafka it seldom does
 ---@field records mirror.Records
 ---@field verification? verify.Verification
 ---@field old_log? mirror.OldLog
@@ -41,7 +41,7 @@ end
 function Replica:make_own_tables()
     local tx, engine = self.tx, self.engine
     local own = {
-        { schema = self.schema, name = Position.TABLE },
+        { schema = self.schema, name = Checkpoint.TABLE },
         { schema = self.schema, name = Records.TABLE },
         { schema = self.schemas.default, name = OldLog.TABLE },
     }
@@ -51,7 +51,7 @@ function Replica:make_own_tables()
             tx:queue(engine.take_turn)
             engine.make_schema(tx, self.schema)
         end
-        tx:queue(("CREATE TABLE IF NOT EXISTS %s %s"):format(names.quoted(own[1]), Position.COLUMNS))
+        tx:queue(("CREATE TABLE IF NOT EXISTS %s %s"):format(names.quoted(own[1]), Checkpoint.COLUMNS))
         tx:queue(("CREATE TABLE IF NOT EXISTS %s %s"):format(names.quoted(own[2]), Records.COLUMNS))
         tx:commit()
     end
@@ -60,16 +60,16 @@ end
 
 --- A host with a sink of the same name, but another journal, is taken for this sink after a loss of its state. If this
 --- journal then comes back, they are two sinks after all, and this one goes on under a longer name.
----@return mirror.Position
-function Replica:find_position()
+---@return mirror.Checkpoint
+function Replica:find_checkpoint()
     local ctx = self.ctx
     local sink = ctx.id .. " from " .. ctx.source
-    local position = Position.load(self.tx, self.schema, sink, "")
-    if not ctx.journal or (position.state.journal or ctx.journal) == ctx.journal then
-        return position
+    local checkpoint = Checkpoint.load(self.tx, self.schema, sink, "")
+    if not ctx.journal or (checkpoint.state.journal or ctx.journal) == ctx.journal then
+        return checkpoint
     end
-    local own, former = Position.load(self.tx, self.schema, sink .. " " .. ctx.journal, ""), {}
-    for i, journal in ipairs(position.state.former_journals or {}) do
+    local own, former = Checkpoint.load(self.tx, self.schema, sink .. " " .. ctx.journal, ""), {}
+    for i, journal in ipairs(checkpoint.state.former_journals or {}) do
         if journal == ctx.journal then
             return own
         end
@@ -78,33 +78,33 @@ function Replica:find_position()
     if own.version > 0 then
         return own
     end
-    former[1] = position.state.journal
-    position.state.former_journals, position.state.journal, position.cursor = former, nil, nil
-    return position
+    former[1] = checkpoint.state.journal
+    checkpoint.state.former_journals, checkpoint.state.journal, checkpoint.cursor = former, nil, nil
+    return checkpoint
 end
 
 --- Whether release 0.1.0 filled this replica. Another sink may have removed its log already.
 ---@param has_old_log boolean
 ---@return boolean
 function Replica:is_from_first_release(has_old_log)
-    local query = ([[SELECT 1 AS found FROM %s WHERE state LIKE '%%"took_over"%%']]):format(self.position.name)
+    local query = ([[SELECT 1 AS found FROM %s WHERE state LIKE '%%"took_over"%%']]):format(self.checkpoint.name)
     return not self.schemas.chosen and (has_old_log or self.tx:query(query)[1] ~= nil)
 end
 
---- Compares the position with what the host knows this sink to have handled.
+--- Compares the checkpoint with what the host knows this sink to have handled.
 ---@param has_old_log boolean
-function Replica:judge_position(has_old_log)
-    local position, journal, handled = self.position, self.ctx.journal, self.ctx.last_cursor
-    local state, is_live = position.state, handled and not is_of_snapshot(handled)
+function Replica:compare_checkpoint(has_old_log)
+    local checkpoint, journal, handled = self.checkpoint, self.ctx.journal, self.ctx.last_cursor
+    local state, is_live = checkpoint.state, handled and not is_of_snapshot(handled)
     if not journal then
         return
-    elseif handled and position.version == 0 and self:is_from_first_release(has_old_log) then
-        state.took_over, state.commit_time, position.cursor = true, "", is_live and handled or nil
+    elseif handled and checkpoint.version == 0 and self:is_from_first_release(has_old_log) then
+        state.took_over, state.commit_time, checkpoint.cursor = true, "", is_live and handled or nil
     elseif handled and state.journal ~= journal then
         state.wants_backfill = "the replica has no record of this sink, so it was emptied or replaced"
-    elseif is_live and (position.cursor or "") < handled then
+    elseif is_live and (checkpoint.cursor or "") < handled then
         state.wants_backfill = "the replica is behind what it was sent, so it was restored from a backup"
-        position.cursor, state.commit_time = handled, state.commit_time or ""
+        checkpoint.cursor, state.commit_time = handled, state.commit_time or ""
     end
     self.handled = is_live and handled or ""
     self.state_changed = state.journal ~= journal or state.wants_backfill ~= nil
@@ -122,16 +122,16 @@ function Replica.open(ctx)
     self.schemas = { chosen = ctx.config.schema, default = engine.default_schema(self.tx) }
     self.schema = self.schemas.default and (self.schemas.chosen or self.schemas.default)
     local has_old_log = self:make_own_tables()
-    self.position = self:find_position()
-    self:judge_position(has_old_log)
+    self.checkpoint = self:find_checkpoint()
+    self:compare_checkpoint(has_old_log)
     self.old_log = has_old_log and OldLog.new(self.tx, self.schemas.default) or nil
-    self.records = Records.load(self.tx, self.schema, self.position.sink)
+    self.records = Records.load(self.tx, self.schema, self.checkpoint.sink)
     for _, record in pairs(self.records.by_target) do
         self.asking[record] = record.wants_backfill and true
     end
     self:commit()
-    if self.position.state.wants_backfill then
-        ctx.backfill(self.position.state.wants_backfill)
+    if self.checkpoint.state.wants_backfill then
+        ctx.backfill(self.checkpoint.state.wants_backfill)
     end
     return self
 end
@@ -139,15 +139,15 @@ end
 --- Whether the replica has changes that the host has yet to deliver again, as after a crash.
 ---@return boolean
 function Replica:is_ahead()
-    local applied, handled = self.position.cursor, self.ctx.last_cursor
+    local applied, handled = self.checkpoint.cursor, self.ctx.last_cursor
     return applied ~= nil and handled ~= nil and (is_of_snapshot(handled) or applied > handled)
 end
 
---- Whether the stored position is still the one that this sink wrote last.
+--- Whether the stored checkpoint is still the one that this sink wrote last.
 ---@return boolean
 function Replica:is_as_left()
-    return self:has_table({ schema = self.schema, name = Position.TABLE })
-        and Position.load(self.tx, self.schema, self.position.sink, "").version == self.position.version
+    return self:has_table({ schema = self.schema, name = Checkpoint.TABLE })
+        and Checkpoint.load(self.tx, self.schema, self.checkpoint.sink, "").version == self.checkpoint.version
 end
 
 --- Has the catalog read again before a table is next used.
@@ -209,31 +209,32 @@ function Replica:want_backfill(record, reason)
     end
 end
 
---- The position among the messages of one Kafka partition, which another host may have moved since the last batch.
+--- The checkpoint among the messages of one Kafka partition, which another host may have moved since the last batch.
 ---@param stream string
----@return mirror.Position
+---@return mirror.Checkpoint
 function Replica:partition(stream)
-    self.partitions[stream] = self.partitions[stream] or Position.load(self.tx, self.schema, self.position.sink, stream)
+    self.partitions[stream] = self.partitions[stream]
+        or Checkpoint.load(self.tx, self.schema, self.checkpoint.sink, stream)
     return self.partitions[stream]
 end
 
---- Stores the records and the position with whatever was written.
+--- Stores the records and the checkpoint with whatever was written.
 function Replica:commit()
-    local tx, journal, position = self.tx, self.ctx.journal, self.position
-    if journal and self.old_log and position.cursor and self.old_log:retire(journal, position.cursor) then
+    local tx, journal, checkpoint = self.tx, self.ctx.journal, self.checkpoint
+    if journal and self.old_log and checkpoint.cursor and self.old_log:retire(journal, checkpoint.cursor) then
         self.old_log = nil
     end
     self.verification = self.verification and self.verification.is_running() and self.verification or nil
-    if position.state.verify_notes and not self.verification then
-        tx:queue("DROP TABLE IF EXISTS " .. position.state.verify_notes)
-        position.state.verify_notes = nil
+    if checkpoint.state.verify_notes and not self.verification then
+        tx:queue("DROP TABLE IF EXISTS " .. checkpoint.state.verify_notes)
+        checkpoint.state.verify_notes = nil
     end
     self.records:store()
     for _, partition in pairs(self.partitions) do
         partition:store()
     end
     if self.state_changed or journal and tx:has_begun() then
-        position:store()
+        checkpoint:store()
     end
     if tx:has_begun() then
         tx:commit()

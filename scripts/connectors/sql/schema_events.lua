@@ -116,7 +116,7 @@ end
 local function join(replica, constraints, event)
     local renamed = replica.records:with_id(event.table_id or 0, replica.ctx.journal)
     if renamed and renamed.uncaptured and renamed ~= replica.records:find(event) then
-        copies.mend(replica, { renamed })
+        copies.repair(replica, { renamed })
         schema_events.rename(replica, renamed, event)
     end
     local is_back = replica.records:find(event) ~= nil
@@ -159,7 +159,7 @@ function schema_events.apply(replica, constraints, event)
         return constraints:keep_across(function() alter(replica, constraints, event) end)
     elseif not event.dropped then
         return join(replica, constraints, event)
-    elseif replica.position.state.took_over and not replica.records:find(event) then
+    elseif replica.checkpoint.state.took_over and not replica.records:find(event) then
         copies.provide(replica, { event }, true)
     end
     local record = replica.records:find(event)

@@ -89,7 +89,7 @@ local function copy(replica, name, columns, rows)
     step.rows, step.fields = given(columns, rows)
     tx:queue_step(step)
     if are_too_large(replica, rows) then
-        tx:patiently(function() tx:send() end)
+        tx:without_timeout(function() tx:send() end)
     end
 end
 
@@ -122,7 +122,7 @@ end
 local function run(replica, columns, rows, before, after)
     local tx, engine = replica.tx, replica.engine
     if rows.query then
-        tx:patiently(function() tx:execute(before .. rows.query .. after, {}) end)
+        tx:without_timeout(function() tx:execute(before .. rows.query .. after, {}) end)
         return
     elseif #rows == 0 then
         return
@@ -332,7 +332,7 @@ function statements.delete_like(replica, layout, rows)
         end
         local before, after = statements.match_rows(replica, layout.name, quoted, "(\0)", "delete", "true")
             :match("^(.*)\0(.*)$")
-        replica.tx:patiently(function()
+        replica.tx:without_timeout(function()
             run(replica, layout.columns, rows, before, after)
             replica.tx:send()
         end)

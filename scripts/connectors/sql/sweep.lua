@@ -138,7 +138,7 @@ function sweep.finish(replica, constraints, record)
         remove(replica, record, reach(replica, record))
         constraints:leave()
         if backfill.requested and replica.records:is_shared(record) then
-            replica.records:alert_others(record, replica.position.name, "another sink's backfill swept their table")
+            replica.records:alert_others(record, replica.checkpoint.name, "another sink's backfill swept their table")
         end
         if record.has_spared and replica.ctx.config.on_drop ~= "keep" then
             replica.ctx.logger:warn("this table has rows that the mirror did not write and the source lacks; "
@@ -169,7 +169,7 @@ function sweep.truncate(replica, constraints, record)
         delete_unspared(replica, record, "true")
     end
     if replica.records:is_shared(record) then
-        replica.records:alert_others(record, replica.position.name, "another sink's source truncated their table")
+        replica.records:alert_others(record, replica.checkpoint.name, "another sink's source truncated their table")
     end
     record.has_rows = nil
     replica.records:save(record)

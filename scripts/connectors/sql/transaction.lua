@@ -127,16 +127,16 @@ end
 --- link that has gone silent, and the wait for a lock has a limit.
 ---@param work fun(): ...
 ---@return ...
-function Transaction:patiently(work)
+function Transaction:without_timeout(work)
     local _ <close> = self:keep_alive(math.huge)
     self.queued[#self.queued + 1] = self.engine.lock_limit
     return work()
 end
 
---- Runs statements patiently.
+--- Runs statements without a timeout.
 ---@param text string
 function Transaction:run(text)
-    self:patiently(function()
+    self:without_timeout(function()
         self:queue(text)
         self:send()
     end)
@@ -165,7 +165,7 @@ function Transaction:attempt(work)
     return ok, problem
 end
 
---- Runs statements patiently, and says whether the replica took them.
+--- Runs statements without a timeout, and says whether the replica took them.
 ---@param text string
 ---@return boolean succeeded
 ---@return Error? refusal

@@ -63,7 +63,7 @@ function twin_keys.review(replica, record)
         local name = twins.has_marks and record.key[tonumber(place:sub(2))]
         local query = name and ("SELECT 1 AS found FROM %s WHERE %s::text ~ %s LIMIT 1")
             :format(names.quoted(record.target), sql.quote_ident(name), NUMERAL_IN_SQL)
-        if query and not replica.tx:patiently(function() return replica.tx:query(query)[1] end) then
+        if query and not replica.tx:without_timeout(function() return replica.tx:query(query)[1] end) then
             record.twins[place] = { plain = twins.plain == "number" and "string" or "number" }
             replica.records:save(record)
             replica:want_backfill(record, "its keys no longer mix numbers and text")

@@ -12,7 +12,7 @@ local names = require("connectors.sql.names")
 local statements = require("connectors.sql.statements")
 
 --- A plain INSERT costs half of an upsert. After one has met a row, a table goes without for this many writes.
-local WRITES_OF_DISTRUST = 20
+local UPSERTS_AFTER_CONFLICT = 20
 
 --- One table's work, and how it is being tried.
 ---@class mirror.Write: mirror.Work
@@ -24,7 +24,7 @@ local WRITES_OF_DISTRUST = 20
 ---@class mirror.Writer
 ---@field replica mirror.Replica
 ---@field constraints mirror.Constraints
----@field distrust table<mirror.Record, integer>
+---@field upserts_left table<mirror.Record, integer>
 local Writer = {}
 Writer.__index = Writer
 
@@ -32,8 +32,8 @@ Writer.__index = Writer
 ---@param constraints mirror.Constraints
 ---@return mirror.Writer
 function Writer.new(replica, constraints)
-    local distrust = setmetatable({}, { __mode = "k" })
-    return setmetatable({ replica = replica, constraints = constraints, distrust = distrust }, Writer)
+    local upserts_left = setmetatable({}, { __mode = "k" })
+    return setmetatable({ replica = replica, constraints = constraints, upserts_left = upserts_left }, Writer)
 end
 
 --- The rows that lack large values, in groups that lack the same.
@@ -159,7 +159,7 @@ end
 function Writer:remedy_collision(write, has_snapshot_rows)
     local layout, constraints = write.layout, self.constraints
     if write.trusts_inserts and #write.insert > 0 then
-        write.trusts_inserts, self.distrust[layout.record] = false, WRITES_OF_DISTRUST
+        write.trusts_inserts, self.upserts_left[layout.record] = false, UPSERTS_AFTER_CONFLICT
         return true
     elseif layout.key[1] and not write.replaces then
         self:stop_enforcing(write)
@@ -257,9 +257,9 @@ function Writer:prepare(work, is_settled)
     if deletes and write.is_enforced and (not record.key[1] or replica:shape(record).cascades and not is_settled) then
         self:stop_enforcing(write)
     end
-    local distrust = self.distrust[record]
-    self.distrust[record] = distrust and distrust > 1 and distrust - 1 or nil
-    write.trusts_inserts = not distrust and not is_stale(record) and work.layout.key_index ~= nil
+    local upserts_left = self.upserts_left[record]
+    self.upserts_left[record] = upserts_left and upserts_left > 1 and upserts_left - 1 or nil
+    write.trusts_inserts = not upserts_left and not is_stale(record) and work.layout.key_index ~= nil
         and not work.layout.key_index.deferrable
     return write
 end

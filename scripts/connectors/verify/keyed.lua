@@ -126,10 +126,10 @@ function keyed.compare(verification, layout, step)
     end
     if step.repairs and scores[1] then
         verification:write(write)
-        local unmended = tx:query(query)[1]
-        if unmended then
+        local unrepaired = tx:query(query)[1]
+        if unrepaired then
             error(("%s does not keep the row %s as it is written; a trigger or a generated column may change it")
-                :format(layout.name, describe(layout, rows[unmended.place])), 0)
+                :format(layout.name, describe(layout, rows[unrepaired.place])), 0)
         end
     end
     tx:queue("DROP TABLE moontail_given")

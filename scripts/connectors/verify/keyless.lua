@@ -67,7 +67,7 @@ function keyless.finish(verification, layout, step)
         copy = layout.name,
         judges_extra = tostring(not verification.is_shared),
     })
-    local rows = replica.tx:patiently(function() return replica.tx:query(query) end)
+    local rows = replica.tx:without_timeout(function() return replica.tx:query(query) end)
     if step.repairs and rows[1] then
         repair(verification, layout, kept)
     end

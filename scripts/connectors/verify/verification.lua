@@ -55,12 +55,12 @@ local function key_types(layout)
     return table.concat(parts, ", ")
 end
 
---- The table of noted keys or rows, made when it is first needed. Its name is stored with the position, and the
+--- The table of noted keys or rows, made when it is first needed. Its name is stored with the checkpoint, and the
 --- replica drops it at the first commit after the verification, however that ended.
 ---@return string
 function Verification:notes()
     local replica, record = self.replica, self.record
-    local state = replica.position.state
+    local state = replica.checkpoint.state
     if not state.verify_notes then
         state.verify_notes = names.quoted({ schema = replica.schema, name = "moontail_verified_" .. record.tag })
         replica.tx:queue(("CREATE TABLE %s AS SELECT %s FROM %s LIMIT 0")

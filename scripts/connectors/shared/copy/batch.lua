@@ -4,7 +4,7 @@ local Group = require("connectors.shared.copy.group")
 local json = require("json")
 local lists = require("cdc.batch")
 local names = require("connectors.shared.names")
-local place = require("connectors.shared.copy.place")
+local checkpoint = require("connectors.shared.copy.checkpoint")
 local tables = require("connectors.shared.copy.tables")
 local tally = require("connectors.shared.copy.tally")
 local watch = require("connectors.shared.copy.watch")
@@ -172,7 +172,7 @@ local compared = setmetatable({}, { __mode = "k" }) ---@type table<copy.Table, c
 local function new_group(state, change, afters, befores)
     local relation = change.schema .. "." .. change.table
     local target = state.saved.tables[relation] ---@type copy.Table?
-    if not target or compared[target] ~= change.columns or place.covers(state.saved.altered[relation], change) then
+    if not target or compared[target] ~= change.columns or checkpoint.covers(state.saved.altered[relation], change) then
         local _ <close> = state:take_turn()
         target = tables.for_change(state, change)
     end
@@ -208,7 +208,7 @@ function batch.apply(state, changes, ctx)
     local columns, unchanged = lists.pluck(changes, "columns"), lists.pluck(changes, "unchanged")
     local texts, gathered, by_relation, last = lists.encode_each(afters), {}, {}, nil
     local function flush()
-        write(state, gathered, ctx, place.sequence(ctx.journal and last and changes[last].cursor))
+        write(state, gathered, ctx, checkpoint.sequence(ctx.journal and last and changes[last].cursor))
         gathered, by_relation = {}, {}
     end
     for i = 1, #changes do

@@ -1,12 +1,12 @@
 -- What a sink knows of its copy. That is kept in the destination, as notes in a table of the connector's own, so it is
 -- lost or restored together with the rows.
 --
--- One note has the state. Each lane has another with its position, which goes with every write.
+-- One note has the state. Each lane has another with its checkpoint, which goes with every write.
 local Group = require("connectors.shared.copy.group")
 local failure = require("connectors.shared.failure")
 local json = require("json")
 local names = require("connectors.shared.names")
-local place = require("connectors.shared.copy.place")
+local checkpoint = require("connectors.shared.copy.checkpoint")
 local time = require("time")
 
 --- The copy of one table.
@@ -27,7 +27,7 @@ local time = require("time")
 
 ---@class copy.Saved
 ---@field tables table<string, copy.Table> By `schema.table`
----@field altered table<string, copy.Place> The last schema event of each name, also of those that are gone
+---@field altered table<string, copy.Checkpoint> The last schema event of each name, also of those that are gone
 ---@field lanes integer
 ---@field wants? string Why every table needs a backfill, until that begins
 ---@field journal? string
@@ -118,7 +118,7 @@ function State:note_id(name)
     return self:shared_note_id(self.ctx.id:match("[^:]*$") .. "-" .. name)
 end
 
---- Writes rows and one note, which gains their version and the sink's position.
+--- Writes rows and one note, which gains their version and the sink's checkpoint.
 ---@param groups copy.Group[]
 ---@param name string
 ---@param note table
@@ -190,7 +190,7 @@ function State:follow(ctx)
     end
 end
 
---- Reads the notes, and compares their position with the sink's checkpoint.
+--- Reads the notes, and compares their checkpoint with the sink's.
 ---@param store copy.Store
 ---@param ctx SinkContext
 ---@return copy.State
@@ -216,7 +216,7 @@ function State.load(store, ctx)
     for relation, target in pairs(self.saved.tables) do
         self.unasked[relation] = target.wants
     end
-    if ctx.last_cursor and (not stored or self.sequence < place.sequence(ctx.last_cursor)) then
+    if ctx.last_cursor and (not stored or self.sequence < checkpoint.sequence(ctx.last_cursor)) then
         self:lose()
     end
     return self

@@ -2,7 +2,7 @@
 -- All of it runs in a lane's turn, and may be repeated after a failure at any point.
 local json = require("json")
 local names = require("connectors.shared.names")
-local place = require("connectors.shared.copy.place")
+local checkpoint = require("connectors.shared.copy.checkpoint")
 local tally = require("connectors.shared.copy.tally")
 local watch = require("connectors.shared.copy.watch")
 
@@ -179,7 +179,7 @@ end
 ---@return copy.Table?
 function tables.for_change(state, change)
     local target = state.saved.tables[relation_of(change)]
-    if not place.covers(state.saved.altered[relation_of(change)], change) then
+    if not checkpoint.covers(state.saved.altered[relation_of(change)], change) then
         return alter(state, find(state, change), change)
     elseif target and target.columns and not target.wants then
         state:want(target, "a change came from before its last migration")
@@ -193,7 +193,7 @@ function tables.schema_changed(state, event)
     local saved, keeps = state.saved, state.ctx.config.on_drop == "keep"
     local former = event.previous or event
     local target = saved.tables[relation_of(former)]
-    if place.covers(saved.altered[relation_of(event)], event) then
+    if checkpoint.covers(saved.altered[relation_of(event)], event) then
         return
     elseif not event.dropped then
         local before = target and target.columns and signature(target, TYPES)
@@ -213,7 +213,7 @@ function tables.schema_changed(state, event)
     elseif target then
         vacate(state, target, keeps)
     end
-    saved.altered[relation_of(former)], saved.altered[relation_of(event)] = place.of(event), place.of(event)
+    saved.altered[relation_of(former)], saved.altered[relation_of(event)] = checkpoint.of(event), checkpoint.of(event)
     state.is_dirty = true
 end
 

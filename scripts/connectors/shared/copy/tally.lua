@@ -6,7 +6,7 @@
 local Group = require("connectors.shared.copy.group")
 local crypto = require("crypto")
 local json = require("json")
-local place = require("connectors.shared.copy.place")
+local checkpoint = require("connectors.shared.copy.checkpoint")
 
 local tally = {}
 
@@ -44,14 +44,14 @@ function tally.count(state, group, changes, is_redriven)
     local stored = state:read_notes(notes.table, digests)
     for _, step in ipairs(steps) do
         local old, new = stored[step.digest] or { count = 0 }, counts[step.digest]
-        if not place.covers(old.place, step.change) then
+        if not checkpoint.covers(old.place, step.change) then
             local count = new.count or old.count
             if step.by > 0 then
                 group:put_row(step.digest .. "-" .. count + 1, step.row)
             else
                 group:put(step.digest .. "-" .. math.max(count, 1), false, step.row)
             end
-            new.count, new.place = math.max(count + step.by, 0), place.of(step.change)
+            new.count, new.place = math.max(count + step.by, 0), checkpoint.of(step.change)
         elseif is_redriven and not group.table.wants then
             local _ <close> = state:take_turn()
             state:want(group.table, "a dead letter came after an equal row")

@@ -15,7 +15,7 @@ local names = require("connectors.sql.names")
 ---@field verify_notes? string A table that `moontail verify` has made, quoted
 ---@field suspended? string[] The statements that bring back constraints
 
----@class mirror.Position
+---@class mirror.Checkpoint
 ---@field tx mirror.Transaction
 ---@field name string Of the table, quoted
 ---@field sink string
@@ -23,11 +23,11 @@ local names = require("connectors.sql.names")
 ---@field version integer 0 until the row exists
 ---@field cursor? string Of the last change that was applied
 ---@field state mirror.State
-local Position = {
+local Checkpoint = {
     TABLE = "moontail_mirror",
     COLUMNS = "(sink text, stream text, version bigint NOT NULL, cursor text, state text, PRIMARY KEY (sink, stream))",
 }
-Position.__index = Position
+Checkpoint.__index = Checkpoint
 
 --- A version other than the expected one makes the new version NULL, which the table refuses.
 local COMPARE_AND_SET = [[
@@ -39,26 +39,26 @@ SET version = CASE stored.version WHEN $seen THEN $seen + 1 END, cursor = exclud
 ---@param schema string?
 ---@param sink string
 ---@param stream string
----@return mirror.Position
-function Position.load(tx, schema, sink, stream)
-    local name = names.quoted({ schema = schema, name = Position.TABLE })
+---@return mirror.Checkpoint
+function Checkpoint.load(tx, schema, sink, stream)
+    local name = names.quoted({ schema = schema, name = Checkpoint.TABLE })
     local query = ("SELECT version, cursor, state FROM %s WHERE sink = $1 AND stream = $2"):format(name)
     local row = tx:query(query, { sink, stream })[1] or { version = 0, state = "{}" }
     local self = { tx = tx, name = name, sink = sink, stream = stream, version = row.version, cursor = row.cursor }
     self.state = json.decode(row.state)
-    return setmetatable(self, Position)
+    return setmetatable(self, Checkpoint)
 end
 
 --- Cursors can start again lower, as when a Kafka topic is made anew, so a change must also be old enough.
 ---@param change cdc.Change
 ---@return boolean
-function Position:has_applied(change)
+function Checkpoint:has_applied(change)
     return self.cursor ~= nil and change.cursor <= self.cursor and change.commit_time <= self.state.commit_time
 end
 
 --- Moves past changes that are being applied.
 ---@param changes cdc.Change[]
-function Position:advance(changes)
+function Checkpoint:advance(changes)
     local latest, last, times = self.state.commit_time or "", nil, batch.pluck(changes, "commit_time")
     for i = 1, #times do
         local commit_time = times[i]
@@ -71,7 +71,7 @@ function Position:advance(changes)
 end
 
 --- Queues the compare-and-set.
-function Position:store()
+function Checkpoint:store()
     local literal = self.tx.engine.literal
     local sink, stream = literal(self.sink), literal(self.stream)
     local existing = ("(SELECT version FROM %s WHERE sink = %s AND stream = %s)"):format(self.name, sink, stream)
@@ -90,8 +90,8 @@ end
 --- Whether an error is that of a compare-and-set.
 ---@param err Error
 ---@return boolean
-function Position.has_moved(err)
-    return err:details().table == Position.TABLE or err:message():find("moontail_mirror.version", 1, true) ~= nil
+function Checkpoint.has_moved(err)
+    return err:details().table == Checkpoint.TABLE or err:message():find("moontail_mirror.version", 1, true) ~= nil
 end
 
-return Position
+return Checkpoint

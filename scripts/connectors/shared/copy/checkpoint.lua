@@ -1,9 +1,9 @@
--- A change's place in its source's history, by which a change that comes again is recognized.
+-- A checkpoint is the cursor and commit time of a change that was applied. It shows whether a change is a repeat.
 local time = require("time")
 
-local place = {}
+local checkpoint = {}
 
----@class copy.Place
+---@class copy.Checkpoint
 ---@field cursor string
 ---@field time string
 
@@ -19,23 +19,23 @@ end
 --- The number of the last change at or before a source's cursor, as text that sorts.
 ---@param cursor string?
 ---@return string
-function place.sequence(cursor)
+function checkpoint.sequence(cursor)
     local _, rank = parse(cursor or "")
     return rank:match("^0*(%x+)") ~= "0" and rank:match("^%x*") or ""
 end
 
 ---@param change cdc.Change
----@return copy.Place
-function place.of(change)
+---@return copy.Checkpoint
+function checkpoint.of(change)
     return { cursor = change.cursor, time = change.commit_time }
 end
 
---- Whether a change is at that place or before it. A journal that was restored gives out its numbers again, so the
+--- Whether a change is at that checkpoint or before it. A journal that was restored gives out its numbers again, so the
 --- change must also be old enough.
----@param reached copy.Place?
+---@param reached copy.Checkpoint?
 ---@param change cdc.Change
 ---@return boolean
-function place.covers(reached, change)
+function checkpoint.covers(reached, change)
     if not (reached and reached.cursor and change.cursor) then
         return false
     end
@@ -45,4 +45,4 @@ function place.covers(reached, change)
         and time.parse(change.commit_time) <= time.parse(reached.time)
 end
 
-return place
+return checkpoint
