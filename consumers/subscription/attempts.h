@@ -1,5 +1,5 @@
-/* A run of delivery attempts in a few bytes each. Every batch of every subscription is one, so they
- * are kept in memory for a while and stored together. */
+/* Encodes delivery attempts in a few bytes each. Every batch of every subscription makes one, so
+ * they are kept in memory for a while and stored together. */
 #pragma once
 
 #include "runtime/base/buffer.h"

@@ -9,7 +9,8 @@
 #include "runtime/log/log.h"
 
 enum {
-    /* The last slot is for a table without a key, which holds the subscription at one instant. */
+    /* Each slot holds one table's scan. The last is for a table without a key, which is read whole
+     * at one instant. Live changes wait at that instant until all its rows are delivered. */
     SLOTS = 5,
     KEYLESS = SLOTS - 1,
     CALLS_PER_TURN = 64,
@@ -19,7 +20,8 @@ enum {
     SAVES_PER_BACKFILL = 400,
 };
 
-/* What a scan has given, and the progress that this is once the queue is handled up to `after`. */
+/* One result of a scan: some rows, or the table's end. Its bookmark goes into the plan once every
+ * item before number `after` has been handled. */
 struct piece {
     struct list link;
     struct slot *slot;
@@ -35,7 +37,8 @@ struct slot {
     struct planned_table *table;
     struct scan *scan; /* NULL while a table that must keep its slot waits to be tried again */
     bool is_exhausted;
-    /* A table without a key is prepared for when its first piece has come, which waits here. */
+    /* For a table without a key, the notice is queued only when the first piece has come. The piece
+     * waits in `held` meanwhile. */
     bool is_prepared;
     struct piece *held;
 };
@@ -55,7 +58,8 @@ struct backfilling {
     uint64_t saved_rows;
 };
 
-/* It outlives a subscription that stops reading first. */
+/* A request for estimates of row counts. If reading stops before the answer comes, `subscription`
+ * is set to NULL and the callback frees it. */
 struct estimate {
     struct subscription *subscription;
     struct relations tables;
@@ -113,7 +117,8 @@ static void piece_free(struct piece *piece) {
     free(piece);
 }
 
-/* Its rows that are in the queue still go, and will come again. */
+/* Closes a slot's scan. Rows that it has queued are still delivered, but their bookmarks are
+ * dropped, so the next scan reads them again. */
 static void close_scan(struct backfilling *self, struct slot *slot) {
     LIST_EACH (link, &self->pieces) {
         struct piece *piece = CONTAINER_OF(link, struct piece, link);
@@ -152,7 +157,8 @@ void backfill_release(struct subscription *subscription, struct planned_table *t
         scan_discard(subscription->source, buffer_slice(&table->bookmark));
 }
 
-/* Whether some of its rows were given at an instant that the subscription must not leave. */
+/* Whether this is a table without a key whose copy is under way. Its rows were all read at one
+ * instant, and the subscription must not read past that until the rest are delivered. */
 static bool pins_instant(const struct planned_table *table) {
     return table && table->bookmark.size && !scan_has_key(table->relation);
 }
@@ -353,8 +359,9 @@ static bool has_room(const struct subscription *subscription) {
                        subscription->queue.row_bytes < delivery_window_bytes(subscription));
 }
 
-/* The first piece of a table without a key has no rows, and its bookmark names the instant. Rows
- * wait until that is stored, so that a restart gives no change between two of them. */
+/* Whether the held piece of a table without a key may be queued. The first piece has no rows, only
+ * a bookmark that names the instant of the read. Rows wait until that bookmark is stored, because
+ * otherwise a restart could deliver live changes between two of them. */
 static bool may_give(struct subscription *subscription, const struct slot *slot) {
     const struct chunk *chunk = slot->held->chunk;
     if (slot->table->rows)
@@ -418,7 +425,8 @@ void backfill_fill(struct subscription *subscription) {
     queue_rows(subscription);
 }
 
-/* A crash repeats what came since the last save, so a fast backfill does not wait for the round. */
+/* A crash repeats the rows that came since the last save. A fast backfill would have many between
+ * two regular saves, so it also saves after each small share of the table. */
 static void save_progress(struct subscription *subscription, const struct planned_table *table) {
     struct backfilling *self = subscription->backfilling;
     uint64_t total = table->estimated_rows > self->rows ? table->estimated_rows : self->rows;

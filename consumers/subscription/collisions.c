@@ -17,7 +17,8 @@ static void note_write(struct collisions *collisions, uint64_t key, struct slice
         *(uint64_t *)map_put_number(written, key, sizeof(uint64_t)) = slice_hash(row);
 }
 
-/* Such a table has REPLICA IDENTITY FULL, so an old row tells which of two it is. */
+/* A table with a deferrable key has REPLICA IDENTITY FULL. When two rows share a key, the old row
+ * of a change therefore shows which of them it is about. */
 bool collisions_notice(struct collisions *collisions, const struct event *change,
                        uint64_t started_after) {
     const struct column *key = change->op <= OP_DELETE ? relation_key(change->relation, 1) : NULL;

@@ -12,8 +12,9 @@ enum batch_kind {
     BATCH_EVENTS,
     /* One schema event, for a consumer that takes them apart. */
     BATCH_SCHEMA,
-    /* Around a backfill. They have `tables` and no events, and are retried like any batch. A
-     * backfill that resumes does not begin again; a table that starts over does, with no end. */
+    /* These mark the beginning and the end of a backfill. They have `tables` and no events, and are
+     * retried like any batch. A backfill that resumes gets no second beginning. A table that starts
+     * over gets a new beginning, and the earlier one gets no end. */
     BATCH_SNAPSHOT_BEGIN,
     BATCH_SNAPSHOT_END,
     BATCH_SNAPSHOT_CANCEL,
@@ -26,7 +27,8 @@ enum batch_kind {
 enum item_end {
     ENDS_NOTHING,
     ENDS_TRANSACTION, /* every item, unless the consumer is transactional */
-    /* For a backfill's rows, when that is known by the time they go. */
+    /* These mark a backfill's last rows, but only if the scan has ended by the time that they are
+     * sent. */
     ENDS_TABLE,
     ENDS_BACKFILL,
 };
@@ -91,7 +93,8 @@ struct consumer_policy {
      * delivered to it only while it has a backfill. */
     bool pulls;
 
-    /* A table is backfilled unaided, with no truncate, when its rows may have changed unseen. */
+    /* When a table's rows may have changed without events, it is backfilled automatically, with no
+     * truncate first. */
     bool refreshes;
     /* At a backfill's end it removes the rows that were not brought, so it gets no truncate. */
     bool sweeps;
@@ -137,10 +140,11 @@ struct consumer {
      * its first change, and the rest come here as they are read, until the journal has no more or
      * this returns false. They count as handled with that batch. */
     bool (*gather)(void *data, const struct event *event);
-    /* For a transactional one, between batches: the rest of its transaction will not follow. */
+    /* Tells a transactional consumer, between batches, to undo its open transaction, because the
+     * rest of that will not follow. */
     void (*roll_back)(void *data);
-    /* For one that may keep a batch out for ever. Reading stops or starts again, so it ends any
-     * batch that it has, now, with ERROR_CANCELED. */
+    /* For a consumer that may keep a batch out indefinitely. It is called when reading stops or
+     * restarts, and must end any batch that it has at once, with ERROR_CANCELED. */
     void (*recall)(void *data);
     struct consumer_report (*report)(void *data);
     /* Gives up its own backfill, and then calls `done`, which owns the error. */

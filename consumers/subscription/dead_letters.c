@@ -1,10 +1,11 @@
 /* Decides which items are set aside, and when they go back in the queue.
  *
- * An item that fails alone is set aside at once, so that other rows go on, and is tried again from
- * there. It is a dead letter once it has used its attempts, unless an outage would explain that.
- * Only a success of another batch in between shows that the item is to blame. Until then it is
- * tried again whenever the destination shows life, so whatever an outage set aside goes by itself.
- */
+ * An item that fails alone is set aside at once, as a "letter", so that other rows go on. It is
+ * retried from there, and becomes a dead letter when it has used its attempts.
+ *
+ * An outage makes items fail too, and must leave no dead letters. So when an error is of a kind
+ * that an outage gives, the item counts as the cause only if it fails again after another batch has
+ * succeeded. Until then it is retried whenever a batch succeeds. */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/naming.h"
 #include "consumers/subscription/operate.h"
@@ -29,7 +30,8 @@ bool dead_letters_hold_too_much(const struct subscription *subscription) {
     return letters->count >= MOST_LETTERS || letters->bytes >= MOST_BYTES;
 }
 
-/* After any change but the addition of a letter that only waits. */
+/* Recomputes the counts in `aside`. Adding a letter that has never failed does not affect them; any
+ * other change does. */
 static void recount(struct subscription *subscription) {
     struct aside *aside = &subscription->aside;
     aside->failed = aside->dead = 0;
@@ -62,7 +64,8 @@ void dead_letters_changed(struct subscription *subscription) {
     engine_schedule(subscription);
 }
 
-/* Takes an item out of the queue's care. */
+/* Makes a letter of a queued item, or takes back the letter that it came from. The caller removes
+ * the item from the dispatcher. */
 static struct letter *set_aside(struct subscription *subscription, struct queued *item) {
     struct letters *letters = &subscription->aside.letters;
     struct letter *letter =
@@ -75,8 +78,9 @@ static struct letter *set_aside(struct subscription *subscription, struct queued
     return letter;
 }
 
-/* Inside a transaction an item cannot just be passed over, since it may be the one that ends it. So
- * the transaction is read again, and dead_letters_take leaves it out. */
+/* For a transactional consumer, an item cannot simply be passed over, since it may be the one that
+ * ends its transaction. The transaction is read again instead, and dead_letters_take then sets the
+ * item aside before it is queued. */
 void dead_letters_withhold(struct subscription *subscription, uint64_t from) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
     if (!map_count(&subscription->aside.letters.closed_rows))
@@ -153,8 +157,9 @@ bool dead_letters_accept(struct subscription *subscription, struct lane_batch *l
     return true;
 }
 
-/* When a letter whose row is open is next tried. Of those that an outage may explain, only the
- * first probes the destination. */
+/* When to try a letter that no earlier one holds back. Among those that have used their attempts on
+ * what may be an outage, only the first is retried on a timer, as a probe. The others wait for some
+ * batch to succeed. */
 static int64_t due_ms(const struct subscription *subscription, const struct letter *letter,
                       bool *has_probe) {
     if (!letter->failures || letter->is_redriven)
@@ -184,8 +189,9 @@ bool dead_letters_need_review(const struct subscription *subscription) {
     return review_ms && review_ms <= clock_monotonic_ms();
 }
 
-/* A letter that reading has yet to pass would overtake the earlier changes of its row. One that is
- * free to go is simply forgotten, since it will be read again. */
+/* After a restart, a letter may be ahead of what has been read. Queuing it would put it before
+ * earlier changes of its row, so it is not queued. If it has never failed, or was redriven, it is
+ * dropped, since reading will come to its event again. */
 void dead_letters_review(struct subscription *subscription) {
     struct aside *aside = &subscription->aside;
     int64_t now_ms = clock_monotonic_ms(), next_ms = INT64_MAX;
@@ -304,8 +310,9 @@ static bool supersede(struct subscription *subscription, const struct relation *
     return true;
 }
 
-/* Delivered after these, a letter would bring back a row or a column that is gone, or add a row
- * without a key a second time. */
+/* Discards the letters that a successful batch has made obsolete. Delivered later, a letter would
+ * bring back a row that was truncated or a column that was dropped, or would add a second time a
+ * row without a key that a backfill brings. */
 static void follow_barrier(struct subscription *subscription, const struct batch *batch) {
     const struct event *event = batch->count ? batch->events : NULL;
     if (event && event->op == OP_TRUNCATE)

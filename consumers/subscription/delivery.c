@@ -1,5 +1,5 @@
-/* Joins the dispatcher to the world: makes its batches of the queue's items, hands them to the
- * consumer, and records what came of them. */
+/* Carries out the dispatcher's decisions: builds each batch from the queue's items, hands it to the
+ * consumer, and records the outcome. */
 #include <inttypes.h>
 
 #include "consumers/subscription/engine.h"
@@ -148,7 +148,7 @@ void delivery_admit(struct subscription *subscription, bool commits) {
     dead_letters_withhold(subscription, first);
 }
 
-/* The record's account of failures is that of the worst lane. */
+/* The record stores one count of failures, which is that of the worst lane. */
 static void note_failures(struct subscription *subscription) {
     struct record *record = &subscription->record;
     uint64_t attempts = subscription->dispatcher.policy.retry.attempts;
@@ -216,8 +216,8 @@ const struct blocker *delivery_blocker(const struct subscription *subscription) 
     return lane->blocked ? &subscription->lane_batches[lane - dispatcher->lanes].blocker : NULL;
 }
 
-/* Inside a transaction the item cannot just be passed over, since it may be the one that ends it.
- * So the transaction is read again without it. */
+/* For a transactional consumer, the item cannot simply be passed over, since it may be the one that
+ * ends its transaction. The transaction is read again without it instead. */
 void delivery_skip(struct subscription *subscription) {
     const struct blocker *blocker = delivery_blocker(subscription);
     if (blocker->skip_key)
@@ -402,7 +402,7 @@ static void make_batch(struct subscription *subscription, size_t index) {
         batch_add(batch, &lane_batch->items, queue_at(&subscription->queue, lane->items[i]));
 }
 
-/* What an input can bring that this consumer must not get. */
+/* The error for a batch from an input that this consumer must not get, or NULL. */
 static struct error *refusal(const struct subscription *subscription, const struct batch *batch) {
     if (batch->kind == BATCH_MALFORMED && !subscription->policy.takes_malformed)
         return error_new(ERROR_INVALID, "%.*s", (int)batch->events->after.size,
@@ -415,7 +415,8 @@ static struct error *refusal(const struct subscription *subscription, const stru
     return NULL;
 }
 
-/* Takes `error`, which fails the batch in the consumer's place. */
+/* Gives the batch to the consumer or, if `error` is set, fails it without doing so. Takes
+ * `error`. */
 static void hand_over(struct lane_batch *lane_batch, struct error *error) {
     struct subscription *subscription = lane_batch->subscription;
     if (error)

@@ -6,7 +6,8 @@
 #include "runtime/loop/timer.h"
 
 enum {
-    /* A timeout costs a whole call's work, so the size falls fast and comes back by measurement. */
+    /* A timeout wastes all the work of a call, so it cuts the batch size sharply. The size then
+     * grows back according to how long successful batches take. */
     SHRINK_DIVISOR = 4,
     TARGET_PERCENT_OF_TIMEOUT = 70,
     ROW_BITS = 14, /* rows whose hashes share these bits are kept in order as if they were one */
@@ -78,7 +79,7 @@ static uint64_t *last_of(const struct dispatcher *dispatcher, uint64_t row) {
     return &dispatcher->last_of_row[row * 0x9e3779b97f4a7c15U >> (64 - ROW_BITS)];
 }
 
-/* NULL if the row has no item that is still to be passed. */
+/* The row's newest item, or NULL if it is before `first` or there is none. */
 static const struct item *last_item(const struct dispatcher *dispatcher, uint64_t row) {
     uint64_t last = *last_of(dispatcher, row);
     return last > dispatcher->first ? dispatcher_item(dispatcher, last - 1) : NULL;
@@ -149,7 +150,8 @@ static void take(struct lane *lane, uint64_t number) {
     lane->items[lane->count++] = number;
 }
 
-/* Takes the lane's next items. The batch ends at a commit if it has one. */
+/* Fills the lane's next batch. If any of its items has ITEM_COMMITS, the batch is cut after the
+ * last of them. */
 static void gather(const struct dispatcher *dispatcher, struct lane *lane) {
     size_t index = (size_t)(lane - dispatcher->lanes), most = most_items(dispatcher, lane);
     size_t bytes = 0, committed = 0;
@@ -181,7 +183,8 @@ static void gather(const struct dispatcher *dispatcher, struct lane *lane) {
         lane->count = committed;
 }
 
-/* The wait runs from when the batch's first item was seen, even while another batch was out. */
+/* Whether the lane should wait for more items before it sends. The wait starts when the batch's
+ * first item is seen, even if the previous batch is still out. */
 static bool is_filling(const struct dispatcher *dispatcher, struct lane *lane, int64_t now_ms) {
     if (!dispatcher->policy.wait_ms || lane->pending <= (is_out(lane->state) ? lane->count : 0))
         return false;
@@ -237,8 +240,8 @@ static void end_bisection(struct lane *lane) {
     lane->blocked = false;
 }
 
-/* A success lets the size rise, at most twofold, to what would take the aimed part of the timeout
- * at the same pace. */
+/* After a success the batch size may grow, to at most twice the size of that batch. It stops at the
+ * size that would take TARGET_PERCENT_OF_TIMEOUT at the same pace. */
 static void raise_batch_size(struct dispatcher *dispatcher, const struct lane *lane,
                              int64_t now_ms) {
     uint64_t took_ms = (uint64_t)(now_ms - lane->sent_ms);
@@ -263,7 +266,8 @@ static void succeed(struct dispatcher *dispatcher, struct lane *lane, int64_t no
     lane->trial_size = lane->trial_size < dispatcher->batch_size ? 2 * lane->trial_size : 0;
 }
 
-/* Halving costs no wait, and its failures do not count. */
+/* Narrows the search for the bad item to the batch that failed. Returns true if half of it is to be
+ * sent at once, in which case the failure causes no backoff and does not count as an attempt. */
 static bool halve(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind) {
     if (!dispatcher->policy.halves || kind == OUTCOME_OUTAGE)
         return false;

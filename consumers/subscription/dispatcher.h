@@ -39,14 +39,16 @@ struct dispatch_policy {
 enum item_flag {
     /* It has a batch of its own in lane 0, after all earlier items and before all later ones. */
     ITEM_BARRIER = 1,
-    /* It is a backfill's, and shares no batch with live items. */
+    /* It belongs to a backfill, and never shares a batch with live items. */
     ITEM_BACKFILL = 2,
-    /* Once it is handled, it and the items before it stay handled. Only with a single lane may an
-     * item lack this: it is then undone if a later one fails before the next commit. */
+    /* The consumer commits after this item, so once it is handled, it and all earlier items stay
+     * handled. An item without the flag is undone if a later one fails before the next commit. Only
+     * a dispatcher with a single lane may have such items. */
     ITEM_COMMITS = 4,
     ITEM_HANDLED = 8,
     ITEM_SKIPPED = 16,
-    /* It was set aside earlier, and shares a batch only with others that were. */
+    /* It was set aside earlier and is being tried again. It shares a batch only with others like
+     * it. */
     ITEM_REDRIVEN = 32,
 };
 
@@ -78,8 +80,9 @@ struct lane {
     int64_t due_ms; /* while it backs off: the end of a wait of `wait_ms` */
     uint64_t wait_ms;
     uint64_t failures; /* attempts in a row, apart from those that halving costs */
-    /* After a failure, the lane's next `undone` items are known to succeed, and one of the
-     * `candidates` that follow them fails. */
+    /* The search for an item that fails. The lane's next `undone` items succeeded before the
+     * failure rolled them back, and are sent again first. The bad item is one of the `candidates`
+     * that follow them, and each batch takes half of those. */
     size_t undone;
     size_t candidates;
     bool blocked; /* one item has failed alone */
@@ -102,7 +105,8 @@ struct dispatcher {
     uint64_t flushed;  /* the items before it do not wait for their batches to fill */
     /* With several lanes: by a hash of the row, one more than the number of its last item. */
     uint64_t *last_of_row;
-    /* A failure has undone items that were let go: nothing is sent until dispatcher_rewind. */
+    /* A failure has rolled back items that had already left the queue. Nothing is sent until
+     * dispatcher_rewind, after which the caller reads them again. */
     bool must_rewind;
 };
 
@@ -154,14 +158,14 @@ void dispatcher_supersede(struct dispatcher *dispatcher);
 void dispatcher_rewind(struct dispatcher *dispatcher);
 /* Sets aside the item that blocks a lane. That item and all before it must have ITEM_COMMITS. */
 void dispatcher_skip(struct dispatcher *dispatcher, struct lane *lane);
-/* Sets aside the item that has just failed alone, for the lane to go on with others. After a long
- * run of failures that may be an outage, it first waits as for a retry. */
+/* Sets aside the item that has just failed alone, so that the lane can go on with others. If many
+ * items in a row have failed in a way that an outage could explain, the lane backs off first. */
 void dispatcher_set_aside(struct dispatcher *dispatcher, struct lane *lane, enum outcome_kind kind);
 /* Sets aside an item, unless it is out or handled. */
 void dispatcher_withdraw(struct dispatcher *dispatcher, uint64_t number);
-/* Ends every wait. */
+/* Ends every backoff, and lets the items that are waiting for a batch to fill go now. */
 void dispatcher_retry_now(struct dispatcher *dispatcher);
-/* The same, and forgets every failure. */
+/* Ends every backoff, and forgets every failure. */
 void dispatcher_reset_failures(struct dispatcher *dispatcher);
 
 /* Whether some lane is in this state; BATCH_OUT stands for all three in which a batch is out. */

@@ -24,7 +24,7 @@
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 
-/* The changes that were waiting when a backfill came to be due. */
+/* The changes that were waiting when a backfill became due. They are delivered before it begins. */
 struct backlog {
     bool is_measured;
     uint64_t end;
@@ -61,23 +61,23 @@ struct blocker {
     bool is_redriven;
 };
 
-/* What goes with one of the dispatcher's lanes. */
+/* The batch of one of the dispatcher's lanes, and the memory that it points into. */
 struct lane_batch {
     struct subscription *subscription;
     struct batch batch;
     struct batch_items items;
     struct buffer *fetched; /* NULL, or a row for each item */
     struct blocker blocker; /* valid while the lane is blocked */
-    uint64_t number;        /* among the subscription's batches, as are the next */
-    uint64_t last_success;  /* when it was sent */
+    uint64_t number;        /* batches are numbered as they are sent */
+    uint64_t last_success;  /* the value of `aside.last_success` when this one was sent */
 };
 
-/* What is set aside. */
+/* The items that are set aside, and the counts that dead_letters.c keeps of them. */
 struct aside {
     struct letters letters;
     size_t failed; /* letters that have failed; the others wait behind them */
     size_t dead;
-    bool has_doubts;   /* an outage may explain some failure */
+    bool has_doubts;   /* some letter's failure may have been an outage */
     const char *error; /* of the first letter that is still being tried */
     int64_t review_ms; /* when some may go back in the queue, or 0 */
     uint64_t batches;  /* sent since it was opened */
@@ -94,7 +94,8 @@ struct saving {
     struct list link; /* among those that the next round of saves takes */
 };
 
-/* What lies between two checkpoints. It is kept, so that the next count reads only what is new. */
+/* The count of items between two checkpoints. It is kept, so that the next count has to read only
+ * the events after `to`. */
 struct lag {
     bool valid;
     struct checkpoint from;
@@ -109,7 +110,7 @@ struct lag {
 
 /* When the backfills that are due may begin. */
 struct repair {
-    bool is_reviewed; /* the plan has been squared with the tables that the consumer reads */
+    bool is_reviewed; /* the plan has been compared with the tables that the consumer reads */
     int64_t not_before_ms;
     int64_t latest_ms; /* `not_before_ms` is not put off past this */
 };
@@ -162,7 +163,7 @@ struct waiter {
 /* subscription.c */
 
 void engine_schedule(void *subscription);
-/* Ends one of `holds`. */
+/* Takes one off `holds`, and schedules a step. */
 void engine_release(struct subscription *subscription);
 /* Calls `done` on a later turn. Takes `error`. */
 void engine_answer(struct subscription *subscription, struct error *error,
@@ -177,8 +178,9 @@ void engine_set_error(struct subscription *subscription, const char *message);
 /* Makes it dead or stale. Takes `cause`. */
 void engine_halt(struct subscription *subscription, enum subscription_state state,
                  struct error *cause);
-/* The events up to `sequence` are lost to it. It goes stale, unless a backfill of all its tables is
- * due or it may start one: then it goes on with the events that are left. Takes `cause`. */
+/* Reports that the subscription can no longer read the events up to `sequence`. If a backfill of
+ * all its tables is due, or its consumer can repair itself with one, it goes on after those events.
+ * Otherwise it becomes stale. Takes `cause`. */
 void engine_lost(struct subscription *subscription, struct error *cause, uint64_t sequence);
 /* Moves the checkpoint to any point of the source's journal, as a replay or a first start does. */
 void engine_seek(struct subscription *subscription, struct checkpoint checkpoint);
@@ -202,8 +204,9 @@ MUST_CHECK struct error *reading_open(struct subscription *subscription, struct 
 void reading_fill(struct subscription *subscription);
 /* Whether all that the journal holds is queued, handled or filtered out. */
 bool reading_caught_up(const struct subscription *subscription);
-/* Whether a backfill may begin here: the changes that were waiting at the first call are read, and
- * the source's tables are still as they were then. Under steady writes it may never catch up. */
+/* Whether a backfill may begin here. That is so once the changes that were waiting at the first
+ * call have been read, if the source's tables have not changed since. Waiting to catch up instead
+ * would not do, because under steady writes that may never happen. */
 bool reading_passed_backlog(struct subscription *subscription);
 /* Removes the items that the dispatcher counts as handled, and moves the checkpoint. */
 void reading_advance(struct subscription *subscription);
@@ -231,13 +234,15 @@ size_t delivery_window(const struct subscription *subscription);
 size_t delivery_window_bytes(const struct subscription *subscription);
 /* Whether reading may add to the queue. */
 bool delivery_has_room(const struct subscription *subscription);
-/* Lets the dispatcher have the queue's new items. `commits` is its ITEM_COMMITS. */
+/* Adds the queue's new items to the dispatcher. With `commits`, each gets ITEM_COMMITS. */
 void delivery_admit(struct subscription *subscription, bool commits);
 /* Reads, and sends the batches that may go. */
 void delivery_step(struct subscription *subscription);
-/* Whatever is out no longer counts, and reading starts again from the checkpoint. */
+/* Ignores the outcomes of the batches that are out, and has reading start again from the
+ * checkpoint. */
 void delivery_supersede(struct subscription *subscription);
-/* Asks for the batches that are out, if reading must wait for them to stop or start again. */
+/* If the subscription is closing or reading must restart, asks the consumer to end the batches that
+ * it has. */
 void delivery_call_back(struct subscription *subscription);
 /* Drops the queue, when nothing is out. */
 void delivery_rewind(struct subscription *subscription);
@@ -249,7 +254,7 @@ void delivery_retry_now(struct subscription *subscription);
 const struct blocker *delivery_blocker(const struct subscription *subscription);
 /* Sets that item aside. */
 void delivery_skip(struct subscription *subscription);
-/* The `recall` of an input. */
+/* Implements `recall` of input_options: drops the queue, unless a batch is out. */
 bool delivery_recall(void *data);
 
 /* dead_letters.c */
@@ -259,8 +264,9 @@ enum { DEAD_LETTERS_LIMIT = 1000 };
 
 /* Whether the letter is dead, and so waits for an operator. */
 bool dead_letters_include(const struct subscription *subscription, const struct letter *letter);
+/* Whether the letter's event belongs to this table. */
 bool dead_letters_concern(const struct letter *letter, const struct relation *table);
-/* Whether so much waits behind them that reading must stop. */
+/* Whether the letters have reached their limit in number or in bytes, so that reading must stop. */
 bool dead_letters_hold_too_much(const struct subscription *subscription);
 /* Sets aside the items, from this number on, whose rows have a letter. */
 void dead_letters_withhold(struct subscription *subscription, uint64_t from);
@@ -278,11 +284,13 @@ bool dead_letters_need_review(const struct subscription *subscription);
 void dead_letters_review(struct subscription *subscription);
 /* Forgets the letters whose items are about to leave the queue. */
 void dead_letters_advance(struct subscription *subscription);
-/* The queue is dropped. */
+/* Call it before the queue is dropped. The letters that were in it go back to waiting. */
 void dead_letters_rewind(struct subscription *subscription);
-/* The checkpoint is about to jump. */
+/* Call it before the checkpoint jumps. It discards the letters that will be read again, and all of
+ * them if the journal is another one. */
 void dead_letters_move(struct subscription *subscription, uint32_t journal, uint64_t sequence);
-/* With a `reason`, the audit log keeps its event. dead_letters_changed must follow. */
+/* Removes a letter. If a `reason` is given, the audit log keeps its event. The caller must then
+ * call dead_letters_changed. */
 void dead_letters_discard(struct subscription *subscription, struct letter *letter,
                           const char *actor, const char *reason);
 void dead_letters_changed(struct subscription *subscription);
@@ -292,12 +300,13 @@ void dead_letters_write_event(struct json_writer *json, const struct subscriptio
 /* repair.c: decides which tables are backfilled, and which are listed as needing it. */
 
 void repair_follow_schema(struct subscription *subscription, const struct event *schema);
-/* Answers a change to a table's rows that comes with no events. */
+/* Plans a backfill, or lists the table as needing one, when its rows have changed without change
+ * events. */
 void repair_table(struct subscription *subscription, const struct relation *relation,
                   const struct table_change *change);
 void repair_follow_change(struct subscription *subscription, const struct event *change);
-/* Squares the plan with the source's tables, and with a backfill of them all that is due. False
- * while it must wait for the source to run. */
+/* Brings the plan into line with the source's tables, and expands a due backfill of all tables into
+ * one for each. Returns false while it must wait for the source to run. */
 bool repair_review(struct subscription *subscription);
 /* Turns a backfill of all tables into one for each. */
 void repair_list_tables(struct subscription *subscription);
@@ -316,11 +325,13 @@ void repair_prune(struct subscription *subscription, struct planned_table *table
 
 /* backfill.c: runs the plan's backfills. */
 
-/* Before each read of the journal: the last event that may be read. */
+/* Opens any scans that are due, before each read of the journal. Returns the sequence of the last
+ * event that may be read. */
 uint64_t backfill_prepare(struct subscription *subscription);
-/* Between transactions: queues a notice, or rows. */
+/* Queues a notice or some rows. Call it only between transactions. */
 void backfill_fill(struct subscription *subscription);
-/* Whether a change is left out, because its table has no key and is yet to come whole. */
+/* Whether to leave a change out. A table without a key gets no changes until its first backfill has
+ * copied it, since that brings their effect. */
 bool backfill_withholds(const struct subscription *subscription, const struct event *change);
 /* Notes the progress that the handled items make. */
 void backfill_advance(struct subscription *subscription);
@@ -341,9 +352,10 @@ const char *backfill_waiting(const struct subscription *subscription,
 void saving_soon(struct subscription *subscription);
 /* Stores it at once. `done` may be NULL. */
 void saving_now(struct subscription *subscription, subscription_done_fn *done, void *data);
-/* Whether the plan's commitments are stored. If not, a step follows when they are. */
+/* Whether every change that `plan.commitments` counts is stored. If not, a save is started, and a
+ * step follows it. */
 bool saving_commit_plan(struct subscription *subscription);
-/* For a subscription that is about to be freed. */
+/* Takes the subscription out of the next round of saves. */
 void saving_withdraw(struct subscription *subscription);
 
 /* lag.c */

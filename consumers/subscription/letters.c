@@ -6,7 +6,8 @@ static int compare_numbers(uint64_t a, uint64_t b) {
     return (a > b) - (a < b);
 }
 
-/* A backfill's row stands as it did after the event whose sequence it has. */
+/* Orders a letter and an item as they are delivered. A backfill's row comes after the event whose
+ * sequence it has, since it reflects that event. */
 static int compare_order(const struct letter *letter, const struct event *event, uint64_t part) {
     int order = compare_numbers(letter->event.sequence, event->sequence);
     order = order ? order : compare_numbers(letter->event.in_snapshot, event->in_snapshot);
@@ -24,7 +25,9 @@ static bool commutes(const struct event *event) {
            (identifying == 0 || identifying == relation->column_count);
 }
 
-/* For two items at one place. A scan that is repeated gives a row with a key another ordinal. */
+/* Whether two items at the same point of the journal are the same item. A backfill's rows share a
+ * sequence, so they are compared by contents. A repeated scan may give a row another ordinal, so
+ * that counts only in a table without a key, where rows can be equal. */
 static bool is_same(const struct letter *letter, const struct event *event) {
     return !event->in_snapshot ||
            (strcmp(letter->event.relation->name, event->relation->name) == 0 &&

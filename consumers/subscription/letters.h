@@ -42,7 +42,8 @@ struct letters {
     struct buffer unsaved;  /* for letters_store */
 };
 
-/* Adds a copy of an item in its place, and closes its row. If it is there already, gives that. */
+/* Adds a copy of an item, in journal order, and closes its row: later changes of that row are then
+ * held back. If the item has a letter already, returns that. */
 struct letter *letters_add(struct letters *letters, const struct event *event, uint64_t part);
 /* Gives a letter that is not queued another form of its event. letters_open_rows must follow. */
 void letters_rewrite(struct letters *letters, struct letter *letter, const struct event *event);
@@ -52,8 +53,8 @@ void letters_touch(struct letters *letters, const struct letter *letter);
 void letters_remove(struct letters *letters, struct letter *letter);
 void letters_free(struct letters *letters);
 
-/* Whether the item must not be delivered: it comes after a letter that closes its row, or is one.
- */
+/* Whether the item must be held back, because it is a letter that closes its row or comes after
+ * one. */
 bool letters_hold(const struct letters *letters, const struct event *event, uint64_t part);
 void letters_close_row(struct letters *letters, struct letter *letter);
 void letters_open_rows(struct letters *letters);

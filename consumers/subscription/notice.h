@@ -14,8 +14,8 @@ struct notice {
     struct coverage *coverage;  /* of those; it owns the strings */
 };
 
-/* These three queue a notice if they can. They first wait for the plan to be stored, since a crash
- * must not make it forget that a copy was emptied or that a sweep is done. */
+/* The next three functions queue a notice if they can. The plan has to be stored first, because a
+ * crash must not make it forget that a copy was emptied or that a sweep is done. */
 
 /* For the backfills that are due. Returns when to call again, or 0 if a step will come. */
 int64_t notice_begin(struct subscription *subscription, struct notice *notice);

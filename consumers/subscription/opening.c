@@ -1,5 +1,5 @@
-/* From subscription_open to `opened`: finds the record or makes one, and squares it with the
- * journal as that is now. */
+/* Opens a subscription: loads its record or makes one, checks its checkpoint against the journal as
+ * that is now, and calls `opened`. */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/roster.h"
 #include "pipeline/event/epoch.h"
@@ -16,7 +16,7 @@ struct opening {
     bool is_plan_damaged;
 };
 
-/* A subscription can run without being listed, as it must on a full disk. */
+/* A failure is only logged, because a subscription must still run when the disk is full. */
 static void add_to_roster(const struct subscription *subscription) {
     if (!subscription->source || !source_traits(subscription->source)->resumable)
         return;
@@ -78,7 +78,8 @@ static void start_over(struct opening *opening, enum snapshot_need snapshot) {
     finish(opening, NULL);
 }
 
-/* Who runs it, and on what, may have changed since it was stored. */
+/* Takes over the stored record, but keeps the owner, kind and source that the options give, since
+ * those may have changed. */
 static void adopt(struct subscription *subscription, struct record *stored) {
     struct record *record = &subscription->record, given = *record;
     *record = *stored;
@@ -143,8 +144,9 @@ static void resume(struct opening *opening) {
     }
 }
 
-/* One that starts at the oldest event misses nothing by starting over, while none has been removed.
- */
+/* The roster lists the subscription, but its record has gone. If it starts at the oldest event and
+ * retention has removed none, it can start over and miss nothing. Otherwise its checkpoint is
+ * lost. */
 static void replace_missing(struct opening *opening) {
     struct subscription *subscription = opening->subscription;
     if (source_traits(subscription->source)->resumable &&

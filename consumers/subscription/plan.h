@@ -83,8 +83,10 @@ struct plan {
     char *shapes;         /* NULL, or what shaping.c keeps of the entry's `tables` */
     struct list changed;
     struct buffer unsaved; /* changes that precede those of `changed` */
-    /* A consumer must not be told of what a crash would make the plan forget. So such changes are
-     * counted, and it waits until they are stored. */
+    /* Some changes of the plan must be stored before the consumer sees their effect, such as a
+     * truncate, or a crash would leave a copy that is wrong with no backfill due. Each such change
+     * adds one to `commitments`, and delivery of that effect waits until `stored_commitments`
+     * equals it. */
     uint64_t commitments;
     uint64_t stored_commitments;
 };
@@ -106,12 +108,12 @@ void plan_set_error(struct plan *plan, struct planned_table *table, const char *
 
 /* Merges `scope`, which it takes, into the backfill that is due. */
 void plan_add_due(struct plan *plan, struct planned_table *table, struct scope scope);
-/* From now on the copy is wrong until the backfill that is due has ended. */
+/* Records that the copy is wrong until the backfill that is due has ended. */
 void plan_rely_on_due(struct plan *plan, struct planned_table *table);
 void plan_drop_due(struct plan *plan, struct planned_table *table);
 /* The backfill with this id, which lasts while it has a table. */
 struct backfill *plan_backfill(struct plan *plan, uint64_t id);
-/* What was due now runs. */
+/* Turns the table's due backfill into its running one. */
 void plan_start_run(struct plan *plan, struct planned_table *table, struct backfill *backfill,
                     struct relation *relation);
 /* From STAGE_COPYING to one of the later two, or from STAGE_COPIED to STAGE_CANCELED. */

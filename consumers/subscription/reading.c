@@ -53,7 +53,7 @@ static bool input_event_wanted(struct subscription *subscription, const struct e
     return reading->known_wanted;
 }
 
-/* The item that was queued last is the last of its transaction. */
+/* Marks the newest item as the last of its transaction, unless the dispatcher has it already. */
 static void end_transaction(struct subscription *subscription) {
     const struct queue *queue = &subscription->queue;
     if (queue->end > subscription->dispatcher.end)
@@ -73,7 +73,8 @@ static void read_input(struct subscription *subscription) {
     delivery_admit(subscription, true);
 }
 
-/* No transaction is open after `sequence`, nor does a wanted event lie between it and the last. */
+/* Notes that a transaction ends at `sequence`, and that no wanted event lies between the last one
+ * read and there. Reading moves up to it, but not past `limit`. */
 static void reach_boundary(struct subscription *subscription, uint64_t sequence, uint64_t limit) {
     struct reading *reading = &subscription->reading;
     if (sequence < reading->sequence)
@@ -119,8 +120,8 @@ static bool is_item(const struct subscription *subscription, const struct event 
            !backfill_withholds(subscription, event);
 }
 
-/* False if the event must wait. A transactional consumer's last item is kept from the dispatcher
- * until what follows it shows whether it ends its transaction. */
+/* Queues an event, or returns false if it must wait. For a transactional consumer, the newest item
+ * is kept from the dispatcher until the next event shows whether it ends its transaction. */
 static bool take_item(struct subscription *subscription, const struct event *event) {
     struct reading *reading = &subscription->reading;
     const struct consumer *consumer = subscription->options.consumer;
@@ -149,8 +150,9 @@ static uint64_t prepare_limit(struct subscription *subscription) {
     return inspected < limit ? inspected : limit;
 }
 
-/* Backfills and letters act only between transactions, and behind a backlog every batch may end
- * inside one. So a read that begins inside a transaction stops at its end, to give them a turn. */
+/* Backfills and dead letters can add to the queue only between transactions. During a backlog the
+ * queue may fill inside a transaction every time, which would starve them. So while they have work,
+ * a read that begins inside a transaction stops at its end. */
 static void read_journal(struct subscription *subscription, uint64_t limit) {
     struct reading *reading = &subscription->reading;
     bool owes_turn = (subscription->backfilling || dead_letters_need_review(subscription)) &&
@@ -237,7 +239,8 @@ static struct error *start_reading(struct subscription *subscription) {
                         &reading->journal);
 }
 
-/* A failure or a gap is met only when all that was read before it has been handled. */
+/* Reads the journal, and then lets dead letters and backfills add to the queue. A read error or a
+ * gap is acted on only once everything before it has been handled. */
 static struct error *read_source(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     if (!reading->journal)

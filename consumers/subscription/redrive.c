@@ -77,7 +77,8 @@ static struct error *check_choice(const struct subscription *subscription, const
     return NULL;
 }
 
-/* A transaction that is stuck for want of room is read again, so that letters can go before it. */
+/* Letters are queued only between transactions, and reading may be stuck inside one because the
+ * letters have no room left. So a transactional consumer's reading starts again. */
 static void conclude(struct subscription *subscription, struct error *refusal,
                      subscription_done_fn *done, void *data) {
     if (!refusal) {

@@ -1,5 +1,5 @@
-/* Decides what each table needs so that the consumer's copy equals it: nothing, a backfill, or a
- * place under `needs_backfill`. */
+/* Decides what each table needs so that the consumer's copy equals it: nothing, a backfill, or an
+ * entry in `needs_backfill` for an operator to act on. */
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/shaping.h"
 #include "pipeline/event/table_change.h"
@@ -8,7 +8,8 @@
 #include "runtime/json/parser.h"
 #include "runtime/log/log.h"
 
-/* Migrations come in runs, and one backfill after the last serves them all. */
+/* Migrations usually come several at a time. A backfill therefore waits until none has come for
+ * SETTLE_MS, so that one serves them all. */
 enum { SETTLE_MS = 2000, SETTLE_AT_MOST_MS = 30000 };
 
 static const unsigned FIRST_FILL = SCOPE_FIRST | SCOPE_REMOVES | SCOPE_NEEDED;
@@ -32,8 +33,8 @@ void repair_forget(struct subscription *subscription, struct planned_table *tabl
     saving_soon(subscription);
 }
 
-/* The plan lists every table of a consumer that keeps a copy, to notice one that it stops reading.
- */
+/* If the consumer keeps a copy, the plan keeps all its tables, so that it can tell when one stops
+ * being read. */
 void repair_prune(struct subscription *subscription, struct planned_table *table) {
     if (!keeps_copy(subscription) && !table->need && !table->due.flags && !table->stage)
         repair_forget(subscription, table);
@@ -93,7 +94,8 @@ static bool may_have_lost_rows(const struct table_change *change) {
     return change->rows == ROWS_REMOVED || change->rows == ROWS_UNKNOWN;
 }
 
-/* No more is copied than has changed, as far as the consumer can sweep that much. */
+/* The smallest backfill that repairs a change. It covers only the affected rows, unless rows may
+ * have to be removed and the consumer can sweep only whole tables. */
 static struct scope scope_for(const struct subscription *subscription,
                               const struct table_change *change) {
     struct scope scope = {.flags = SCOPE_NEEDED};
@@ -110,8 +112,8 @@ static struct scope scope_for(const struct subscription *subscription,
     return scope;
 }
 
-/* Whether a backfill of the whole table, with these flags, is yet to begin. If so, it is left to
- * make up for a loss. */
+/* If a backfill of the whole table with any of these flags is due, it will repair the loss too.
+ * This marks it as needed, and returns true. */
 static bool leave_to_due(struct subscription *subscription, struct planned_table *table,
                          unsigned flags) {
     if (!(table->due.flags & flags) || table->due.where)
@@ -121,11 +123,13 @@ static bool leave_to_due(struct subscription *subscription, struct planned_table
     return true;
 }
 
-/* Answers a change to a table's rows that came with no events: see docs/concepts/backfills.md. */
+/* Decides what to do when a table's rows have changed without change events. See
+ * docs/concepts/backfills.md. */
 static void plan_repair(struct subscription *subscription, struct planned_table *table,
                         const struct table_change *change) {
     const struct consumer_policy *policy = &subscription->policy;
-    /* A consumer that keeps history has lost something only if changes were missed. */
+    /* A consumer that keeps no copy only records events, so it has lost something only if changes
+     * were missed. */
     bool has_missed = change->rows == ROWS_UNKNOWN && !change->lossless;
     if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && !has_missed))
         return;
@@ -134,8 +138,8 @@ static void plan_repair(struct subscription *subscription, struct planned_table 
         return;
     char *reason = change->reason.size ? copy_of(change->reason)
                                        : text_copy("its rows changed with no change to tell of it");
-    /* Rows that come again cannot remove one that has gone, and a truncate is never sent unasked.
-     */
+    /* Copying the rows again does not remove one that has gone, and a truncate is sent only when an
+     * operator asks. So only a consumer that sweeps can repair lost rows by itself. */
     bool is_repaired = policy->refreshes && (policy->sweeps || !may_have_lost_rows(change));
     if (policy->refreshes && (policy->sweeps || change->rows != ROWS_REMOVED)) {
         log_info(subscription->record.owner, "%s gets the rows of %s again: %s",
@@ -170,7 +174,8 @@ static bool awaits_first_row(const struct planned_table *table) {
     return table->stage == STAGE_COPYING && table->run.flags & SCOPE_FIRST && !table->bookmark.size;
 }
 
-/* `is_whole` says that all its rows will come as changes. */
+/* Plans for a table whose changes begin to reach the consumer. `is_whole` says that it is new and
+ * empty, so that all its rows will come as changes. */
 static void start_reading(struct subscription *subscription, const struct relation *relation,
                           bool is_whole) {
     struct planned_table *table = plan_get(&subscription->plan, relation);
@@ -230,8 +235,8 @@ static void widen(struct scope *scope) {
     scope->flags = flags;
 }
 
-/* A scan goes on under the new definition, unless the table must now be read in the other way, or
- * its condition may name a column that is no longer there. */
+/* A running scan continues under the table's new definition. It starts over if the table has gained
+ * or lost its key, or if it has a condition, which may name a column that is no longer there. */
 static void follow_definition(struct subscription *subscription, struct planned_table *table,
                               const struct event *schema) {
     struct relation *relation = schema->relation;
@@ -328,8 +333,9 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
     repair_prune(subscription, table);
 }
 
-/* A change that the view cannot show is a loss for the copy. Nothing more is done if the table is
- * listed already and will stay so, or if a backfill that makes up for it is yet to begin. */
+/* When the view cannot show a change, the consumer's copy misses it and needs repair. Nothing is
+ * done if the table is already listed under `needs_backfill` and will stay there, or if a backfill
+ * that repairs it is due. */
 static void follow_hidden_change(struct subscription *subscription, const struct event *change) {
     const struct view *view = subscription->options.view;
     if (!view || !keeps_copy(subscription))
@@ -432,8 +438,9 @@ void repair_list_tables(struct subscription *subscription) {
     saving_soon(subscription);
 }
 
-/* A script may be replaced in the middle of a backfill. One that has begun to sweep would remove
- * the rows that came before, and one that has ceased to would need a truncate. */
+/* A sink's script may be replaced in the middle of a backfill. If the new one sweeps and the old
+ * one did not, it would remove the rows that came earlier. In the opposite case it would need a
+ * truncate first. Either way the table starts over. */
 static void review_runs(struct subscription *subscription) {
     LIST_EACH (link, &subscription->plan.tables) {
         struct planned_table *table = TABLE_OF(link, link);
@@ -442,7 +449,8 @@ static void review_runs(struct subscription *subscription) {
     }
 }
 
-/* A backfill of all tables stays one until the backlog is read, so that it covers any gap in it. */
+/* A backfill of all tables is expanded into one for each only after the backlog is read. Until then
+ * it also makes up for any gap that the backlog holds. */
 bool repair_review(struct subscription *subscription) {
     const struct record *record = &subscription->record;
     if (subscription->repair.is_reviewed && !record->snapshot)

@@ -1,7 +1,7 @@
-/* The ids of the subscriptions that have a checkpoint, kept in files beside the state store. A
- * subscription whose record has gone, alone or with the whole store, could otherwise not be told
- * from a new one. With a `state_url` it is empty, since another leader may have deleted any of
- * them. Any thread may use these. */
+/* The roster lists the ids of the subscriptions that have a checkpoint, in files beside the state
+ * store. Without it, a subscription whose record has gone, alone or with the whole store, would
+ * look like a new one. With a `state_url` the roster is empty, since another leader may have
+ * deleted any subscription. Any thread may use these functions. */
 #pragma once
 
 #include "runtime/base/error.h"

@@ -81,7 +81,8 @@ static void put_back(struct buffer *unsaved, struct buffer *taken) {
     *taken = newer;
 }
 
-/* The record is still in memory; the rest goes back there, ahead of what is newer. */
+/* After a failed save, puts the audit records, letters and plan changes that it took back in front
+ * of any newer ones. The record itself was only copied. */
 static void keep_for_retry(struct save *save, const struct error *error) {
     struct saving *saving = &save->subscription->saving;
     put_back(&saving->history.audits, &save->history.audits);

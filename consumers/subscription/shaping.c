@@ -17,7 +17,8 @@
 
 enum { MOST_TRANSFORM_BYTES = 16 << 20 };
 
-/* It outlives a subscription that stops reading first. */
+/* A request for a row's unchanged columns. If reading stops before the answer comes, `subscription`
+ * is set to NULL and the callback frees it. */
 struct fetch {
     struct subscription *subscription;
     struct event event;
@@ -191,8 +192,9 @@ static bool follow_transform(struct shaping *self, const char *path) {
     return differs;
 }
 
-/* Letters were stored under the old rule, and may hold what the new one keeps back. A copy that
- * repairs itself gives them up for a backfill, which also brings what the new rule lets in. */
+/* Letters were stored under the table's old rule, and may hold rows or columns that the new one
+ * hides, so the new rule is applied to them. If the consumer can repair itself, they are discarded
+ * and the table is backfilled instead, which also brings what the old rule hid. */
 static void reshape_letters(struct subscription *subscription, const struct relation *table,
                             bool filters) {
     struct shaper *shaper = &subscription->reading.shaping->shaper;
@@ -294,8 +296,9 @@ static size_t columns_gained(struct shaping *self, const struct event *schema) {
     return gained;
 }
 
-/* Values that change unseen may take rows out of a filter, as well as bring them in. A fetch goes
- * by names, so one that found no row may have come after this migration. */
+/* What a migration does to the shaped copy. If it rewrites values, rows may leave a `where` filter
+ * as well as enter it, so the copy needs a sweep. A fetch finds its row by names, so an earlier
+ * fetch that found nothing (`has_missed`) may have run after this migration changed them. */
 static struct table_change effect_of_migration(struct shaping *self, const struct event *schema,
                                                struct table_change change, bool has_missed) {
     bool filters = config_get(rules_find(&self->shaper.rules, schema->relation), "where");

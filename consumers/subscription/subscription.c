@@ -67,7 +67,8 @@ void engine_audit(struct subscription *subscription, struct audit audit) {
     subscription->record.updated_us = clock_wall_us();
 }
 
-/* A scan's progress holds only for a consumer that got every change since, so each starts over. */
+/* A scan's bookmark is valid only if the consumer has had every change since the scan began. A jump
+ * breaks that, so each running backfill starts over. */
 void engine_seek(struct subscription *subscription, struct checkpoint checkpoint) {
     struct record *record = &subscription->record;
     uint32_t journal = source_origin(subscription->source)->journal;
@@ -116,7 +117,7 @@ void engine_halt(struct subscription *subscription, enum subscription_state stat
     engine_schedule(subscription);
 }
 
-/* What makes up for lost events, in the words of whoever operates it. */
+/* The advice for an operator on how to recover from lost events. */
 static char *remedy(const struct subscription *subscription, uint64_t sequence) {
     const char *id = subscription->record.id;
     char cursor[CURSOR_TEXT_SIZE];
@@ -148,7 +149,8 @@ void engine_lost(struct subscription *subscription, struct error *cause, uint64_
     error_free(cause);
 }
 
-/* The backstop: whatever no event prompts is noticed here. */
+/* Runs periodically, to notice what no event announces, such as retention passing the checkpoint of
+ * a subscription that is not reading. */
 static void on_lag_timer(void *data) {
     struct subscription *subscription = data;
     if (!subscription->ready || subscription->closed)
@@ -199,7 +201,8 @@ static void on_last_save(void *data, struct error *error) {
     subscription->close_error = error;
 }
 
-/* Each call does what it can, and whatever it waits for schedules the next. */
+/* Takes closing as far as it can go now. Whatever it has to wait for schedules another step when it
+ * ends. */
 static void close_step(struct subscription *subscription) {
     delivery_call_back(subscription);
     if (dispatcher_has(&subscription->dispatcher, BATCH_OUT))

@@ -32,8 +32,9 @@ struct subscription_options {
     /* The settings of these names, or NULL. See shaping.h. */
     const cJSON *tables;
     const char *transform;
-    /* The policy's fetch goes by the name that a table has in a batch, which `tables` may change.
-     */
+    /* Set this instead of the policy's `fetches_unchanged` when `tables` may rename a table. The
+     * policy's fetch looks the table up by its name in the batch, and this one by its name in the
+     * source. */
     bool fetches_unchanged;
     unsigned ops; /* in place of the policy's, but for schema events */
     enum subscription_start start;
@@ -45,8 +46,8 @@ struct subscription_options {
 struct subscription *subscription_open(const struct subscription_options *options,
                                        subscription_done_fn *opened);
 /* Waits for the batches that are out, stores the checkpoint, frees the subscription and calls
- * `closed`. Every callback that is owed comes before that. To hurry it, end
- * them with ERROR_CANCELED. */
+ * `closed`. Every other pending callback is called before that. To close sooner, end those batches
+ * with ERROR_CANCELED. */
 void subscription_close(struct subscription *subscription, subscription_done_fn *closed,
                         void *data);
 /* The same, and removes it and its deliveries from the store. */
@@ -80,9 +81,9 @@ struct subscription_info {
     /* For a consumer that does not pull: its last change that the checkpoint covers. If it has had
      * only a backfill's rows, this is a snapshot's cursor; if nothing, `journal` is 0. */
     struct cursor last_delivered;
-    /* Where a consumer that pulls reads on: it is also past filtered events, and has the cutoff of
-     * a subscription that started now. With a `part`, it is before the event that is partly done.
-     */
+    /* Where a consumer that pulls reads next. Unlike `cursor`, it carries the cutoff of a
+     * subscription that started with START_NOW. If `resume_part` is set, it lies before the event
+     * that is partly done. */
     struct read_point resume;
     uint64_t resume_part;
     bool in_snapshot;        /* a backfill is due or running */
@@ -99,7 +100,8 @@ struct subscription_info {
     int64_t created_us;
     int64_t updated_us;
     int64_t last_delivered_us; /* 0 if never */
-    /* At a glance: it counts the journal's events, filtered or not. See subscription_measure. */
+    /* A cheap estimate, which counts all the journal's events whether or not they pass the filter.
+     * subscription_measure gives the exact figure. */
     uint64_t lag_events;
     int64_t lag_ms;
 };

@@ -42,7 +42,9 @@ static struct error *mask_tables(const struct entry *entry, const struct relatio
     const cJSON *mask = config_get(entry->config, "mask");
     for (size_t i = 0; i < tables->count; i++)
         TRY(mask_mark(mask, tables->items[i]));
-    /* A misspelt table would leak. One that `tables` lists too is just not created yet. */
+    /* If a table's name is misspelt in `mask`, its values would be stored unmasked, so that is an
+     * error. A name that `tables` lists too is allowed, since that table may not have been created
+     * yet. */
     CONFIG_EACH (masked, mask) {
         bool found = is_listed(config_get(entry->config, "tables"), masked->string);
         for (size_t i = 0; i < tables->count && !found; i++)

@@ -7,7 +7,7 @@
 #include "runtime/entry/entry.h"
 #include "runtime/loop/interrupt.h"
 
-/* What a source's settings make of it. */
+/* The properties of a source that follow from its engine and settings. */
 struct source_traits {
     bool has_lsn;
     bool resumable; /* otherwise its journal starts empty each time */
@@ -31,7 +31,8 @@ struct capture {
  * empties `tables`. Call it before capture_running, and again when they change. It fails if they do
  * not fit the source's `mask`. */
 MUST_CHECK struct error *capture_tables(struct capture *capture, struct relations *tables);
-/* Only that check, which marks the masked columns of `tables`. */
+/* Checks `tables` against the source's `mask` and marks their masked columns, without reporting
+ * them as captured. */
 MUST_CHECK struct error *capture_check_mask(struct capture *capture,
                                             const struct relations *tables);
 /* For a driver's `check`: makes that check of `mask`, and keeps the tables as source_tables, for
@@ -103,7 +104,8 @@ struct driver {
 
     /* On the query thread, one at a time. */
 
-    /* A position above every transaction committed so far, and not above any to come. */
+    /* Sets `*cutoff` to a position above every transaction committed so far, and not above any that
+     * commits later. */
     struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *cutoff);
     /* As a kind's `reaches`. NULL if the database is on the host's own machine. */
     bool (*reaches)(const cJSON *config, const struct interrupt *interrupt);

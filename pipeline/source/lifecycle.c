@@ -1,5 +1,5 @@
-/* A source's life as an entry: it creates the parts, passes news between them, and decides what
- * each end of a capture means. */
+/* Starts and stops a source as an entry. It creates the source's parts, relays the capture thread's
+ * reports to them, and decides what to do when a capture ends. */
 #include "pipeline/source/capture.h"
 #include "pipeline/source/operation.h"
 #include "pipeline/source/private.h"

@@ -13,5 +13,5 @@ typedef void lookup_done_fn(void *data, struct error *error, struct slice rows);
  * stopped, and holds a reference to `relation` until then. */
 struct lookup *source_look_up(struct source *source, struct relation *relation, struct slice keys,
                               lookup_done_fn *done, void *data);
-/* Before it has answered: it then never does. */
+/* Cancels a lookup that has not answered yet. `done` is then never called. */
 void lookup_cancel(struct lookup *lookup);

@@ -130,7 +130,8 @@ static bool wants_chunk(struct reader *reader, const struct chunk *chunk) {
     return false;
 }
 
-/* Moves the read point past an event of the journal. */
+/* Moves the read point past an event of the journal, and returns whether the reader's owner is to
+ * get that event. */
 static bool passes(struct reader *reader, const struct event *event) {
     if (event->sequence <= reader->point.sequence)
         return false;
@@ -145,7 +146,8 @@ static bool passes(struct reader *reader, const struct event *event) {
             (event->previous && wants_relation(reader, event->previous)));
 }
 
-/* The chunk after the read point, from memory or a finished load; else a load is under way. */
+/* Returns the chunk after the read point if it is cached or has been loaded. Otherwise it makes
+ * sure that a load is under way, and returns NULL. */
 static struct chunk *take_chunk(struct reader *reader) {
     struct journal *journal = &reader->source->journal;
     struct chunk *chunk = NULL;
@@ -261,7 +263,9 @@ const struct event *reader_next(struct reader *reader) {
     return NULL;
 }
 
-/* Readers that want nothing in the new chunks move past them here, and their owners sleep on. */
+/* Whether to wake the reader's owner now that the journal has grown. With
+ * `sleeps_through_filtered`, chunks that hold nothing for it are skipped here, and it is not woken
+ * for them. */
 static bool has_news(struct reader *reader) {
     if (!reader->options.sleeps_through_filtered)
         return true;

@@ -1,5 +1,5 @@
-/* What retention has to do with subscriptions: past its size limit a journal keeps what they have
- * yet to consume, and at `retention` it does not. */
+/* Retention and subscriptions. A journal that is past `max_journal_bytes` still keeps the events
+ * that a subscription has yet to consume. Events older than `retention` are removed regardless. */
 #pragma once
 
 #include "pipeline/source/source.h"

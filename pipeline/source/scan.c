@@ -24,7 +24,8 @@ static struct error *load_definition(struct source_job *job) {
                               load->sequence, &load->relation);
 }
 
-/* A subscription that lags may be at a definition from before a mask was added. */
+/* A subscription that lags may be given a definition from before a mask was added, so the present
+ * mask is applied to it. */
 static void take_definition(struct scan *scan, struct relation *relation) {
     mask_mark_present(config_get(scan->source->entry->config, "mask"), relation);
     scan->relation = relation_retain(relation);

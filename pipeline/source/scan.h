@@ -28,14 +28,16 @@ struct scan *scan_open(struct source *source, const struct scan_options *options
 /* Legal at any time, also after the source has gone, and inside `wake`. Accepts NULL. */
 void scan_close(struct scan *scan);
 
-/* The subscription must not read the journal past this sequence, which ends a transaction. It is
- * UINT64_MAX for a table with a key. It never falls below source_head as that was when it fell, and
- * a resumed scan knows it at once. `wake` is called when it rises. */
+/* The subscription must not read the journal past this sequence, which ends a transaction. For a
+ * table with a key it is UINT64_MAX. For one without, it drops to the journal's head when the read
+ * starts, so the subscription cannot have passed it, and then rises to the instant of the read. A
+ * resumed scan knows it at once. `wake` is called when it rises. */
 uint64_t scan_limit(const struct scan *scan);
 
-/* `sequence` is the last event that the subscription has read or filtered out. It ends a
- * transaction, and never falls. A chunk has at most `most_rows`. One that is cut shorter than the
- * most that was ever asked for may have the bookmark of the chunk before. */
+/* Gives the next rows. `sequence` is the last event that the subscription has read or filtered out;
+ * it must end a transaction, and never decrease. A chunk has at most `most_rows` rows. Bookmarks
+ * are spaced by the largest `most_rows` so far, so a smaller chunk may repeat the previous
+ * bookmark. */
 enum scan_result scan_next(struct scan *scan, uint64_t sequence, size_t most_rows,
                            struct scan_rows *rows);
 

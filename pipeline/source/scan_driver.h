@@ -64,9 +64,10 @@ struct scan_read {
     /* Takes the cursor that resumes after the rows so far. A SCAN_RANGE ends with a call of it. */
     void (*mark)(struct scan_read *read, struct slice cursor);
 
-    /* The driver fills in the rest. The rows reflect every event before `low`, and no transaction
-     * at or above `position`. For SCAN_WHOLE they reflect all below `position`, which is set
-     * before the first row. */
+    /* The driver fills in the remaining fields. The first two are the read's watermarks: the rows
+     * reflect every event before `low`, and no transaction at or above `position`. For SCAN_WHOLE
+     * they reflect exactly the transactions below `position`, which must be set before the first
+     * row. */
     struct read_point low;
     uint64_t position;
     bool ended;        /* there are no more rows, or every key was looked for */

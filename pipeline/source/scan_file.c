@@ -38,7 +38,8 @@ struct file_bookmark {
     uint64_t given;
 };
 
-/* It has at most one task at a time, and outlives a scan that leaves it during one. */
+/* The state of one such scan. It has at most one task at a time. If the scan pauses during a task,
+ * `scan` is set to NULL and the task frees this when it ends. */
 struct table_file {
     struct scan_task task;
     struct scan *scan; /* NULL once it is not wanted */
@@ -52,7 +53,8 @@ struct table_file {
     struct buffer packed;
     struct scan_read read;
 
-    /* While it is written, and then placed in the journal. */
+    /* These are used while the file is written, and while its instant is looked for in the
+     * journal. */
     struct chunk_builder builder;
     struct event row;
     struct buffer masked;
@@ -116,8 +118,8 @@ static struct error *remove_file(struct source_job *job) {
     return NULL;
 }
 
-/* A host that died left a file unfinished, and a subscription that went away left one unused. One
- * that comes back after all finds its file gone, and begins the table again. */
+/* Removes the files that a crash left unfinished, and those that no scan has used for a day. If a
+ * subscription comes back for one after all, it begins the table again. */
 static struct error *remove_abandoned(struct source_job *job) {
     DIR *folder = opendir(CONTAINER_OF(job, struct removal, job)->path);
     if (!folder)
@@ -322,7 +324,8 @@ static void on_task_done(struct scan_task *task, struct source *source, struct e
     loop_post(&file->scan->woken);
 }
 
-/* The instant of the read is not before this one, so the subscription must stop here for now. */
+/* The read is about to start, so its instant will be at or after the journal's present head. The
+ * subscription is held at that head until find_instant knows the exact sequence. */
 static void hold_subscription(struct scan_task *task) {
     struct table_file *file = CONTAINER_OF(task, struct table_file, task);
     if (file->scan)
@@ -336,7 +339,9 @@ static void submit(struct table_file *file, struct scan_task task) {
     scan_pool_submit(file->scan->source, &file->task);
 }
 
-/* The rows stand as they do just before the first of the table's transactions that they lack. */
+/* Finds the sequence at which the file's rows equal the table. That is just before the first
+ * transaction on the table that the read does not reflect, or the high watermark if there is
+ * none. */
 static struct error *find_instant(struct scan *scan, struct table_file *file) {
     if (!scan_find_high(scan, file->read.position, &file->high))
         return NULL;
@@ -416,7 +421,8 @@ static enum scan_result next(struct scan *scan, struct scan_rows *rows) {
     return give_chunk(scan, file, rows);
 }
 
-/* A file is of no use under another definition, and may hold values that are masked now. */
+/* A hash of the table's whole definition. A file that was written under another cannot be used: its
+ * columns may differ, and it may hold values that are masked now. */
 static uint64_t definition_signature(const struct relation *relation) {
     struct buffer encoded = {0};
     relation_encode(relation, &encoded);
@@ -457,7 +463,7 @@ static bool start(struct scan *scan) {
     return true;
 }
 
-/* All that has to last is in the bookmark, so `start` begins afresh. */
+/* Implements `pause` by dropping all state. `start` makes it again from the bookmark. */
 static void leave_file(struct scan *scan) {
     struct table_file *file = scan->state;
     scan->state = NULL;

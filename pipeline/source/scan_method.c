@@ -52,7 +52,8 @@ enum scan_result scan_fail(struct scan *scan, struct error *error) {
     return scan->must_restart ? SCAN_RESTART : SCAN_FAILED;
 }
 
-/* The head is read after the position that vouches for it. */
+/* The capture thread moves the head and the position. The position has to be read first, so that
+ * the head includes every transaction below it. */
 bool scan_find_high(struct scan *scan, uint64_t position, uint64_t *high) {
     if (*high == UINT64_MAX && source_reached(scan->source) >= position)
         *high = source_head(scan->source);

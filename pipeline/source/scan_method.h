@@ -26,13 +26,15 @@ struct scan_method {
     enum scan_result (*next)(struct scan *scan, struct scan_rows *rows);
     /* Drops all that it has read ahead, and calls off its reads. */
     void (*pause)(struct scan *scan);
-    /* After `pause`. */
+    /* Frees `state`. It is called only after `pause`. */
     void (*close)(struct scan *scan);
-    /* Gives up the rows that it holds, to read them again once it is called. May be NULL. */
+    /* Frees the rows that it has read ahead, when other scans need the memory. It reads them again
+     * at the next call of `next`. May be NULL. */
     void (*shed)(struct scan *scan);
 };
 
-/* The table's definition on its way from the journal. It outlives a scan that closes first. */
+/* A job that loads the table's definition from the journal. If the scan closes first, `scan` is set
+ * to NULL and the job frees itself. */
 struct definition_load {
     struct source_job job;
     struct scan *scan;
@@ -80,10 +82,12 @@ void scan_set_waiting(struct scan *scan, const char *awaited);
 void scan_pause(struct scan *scan);
 /* Pauses the method, and starts it again a little later with the definition of that time. */
 enum scan_result scan_retry(struct scan *scan, const char *awaited);
-/* What a failed read means for the scan. It takes `error`. */
+/* Turns a failed read into a retry, a restart of the table or a failure, according to the error's
+ * code. Takes `error`. */
 enum scan_result scan_fail(struct scan *scan, struct error *error);
-/* Sets `*high`, if it is still UINT64_MAX, once the journal holds every transaction below
- * `position`. Otherwise the scan is woken when the journal moves. */
+/* Finds a read's high watermark. Once the journal holds every transaction below `position`, this
+ * sets `*high` to its head, unless that was done before, and returns true. Until then `*high` stays
+ * UINT64_MAX, and the scan is woken whenever the journal moves. */
 bool scan_find_high(struct scan *scan, uint64_t position, uint64_t *high);
 void scan_init_read(const struct scan *scan, struct scan_read *read);
 void scan_free_read(struct scan_read *read);

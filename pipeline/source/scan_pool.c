@@ -105,7 +105,8 @@ static bool has_room(const struct scan_pool *pool, const struct scan_task *task)
     return !task->bytes || pool->held_bytes + task->bytes <= BUDGET_BYTES;
 }
 
-/* A subscription that is stuck must not keep the others from reading. */
+/* Takes back the read-ahead memory of scans whose subscriptions have stopped asking for rows, so
+ * that they cannot keep the others from reading. */
 static void make_room(struct scan_pool *pool, const struct scan_task *task) {
     int64_t long_ago = clock_monotonic_ms() - UNCALLED_MS;
     LIST_EACH (link, &pool->scans) {
@@ -181,7 +182,8 @@ void scan_pool_submit(struct source *source, struct scan_task *task) {
     loop_post(&source->scans->dispatch);
 }
 
-/* A short task ends soon by itself, whereas an interrupt may cost its session. */
+/* Only a long task is interrupted. A short one ends soon anyway, and an interrupt may close its
+ * connection. */
 bool scan_pool_cancel(struct scan_task *task) {
     list_remove(&task->link);
     if (task->thread && task->is_long)

@@ -86,7 +86,7 @@ static void set_progress(struct progress *progress, struct slice cursor, bool en
     progress->ended = ended;
 }
 
-/* These three run on a scan thread. */
+/* The next three functions run on a scan thread. */
 
 static void put_mark(struct scan_read *read, struct slice cursor) {
     struct range *range = CONTAINER_OF(read, struct range, read);
@@ -171,7 +171,8 @@ static void drop_ranges(struct scan *scan) {
     drop_ready(scan);
 }
 
-/* The pool is walking its tasks, so one that waits there stays, to be thrown away once it ends. */
+/* The pool calls this while it iterates over its tasks, so a read that is queued cannot be removed.
+ * It is only disowned, and its result is thrown away. */
 static void shed(struct scan *scan) {
     struct ranges *ranges = scan->state;
     if (!ranges || !ranges->ready_count)
@@ -194,7 +195,8 @@ static void size_next_read(struct ranges *ranges, const struct range *range) {
     ranges->timeout_doublings = 0;
 }
 
-/* A single row that takes long is worth a longer wait, but a user's slow condition is not. */
+/* After a read has timed out, makes the next one smaller. If it was of a single row, the timeout is
+ * doubled instead, unless there is a `where`: a slow condition is the user's to fix. */
 static struct error *ask_for_less(struct scan *scan, const struct range *range) {
     struct ranges *ranges = scan->state;
     ranges->keys_at_once[range->read.extent] = MAX(range->read.span / GROWTH, 1);
@@ -308,8 +310,13 @@ static void queue_moved(struct ranges *ranges, uint64_t sequence, struct slice k
     bytes_put_sized(&ranges->moved, key);
 }
 
-/* Once every range is given, only the rows in `moved` lack values. Before that any row may, and
- * where old rows do not carry the primary key, any update may have changed it. */
+/* Decides whether a change with `unchanged` values leaves the consumer without those values, and if
+ * so queues its row to be read by key.
+ *
+ * While ranges remain, the consumer may not have had the row yet. That matters if the key has
+ * changed, since the row may have moved into the ranges already read; and where old rows do not
+ * carry the primary key, any update may have changed it. After the last range, it matters only if
+ * the old key was itself waiting in `moved`. */
 static void follow_change(struct ranges *ranges, const struct event *event) {
     if (!event->after.data || !row_has_unchanged(event->after))
         return;
@@ -481,7 +488,8 @@ static enum scan_result next(struct scan *scan, struct scan_rows *rows) {
     return SCAN_ROWS;
 }
 
-/* It covers what cursors and keys depend on. Names are left out, so that a rename loses nothing. */
+/* A hash of what cursors and keys depend on, to tell whether a bookmark still fits the table. Names
+ * are left out, so that a scan can continue after a rename. */
 static uint64_t key_signature(const struct relation *relation) {
     struct buffer text = {0};
     bytes_put_varint(&text, relation->table_id);

@@ -72,7 +72,8 @@ static uint32_t hash_of(struct slice key) {
     return (uint32_t)(hash ^ hash >> 32);
 }
 
-/* A table that nobody writes to never pays for this. */
+/* Indexes the range's rows by key. It is built when the first change comes, so an idle table never
+ * needs it. */
 static void build_index(struct range_rows *rows, const struct row_key *key) {
     size_t slots = 2;
     while (slots < 2 * rows->count)
@@ -126,8 +127,10 @@ static void replace(struct range_entry *entry, struct slice row) {
     entry->fate = ROW_CHANGED;
 }
 
-/* A row has left the entry's key, or `arrived` at it. Where keys repeat, that may be another row.
- * One that arrives without all its values is left out here, and the scan reads it later. */
+/* Applies to an entry that a row has left its key, or that the row `arrived` has taken it. If two
+ * rows can share a key, the change may be about the other one, so the entry must be read again. A
+ * row that arrives without all its values is dropped here, and the scan reads it by its key
+ * later. */
 static void turn_over(const struct range_rows *rows, struct range_entry *entry,
                       struct slice arrived) {
     if (!entry)

@@ -1,8 +1,8 @@
 /* The rows of one range, and how the journal's events bring them up to date.
  *
- * The events start at a point that the read is known to reflect, so it may reflect some of them
- * too. Applying those again does no harm, since the later ones follow. No row is ever added: one
- * that the read lacks reached the subscription as a change. */
+ * Replay starts at the low watermark, so the read may already reflect some of the events. Applying
+ * one of those again does no harm, because all later events are applied after it. No row is ever
+ * added to the range: a row that the read lacks has reached the subscription as a change. */
 #pragma once
 
 #include "pipeline/event/event.h"

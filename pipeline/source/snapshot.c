@@ -16,7 +16,7 @@ struct snapshot {
     bool ended;
     struct error *error;
 
-    /* The snapshot's thread alone. */
+    /* Only the snapshot's thread uses the next four. */
     struct chunk_builder builder;
     struct event row_event;
     struct buffer scratch;
@@ -66,7 +66,8 @@ static void unlock_with_progress(struct snapshot *snapshot) {
     pthread_mutex_unlock(&snapshot->lock);
 }
 
-/* A masked table must have the columns that capture has vouched for. */
+/* Marks a table's masked columns. If they have changed since capture last checked them, a value may
+ * have moved out from under its mask, so the snapshot fails. */
 static struct error *mask_table(const struct snapshot *snapshot, struct relation *table) {
     const cJSON *mask = config_get(snapshot->job.source->entry->config, "mask");
     const struct relation *known =
