@@ -25,14 +25,15 @@ struct lineage {
 
     /* With ORIGIN_TRACED. */
     char *name;        /* that it had */
-    uint32_t *columns; /* for each: the place that it had, from 1; 0 if it is new */
+    uint32_t *columns; /* for each column: its former ordinal, from 1; 0 if it is new */
 };
 
 /* Traces `table` to the one that was called `name`. `names` lists that one's columns in their
  * order, as they are called now if they still exist. Returns how many do. */
 size_t lineage_trace(struct lineage *lineage, const struct table *table, const char *name,
                      const cJSON *names);
-/* Keeps the worse of this doubt and any earlier one. `reason` must outlive the lineage. */
+/* Notes that the table's rows may have changed unseen. If that was noted before, the worse effect
+ * is kept. `reason` must outlive the lineage. */
 void lineage_doubt(struct lineage *lineage, enum rows_effect rows, const char *reason);
 
 /* Appends the record of a catalog, which has a lineage for each table. */

@@ -47,8 +47,10 @@ static bool has_tables(sqlite3 *handle, const char *prefix, const char *tag) {
     return has_table(handle, outbox) || has_table(handle, saved);
 }
 
-/* Tables keep their names, which a migration tool may have been told to ignore. Alembic spares no
- * name that we could take, so its users filter on `moontail_`, and new tables must match that. */
+/* Existing tables keep their prefix, because a migration tool may have been configured to ignore
+ * those names. New ones get SPARED_PREFIX, except in a database that Alembic manages. Alembic
+ * ignores no prefix by default, so its users filter on `moontail_`, and the names must match
+ * that. */
 const char *outbox_prefix(sqlite3 *handle, const char *tag) {
     if (has_tables(handle, SPARED_PREFIX, tag))
         return SPARED_PREFIX;

@@ -30,8 +30,9 @@ static const struct column *origin_of(const struct relation *relation, size_t in
     return ordinal && ordinal <= previous->column_count ? &previous->columns[ordinal - 1] : NULL;
 }
 
-/* No two versions of a table have one number, so a new column's id is never one that a dropped
- * column had. Returns whether a column that was traced has another type, and so is not the same. */
+/* Gives each column the id of the one that it continues, or a new id. A new id is derived from the
+ * previous version's number, which is unique, so it never equals that of a dropped column. Returns
+ * true if a traced column has another type, which means that it was replaced. */
 static bool carry_column_ids(struct relation *relation, const struct relation *previous,
                              const uint32_t *ordinals) {
     bool was_replaced = false;
@@ -143,7 +144,8 @@ static struct error *redefine_table(struct redefiner *redefiner,
     if (change.rows == ROWS_ADDED && !redefiner->first_sight)
         log_info(redefiner->source_id, "the table %s appeared with rows that no change carried",
                  name);
-    /* Without a change, the journal makes an event only of a difference, and assumes the worst. */
+    /* If no change is stated, the journal makes an event only when the definition differs, and then
+     * assumes the worst about the rows. */
     bool is_stated = change.rows != ROWS_SAME || !previous || adds_column(draft, previous);
     return define(journal, draft, is_stated ? &change : NULL);
 }

@@ -9,7 +9,7 @@
 #include "pipeline/journal/writer.h"
 #include "pipeline/sqlite/lineage.h"
 
-/* Set all but the last. */
+/* The owner sets every field but `awaited`. */
 struct redefiner {
     struct journal_writer *journal;
     const char *source_id;
@@ -19,7 +19,8 @@ struct redefiner {
     cJSON *awaited;         /* when to drop each table that has gone, by its name; may be NULL */
 };
 
-/* Inside a journal transaction, unless it is the first sight. */
+/* Applies a catalog to the journal's tables. It needs an open journal transaction, unless
+ * `first_sight` is set. */
 MUST_CHECK struct error *redefine_tables(struct redefiner *redefiner,
                                          const struct announcement *announcement);
 /* Whether redefine_drop_gone has anything to do. */

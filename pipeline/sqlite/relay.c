@@ -88,8 +88,9 @@ static struct error *check_start(struct relay *relay, sqlite3 *handle) {
     return was_dropped ? NULL : replaced(relay);
 }
 
-/* The mark's row is put back, for check_history. The numbers then jump past any that the lost rows
- * can have had, since a snapshot may have been told of those. */
+/* Puts the mark's row back, so that check_history still recognizes the file. A second row makes the
+ * numbers jump past any that the lost rows can have had, since a snapshot may have taken one of
+ * those as its cutoff. */
 struct error *relay_resume_outbox(const struct relay *relay) {
     return query_run(relay->handle,
                      "INSERT INTO main." OUTBOX_TABLE_NAME " (seq, kind, time) "
@@ -290,8 +291,9 @@ static struct error *delete_rows(struct relay *relay, sqlite3 *handle, int64_t l
     return find_first_row(relay, handle);
 }
 
-/* Wiping the freed pages would write every change once more. It is worth that only under a mask:
- * otherwise the journal keeps the same values. */
+/* With `secure_delete` on, pruning would overwrite each freed page, which writes every change once
+ * more. That is worth it only under a mask. Without one, the journal keeps the same values
+ * anyway. */
 struct error *relay_prune(struct relay *relay, sqlite3 *handle, int64_t limit) {
     int64_t wipes;
     TRY(query_integer(handle, &wipes, "PRAGMA main.secure_delete"));

@@ -52,7 +52,8 @@ MUST_CHECK struct error *relay_resume_outbox(const struct relay *relay);
 /* Deletes at most `limit` of the rows that the journal has, through a connection that may write. */
 MUST_CHECK struct error *relay_prune(struct relay *relay, sqlite3 *handle, int64_t limit);
 
-/* Whether a table has gone that a round is yet to drop, even if nothing more is written. */
+/* Whether a table has gone from the database and is yet to be dropped from the journal. That needs
+ * another round, even if nothing more is written. */
 static inline bool relay_awaits_tables(const struct relay *relay) {
     return cJSON_GetArraySize(relay->replay.redefiner.awaited) > 0;
 }

@@ -26,8 +26,9 @@ struct error *replay_report_tables(const struct replay *replay) {
     return capture_tables(replay->capture, &copies);
 }
 
-/* The tables are shown before their events can be. In a backlog they may not yet fit the mask, so
- * that is left for the end of the round to judge. */
+/* Reports the new tables to the source before readers can see their events. In the middle of a
+ * backlog the tables may not fit the mask yet, so that error is ignored here, and the check is made
+ * again at the end of the round. */
 static void note_redefinition(struct replay *replay) {
     replay->table = NULL;
     replay->redefined = true;
@@ -59,8 +60,10 @@ static struct error *use_table(struct replay *replay, struct slice name) {
     return replay->relation ? NULL : damaged(replay);
 }
 
-/* The first miss of a round is an event at once, so that no crash can lose it. A backfill repairs
- * only what came before its event, so whatever follows is owed another at the end of the round. */
+/* Records that a change to the current table may have been missed. The table's first miss in a
+ * round becomes a schema event at once, so that a crash cannot lose it. The backfill that it causes
+ * repairs only what came before it, so if more rows follow, the round ends with another such
+ * event. */
 static struct error *miss(struct replay *replay, struct slice reason) {
     struct replayed_table *table = replay->table;
     buffer_clear(&table->old);
@@ -220,8 +223,9 @@ static struct error *commit(struct replay *replay, int64_t end) {
     return NULL;
 }
 
-/* Triggers cannot see where a transaction ends, so each of their changes is one of its own. An old
- * row commits nothing, so that a restart reads it again with the update that follows. */
+/* Triggers cannot see where a transaction ends, so each change that they report is committed as a
+ * transaction of its own. An OUTBOX_OLD row is not committed, so that after a restart it is read
+ * again together with its update. */
 struct error *replay_row(struct replay *replay, const struct outbox_row *row) {
     if (replay_between_transactions(replay))
         replay->transaction.position = row->seq;
@@ -244,7 +248,8 @@ static void forget_tables(struct replay *replay) {
     replay->table = NULL;
 }
 
-/* The events that no row stands for make a transaction at the place of the last one. */
+/* The events that are made here have no outbox row of their own, so their transaction takes the
+ * position of the last row. */
 struct error *replay_end_round(struct replay *replay, int64_t end) {
     if (!replay_between_transactions(replay))
         return damaged(replay);

@@ -15,23 +15,24 @@ struct outbox_row {
     struct slice values;
 };
 
-/* What the rows of this round have said of one table. */
+/* What this round's rows have said of one table. A round is one pass of the relay over all that is
+ * committed in the outbox. */
 struct replayed_table {
     char *name;
     struct buffer old; /* the row before the next update; empty if there is none */
     bool is_reported;  /* the next update is a repeat */
     char *missed;      /* why a change may have been missed, or NULL */
-    bool owes_event;   /* more has come since the event that said so */
+    bool owes_event;   /* it has had more rows since the schema event that reported that */
 };
 
-/* A column that a trigger has reported a BLOB of zeros in (triggers/blobs.h). */
+/* A column in which a trigger has reported a BLOB of zeros. See triggers/blobs.h. */
 struct zeroed_column {
     char *table;
     size_t index;
     int64_t first_row;
 };
 
-/* Zero it, then set the first two. */
+/* Zero it, then set `capture` and `redefiner`. */
 struct replay {
     struct capture *capture;
     struct redefiner redefiner;
@@ -50,7 +51,8 @@ struct replay {
 };
 
 MUST_CHECK struct error *replay_row(struct replay *replay, const struct outbox_row *row);
-/* After the last row of a committed state of the database, whose number is below `end`. */
+/* Ends a round. Call it after the last row of a committed state of the database; `end` is above
+ * that row's number. */
 MUST_CHECK struct error *replay_end_round(struct replay *replay, int64_t end);
 /* Makes the journal's tables those that the source shows. */
 MUST_CHECK struct error *replay_report_tables(const struct replay *replay);

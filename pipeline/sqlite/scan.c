@@ -27,7 +27,8 @@ struct term {
     bool descends;
 };
 
-/* A statement gives whether the row meets the condition, the order's columns, then the row. */
+/* One read. Each of its statements returns whether the row meets the condition, then the columns of
+ * the order, and then the row itself. */
 struct reading {
     const struct sqlite_source *source;
     struct scan_read *read;
@@ -70,7 +71,8 @@ static void close_session(void *session) {
     sqlite3_close_v2(session);
 }
 
-/* A condition that closed the parenthesis around it is a syntax error in the second form. */
+/* Checks that the user's condition is one expression. It is compiled in two different wrappers,
+ * because text such as `1) OR (1` can escape from one of them but not from both. */
 static struct error *check_condition(sqlite3 *handle, const struct relation *table,
                                      const char *where) {
     static const char *const around[][2] = {{"(", ")"}, {"CASE WHEN", "THEN 1 END"}};
@@ -81,7 +83,8 @@ static struct error *check_condition(sqlite3 *handle, const struct relation *tab
         sqlite3_stmt *statement;
         const char *rest;
         error = sqlite_check(handle, sqlite3_prepare_v2(handle, sql, -1, &statement, &rest));
-        /* Without the parameter, a comment or a second statement has cut the end off. */
+        /* The statement ends with a parameter. If that is missing, a comment or a second statement
+         * in the condition has cut the end off. */
         if (!error && (*rest || sqlite3_bind_parameter_count(statement) != 1))
             error = error_new(ERROR_INVALID, "it must be one expression, without parameters");
         sqlite3_finalize(statement);
@@ -97,7 +100,8 @@ static struct error *has_rowid(sqlite3 *handle, const struct relation *table, bo
     return NULL;
 }
 
-/* Counting takes a lock for as long as it takes, so it stops early, and rowids tell the rest. */
+/* A count holds a read lock while it runs, so it stops after a fixed number of rows. The size of a
+ * larger table is then estimated from the spread of its rowids. */
 static struct error *estimate_table(sqlite3 *handle, const struct relation *table, uint64_t *rows) {
     const char *name = table->table, *rowid = catalog_rowid_name(table);
     int64_t count;
@@ -230,7 +234,8 @@ static struct error *take_row(struct reading *reading, sqlite3_stmt *statement) 
     return NULL;
 }
 
-/* The condition is a column, not a filter, so that a step never passes over many rows. */
+/* The user's condition is selected as a column instead of being put in WHERE. Otherwise one
+ * sqlite3_step could pass over any number of rows, and hold the lock meanwhile. */
 static void begin_select(struct reading *reading) {
     struct buffer *sql = &reading->sql;
     const char *where = reading->read->where;
@@ -242,7 +247,8 @@ static void begin_select(struct reading *reading) {
     sqlite_put_identifier(sql, reading->read->relation->table);
 }
 
-/* Prepares `sql`. Parameter 1 is the last value, and those after it are the place so far. */
+/* Prepares `sql`. Parameter 1 is the value at which the scan ends, and the others are the cursor's
+ * values for the columns of the order. */
 static struct error *prepare(struct reading *reading, struct buffer *values,
                              sqlite3_stmt **statement) {
     TRY(sqlite_prepare(reading->handle, buffer_text(&reading->sql), statement));
@@ -271,8 +277,9 @@ static void put_order(struct reading *reading, size_t from, bool reversed) {
                       reading->terms[i].sql, reading->terms[i].descends != reversed ? " DESC" : "");
 }
 
-/* The rows that share the place's first `equal` values, and come later by the next one. Row values
- * could not compare columns that run in different directions. */
+/* Reads the rows that equal the cursor in the first `equal` columns of the order, and come after it
+ * in the next. One comparison of row values would be simpler, but cannot handle an order that mixes
+ * ASC and DESC. */
 static struct error *read_run(struct reading *reading, struct buffer *values, size_t equal,
                               bool from_start) {
     const struct term *terms = reading->terms;
@@ -370,8 +377,9 @@ static struct error *read_range(struct reading *reading) {
     return NULL;
 }
 
-/* Two tables with the same columns may have traded names, which the journal learns a moment later.
- * Until then one's masked values would be read as the other's. A trigger keeps its first name. */
+/* Two tables with the same columns may have swapped names, which the journal learns a moment later.
+ * Until then, one table's rows would be read under the other's mask. A trigger keeps its name when
+ * its table is renamed, so the name of ours shows whether that has happened. */
 static struct error *check_not_renamed(struct reading *reading) {
     const struct sqlite_source *source = reading->source;
     const char *table = reading->read->relation->table;
@@ -448,8 +456,8 @@ static struct error *read_table(void *self, void **session, struct scan_read *re
     return scan_busy(lacks_turn ? "a script's open transaction" : "another connection's lock");
 }
 
-/* Readers in one process share one lock on the file, so two that overlapped could keep a writer
- * out for ever. */
+/* Scans get one thread. All the readers in a process share one lock on the file, so two threads
+ * whose reads kept overlapping could keep a writer out for ever. */
 const struct scan_driver sqlite_scans = {
     .threads = 1,
     .read = read_table,

@@ -26,8 +26,9 @@ struct method {
     void (*destroy)(struct sqlite_source *source); /* may be NULL */
     /* Finds the tables that this method would refuse, since it cannot capture them exactly. */
     void (*check_tables)(sqlite3 *handle, struct catalog *catalog, struct check *findings);
-    /* Whether a table's changes are recorded yet; NULL if always. A snapshot leaves out one whose
-     * changes are not, since its rows, or else a gap, are still to come. */
+    /* Says whether a table's changes are being recorded yet. NULL if they always are. A snapshot
+     * leaves out a table that is not followed, because its rows, or a report that they were missed,
+     * will come later as events. */
     struct error *(*follows)(const struct sqlite_source *source, sqlite3 *handle, const char *table,
                              bool *followed);
     struct error *(*capture)(struct sqlite_source *source, struct capture *capture);

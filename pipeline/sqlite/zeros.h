@@ -24,7 +24,7 @@ struct zeroed_rows {
     struct buffer key;
 };
 
-/* A change has reported the row, so what was noted of it before no longer holds. */
+/* Stops watching a row, because a change has reported its new values. */
 void zeroed_rows_forget(struct zeroed_rows *rows, const struct relation *table, struct slice row);
 void zeroed_rows_add(struct zeroed_rows *rows, const struct relation *table, struct slice row,
                      const struct column *column);

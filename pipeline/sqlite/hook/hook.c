@@ -5,8 +5,8 @@
 /* How long a recorder outlives its source. A reload takes far less. */
 enum { ORPHAN_MS = 10 * 60 * 1000 };
 
-/* More than SQLite's 1,000: the outbox doubles what goes to the WAL, mostly in the same few pages.
- */
+/* SQLite's default is 1,000 pages. The outbox doubles what is written to the WAL, but mostly in the
+ * same few pages, so checkpoints can be rarer. */
 enum { CHECKPOINT_PAGES = 4000 };
 
 int hook_fail(struct hook *hook, struct error *error) {
@@ -58,8 +58,10 @@ struct error *hook_announce(struct hook *hook) {
     return NULL;
 }
 
-/* The write lock is held by now, so no other process can change the schema before the commit. Only
- * a captured table may join: FTS writes its own tables while committing, when that is too late. */
+/* Records one change. The write lock is held by now, so no other process can change the schema
+ * before the commit, and one check of it is enough. Only a change to a captured table joins the
+ * virtual table to the transaction: FTS writes to its own tables during the commit, when it is too
+ * late to join. */
 static struct error *record(struct hook *hook, const char *name, const struct row_change *change) {
     if (!hook->schema_checked)
         TRY(hook_refresh(hook));

@@ -56,8 +56,8 @@ MUST_CHECK struct error *hook_refresh(struct hook *hook);
 MUST_CHECK struct error *hook_announce(struct hook *hook);
 /* Takes `error`, and keeps the transaction from committing. Returns a SQLite result for it. */
 int hook_fail(struct hook *hook, struct error *error);
-/* Outside a transaction, last of all: forgets the one that has ended. Returns why that could not be
- * captured, or else `error`. */
+/* Call it last, once a transaction has ended, to clear its state. Returns the reason why it could
+ * not be captured, if there is one, or else `error`. */
 MUST_CHECK struct error *hook_end_turn(struct hook *hook, struct error *error);
 /* A number that moves whenever the file changes. It takes no lock. */
 unsigned hook_file_version(const struct hook *hook);

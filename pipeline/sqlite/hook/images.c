@@ -4,8 +4,9 @@
 
 typedef int value_fn(sqlite3 *handle, int column, sqlite3_value **value);
 
-/* For an old row, SQLite applies the affinity of the column that is declared where this one is
- * stored, and WITHOUT ROWID stores the key first. */
+/* Whether the hook may give an old value of this table the wrong type. A WITHOUT ROWID table stores
+ * its key first, but SQLite applies to each stored value the affinity of the column that is
+ * declared at that index. A REAL column can thus turn another column's integer into a float. */
 static bool misplaces_real(const struct table *table) {
     if (!table->without_rowid)
         return false;
@@ -37,8 +38,9 @@ struct error *images_admit(sqlite3 *handle, const struct table *table) {
     return NULL;
 }
 
-/* Sets `*is_unreliable` if a column with a default is NULL, and so is each one after it: the stored
- * row may end before it. */
+/* Encodes the row that the hook gives. A row from before ADD COLUMN is stored without the new
+ * columns, and the hook gives NULL for them instead of their defaults. So this sets
+ * `*is_unreliable` if the row ends in NULLs, one of which is in a column with a default. */
 static struct error *put_values(sqlite3 *handle, const struct table *table, value_fn *get,
                                 struct buffer *row, bool *is_unreliable) {
     buffer_clear(row);

@@ -43,7 +43,8 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
     return hook_announce(hook);
 }
 
-/* The stamp comes first, so that it covers no write that the look for other writers has missed. */
+/* The periodic work of hook capture. The stamp is saved before the check for other writers. In the
+ * opposite order, a write between the two would be covered by the stamp and never noticed. */
 static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, void *data) {
     struct relay *relay = data;
     bool found;

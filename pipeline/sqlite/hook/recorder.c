@@ -152,7 +152,8 @@ struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle, int64
     return NULL;
 }
 
-/* One statement drops or creates a table, or else renames one. */
+/* The table's version in the last catalog, or NULL if it is new. Only one statement has run since,
+ * so if its name is new and another has gone, it was renamed from that. */
 static const struct relation *last_version(const struct recorder *recorder, const char *name) {
     const struct relations *last = &recorder->last_tables;
     const struct relation *relation = relations_find(last, "main", name);
@@ -163,7 +164,9 @@ static const struct relation *last_version(const struct recorder *recorder, cons
     return relation;
 }
 
-/* One statement adds or drops a column, or else renames one in its place. */
+/* Only one statement has run since the last catalog. If the number of columns is the same, at most
+ * one was renamed, and they match in order. Otherwise one was added or dropped, and they match by
+ * name. */
 static void trace_table(const struct recorder *recorder, const struct table *table,
                         struct lineage *lineage) {
     const struct relation *last = last_version(recorder, table->relation->table);
@@ -247,7 +250,8 @@ struct error *recorder_end_statement(struct recorder *recorder, sqlite3 *handle,
     return NULL;
 }
 
-/* Savepoints that are older than the log are not announced: they stand at its start. */
+/* SQLite does not report the savepoints that were opened before the virtual table joined the
+ * transaction. Nothing was logged by then, so their marks are 0. */
 void recorder_savepoint(struct recorder *recorder, int level) {
     recorder->marks = memory_resize(recorder->marks, level + 1, sizeof *recorder->marks);
     while (recorder->mark_count < level)
@@ -286,7 +290,8 @@ struct error *recorder_write(struct recorder *recorder, sqlite3 *handle) {
         return NULL;
     if (FAULT(sqlite_before_outbox_write))
         return error_new(ERROR_UNAVAILABLE, "fault before writing the outbox");
-    /* Pages that are used again at once are written to the file only once for each checkpoint. */
+    /* Before a large write, the rows that the journal has are pruned, so that their pages are
+     * reused. A page that is reused goes to the database file only once for each checkpoint. */
     if (size > SPOOL_PIECE_BYTES)
         TRY(outbox_prune(handle, recorder->tag, recorder->stored));
     for (uint64_t offset = 0; offset < size;) {

@@ -8,7 +8,7 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/spool.h"
 
-/* How the schema stands to that of a recorder's last catalog. */
+/* How the present schema relates to the last catalog that the recorder wrote. */
 enum tracing {
     TRACING_LOST, /* it may differ in any way, so the next catalog's tables go by their names */
     TRACING_LEVEL,

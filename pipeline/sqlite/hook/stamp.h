@@ -7,7 +7,8 @@
 
 #include "runtime/base/error.h"
 
-/* Once the database at `path` has nothing in its WAL, which a mere reader could checkpoint. */
+/* Call it only when the WAL of the database at `path` is empty. Otherwise a mere reader could
+ * checkpoint it, and change the files. */
 MUST_CHECK struct error *stamp_save(const char *tag, const char *path);
 
 enum stamp_verdict { STAMP_MISSING, STAMP_FITS, STAMP_OUTDATED };

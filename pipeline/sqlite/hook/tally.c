@@ -40,7 +40,8 @@ static void read_boot(struct tally_record *record) {
     buffer_free(&id);
 }
 
-/* These move the record to the last commit, and return how many commits that passed. */
+/* The next two functions move the record to the last commit, and return how many commits they
+ * passed. */
 
 static uint32_t advance_in_wal(struct tally_record *record, int fd) {
     struct wal_header wal = {0};
@@ -95,7 +96,8 @@ static bool is_torn(int fd, uint32_t counted_to) {
     return !is_whole || first != be32toh(frame.checksum[0]) || second != be32toh(frame.checksum[1]);
 }
 
-/* Once the WAL was deleted, a writer has made another, which is there or has been checkpointed. */
+/* Whether another program has written since the WAL that the hard link keeps was deleted. Its new
+ * WAL is then either still there, or has been checkpointed, which makes the database file newer. */
 static bool has_later_wal(sqlite3 *handle, int kept_fd) {
     struct stat kept = {0}, wal = {0}, file = {0};
     fstat(kept_fd, &kept);

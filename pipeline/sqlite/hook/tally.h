@@ -40,8 +40,8 @@ enum tally_verdict tally_compare(const char *tag, sqlite3 *handle);
 /* Starts anew from the database as it stands. */
 MUST_CHECK struct error *tally_open(struct tally *tally, const char *tag, sqlite3 *handle);
 void tally_begin_commit(struct tally *tally, int64_t outbox_row);
-/* Outside a transaction: takes the commits so far for the host's own, unless the connection's
- * data_version has moved from that one. */
+/* Counts all commits so far as the host's own, unless the connection's data_version differs from
+ * the one given, which shows another writer. Call it outside a transaction. */
 MUST_CHECK struct error *tally_settle(struct tally *tally, const char *tag, sqlite3 *handle,
                                       int64_t data_version);
 /* Removes its files. */

@@ -116,7 +116,8 @@ static struct error *put_missed(sqlite3 *handle, void *data) {
     return NULL;
 }
 
-/* The backfill of a table will have all that has been filled in so far. */
+/* Stops watching what was filled in, in the tables that have just been reported. Their backfills
+ * will bring those values. */
 static void forget_reported(const struct finding *finding) {
     struct replay *replay = &finding->relay->replay;
     replay_forget_zeros(replay);

@@ -21,8 +21,10 @@ static const cJSON *mask_of(const struct relay *relay) {
     return config_get(relay->source->entry->config, "mask");
 }
 
-/* A `tail` takes a statement for each object as it comes and goes. So does the drop of each known
- * table that has no triggers now. A source that has replaced its triggers says how many it took. */
+/* Counts the changes of the schema's version that have a harmless explanation. A `tail` uses one
+ * statement for each of its tables and triggers, as it starts and as it ends. Another source that
+ * has replaced its triggers records its count in its seal. A known table that has no triggers now
+ * was dropped, which is one more. */
 static int64_t count_other_steps(const struct following *following, int64_t sealed_steps) {
     const struct relay *relay = following->relay;
     const struct survey *survey = &following->survey;
@@ -75,8 +77,9 @@ static struct error *look(sqlite3 *handle, struct following *following) {
     return trace_schema(&following->trace);
 }
 
-/* A new table's first rows are put in the outbox as inserts, which tells a consumer more than a
- * backfill does. They are not under a mask, since they may be copies of masked values. */
+/* A new table may have got rows before it had triggers. They are copied to the outbox as inserts,
+ * which tells a consumer more than a backfill does. That is not done if there are very many, or if
+ * the source has a mask, since they may be copies of masked values. */
 static struct error *plan_adoption(const struct following *following, size_t index,
                                    sqlite3_str *script) {
     const struct relay *relay = following->relay;
@@ -138,7 +141,8 @@ static struct error *regenerate(sqlite3 *handle, void *data) {
     return query_integer(handle, &following->version, "PRAGMA main.schema_version");
 }
 
-/* A mask that the settings no longer have ends at the next catalog in the outbox. */
+/* Whether the journal's tables are masked otherwise than the settings now say. A new catalog in the
+ * outbox is then needed, since that is where the mask changes. */
 static bool keeps_old_mask(const struct relay *relay) {
     const struct relations *known = journal_relations(relay->capture->journal);
     bool keeps = false;
@@ -154,7 +158,8 @@ static bool keeps_old_mask(const struct relay *relay) {
     return keeps;
 }
 
-/* A dropped table takes its triggers with it, and shows only in the count. */
+/* Whether nothing needs to be written to the database. The number of tables is compared too,
+ * because a dropped table takes its triggers with it and leaves no other sign. */
 static bool is_in_order(const struct following *following) {
     const struct relay *relay = following->relay;
     return relay->position && survey_is_current(&following->survey) &&
@@ -162,8 +167,9 @@ static bool is_in_order(const struct following *following) {
            journal_relations(relay->capture->journal)->count == following->survey.catalog.count;
 }
 
-/* A connection that read the schema while the outbox was missing fails to prepare each write until
- * it reads again. A script that holds the connection now is likely to do that itself. */
+/* A connection that read the schema while the outbox was missing cannot prepare any write until it
+ * reads the schema again, so this makes the scripts' connection do that. If a script holds it now,
+ * this gives up, since the script's own statements are likely to do it. */
 static void refresh_shared_connection(const struct relay *relay) {
     sqlite3 *shared;
     struct error *error = sqlite_database_borrow(relay->source->database, relay->capture->interrupt,

@@ -12,7 +12,8 @@ struct gate {
     sqlite3_io_methods methods;
 };
 
-/* The connection already holds every reader's lock, so it is granted whichever it asks for. */
+/* Replaces the file's xShmLock while the gate is closed. The connection holds every reader's lock
+ * already, so its own requests for one are granted without being passed on. */
 static int lock_while_closed(sqlite3_file *file, int offset, int count, int flags) {
     const struct gate *gate = CONTAINER_OF(file->pMethods, struct gate, methods);
     return offset >= FIRST_READ_LOCK ? SQLITE_OK : gate->real->xShmLock(file, offset, count, flags);
@@ -38,7 +39,8 @@ static void open_gate(struct gate *gate) {
     gate->file = NULL;
 }
 
-/* It does not wait for a lock, which would mean holding a lesser one meanwhile. */
+/* Tries once to begin an exclusive transaction. The busy handler is off, because SQLite would hold
+ * a lesser lock while it waited, and that could fail the application. */
 static struct error *begin_alone(struct gate *gate, sqlite3 *handle, bool is_wal,
                                  const struct interrupt *interrupt) {
     if (is_wal && !close_gate(gate, handle))

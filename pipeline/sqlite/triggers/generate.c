@@ -178,7 +178,8 @@ static bool has_generated_unique(const struct generator *g) {
     return false;
 }
 
-/* The columns that are at least so unique. Any update may change a generated one. */
+/* Writes the OF list of an UPDATE trigger: the columns whose uniqueness is at least `least`. If a
+ * unique column is generated, any update may change it, so the list is left out. */
 static void add_update_of(struct generator *g, const char *name, enum uniqueness least) {
     if (least == NOT_UNIQUE || !has_generated_unique(g)) {
         for (size_t i = 0; i < g->relation->column_count; i++)

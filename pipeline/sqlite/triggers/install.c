@@ -6,7 +6,7 @@
 #include "pipeline/sqlite/triggers/reentry.h"
 #include "pipeline/sqlite/triggers/schema_sql.h"
 
-/* The two numbers in the text of a seal. */
+/* SQL for the two numbers in the text of a seal; see seal(). */
 #define SEAL_ENDED "CAST(substr(sql, instr(sql, 'SELECT') + 6) AS INTEGER)"
 #define SEAL_BEGAN "CAST(substr(sql, instr(sql, ',') + 1) AS INTEGER)"
 
@@ -121,9 +121,10 @@ static struct error *create_tables(const struct survey *survey, sqlite3 *handle)
     return query_run(handle, "DELETE FROM main." SAVED_TABLE_NAME, NAMED(handle, survey->tag));
 }
 
-/* The seal is a trigger that never fires, and is made last. Triggers that come after it were made
- * again by a migration, from their saved text. It holds the schema's version once it is made,
- * and the one at which that work began. */
+/* The seal is a trigger that never fires, and is created after all the others. Any trigger of ours
+ * that comes after it in the schema must have been recreated from its text by a migration. The
+ * seal's body records two schema versions: the one after it is created, and the one at which this
+ * work began. */
 static struct error *seal(sqlite3 *handle, const char *tag, int64_t began) {
     int64_t version;
     TRY(query_run(handle, "DROP TRIGGER IF EXISTS main.moontail_%s_seal", tag));
@@ -153,7 +154,8 @@ static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
     return NULL;
 }
 
-/* The application's BEFORE triggers are made again from their own text, so that they fire first. */
+/* SQLite fires the newest trigger first, and the application's BEFORE triggers have to fire before
+ * ours. So after ours are created, those are dropped and created again from their own text. */
 static struct error *install(sqlite3 *handle, const char *table, struct buffer *script) {
     TRY(sqlite_exec(handle, buffer_text(script)));
     cJSON *remakes = cJSON_CreateObject();

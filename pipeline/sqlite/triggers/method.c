@@ -41,8 +41,9 @@ static struct error *prune_slice(sqlite3 *handle, void *relay) {
     return relay_prune(relay, handle, PRUNE_SLICE_ROWS);
 }
 
-/* Under a rollback journal each write of ours can hit a client that has no busy timeout, so a few
- * rows are not worth one. */
+/* Deletes the outbox rows that the journal has. With a rollback journal, any write of ours can give
+ * "database is locked" to a client that has no busy timeout, so it waits until there are enough
+ * rows to be worth that risk. */
 static struct error *prune(struct watching *watching) {
     struct relay *relay = &watching->relay;
     const struct interrupt *interrupt = relay->capture->interrupt;
@@ -77,7 +78,8 @@ static bool awaits_time(const struct watching *watching) {
     return relay_awaits_tables(&watching->relay) || has_zeros_to_check(watching);
 }
 
-/* Looks again at doubling intervals after each write, until its commit must have become visible. */
+/* In WAL mode a commit becomes visible some time after its last write, and no event announces that.
+ * So after each write this wakes at doubling intervals, for the caller to look again. */
 static struct error *wait_in_wal(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     int64_t wait_ms = clock_monotonic_ms() - watching->written_ms + 1;
@@ -100,8 +102,8 @@ static bool has_writer(sqlite3 *handle) {
     return reserved;
 }
 
-/* Here a reader can make a commit fail, so it reads only after a write, and in a lull if one comes.
- */
+/* With a rollback journal, a reader can make the application's commit fail. So this returns only
+ * after a write or when other work is due, and it first waits a while for a gap between writes. */
 static struct error *wait_in_rollback(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     bool written = false;
@@ -239,7 +241,8 @@ static struct error *follows(const struct sqlite_source *source, sqlite3 *handle
                         table, source->tag);
 }
 
-/* A reload may have changed the method. */
+/* If a reload has switched the source from the hook to triggers, its recorder is still running and
+ * must stop. */
 static struct error *create(struct sqlite_source *source) {
     hook_forget(source->database, source->tag);
     return NULL;

@@ -41,7 +41,8 @@ static struct error *refuse_if_captured(sqlite3_stmt *row, void *catalog) {
                           store_text(row, 1));
 }
 
-/* If an action is stopped before it has changed its row, the key is violated and all is undone. */
+/* A trigger that stops a foreign key's action before that has changed its row does no harm: the key
+ * is then violated, and the whole statement is undone. */
 struct error *reentry_refuse_failing(sqlite3 *handle, struct catalog *catalog) {
     return query_each(handle, refuse_if_captured, catalog,
                       WITH_STEPS

@@ -23,7 +23,8 @@ static uint32_t recorded(const struct table_triggers *triggers, const char *word
     return found ? (uint32_t)strtoul(found + strlen(words), NULL, 10) : 0;
 }
 
-/* Returns the fewest statements that can have made the differences that show. */
+/* Works out one table's lineage from its triggers. Returns the least number of DDL statements that
+ * can explain how the table has changed. */
 static int64_t trace_table(const struct trace *trace, size_t index) {
     const struct table_triggers *triggers = &trace->survey->tables[index];
     const struct table *table = trace->survey->catalog.tables[index];
@@ -47,7 +48,8 @@ static int64_t trace_table(const struct trace *trace, size_t index) {
     return steps + (strcmp(name, table->relation->table) != 0);
 }
 
-/* A table without a key cannot be compared, and so may differ. */
+/* Whether a column holds other values than the triggers last reported. A table without a key cannot
+ * be compared, so the answer for it is yes. */
 static struct error *differs_from_outbox(const struct trace *trace, const struct table *table,
                                          const struct lineage *lineage, size_t index,
                                          bool *differs) {
@@ -59,8 +61,9 @@ static struct error *differs_from_outbox(const struct trace *trace, const struct
                : NULL;
 }
 
-/* A column that is dropped and added again gives its default to all rows that are not written
- * afterwards. So it was not, if no row has the default or if more lack it than were written. */
+/* Whether a column may have been dropped and added again. That would leave its default in every row
+ * that was not written afterwards. So it did not happen if no row has the default, or if more than
+ * `written` rows have another value. */
 static struct error *may_be_reset(const struct trace *trace, const struct table *table,
                                   size_t index, int64_t written, bool *may_be) {
     const char *name = table->relation->table, *column = table->relation->columns[index].name;
@@ -87,8 +90,9 @@ static bool may_have_been_added(const struct table *table, const char *name) {
     return false;
 }
 
-/* A column that was replaced by another of the same name shows by its new place, unless it was the
- * last. Then only its values can tell. */
+/* A column that is dropped and added again moves to the end of the table, which lineage_trace
+ * notices. If it was the last column already, the schema looks the same, and only its values can
+ * show it. */
 static struct error *check_last_column(const struct trace *trace, size_t index) {
     const struct table *table = trace->survey->catalog.tables[index];
     struct lineage *lineage = &trace->lineages[index];
@@ -137,7 +141,9 @@ static struct error *check_passing_index(const struct trace *trace, size_t index
     return NULL;
 }
 
-/* Two statements can undo each other in the schema, and yet leave their mark on the rows. */
+/* The schema's version has moved by at least two more than the visible differences explain. Two
+ * statements may have undone each other in the schema and still have changed rows, so this looks
+ * for the signs of that. */
 static struct error *check_undone(struct trace *trace) {
     cJSON *slots = cJSON_CreateArray();
     struct error *error = list_slots(trace, slots);
@@ -179,8 +185,9 @@ static int count_of(const cJSON *names, const char *name) {
     return count;
 }
 
-/* Whether a column has been given a name that another had. The triggers go by name, so they have
- * put its values in that other's place, with no COLUMN_GONE to show it. */
+/* Whether a column has been renamed to a name that another column had. The triggers read columns by
+ * name, so they have reported its values in the other column's slot, with no COLUMN_GONE to show
+ * it. */
 static bool names_are_crossed(const struct table_triggers *triggers) {
     cJSON *now = trigger_sql_updated_columns(triggers->old_sql);
     cJSON *then = sql_aliases_of(triggers->old_sql, COLUMN_GONE);
@@ -194,7 +201,8 @@ static bool names_are_crossed(const struct table_triggers *triggers) {
     return crossed;
 }
 
-/* If two columns have had one name in turn, the list does not say which of them is left. */
+/* Whether a name is in the list twice, as when a column is dropped and another is renamed to its
+ * name. The list then does not show which of the two remains. */
 static bool names_repeat(const cJSON *names) {
     CONFIG_EACH (name, names)
         if (count_of(names, name->valuestring) > 1)
@@ -202,7 +210,8 @@ static bool names_repeat(const cJSON *names) {
     return false;
 }
 
-/* A write after DROP COLUMN is reported whole, with a NULL for that column. */
+/* A write after DROP COLUMN has COLUMN_GONE in that column's slot. This replaces it with NULL, so
+ * that the write can still be reported. */
 static struct error *clear_dropped(const struct trace *trace, const struct table *table,
                                    const struct lineage *lineage, uint32_t slots) {
     for (uint32_t slot = 1, column = 0; slot <= slots; slot++) {

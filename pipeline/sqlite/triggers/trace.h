@@ -1,7 +1,10 @@
-/* Works out, after a change of schema, what became of each table and whether its triggers missed
- * anything. The evidence is the triggers themselves, which follow a table through a rename and die
- * with it, and the rows that they have put in the outbox since the host last found them in order.
- * Where it leaves a doubt, the table's lineage says so, and its consumers backfill. */
+/* After a change of schema, works out what became of each table and whether its triggers missed
+ * anything.
+ *
+ * There are two kinds of evidence. One is the triggers themselves, which follow a table through a
+ * rename and are dropped with it. The other is the rows that they have put in the outbox since the
+ * host last found them up to date. If a doubt remains, the table's lineage records it, and its
+ * consumers backfill. */
 #pragma once
 
 #include "pipeline/sqlite/lineage.h"
@@ -10,7 +13,7 @@
 struct trace {
     sqlite3 *handle;
     const struct survey *survey;
-    int64_t first_row; /* of those rows */
+    int64_t first_row; /* the first of those outbox rows */
     int64_t steps;     /* how many statements have changed the schema since */
     int64_t
         other_steps; /* of those, how many were another source's or were needed to drop tables */
@@ -18,7 +21,8 @@ struct trace {
     bool has_doubt;           /* the outbox needs a catalog even if all triggers are current */
 };
 
-/* In any transaction. It may read a column of a whole table, so a reading one is better. */
+/* Fills in `lineages`. It can run in any transaction, but may read a column of a whole table, so a
+ * read transaction is better than one that holds the write lock. */
 MUST_CHECK struct error *trace_schema(struct trace *trace);
 /* Later, in the transaction that replaces the triggers: adds the doubts that come from writes to
  * tables with stale triggers, and withholds the rows that they reported wrongly. */

@@ -35,7 +35,8 @@ static struct error *mark_mentioned(const struct loading *loading, struct slice 
     return NULL;
 }
 
-/* The predicate keeps the expression from a row that it would fail on and the index leaves out. */
+/* Writes an index's expression as it evaluates for NEW. A partial index's predicate is applied
+ * first, because the expression may raise an error on a row that the index leaves out. */
 static void put_new_expression(const struct loading *loading, struct slice term) {
     const struct relation *relation = loading->table->relation;
     sqlite3_str *out = loading->condition;
