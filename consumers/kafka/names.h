@@ -1,4 +1,4 @@
-/* What is kept for each topic or table, by its name. A zeroed one is empty. */
+/* A map from the name of a topic or a table to what is kept for it. A zeroed one is empty. */
 #pragma once
 
 #include <stddef.h>

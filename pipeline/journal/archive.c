@@ -62,7 +62,8 @@ static struct error *visit_chunk(const struct store_row *row, void *data) {
     return error;
 }
 
-/* Most callers have enough after a few rows, and Postgres sends all that it is asked for. */
+/* Reads in pages that grow. Most callers stop after a few rows, and Postgres would send every row
+ * of a single large query. */
 struct error *archive_each_chunk(struct archive *archive, uint64_t after, uint64_t through,
                                  int64_t most, row_fn *each, void *data) {
     struct page page = {.each = each, .data = data, .last = (int64_t)after};
@@ -105,7 +106,8 @@ static struct error *take_relation(const struct store_row *row, void *data) {
     return NULL;
 }
 
-/* The slots grow with the source's tables, and not with the versions that those have had. */
+/* The cache slot for a relation's id. The cache is sized by the number of the source's tables, so
+ * it does not grow with the versions that they have had. */
 static struct relation **slot_for(struct archive *archive, uint64_t id) {
     size_t tables = archive->journal->table_count;
     if (archive->relation_slots < 2 * tables + SPARE_RELATIONS) {

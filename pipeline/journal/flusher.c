@@ -71,7 +71,8 @@ static void pack(struct codec *codec, struct row *row) {
         chunk_pack(codec, row->chunk, &row->packed);
     else if (row->relation && !row->dropped)
         relation_pack(codec, row->relation, &row->packed);
-    /* The store makes a copy of its own, and a huge chunk is never cached. */
+    /* A huge chunk is never cached, and the store makes its own copy, so the uncompressed records
+     * are freed early. */
     if (row->chunk && row->chunk->records.size >= HUGE_BYTES)
         buffer_free(&row->chunk->records);
 }
@@ -137,8 +138,8 @@ static struct error *store_rows(struct store *store, void *data) {
     return NULL;
 }
 
-/* A journal that took the last of its disk could neither be pruned nor have its subscriptions'
- * checkpoints stored, which is what lets it be pruned. */
+/* Refuses a flush that would fill the disk. Pruning needs some room, and so does storing the
+ * checkpoints that allow pruning, so a journal that took all of it could never shrink. */
 static struct error *check_room(struct journal *journal, uint64_t bytes) {
     if (!bytes)
         return NULL;
@@ -194,7 +195,8 @@ struct error *flusher_wait(struct flusher *flusher) {
 
 struct error *flusher_flush(struct flusher *flusher, const struct journal_state *state,
                             bool in_background) {
-    /* Time that would go on waiting for the last flush goes on compressing for this one. */
+    /* While the previous flush is still running, this compresses the queued rows instead of just
+     * waiting for it. */
     LIST_EACH (link, &flusher->queued) {
         if (flusher->is_busy)
             pack(&flusher->spare_codec, CONTAINER_OF(link, struct row, link));

@@ -5,7 +5,8 @@
 
 #include "pipeline/journal/archive.h"
 
-/* Set `file` in a zeroed flusher. Nothing else may use that archive until flusher_wait returns. */
+/* To begin, set `file` in a zeroed flusher. While a flush runs, nothing else may use that archive;
+ * flusher_wait waits for its end. */
 struct flusher {
     struct archive *file;
     struct list queued;

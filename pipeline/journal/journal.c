@@ -16,8 +16,8 @@ void journal_init(struct journal *journal, char *path, struct post *grew) {
     pthread_mutex_init(&journal->lock, NULL);
 }
 
-/* A chunk shares its relations with the writer, except for the versions that its own schema events
- * have replaced. */
+/* The memory that caching a chunk holds. Its relations are normally shared with the writer and cost
+ * nothing, but a chunk with schema events may be the only holder of old versions. */
 static size_t weight_of(const struct chunk *chunk) {
     size_t bytes = chunk->records.size;
     for (size_t i = 0; chunk->ops & OP_BIT(OP_SCHEMA) && i < chunk->relations.count; i++)
@@ -50,7 +50,8 @@ struct disk journal_disk(const struct journal *journal) {
     return journal->remote_id ? DISK_UNLIMITED : disk_of(journal->path);
 }
 
-/* The head rises before the position that vouches for it. */
+/* Other threads read these without a lock. The head is set before the position, so that whoever
+ * sees the new position also sees every event below it. */
 void journal_publish(struct journal *journal, const struct journal_state *state) {
     journal->identity = state->identity;
     journal->head_time = state->head_time;

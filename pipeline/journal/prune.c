@@ -65,8 +65,9 @@ struct pruning {
     struct pruned pruned;
 };
 
-/* The age of a chunk is unknown if its columns are damaged, or if an earlier release stamped it by
- * a wall clock that was ahead. It then goes with the next one that is due. */
+/* Decides whether pruning takes this chunk. Its age is unknown if its columns are damaged, or if an
+ * earlier release stamped it by a wall clock that was ahead. Such a chunk is removed together with
+ * the next one that is due. */
 static struct error *consider_chunk(const struct store_row *row, void *data) {
     struct pruning *pruning = data;
     const struct retention *retention = pruning->retention;

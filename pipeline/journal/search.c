@@ -1,5 +1,5 @@
-/* Finding an event by its commit time or its position. The columns beside a chunk only let a search
- * pass over it, so a chunk whose columns fail their checksum is simply read. */
+/* Finds an event by its commit time or its position. The time and position that are stored beside
+ * each chunk serve only to skip it, so if they fail their checksum, the chunk is read instead. */
 #include <sys/param.h>
 
 #include "pipeline/event/cursor.h"

@@ -65,7 +65,8 @@ static struct relation *previous_of(const struct journal_writer *writer,
 
 struct error *journal_has_known(struct journal_writer *writer, const char *schema,
                                 const char *table, bool *known) {
-    /* A flush in the background has the connection, which has no mutex. */
+    /* A background flush uses the same connection, which is not thread-safe, so it has to end
+     * first. */
     TRY(flusher_wait(&writer->flusher));
     int64_t found = 0;
     struct error *error = store_each(
@@ -88,7 +89,8 @@ static struct error *take_table(const struct store_row *row, void *data) {
     return NULL;
 }
 
-/* A driver may go on with a stored version, so that too gets a mask that was added since. */
+/* Loads the last version of each table. A driver may keep using one without defining it again, so
+ * any mask that has been added to the settings since is applied here. */
 struct error *journal_load_tables(struct journal_writer *writer) {
     TRY(store_each(writer->file.store, take_table, writer,
                    "SELECT id, data FROM relations "
@@ -129,7 +131,8 @@ static bool hides_same_columns(const cJSON *mask, const struct relation *previou
     return hides;
 }
 
-/* Whether no column has moved: the names and types are in their places, and no identity differs. */
+/* Whether columns were at most appended: the earlier ones have the same names, types and order, and
+ * their ids show that none has moved. */
 static bool only_grew(const struct relation *previous, const struct relation *relation) {
     if (!relation_extends(relation, previous))
         return false;
@@ -141,8 +144,9 @@ static bool only_grew(const struct relation *previous, const struct relation *re
     return true;
 }
 
-/* The masked table that `relation` may be a changed form of: its own last version, if a masked
- * value may have moved, or one with its columns under another name. */
+/* Finds a masked table whose values may now appear unmasked in `relation`, or returns NULL. That is
+ * either its own last version, if a masked column may have moved, or a table of another name with
+ * the same columns, which may have been renamed to it. */
 static const struct relation *likely_origin(const struct journal_writer *writer,
                                             const struct relation *relation) {
     const struct relation *previous = previous_of(writer, relation);
@@ -185,13 +189,15 @@ static struct error *guard_change(const struct journal_writer *writer,
 struct error *journal_guard_mask(const struct journal_writer *writer,
                                  const struct relation *relation) {
     const struct relation *origin = likely_origin(writer, relation);
-    /* A look-alike counts as a renamed table only where it appears among the changes. */
+    /* A table of another name with the same columns is taken for a rename only if the new one
+     * appears inside a transaction, among the changes. */
     if (!origin || (!writer->in_transaction && strcmp(origin->name, relation->name) != 0))
         return NULL;
     return guard_change(writer, origin, relation);
 }
 
-/* Whether the mask hides one of this table's masked columns in a table that is still to come. */
+/* Whether `mask` names a table that the journal does not have yet, with a column that is masked in
+ * this one. This table may be about to be renamed to it. */
 static bool awaits_new_name(const struct journal_writer *writer, const struct relation *relation) {
     CONFIG_EACH (table, writer->mask) {
         bool awaited = false;

@@ -1,6 +1,6 @@
-/* Events pass through three stages: the open transaction, committed events, and chunks that
- * wait for a flush. A transaction that outgrows a chunk is stored as it comes, past the
- * head, where no reader looks and the next rewind removes it. */
+/* Events pass through three stages: the open transaction, committed events, and chunks that wait
+ * for a flush. A transaction that is larger than a chunk is stored as it comes, beyond the head.
+ * Readers do not look there, and if it never commits, the next rewind removes it. */
 #include <openssl/rand.h>
 #include <sys/param.h>
 
@@ -130,8 +130,9 @@ void journal_advance(struct journal_writer *writer, uint64_t position) {
     }
 }
 
-/* The head's time is the latest commit time so far, so that a search can bisect by it. One that a
- * wrong clock put in the future would stay the latest until then, so it is given up. */
+/* The head's time is the latest commit time so far. It never falls, so a search can bisect by it.
+ * The exception is a time that a wrong clock put in the future, which would hide all later ones. It
+ * is dropped, and `times_rise_after` records where. */
 static void advance_time(struct journal_writer *writer, uint64_t head, int64_t time_us) {
     struct journal_state *state = &writer->state;
     if (journal_time_is_wrong(state->head_time, time_us)) {

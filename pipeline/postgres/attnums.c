@@ -1,6 +1,6 @@
-/* An attnum is never used twice, and a new column takes the next one. So the columns of any moment
- * are those that lasted throughout, some of those that went, and the first few of those that came.
- */
+/* Postgres never reuses an attnum, and a new column takes the next one. So at any moment between
+ * the two definitions, a table has all the columns that are in both (LASTED), some of those that
+ * were dropped (WENT), and the first few of those that were added (CAME). */
 #include "pipeline/postgres/attnums.h"
 
 #include <sys/param.h>
@@ -98,7 +98,8 @@ static bool prove(struct relation *sent, const struct history *history) {
            count_off(sent, history, true);
 }
 
-/* A wrong guess about a column that is gone by now does no lasting harm. */
+/* A guess counts as proved if only dropped columns can be wrong in it, since that does no lasting
+ * harm. */
 bool pg_find_attnums(struct relation *sent, const struct pg_evidence *evidence) {
     struct history history = {0};
     read_history(&history, evidence);

@@ -1,5 +1,6 @@
-/* Which columns a RELATION message describes. It gives them in order of attnum but without one,
- * from some moment between the journal's last definition and the catalog. No I/O. */
+/* Works out the attnums of the columns in a RELATION message. The message lists its columns in
+ * attnum order but does not give the numbers, and it describes the table at some moment between the
+ * journal's last definition and the present catalog. This file does no I/O. */
 #pragma once
 
 #include "data/value/relation.h"

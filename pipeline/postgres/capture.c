@@ -68,8 +68,9 @@ static struct error *finish_handover(struct pg_session *session) {
                       session->publication);
 }
 
-/* Commits from under other settings are of no use, and the publication may be unable to send them.
- */
+/* The slot may be behind commits that were captured under other settings. Those cannot be compared
+ * with the journal, and the publication may be unable to send them again, so the slot is moved past
+ * them. */
 static struct error *skip_incomparable(struct pg_session *session, const struct pg_slot *slot) {
     if (!session->resumed || slot->confirmed >= session->history.comparable_from)
         return NULL;
@@ -120,7 +121,8 @@ static struct error *report_former_reader(struct pg_session *session, const stru
     return error ? error : journal_commit(journal, slot->confirmed);
 }
 
-/* A new journal starts where the slot is: that may be one which a crash left before this point. */
+/* A new journal starts where the slot is. The slot need not be new, since an earlier attempt may
+ * have created it and then crashed. */
 static struct error *start_journal(struct pg_session *session, const struct pg_slot *slot) {
     struct journal_writer *journal = session->capture->journal;
     if (session->source->temporary && journal_durable_position(journal))

@@ -113,7 +113,8 @@ static void note_labels_in(struct pg_changes *changes, Oid oid, struct slice val
     }
 }
 
-/* The catalog cannot tell a label that was added from one that was added, used and then renamed. */
+/* Notes the enum labels that a row carries. In the catalog, a label that was added, used and then
+ * renamed looks like one that was only added, although consumers hold its old name. */
 static void note_labels(struct pg_changes *changes, const struct pg_shape *shape,
                         struct slice row) {
     const struct relation *relation = shape->table.relation;
@@ -166,7 +167,8 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
     return NULL;
 }
 
-/* A cell of an old row is never spent, since the new row may take its value from it. */
+/* `is_spent` says that the cell will not be read again. That is never so for an old row, since the
+ * new row may take an unchanged value from it. */
 static bool put_value(struct pg_changes *changes, const struct pg_type *type,
                       struct pgoutput_cell cell, bool is_spent) {
     struct pg_connection *link = changes->session->link;
@@ -256,7 +258,8 @@ static struct error *truncate_tables(struct pg_changes *changes,
         TRY(find_table(changes, bytes_u32(&in), false, &shape));
         if (!shape)
             continue;
-        /* That explains its new files. */
+        /* A TRUNCATE gives the table new files. The note keeps those from being taken for a
+         * rewrite. */
         note(changes, shape->oid, "truncated_by",
              cJSON_CreateNumber((uint32_t)changes->transaction.xid));
         shape->truncated_at = changes->transaction.position;

@@ -218,7 +218,8 @@ static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape
           *earlier = was ? json_parse_own(was->facts) : NULL;
     guides.key_has_lasted = now && key_has_lasted(guides, earlier, facts);
     struct pg_evidence evidence = {guides.recorded, earlier, facts, xid};
-    /* Nothing hangs on the attnums of a table that is gone, or whose earlier ones are unknown. */
+    /* The attnums need no proof if the table is gone, or if its earlier ones are unknown, since
+     * nothing is compared by them then. */
     bool is_proved =
         pg_find_attnums(shape->sent.relation, &evidence) || !now || !json_get(earlier, "columns");
     struct error *error = complete(shapes, shape, session, guides);

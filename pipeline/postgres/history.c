@@ -82,7 +82,8 @@ struct error *pg_history_check_server(struct pg_history *history, struct pg_conn
         return error_new(ERROR_UNAVAILABLE,
                          "the standby has reached only %s, and capture goes on when it reaches %s",
                          lsn_format(found, end).data, stored);
-    /* A standby's slot is on no other server, so there the slot itself vouches for the history. */
+    /* `history->timeline` is 0 for a standby. Its slot exists on no other server, so the slot alone
+     * shows that the history is the same. */
     if (position && history->timeline && timeline != history->timeline) {
         uint64_t fork;
         TRY(find_fork(link, timeline, history->timeline, &fork));

@@ -214,8 +214,9 @@ static struct error *judge(struct planner *planner, struct relation *table, stru
     return planner->found(planner->data, PG_TABLE_LEFT_OUT, problem, table->name, NULL);
 }
 
-/* Its own publication may still have tables that are not wanted, and those must be safe too. What
- * other options would mend is no fault of a table's. */
+/* Finds the tables that are unsafe to publish. The source's own publication may still hold tables
+ * that are no longer wanted, so those are checked too. A problem that other options of the
+ * publication would fix is not blamed on a table. */
 static struct error *judge_all(struct planner *planner) {
     const struct pg_source *source = planner->source;
     struct relations tables = {0}, unowned = {0};

@@ -124,7 +124,8 @@ static void take_part(struct bytes *in, struct buffer *part) {
     buffer_put(part, bytes.data, bytes.size);
 }
 
-/* Under a condition, a limit on rows would not bound the time, so the range gets an end. */
+/* Finds the keys that bound this range. With a condition, a LIMIT on rows would not limit the time,
+ * since any number of rows may fail it. So the range then also gets an upper key. */
 static struct error *bound_range(struct reading *reading) {
     const struct scan_read *read = reading->read;
     if (read->from.size) {
@@ -344,7 +345,7 @@ static struct error *send_range(struct reading *reading) {
     return error;
 }
 
-/* The rows that came before a timeout are a shorter range, as good as any. */
+/* If the statement times out after some rows, those are kept as a shorter range. */
 static struct error *copy_range(struct reading *reading) {
     struct error *refusal = NULL;
     TRY(send_range(reading));
@@ -380,7 +381,8 @@ static struct error *read_range(struct reading *reading) {
     return NULL;
 }
 
-/* To a snapshot from before the lock, a table that was rewritten since looks empty. */
+/* A table that is rewritten after a snapshot was taken looks empty to that snapshot. This checks
+ * that it did not happen before the lock was granted. */
 static struct error *check_unmoved(struct reading *reading) {
     struct relation *table = relation_create("", "");
     table->id = reading->plan->oid;

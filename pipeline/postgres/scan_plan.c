@@ -21,8 +21,9 @@ struct error *pg_clear_search_path(struct pg_connection *connection, struct erro
     return outcome;
 }
 
-/* A statement with a parameter cannot be followed by another. A condition that closed the
- * parenthesis around it would escape the key range, and is a syntax error in the second form. */
+/* Checks that the user's condition is one expression. The query has a parameter, so Postgres
+ * refuses a second statement. It is tried in two different wrappers, because text such as `true) OR
+ * (true` would escape from the key range, and cannot be valid in both. */
 static struct error *check_condition(struct pg_connection *connection, const struct relation *table,
                                      const char *where) {
     static const char *const around[][2] = {{"(", ")"}, {"CASE WHEN", "THEN true END"}};

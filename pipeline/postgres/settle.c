@@ -169,8 +169,9 @@ struct error *pg_adopt(struct pg_session *session, const struct pg_table *table)
     return error;
 }
 
-/* Two captured tables never share a name. One that still has the name which `draft` takes moves
- * first: to its own new name, or to one that is made up if that is taken too. */
+/* Two tables in the journal cannot share a name. If another one still has the name that `draft`
+ * takes, that one is renamed first: to the name that it has in the catalog now or, if that is taken
+ * too, to a made-up one. */
 static struct error *free_name(struct pg_session *session, const struct relation *draft) {
     struct journal_writer *journal = session->capture->journal;
     const struct relation *holder = journal_relation(journal, draft->schema, draft->table);
@@ -311,7 +312,8 @@ static struct error *settle_table(struct pg_session *session, const struct pg_ta
     return error;
 }
 
-/* A table whose name a new table has taken is part of that one's event. */
+/* Lists the journal's tables that are no longer in the catalog. One whose name a new table has
+ * taken is left out, since the new table's event covers it. */
 static void list_gone(const struct pg_session *session, struct relations *gone) {
     const struct journal_writer *journal = session->capture->journal;
     const struct relations *known = journal_relations(journal);
@@ -330,7 +332,7 @@ static void list_gone(const struct pg_session *session, struct relations *gone) 
     relations_free(&replaced);
 }
 
-/* Those of all the database's tables that `tables` asks for, in the order of their OIDs. */
+/* Picks from `all` the tables that the setting `tables` names, in order of OID. */
 static void list_named(const struct pg_source *source, const struct relations *all,
                        struct relations *named) {
     struct relations by_name = {0};
@@ -354,7 +356,8 @@ static void list_named(const struct pg_source *source, const struct relations *a
     relations_free(&by_name);
 }
 
-/* A table that goes although `tables` asks for it leaves its copies stale. */
+/* Records the tables that have gone. If one still exists and `tables` still names it, its copies
+ * will miss its changes, so its event says that its rows are unknown. */
 static struct error *undefine_gone(struct pg_session *session) {
     struct relations gone = {0}, all = {0}, named = {0};
     list_gone(session, &gone);
@@ -392,15 +395,16 @@ static struct error *settle_tables(struct pg_session *session, bool is_start) {
     return NULL;
 }
 
-/* The journal makes no event of what is defined outside a transaction. That serves for the tables
- * of a new journal, and for those that went before an upgrade from 0.1.0, which told of no drop. */
+/* A definition that is changed outside a journal transaction makes no event. That is wanted for the
+ * tables of a new journal, and for tables that were dropped under 0.1.0, which never reported
+ * drops. */
 struct error *pg_settle(struct pg_session *session, uint64_t position, bool is_start) {
     struct journal_writer *journal = session->capture->journal;
     struct pg_history *history = &session->history;
     bool is_silent = is_start && !journal_relations(journal)->count;
     if (history->members[0] && !is_start)
         TRY(undefine_gone(session));
-    /* Commits lie on multiples of 8, so this position is no other's. */
+    /* WAL records start at multiples of 8, so no real commit can have this position. */
     if (!is_silent)
         journal_begin(journal,
                       &(struct transaction){.position = position - 1, .time_us = clock_wall_us()});

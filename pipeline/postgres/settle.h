@@ -4,15 +4,17 @@
 #include "pipeline/postgres/session.h"
 #include "pipeline/postgres/verdict.h"
 
-/* Between transactions, once the stream has passed the session's catalog: records all of it, in a
- * transaction that is made up and ends at `position`. With `is_start`, the stream has no past that
- * the fingerprints could be compared with. */
+/* Records every difference between the session's catalog and the journal's tables, in a transaction
+ * of its own that ends at `position`. Call it between transactions, once the stream has passed the
+ * point at which that catalog was read. With `is_start` there is no earlier stream, so fingerprints
+ * are taken but not compared. */
 MUST_CHECK struct error *pg_settle(struct pg_session *session, uint64_t position, bool is_start);
 
 /* Adds the verdict on a table that has no fingerprint. */
 MUST_CHECK struct error *pg_judge_arrival(struct pg_session *session, const struct relation *table,
                                           const cJSON *facts, struct pg_verdict *verdict);
-/* Makes the table's facts its fingerprint, ahead of pg_settle. The caller has covered the rows. */
+/* Makes the table's present facts its fingerprint, without waiting for pg_settle. The caller must
+ * have recorded an event for whatever happened to its rows. */
 MUST_CHECK struct error *pg_adopt(struct pg_session *session, const struct pg_table *table);
 /* As journal_define, with the events that the verdict and the definition call for. */
 MUST_CHECK struct error *pg_record(struct pg_session *session, struct relation *draft,

@@ -143,10 +143,11 @@ struct error *pg_slot_prepare(const struct pg_source *source, struct pg_connecti
 
 #define READ_MARK "moontail has read from the slot of this publication"
 
-/* Postgres discards all statistics at a crash, and a new standby starts with none. The archiver's
- * are seldom reset otherwise, so they tell when that last happened. A system identifier begins with
- * the time of initdb, which sets them too. They are whole for a slot that is past the last
- * checkpoint's start, unless it was copied from another server. */
+/* SQL for whether the slot's statistics may be incomplete. Postgres discards all statistics at a
+ * crash, and a new standby starts with none. The archiver's are seldom reset otherwise, so their
+ * reset time shows when that last happened. initdb resets them too, and its time is in the first
+ * half of the system identifier. A slot that is past the start of the last checkpoint has complete
+ * statistics, unless it was copied from another server. */
 #define HAS_LOST_STATISTICS                                                                        \
     "(SELECT stats_reset IS NOT NULL FROM pg_stat_replication_slots WHERE slot_name = $1) OR"      \
     " (SELECT to_jsonb(s) ->> 'synced' = 'true' OR confirmed_flush_lsn <= redo_lsn AND"            \

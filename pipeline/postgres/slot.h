@@ -38,9 +38,10 @@ MUST_CHECK struct error *pg_slot_prepare(const struct pg_source *source, struct 
 MUST_CHECK struct error *pg_slot_drop(const struct pg_source *source,
                                       struct pg_connection *connection);
 
-/* Why the slot, which exists, may have been read before, or NULL if it was not. Postgres's
- * statistics tell, until it crashes or fails over, and a slot that has outlived them is suspect. A
- * source also leaves a comment on its own publication, if it may. */
+/* Sets `*finding` to why the slot, which must exist, may have been read before, or to NULL.
+ * Postgres's statistics show whether it was, but are lost in a crash or a failover, and a slot that
+ * is older than they are counts as possibly read. pg_slot_mark_read adds further evidence, as a
+ * comment on the source's own publication. */
 MUST_CHECK struct error *pg_slot_find_reader(const struct pg_source *source,
                                              struct pg_connection *connection,
                                              const char **finding);

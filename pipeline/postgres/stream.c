@@ -22,7 +22,8 @@ enum {
     BEHIND_FLUSH_MS = 50, /* how long a commit then waits for others to share its sync */
     BEHIND_BACKLOG_MS = 250,
     ADVANCE_MS = 2000, /* between acknowledgements during windows, where each costs a pass of WAL */
-    /* The WAL that must be waiting for windows to begin. Leaving a stream takes a reconnection. */
+    /* How much WAL must be waiting for windows to be used: at the start, and once the source is
+     * streaming. The second is larger because leaving a stream takes a reconnection. */
     START_BACKLOG = 8 << 20,
     SWITCH_BACKLOG = 32 << 20,
     LEAST_SILENCE_MS = 3000,
@@ -153,8 +154,9 @@ static bool flush_is_due(struct stream *stream, bool dry) {
     return is_due(stream, stream->flushed_at + period);
 }
 
-/* Postgres still counts the source for the moment of each acknowledgement, and would let a commit
- * return that no real standby has. So the source acknowledges nothing beyond the foremost one. */
+/* At the moment of each acknowledgement, Postgres does count the source as a standby, and could
+ * release a commit that no real standby has. So the source acknowledges nothing beyond what the
+ * most advanced real standby has flushed, which this reads. */
 static struct error *follow_standbys(struct stream *stream) {
     struct pg_session *session = stream->session;
     if (!declines_to_be_standby(&session->server) ||
@@ -288,9 +290,10 @@ static struct error *route_message(struct stream *stream, const struct pgoutput_
     }
 }
 
-/* Only a new connection frees the room that a huge message took. The source leaves after a commit
- * that is new to the journal, so it gets further each time, and goes on without windows, since the
- * server would have to build the same one again. */
+/* The buffers that a huge message has grown are freed only by a new connection, so the source
+ * reconnects. It does so after a commit that is new to the journal, so that it always makes
+ * progress. It then streams, because with windows the server would have to build the same one
+ * again. */
 static struct error *leave_if_bloated(struct stream *stream, const struct pgoutput_message *last) {
     struct pg_source *source = stream->session->source;
     bool has_committed = last->kind == PGOUTPUT_COMMIT || last->kind == PGOUTPUT_STREAM_COMMIT;

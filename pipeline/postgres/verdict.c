@@ -14,7 +14,8 @@ void pg_verdict_add_loss(struct pg_verdict *verdict, const char *reason) {
     verdict->whole = (struct table_change){.rows = ROWS_UNKNOWN, .reason = slice_of(reason)};
 }
 
-/* A row whose key has another value is another row. */
+/* Notes that a column's values were rewritten. If it is part of the key, the rows cannot be matched
+ * with their old selves, so the effect is ROWS_UNKNOWN. */
 static void add_rewrite(struct pg_verdict *verdict, const struct column *column,
                         const char *reason) {
     pg_verdict_add(verdict, column->key ? ROWS_UNKNOWN : ROWS_REWRITTEN, reason);
@@ -239,7 +240,8 @@ static void compare_storage(const struct comparison *c) {
                                      json_get(c->was.notes, "truncated_by"), true);
     if (!c->was_altered || was_emptied || must_stay_logged(c))
         return;
-    /* A conversion explains the new file, though it does not rule out such a time before it. */
+    /* A conversion of a column explains the new file. The table may still have been unlogged before
+     * that, so changes may have been lost. */
     if (c->verdict->whole.rows == ROWS_REWRITTEN)
         c->verdict->whole.lossless = false;
     else

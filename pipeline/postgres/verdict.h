@@ -1,5 +1,5 @@
-/* What became of a table's rows between its fingerprint and a later state of the catalog. No I/O.
- */
+/* A verdict says what happened to a table's rows between its fingerprint and a later state of the
+ * catalog, apart from the changes that the stream sent. This file does no I/O. */
 #pragma once
 
 #include "pipeline/event/table_change.h"

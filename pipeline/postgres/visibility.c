@@ -39,8 +39,10 @@ struct pg_visibility {
     uint64_t unproved;
     uint64_t proved_sequence;
 
-    /* Commits before `unproved` may have been forgotten unproved; each time begins an epoch. Any of
-     * them that is still invisible is among the `candidates`, once those have been asked for. */
+    /* A commit is "proved" once some session has been seen to see it. When a stream starts or the
+     * ring overflows, commits are forgotten without proof, and a new epoch begins. The server is
+     * then asked which transactions could be such commits, and the `candidates` keep their xids
+     * until none is left. */
     uint64_t epoch;
     enum { DOUBT_UNASKED, DOUBT_CANDIDATES, DOUBT_NONE } doubt;
     struct buffer candidates;
@@ -137,7 +139,8 @@ void pg_visibility_note(struct pg_source *source, uint32_t xid, uint64_t positio
     unlock(visibility);
 }
 
-/* Each answer holds all the invisible commits, so only those that were in every answer remain. */
+/* Every answer lists all the commits that are still invisible, among other transactions. So only
+ * the xids that were in every answer so far remain candidates. */
 static void narrow_candidates(struct pg_visibility *visibility, const PGresult *answer) {
     struct buffer kept = {0};
     const struct buffer *earlier = &visibility->candidates;
@@ -229,8 +232,9 @@ struct error *pg_prove_visible(struct pg_source *source, struct pg_connection *c
     return error;
 }
 
-/* Reading prunes pages, which writes WAL that nothing flushes for many seconds. So the position
- * moves on only when a transaction has ended. */
+/* The end of the WAL would do, but a mere read can prune pages, and that writes WAL which nothing
+ * flushes for many seconds. The stream would be slow to reach such a position. So an earlier answer
+ * is reused until some transaction has ended. */
 uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed) {
     uint64_t position = pg_wal_end(observed);
     if (is_standby(observed))
@@ -248,8 +252,9 @@ uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed) {
     return position;
 }
 
-/* No function flushes the WAL, but the end of a transaction that has an id makes the WAL writer do
- * so. That transaction changes nothing, and so it does not count as one that has ended. */
+/* Postgres has no function that flushes the WAL, but the WAL writer does so after a transaction
+ * that has an xid ends. This runs an empty one. It changes no rows, so `ended` is raised to keep
+ * pg_seen_below from counting it. */
 struct error *pg_request_flush(struct pg_source *source, struct pg_connection *connection,
                                const PGresult *observed, uint64_t position) {
     if (is_standby(observed) || pg_lsn(pg_text(observed, 0, OBSERVED_FLUSH)) >= position)
@@ -274,7 +279,8 @@ struct error *pg_request_flush(struct pg_source *source, struct pg_connection *c
     return NULL;
 }
 
-/* False if the stream has not come there in `limit_ms`, which is -1 for no limit. */
+/* Waits for the stream to reach `position`, for at most `limit_ms`, or without limit for -1. Sets
+ * `*came` to whether it did. */
 static struct error *await_stream(struct pg_source *source, const struct interrupt *interrupt,
                                   uint64_t position, int limit_ms, bool *came) {
     int64_t deadline = limit_ms < 0 ? INT64_MAX : clock_monotonic_ms() + limit_ms;
@@ -334,7 +340,8 @@ static struct error *try_snapshot(struct pg_source *source, struct pg_connection
     return error;
 }
 
-/* A slot always gives a clean snapshot, but waits for open transactions, so it comes last. */
+/* Ordinary snapshots are tried first. A temporary slot always gives a clean one, but has to wait
+ * for every open write transaction, so it is the last resort. */
 struct error *pg_begin_at_cutoff(struct pg_source *source, struct pg_connection *connection,
                                  uint64_t needed, uint64_t *cutoff) {
     if (pg_is_standby(connection)) {

@@ -29,7 +29,7 @@ void pg_visibility_forget(struct pg_source *source);
 /* The stream is about to give a transaction to the journal. */
 void pg_visibility_note(struct pg_source *source, uint32_t xid, uint64_t position);
 
-/* What was known before an observation was asked for. */
+/* What was known just before PG_OBSERVE was sent. */
 struct pg_probe {
     uint64_t head;
     uint64_t unproved; /* the first commit that was not known to be visible */
@@ -49,8 +49,8 @@ MUST_CHECK struct error *pg_prove_visible(struct pg_source *source,
 
 /* A position above every commit that the session saw. */
 uint64_t pg_seen_below(struct pg_source *source, const PGresult *observed);
-/* Sees to it that the WAL is soon flushed up to that position, since the stream reads no further
- * than it is. The connection must have no transaction open. */
+/* Makes the server flush its WAL up to `position` soon, since the stream reads only what is
+ * flushed. The connection must have no transaction open. */
 MUST_CHECK struct error *pg_request_flush(struct pg_source *source,
                                           struct pg_connection *connection,
                                           const PGresult *observed, uint64_t position);

@@ -74,8 +74,9 @@ static struct error *put_up_with(struct pg_watch *watch, struct error *refusal) 
     return NULL;
 }
 
-/* While running it removes only what is unsafe: a renamed table stays captured until the manifest
- * has been corrected. So it does at a start where a missing table may be one of those, renamed. */
+/* Brings the publication up to date. While the source runs, only tables that are unsafe to publish
+ * are removed, so that a renamed table stays captured until the manifest is corrected. The same
+ * holds at a start if a table in `tables` is missing, since it may have been renamed. */
 static struct error *publish(struct pg_watch *watch, uint64_t position, bool running,
                              struct pg_plan *plan) {
     struct pg_session *session = watch->session;
@@ -116,7 +117,8 @@ struct error *pg_watch_publish(struct pg_watch *watch, uint64_t position) {
     return plan_and_publish(watch, position, false);
 }
 
-/* Until this has passed, the earlier catalog keeps the mask on a table that was renamed. */
+/* Fails if a masked table was renamed to a name that `mask` lacks. The earlier catalog then stays
+ * in use, and keeps the mask on that table. */
 static struct error *guard_renamed(const struct pg_session *session, const struct pg_table *table) {
     const cJSON *mask = session->source->mask;
     const struct relation *was = journal_relation_by_id(session->capture->journal, table->oid);
@@ -198,7 +200,8 @@ static struct error *compare_snapshot(struct pg_watch *watch) {
     free(earlier);
     if (error || !has_moved)
         return error;
-    /* A migration is seldom alone, so there is no rest after one. */
+    /* Migrations usually come several at a time, so there is no rest after a check that found
+     * one. */
     int64_t cost = clock_monotonic_ms() - began;
     if (cost > CHEAP_CHECK_MS && !watch->must_publish)
         watch->rests_until = began + MIN(cost * REST_FACTOR, LONGEST_REST_MS);
@@ -207,8 +210,9 @@ static struct error *compare_snapshot(struct pg_watch *watch) {
     return pg_watch_slot(watch, &(struct pg_slot){0});
 }
 
-/* The end of the WAL may be a record that nobody flushes for a long time. No commit is such a one.
- */
+/* The stream has to pass `due`, the end of the WAL when the catalog was read. That may be a record
+ * which nothing flushes for a long time. Any commit is flushed within FLUSH_DELAY_MS, so after that
+ * long `due` is lowered to the flushed position. */
 static struct error *check_flush(struct pg_watch *watch) {
     bool is_flushed = clock_monotonic_ms() > watch->read_at + FLUSH_DELAY_MS;
     struct pg_slot slot;
@@ -229,7 +233,8 @@ static struct error *look_for_changes(struct pg_watch *watch) {
         TRY(plan_and_publish(watch, session->received, true));
     if (watch->awaited_xid && pg_snapshot_shows(watch->snapshot, watch->awaited_xid))
         watch->awaited_xid = 0;
-    /* A catalog that waits for the stream is kept, or a stream that lags would never pass one. */
+    /* A catalog that the stream has yet to pass is not replaced by a newer one. Otherwise a stream
+     * that lags would never pass any. */
     return watch->must_read && !watch->due && !watch->awaited_xid ? read_catalog(watch) : NULL;
 }
 
@@ -257,7 +262,8 @@ static bool needs_new_walsender(const struct pg_session *session) {
 
 static struct error *settle(struct pg_session *session, uint64_t position, bool is_start) {
     TRY(pg_settle(session, position, is_start));
-    /* The next one must not decode the earlier changes, or it would decide as this one did. */
+    /* The next walsender would route the earlier changes as this one did, if it decoded them again,
+     * so it starts after them. */
     if (needs_new_walsender(session)) {
         session->history.comparable_from = position;
         session->history.commit = 0;

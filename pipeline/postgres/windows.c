@@ -2,9 +2,9 @@
  * stand. The server builds the next window while the last one's rows are being stored.
  *
  * Every call reads the WAL again from the slot's restart_lsn, which moves only at a record of
- * running transactions. So a window is as long as the stretch that has to be read again. A window
- * lies in work_mem and then in a temporary file, and holds only changes from after restart_lsn, so
- * the distance from there bounds that file. */
+ * running transactions. To make that worth while, a window is about as long as the stretch that has
+ * to be read again. The server keeps a window in work_mem, and then in a temporary file. It holds
+ * only changes from after restart_lsn, so the distance from there limits the size of that file. */
 #include "pipeline/postgres/windows.h"
 
 #include <sys/param.h>
@@ -24,7 +24,8 @@ enum {
     NEAR_HEAD = 1 << 20,
 
     PROBE_MESSAGES = 100,
-    LARGE_MESSAGE = 16 << 10, /* a send() is little beside such a row, and a temporary file more */
+    /* For rows of this size, a send() each costs less than the temporary file of a window. */
+    LARGE_MESSAGE = 16 << 10,
     GATHERED_BYTES = 2 << 20,
     QUIET_MS = 1,
     REST_MS = 60000,
@@ -70,7 +71,8 @@ static bool rereads_too_much(const struct pg_session *session, uint64_t reread) 
     return reread > MIN(MOST_REREAD, longest_reach(session) / 2);
 }
 
-/* A copy would not wait for synchronized_standby_slots. One slot stays free for other uses. */
+/* Windows are not used with synchronized_standby_slots, because a copy of the slot would not wait
+ * for those standbys. They also need two free slots, so that one stays free for other uses. */
 bool pg_windows_would_pay(const struct pg_session *session, const struct pg_slot *slot,
                           uint64_t position, uint64_t least_bytes) {
     const struct pg_source *source = session->source;
@@ -128,8 +130,9 @@ static void put_window(struct buffer *sql, struct pg_windows *windows, uint64_t 
     buffer_put_text(sql, ")) TO STDOUT (FORMAT binary);");
 }
 
-/* While nothing is known of what comes, or a long transaction is being passed, one window reaches
- * far and ends after its first few messages. */
+/* If the last batch had no messages, nothing is known of what comes next, or a long transaction is
+ * being passed. Then a single window reaches as far as it may, but ends after its first few
+ * messages. */
 static void put_windows(struct buffer *sql, struct pg_windows *windows) {
     uint64_t limit = MIN(windows->server_end, windows->restart + longest_reach(windows->session));
     if (!windows->messages) {
@@ -143,8 +146,9 @@ static void put_windows(struct buffer *sql, struct pg_windows *windows) {
     while (until < limit && until + length <= windows->position + BATCH);
 }
 
-/* The server stops building a window soon after the source has gone. Values that were compressed
- * can outgrow their WAL many times, so a role that may set a limit on temporary files does. */
+/* The first setting makes the server stop building a window soon after the source has disconnected.
+ * The second limits temporary files, if the role may set it, because compressed values can be many
+ * times larger in a window than in the WAL. */
 #define GUARD_SERVER                                                                               \
     "SELECT set_config('client_connection_check_interval', '100ms', true)"                         \
     " WHERE version() ~ 'linux';"                                                                  \
@@ -313,7 +317,8 @@ static bool is_better_streamed(const struct pg_windows *windows, uint64_t former
            rereads_too_much(windows->session, reread);
 }
 
-/* The copy is given up as soon as the last free slot has been taken. */
+/* If something else has taken the last free slot, or the rows are large, the windows end and are
+ * not used again for a while. */
 static struct error *end_batch(struct pg_windows *windows, struct pg_window_progress *progress) {
     uint64_t former_end = windows->server_end;
     TRY(read_report(windows));
@@ -343,7 +348,8 @@ struct error *pg_windows_read(struct pg_windows *windows, pg_window_fn *take, vo
     *progress = (struct pg_window_progress){0};
     bool batch_ended = false;
     TRY(give_up(windows, gather(windows, &batch_ended)));
-    /* That warning comes before the whole window, and only a walsender shows where it belongs. */
+    /* Postgres 18 warns of a missing publication and leaves the changes out. Here the warning comes
+     * before the whole window, so only a walsender can show which changes it applies to. */
     if (session->lacks_publication) {
         rest(session, windows->until);
         return pg_change_of_pace();
@@ -362,10 +368,11 @@ struct error *pg_windows_read(struct pg_windows *windows, pg_window_fn *take, vo
                : NULL;
 }
 
-/* A walsender passes over WAL several times as slowly as an advance does, and live changes would
- * wait for it. An advance takes restart_lsn only to the first record of running transactions that
- * it meets, and a second one takes it to the last. A source that counts as a synchronous standby
- * has to be more careful of what it acknowledges. */
+/* The walsender that follows starts at the slot's restart_lsn, and passes over WAL several times
+ * more slowly than an advance does. Live changes would wait for that, so the slot is advanced
+ * first. It takes two advances: the first moves restart_lsn only to the first record of running
+ * transactions that it meets, and the second to the last. This is skipped if the source may count
+ * as a synchronous standby, since it must then limit what it acknowledges. */
 struct error *pg_windows_close(struct pg_windows *windows) {
     const struct pg_session *session = windows->session;
     bool gains = windows->restart > windows->start && !session->server.any_standby_counts;

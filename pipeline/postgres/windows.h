@@ -1,10 +1,11 @@
 /* Reads a backlog through Postgres's SQL decoding functions. A walsender makes one send() for each
- * row, and that limits it on any link. These functions build the output of a stretch of WAL, a
- * window, and then send it in bulk.
+ * row, which limits its speed on any link. The SQL functions instead decode a whole stretch of WAL,
+ * called a window, and then send the result in bulk.
  *
- * A call moves the slot that it reads before the journal has stored anything, so the windows read a
- * temporary copy. The source's own slot moves only by pg_windows_acknowledge. The windows use the
- * session's link, so the copy ends with that connection at the latest. */
+ * Such a call moves the slot that it reads before the journal has stored anything, so the windows
+ * read a temporary copy of the slot. The source's own slot moves only by pg_windows_acknowledge.
+ * The windows use the session's replication connection, so the copy is dropped at the latest when
+ * that closes. */
 #pragma once
 
 #include "pipeline/postgres/session.h"

@@ -1,5 +1,5 @@
-/* The binary search for what bsearch cannot tell: where a key stands that may be absent or
- * repeated. */
+/* A binary search for where a key belongs, even if it is absent or repeated, which bsearch cannot
+ * tell. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* From the words of the command line to a command's `main`. */
+/* Parses the command line, and calls the `main` of the command that it names. */
 #pragma once
 
 /* `words` ends with NULL. Returns the exit code. */

@@ -12,7 +12,8 @@
 
 enum { MAX_CASES = 10000 };
 
-/* Its user value is the supplier's owner, or else the queue: a table used as a ring. */
+/* A channel is a userdata. If it has a supplier, its user value is the supplier's owner. Otherwise
+ * that is its queue, a table used as a ring. */
 struct channel {
     const void *tag; /* channel_methods; cheaper to test than a metatable */
     struct channel_supplier *supplier;
@@ -32,7 +33,8 @@ struct waiter {
     struct list link;
 };
 
-/* A userdata on the stack, after the slots. */
+/* One send, receive or select that may have to wait. It is a userdata on the task's stack, after
+ * the cases' slots. */
 struct selection {
     enum operation operation;
     struct task *task;
@@ -76,7 +78,7 @@ static void wake(struct selection *selection) {
     task_wake(selection->task);
 }
 
-/* Each tries its cases again. */
+/* Wakes every waiter without completing a case, so that each tries its cases again. */
 static void wake_all(struct list *waiters) {
     for (struct waiter *waiter; (waiter = first_waiter(waiters));)
         wake(waiter->selection);

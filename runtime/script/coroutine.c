@@ -93,7 +93,8 @@ static int run(lua_State *L, int count, enum style style) {
     if (status <= LUA_YIELD)
         return take_results(L, thread, count, style);
     if (task->abort_reason) {
-        /* An error from the hook leaves the thread's hooks off, so it must never run again. */
+        /* An error that is raised from a hook leaves the thread's hooks off, so it could not be
+         * preempted again. Giving it a resumer keeps anything from resuming it. */
         *resumer_of(thread) = script_of(L)->main;
         return preempt_raise(L);
     }

@@ -4,8 +4,8 @@
 
 #define ARRAY_FIELD "__array"
 
-/* Their addresses are keys: the registry's for the metatable of arrays, and a metatable's for its
- * copy. */
+/* Only the addresses of these are used. `array_key` finds the metatable of arrays in the registry,
+ * and `copy_key` finds in a metatable the copy that scripts are shown. */
 static const char array_key, copy_key;
 
 void data_shield_metatable(lua_State *L) {

@@ -1,4 +1,5 @@
-/* What plain Lua values cannot say by themselves, shared by `json`, `sql` and changes. */
+/* The markers for what plain Lua values cannot express, such as a null or an empty array. `json`,
+ * `sql` and changes share them. */
 #pragma once
 
 #include <lua.h>

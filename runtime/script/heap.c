@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A bin holds the sizes for which malloc would use the same room: 8 bytes short of a multiple of
- * 16. The checked build keeps nothing, so that AddressSanitizer sees every block's life. */
+/* Freed blocks are kept in bins by size. The sizes in a bin are those that malloc rounds up to the
+ * same block, which holds 8 bytes less than a multiple of 16. The checked build keeps no blocks, so
+ * that AddressSanitizer sees every allocation and every free. */
 enum { STEP = 16, SLACK = 8, BIN_COUNT = 66, MOST_KEPT = 4 << 20 };
 #ifdef MOONTAIL_FAULTS
 enum { LARGEST_KEPT = 0 };

@@ -39,7 +39,8 @@ static void abort_for_computing(lua_State *L, struct task *task, uint64_t limit_
         L = *resumer_of(L);
 }
 
-/* `stuck` says where the task is if the loop cannot be taken back from it, and is NULL if not. */
+/* Aborts a task that has computed for too long. If the task is somewhere that it cannot yield from,
+ * `stuck` describes that for the error, and a second limit applies. Otherwise it is NULL. */
 static void enforce_limits(lua_State *L, struct task *task, const char *stuck) {
     if (task->abort_reason)
         return;
@@ -57,7 +58,8 @@ static void suspend(lua_State *L, struct task *task) {
     lua_yield(L, 0);
 }
 
-/* Lua calls no message handler for this text. One would run inside the hook, where none fires. */
+/* Lua treats this text as a memory error, for which it calls no message handler. A script's handler
+ * would run inside the hook, where no hook fires, so a loop in it could never be stopped. */
 int preempt_raise(lua_State *L) {
     lua_pushliteral(L, "not enough memory");
     return lua_error(L);
@@ -139,8 +141,9 @@ static void on_tick(int number, siginfo_t *tick, void *context) {
     lua_State *L = watched;
     if (L && preempt_turn_is_over() && is_in_library(context))
         leave_library_if_overdue(L, context);
-    /* Setting a hook walks every frame, which on a deep stack outlasts a tick. So one that is set
-     * is renewed only now and then, in case the signal came just as Lua was clearing its trap. */
+    /* Setting a hook walks every frame, which on a deep stack takes longer than a tick. So a hook
+     * that is already set is not set again on each tick. It is still renewed now and then, because
+     * Lua may miss one that is set just as it clears its `trap` flag. */
     static uint64_t hooked_ms;
     if (L && lua_gethookmask(L) & LUA_MASKCOUNT && clock_ms - hooked_ms < RENEW_MS)
         return;

@@ -1,16 +1,16 @@
 #include "runtime/script/internal.h"
 
 enum { DEFAULT_MEMORY_LIMIT = 256 << 20, DEFAULT_BUSY_LIMIT_MS = 30000 };
-/* The growth between two collections of young objects. Each has a fixed cost, which Lua's 20% pays
- * every few dozen changes. */
+/* By what percentage the heap grows between two minor collections. Each has a fixed cost, and Lua's
+ * default of 20 would pay it every few dozen changes. */
 enum { YOUNG_PERCENT = 40 };
 
 static struct error *open_state(struct script *script) {
     lua_State *L = script->main = lua_newstate(heap_allocate, &script->heap);
     if (!L)
         return error_new(ERROR_INVALID, "memory_limit is too small for any script");
-    /* Changes die young. Collecting them apart keeps their memory in the CPU's cache, however much
-     * else a script holds. */
+    /* The tables of changes are short-lived. Generational collection reuses their memory while it
+     * is still in the CPU's cache, however much else the script holds. */
     lua_gc(L, LUA_GCGEN, YOUNG_PERCENT, 0);
     *resumer_of(L) = NULL; /* each new thread starts with a copy */
     lua_pushcfunction(L, sandbox_open);

@@ -197,8 +197,8 @@ static void release(struct task *task) {
     free(task);
 }
 
-/* Closes the chain from its inner end. The closers get a turn and a busy limit of their own, and
- * the doom is lifted so that they can run. */
+/* Runs the pending __close handlers of the task's threads, innermost first. They get a turn and a
+ * busy limit of their own, and `abort_reason` is cleared meanwhile so that they can run. */
 static void unwind(struct task *task) {
     struct error *reason = task->abort_reason;
     task->abort_reason = NULL;
@@ -279,7 +279,8 @@ static void step(struct task *task) {
     int status = resume(task);
     struct error *unprinted = output_settle();
     if (error_has_code(unprinted, OUTPUT_CLOSED)) {
-        /* The host is ending. Were the task to go on, a sink could pass events that nobody read. */
+        /* The reader of stdout has gone, and the host is shutting down. The task is never resumed,
+         * or a sink could move its checkpoint past events that nobody read. */
         error_free(unprinted);
         disarm(task);
         return;
@@ -292,8 +293,9 @@ static void step(struct task *task) {
         finish(task);
 }
 
-/* A change reaches a sink through a chain of posts and I/O, and each link would wait for a whole
- * slice of a script that computes. So such a script lets posts go first, and gets short slices. */
+/* A change reaches a sink through a chain of posts and I/O callbacks, and each of those would have
+ * to wait for a whole slice of any script that is computing. So such a script lets pending posts go
+ * first, and gets shorter slices. */
 struct error *script_run(struct script *script, lua_CFunction body, void *data) {
     lua_State *L = script->main;
     struct task task = {.script = script};

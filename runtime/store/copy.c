@@ -17,7 +17,8 @@ enum { NAME, CLEAR, SELECT, INSERT, FETCH, TEXT_COUNT };
 
 struct copy {
     struct store *from, *to;
-    /* Stores know a statement by its address, so all of these last until the end. */
+    /* A store finds a prepared statement by the address of its text, so none of these is freed
+     * before the copy ends. */
     char **texts;
     size_t text_count;
     char **table; /* the texts of the one being copied */

@@ -11,9 +11,10 @@
 enum { OID_BOOL = 16, OID_BYTEA = 17, OID_INT8 = 20, OID_INT2 = 21, OID_INT4 = 23 };
 enum { OID_TEXT = 25, OID_NUMERIC = 1700, BINARY = 1, LEAST_CONNECT_SECONDS = 2 };
 
-/* A commit must be durable before the source is acknowledged. The server ends the session of a host
- * that has vanished or stopped, so that it holds back neither vacuum nor anyone's locks. A plan
- * that was made for an empty table must still use its index once that has grown. */
+/* The settings of every session. Commits are synchronous, because the source is acknowledged after
+ * them. The timeouts make the server end the session of a host that has vanished or stopped, so
+ * that it holds back neither vacuum nor anyone's locks. Sequential scans are off, so that a plan
+ * which was made for an empty table still uses its index once the table has grown. */
 #define PIN_SESSION                                                                                \
     "SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;"             \
     "SET lock_timeout = 0; SET idle_in_transaction_session_timeout = '60s'; SET jit = off;"        \
@@ -71,7 +72,8 @@ static struct error *connect_link(struct link *link) {
 }
 
 struct error *link_open(struct link *link) {
-    /* An idle session is sent nothing but the reason for its end. */
+    /* The server sends an idle session nothing but the notice that it is ending it. So if the
+     * socket is readable, the session is gone. */
     if (link->raw && link->silences == silences &&
         poll(&(struct pollfd){.fd = PQsocket(link->raw), .events = POLLIN}, 1, 0) == 0)
         return NULL;
@@ -131,7 +133,7 @@ void link_queue(struct link *link, const char *sql, const char *prefix,
         !PQsendQueryPrepared(link->raw, name, parameters->count, data, sizes, formats, BINARY);
 }
 
-/* A pipeline takes one statement at a time, and a block is one. */
+/* A pipeline accepts only single statements, so the script is wrapped in a DO block. */
 void link_queue_script(struct link *link, const char *sql) {
     char *block = text_format("DO $script$ BEGIN %s\nEND $script$", sql);
     link->has_failed |= !PQsendQueryParams(link->raw, block, 0, NULL, NULL, NULL, NULL, BINARY);
@@ -157,8 +159,9 @@ static struct error *await_result(struct link *link) {
     }
 }
 
-/* Only a refusal of the statement itself, or of this role, will not pass by itself. Two hosts that
- * create the tables at once see a duplicate. */
+/* Only errors about the statement itself or this role's rights (SQLSTATE classes 42 and 3F) are
+ * permanent. The "duplicate object" errors among them are not, since they come when two hosts
+ * create the tables at once. */
 static struct error *refusal(const PGresult *result) {
     const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     if (!state)

@@ -174,7 +174,8 @@ struct error *store_read_integers(sqlite3_stmt *row, void *data) {
 }
 
 static struct error *begin(struct store *store) {
-    /* After a checkpoint the log is written from its start again, in room that it already has. */
+    /* The disk is full. After a checkpoint SQLite writes its WAL from the start again, so the
+     * transaction can use room that the file already has. */
     if (disk_release_spare(store->name))
         sqlite3_wal_checkpoint(file_of(store)->handle, NULL);
     return store_run(store, "BEGIN IMMEDIATE", "");

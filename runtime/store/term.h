@@ -43,7 +43,7 @@ void lease_free(struct lease *lease);
 MUST_CHECK struct error *term_claim(struct candidate *candidate, bool *claimed);
 /* Asks the leader to hand over. */
 MUST_CHECK struct error *term_offer_successor(struct candidate *candidate);
-/* Gives a lease that is promised to its successor. */
+/* Gives the lease to the standby that has asked for it. */
 MUST_CHECK struct error *term_hand_over(struct candidate *candidate);
 
 /* For the holder. */
@@ -54,6 +54,7 @@ struct renewal {
 
 MUST_CHECK struct error *term_renew(struct candidate *candidate, int64_t unreachable,
                                     struct renewal *renewal);
-/* Ends the store's sessions of earlier epochs. One may yet commit until `*left` is 0. */
+/* Ends the store's sessions of earlier epochs, and sets `*left` to how many remain. Until that is
+ * 0, one of them may still commit. */
 MUST_CHECK struct error *term_end_earlier(struct candidate *candidate, int64_t *left);
 MUST_CHECK struct error *term_release(struct candidate *candidate);

@@ -9,7 +9,8 @@
 enum { WRITE_LOCK = 0, CHECKPOINT_LOCK = 1, FIRST_READ_LOCK = 3 };
 enum { INDEX_BLOCK_BYTES = 32768, SALT_OFFSET = 32 };
 
-/* It follows the real VFS's file, in the same allocation. */
+/* The state of one guarded file. It is stored after the real VFS's sqlite3_file, in the same
+ * allocation. */
 struct guard {
     sqlite3_io_methods methods;
     const sqlite3_io_methods *real;

@@ -1,4 +1,4 @@
-/* One of Debezium's values, back in the value model. */
+/* Converts a value of a Debezium message to the value model. */
 #pragma once
 
 #include "consumers/kafka/format/field.h"

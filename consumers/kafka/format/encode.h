@@ -1,4 +1,4 @@
-/* One value, as Debezium writes it. */
+/* Writes a value as Debezium does. */
 #pragma once
 
 #include "consumers/kafka/format/field.h"

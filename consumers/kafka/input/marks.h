@@ -1,7 +1,7 @@
-/* Notices what Kafka can do to a partition without breaking its offsets: the topic is made again,
- * it gains partitions, or compaction removes tombstones that the group has not read. The calls
- * block for a few seconds at most. An error with the code GAP names one of those and the way out.
- */
+/* Notices three things that can happen to a topic while a group's offsets stay valid: it is created
+ * again, it gains partitions, or compaction removes tombstones that the group has not read. Each is
+ * reported as an error with the code GAP, which says how to recover. The calls block for a few
+ * seconds at most. */
 #pragma once
 
 #include "consumers/kafka/input/registry.h"

@@ -1,5 +1,5 @@
-/* A truncate in a compacted topic. Such a topic is a copy of its table, so each key that it holds
- * needs a tombstone, and only the topic itself knows which keys those are. It blocks. */
+/* Applies a truncate to a compacted topic. Such a topic is a copy of its table, so each key that it
+ * holds needs a tombstone, and the topic has to be read to find those keys. The calls block. */
 #pragma once
 
 #include "consumers/kafka/format/layout.h"

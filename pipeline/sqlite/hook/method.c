@@ -44,7 +44,8 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
 }
 
 /* The periodic work of hook capture. The stamp is saved before the check for other writers. In the
- * opposite order, a write between the two would be covered by the stamp and never noticed. */
+ * opposite order, the stamp would cover a write that came between the two, which would be missed if
+ * the host crashed before the next check. */
 static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, void *data) {
     struct relay *relay = data;
     bool found;
