@@ -117,15 +117,15 @@ function Load:check_reference(reader, reference)
     if target and is_of(target, reference.kinds) then
         return
     end
-    local fitting = {}
+    local candidates = {}
     for _, entry in ipairs(self.entries) do
-        fitting[#fitting + 1] = entry.described and is_of(entry, reference.kinds) and entry.config.id or nil
+        candidates[#candidates + 1] = entry.described and is_of(entry, reference.kinds) and entry.config.id or nil
     end
     local wanted = table.concat(reference.kinds or {}, " or ")
     local message = target and ("%s is a %s, not a %s"):format(reference.id, target.config.kind, wanted)
         or reference.hidden and "names no entry"
         or ('there is no entry "%s"'):format(reference.id)
-    local advice = #fitting > 0 and Reader.advice(reference.id, fitting) or "; add an entry of kind " .. wanted
+    local advice = #candidates > 0 and Reader.advice(reference.id, candidates) or "; add an entry of kind " .. wanted
     reader:problem(reference.node, reference.label, message .. advice)
 end
 

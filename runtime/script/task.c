@@ -293,9 +293,6 @@ static void step(struct task *task) {
         finish(task);
 }
 
-/* A change reaches a sink through a chain of posts and I/O callbacks, and each of those would have
- * to wait for a whole slice of any script that is computing. So such a script lets pending posts go
- * first, and gets shorter slices. */
 struct error *script_run(struct script *script, lua_CFunction body, void *data) {
     lua_State *L = script->main;
     struct task task = {.script = script};
@@ -314,6 +311,9 @@ struct error *script_run(struct script *script, lua_CFunction body, void *data) 
     return task.abort_reason;
 }
 
+/* A change reaches a sink through a chain of posts and I/O callbacks, and each of those would have
+ * to wait for a whole slice of any script that is computing. So such a script lets pending posts go
+ * first, and gets shorter slices. */
 void tasks_run(struct post *turn) {
     struct script *script = CONTAINER_OF(turn, struct script, turn);
     bool is_short = script->is_computing;

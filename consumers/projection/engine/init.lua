@@ -266,7 +266,7 @@ end
 
 local followed ---@type string? The columns that `follow_columns` has dealt with
 
---- A query that fails may have been mended by a migration of a table that is not listed, and have other types.
+--- A query that fails may have been fixed by a migration of a table that is not listed, and have other types.
 local function follow_columns()
     local now = read_columns(host.db)
     if now ~= followed or ledger.failed > 0 and settings.query then
@@ -327,7 +327,7 @@ function engine:keep_up(checkpoint_name)
 end
 
 --- A batch, as routes.h describes it. After a batch that failed, the tables may be what is missing. After a migration
---- the query's types may differ, and if it no longer holds, the batch fails until that is mended.
+--- the query's types may differ, and if it no longer holds, the batch fails until that is fixed.
 ---@param work {routes: table[], xids: string, rebuild: string?, migrations: string?}
 function engine:handle(work)
     local sets_up = not is_set_up or work.migrations ~= nil or work.rebuild ~= nil

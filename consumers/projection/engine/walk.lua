@@ -1,4 +1,4 @@
--- Finds every target a page at a time, each in a short transaction, from a bookmark that can be stored. A row that moves
+-- Finds every target a page at a time, each in a short transaction, from a storable bookmark. A row that moves
 -- behind the walk is a change, and is routed as one.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...

@@ -1,3 +1,4 @@
+/* Recognizes SQL that leaves a Postgres session in another state for its next user. */
 #pragma once
 
 #include <stdbool.h>

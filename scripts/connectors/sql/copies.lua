@@ -1,4 +1,4 @@
--- Finds the copy of each source table, and makes, adopts or mends it. Many tables take the round trips of one.
+-- Finds the copy of each source table, and makes, adopts or repairs it. Many tables take the round trips of one.
 local Migration = require("connectors.sql.migration")
 local columns = require("connectors.sql.columns")
 local companions = require("connectors.sql.companions")

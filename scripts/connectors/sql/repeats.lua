@@ -51,7 +51,7 @@ local function is_repeated_message(replica, changes, i)
 end
 
 --- A failure or a crash ends the Lua state. So a change that this state has known to be handled, and that comes again,
---- is being replayed, by an operator who wants the copy mended. Old changes cannot do that, but a backfill can.
+--- is being replayed, by an operator who wants the copy repaired. Old changes cannot do that, but a backfill can.
 ---@param replica mirror.Replica
 ---@param changes cdc.Change[]
 ---@param i integer

@@ -14,7 +14,7 @@ local keyed = {}
 
 local PLACE = { field = "moontail_place", quoted = "moontail_place", found = { base = "bigint", type = "bigint" } }
 
---- A row's score is NULL if the copy lacks it, 2 if it is equal, and 3 if an update would mend it. It is higher if the
+--- A row's score is NULL if the copy lacks it, 2 if it is equal, and 3 if an update would fix it. It is higher if the
 --- copy has the key twice, or spelled otherwise. SQLite lets a key be NULL, and such a row can only match as a whole.
 local SCORES = [[
 SELECT * FROM (
