@@ -8,20 +8,20 @@
 #include "runtime/entry/host.h"
 #include "runtime/script/task.h"
 
-static void on_answered(struct invocation *invocation, struct error *error) {
-    struct control_call *call = invocation->data;
-    if (invocation->answer)
-        control_write(call, slice_of(invocation->answer));
+static void on_answered(struct method_call *method_call, struct error *error) {
+    struct control_call *call = method_call->data;
+    if (method_call->answer)
+        control_write(call, slice_of(method_call->answer));
     control_finish(call, error);
 }
 
 static void on_canceled(struct control_call *call) {
-    const struct invocation *invocation = call->data;
-    task_cancel(invocation->task, error_new(ERROR_CANCELED, "interrupted"));
+    const struct method_call *method_call = call->data;
+    task_cancel(method_call->task, error_new(ERROR_CANCELED, "interrupted"));
 }
 
-static int push_is_live(lua_State *L, struct invocation *invocation) {
-    lua_pushboolean(L, invocation->projection->lifecycle.subscription != NULL);
+static int push_is_live(lua_State *L, struct method_call *method_call) {
+    lua_pushboolean(L, method_call->projection->lifecycle.subscription != NULL);
     return 1;
 }
 
@@ -45,15 +45,15 @@ static void run_method(struct control_call *call, const char *method) {
         control_finish(call, error);
         return;
     }
-    struct invocation *invocation = invocation_start(&(struct invocation){
+    struct method_call *method_call = method_call_start(&(struct method_call){
         .projection = projection,
         .method = method,
         .push = push_is_live,
         .done = on_answered,
         .data = call,
     });
-    if (invocation) {
-        call->data = invocation;
+    if (method_call) {
+        call->data = method_call;
         call->canceled = on_canceled;
     }
 }

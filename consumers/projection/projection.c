@@ -19,7 +19,7 @@ static struct projection *projection_of(struct consumer_entry *lifecycle) {
 /* A batch that is out is simply abandoned: handling it again is harmless. */
 static void abandon(struct consumer_entry *lifecycle) {
     struct error *reason = error_new(ERROR_CANCELED, "%s is stopping", lifecycle->entry->id);
-    invocations_abort(projection_of(lifecycle), reason);
+    method_calls_abort(projection_of(lifecycle), reason);
     error_free(reason);
 }
 
@@ -39,18 +39,18 @@ static bool gather(void *data, const struct event *event) {
     return routes_add(projection->routes, event);
 }
 
-static int push_routes(lua_State *L, struct invocation *invocation) {
-    routes_push(L, invocation->projection->routes);
+static int push_routes(lua_State *L, struct method_call *method_call) {
+    routes_push(L, method_call->projection->routes);
     return 1;
 }
 
-static int push_malformed(lua_State *L, struct invocation *invocation) {
-    binding_push_bytes(L, invocation->projection->batch->events[0].after);
+static int push_malformed(lua_State *L, struct method_call *method_call) {
+    binding_push_bytes(L, method_call->projection->batch->events[0].after);
     return 1;
 }
 
-static int push_backfill(lua_State *L, struct invocation *invocation) {
-    const struct projection *projection = invocation->projection;
+static int push_backfill(lua_State *L, struct method_call *method_call) {
+    const struct projection *projection = method_call->projection;
     const struct batch *batch = projection->batch;
     lua_newtable(L);
     for (size_t i = 0, count = 0; i < batch->tables->count; i++) {
@@ -68,9 +68,9 @@ static int push_backfill(lua_State *L, struct invocation *invocation) {
     return 1;
 }
 
-static void on_handled(struct invocation *invocation, struct error *error) {
-    struct projection *projection = invocation->projection;
-    if (!error && invocation->push == push_routes)
+static void on_handled(struct method_call *method_call, struct error *error) {
+    struct projection *projection = method_call->projection;
+    if (!error && method_call->push == push_routes)
         routes_clear(projection->routes);
     const struct batch *batch = projection->batch;
     projection->batch = NULL;
@@ -79,19 +79,19 @@ static void on_handled(struct invocation *invocation, struct error *error) {
 
 static void deliver(void *data, const struct batch *batch) {
     struct projection *projection = data;
-    struct invocation invocation = {
+    struct method_call method_call = {
         .projection = projection, .method = "handle", .push = push_routes, .done = on_handled};
     if (batch->kind == BATCH_MALFORMED) {
-        invocation.method = "set_aside";
-        invocation.push = push_malformed;
+        method_call.method = "set_aside";
+        method_call.push = push_malformed;
     } else if (batch->kind == BATCH_SNAPSHOT_BEGIN) {
-        invocation.method = "backfill";
-        invocation.push = push_backfill;
+        method_call.method = "backfill";
+        method_call.push = push_backfill;
     }
     for (size_t i = 0; i < batch->count && batch->kind == BATCH_EVENTS; i++)
         routes_add(projection->routes, &batch->events[i]);
     projection->batch = batch;
-    invocation_start(&invocation);
+    method_call_start(&method_call);
 }
 
 static struct consumer_policy policy(void *data) {
@@ -107,14 +107,14 @@ static struct consumer_policy policy(void *data) {
     };
 }
 
-static int push_is_wrong(lua_State *L, struct invocation *invocation) {
-    const struct subscription *subscription = projection_subscription(invocation->projection);
+static int push_is_wrong(lua_State *L, struct method_call *method_call) {
+    const struct subscription *subscription = projection_subscription(method_call->projection);
     lua_pushboolean(L, !subscription || subscription_info(subscription).needs_backfill);
     return 1;
 }
 
-static void on_canceled(struct invocation *invocation, struct error *error) {
-    invocation->then(invocation->data, error);
+static void on_canceled(struct method_call *method_call, struct error *error) {
+    method_call->then(method_call->data, error);
 }
 
 static void cancel_backfill(void *data, subscription_done_fn *done, void *done_data) {
@@ -123,18 +123,18 @@ static void cancel_backfill(void *data, subscription_done_fn *done, void *done_d
         done(done_data, error_new(ERROR_UNAVAILABLE, "%s is restarting; try again",
                                   projection->lifecycle.entry->id));
     else
-        invocation_start(&(struct invocation){.projection = projection,
-                                              .method = "cancel",
-                                              .push = push_is_wrong,
-                                              .done = on_canceled,
-                                              .data = done_data,
-                                              .then = done});
+        method_call_start(&(struct method_call){.projection = projection,
+                                                .method = "cancel",
+                                                .push = push_is_wrong,
+                                                .done = on_canceled,
+                                                .data = done_data,
+                                                .then = done});
 }
 
 /* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
  * were never handled. An input's checkpoint is shared by every worker. */
-static int push_checkpoint_name(lua_State *L, struct invocation *invocation) {
-    const struct projection *projection = invocation->projection;
+static int push_checkpoint_name(lua_State *L, struct method_call *method_call) {
+    const struct projection *projection = method_call->projection;
     const struct source *source = source_behind(projection);
     if (source)
         lua_pushfstring(
@@ -145,21 +145,21 @@ static int push_checkpoint_name(lua_State *L, struct invocation *invocation) {
     return 1;
 }
 
-static void on_upkeep_ended(struct invocation *invocation, struct error *error) {
-    consumer_entry_fail(&invocation->projection->lifecycle, error);
+static void on_upkeep_ended(struct method_call *method_call, struct error *error) {
+    consumer_entry_fail(&method_call->projection->lifecycle, error);
 }
 
 static void on_subscribed(struct consumer_entry *lifecycle) {
     struct projection *projection = projection_of(lifecycle);
-    if (invocation_start(&(struct invocation){.projection = projection,
-                                              .method = "keep_up",
-                                              .push = push_checkpoint_name,
-                                              .done = on_upkeep_ended}))
+    if (method_call_start(&(struct method_call){.projection = projection,
+                                                .method = "keep_up",
+                                                .push = push_checkpoint_name,
+                                                .done = on_upkeep_ended}))
         entry_running(projection->lifecycle.entry);
 }
 
-static void on_set_up(struct invocation *invocation, struct error *error) {
-    struct consumer_entry *lifecycle = &invocation->projection->lifecycle;
+static void on_set_up(struct method_call *method_call, struct error *error) {
+    struct consumer_entry *lifecycle = &method_call->projection->lifecycle;
     struct subscription_options options = consumer_entry_options(lifecycle);
     char *id = text_format("projection:%s", options.group_id);
     options.id = id;
@@ -211,8 +211,8 @@ static void prepare(struct consumer_entry *lifecycle) {
     if (error)
         consumer_entry_prepared(lifecycle, error, NULL);
     else
-        invocation_start(
-            &(struct invocation){.projection = projection, .method = "start", .done = on_set_up});
+        method_call_start(
+            &(struct method_call){.projection = projection, .method = "start", .done = on_set_up});
 }
 
 static const struct consumer_steps steps = {

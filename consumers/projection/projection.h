@@ -15,7 +15,7 @@ struct projection {
     bool is_input; /* what it reads is, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
-    struct list invocations;
+    struct list method_calls;
     const struct batch *batch;
     struct error *fault; /* why its source cannot serve it, when that was last asked */
 
@@ -34,13 +34,13 @@ static inline struct subscription *projection_subscription(const struct projecti
 }
 
 /* One call of a method of the engine, as a task. */
-struct invocation {
+struct method_call {
     struct projection *projection;
     const char *method;
     /* Pushes the arguments, and says how many; may be NULL. */
-    int (*push)(lua_State *L, struct invocation *invocation);
+    int (*push)(lua_State *L, struct method_call *method_call);
     /* Called once, and owns `error`. `answer` is the string that the method returned, or NULL. */
-    void (*done)(struct invocation *invocation, struct error *error);
+    void (*done)(struct method_call *method_call, struct error *error);
     void *data;
     subscription_done_fn *then; /* for `done`, if it has a caller to answer */
 
@@ -60,10 +60,10 @@ struct control_call;
  * targets that have drifted or, with the flag "repair", once only those are recomputed. */
 void projection_verify(struct control_call *call);
 
-/* invocation.c */
+/* method_call.c */
 
-/* Copies `invocation` and runs it, making the script and the engine first if there are none. `done`
- * may be called at once, and then this returns NULL. */
-struct invocation *invocation_start(const struct invocation *invocation);
-/* Destroys the script, and ends every invocation with a copy of `reason`. */
-void invocations_abort(struct projection *projection, const struct error *reason);
+/* Copies `method_call` and runs it, making the script and the engine first if there are none.
+ * `done` may be called at once, and then this returns NULL. */
+struct method_call *method_call_start(const struct method_call *method_call);
+/* Destroys the script, and ends every method_call with a copy of `reason`. */
+void method_calls_abort(struct projection *projection, const struct error *reason);

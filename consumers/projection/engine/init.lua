@@ -1,4 +1,4 @@
--- The engine behind both forms of projection. invocation.c runs each method as a task, and several may run at once:
+-- The engine behind both forms of projection. method_call.c runs each method as a task, and several may run at once:
 -- they keep out of each other's way as workers on different hosts do, through the database's locks.
 ---@type projection.Host
 local host = ...

@@ -1,7 +1,7 @@
 ---@meta _
 -- What the engine's files hand to one another.
 
---- What invocation.c gives the engine.
+--- What method_call.c gives the engine.
 ---@class projection.Host
 ---@field id string
 ---@field settings string The entry's, as JSON

@@ -125,17 +125,18 @@ static void push_engine(lua_State *L, struct projection *projection) {
 
 static int keep_answer(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
-    struct invocation *invocation = lua_touserdata(L, 1);
-    invocation->answer = text_copy(lua_tostring(L, -1));
+    struct method_call *method_call = lua_touserdata(L, 1);
+    method_call->answer = text_copy(lua_tostring(L, -1));
     return 0;
 }
 
-static int run_invocation(lua_State *L) {
-    struct invocation *invocation = lua_touserdata(L, 1);
-    push_engine(L, invocation->projection);
-    lua_getfield(L, -1, invocation->method);
+static int run_method_call(lua_State *L) {
+    struct method_call *method_call = lua_touserdata(L, 1);
+    push_engine(L, method_call->projection);
+    lua_getfield(L, -1, method_call->method);
     lua_insert(L, -2);
-    lua_callk(L, 1 + (invocation->push ? invocation->push(L, invocation) : 0), 1, 0, keep_answer);
+    lua_callk(L, 1 + (method_call->push ? method_call->push(L, method_call) : 0), 1, 0,
+              keep_answer);
     return keep_answer(L, LUA_OK, 0);
 }
 
@@ -148,12 +149,12 @@ static void drop_engine_location(struct error *error) {
 }
 
 static void finish(void *data, struct error *error) {
-    struct invocation *invocation = data;
+    struct method_call *method_call = data;
     drop_engine_location(error);
-    list_remove(&invocation->link);
-    invocation->done(invocation, error);
-    free(invocation->answer);
-    free(invocation);
+    list_remove(&method_call->link);
+    method_call->done(method_call, error);
+    free(method_call->answer);
+    free(method_call);
 }
 
 /* No permissions, and no module that reaches outside: the script has only the `db` it is handed. */
@@ -162,25 +163,25 @@ static struct error *create_script(struct projection *projection) {
     return script_create(entry->id, entry->config, permissions_create(), &projection->script);
 }
 
-struct invocation *invocation_start(const struct invocation *wanted) {
+struct method_call *method_call_start(const struct method_call *wanted) {
     struct projection *projection = wanted->projection;
-    struct invocation *invocation = memory_alloc(sizeof *invocation);
-    *invocation = *wanted;
+    struct method_call *method_call = memory_alloc(sizeof *method_call);
+    *method_call = *wanted;
     struct error *error = projection->script ? NULL : create_script(projection);
     if (error) {
-        finish(invocation, error);
+        finish(method_call, error);
         return NULL;
     }
-    list_append(&projection->invocations, &invocation->link);
-    invocation->task = script_start(projection->script, run_invocation, finish, invocation);
-    return invocation;
+    list_append(&projection->method_calls, &method_call->link);
+    method_call->task = script_start(projection->script, run_method_call, finish, method_call);
+    return method_call;
 }
 
-void invocations_abort(struct projection *projection, const struct error *reason) {
+void method_calls_abort(struct projection *projection, const struct error *reason) {
     script_destroy(projection->script);
     projection->script = NULL;
-    for (struct list *link; (link = list_pop(&projection->invocations));)
-        finish(CONTAINER_OF(link, struct invocation, link), error_copy(reason));
+    for (struct list *link; (link = list_pop(&projection->method_calls));)
+        finish(CONTAINER_OF(link, struct method_call, link), error_copy(reason));
     keep_text(&projection->status, NULL);
     keep_text(&projection->error, NULL);
     keep_text(&projection->backfill, NULL);
