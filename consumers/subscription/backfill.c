@@ -1,6 +1,8 @@
 /* Runs a plan's backfills: tells the consumer when they begin and end, keeps a few tables' scans
  * open, and puts their rows in the queue between transactions. The plan changes only when the
  * consumer has handled what was queued, so a restart of reading simply does the same again. */
+#include <sys/param.h>
+
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/notice.h"
 #include "consumers/subscription/shaping.h"
@@ -16,7 +18,8 @@ enum {
     CALLS_PER_TURN = 64,
     RETRY_INITIAL_MS = 200,
     RETRY_MAX_MS = 10000,
-    SOURCE_POLL_MS = 250,
+    FIRST_POLL_MS = 5,
+    LONGEST_POLL_MS = 250,
     SAVES_PER_BACKFILL = 400,
 };
 
@@ -242,6 +245,13 @@ static bool begins_here(const struct subscription *subscription) {
            (first && first->due.flags & SCOPE_OPENS && !first->missing_since_ms && !first->stage);
 }
 
+/* A source that starts with its consumer is usually ready within milliseconds, so the wait is as
+ * long as all the waiting so far. */
+static void poll_source(struct backfilling *self) {
+    int64_t now = clock_monotonic_ms();
+    wake_at(self, now + MIN(FIRST_POLL_MS + now - self->started_ms, LONGEST_POLL_MS));
+}
+
 uint64_t backfill_prepare(struct subscription *subscription) {
     struct reading *reading = &subscription->reading;
     bool is_reviewed = repair_review(subscription);
@@ -251,7 +261,7 @@ uint64_t backfill_prepare(struct subscription *subscription) {
         start_backfilling(subscription);
     struct backfilling *self = subscription->backfilling;
     if (!is_reviewed)
-        wake_at(self, clock_monotonic_ms() + SOURCE_POLL_MS);
+        poll_source(self);
     if (self->may_open)
         open_scans(subscription);
     if (begins_here(subscription)) {
