@@ -9,6 +9,8 @@ local statements = require("connectors.sql.statements")
 local MOST = 8
 --- Fewer rows than this may have been deleted one by one, which is for `verify` to find.
 local LEAST = 4
+--- Reading a key builds its row in Lua, so rows that are this large together give no witnesses.
+local HUGE_BYTES = 16 << 20
 
 ---@class mirror.Witness
 ---@field key sql.Row
@@ -68,7 +70,8 @@ function Witnesses:follow(work)
     local rows = #work.insert > 0 and work.insert or work.upsert
     local shape = self.replica:shape(record)
     local keeps_rows = shape.takes_copy and not (record.is_adopted or shape.triggers[1])
-    for i = 1, math.min(#rows, MOST - #witnesses) do
+    local wanted = math.min(#rows, MOST - #witnesses)
+    for i = 1, wanted > 0 and batch.size(rows) < HUGE_BYTES and wanted or 0 do
         local witness = { key = {}, last = batch.get(rows, i, field), was_found = keeps_rows }
         for ordinal, value in ipairs(sql.pick(rows[i], fields)) do
             witness.key[fields[ordinal]] = value ~= sql.NULL and value or nil
