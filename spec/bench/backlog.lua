@@ -48,7 +48,7 @@ local LOAD = [[
     BEGIN
         FOR n IN 0 .. (changes + batch - 1) / batch - 1 LOOP
             FOREACH write IN ARRAY writes LOOP
-                EXECUTE format('WITH w AS (%%s RETURNING id + %%s AS v) SELECT count(*), sum(v) FROM w',
+                EXECUTE format('WITH w AS (%%s RETURNING id + %%s AS v) SELECT count(*), coalesce(sum(v), 0) FROM w',
                     replace(write, '{n}', (n %% 1000)::text),
                     CASE WHEN write LIKE 'DELETE%%' THEN '0' ELSE 'length(note)' END)
                 INTO counted, summed USING n * batch + 1, (n + 1) * batch;

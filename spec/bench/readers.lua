@@ -105,7 +105,7 @@ function readers.against_all(bench, log, without_debezium)
     for name, peer in pairs(results) do
         fastest = name ~= "moontail" and peer.rate > fastest and peer.rate or fastest
     end
-    bench:at_least("Rate ÷ the fastest peer's", ours.rate / fastest, 2)
+    bench:at_least("Rate ÷ the fastest peer's", fastest > 0 and ours.rate / fastest or 0 / 0, 2)
     bench:at_least("Rate ÷ pg_recvlogical's", ours.rate / results.pg_recvlogical.rate, 2)
     bench:at_most("The server's CPU ÷ that for pg_recvlogical", ours.server_cpu / results.pg_recvlogical.server_cpu, 0.5)
     bench:at_most("Peak memory, MB", ours.memory / 1e6, 40)
