@@ -7,6 +7,7 @@ local json = require("json")
 local layout = require("connectors.clickhouse.layout")
 local names = require("connectors.shared.names")
 local sql = require("connectors.clickhouse.sql")
+local years = require("connectors.clickhouse.years")
 
 ---@class ClickHouseConfig
 ---@field url string
@@ -118,6 +119,7 @@ end
 
 function Store:write(groups, version)
     for _, group in ipairs(groups) do
+        years.check(self.database, group)
         local target, texts = group.table, group.texts
         local signs, lead = warning_signs(target), layout.lead(target)
         local start = ('\n{"_moontail_version":%d,"_moontail_id":"'):format(version)

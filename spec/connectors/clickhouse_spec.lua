@@ -6,10 +6,10 @@ local guide = require("spec.docs.guide")
 local wait = require("spec.support.wait")
 
 describe("the clickhouse connector #release", function()
-    local server
-    setup(function() server = clickhouse.start() end)
+    local shared
+    setup(function() shared = clickhouse.start() end)
 
-    local function start()
+    local function start_on(server)
         local destination, database = behind(server.port, "clickhouse"), server:database()
         destination.config = { url = destination.url, database = database, password = server.password }
         destination.fields = { batch_wait = "20ms" }
@@ -27,6 +27,8 @@ describe("the clickhouse connector #release", function()
         return destination
     end
 
+    local function start() return start_on(shared) end
+
     local function await(rig, query, expected)
         wait.eventually(function()
             local found = rig.destination:sql(query)
@@ -43,7 +45,7 @@ describe("the clickhouse connector #release", function()
     conformance.copy(start)
 
     it("does what its guide says", function()
-        guide.follow("clickhouse", { env = { CLICKHOUSE_URL = server.url, CLICKHOUSE_PASSWORD = server.password } })
+        guide.follow("clickhouse", { env = { CLICKHOUSE_URL = shared.url, CLICKHOUSE_PASSWORD = shared.password } })
     end)
 
     it("gives each value a type that holds it", function()
@@ -113,6 +115,20 @@ describe("the clickhouse connector #release", function()
         rig:await_error("NaN")
         wait.eventually(function() return rig.app:subscription("ext:out").blocked_by end)
         rig:command("skip", "out")
+        await(rig, "SELECT id FROM $db.public_t FINAL ORDER BY id", "1\n3")
+    end)
+
+    it("blocks on a time that the server would store as another, and only on such a server", function()
+        local sql = [[
+            CREATE TABLE t (id int PRIMARY KEY, j json, day date);
+            INSERT INTO t VALUES (1, NULL, '1900-01-01'), (2, NULL, '1899-12-31')
+        ]]
+        await(Rig.new(start(), sql):start(), "SELECT day FROM $db.public_t FINAL WHERE id = 2", "1899-12-31")
+        local rig = Rig.new(start_on(clickhouse.start("narrow")), sql):start()
+        rig:await_error("day of public_t is 1899-12-31")
+        wait.eventually(function() return rig.app:subscription("ext:out").blocked_by end)
+        rig:command("skip", "out")
+        rig.db:sql([[INSERT INTO t VALUES (3, '{"day":"1815"}', 'infinity')]])
         await(rig, "SELECT id FROM $db.public_t FINAL ORDER BY id", "1\n3")
     end)
 

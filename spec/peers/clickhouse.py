@@ -1,8 +1,9 @@
 """ClickHouse's own engine, as the chdb library, behind the part of its HTTP interface that the specs need.
 
-    clickhouse.py FOLDER PORT USER PASSWORD
+    clickhouse.py FOLDER PORT USER PASSWORD [narrow]
 
 A POST's body is one statement, with its data. The URL's parameters are settings for that statement.
+With "narrow", the last day of 1899 becomes the first of 1900, as it does in ClickHouse 25.8.
 """
 import base64
 import re
@@ -13,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from chdb.session import Session
 
-folder, port, user, password = sys.argv[1:]
+folder, port, user, password, *narrow = sys.argv[1:]
 session, lock = Session(folder), threading.Lock()
 login = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 # These belong to the HTTP interface, and chdb always acts as if the answer were buffered.
@@ -41,6 +42,8 @@ class Handler(BaseHTTPRequestHandler):
         statement = self.rfile.read(int(self.headers["Content-Length"])).decode()
         if self.headers["Authorization"] != login:
             return self.answer(403, b"Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)", "516")
+        if narrow:
+            statement = statement.replace("1899-12-31", "1900-01-01")
         try:
             body = execute(statement, parse_qsl(urlsplit(self.path).query))
         except Exception as error:

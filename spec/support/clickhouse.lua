@@ -1,6 +1,6 @@
 -- A throwaway ClickHouse: chdb, behind spec/peers/clickhouse.py.
 --
---   local server = clickhouse.start()
+--   local server = clickhouse.start(["narrow"])   see the peer for that word
 --   server.url  server.address  server.port  server.user  server.password
 --   server:database()   the name of a new one
 --   server:sql(text)    its output, tab-separated and without the last newline
@@ -19,13 +19,13 @@ Server.__index = Server
 
 local LOGIN = { Authorization = "Basic ZGVmYXVsdDpzZWNyZXQ=" }
 
-function clickhouse.start()
+function clickhouse.start(narrow)
     local self = setmetatable({ port = tcp.free_port() }, Server)
     self.address = tcp.host .. ":" .. self.port
     self.url = "http://" .. self.address
     self.process = process.start({
         vendor.install("python-warehouse") .. "/python", files.root .. "/spec/peers/clickhouse.py",
-        files.temporary_folder(), tostring(self.port), self.user, self.password,
+        files.temporary_folder(), tostring(self.port), self.user, self.password, narrow,
     }, { stop_signal = "sigkill", env = { AWS_EC2_METADATA_DISABLED = "true" } }):wait_for("listening")
     return self
 end
