@@ -29,7 +29,7 @@ static uint64_t hash_value(struct value value) {
         return tagged(VALUE_TEXT, slice_hash(value.bytes));
     case VALUE_BYTES:
     case VALUE_ARRAY:
-        return tagged(value.tag, slice_hash(value.bytes));
+        return tagged(value.tag, slice_hash(value.bytes) + (uint64_t)value.integer);
     default:
         return tagged(VALUE_NULL, 0);
     }

@@ -179,38 +179,44 @@ static bool read_moment(struct pg_connection *connection, const struct pg_type *
     return read_text(connection, type, (struct slice){text, (size_t)(at - text)}, out);
 }
 
+struct dimension {
+    uint32_t length;
+    int32_t first;
+};
+
 static bool read_dimensions(struct pg_connection *connection, const struct pg_type *element,
-                            const uint32_t *lengths, uint32_t count, struct bytes *in,
+                            const struct dimension *dimensions, uint32_t count, struct bytes *in,
                             struct buffer *out) {
     value_put_tag(out, VALUE_ARRAY);
-    for (uint32_t i = 0; count && i < *lengths; i++) {
+    for (uint32_t i = 0; count && i < dimensions->length; i++) {
         uint32_t size = count == 1 ? bytes_u32(in) : 0;
         if (size == UINT32_MAX)
             value_put_tag(out, VALUE_NULL);
         else if (count == 1
                      ? !pg_binary_decode(connection, element, bytes_take(in, size), out)
-                     : !read_dimensions(connection, element, lengths + 1, count - 1, in, out))
+                     : !read_dimensions(connection, element, dimensions + 1, count - 1, in, out))
             return false;
         if (in->failed)
             return false;
     }
-    value_put_tag(out, VALUE_END);
+    value_put_end(out, count ? (int64_t)dimensions->first - 1 : 0);
     return true;
 }
 
 static bool read_array(struct pg_connection *connection, const struct pg_type *type,
                        struct slice data, struct buffer *out) {
     struct bytes in = bytes_of(data);
-    uint32_t count = bytes_u32(&in), lengths[MOST_DIMENSIONS] = {0};
+    uint32_t count = bytes_u32(&in);
+    struct dimension dimensions[MOST_DIMENSIONS] = {0};
     bytes_u64(&in); /* whether it has NULLs, and its element's type */
     if (count > MOST_DIMENSIONS)
         return false;
     for (uint32_t i = 0; i < count; i++) {
-        if (!(lengths[i] = bytes_u32(&in)))
+        if (!(dimensions[i].length = bytes_u32(&in)))
             return false;
-        bytes_u32(&in); /* the lower bound */
+        dimensions[i].first = (int32_t)bytes_u32(&in);
     }
-    return !in.failed && read_dimensions(connection, type->element, lengths, count, &in, out) &&
+    return !in.failed && read_dimensions(connection, type->element, dimensions, count, &in, out) &&
            !bytes_left(&in);
 }
 

@@ -185,8 +185,22 @@ static bool decode_element(struct decoder *decoder, const struct pg_type *type, 
     return true;
 }
 
+/* Takes one dimension's bounds, such as [0:1], and gives its first index less 1. */
+static int64_t take_shift(struct bytes *bounds) {
+    if (!take_byte(bounds, '['))
+        return 0;
+    bool is_negative = take_byte(bounds, '-');
+    uint32_t first = 0;
+    for (int byte; (byte = bytes_u8(bounds)) != ':' && !bounds->failed;)
+        first = first * 10 + (uint32_t)(byte - '0');
+    while (bytes_u8(bounds) != ']' && !bounds->failed)
+        continue;
+    return (is_negative ? -(int64_t)first : first) - 1;
+}
+
 static bool decode_dimension(struct decoder *decoder, const struct pg_type *element,
-                             struct bytes *in) {
+                             struct bytes bounds, struct bytes *in) {
+    int64_t shift = take_shift(&bounds);
     if (!take_byte(in, '{') || decoder->depth + 1 >= VALUE_MAX_DEPTH)
         return false;
     value_put_tag(decoder->out, VALUE_ARRAY);
@@ -195,13 +209,13 @@ static bool decode_dimension(struct decoder *decoder, const struct pg_type *elem
     if (!take_byte(in, '}')) {
         do {
             bool nested = in->at < in->end && *in->at == '{';
-            good = nested ? decode_dimension(decoder, element, in)
+            good = nested ? decode_dimension(decoder, element, bounds, in)
                           : decode_element(decoder, element, in);
         } while (good && take_byte(in, element->delimiter));
         good = good && take_byte(in, '}');
     }
     decoder->depth--;
-    value_put_tag(decoder->out, VALUE_END);
+    value_put_end(decoder->out, shift);
     return good;
 }
 
@@ -212,7 +226,7 @@ static bool decode_array(struct decoder *decoder, const struct pg_type *element,
         while (bytes_u8(&in) != '=' && !in.failed)
             continue;
     size_t start = decoder->out->size;
-    if (decode_dimension(decoder, element, &in) && bytes_left(&in) == 0)
+    if (decode_dimension(decoder, element, bytes_of(text), &in) && bytes_left(&in) == 0)
         return true;
     decoder->out->size = start;
     return false;

@@ -1,5 +1,6 @@
 #include "data/postgres/params.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "data/value/value_json.h"
@@ -74,18 +75,44 @@ static struct error *put_array(const struct pg_connection *connection, struct bu
     return NULL;
 }
 
+/* The first array of the next dimension, or a value that is no array. */
+static struct value next_dimension(const struct pg_type *element, struct value array) {
+    struct bytes in = bytes_of(array.bytes);
+    return element->form == PG_ARRAY ? (struct value){0} : value_read(&in);
+}
+
+static bool is_shifted(const struct pg_type *element, struct value array) {
+    while (array.tag == VALUE_ARRAY && !array.integer)
+        array = next_dimension(element, array);
+    return array.tag == VALUE_ARRAY && array.bytes.size;
+}
+
+/* Writes the bounds of every dimension, as in [0:1][1:3]=. */
+static void put_bounds(struct buffer *out, const struct pg_type *element, struct value array) {
+    for (; array.tag == VALUE_ARRAY; array = next_dimension(element, array)) {
+        int64_t shift = (int32_t)array.integer, length = 0;
+        for (struct bytes in = bytes_of(array.bytes); bytes_left(&in); length++)
+            value_read(&in);
+        buffer_printf(out, "[%" PRId64 ":%" PRId64 "]", shift + 1, shift + length);
+    }
+    buffer_put_byte(out, '=');
+}
+
 struct error *pg_put_value(const struct pg_connection *connection, struct buffer *out,
                            const struct pg_type *type, struct value value) {
     size_t start = out->size;
-    if (value.tag != VALUE_ARRAY)
+    if (value.tag != VALUE_ARRAY) {
         put_scalar(out, type, value);
-    else if (type->form == PG_ARRAY)
+    } else if (type->form == PG_ARRAY) {
+        if (is_shifted(type->element, value))
+            put_bounds(out, type->element, value);
         return put_array(connection, out, type->element, value.bytes);
-    else if (type->form == PG_JSON)
+    } else if (type->form == PG_JSON) {
         value_write_json(&(struct json_writer){.out = out}, value);
-    else
+    } else {
         return error_new(ERROR_INVALID, "a list needs a placeholder of an array type, as in "
                                         "`= ANY($1)` or `$1::int[]`");
+    }
     for (size_t i = start; type->form == PG_MONEY && i < out->size; i++) {
         if (out->data[i] == '.')
             out->data[i] = connection->money_point;

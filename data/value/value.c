@@ -1,15 +1,18 @@
 #include "data/value/value.h"
 
-struct slice value_read_elements(struct bytes *in) {
+struct slice value_read_elements(struct bytes *in, int64_t *shift) {
     const char *start = in->at;
     for (int depth = 1; bytes_left(in) && depth <= VALUE_MAX_DEPTH;) {
         if (*in->at == VALUE_ARRAY) {
             in->at++;
             depth++;
-        } else if (*in->at != VALUE_END) {
+        } else if (*in->at != VALUE_END && *in->at != VALUE_END_SHIFTED) {
             value_read(in);
-        } else if (in->at++, --depth == 0) {
-            return (struct slice){start, (size_t)(in->at - 1 - start)};
+        } else {
+            const char *end = in->at++;
+            *shift = *end == VALUE_END ? 0 : bytes_signed(in);
+            if (--depth == 0)
+                return (struct slice){start, (size_t)(end - start)};
         }
     }
     bytes_fail(in);

@@ -5,7 +5,7 @@
  *   value = tag, then   INTEGER            zigzag varint
  *                       FLOAT              8 bytes, big-endian IEEE 754
  *                       TEXT, BYTES, JSON  varint size, bytes
- *                       ARRAY              values, then an END tag
+ *                       ARRAY              values, then END, or END_SHIFTED and a zigzag varint
  *                       any other tag      nothing
  */
 #pragma once
@@ -28,6 +28,7 @@ enum value_tag {
     VALUE_END = 11,
     VALUE_MASKED = 12,
     VALUE_MASKED_CHANGED = 13, /* in an update's new row, when the hidden value changed */
+    VALUE_END_SHIFTED = 14,    /* ends an array whose first index is not 1 */
 };
 
 #define VALUE_MASK_TEXT "[masked]"
@@ -36,7 +37,7 @@ enum { VALUE_MAX_DEPTH = 16 };
 /* Not a union, which would keep the compiler from holding a value in registers. */
 struct value {
     enum value_tag tag;
-    int64_t integer;
+    int64_t integer; /* also an ARRAY's shift, which is its first index less 1 */
     double real;
     /* TEXT, BYTES and JSON; VALUE_MASK_TEXT for a masked value; an ARRAY's encoded elements. */
     struct slice bytes;
@@ -56,6 +57,12 @@ static inline void value_put_integer(struct buffer *out, int64_t integer) {
     bytes_put_signed(out, integer);
 }
 
+static inline void value_put_end(struct buffer *out, int64_t shift) {
+    value_put_tag(out, shift ? VALUE_END_SHIFTED : VALUE_END);
+    if (shift)
+        bytes_put_signed(out, shift);
+}
+
 static inline void value_put_float(struct buffer *out, double real) {
     uint64_t bits;
     memcpy(&bits, &real, sizeof bits);
@@ -69,8 +76,8 @@ static inline void value_put_bytes(struct buffer *out, enum value_tag tag, struc
     bytes_put_sized(out, bytes);
 }
 
-/* Takes the elements of an array whose tag has been read. */
-struct slice value_read_elements(struct bytes *in);
+/* Takes the rest of an array whose tag has been read, and gives its elements. */
+struct slice value_read_elements(struct bytes *in, int64_t *shift);
 
 /* Malformed input fails `in`. */
 __attribute__((always_inline)) static inline struct value value_read(struct bytes *in) {
@@ -91,9 +98,12 @@ __attribute__((always_inline)) static inline struct value value_read(struct byte
     case VALUE_JSON:
         value.bytes = bytes_sized(in);
         break;
-    case VALUE_ARRAY:
-        value.bytes = value_read_elements(in);
+    case VALUE_ARRAY: {
+        int64_t shift = 0;
+        value.bytes = value_read_elements(in, &shift);
+        value.integer = shift;
         break;
+    }
     case VALUE_MASKED:
     case VALUE_MASKED_CHANGED:
         value.bytes = slice_of(VALUE_MASK_TEXT);

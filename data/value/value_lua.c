@@ -17,7 +17,7 @@ struct layout {
     char forms[];
 };
 
-static enum data_form push_array(lua_State *L, struct slice elements);
+static enum data_form push_array(lua_State *L, struct slice elements, int64_t shift);
 
 /* Pushes nothing for NULL and for what was not sent. */
 __attribute__((always_inline)) static inline bool push_present(lua_State *L, struct value value,
@@ -43,7 +43,7 @@ __attribute__((always_inline)) static inline bool push_present(lua_State *L, str
         lua_pushlstring(L, value.bytes.data, value.bytes.size);
         return true;
     case VALUE_ARRAY: {
-        enum data_form inner = push_array(L, value.bytes);
+        enum data_form inner = push_array(L, value.bytes, value.integer);
         if (inner != DATA_PLAIN)
             *form = inner == DATA_JSON ? DATA_JSON_ARRAY : inner;
         return true;
@@ -57,11 +57,11 @@ __attribute__((always_inline)) static inline bool push_present(lua_State *L, str
     }
 }
 
-static enum data_form push_array(lua_State *L, struct slice elements) {
+static enum data_form push_array(lua_State *L, struct slice elements, int64_t shift) {
     enum data_form form = DATA_PLAIN;
     luaL_checkstack(L, 4, NULL);
     lua_newtable(L);
-    data_mark_array(L);
+    data_mark_shifted_array(L, shift);
     lua_Integer count = 0;
     for (struct bytes in = bytes_of(elements); bytes_left(&in);) {
         if (!push_present(L, value_read(&in), &form))

@@ -135,7 +135,7 @@ static struct error *encode_array(lua_State *L, struct buffer *out, int depth) {
                                             "pass any other through json.encode");
         TRY(encode(L, out, depth + 1));
     }
-    value_put_tag(out, VALUE_END);
+    value_put_end(out, data_array_shift(L, -1));
     return NULL;
 }
 

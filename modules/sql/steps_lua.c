@@ -37,10 +37,11 @@ static void put_value(struct buffer *out, struct slice encoded) {
     } else if (tag != VALUE_ARRAY) {
         value_put_bytes(out, VALUE_TEXT, value_read(&in).bytes);
     } else {
+        struct value array = value_read(&in);
         value_put_tag(out, VALUE_ARRAY);
-        for (struct bytes elements = bytes_of(value_read(&in).bytes); bytes_left(&elements);)
+        for (struct bytes elements = bytes_of(array.bytes); bytes_left(&elements);)
             put_value(out, value_take(&elements));
-        value_put_tag(out, VALUE_END);
+        value_put_end(out, array.integer);
     }
 }
 

@@ -27,17 +27,37 @@ bool data_push_metatable_copy(lua_State *L, int index) {
     return found;
 }
 
-void data_open(lua_State *L) {
+static void push_array_metatable(lua_State *L, lua_Integer shift) {
     lua_newtable(L);
-    lua_pushboolean(L, true);
+    lua_pushinteger(L, shift);
     lua_setfield(L, -2, ARRAY_FIELD);
     data_shield_metatable(L);
+}
+
+void data_open(lua_State *L) {
+    push_array_metatable(L, 0);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &array_key);
 }
 
 void data_mark_array(lua_State *L) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &array_key);
     lua_setmetatable(L, -2);
+}
+
+void data_mark_shifted_array(lua_State *L, lua_Integer shift) {
+    if (shift)
+        push_array_metatable(L, shift);
+    else
+        lua_rawgetp(L, LUA_REGISTRYINDEX, &array_key);
+    lua_setmetatable(L, -2);
+}
+
+lua_Integer data_array_shift(lua_State *L, int index) {
+    if (luaL_getmetafield(L, index, ARRAY_FIELD) == LUA_TNIL)
+        return 0;
+    lua_Integer shift = lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return shift;
 }
 
 bool data_is_marked_array(lua_State *L, int index) {

@@ -21,6 +21,10 @@ void data_shield_metatable(lua_State *L);
 /* Marks the table on top of the stack as an array, so that it encodes as [] when empty. */
 void data_mark_array(lua_State *L);
 bool data_is_marked_array(lua_State *L, int index);
+/* The same for a database's array, whose first index there is 1 + `shift`. In Lua it starts at 1,
+ * and the mark lets it be written back as it was. */
+void data_mark_shifted_array(lua_State *L, lua_Integer shift);
+lua_Integer data_array_shift(lua_State *L, int index);
 
 /* A row's metatable says how it becomes JSON. DATA_ROW_COLUMNS is the list of column names, in
  * order, and DATA_ROW_FORMS a string with one `enum data_form` for each. In an array column,

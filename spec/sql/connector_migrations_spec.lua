@@ -210,6 +210,24 @@ describe("the sql connector", function()
         rig:await(TYPES, "integer,integer[],numeric(6,2),double precision")
     end)
 
+    it("keeps the bounds of arrays, which verify compares too", function()
+        local ROWS = [=[INSERT INTO t VALUES (%d, '[0:1]={1,2}', '[1:1][-3:-2]={{a,NULL}}', '[5:5]={"[0:0]={7}"}');]=]
+        local rig = mirror.new("postgres", "postgres", { sql = [[CREATE DOMAIN list AS int[];
+            CREATE TABLE t (id int PRIMARY KEY, a int[], b text[], c list[]);]] .. ROWS:format(1) })
+        rig.replica:sql("CREATE DOMAIN list AS int[]")
+        rig:start_live()
+        rig.source:sql(ROWS:format(2) .. ROWS:format(3) .. "UPDATE t SET a[-1] = 0 WHERE id = 2")
+        rig:await("SELECT * FROM t ORDER BY id", rig.source:sql("SELECT * FROM t ORDER BY id"))
+        rig.app:run({ "verify", "mirror" }):succeed()
+        rig.replica:sql("UPDATE t SET a = '{1,2}' WHERE id = 1")
+        assert.not_equal(0, rig.app:run({ "verify", "mirror" }).code)
+
+        rig = mirror.new("postgres", "sqlite", { sql = [[CREATE TABLE t (id int PRIMARY KEY, a int[]);
+            INSERT INTO t VALUES (1, '[0:1]={1,2}')]] }):start_live()
+        rig:await("SELECT a FROM t", "[1,2]")
+        rig.app:run({ "verify", "mirror" }):succeed()
+    end)
+
     it("writes SQLite's text into Postgres so that NULs and stray bytes can be told from anything else", function()
         local rig = mirror.new("sqlite", "postgres", { sql = [[
             CREATE TABLE t (id INTEGER PRIMARY KEY, s TEXT);
