@@ -60,7 +60,7 @@ describe("the portable build #conda #release", function()
     it("runs from a tarball, through a link, on a machine with none of its libraries", function()
         local folder = files.temporary_folder() .. "/with space"
         process.output({ "sh", "-ec", [[mkdir "$0" && cd "$0" && tar -xzf "$1" && ln -s moontail-*/bin/moontail link
-            cp moontail-*/share/doc/moontail/scripts/examples/* .]], folder, tarball })
+            cp -r moontail-*/share/doc/moontail/scripts/examples/* .]], folder, tarball })
         local hidden = {}
         for path in process.output({ "ldd", files.root .. "/build/moontail" }):gmatch("=> (%S+)") do
             if not path:find("/libc%.so") then
