@@ -38,7 +38,13 @@ static struct error *open_sandbox(struct script **sandbox) {
 static void compile(lua_State *L, struct predicate *predicate) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &compile_key);
     lua_pushstring(L, predicate->text);
-    lua_call(L, 1, 1);
+    lua_newtable(L);
+    for (size_t i = 0; i < predicate->columns->column_count; i++) {
+        const struct column *column = &predicate->columns->columns[i];
+        lua_pushstring(L, column_kind_name(column->neutral.kind));
+        lua_setfield(L, -2, column->name);
+    }
+    lua_call(L, 2, 1);
     row_push_layout(L, predicate->columns);
     predicate->layout = luaL_ref(L, LUA_REGISTRYINDEX);
     predicate->function = luaL_ref(L, LUA_REGISTRYINDEX);

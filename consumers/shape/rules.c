@@ -280,7 +280,8 @@ static struct error *read_columns(struct table_shape *shape, const cJSON *known,
                                  shape->is_read[i] ? "it also reads under another name"
                                                    : "the source's `mask` hides");
             shape->is_read[i] = true;
-            relation_add_column(shape->where.columns, name->valuestring, "");
+            relation_add_column(shape->where.columns, name->valuestring, "")->neutral =
+                relation->columns[i].neutral;
         }
     }
     CONFIG_EACH (name, reads) {

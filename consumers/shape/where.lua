@@ -14,7 +14,7 @@ for name in ("index call len concat add sub mul div idiv mod pow unm band bor bx
     null["__" .. name] = nothing
 end
 
---- A decimal comes as a string, which Lua does not compare with a number.
+--- A number may be stored as text, which Lua does not compare with a number.
 ---@param compare fun(a: number, b: number): boolean
 ---@return fun(a: any, b: any): boolean
 local function comparing(compare)
@@ -33,6 +33,9 @@ end
 local strings = getmetatable("")
 strings.__lt = comparing(function(a, b) return a < b end)
 strings.__le = comparing(function(a, b) return a <= b end)
+strings.__index = function(_, name)
+    return string[name] or error(("text has no field %s; for JSON, write json.decode(row.NAME)"):format(name), 2)
+end
 
 ---@param call function
 ---@return function
@@ -63,10 +66,45 @@ local environment = setmetatable({}, {
     __newindex = function(_, name) error(("%s cannot be set"):format(name), 2) end,
 })
 
+local TIME = "(%d%d%d%d%-%d%d%-%d%dT%d%d:%d%d:%d%d)([.%d]*)Z"
+local WHOLE_TIME = "^" .. TIME .. "$"
+local UNUSUAL_NUMBERS = { NaN = 0 / 0, Infinity = math.huge, ["-Infinity"] = -math.huge }
+
+--- As text, 10:00:00.5Z is less than 10:00:00Z. Without the Z and trailing zeros, times sort as they should.
+---@param seconds string
+---@param fraction string
+---@return string
+local function sortable(seconds, fraction)
+    return seconds .. fraction:gsub("%.?0*$", "")
+end
+
+--- Lua always compares two strings as text, so decimals and times need another form.
+---@param value any
+---@param kind cdc.Kind
+---@return any
+local function comparable(value, kind)
+    if type(value) ~= "string" then
+        return value
+    elseif kind == "decimal" then
+        return tonumber(value) or UNUSUAL_NUMBERS[value] or value
+    end
+    return (value:gsub(WHOLE_TIME, sortable))
+end
+
 ---@param text string
+---@param kinds table<string, cdc.Kind> Of the columns that it reads
 ---@return fun(row: table): any
-local function compile(text)
-    return assert(load("local row = ... return (" .. text .. "\n)", "=where", "t", environment))
+local function compile(text, kinds)
+    text = text:gsub("(['\"])([%d.:TZ-]+)%1", function(quote, literal)
+        return quote .. comparable(literal, "text") .. quote
+    end)
+    local test = assert(load("local row = ... return (" .. text .. "\n)", "=where", "t", environment))
+    return function(row)
+        for name, kind in pairs(kinds) do
+            row[name] = comparable(row[name], kind)
+        end
+        return test(row)
+    end
 end
 
 return compile, null

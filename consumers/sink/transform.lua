@@ -1,9 +1,11 @@
 -- Puts a sink's `transform` in front of its shipped connector. handler.c runs this file in the sink's own Lua state,
 -- with the connector's table, the value that the user's file returned, and the connector's name.
 local connector, transform, use = ...
+local key_of = require("connectors.shared.names").key_of
 
 --- These write only the columns that a table's definition has.
 local TYPED = { sql = true, clickhouse = true }
+local NO_KEY = {}
 
 if type(transform) ~= "function" then
     error("the transform's file must return function(change, ctx) ... return change end", 0)
@@ -36,12 +38,58 @@ local function check_fields(columns, row)
     end
 end
 
+--- The columns by which a copy finds a row again, which are all of them in a table with no key.
+---@type table<cdc.Column[], cdc.Column[]>
+local keys = setmetatable({}, { __mode = "k" })
+
+---@param change SinkChange
+---@return cdc.Column[]
+local function key_columns(change)
+    local key = keys[change.columns] or key_of(change)
+    keys[change.columns] = key
+    return key[1] and key or change.columns
+end
+
+---@param key cdc.Column[]
+---@param row? table<string, any>
+---@return any[]?
+local function pick(key, row)
+    if not (row and key[1]) then
+        return nil
+    end
+    local values = {}
+    for i, column in ipairs(key) do
+        values[i] = row[column.name]
+    end
+    return values
+end
+
+--- A row that was stored under another key would be out of the reach of its own delete.
+---@param key cdc.Column[]
+---@param was? any[]
+---@param row? table<string, any>
+local function check_key(key, was, row)
+    if not (was and row) then
+        return
+    end
+    for i, column in ipairs(key) do
+        local value = row[column.name]
+        local are_nan = value ~= value and was[i] ~= was[i]
+        if value ~= was[i] and not are_nan then
+            error(("the transform changed %s, by which the copy finds its rows; "):format(column.name)
+                .. "it must keep the key, and every column of a table that has none", 0)
+        end
+    end
+end
+
 --- A copy is swept, truncated and migrated under the name that the host gives it, so its rows must keep that name.
 ---@param change SinkChange
 ---@param ctx SinkContext
 ---@return SinkChange?
 local function reshape(change, ctx)
     local schema, name, relation, cursor = change.schema, change.table, change.relation, change.cursor
+    local key = connector.sweeps and change.columns and key_columns(change) or NO_KEY
+    local before, after = pick(key, change.before), pick(key, change.after)
     local result, problem = transform(change, ctx)
     if not result then
         return problem ~= nil and error(problem, 0) or nil
@@ -56,6 +104,8 @@ local function reshape(change, ctx)
     elseif TYPED[use] and result.after then
         check_fields(result.columns, result.after)
     end
+    check_key(key, before, result.before)
+    check_key(key, after, result.after)
     return result
 end
 

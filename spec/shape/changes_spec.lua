@@ -18,6 +18,15 @@ local function await_error(rig, text)
     wait.passes(function() assert.matches(text, tostring(rig:status("a").error), 1, true) end)
 end
 
+-- The row 5 always matches, and shows that the others have been judged.
+local function assert_inserts(rig, ids)
+    local expected = { [#ids + 1] = "insert t 5" }
+    for i, id in ipairs(ids) do
+        expected[i] = "insert t " .. id
+    end
+    assert.same(expected, rig:printed(#expected))
+end
+
 describe("where", function()
     local WRITES = [[INSERT INTO t (id, v) VALUES (1, 'in'), (2, 'out'); UPDATE t SET n = 1;
         UPDATE t SET v = CASE v WHEN 'in' THEN 'out' ELSE 'in' END; DELETE FROM t; INSERT INTO t VALUES (3, 'in')]]
@@ -49,15 +58,28 @@ describe("where", function()
             local rig = shaped({ where = expression .. "\nor row.id == 5" }):start()
             rig.db:sql([[INSERT INTO t VALUES (1, 'a', 10.5, '{"a": {"b": 1}}'), (2, 'b', NULL, '{}'),
                 (3, 'c', 1, NULL), (4, NULL, NULL, NULL), (5, 'e', 0, NULL)]])
-            local expected = { [#ids + 1] = "insert t 5" }
-            for i, id in ipairs(ids) do
-                expected[i] = "insert t " .. id
-            end
-            assert.same(expected, rig:printed(#expected))
+            assert_inserts(rig, ids)
+        end)
+    end
+
+    for expression, ids in pairs({
+        ["row.total > row.cap"] = { 2, 3 },
+        ["row.total ~= 0"] = { 1, 2, 3 },
+        ["row.at > '2024-01-01T00:00:00Z'"] = { 2, 3 },
+        ['row.at >= "2024-01-01T00:00:00.500Z" and row.at < "2024-01-01T00:00:00.55Z"'] = { 2 },
+        ["row.at == '2024-01-01T00:00:00Z' or row.at < '2024-01-01'"] = { 1, 4 },
+    }) do
+        it("compares decimals and times by their values in " .. expression, function()
+            local rig = shaped({ where = expression .. " or row.id == 5" },
+                "CREATE TABLE t (id int PRIMARY KEY, total numeric, cap numeric, at timestamptz)"):start()
+            rig.db:sql([[INSERT INTO t VALUES (1, 9, 10, '2024-01-01 00:00:00Z'), (2, 100, 20, '2024-01-01 00:00:00.5Z'),
+                (3, 'Infinity', 1, '2024-01-01 00:00:00.55Z'), (4, 0.00, 4, '2023-12-31 23:59:59.9Z'), (5, 0, 0, NULL)]])
+            assert_inserts(rig, ids)
         end)
     end
 
     for expression, cause in pairs({
+        ["not row.v.private"] = "json.decode",
         ["row.v > 1"] = "attempt to compare",
         ["row.v == os.time()"] = "os is not defined",
         ["row.v and (function() while true do end end)()"] = "stopped after computing",
@@ -184,6 +206,7 @@ describe("transform", function()
     for cause, body in pairs({
         ["the field extra"] = "change.after.extra = 1",
         ["rename a table with `as`"] = "change.table = 'u'",
+        ["the transform changed id"] = "change.after.id = 2",
         ["transform.lua:1: no"] = "error('no')",
     }) do
         it("fails with " .. cause, function()
