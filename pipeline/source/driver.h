@@ -107,7 +107,7 @@ struct driver {
     /* Sets `*cutoff` to a position above every transaction committed so far, and not above any that
      * commits later. */
     struct error *(*now)(void *self, const struct interrupt *interrupt, uint64_t *cutoff);
-    /* As a kind's `reaches`. NULL if the database is on the host's own machine. */
+    /* As a kind's `reaches`. */
     bool (*reaches)(const cJSON *config, const struct interrupt *interrupt);
     /* Appends `row` to `out` with its VALUE_UNCHANGED columns read from the table's current row;
      * they stay as they are if that is gone. It first waits for the database to show the event

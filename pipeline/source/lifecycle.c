@@ -153,5 +153,5 @@ void source_check(struct entry *entry, struct check *check) {
 
 bool source_reaches(const struct kind *kind, const cJSON *config, const struct interrupt *stop) {
     const struct driver *driver = kind->data;
-    return !driver->reaches || driver->reaches(config, stop);
+    return driver->reaches(config, stop);
 }

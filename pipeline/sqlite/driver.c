@@ -3,12 +3,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "data/sqlite/sqlite.h"
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/source.h"
 #include "runtime/base/lease.h"
 #include "runtime/entry/check.h"
 #include "runtime/entry/host.h"
 #include "runtime/log/log.h"
+#include "runtime/store/postgres.h"
 
 /* A temporary source's tag names its lease, so that a later run can tell that it is left over. */
 static void choose_tag(struct sqlite_source *source) {
@@ -99,8 +101,39 @@ static void check(void *self, struct check *findings) {
     sqlite3_close_v2(handle);
 }
 
+static struct error *note_table(sqlite3_stmt *row, void *has_tables) {
+    *(bool *)has_tables |= !catalog_is_internal((const char *)sqlite3_column_text(row, 0));
+    return NULL;
+}
+
+/* A database entry creates a file that is missing, so one without any of the application's
+ * tables counts as missing. */
+static bool reaches(const cJSON *config, const struct interrupt *interrupt) {
+    (void)interrupt;
+    const char *path = config_text(config, "file");
+    if (strcmp(path, ":memory:") == 0)
+        return true;
+    sqlite3 *handle;
+    bool has_tables = false;
+    struct error *error = sqlite_open(path, SQLITE_OPEN_READONLY, &handle);
+    if (!error)
+        error = query_each(handle, note_table, &has_tables,
+                           "SELECT name FROM main.sqlite_schema WHERE type = 'table'");
+    bool is_missing = error ? access(path, F_OK) != 0 : !has_tables;
+    error_free(error);
+    sqlite3_close_v2(handle);
+    return !is_missing;
+}
+
 static struct error *capture(void *self, struct capture *attempt) {
     struct sqlite_source *source = self;
+    /* That is no gap, since the host that has the file can go on where the journal ends. */
+    if (remote_get() && journal_durable_position(attempt->journal) &&
+        !reaches(source->entry->config, NULL))
+        return error_new(ERROR_UNAVAILABLE,
+                         "%s is missing or empty on this host; put the database there, or start "
+                         "the host that has it",
+                         source->path);
     if (source->temporary && source->path && source->lease_fd < 0)
         TRY(lease_take(source->path, source->lease, &source->lease_fd));
     return source->method->capture(source, attempt);
@@ -134,6 +167,7 @@ static const struct driver driver = {
     .create = create,
     .destroy = destroy,
     .check = check,
+    .reaches = reaches,
     .capture = capture,
     .reset = reset,
     .drop = drop,

@@ -17,7 +17,8 @@ return schema.entry({
     }),
     check = function(entry, context)
         source.check(entry, context)
-        if entry.capture == "triggers" and context.by_id[entry.db_resource].file == ":memory:" then
+        entry.file = context.by_id[entry.db_resource].file -- for a standby, which creates no database entry
+        if entry.capture == "triggers" and entry.file == ":memory:" then
             context.problem("capture", "no other process can write to :memory:; use `capture: hook`")
         elseif entry.temporary and entry.capture ~= "triggers" then
             context.problem("temporary", "`temporary` needs `capture: triggers`")

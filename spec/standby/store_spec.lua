@@ -50,6 +50,44 @@ describe("a host with a state_url", function()
         assert_refused(standby.app:run({ "reload" }), 2, "state_url cannot change")
     end)
 
+    for _, capture in ipairs({ "triggers", "hook" }) do
+        it("waits without a gap for a SQLite file that it lacks, and hands the lead back, under " .. capture, function()
+            local pair = fixture.new({ entries = function()
+                return {
+                    { name = "db", kind = "db.sql.sqlite", file = "app.db" },
+                    { name = "lite", kind = "db.cdc.sqlite", db_resource = "app:db", capture = capture },
+                }
+            end })
+            local function await_source(node, field, text)
+                wait.passes(function() assert.matches(text, tostring(node.app:entry("app:lite")[field]), 1, true) end)
+            end
+            local owner = pair:prepare()
+            owner.app:sqlite("app.db"):sql("CREATE TABLE notes (id INTEGER PRIMARY KEY)")
+            await_source(owner:start():await("leader"), "state", "running")
+            local other = pair:add():await("standby")
+            owner.host:stop():succeed()
+            await_source(other:await("leader"), "error", "is missing or empty on this host")
+            await_source(owner:start():await("leader"), "state", "running")
+        end)
+    end
+
+    it("restarts with the manifest that it had, if the file has been spoiled since", function()
+        local server = postgres.start()
+        local pair = fixture.new({ store = function() return server:database() end })
+        local node = pair:add():await("leader")
+        table.insert(node.manifest.entries, { name = "added", kind = "db.sql.sqlite", file = "added.db" })
+        node.app:manifest(node.manifest)
+        node.app:run({ "reload" }):succeed()
+        node.app:manifest(process.merged(node.manifest, { entries = { { name = "half" } } }))
+        for _ = 1, 2 do
+            server:stop("immediate")
+            wait.passes(function() assert.equal("standby", node:role()) end)
+            server:start()
+            pair:await_delivery(node:await("leader"))
+        end
+        assert.equal("running", node.app:entry("app:added").state)
+    end)
+
     it("acknowledges nothing while the store is down, and resumes by itself", function()
         local server = postgres.start()
         local pair = fixture.new({ store = function() return server:database() end })
