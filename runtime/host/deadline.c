@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "runtime/base/file.h"
+#include "runtime/host/last_manifest.h"
 #include "runtime/host/signals.h"
 
 /* It is this binary even after an upgrade has replaced the file. */
@@ -55,6 +56,7 @@ static void on_deadline(int number) {
     if (arguments && exit_code == RESTART && !signals_asked_to_stop()) {
         signal(number, SIG_IGN);
         close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+        last_manifest_pass_on();
         execv(OWN_BINARY, arguments);
         _exit(EXIT_FAILURE);
     }

@@ -10,6 +10,7 @@
 #include "runtime/entry/module.h"
 #include "runtime/host/deadline.h"
 #include "runtime/host/election.h"
+#include "runtime/host/last_manifest.h"
 #include "runtime/host/reach.h"
 #include "runtime/host/requests.h"
 #include "runtime/host/signals.h"
@@ -85,6 +86,8 @@ static void settle_candidate(bool keep) {
     if (keep)
         host.entries = host.candidate;
     host.candidate = NULL;
+    if (config_get(host.settings, "state_url"))
+        last_manifest_keep(host.settings, host.entries);
 }
 
 static void become_ready(void) {
@@ -328,10 +331,21 @@ static struct error *open_state(void) {
     return has_own_state() ? control_listen(host_state_dir()) : NULL;
 }
 
+static struct error *load_first_manifest(void) {
+    last_manifest_open(deadline_has_restarted());
+    struct error *error = load_manifest(&host.settings);
+    if (error && (host.settings = last_manifest_read())) {
+        log_error(NULL, "going on with the manifest from before the restart: %s", error->message);
+        error_free(error);
+        return NULL;
+    }
+    return error;
+}
+
 struct error *host_run(const struct host_plan *plan) {
     host.plan = plan;
     host.started_ms = clock_monotonic_ms();
-    TRY(load_manifest(&host.settings));
+    TRY(load_first_manifest());
     loop_init();
     signals_watch(on_stop_signal, on_hang_up);
     host.error = open_state();
