@@ -83,11 +83,13 @@ describe("an item", function()
         local shop = fixture.start({ engine = "postgres", tables = [[
             CREATE TABLE uuids (id uuid PRIMARY KEY); CREATE TABLE blobs (id bytea PRIMARY KEY);
             CREATE TABLE texts (id varchar(9) PRIMARY KEY); CREATE TABLE lists (id int[] PRIMARY KEY);
+            CREATE TABLE documents (id jsonb PRIMARY KEY); CREATE TABLE tagged (n int, j jsonb, PRIMARY KEY (n, j));
             CREATE TABLE mixed (at timestamptz, n numeric, b bool, f float8, PRIMARY KEY (f, b, n, at));]] })
         shop:sql([[INSERT INTO uuids VALUES (gen_random_uuid()); INSERT INTO blobs VALUES ('\x00ff10');
-            INSERT INTO texts VALUES ('a/''b\'), ('1'), ('é'); INSERT INTO lists VALUES ('{1,2}');
+            INSERT INTO texts VALUES ('a/''b\'), ('1'), ('é'); INSERT INTO lists VALUES ('{1,2}'), ('{{1},{2}}');
+            INSERT INTO documents VALUES ('"s"'), ('{"a": 1}'); INSERT INTO tagged SELECT 1, id FROM documents;
             INSERT INTO mixed VALUES (now(), 1.50, true, 0.1)]])
-        finds_each(shop, 7)
+        finds_each(shop, 12)
     end)
 
     it("is refused for now while its table is locked, which holds up neither events nor a stop", function()

@@ -40,12 +40,23 @@ static void put_json(struct buffer *out, const cJSON *value) {
     } else if (cJSON_IsArray(value)) {
         value_put_tag(out, VALUE_ARRAY);
         CONFIG_EACH (element, value)
-            if (!cJSON_IsArray(element))
-                put_json(out, element);
+            put_json(out, element);
         value_put_tag(out, VALUE_END);
     } else {
         value_put_tag(out, VALUE_NULL);
     }
+}
+
+/* In an id, a key of a JSON type is its document. */
+static void put_document(struct buffer *out, const cJSON *json, const char *text) {
+    struct buffer document = {0};
+    struct json_writer writer = {.out = &document};
+    if (json)
+        json_tree(&writer, json);
+    else
+        json_text(&writer, text);
+    value_put_bytes(out, VALUE_JSON, buffer_slice(&document));
+    buffer_free(&document);
 }
 
 /* `text` is NULL for a part of a composite key that is no string, and `json` for text that is no
@@ -53,6 +64,10 @@ static void put_json(struct buffer *out, const cJSON *value) {
 static void read_part(struct readings *readings, const struct column *column, bool is_typed,
                       const char *text, const cJSON *json) {
     struct buffer bytes = {0};
+    if (is_typed && column->neutral.kind == KIND_JSON) {
+        put_document(&readings->values[readings->count++], json, text);
+        return;
+    }
     bool is_binary = column->neutral.kind == KIND_BYTES;
     if (text && (is_binary || !is_typed) && buffer_put_unbase64(&bytes, slice_of(text)))
         value_put_bytes(&readings->values[readings->count++], VALUE_BYTES, buffer_slice(&bytes));
@@ -162,12 +177,12 @@ static struct relation *find_table(const struct call *call) {
 
 struct error *item_get(struct call *call) {
     struct source *source = call->feed->source;
+    TRY(source_check_running(source));
     struct relation *relation = find_table(call);
     if (!relation)
         return error_new(ERROR_NOT_FOUND, "there is no such collection");
     if (!relation_key(relation, 1))
         return error_new(ERROR_INVALID, "the collection has no primary key to find an item by");
-    TRY(source_check_running(source));
     struct buffer keys = {0};
     read_id(&keys, relation, strcmp(source_engine(source), "sqlite") != 0,
             json_get_text(call->input, "id"));
