@@ -71,12 +71,14 @@ local function each_name(text, callee, place, each, seen)
     seen = seen or {}
     seen[callee] = true
     for at in text:gmatch("%f[%w_]" .. callee .. "()%(") do
+        ---@cast at -string, +integer
         local argument = arguments_at(text, at)[place] or ""
         for name in argument:gsub("[%w_]%b()", ""):gmatch('"(.-)"') do
             each(name, at)
         end
         if argument:find("^[%l_]+$") then
             local caller, opening = text:sub(1, at):match(".*\n%a[^\n(]-([%w_]+)()%(")
+            ---@cast opening -string, +integer
             for number, parameter in ipairs(caller and not seen[caller] and arguments_at(text, opening) or {}) do
                 if parameter == "const char *" .. argument then
                     each_name(text, caller, number, each, seen)
@@ -129,6 +131,7 @@ end
 local function check_manual()
     local text, shown = read(STATUS_PAGE), {}
     for at, first, rest in text:gmatch("\n()| ([45]%d%d[%d, ]*) |([^\n]*)") do
+        ---@cast at -string, +integer
         local next_status = first:gmatch("%d+")
         for group in (first:find(",") and rest or rest:gsub(";", "")):gmatch("[^;]+") do
             local status = next_status()

@@ -104,8 +104,9 @@ static bool read_numeric(struct pg_connection *connection, const struct pg_type 
         return read_text(connection, type, slice_of(sign == NOT_A_NUMBER ? "NaN" : word), out);
     }
     uint32_t first = weight < 0 ? 0 : numeric_group(groups, 0);
-    size_t size = (size_t)((sign == NEGATIVE) + width_of(first) + 4 * MAX(weight, 0) +
-                           (scale ? scale + 1 : 0));
+    int length =
+        (sign == NEGATIVE) + width_of(first) + 4 * MAX(weight, 0) + (scale ? scale + 1 : 0);
+    size_t size = (size_t)length;
     value_put_tag(out, VALUE_TEXT);
     bytes_put_varint(out, size);
     char *at = buffer_reserve(out, size + 4);

@@ -81,7 +81,7 @@ static inline void remember(const struct encoder *encoder, struct memo memo) {
 
 /* Puts the member that failed, a name or else a position, at the front of the path. */
 static bool blame(struct encoder *encoder, const char *name, lua_Integer ordinal) {
-    if (encoder->level->depth > PATH_LEVELS_SHOWN)
+    if (encoder->level && encoder->level->depth > PATH_LEVELS_SHOWN)
         return false;
     char *rest = buffer_take(&encoder->path);
     if (name)

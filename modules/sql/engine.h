@@ -34,7 +34,7 @@ struct sql_request {
     struct sql_reducer reducer;
     char *columns;
     size_t column_count;
-    bool may_be_binary; /* of a COPY */
+    bool may_be_binary;        /* of a COPY */
     struct sql_request *steps; /* none is a query or a pipeline */
     size_t step_count;
     bool read_only;

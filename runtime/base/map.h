@@ -28,7 +28,7 @@ void *map_next(const void *value);
 
 /* Each value, oldest first, as a pointer to `type`. The body may remove `value`, but no other. */
 #define MAP_EACH(type, value, map)                                                                 \
-    for (type * (value) = map_first(map), *value##_next;                                           \
+    for (__typeof__(type) *(value) = map_first(map), *value##_next;                                \
          (value) && (value##_next = map_next(value), true); (value) = value##_next)
 
 enum { MAP_CACHE_CAPACITY = 1024 };

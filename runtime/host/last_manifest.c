@@ -8,7 +8,7 @@
 #include "runtime/json/parser.h"
 
 /* Gives the next run the memory file's descriptor. */
-#define DESCRIPTOR_VARIABLE "MOONTAIL_LAST_MANIFEST"
+static const char DESCRIPTOR_VARIABLE[] = "MOONTAIL_LAST_MANIFEST";
 
 enum { MOST_BYTES = 1 << 30 };
 

@@ -252,7 +252,8 @@ local BINARY = {
     { "date", "date '2000-01-01' + ((random() - 0.5) * 10 ^ (i % 7))::int",
         "infinity,-infinity,4714-11-24 BC,5874897-12-31,0001-01-01,0001-12-31 BC,0001-02-29 BC,1900-03-01,2000-02-29" },
     { "timestamp", "timestamp '2000-01-01' + (random() - 0.5) * 10 ^ (i % 12) * interval '1 s'",
-        "infinity,-infinity,4714-11-24 BC,294276-12-31 23:59:59.999999,1999-12-31 23:59:59.9,0999-01-01 00:00:00.00001" },
+        "infinity,-infinity,4714-11-24 BC,294276-12-31 23:59:59.999999,"
+            .. "1999-12-31 23:59:59.9,0999-01-01 00:00:00.00001" },
     { "timestamptz", "timestamptz '1970-01-01' + (random() - 0.5) * 10 ^ (i % 12) * interval '1 s'",
         "infinity,-infinity,0044-03-15 10:00:00.5+00 BC,20000-01-01 00:00+05:45" },
     { "uuid", "md5(random()::text)", "00000000-0000-0000-0000-000000000000" },
@@ -310,7 +311,8 @@ describe("a Postgres value in a backlog", function()
                 columns[index] = ("c%d %s, a%d %s[]"):format(index, name, index, name)
                 values[index] = ("%s, ARRAY[%s, NULL]::%s[]"):format(value, value, name)
             end
-            db:sql(([[CREATE TYPE mood AS ENUM ('good', 'so é'); CREATE DOMAIN whole AS int; CREATE DOMAIN pair AS whole[];
+            db:sql(([[CREATE TYPE mood AS ENUM ('good', 'so é'); CREATE DOMAIN whole AS int;
+                CREATE DOMAIN pair AS whole[];
                 CREATE TABLE t (id int PRIMARY KEY, %s)]]):format(table.concat(columns, ", ")))
             local insert = ("SELECT setseed(%f); INSERT INTO t SELECT i, %s FROM generate_series(1, 1500) i"):format(
                 random.new():float(), table.concat(values, ", "))

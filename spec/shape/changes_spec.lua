@@ -72,8 +72,9 @@ describe("where", function()
         it("compares decimals and times by their values in " .. expression, function()
             local rig = shaped({ where = expression .. " or row.id == 5" },
                 "CREATE TABLE t (id int PRIMARY KEY, total numeric, cap numeric, at timestamptz)"):start()
-            rig.db:sql([[INSERT INTO t VALUES (1, 9, 10, '2024-01-01 00:00:00Z'), (2, 100, 20, '2024-01-01 00:00:00.5Z'),
-                (3, 'Infinity', 1, '2024-01-01 00:00:00.55Z'), (4, 0.00, 4, '2023-12-31 23:59:59.9Z'), (5, 0, 0, NULL)]])
+            rig.db:sql([[INSERT INTO t VALUES (1, 9, 10, '2024-01-01 00:00:00Z'),
+                (2, 100, 20, '2024-01-01 00:00:00.5Z'), (3, 'Infinity', 1, '2024-01-01 00:00:00.55Z'),
+                (4, 0.00, 4, '2023-12-31 23:59:59.9Z'), (5, 0, 0, NULL)]])
             assert_inserts(rig, ids)
         end)
     end

@@ -87,7 +87,8 @@ describe("dead letters", function()
 
     it("block the subscription past 1,000", function()
         local rig = start({ retry = { attempts = 1, initial_delay = "20ms", max_delay = "100ms" } })
-        rig.db:sql("INSERT INTO t SELECT i, CASE WHEN i % 100 = 50 THEN 'v' ELSE 'bad' END FROM generate_series(1, 1015) i")
+        rig.db:sql([[INSERT INTO t SELECT i, CASE WHEN i % 100 = 50 THEN 'v' ELSE 'bad' END
+            FROM generate_series(1, 1015) i]])
         local status = rig:await("a", { dead_letters = 1000, blocked_by = true })
         assert.matches("no room for more", status.warnings[2])
         rig:command("discard", "a"):succeed()

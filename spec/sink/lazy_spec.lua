@@ -19,7 +19,8 @@ local function handle(body, fields)
         return { lazy = true, %s handler = function(events) %s show("end") end }
     ]]):format(fields or "", body)
     local sink = { script = script, batch_size = 6, batch_wait = "1m" }
-    local rig = fixture.new({ sql = TABLES, source = { tables = { "public.t", "public.other" } }, sinks = { a = sink } })
+    local rig = fixture.new({ sql = TABLES, source = { tables = { "public.t", "public.other" } },
+        sinks = { a = sink } })
     rig:start().db:sql(CHANGES)
     rig.host:wait_for('["end"]')
     local shown = {}
@@ -50,10 +51,14 @@ describe("a lazy batch", function()
                     for _, columns in ipairs({ "full", "brief", "none" }) do
                         all[columns] = batch.encode(list, { columns = columns })
                     end
-                    all.rows = batch.encode(batch.select(after, { 4, 5, 1 }), { open = "[", separator = ",", close = "]" })
+                    all.rows = batch.encode(batch.select(after, { 4, 5, 1 }),
+                        { open = "[", separator = ",", close = "]" })
                     all.before = batch.encode_each(batch.select(before, 4, 5))
                     all.keys, all.unchanged = {}, batch.pluck(list, "unchanged")[3]
-                    for i = 1, #list do all.keys[i] = { json.encode((batch.get(before, i, "id"))), select(2, batch.get(before, i, "id")) } end
+                    for i = 1, #list do
+                        local id, place = batch.get(before, i, "id")
+                        all.keys[i] = { json.encode(id), place }
+                    end
                     for _, name in ipairs({ "op", "relation", "cursor", "commit_time", "columns" }) do
                         all[name] = batch.pluck(list, name)
                     end

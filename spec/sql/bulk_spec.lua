@@ -108,7 +108,8 @@ describe("COPY on Postgres", function()
             assert(tx:execute("SET LOCAL timezone = 'Asia/Tokyo'"))
             local function stored(value, binary)
                 assert(tx:savepoint("here"))
-                local row = tx:pipeline({ { copy = "one", rows = { { v = value } }, fields = { "v" }, binary = binary } })
+                local row = tx:pipeline({ { copy = "one", rows = { { v = value } }, fields = { "v" },
+                    binary = binary } })
                     and assert(tx:query("SELECT one::text FROM one"))[1]
                 assert(tx:rollback_to("here") and tx:release("here"))
                 return row and row.one or "refused"
@@ -140,14 +141,15 @@ describe("COPY on Postgres", function()
             assert(err:message():find("row 8000, column v") and err:details().step == "2", err)
             assert(tx:rollback_to("here") and tx:commit())
         ]]):succeed()
-        assert.equal("9000|7000|8999", outside:sql([[SELECT count(DISTINCT n), count(*) FILTER (WHERE query LIKE '%binary%'),
-            count(*) FILTER (WHERE v = n + 0.5) FROM one]]))
+        assert.equal("9000|7000|8999", outside:sql([[SELECT count(DISTINCT n),
+            count(*) FILTER (WHERE query LIKE '%binary%'), count(*) FILTER (WHERE v = n + 0.5) FROM one]]))
     end)
 
     it("uses the binary format only for the types that the columns have now", function()
         local app, outside = harness.new("postgres")
         outside:sql([[CREATE TABLE one (v int8, query text DEFAULT current_query());
-            CREATE FUNCTION retype() RETURNS void LANGUAGE plpgsql AS 'BEGIN ALTER TABLE one ALTER v TYPE float8; END']])
+            CREATE FUNCTION retype() RETURNS void LANGUAGE plpgsql
+                AS 'BEGIN ALTER TABLE one ALTER v TYPE float8; END']])
         harness.run(app, [[
             for v = 1, 2 do
                 local tx <close> = assert(db:begin())

@@ -78,8 +78,15 @@ function crash.follow(options)
     end)
 
     local fault_kills = {}
-    for round = 1, options.kills do
+    local missed = {} -- a run may take a path without its point, which then gets another round
+    for round = 1, options.kills + #faults do
         local point = project.checked and round % 2 == 0 and faults[round // 2 % #faults + 1]
+        if round > options.kills then
+            point = table.remove(missed)
+            if not point then
+                break
+            end
+        end
         local settings = { options.fault }
         if point then
             table.insert(settings, ("%s:kill:%d"):format(point, rng:int(1, fault_kills[point] and 4 or 1)))
@@ -96,8 +103,9 @@ function crash.follow(options)
                 options.disturb(round)
             end
             if point then
-                until_ended(fault_kills[point] and 0.5 or wait.deadline) -- each must be reached once
+                until_ended(fault_kills[point] and 0.5 or wait.deadline / 3) -- each must be reached once
                 fault_kills[point] = child.code == 137 and (fault_kills[point] or 0) + 1 or fault_kills[point]
+                missed[#missed + 1] = not fault_kills[point] and point or nil
             else
                 wait.sleep(rng:float() * 0.1)
             end

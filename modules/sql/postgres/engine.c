@@ -101,7 +101,7 @@ static struct error *take_result(struct run *run, PGresult *part) {
         return NULL;
     }
     const struct pg_statement *statement = run->statement;
-    if ((size_t)PQnfields(part) != statement->relation->column_count)
+    if (!statement || (size_t)PQnfields(part) != statement->relation->column_count)
         return error_new(ERROR_UNAVAILABLE, "the statement's columns changed as it began");
     if (!result->relation)
         result->relation = relation_retain(statement->relation);

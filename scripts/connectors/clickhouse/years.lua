@@ -24,8 +24,9 @@ end
 ---@return string?
 local function find_beyond(group, name)
     local sign = json.encode(name) .. ':"'
-    for i, text in ipairs(group.texts) do
-        local _, last = (text or ""):find(sign, 1, true)
+    for i, found in ipairs(group.texts) do
+        local text = found or ""
+        local _, last = text:find(sign, 1, true)
         while last do
             if is_beyond(text:sub(last + 1, last + 4)) and is_beyond(group.rows[i][name]) then
                 return group.rows[i][name]

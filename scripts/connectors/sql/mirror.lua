@@ -212,8 +212,13 @@ function Mirror:apply(events)
     local replica, last = self.replica, batch.head(events, #events)
     local list = repeats.remove(replica, events)
     local versions, ops = batch.pluck(list, "columns"), batch.pluck(list, "op")
-    local changes = { ops = ops, unchanged = batch.pluck(list, "unchanged") } ---@type mirror.Changes
-    changes.before, changes.after = batch.rows(list, "before"), batch.rows(list, "after")
+    ---@type mirror.Changes
+    local changes = {
+        ops = ops,
+        unchanged = batch.pluck(list, "unchanged"),
+        before = batch.rows(list, "before"),
+        after = batch.rows(list, "after"),
+    }
     self.has_snapshot_rows = last.op == "snapshot"
     self:open_tables(list, versions)
     local version, pending, may_lack_key

@@ -80,7 +80,8 @@ local function without(changes, is_repeat, replica)
     return batch.select(changes, rest)
 end
 
---- The rows of a backfill that lack a key: the records of their tables, by their numbers. Only SQLite lets a key be NULL.
+--- The rows of a backfill that lack a key: the records of their tables, by their numbers.
+--- Only SQLite lets a key be NULL.
 ---@param replica mirror.Replica
 ---@param changes cdc.Change[]
 ---@return table<integer, mirror.Record>

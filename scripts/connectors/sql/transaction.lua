@@ -56,7 +56,8 @@ function Transaction:queue(text)
     self.queued[#self.queued + 1] = text
 end
 
---- Queues a statement that has parameters or rows. The caller sends it before the sink's call ends, and the rows with it.
+--- Queues a statement that has parameters or rows. The caller sends it before the sink's call ends, since the
+--- rows end with that call.
 ---@param step mirror.Step
 function Transaction:queue_step(step)
     step.owner, step.binary = self.owner, step.copy ~= nil
@@ -156,6 +157,7 @@ function Transaction:attempt(work)
         self:send()
     end)
     if not ok then
+        ---@cast problem -nil
         if type(problem) == "string" or problem:retryable() or not self.open then
             error(problem, 0)
         end
