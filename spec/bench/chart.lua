@@ -1,7 +1,7 @@
 -- Draws the rates of the main benchmarks as an SVG bar chart, each group to its own scale.
 local chart = {}
 
-local SHOWN = { "backlog", "events", "kafka", "replay", "snapshot" }
+local SHOWN = { "lan", "kafka", "snapshot" }
 local WIDTH, LABELS, BARS, ROW = 720, 150, 460, 22
 
 local function draw_race(parts, y, title, race, number)

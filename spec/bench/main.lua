@@ -2,6 +2,7 @@
 local bench = require("spec.bench.bench")
 local cleanup = require("spec.support.cleanup")
 local files = require("spec.support.files")
+local page = require("spec.bench.page")
 local report = require("spec.bench.report")
 local wait = require("spec.support.wait")
 
@@ -71,7 +72,7 @@ local function main()
         report.print_targets(names, report.load(names))
         return 0
     elseif options.report then
-        report.publish(all_names())
+        page.publish(report.load(all_names()))
         return 0
     end
     local code, results = 0, {}

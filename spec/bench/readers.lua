@@ -102,12 +102,13 @@ function readers.against_all(bench, log, without_debezium)
     contenders[#contenders + 1] = not without_debezium and readers.debezium(log) or nil
     local results = bench:race(readers.label(log), contenders)
     local ours, fastest = results.moontail, 0
-    for name, peer in pairs(results) do
-        fastest = name ~= "moontail" and peer.rate > fastest and peer.rate or fastest
+    for name, theirs in pairs(results) do
+        fastest = name ~= "moontail" and theirs.rate > fastest and theirs.rate or fastest
     end
     bench:at_least("Rate ÷ the fastest peer's", fastest > 0 and ours.rate / fastest or 0 / 0, 2)
     bench:at_least("Rate ÷ pg_recvlogical's", ours.rate / results.pg_recvlogical.rate, 2)
-    bench:at_most("The server's CPU ÷ that for pg_recvlogical", ours.server_cpu / results.pg_recvlogical.server_cpu, 0.5)
+    bench:at_most("The server's CPU ÷ that for pg_recvlogical",
+        ours.server_cpu / results.pg_recvlogical.server_cpu, 0.5)
     bench:at_most("Peak memory, MB", ours.memory / 1e6, 40)
     return results
 end

@@ -76,7 +76,8 @@ end
 function replicas.first_copy(bench, log, shape, server, url)
     log.db:sql("VACUUM (FREEZE, ANALYZE)")
     log:skip_to_end()
-    bench:at_least("Rate ÷ a subscription's initial sync", race(bench, log.expected.count .. " rows", log, shape, server,
+    local label = log.expected.count .. " rows"
+    bench:at_least("Rate ÷ a subscription's initial sync", race(bench, label, log, shape, server,
         function(replica)
             log:copy_slot()
             local host = project.new(log:manifest(sinks.sql(replica, true))):start_host()

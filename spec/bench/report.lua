@@ -1,14 +1,8 @@
--- Shows results: on the terminal, in build/bench/, and from there in docs/performance.md.
-local uv = require("luv")
-local chart = require("spec.bench.chart")
+-- Shows results on the terminal, and keeps them in build/bench/.
 local files = require("spec.support.files")
 local json = require("spec.support.json")
 
 local report = {}
-
-local PAGE = "docs/performance.md"
-local CHART = "docs/performance.svg"
-local BEGIN, END = "<!-- ./dev bench --report writes from here -->", "<!-- to here -->"
 
 function report.separate_thousands(text)
     return (text:gsub("%d%d%d%d+", function(digits)
@@ -21,6 +15,8 @@ local function number(value)
     local rounded = tonumber(("%.3g"):format(value))
     return math.abs(rounded) < 1000 and ("%g"):format(rounded) or report.separate_thousands(("%.0f"):format(rounded))
 end
+
+report.number = number
 
 -- The figures that a contender may return: key, text, and what to divide by.
 local FIGURES = {
@@ -101,65 +97,6 @@ function report.load(names)
         saved[name] = text and json.decode(text)
     end
     return saved
-end
-
-local function ratio_rows(results, lines)
-    for index, ratio in ipairs(results.ratios) do
-        local title = index == 1 and ("`%s`: %s"):format(results.name, results.about) or ""
-        local outcome = verdict(ratio):gsub("MISSED", "**missed**")
-        table.insert(lines, ("| %s | %s | %s | %s |"):format(title, ratio.what, number(ratio.value), outcome))
-    end
-end
-
-local function figure_rows(results, lines)
-    for _, race in ipairs(results.races) do
-        for index, entry in ipairs(race.entries) do
-            local work = index == 1 and ("`%s` | %s | %d"):format(results.name, race.label, results.rounds)
-            table.insert(lines, ("| %s | %s | %s |"):format(work or "| |", entry.name, describe(entry.figures)))
-        end
-    end
-end
-
--- A benchmark that has not run in this checkout keeps the rows that the page has for it.
-local function write_table(lines, page, heading, names, saved, write_rows)
-    local _, start = page:find(heading, 1, true)
-    local published, name = {}, nil
-    for row in page:match("^(.-\n)\n", start + 2):gmatch("[^\n]+") do
-        name = row:match("^| `([^`]+)`") or name
-        published[name] = published[name] and published[name] .. "\n" .. row or row
-    end
-    table.insert(lines, heading)
-    for _, each in ipairs(names) do
-        if saved[each] then
-            write_rows(saved[each], lines)
-        else
-            lines[#lines + 1] = published[each]
-        end
-    end
-end
-
-local function machine()
-    local cpus = uv.cpu_info()
-    return ("Measured on %d cores (%s) with %.0f GiB of memory, which the database and every reader shared."):format(
-        #cpus, cpus[1].model, uv.get_total_memory() / (1 << 30))
-end
-
-function report.publish(names)
-    local saved = report.load(names)
-    assert(next(saved), "no benchmark has run yet")
-    local picture = chart.draw(saved, number)
-    if picture then
-        files.write(CHART, picture)
-    end
-
-    local page = files.read(PAGE)
-    local lines = { BEGIN, "", machine(), "", "![Events per second, beside the peers](performance.svg)", "" }
-    write_table(lines, page, "| Benchmark | Measure | Result | Target |\n|---|---|--:|---|", names, saved, ratio_rows)
-    table.insert(lines, "\n### Figures\n")
-    write_table(lines, page, "| Benchmark | Work | Runs | Contender | Medians |\n|---|---|--:|---|---|", names, saved,
-        figure_rows)
-    local before, after = page:sub(1, page:find(BEGIN, 1, true) - 1), page:sub((page:find(END, 1, true)))
-    files.write(PAGE, before .. table.concat(lines, "\n") .. "\n\n" .. after)
 end
 
 return report

@@ -89,7 +89,8 @@ local WAYS = {
         local replica = log.db.server:database()
         local session, host = replica:session(), start(sinks.sql(replica))
         local name = feature[1] == "as" and "sales" or "orders"
-        for _, query in ipairs({ "pg_tables WHERE tablename = '" .. name .. "'", name .. " WHERE id = " .. log.expected.count }) do
+        local last_row = name .. " WHERE id = " .. log.expected.count
+        for _, query in ipairs({ "pg_tables WHERE tablename = '" .. name .. "'", last_row }) do
             measure.poll(function() return session:sql("SELECT 1 FROM " .. query) == "1" end)
         end
         local figures = measure.figures(host, log.expected.count)
@@ -119,7 +120,8 @@ return {
         log.db:sql("VACUUM (FREEZE, ANALYZE)")
         local captured = log:captured()
         log:wait_for_slot(false) -- every run starts from the slot as it goes with that journal
-        log.db:sql("SELECT pg_drop_replication_slot('origin'); SELECT pg_copy_logical_replication_slot('bench', 'origin')")
+        log.db:sql("SELECT pg_drop_replication_slot('origin')")
+        log.db:sql("SELECT pg_copy_logical_replication_slot('bench', 'origin')")
         for _, way in ipairs(WAYS) do
             local contenders = {}
             for _, feature in ipairs(FEATURES) do

@@ -4,7 +4,8 @@ local measure = require("spec.bench.measure")
 local process = require("spec.support.process")
 local sinks = require("spec.bench.sinks")
 
-local TABLE = "CREATE TABLE orders (id bigint PRIMARY KEY, note text); ALTER TABLE orders ALTER note SET STORAGE EXTERNAL"
+local TABLE = [[CREATE TABLE orders (id bigint PRIMARY KEY, note text);
+    ALTER TABLE orders ALTER note SET STORAGE EXTERNAL]]
 local DIGEST = "SELECT md5(note) FROM orders WHERE id = 1"
 -- Hexadecimal digits that repeat only after 8 MB, which is too far for the journal's compression to notice.
 local INSERT = [[INSERT INTO orders SELECT $1,
@@ -18,8 +19,8 @@ local function through_jsonl(log, bytes)
         return file and file:seek("end", -1) and file:seek() > bytes and file:read(1) == "\n"
     end)
     local figures = measure.figures(host, 1)
-    local written = process.output({ "sh", "-c", [[tail -n 1 "$0" | cut -d '{' -f 3 | cut -d '"' -f 6 | tr -d '\n' | md5sum]],
-        folder .. "/changes.jsonl" })
+    local written = process.output({ "sh", "-c",
+        [[tail -n 1 "$0" | cut -d '{' -f 3 | cut -d '"' -f 6 | tr -d '\n' | md5sum]], folder .. "/changes.jsonl" })
     assert(written:match("%x+") == log.db:value(DIGEST), "the file's value differs")
     return figures
 end

@@ -50,7 +50,8 @@ return {
         local few, some, many = table.unpack(results)
         bench:at_most("A first start's CPU ÷ that with a tenth of the tables", many.first_cpu / some.first_cpu, 12)
         bench:at_most("The same for a later start", many.cpu / some.cpu, 12)
-        bench:at_most("Bytes written for a commit ÷ those with a hundredth of the tables", many.written / few.written, 1.2)
+        bench:at_most("Bytes written for a commit ÷ those with a hundredth of the tables",
+            many.written / few.written, 1.2)
         bench:note("Those bytes, KB", many.written / 1000)
     end,
 }
