@@ -59,7 +59,7 @@ function lan.move(log)
         server:start()
     end)
     cleanup.defer(start_processes(near))
-    log.db.host = SERVER
+    server.host, log.db.host = SERVER, SERVER
     log.db.url = log.db:url_with({})
     log.url = log.db.url
     wait.passes(function() log.db:sql("SELECT") end, "the link")

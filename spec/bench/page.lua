@@ -108,8 +108,8 @@ parts.shapes = comparisons({
 
 parts.outputs = comparisons({
     { "A Postgres mirror", "connector-sql", "Postgres subscription" },
-    { "The same, 0.5 ms away", "connector-sql-lan", "Postgres subscription" },
-    { "The same, with updates and deletes", "connector-sql-mixed", "Postgres subscription" },
+    { "The same, with the replica 0.5 ms away", "connector-sql-lan", "Postgres subscription" },
+    { "A Postgres mirror, with updates and deletes", "connector-sql-mixed", "Postgres subscription" },
     { "A Postgres mirror's first copy", "connector-sql-copy", "Postgres subscription" },
     { "Kafka", "kafka", "Debezium" },
     { "The `jsonl` connector", "connector-jsonl", "pg_recvlogical" },

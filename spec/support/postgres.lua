@@ -118,7 +118,7 @@ function Server:write(name, text)
 end
 
 function Server:connect(name)
-    local db = setmetatable({ server = self, name = name, host = tcp.host, port = self.port }, Database)
+    local db = setmetatable({ server = self, name = name, host = self.host or tcp.host, port = self.port }, Database)
     db.url = db:url_with({})
     return db
 end
