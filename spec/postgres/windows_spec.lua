@@ -217,17 +217,19 @@ describe("logical messages in a backlog", function()
         return lines
     end
 
-    -- Gives a stopped source with such a backlog, and what one that streamed it has.
+    -- Gives a stopped source with such a backlog, what one that streamed it has, and the source's link.
     local function new_backlog(segments)
         local db = new_database({ log_statement = "all", max_replication_slots = 3 })
-        local pg, stream = new_source(db, { standby_interval = "10ms" }), new_source(db, { slot_name = "other" })
+        local link = proxy.start(db.port)
+        local pg = new_source(db, { url = db:url_with({ port = link.port }), standby_interval = "10ms" })
+        local stream = new_source(db, { slot_name = "other" })
         write_messages(db, segments)
         local streamed = events(stream:start())
         assert.equal(153 * segments + 1, #streamed)
         assert.is_nil(db.server.process.stderr:find("pg_copy_logical_replication_slot"))
         stream:stop()
         wait.passes(function() db:sql("SELECT pg_drop_replication_slot('other')") end)
-        return pg, streamed
+        return pg, streamed, link
     end
 
     it("come through windows as they do through a stream", function()
@@ -237,13 +239,15 @@ describe("logical messages in a backlog", function()
     end)
 
     it("come once each although the host is killed at every step of its windows #faults", function()
-        local pg, streamed = new_backlog(12)
+        local pg, streamed, link = new_backlog(20)
+        link:delay(0.03) -- so that no machine reads the whole backlog into one commit of the journal
         for _, fault in ipairs({ "postgres_windows_opened:kill", "postgres_window_read:kill",
             "journal_after_commit:kill:2", "postgres_before_ack:kill", "postgres_after_ack:kill",
             "postgres_window_read:kill:2", "postgres_windows_closed:kill" }) do
             assert.equal(137, pg.app:run({ "run" }, { fault = fault }).code, fault)
         end
         assert.is_nil(pg.db.server.process.stderr:find('START_REPLICATION SLOT "test" LOGICAL 0/[^0]'))
+        link:delay(0)
         assert.same(streamed, events(pg:start()))
     end)
 end)
