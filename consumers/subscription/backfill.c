@@ -299,7 +299,16 @@ static void fail(struct subscription *subscription, struct slot *slot, const cha
     engine_schedule(subscription);
 }
 
-/* NULL if the scan has nothing for now. */
+static bool has_queued_pieces(struct backfilling *self, const struct slot *slot) {
+    LIST_EACH (link, &self->pieces) {
+        if (CONTAINER_OF(link, struct piece, link)->slot == slot)
+            return true;
+    }
+    return false;
+}
+
+/* NULL if the scan has nothing for now. A scan that has failed stays open until its queued rows are
+ * handled, so that the next one starts after them. */
 static struct piece *take_piece(struct subscription *subscription, struct slot *slot) {
     struct scan_rows rows = {0};
     uint64_t sequence = subscription->reading.sequence;
@@ -312,7 +321,7 @@ static struct piece *take_piece(struct subscription *subscription, struct slot *
         error_free(error);
         return NULL;
     }
-    if (result == SCAN_FAILED)
+    if (result == SCAN_FAILED && !has_queued_pieces(subscription->backfilling, slot))
         fail(subscription, slot, scan_error(slot->scan)->message);
     else if (result == SCAN_RESTART)
         repair_start_over(subscription, slot->table);

@@ -443,12 +443,11 @@ for _, engine in ipairs({ "postgres", "sqlite" }) do
 
         for fault, definition in pairs({ ["scan_range:fail:2"] = TABLE, ["scan_file_write:fail"] = heap }) do
             it("goes on after " .. fault .. " #faults", function()
-                local rig = backfill_rig.new({ engine = engine, sql = definition .. rows(600) })
+                local sink = { batch_wait = "300ms" } -- so that rows are still queued when the read fails
+                local rig = backfill_rig.new({ engine = engine, sql = definition .. rows(600), sink = sink })
                 rig:start({ fault = fault }):assert_equal()
                 assert.matches("cannot go on for now", rig.host.stderr)
-                -- The first range comes again if the handler still had it when the second failed.
-                local repeated = rig:count("snapshot") - 600
-                assert(repeated == 0 or definition == TABLE and repeated == 256, repeated .. " rows came again")
+                assert.equal(600, rig:count("snapshot"))
             end)
         end
     end)
