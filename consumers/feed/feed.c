@@ -1,14 +1,8 @@
 #include "consumers/feed/feed.h"
 
-#include "consumers/feed/subscriber.h"
-#include "consumers/feed/webhook_store.h"
 #include "consumers/shape/rules.h"
-#include "consumers/subscription/operate.h"
 #include "runtime/entry/check.h"
 #include "runtime/log/log.h"
-#include "runtime/loop/timer.h"
-
-enum { WATCH_MS = 10000 };
 
 struct feed *feed_of(const struct entry *entry) {
     return entry && entry->kind == &feed_kind ? entry->instance : NULL;
@@ -25,15 +19,10 @@ void feed_task_begin(struct feed *feed, struct feed_task *task) {
     list_append(&feed->tasks, &task->link);
 }
 
-/* Requests end first, so that none finds its subscription closed by the stop. */
 void feed_task_end(struct feed *feed, struct feed_task *task) {
     list_remove(&task->link);
-    if (!feed->stopping || !list_empty(&feed->tasks))
-        return;
-    if (list_empty(&feed->subscribers))
-        entry_stopped(feed->entry);
-    else
-        subscribers_close(feed);
+    if (feed->on_drained && list_empty(&feed->tasks))
+        feed->on_drained(feed);
 }
 
 static struct error *verify_tables(struct feed *feed) {
@@ -54,7 +43,7 @@ static struct error *verify_tables(struct feed *feed) {
     return NULL;
 }
 
-static struct error *check_servable(struct feed *feed) {
+struct error *feed_check_servable(struct feed *feed) {
     TRY(source_check_open(feed->source));
     return verify_tables(feed);
 }
@@ -62,7 +51,7 @@ static struct error *check_servable(struct feed *feed) {
 bool feed_ready(struct feed *feed) {
     if (feed->stopping || feed->entry->state != ENTRY_RUNNING)
         return false;
-    struct error *error = check_servable(feed);
+    struct error *error = feed_check_servable(feed);
     if (error)
         entry_failed(feed->entry, error);
     return !error;
@@ -70,69 +59,6 @@ bool feed_ready(struct feed *feed) {
 
 bool feed_faulted(struct feed *feed) {
     return !feed_ready(feed) && feed->entry->error;
-}
-
-static void on_watch(void *data) {
-    feed_ready(data);
-}
-
-/* Its subscriptions wait while it is faulted. */
-static void begin_serving(struct feed *feed) {
-    entry_running(feed->entry);
-    for (struct subscription *each = NULL; (each = subscription_next(each));)
-        if (subscription_info(each).options->from == feed->entry &&
-            subscription_info(each).gets_batches)
-            subscription_dispatch(each);
-}
-
-static void on_loaded(void *data, struct error *error) {
-    struct feed *feed = data;
-    feed->loaded = !error;
-    if (feed->stopping)
-        error_free(error);
-    else if (error)
-        entry_failed(feed->entry, error);
-    else
-        begin_serving(feed);
-    feed_task_end(feed, &feed->loading);
-}
-
-static void on_webhooks_loaded(void *data, struct error *error) {
-    if (error)
-        on_loaded(data, error);
-    else
-        subscribers_load(data, on_loaded);
-}
-
-void feed_start(struct entry *entry) {
-    struct feed *feed = entry->instance;
-    struct error *error = check_servable(feed);
-    if (!feed->watch) {
-        feed->watch = timer_create_for(on_watch, feed);
-        timer_repeat(feed->watch, WATCH_MS);
-    }
-    if (error) {
-        entry_failed(entry, error);
-    } else if (feed->loaded) {
-        begin_serving(feed);
-    } else {
-        feed_task_begin(feed, &feed->loading);
-        webhooks_load(feed, on_webhooks_loaded, feed);
-    }
-}
-
-void feed_stop(struct entry *entry) {
-    struct feed *feed = entry->instance;
-    struct feed_task stopping = {0};
-    feed->stopping = true;
-    timer_destroy(feed->watch);
-    feed_task_begin(feed, &stopping);
-    LIST_EACH (link, &feed->tasks) {
-        struct feed_task *task = CONTAINER_OF(link, struct feed_task, link);
-        if (task->finish_early)
-            task->finish_early(task);
-    }
-    feed_task_end(feed, &stopping);
 }
 
 /* The source's own check has found its tables. */

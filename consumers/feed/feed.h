@@ -30,23 +30,23 @@ struct feed {
     cJSON *webhooks;    /* the settings of each, by id */
     struct error *flaw; /* in a table, while the others are served; or NULL */
 
-    /* The rest is feed.c's. */
+    /* The rest is feed.c's and lifecycle.c's. */
     struct list tasks;
+    void (*on_drained)(struct feed *feed); /* once it stops: called when no task is left */
     struct feed_task loading;
     bool loaded, stopping;
     uint64_t verified; /* identifies the tables that were last found fit to serve */
     struct timer *watch;
 };
 
-/* These are the kind's. */
-void feed_start(struct entry *entry);
-void feed_stop(struct entry *entry);
+/* For `moontail check`. */
 void feed_check(struct entry *entry, struct check *check);
 
 /* NULL for an entry of another kind. */
 struct feed *feed_of(const struct entry *entry);
-/* Whether it runs, and the source's tables as they are now can be served. If they cannot,
- * the entry fails. */
+/* Why the source's tables as they are now cannot be served, or NULL. */
+MUST_CHECK struct error *feed_check_servable(struct feed *feed);
+/* Whether it runs, and those tables can be served. If they cannot, the entry fails. */
 bool feed_ready(struct feed *feed);
 /* Whether it is not ready because it has failed, as opposed to starting or stopping. */
 bool feed_faulted(struct feed *feed);

@@ -2,6 +2,7 @@
 #include "runtime/entry/module.h"
 #include "consumers/feed/api/keys.h"
 #include "consumers/feed/api/routes.h"
+#include "consumers/feed/lifecycle.h"
 #include "consumers/feed/notify.h"
 #include "consumers/feed/webhook/address.h"
 #include "consumers/feed/webhook/send.h"
