@@ -5,12 +5,11 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "data/postgres/connection.h"
+#include "data/postgres/link.h"
 #include "runtime/store/postgres.h"
 
 enum { MOST_ORPHANS = 512, NAME_SIZE = 64 };
 
-#define TAG_FORMAT "/* moontail %" PRId64 " */"
 #define LEAST_TAG ((int64_t)1 << 62) /* which is above every pid */
 
 /* A role whose sessions start with SET ROLE would not be shown their activity. */
@@ -47,9 +46,9 @@ struct error *pg_backend_claim(struct pg_connection *connection) {
     if (connection->purpose == PG_FOR_REPLICATION)
         return NULL;
     struct pg_connection *probe;
-    error_free(pg_connect_beside(connection, &probe));
+    error_free(pg_probe_open(connection, &probe));
     bool is_shared = probe && ask_pid(probe) == backend->pid;
-    pg_close(probe);
+    pg_probe_close(probe);
     int own = ask_pid(connection);
     if (!is_shared && (!own || own == backend->pid))
         return NULL;
@@ -60,11 +59,6 @@ struct error *pg_backend_claim(struct pg_connection *connection) {
                      PQhost(connection->raw), PQport(connection->raw));
 }
 
-void pg_backend_put_tag(const struct pg_backend *backend, struct buffer *sql) {
-    if (backend->tag)
-        buffer_printf(sql, TAG_FORMAT " ", backend->tag);
-}
-
 int64_t pg_backend_id(const struct pg_backend *backend) {
     return backend->tag ? backend->tag : backend->pid;
 }
@@ -72,7 +66,7 @@ int64_t pg_backend_id(const struct pg_backend *backend) {
 /* Outside a transaction, a pooler's backend still shows its last statement, but is no one's. */
 void pg_backend_put_condition(int64_t id, struct buffer *sql) {
     if (id >= LEAST_TAG)
-        buffer_printf(sql, "(query LIKE '" TAG_FORMAT "%%' AND state <> 'idle')", id);
+        buffer_printf(sql, "(query LIKE '" PG_TAG_FORMAT "%%' AND state <> 'idle')", id);
     else
         buffer_printf(sql, "pid = %" PRId64, id);
 }
@@ -131,14 +125,14 @@ static struct error *ask_activity(struct pg_connection *probe, const struct pg_b
 static enum finding diagnose(const struct pg_connection *connection, enum pg_awaited awaited) {
     enum finding finding = UNKNOWN;
     struct pg_connection *probe;
-    struct error *error = pg_connect_beside(connection, &probe);
+    struct error *error = pg_probe_open(connection, &probe);
     if (!error)
         error = ask_activity(probe, &connection->backend, awaited, &finding);
     bool waits_in_pooler = probe && connection->backend.tag;
     if (error && !waits_in_pooler && !error_detail(error, "sqlstate"))
         finding = error_has_code(error, PG_NO_ANSWER) ? UNREACHABLE : ELSEWHERE;
     error_free(error);
-    pg_close(probe);
+    pg_probe_close(probe);
     return finding;
 }
 

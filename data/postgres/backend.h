@@ -5,21 +5,7 @@
  * has heard nothing for a while opens a probe, and asks what its backend is doing. */
 #pragma once
 
-#include <libpq-fe.h>
-
-#include "runtime/base/buffer.h"
-#include "runtime/base/error.h"
-
-struct pg_connection;
-
-struct pg_backend {
-    int pid;
-    int64_t seen_us;         /* when it had that pid, by the server's clock */
-    int64_t server_start_us; /* tells servers apart */
-    /* Behind a pooler, each transaction may have another backend. Every statement then starts with
-     * a comment that holds this number. It is 0 on a session that is the connection's own. */
-    int64_t tag;
-};
+#include "data/postgres/query.h"
 
 #define PG_MICROSECONDS(time) "(pg_catalog.date_part('epoch', " time ") * 1e6)::int8"
 #define PG_SERVER_START PG_MICROSECONDS("pg_catalog.pg_postmaster_start_time()")
@@ -33,7 +19,6 @@ void pg_backend_read(struct pg_connection *connection, const PGresult *row);
  * backend with other clients, and otherwise clears the tag. */
 MUST_CHECK struct error *pg_backend_claim(struct pg_connection *connection);
 
-void pg_backend_put_tag(const struct pg_backend *backend, struct buffer *sql);
 /* A number for the session: its tag, or else its pid. */
 int64_t pg_backend_id(const struct pg_backend *backend);
 /* Appends a condition on pg_stat_activity that picks the session with that number. */

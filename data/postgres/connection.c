@@ -1,10 +1,7 @@
 #include "data/postgres/connection.h"
 
-#include <sys/socket.h>
-
+#include "data/postgres/link.h"
 #include "data/postgres/types.h"
-
-enum { DEFAULT_TIMEOUT_MS = 10000 };
 
 #define IDENTIFY "SELECT " PG_BACKEND_FIELDS ", pg_catalog.scale(1::money::numeric), 0::money"
 enum { MONEY_SCALE = PG_BACKEND_FIELD_COUNT, MONEY_ZERO };
@@ -16,35 +13,6 @@ enum { MONEY_SCALE = PG_BACKEND_FIELD_COUNT, MONEY_ZERO };
     "SET default_transaction_isolation = 'read committed'; SET client_min_messages = warning;"     \
     "SET lc_monetary = 'C'; SET synchronous_commit = local; SET statement_timeout = 0;"            \
     "SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;"
-
-static void ignore_notice(void *data, const char *message) {
-    (void)data;
-    (void)message;
-}
-
-static struct error *handshake(struct pg_connection *connection, int timeout_ms) {
-    PGconn *raw = connection->raw;
-    PostgresPollingStatusType state =
-        PQstatus(raw) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
-    bool ready = true;
-    while (state != PGRES_POLLING_OK && state != PGRES_POLLING_FAILED) {
-        short events = state == PGRES_POLLING_READING ? POLLIN : POLLOUT;
-        TRY(interrupt_wait(connection->interrupt, PQsocket(raw), events, timeout_ms, &ready));
-        /* libpq keeps no time here. A socket that fails makes it try the next address. */
-        if (!ready)
-            shutdown(PQsocket(raw), SHUT_RDWR);
-        state = PQconnectPoll(raw);
-    }
-    if (state == PGRES_POLLING_OK)
-        return NULL;
-    if (ready)
-        return pg_connect_error(raw);
-    return error_with_code(error_new(ERROR_UNAVAILABLE,
-                                     "Postgres at %s, port %s, did not answer in %d s. Check the "
-                                     "address and any firewall",
-                                     PQhost(raw), PQport(raw), timeout_ms / 1000),
-                           PG_NO_ANSWER);
-}
 
 /* It sets nothing, since the session may turn out to be a pooler's, which other clients share. */
 static struct error *identify(struct pg_connection *connection) {
@@ -82,23 +50,14 @@ static struct error *prepare_session(struct pg_connection *connection) {
     return NULL;
 }
 
-static struct error *open_session(struct pg_connection *connection, const PGconn *beside) {
-    int timeout_ms;
-    TRY(pg_start_connecting(connection->config, connection->purpose == PG_FOR_REPLICATION, beside,
-                            &connection->raw, &timeout_ms));
-    connection->timeout_ms = timeout_ms > 0 ? timeout_ms : DEFAULT_TIMEOUT_MS;
-    PQsetNoticeProcessor(connection->raw, ignore_notice, NULL);
-    PQsetErrorVerbosity(connection->raw, PQERRORS_VERBOSE);
-    TRY(handshake(connection, beside ? connection->timeout_ms : timeout_ms));
-    PQsetErrorVerbosity(connection->raw, PQERRORS_TERSE);
-    PQsetnonblocking(connection->raw, 1);
-    const char *encoding = PQparameterStatus(connection->raw, "server_encoding");
-    TRY(pg_encoding_open(&connection->encoding, encoding ? encoding : "UTF8"));
+static struct error *check_link(struct pg_connection *connection, short events, int *doubts) {
+    return pg_backend_probe(connection, PG_AWAITS_RESULT, events, doubts);
+}
 
+static struct error *open_session(struct pg_connection *connection) {
+    TRY(pg_link_open(connection, NULL));
     int limit_ms = connection->silence_limit_ms;
     connection->silence_limit_ms = connection->timeout_ms;
-    if (connection->purpose == PG_FOR_PROBE)
-        return NULL;
     struct error *error = prepare_session(connection);
     connection->silence_limit_ms = limit_ms;
     return error;
@@ -109,39 +68,27 @@ static void close_session(struct pg_connection *connection) {
     if (connection->broken || PQtransactionStatus(connection->raw) != PQTRANS_IDLE)
         pg_backend_abandon(connection);
     connection->backend = (struct pg_backend){0};
-    PQfinish(connection->raw);
-    connection->raw = NULL;
-    pg_encoding_close(&connection->encoding);
+    pg_link_close(connection);
 }
 
 struct error *pg_reconnect(struct pg_connection *connection) {
     close_session(connection);
     connection->broken = false;
-    struct error *error = open_session(connection, NULL);
+    struct error *error = open_session(connection);
     connection->broken = error != NULL;
-    return error;
-}
-
-static struct error *create(const cJSON *config, enum pg_purpose purpose,
-                            const struct interrupt *interrupt, const PGconn *beside,
-                            struct pg_connection **connection) {
-    struct pg_connection *made = memory_alloc(sizeof *made);
-    *made = (struct pg_connection){.config = config, .purpose = purpose, .interrupt = interrupt};
-    struct error *error = open_session(made, beside);
-    if (error)
-        pg_close(made);
-    *connection = error ? NULL : made;
     return error;
 }
 
 struct error *pg_connect(const cJSON *config, enum pg_purpose purpose,
                          const struct interrupt *interrupt, struct pg_connection **connection) {
-    return create(config, purpose, interrupt, NULL, connection);
-}
-
-struct error *pg_connect_beside(const struct pg_connection *connection,
-                                struct pg_connection **probe) {
-    return create(connection->config, PG_FOR_PROBE, connection->interrupt, connection->raw, probe);
+    struct pg_connection *made = memory_alloc(sizeof *made);
+    *made = (struct pg_connection){
+        .config = config, .purpose = purpose, .interrupt = interrupt, .check_link = check_link};
+    struct error *error = open_session(made);
+    if (error)
+        pg_close(made);
+    *connection = error ? NULL : made;
+    return error;
 }
 
 void pg_close(struct pg_connection *connection) {

@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 
-#include "data/postgres/connection.h"
-
 enum { SQLSTATE_SIZE = 5 };
 
 /* The first whose prefix fits counts. */
@@ -102,12 +100,12 @@ static struct error *from_libpq(const char *message) {
     return error;
 }
 
-static const char *field(struct pg_connection *connection, const PGresult *result, int code) {
+static const char *field(struct pg_encoding *encoding, const PGresult *result, int code) {
     const char *text = PQresultErrorField(result, code);
-    return text ? pg_to_utf8(&connection->encoding, slice_of(text)).data : NULL;
+    return text ? pg_to_utf8(encoding, slice_of(text)).data : NULL;
 }
 
-struct error *pg_error(struct pg_connection *connection, const PGresult *result) {
+struct error *pg_result_error(PGconn *raw, struct pg_encoding *encoding, const PGresult *result) {
     static const int parts[] = {PG_DIAG_MESSAGE_PRIMARY, PG_DIAG_MESSAGE_DETAIL,
                                 PG_DIAG_MESSAGE_HINT};
     static const struct {
@@ -118,12 +116,12 @@ struct error *pg_error(struct pg_connection *connection, const PGresult *result)
                    {"column", PG_DIAG_COLUMN_NAME}};
     const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     if (!sqlstate)
-        return from_libpq(PQerrorMessage(connection->raw));
+        return from_libpq(PQerrorMessage(raw));
 
     struct buffer message = {0};
     const char *text;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        if (!(text = field(connection, result, parts[i])))
+        if (!(text = field(encoding, result, parts[i])))
             continue;
         if (message.size)
             buffer_put_text(&message, message.data[message.size - 1] == '.' ? " " : ". ");
@@ -132,7 +130,7 @@ struct error *pg_error(struct pg_connection *connection, const PGresult *result)
     struct error *error = from_server(sqlstate, buffer_text(&message));
     buffer_free(&message);
     for (size_t i = 0; i < COUNT_OF(details); i++)
-        if ((text = field(connection, result, details[i].code)))
+        if ((text = field(encoding, result, details[i].code)))
             error_with(error, details[i].name, text);
     return error;
 }

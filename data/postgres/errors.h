@@ -3,13 +3,12 @@
 
 #include <libpq-fe.h>
 
+#include "data/postgres/encoding.h"
 #include "runtime/base/error.h"
-
-struct pg_connection;
 
 /* The error of a failed result, or with NULL, of the connection. It has the details `sqlstate`,
  * `constraint`, `table` and `column` where the server gave them. */
-struct error *pg_error(struct pg_connection *connection, const PGresult *result)
+struct error *pg_result_error(PGconn *raw, struct pg_encoding *encoding, const PGresult *result)
     __attribute__((returns_nonnull));
 /* Why an attempt to connect, with verbose errors, failed. */
 struct error *pg_connect_error(PGconn *raw) __attribute__((returns_nonnull));

@@ -1,15 +1,19 @@
-/* Statements on a connection: waiting, results and cancelling. */
+#include "data/postgres/query.h"
+
 #include <assert.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <sys/param.h>
 #include <time.h>
 
-#include "data/postgres/connection.h"
 #include "runtime/base/clock.h"
 #include "runtime/loop/timer.h"
 
 enum { CANCEL_WAIT_S = 2, FIRST_QUIET_MS = 500 };
+
+struct error *pg_error(struct pg_connection *connection, const PGresult *result) {
+    return pg_result_error(connection->raw, &connection->encoding, result);
+}
 
 static struct error *lost(struct pg_connection *connection) {
     connection->broken = true;
@@ -48,7 +52,8 @@ static struct error *await_socket(struct pg_connection *connection, short events
                 PG_NO_ANSWER);
         }
         if (now >= probe_at) {
-            TRY(pg_backend_probe(connection, PG_AWAITS_RESULT, events, &doubts));
+            if (connection->check_link)
+                TRY(connection->check_link(connection, events, &doubts));
             probe_at = clock_monotonic_ms() + connection->timeout_ms;
         }
         if (connection->on_quiet && doubts == 0)
@@ -185,6 +190,11 @@ static struct error *send_statement(struct pg_connection *connection,
 static struct error *put_text(struct pg_connection *connection, const char *text,
                               struct buffer *out) {
     return pg_from_utf8(&connection->encoding, (struct slice){text, strlen(text) + 1}, out);
+}
+
+void pg_backend_put_tag(const struct pg_backend *backend, struct buffer *sql) {
+    if (backend->tag)
+        buffer_printf(sql, PG_TAG_FORMAT " ", backend->tag);
 }
 
 struct error *pg_put_statement(struct pg_connection *connection, const char *sql,

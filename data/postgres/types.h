@@ -2,7 +2,7 @@
  * looked up on first use, and belong to the connection. */
 #pragma once
 
-#include "data/postgres/connection.h"
+#include "data/postgres/query.h"
 
 /* The OIDs of built-in types never change. */
 enum {

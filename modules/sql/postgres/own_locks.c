@@ -1,5 +1,7 @@
 #include "modules/sql/postgres/own_locks.h"
 
+#include "data/postgres/link.h"
+
 /* Asks on a connection of its own. The lock may be held through others that queue for it. */
 bool pg_cancel_if_self_blocked(const struct pg_connection *connection,
                                const struct sql_request *request) {
@@ -19,13 +21,13 @@ bool pg_cancel_if_self_blocked(const struct pg_connection *connection,
 
     struct pg_connection *probe;
     PGresult *result = NULL;
-    struct error *error = pg_connect_beside(connection, &probe);
+    struct error *error = pg_probe_open(connection, &probe);
     if (!error)
         error = pg_query(probe, &result, buffer_text(&sql), NULL);
     bool canceled = !error && PQntuples(result) > 0;
     error_free(error);
     PQclear(result);
-    pg_close(probe);
+    pg_probe_close(probe);
     buffer_free(&sql);
     return canceled;
 }
