@@ -5,7 +5,7 @@
 
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
-#include "runtime/script/internal.h"
+#include "runtime/script/task.h"
 
 #define CHANNEL_CLASS "channel"
 #define CASE_CLASS "channel case"

@@ -26,3 +26,6 @@ void channel_notify(struct channel_supplier *supplier);
 
 /* The methods of every channel, for one that is given a metatable with more. */
 extern const luaL_Reg channel_methods[];
+
+/* Sets up the global `channel`. */
+void channel_open(lua_State *L);

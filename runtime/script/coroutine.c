@@ -1,8 +1,10 @@
-/* The `coroutine` library, made to pass the scheduler's yields through a script's own coroutines.
- * A coroutine in a task's chain belongs to that task: nothing else may resume or close it. */
+#include "runtime/script/coroutine.h"
+
 #include <lualib.h>
 
+#include "runtime/script/current.h"
 #include "runtime/script/internal.h"
+#include "runtime/script/preempt.h"
 
 /* lua_resetthread does not count C calls across threads, so nested closing needs its own bound. */
 enum { MAX_CLOSING_DEPTH = 16 };
@@ -180,12 +182,12 @@ static int isyieldable(lua_State *L) {
     return 1;
 }
 
-void coroutine_open(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"resume", resume},    {"wrap", wrap},
-        {"yield", yield},      {"status", status},
-        {"running", running},  {"close", close_coroutine},
-        {"spawn", task_spawn}, {"isyieldable", isyieldable},
+void coroutine_open(lua_State *L, lua_CFunction spawn) {
+    const luaL_Reg functions[] = {
+        {"resume", resume},   {"wrap", wrap},
+        {"yield", yield},     {"status", status},
+        {"running", running}, {"close", close_coroutine},
+        {"spawn", spawn},     {"isyieldable", isyieldable},
         {NULL, NULL},
     };
     luaL_requiref(L, LUA_COLIBNAME, luaopen_coroutine, true);

@@ -1,6 +1,6 @@
 #include "runtime/script/data.h"
 
-#include "runtime/script/internal.h"
+#include <lauxlib.h>
 
 #define ARRAY_FIELD "__array"
 

@@ -17,6 +17,10 @@ static inline bool data_is_null(lua_State *L, int index) {
 /* For the finished metatable on top of the stack, before C sets it on any table. `getmetatable`
  * will give scripts a copy, so that they can pass its marks on but cannot add a __gc. */
 void data_shield_metatable(lua_State *L);
+/* Pushes that copy of a value's metatable; nothing if the value has no such one. */
+bool data_push_metatable_copy(lua_State *L, int index);
+/* Makes a new state's markers. */
+void data_open(lua_State *L);
 
 /* Marks the table on top of the stack as an array, so that it encodes as [] when empty. */
 void data_mark_array(lua_State *L);

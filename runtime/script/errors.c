@@ -3,6 +3,7 @@
 #include "runtime/script/errors.h"
 
 #include "runtime/script/binding.h"
+#include "runtime/script/current.h"
 #include "runtime/script/internal.h"
 
 #define ERROR_CLASS "error"
@@ -183,17 +184,15 @@ static void add_traceback(lua_State *L, struct error *error) {
     free(text);
 }
 
-int errors_record(lua_State *L) {
+void errors_capture(lua_State *L, struct error **raised) {
     if (!errors_is_error(L, 1))
         luaL_callmeta(L, 1, "__tostring");
-    struct task *task = task_current(L);
-    error_free(task->raised);
-    task->raised = errors_from_value(L, -1);
-    if (!has_location(task->raised->message))
-        errors_add_location(L, 1, task->raised);
-    add_traceback(L, task->raised);
+    error_free(*raised);
+    *raised = errors_from_value(L, -1);
+    if (!has_location((*raised)->message))
+        errors_add_location(L, 1, *raised);
+    add_traceback(L, *raised);
     lua_settop(L, 1);
-    return 1;
 }
 
 /* The methods */

@@ -18,3 +18,14 @@ struct error *errors_from_value(lua_State *L, int index);
 
 /* Whether a value is an error value. */
 bool errors_is_error(lua_State *L, int index);
+
+/* The error that a protected call left on top of the stack. */
+struct error *errors_from_status(lua_State *L, int status);
+/* For a message handler: replaces `*raised` with what was raised, its location and a traceback. */
+void errors_capture(lua_State *L, struct error **raised);
+/* Puts a line before the message: the innermost of a user's file, from that level of the stack
+ * outward. False if the thread runs no such file. */
+bool errors_add_location(lua_State *L, int level, struct error *error);
+
+/* Sets up the global `errors`. */
+void errors_open(lua_State *L);

@@ -1,4 +1,5 @@
-/* Source files and modules: how they are found and compiled. require.lua runs them. */
+#include "runtime/script/loader.h"
+
 #include <limits.h>
 
 #include "runtime/base/buffer.h"
@@ -9,6 +10,7 @@
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
 #include "runtime/script/internal.h"
+#include "runtime/script/task.h"
 
 enum { MAX_SOURCE_SIZE = 16 << 20 };
 

@@ -2,12 +2,16 @@
  * badly, so none is set until a turn has outlasted its slice. A timer on the thread's CPU clock
  * finds that out, and so never ticks in an idle host. Lua allows lua_sethook in a signal handler.
  */
+#include "runtime/script/preempt.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "runtime/log/log.h"
+#include "runtime/script/current.h"
+#include "runtime/script/errors.h"
 #include "runtime/script/internal.h"
 
 enum { TICK_MS = 5, SLICE_MS = 10, SHORT_SLICE_MS = 2, RENEW_MS = 250, STUCK_LIMIT_MS = 5000 };

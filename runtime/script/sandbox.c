@@ -1,10 +1,15 @@
-/* The globals of a new state: Lua's own, less whatever reaches outside the script. */
+#include "runtime/script/sandbox.h"
+
 #include <lualib.h>
 
 #include "runtime/script/binding.h"
+#include "runtime/script/channel.h"
+#include "runtime/script/coroutine.h"
+#include "runtime/script/data.h"
 #include "runtime/script/errors.h"
-#include "runtime/script/internal.h"
+#include "runtime/script/loader.h"
 #include "runtime/script/output.h"
+#include "runtime/script/scheduler.h"
 
 /* Calls the function that a replacement stands for, its upvalue, on the same arguments. */
 static int call_original(lua_State *L) {
@@ -113,7 +118,7 @@ int sandbox_open(lua_State *L) {
     replace(L, LUA_GNAME, "collectgarbage", collect_garbage);
     replace(L, LUA_STRLIBNAME, "find", find_text);
     lua_register(L, "print", output_print);
-    coroutine_open(L);
+    coroutine_open(L, task_spawn);
     data_open(L);
     errors_open(L);
     channel_open(L);

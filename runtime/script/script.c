@@ -1,4 +1,8 @@
+#include "runtime/script/script.h"
+
+#include "runtime/script/errors.h"
 #include "runtime/script/internal.h"
+#include "runtime/script/sandbox.h"
 
 enum { DEFAULT_MEMORY_LIMIT = 256 << 20, DEFAULT_BUSY_LIMIT_MS = 30000 };
 /* By what percentage the heap grows between two minor collections. Each has a fixed cost, and Lua's
@@ -53,27 +57,4 @@ void script_destroy(struct script *script) {
     free(script->name);
     if (!script->in_turn) /* else the turn frees it, as it ends */
         free(script);
-}
-
-void script_on_failure(struct script *script, task_done_fn *failed, void *data) {
-    script->failed = failed;
-    script->failed_data = data;
-}
-
-struct script *script_of(lua_State *L) {
-    void *heap;
-    lua_getallocf(L, &heap);
-    return CONTAINER_OF(heap, struct script, heap);
-}
-
-const char *script_name(const struct script *script) {
-    return script->name;
-}
-
-size_t script_memory_limit(const struct script *script) {
-    return script->heap.limit;
-}
-
-struct error *script_check_permission(lua_State *L, const char *action, const char *resource) {
-    return permissions_check(script_of(L)->permissions, action, resource);
 }

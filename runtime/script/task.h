@@ -12,13 +12,8 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/list.h"
+#include "runtime/script/current.h"
 
-struct task;
-
-/* The task that is running, or NULL where there is none, as while a state closes. */
-struct task *task_current(lua_State *L);
-/* Whether the running code can yield to the scheduler. */
-bool task_can_wait(lua_State *L);
 struct task *task_may_wait(lua_State *L);
 
 /* Suspends until task_wake, then calls `finish` with `operation` as its context. If the task is
@@ -28,6 +23,8 @@ struct task *task_may_wait(lua_State *L);
 int task_wait(lua_State *L, void (*cancel)(void *operation), void *operation, lua_KFunction finish);
 /* Makes a waiting task ready; it runs on a later turn. Harmless when it is ready already. */
 void task_wake(struct task *task);
+/* For the scheduler: queues a task of a script, even the running one. */
+void task_make_ready(struct task *task);
 
 /* For a blocking call that has its result at once, and so could starve the script's other tasks:
  *
@@ -37,10 +34,6 @@ void task_wake(struct task *task);
  * Giving way counts as a wait, so such a loop never runs into the busy limit. */
 bool task_should_give_way(lua_State *L);
 int task_give_way(lua_State *L, lua_KContext context, lua_KFunction resume);
-
-/* Ends a task that is not the running one, wherever it is. Its wait is canceled at once. On a later
- * turn its <close> variables are closed and its `done` gets `reason`, which this takes. */
-void task_cancel(struct task *task, struct error *reason);
 
 /* Something to release when a task ends, however it ends: an open stream, a transaction. */
 struct task_cleanup {
