@@ -32,13 +32,13 @@ static struct error *verify_tables(struct feed *feed) {
         identity = identity * 1000003 + tables->items[i]->serial + 1;
     if (identity == feed->verified)
         return NULL;
-    error_free(feed->flaw);
-    feed->flaw = NULL;
+    error_free(feed->problem);
+    feed->problem = NULL;
     feed->verified = 0;
     TRY(collections_verify(&feed->envelopes.collections, tables,
-                           source_traits(feed->source)->before_images, &feed->flaw));
-    if (feed->flaw)
-        log_error(feed->entry->id, "%s", feed->flaw->message);
+                           source_traits(feed->source)->before_images, &feed->problem));
+    if (feed->problem)
+        log_error(feed->entry->id, "%s", feed->problem->message);
     feed->verified = identity;
     return NULL;
 }
@@ -65,7 +65,7 @@ bool feed_faulted(struct feed *feed) {
 void feed_check(struct entry *entry, struct check *check) {
     struct feed *feed = entry->instance;
     struct error *error = verify_tables(feed);
-    check_problem(check, error ? error : error_copy(feed->flaw));
+    check_problem(check, error ? error : error_copy(feed->problem));
     check_problem(check, rules_check(config_get(entry->config, "tables"),
                                      source_tables(feed->source), NULL, NULL));
 }

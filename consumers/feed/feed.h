@@ -27,8 +27,8 @@ struct feed {
     struct list keys;
     void (*wake_readers)(const char *subscription_id); /* those that wait for a page of it */
     struct list subscribers;
-    cJSON *webhooks;    /* the settings of each, by id */
-    struct error *flaw; /* in a table, while the others are served; or NULL */
+    cJSON *webhooks;       /* the settings of each, by id */
+    struct error *problem; /* in a table, while the others are served; or NULL */
 
     /* The rest is feed.c's and lifecycle.c's. */
     struct list tasks;

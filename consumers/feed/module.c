@@ -44,7 +44,7 @@ static void feed_destroy(struct entry *entry) {
     keys_destroy(feed);
     envelopes_free(&feed->envelopes);
     cJSON_Delete(feed->webhooks);
-    error_free(feed->flaw);
+    error_free(feed->problem);
     free(feed);
     entry->instance = NULL;
 }
@@ -53,11 +53,11 @@ static void feed_status(struct entry *entry, struct json_writer *json) {
     json_text_field(json, "site", config_text(entry->config, "site"));
     json_text_field(json, "payload_mode", config_text(entry->config, "payload_mode"));
     struct feed *feed = entry->instance;
-    if (!feed || entry->error || !feed->flaw)
+    if (!feed || entry->error || !feed->problem)
         return;
     JSON_KEY(json, "warnings");
     json_open(json, '[');
-    json_text(json, feed->flaw->message);
+    json_text(json, feed->problem->message);
     json_close(json, ']');
 }
 

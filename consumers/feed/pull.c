@@ -49,7 +49,7 @@ void pull_recall(struct pull *pull, struct subscription *subscription) {
         end_batch(pull, subscription, error_new(ERROR_CANCELED, "the batch was recalled"));
 }
 
-void pull_meet_reader(struct pull *pull, struct subscription *subscription) {
+void pull_start_backfill(struct pull *pull, struct subscription *subscription) {
     if (pull->batch && pull->batch->kind == BATCH_SNAPSHOT_BEGIN)
         end_batch(pull, subscription, NULL);
 }

@@ -17,7 +17,7 @@ void pull_deliver(struct pull *pull, struct subscription *subscription, const st
 void pull_recall(struct pull *pull, struct subscription *subscription);
 
 /* A reader has come, so a backfill that was waiting for one begins. */
-void pull_meet_reader(struct pull *pull, struct subscription *subscription);
+void pull_start_backfill(struct pull *pull, struct subscription *subscription);
 /* How many of the batch's items are acked, or behind `cursor`. */
 size_t pull_items_behind(const struct pull *pull, struct cursor cursor);
 /* As subscription_ack. */

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 /* Narrower tables have the same columns by chance, as `(id, name)` do. */
-enum { TELLING_COLUMNS = 4 };
+enum { DISTINCTIVE_COLUMNS = 4 };
 
 static size_t count_present(const cJSON *names, const struct relation *relation) {
     size_t count = 0;
@@ -35,6 +35,6 @@ bool is_lookalike(const cJSON *rule, const cJSON *names, const struct relation *
     if (!shared || !would_hold_back(rule, relation))
         return false;
     if (!has_word(relation->table, dot ? dot + 1 : rule->string))
-        return !differing && total >= TELLING_COLUMNS;
+        return !differing && total >= DISTINCTIVE_COLUMNS;
     return shared == total || differing <= 1 + total / 5;
 }

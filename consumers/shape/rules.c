@@ -74,7 +74,7 @@ static void learn_column(struct rules *rules, cJSON *columns, const struct colum
     free(pair);
 }
 
-static bool has_fitted(const struct rules *rules, const cJSON *rule) {
+static bool has_binding(const struct rules *rules, const cJSON *rule) {
     CONFIG_EACH (binding, rules->known) {
         if (strcmp(json_get_text(binding, "rule"), rule->string) == 0)
             return true;
@@ -141,7 +141,7 @@ static const cJSON *adopt_copy(struct rules *rules, const struct relation *relat
 /* Returns the columns that have had the names in the rule. */
 static const cJSON *learn(struct rules *rules, const cJSON *rule, const struct relation *relation) {
     const struct relation *newest = newest_of(rules, relation);
-    bool is_new_rule = !has_fitted(rules, rule);
+    bool is_new_rule = !has_binding(rules, rule);
     cJSON *binding = bind_table(rules, relation, rule->string);
     if (is_named(rule->string, relation))
         learn_original(rules, binding, newest);
@@ -167,13 +167,13 @@ static bool has_had(const cJSON *known, uint32_t id, const char *name) {
     return false;
 }
 
-static bool answers_to(const cJSON *known, const struct column *column, const char *name) {
+static bool has_or_had_name(const cJSON *known, const struct column *column, const char *name) {
     return strcmp(column->name, name) == 0 || (column->id && has_had(known, column->id, name));
 }
 
 static bool is_in(const cJSON *known, const struct column *column, const cJSON *names) {
     CONFIG_EACH (name, names) {
-        if (answers_to(known, column, name->valuestring))
+        if (has_or_had_name(known, column, name->valuestring))
             return true;
     }
     return false;
@@ -184,7 +184,7 @@ static const struct column *find_column(const cJSON *known, const struct relatio
                                         const char *name) {
     const struct column *found = relation_column(relation, name);
     for (size_t i = relation->column_count; !found && i-- > 0;)
-        if (answers_to(known, &relation->columns[i], name))
+        if (has_or_had_name(known, &relation->columns[i], name))
             found = &relation->columns[i];
     return found;
 }
@@ -330,19 +330,19 @@ struct table_shape rules_resolve(struct rules *rules, const struct relation *rel
     if (shape.rule) {
         const cJSON *known = learn(rules, shape.rule, relation);
         keep_columns(&shape, known, relation);
-        struct error *flaw = read_columns(&shape, known, relation, newest_of(rules, relation));
-        if (!flaw && !is_copy(rules, relation))
-            flaw = check_names(known, shape.rule, "exclude", relation);
-        flaw = flaw ? flaw : check_key(&shape, relation);
-        shape.flaw = error_wrap(flaw, "tables: %s", shape.rule->string);
+        struct error *problem = read_columns(&shape, known, relation, newest_of(rules, relation));
+        if (!problem && !is_copy(rules, relation))
+            problem = check_names(known, shape.rule, "exclude", relation);
+        problem = problem ? problem : check_key(&shape, relation);
+        shape.problem = error_wrap(problem, "tables: %s", shape.rule->string);
     }
-    if (!shape.flaw)
-        shape.flaw = check_distinct(rules, relation, shape.rule ? shape.relation : relation);
+    if (!shape.problem)
+        shape.problem = check_distinct(rules, relation, shape.rule ? shape.relation : relation);
     return shape;
 }
 
 void table_shape_free(struct table_shape *shape, struct script *sandbox) {
-    error_free(shape->flaw);
+    error_free(shape->problem);
     relation_release(shape->relation);
     free(shape->is_kept);
     free(shape->is_read);
@@ -356,7 +356,7 @@ static struct error *review_name(const struct rules *rules, const cJSON *rule) {
     const struct relations *captured = rules->captured;
     struct nearest nearest = {.typed = rule->string};
     bool is_awaited = config_flag(rule, "is_listed");
-    if (has_fitted(rules, rule))
+    if (has_binding(rules, rule))
         return NULL;
     for (size_t i = 0; i < captured->count; i++) {
         const struct relation *table = captured->items[i];
@@ -373,14 +373,14 @@ static struct error *review_name(const struct rules *rules, const cJSON *rule) {
 
 static struct error *review_table(struct rules *rules, const struct relation *table) {
     struct table_shape shape = rules_resolve(rules, table);
-    struct error *flaw = NULL;
+    struct error *problem = NULL;
     if (shape.rule && !is_copy(rules, table))
-        flaw =
+        problem =
             error_wrap(check_names(learn(rules, shape.rule, table), shape.rule, "columns", table),
                        "tables: %s", shape.rule->string);
-    flaw = flaw ? flaw : error_copy(shape.flaw);
+    problem = problem ? problem : error_copy(shape.problem);
     table_shape_free(&shape, NULL);
-    return flaw;
+    return problem;
 }
 
 struct error *rules_review(struct rules *rules) {

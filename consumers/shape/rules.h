@@ -30,7 +30,7 @@ struct rules {
 struct table_shape {
     const cJSON *rule;
     /* Why none of its rows may be delivered. The rest is still filled in. */
-    struct error *flaw;
+    struct error *problem;
 
     /* These are zero without a rule. */
     struct relation *relation; /* as the consumer sees it */

@@ -21,10 +21,10 @@ void shaper_free(struct shaper *shaper) {
     cJSON_Delete(shaper->rules.known);
 }
 
-/* A flaw may go away when the source's tables change, so it is looked for anew each time. */
+/* A problem may go away when the source's tables change, so it is looked for anew each time. */
 static struct table_shape *find_shape(struct shaper *shaper, const struct relation *relation) {
     struct table_shape *shape = map_cache_find(&shaper->shapes, relation->serial);
-    if (shape && !shape->flaw)
+    if (shape && !shape->problem)
         return shape;
     if (!shape)
         shape = map_cache_add(&shaper->shapes, relation->serial, sizeof *shape);
@@ -63,8 +63,8 @@ static bool lacks_kept(const struct table_shape *shape, struct slice row) {
     return false;
 }
 
-static struct error *judge(struct shaper *shaper, struct table_shape *shape, struct slice row,
-                           enum match *match) {
+static struct error *match_row(struct shaper *shaper, struct table_shape *shape, struct slice row,
+                               enum match *match) {
     bool holds = true;
     *match = MATCH_UNKNOWN;
     if (shape->where.text) {
@@ -79,9 +79,10 @@ static struct error *judge(struct shaper *shaper, struct table_shape *shape, str
 }
 
 /* An old row on which the expression fails is no reason to stop: it may be in the copy or not. */
-static enum match judge_old(struct shaper *shaper, struct table_shape *shape, struct slice row) {
+static enum match match_old_row(struct shaper *shaper, struct table_shape *shape,
+                                struct slice row) {
     enum match match;
-    error_free(judge(shaper, shape, row, &match));
+    error_free(match_row(shaper, shape, row, &match));
     return match;
 }
 
@@ -110,9 +111,9 @@ static struct error *filter_update(struct shaper *shaper, struct table_shape *sh
                                    struct event *event, enum unchanged_policy policy,
                                    enum shaped *shaped) {
     enum match is;
-    TRY(judge(shaper, shape, event->after, &is));
+    TRY(match_row(shaper, shape, event->after, &is));
     struct slice old_row = shape->where.text ? old_row_of(shaper, event) : event->before;
-    enum match was = judge_old(shaper, shape, old_row);
+    enum match was = match_old_row(shaper, shape, old_row);
     bool may_be_new = was != MATCH_YES || (shape->where.text && event->before.data);
     bool is_partial = is == MATCH_YES && (may_be_new || policy == UNCHANGED_ALWAYS) &&
                       lacks_kept(shape, event->after);
@@ -137,9 +138,9 @@ static struct error *filter(struct shaper *shaper, struct table_shape *shape, st
     if (event->op == OP_UPDATE)
         return filter_update(shaper, shape, event, policy, shaped);
     if (event->op == OP_DELETE)
-        match = judge_old(shaper, shape, event->before);
+        match = match_old_row(shaper, shape, event->before);
     else if (event->after.data)
-        TRY(judge(shaper, shape, event->after, &match));
+        TRY(match_row(shaper, shape, event->after, &match));
     if (match == MATCH_UNKNOWN && event->op != OP_DELETE)
         return error_new(ERROR_INVALID, "it reads a column that the source did not send");
     *shaped = match == MATCH_NO ? SHAPED_DROPPED : SHAPED_KEPT;
@@ -236,7 +237,7 @@ static struct error *apply_to_schema(struct shaper *shaper, struct event *event)
     event->relation = shape->relation ? shape->relation : event->relation;
     hold(shaper, event);
     relation_release(previous);
-    return matters ? error_copy(shape->flaw) : NULL;
+    return matters ? error_copy(shape->problem) : NULL;
 }
 
 struct error *shaper_apply(struct shaper *shaper, struct event *event, enum unchanged_policy policy,
@@ -247,7 +248,7 @@ struct error *shaper_apply(struct shaper *shaper, struct event *event, enum unch
     if (event->op == OP_MESSAGE)
         return NULL;
     struct table_shape *shape = find_shape(shaper, event->relation);
-    TRY(error_copy(shape->flaw));
+    TRY(error_copy(shape->problem));
     if (!shape->rule) {
         if (policy == UNCHANGED_ALWAYS && event->op == OP_UPDATE && row_has_unchanged(event->after))
             *shaped = SHAPED_INCOMPLETE;
@@ -277,7 +278,7 @@ static bool passes_again(struct shaper *shaper, struct table_shape *shape, struc
     return passes;
 }
 
-/* The event lacks the columns that the old rule left out, so the shape's flaw means nothing. */
+/* The event lacks the columns that the old rule left out, so the shape's problem means nothing. */
 bool shaper_reapply(struct shaper *shaper, const struct relation *table, bool filters,
                     struct event *event) {
     struct relation *relation = relation_copy_as(event->relation, table->schema, table->table);
@@ -302,7 +303,7 @@ static struct error *put_rows(struct shaper *shaper, struct chunk *chunk,
         struct event row = cursor.event;
         struct table_shape *shape = find_shape(shaper, row.relation);
         enum shaped shaped;
-        TRY(error_copy(shape->flaw));
+        TRY(error_copy(shape->problem));
         TRY(name_row(filter(shaper, shape, &row, UNCHANGED_NEVER, &shaped), shape, &row));
         if (shaped == SHAPED_DROPPED)
             continue;
@@ -321,7 +322,7 @@ struct error *shaper_apply_rows(struct shaper *shaper, struct chunk **chunk) {
         return NULL;
     const struct table_shape *shape = find_shape(shaper, (*chunk)->relations.items[0]);
     if (!shape->rule)
-        return error_copy(shape->flaw);
+        return error_copy(shape->problem);
     struct chunk_builder builder = {0};
     struct error *error = put_rows(shaper, *chunk, &builder);
     struct chunk *shaped = chunk_finish(&builder, (*chunk)->first_sequence);

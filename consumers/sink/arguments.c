@@ -8,7 +8,7 @@
 #include "runtime/script/errors.h"
 
 /* Its address is a key in a state's registry. */
-static const char maker_key;
+static const char factory_key;
 
 void arguments_push_json(lua_State *L, struct slice text) {
     struct error *error = json_push(L, text);
@@ -21,13 +21,13 @@ static bool same_origin(const struct origin *a, const struct origin *b) {
            a->journal == b->journal && a->has_lsn == b->has_lsn;
 }
 
-static void push_maker(lua_State *L, struct arguments *arguments, const struct origin *origin) {
+static void push_factory(lua_State *L, struct arguments *arguments, const struct origin *origin) {
     if (!same_origin(origin, &arguments->origin)) {
-        change_push_maker(L, origin);
-        lua_rawsetp(L, LUA_REGISTRYINDEX, &maker_key);
+        change_push_factory(L, origin);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &factory_key);
         arguments->origin = *origin;
     }
-    lua_rawgetp(L, LUA_REGISTRYINDEX, &maker_key);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &factory_key);
 }
 
 static void set_flag(lua_State *L, const char *name, bool value) {
@@ -39,7 +39,7 @@ static void push_events(lua_State *L, struct arguments *arguments, const struct 
                         bool marks_ends, struct buffer *scratch) {
     lua_createtable(L, (int)batch->count, 0);
     int events = lua_gettop(L);
-    push_maker(L, arguments, batch->origin);
+    push_factory(L, arguments, batch->origin);
     for (size_t i = 0; i < batch->count; i++) {
         if (batch->view) {
             buffer_clear(scratch);
@@ -98,7 +98,7 @@ void arguments_push(lua_State *L, struct arguments *arguments, const struct batc
         return;
     }
     if (loan && batch->kind == BATCH_EVENTS && !batch->view) {
-        push_maker(L, arguments, batch->origin);
+        push_factory(L, arguments, batch->origin);
         batch_push(L, batch, marks_ends, loan);
         return;
     }

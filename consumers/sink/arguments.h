@@ -7,7 +7,7 @@
 
 /* What is kept from one call to the next. Zero it with each new Lua state. */
 struct arguments {
-    struct origin origin; /* that of the state's maker of changes; its id is only compared */
+    struct origin origin; /* that of the state's factory of changes; its id is only compared */
 };
 
 /* Pushes the batch's events, its schema change or its tables. With `marks_ends`, each change gets

@@ -7,7 +7,7 @@
 #define LOAN_TYPE "batch loan"
 
 /* The user values of a list. The lists that are made from another share them. */
-enum { LIST_BUILT = 1, LIST_OWNER, LIST_MAKER };
+enum { LIST_BUILT = 1, LIST_OWNER, LIST_FACTORY };
 
 struct list_object {
     struct row_list rows;
@@ -34,7 +34,7 @@ static int collect_loan(lua_State *L) {
 static struct items open_object(lua_State *L, int list) {
     const struct list_object *object = lua_touserdata(L, list);
     int top = lua_gettop(L);
-    for (int slot = LIST_BUILT; slot <= LIST_MAKER; slot++)
+    for (int slot = LIST_BUILT; slot <= LIST_FACTORY; slot++)
         lua_getiuservalue(L, list, slot);
     return (struct items){
         .count = object->rows.count,
@@ -43,7 +43,7 @@ static struct items open_object(lua_State *L, int list) {
         .loan = lua_touserdata(L, top + LIST_OWNER),
         .built = top + LIST_BUILT,
         .owner = top + LIST_OWNER,
-        .maker = top + LIST_MAKER,
+        .factory = top + LIST_FACTORY,
     };
 }
 
@@ -54,7 +54,7 @@ struct items items_open(lua_State *L, int list) {
     }
     int top = lua_gettop(L);
     lua_pushvalue(L, list);
-    lua_settop(L, top + LIST_MAKER);
+    lua_settop(L, top + LIST_FACTORY);
     return (struct items){.count = lua_rawlen(L, list), .built = top + LIST_BUILT};
 }
 
@@ -103,7 +103,7 @@ static void push_change(lua_State *L, const struct items *items, const struct ev
     struct event shown = *event;
     if (!with_rows)
         shown.before = shown.after = (struct slice){0};
-    change_push(L, items->maker, &shown);
+    change_push(L, items->factory, &shown);
     bool ends;
     if (items_end(items, event, &ends)) {
         lua_pushboolean(L, ends);
@@ -185,10 +185,10 @@ static struct list_object *push_list(lua_State *L, int built, size_t count, bool
     }
     lua_pop(L, 1);
     size_t size = sizeof(struct list_object) + (has_indexes ? count * sizeof(uint32_t) : 0);
-    struct list_object *object = binding_push_object(L, ROW_LIST_TYPE, size, LIST_MAKER);
+    struct list_object *object = binding_push_object(L, ROW_LIST_TYPE, size, LIST_FACTORY);
     object->rows = (struct row_list){count, row_at};
     object->has_indexes = has_indexes;
-    for (int slot = LIST_BUILT; slot <= LIST_MAKER; slot++) {
+    for (int slot = LIST_BUILT; slot <= LIST_FACTORY; slot++) {
         lua_pushvalue(L, built + slot - LIST_BUILT);
         lua_setiuservalue(L, -2, slot);
     }
@@ -281,7 +281,7 @@ static bool push_field(lua_State *L, const struct items *items, size_t i, struct
         return event_row(event, items->side).data;
     }
     if (event && field->of_change >= 0) {
-        change_push_field(L, items->maker, event, field->of_change);
+        change_push_field(L, items->factory, event, field->of_change);
         return true;
     }
     if (event)

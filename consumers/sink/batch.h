@@ -16,7 +16,7 @@ struct loan {
     bool has_built; /* some change has become a table */
 };
 
-/* Replaces the maker on top of the stack with a list of the batch's changes, and sets `*holder`
+/* Replaces the factory on top of the stack with a list of the batch's changes, and sets `*holder`
  * until loan_end or the end of the state. */
 void batch_push(lua_State *L, const struct batch *batch, bool marks_ends, struct loan **holder);
 /* From here on, reading a change that was not built raises an error. `*holder` may be NULL. */
@@ -33,7 +33,7 @@ struct items {
     /* Absolute stack indexes. */
     int built; /* the changes that are tables, by their places from 1 */
     int owner; /* the loan's userdata */
-    int maker;
+    int factory;
 };
 
 /* Opens the list at an absolute index, and pushes three values that must stay while it is read. */

@@ -153,12 +153,12 @@ static int context_heartbeat(lua_State *L) {
     return 0;
 }
 
-static int add_request(lua_State *L, bool lists) {
+static int add_request(lua_State *L, bool only_marks) {
     struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
     const char *reason = binding_check_text(L, 1);
-    const char *table = !lists && lua_isnoneornil(L, 2) ? NULL : binding_check_text(L, 2);
+    const char *table = !only_marks && lua_isnoneornil(L, 2) ? NULL : binding_check_text(L, 2);
     cJSON *request = cJSON_CreateObject();
-    cJSON_AddBoolToObject(request, "lists", lists);
+    cJSON_AddBoolToObject(request, "only_marks", only_marks);
     cJSON_AddStringToObject(request, "reason", reason);
     if (table)
         cJSON_AddStringToObject(request, "table", table);

@@ -39,7 +39,8 @@ cJSON *handler_take_tables(struct handler *handler);
 struct script_traits handler_traits(const struct handler *handler);
 const char *handler_subscription_id(const struct handler *handler);
 /* The script's calls of ctx.backfill and ctx.needs_backfill since this was last asked, as a list of
- * objects with `reason`, `lists` for the second, and perhaps `table`; or NULL. The caller takes it.
+ * objects with `reason`, `only_marks` for the second, and perhaps `table`; or NULL. The caller
+ * takes it.
  */
 cJSON *handler_take_requests(struct handler *handler);
 /* Sets ctx.journal and ctx.last_cursor for the calls to come. */

@@ -75,7 +75,7 @@ static void pass_on_requests(struct sink *sink) {
     CONFIG_EACH (request, requests) {
         const char *table = json_get_text(request, "table"),
                    *reason = json_get_text(request, "reason");
-        if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(request, "lists")))
+        if (json_get_flag(request, "only_marks"))
             subscription_list_table(sink->lifecycle.subscription, table, reason);
         else
             subscription_repair(sink->lifecycle.subscription, table, reason);

@@ -54,9 +54,9 @@ uint64_t digest_hash(struct slice row, uint64_t key) {
 
 static void change(struct digest *digest, uint64_t hash, uint64_t amount) {
     uint64_t *sum = &digest->sums[hash % DIGEST_BUCKETS];
-    digest->uneven -= *sum != 0;
+    digest->nonzero_buckets -= *sum != 0;
     *sum += amount;
-    digest->uneven += *sum != 0;
+    digest->nonzero_buckets += *sum != 0;
 }
 
 void digest_add(struct digest *digest, uint64_t hash) {

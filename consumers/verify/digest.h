@@ -9,7 +9,7 @@ enum { DIGEST_BUCKETS = 1 << 16 };
 
 struct digest {
     uint64_t sums[DIGEST_BUCKETS];
-    size_t uneven; /* how many are not zero */
+    size_t nonzero_buckets; /* how many are not zero */
 };
 
 /* A bit for each of the first 64 columns that is in the table's key. */

@@ -151,7 +151,7 @@ void steps_push(lua_State *L, const struct steps *steps) {
     binding_set_text(L, "kind", kinds[steps->kind]);
     lua_pushboolean(L, steps->report.repairs);
     lua_setfield(L, -2, "repairs");
-    lua_pushboolean(L, steps->digest.uneven != 0);
+    lua_pushboolean(L, steps->digest.nonzero_buckets != 0);
     lua_setfield(L, -2, "differs");
     if (steps->kind == STEP_BEGIN) {
         change_push_table(L, steps->table);

@@ -140,7 +140,7 @@ static void reset_table(struct verification *self, enum stage stage) {
     self->is_pinned = self->is_outdated = self->has_hashed_copy = false;
     self->source_rows = self->gathered_rows = 0;
     buffer_clear(&self->steps.rows);
-    if (self->steps.digest.uneven)
+    if (self->steps.digest.nonzero_buckets)
         memset(&self->steps.digest, 0, sizeof self->steps.digest);
 }
 
@@ -330,7 +330,7 @@ static void advance_hashing(struct verification *self) {
     if (!self->has_hashed_copy) {
         if (self->is_pinned || scan_has_key(self->steps.table))
             call_step(self, STEP_HASH);
-    } else if (!self->scan && self->steps.digest.uneven) {
+    } else if (!self->scan && self->steps.digest.nonzero_buckets) {
         open_scan(self, STAGE_COMPARING);
     } else if (!self->scan) {
         self->stage = STAGE_FINISHING;

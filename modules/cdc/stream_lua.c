@@ -10,7 +10,7 @@
 
 #define STREAM_CLASS "cdc.stream"
 
-enum { VALUE_CHANNEL = 1, VALUE_MAKER, VALUE_COUNT = VALUE_MAKER };
+enum { VALUE_CHANNEL = 1, VALUE_FACTORY, VALUE_COUNT = VALUE_FACTORY };
 
 struct handle {
     struct stream stream;
@@ -19,7 +19,7 @@ struct handle {
     struct list waiters;
     bool closed;
     /* Taken from the stream, but not yet a table: the script may have run out of memory. */
-    const struct event *owed;
+    const struct event *pending;
 };
 
 /* A task inside stream:channel(). */
@@ -70,13 +70,13 @@ static enum channel_pull pull(struct channel_supplier *supplier, lua_State *L, i
     struct handle *handle = CONTAINER_OF(supplier, struct handle, supplier);
     if (handle->closed)
         return CHANNEL_CLOSED;
-    if (!handle->owed)
-        handle->owed = stream_next(&handle->stream);
-    if (handle->owed) {
-        lua_getiuservalue(L, owner, VALUE_MAKER);
-        change_push(L, lua_gettop(L), handle->owed);
+    if (!handle->pending)
+        handle->pending = stream_next(&handle->stream);
+    if (handle->pending) {
+        lua_getiuservalue(L, owner, VALUE_FACTORY);
+        change_push(L, lua_gettop(L), handle->pending);
         lua_replace(L, -2);
-        handle->owed = NULL;
+        handle->pending = NULL;
         return CHANNEL_VALUE;
     }
     if (!handle->stream.error)
@@ -130,8 +130,8 @@ static int stream_channel(lua_State *L) {
         list_append(&handle->waiters, &waiter->link);
         return task_wait(L, stop_waiting, waiter, channel_after_wait);
     }
-    change_push_maker(L, &stream->origin);
-    lua_setiuservalue(L, 1, VALUE_MAKER);
+    change_push_factory(L, &stream->origin);
+    lua_setiuservalue(L, 1, VALUE_FACTORY);
     channel_push_supplied(L, &handle->supplier, 1);
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, 1, VALUE_CHANNEL);

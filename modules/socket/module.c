@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "modules/socket/dial.h"
-#include "modules/socket/stream.h"
+#include "modules/socket/transport.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
 #include "runtime/script/binding.h"
@@ -37,7 +37,7 @@ struct connection {
     uint64_t timeout_ms;
     struct dial *dial;
     struct error *dial_error;
-    struct stream stream;
+    struct transport transport;
     uv_poll_t *poll; /* NULL unless the connection is open */
     struct call reading, writing;
 
@@ -97,7 +97,7 @@ static void release(void *data) {
         return;
     uv_close((uv_handle_t *)connection->poll, free_poll);
     connection->poll = NULL;
-    stream_close(&connection->stream);
+    transport_close(&connection->transport);
     buffer_free(&connection->input);
     wake_all(connection, UV_READABLE | UV_WRITABLE);
 }
@@ -199,7 +199,7 @@ static struct error *fill(struct connection *connection, int *blocked) {
         connection->input.size = rest.size;
         connection->consumed = 0;
     }
-    return stream_read(&connection->stream, &connection->input, blocked);
+    return transport_read(&connection->transport, &connection->input, blocked);
 }
 
 static struct error *step_read(lua_State *L, struct connection *connection, int *blocked) {
@@ -226,7 +226,7 @@ static struct error *step_read_line(lua_State *L, struct connection *connection,
 
 static struct error *step_write(lua_State *L, struct connection *connection, int *blocked) {
     if (connection->output.size)
-        return stream_write(&connection->stream, &connection->output, blocked);
+        return transport_write(&connection->transport, &connection->output, blocked);
     lua_pushboolean(L, true);
     return NULL;
 }
@@ -275,7 +275,7 @@ static int collect(lua_State *L) {
 /* TLS */
 
 static struct error *step_handshake(lua_State *L, struct connection *connection, int *blocked) {
-    TRY(stream_handshake(&connection->stream, blocked));
+    TRY(transport_handshake(&connection->transport, blocked));
     if (!*blocked)
         lua_pushboolean(L, true);
     return NULL;
@@ -301,13 +301,13 @@ static int start_tls(lua_State *L) {
     if (!options.server_name)
         options.server_name = host;
     struct error *error = NULL;
-    if (connection->stream.tls)
+    if (connection->transport.tls)
         error = error_new(ERROR_INVALID, "it uses TLS already");
     else if (connection->poll && unread(connection).size)
         /* Bytes that came in the clear would later pass for the verified server's. */
         error = error_new(ERROR_UNAVAILABLE, "unread bytes came before the TLS handshake");
     else if (connection->poll)
-        error = stream_begin_tls(&connection->stream, &options);
+        error = transport_begin_tls(&connection->transport, &options);
     if (error)
         return fail(L, connection, error);
     return run(L, connection, &connection->reading, step_handshake);
@@ -322,13 +322,13 @@ static void on_dialed(void *data, int fd, struct error *error) {
     task_wake(connection->reading.task);
     if (error)
         return;
-    connection->stream.fd = fd;
+    connection->transport.fd = fd;
     connection->poll = memory_alloc(sizeof *connection->poll);
     connection->poll->data = connection;
     if (uv_poll_init_socket(loop_get(), connection->poll, fd) != 0) {
         free(connection->poll);
         connection->poll = NULL;
-        stream_close(&connection->stream);
+        transport_close(&connection->transport);
         connection->dial_error = error_new(ERROR_UNAVAILABLE, "cannot watch the socket");
     }
 }
@@ -386,5 +386,5 @@ static int open_socket(lua_State *L) {
 const struct module socket_module = {
     .name = "socket",
     .open = open_socket,
-    .shutdown = streams_shutdown,
+    .shutdown = transports_shutdown,
 };

@@ -11,7 +11,7 @@ struct connection {
     struct interrupt interrupt;
     void *session;
     int64_t session_id;
-    struct lease *lease;
+    struct checkout *checkout;
     bool connected;
     bool in_transaction;
 
@@ -21,7 +21,7 @@ struct connection {
     bool left_transaction_open; /* the thread's answer */
 };
 
-struct lease {
+struct checkout {
     struct pool *pool;
     struct task *task;
     struct task_cleanup cleanup;
@@ -29,7 +29,7 @@ struct lease {
     struct list link;  /* in the queue, until it has a connection */
     struct list calls; /* those not yet started */
     bool is_explicit;  /* made by pool_begin */
-    bool has_holder;   /* until lease_release */
+    bool has_holder;   /* until checkout_release */
     bool has_ended;
     struct error *reason; /* why it ended, unless it simply finished */
 };
@@ -51,46 +51,46 @@ struct pool {
 
 static void advance(struct connection *connection);
 
-static struct error *ended_error(const struct lease *lease) {
-    if (lease->reason)
-        return error_copy(lease->reason);
+static struct error *ended_error(const struct checkout *checkout) {
+    if (checkout->reason)
+        return error_copy(checkout->reason);
     return error_with_code(error_new(ERROR_INVALID, "the transaction has ended"),
                            "TRANSACTION_ENDED");
 }
 
 static void call_finish(struct sql_call *call) {
-    call->lease = NULL;
+    call->checkout = NULL;
     if (call->done)
         call->done(call);
     else
         sql_call_free(call);
 }
 
-static void lease_collect(struct lease *lease) {
-    if (lease->has_holder || lease->connection)
+static void checkout_collect(struct checkout *checkout) {
+    if (checkout->has_holder || checkout->connection)
         return;
-    error_free(lease->reason);
-    free(lease);
+    error_free(checkout->reason);
+    free(checkout);
 }
 
-/* Takes `reason`. The lease may be gone when this returns. */
-static void lease_end(struct lease *lease, struct error *reason) {
-    if (lease->has_ended)
+/* Takes `reason`. The checkout may be gone when this returns. */
+static void checkout_end(struct checkout *checkout, struct error *reason) {
+    if (checkout->has_ended)
         error_free(reason);
     else
-        lease->reason = reason;
-    lease->has_ended = true;
-    lease->task = NULL;
-    list_remove(&lease->cleanup.link);
-    list_remove(&lease->link);
-    for (struct list *link; (link = list_pop(&lease->calls));) {
+        checkout->reason = reason;
+    checkout->has_ended = true;
+    checkout->task = NULL;
+    list_remove(&checkout->cleanup.link);
+    list_remove(&checkout->link);
+    for (struct list *link; (link = list_pop(&checkout->calls));) {
         struct sql_call *call = CONTAINER_OF(link, struct sql_call, link);
-        call->error = ended_error(lease);
+        call->error = ended_error(checkout);
         call_finish(call);
     }
-    struct connection *connection = lease->connection;
+    struct connection *connection = checkout->connection;
     if (!connection)
-        lease_collect(lease);
+        checkout_collect(checkout);
     else if (connection->action == ACTION_CALL)
         interrupt_raise(&connection->interrupt);
     else
@@ -98,8 +98,8 @@ static void lease_end(struct lease *lease, struct error *reason) {
 }
 
 static void on_task_end(struct task_cleanup *cleanup) {
-    lease_end(CONTAINER_OF(cleanup, struct lease, cleanup),
-              error_new(ERROR_CANCELED, "the transaction was rolled back when its task ended"));
+    checkout_end(CONTAINER_OF(cleanup, struct checkout, cleanup),
+                 error_new(ERROR_CANCELED, "the transaction was rolled back when its task ended"));
 }
 
 static void do_action(struct job *job) {
@@ -126,14 +126,15 @@ static void on_action_done(struct job *job) {
         advance(connection);
         return;
     }
-    struct lease *lease = connection->lease;
+    struct checkout *checkout = connection->checkout;
     connection->session_id = call->result.session_id;
-    if (call->error && lease->reason) {
+    if (call->error && checkout->reason) {
         error_free(call->error);
-        call->error = error_copy(lease->reason);
+        call->error = error_copy(checkout->reason);
     }
-    if (lease->is_explicit && !connection->in_transaction)
-        lease_end(lease, error_wrap(error_copy(call->error), "the transaction was rolled back"));
+    if (checkout->is_explicit && !connection->in_transaction)
+        checkout_end(checkout,
+                     error_wrap(error_copy(call->error), "the transaction was rolled back"));
     else
         advance(connection);
     call_finish(call);
@@ -148,9 +149,9 @@ static void start_action(struct connection *connection, enum action action) {
 
 static void start_call(struct connection *connection, struct sql_call *call) {
     struct sql_request *request = &call->request;
-    const struct task *task = connection->lease->task;
+    const struct task *task = connection->checkout->task;
     EACH_CONNECTION (other, connection->pool) {
-        if (other == connection || !task || !other->lease || other->lease->task != task)
+        if (other == connection || !task || !other->checkout || other->checkout->task != task)
             continue;
         request->stalled_sessions =
             memory_resize(request->stalled_sessions, request->stalled_count + 1, sizeof(int64_t));
@@ -161,22 +162,22 @@ static void start_call(struct connection *connection, struct sql_call *call) {
 }
 
 static void give_back(struct connection *connection) {
-    struct lease *lease = connection->lease;
-    connection->lease = NULL;
-    lease->connection = NULL;
-    lease->has_ended = true;
-    list_remove(&lease->cleanup.link);
-    lease_collect(lease);
+    struct checkout *checkout = connection->checkout;
+    connection->checkout = NULL;
+    checkout->connection = NULL;
+    checkout->has_ended = true;
+    list_remove(&checkout->cleanup.link);
+    checkout_collect(checkout);
 }
 
-static void grant(struct connection *connection, struct lease *lease) {
-    connection->lease = lease;
-    lease->connection = connection;
+static void grant(struct connection *connection, struct checkout *checkout) {
+    connection->checkout = checkout;
+    checkout->connection = connection;
 }
 
 static void report_if_closed(struct pool *pool) {
     EACH_CONNECTION (connection, pool) {
-        if (connection->connected || connection->action != ACTION_NONE || connection->lease)
+        if (connection->connected || connection->action != ACTION_NONE || connection->checkout)
             return;
     }
     void (*closed)(void *data) = pool->closed;
@@ -189,16 +190,16 @@ static void report_if_closed(struct pool *pool) {
 static void advance(struct connection *connection) {
     struct pool *pool = connection->pool;
     while (connection->action == ACTION_NONE) {
-        struct lease *lease = connection->lease;
-        if (lease && !list_empty(&lease->calls)) {
-            start_call(connection, CONTAINER_OF(list_pop(&lease->calls), struct sql_call, link));
-        } else if (lease && !connection->in_transaction) {
+        struct checkout *checkout = connection->checkout;
+        if (checkout && !list_empty(&checkout->calls)) {
+            start_call(connection, CONTAINER_OF(list_pop(&checkout->calls), struct sql_call, link));
+        } else if (checkout && !connection->in_transaction) {
             give_back(connection);
-        } else if (lease && lease->has_ended) {
+        } else if (checkout && checkout->has_ended) {
             start_action(connection, pool->closing ? ACTION_DISCONNECT : ACTION_ROLLBACK);
-        } else if (!lease && !list_empty(&pool->queue)) {
-            grant(connection, CONTAINER_OF(list_pop(&pool->queue), struct lease, link));
-        } else if (!lease && connection->connected &&
+        } else if (!checkout && !list_empty(&pool->queue)) {
+            grant(connection, CONTAINER_OF(list_pop(&pool->queue), struct checkout, link));
+        } else if (!checkout && connection->connected &&
                    (pool->closing || connection >= pool->connections + pool->limits.idle)) {
             start_action(connection, ACTION_DISCONNECT);
         } else {
@@ -222,7 +223,7 @@ static struct error *connection_prepare(struct connection *connection) {
 
 static bool is_queued(struct pool *pool, const struct task *task) {
     LIST_EACH (link, &pool->queue) {
-        if (CONTAINER_OF(link, struct lease, link)->task == task)
+        if (CONTAINER_OF(link, struct checkout, link)->task == task)
             return true;
     }
     return false;
@@ -231,7 +232,7 @@ static bool is_queued(struct pool *pool, const struct task *task) {
 /* With every connection taken: whether each is held by a task that would be waiting for another. */
 static bool would_deadlock(struct pool *pool, const struct task *task) {
     EACH_CONNECTION (connection, pool) {
-        const struct task *holder = connection->lease->task;
+        const struct task *holder = connection->checkout->task;
         if (!holder || connection->action != ACTION_NONE)
             return false;
         if (holder != task && !is_queued(pool, holder))
@@ -243,7 +244,7 @@ static bool would_deadlock(struct pool *pool, const struct task *task) {
 /* Sets `*found` to a connection that nobody holds, or to NULL if the task has to queue. */
 static struct error *find_free(struct pool *pool, struct task *task, struct connection **found) {
     EACH_CONNECTION (connection, pool) {
-        if (!connection->lease) {
+        if (!connection->checkout) {
             *found = connection;
             return connection_prepare(connection);
         }
@@ -257,68 +258,70 @@ static struct error *find_free(struct pool *pool, struct task *task, struct conn
         "DEADLOCK");
 }
 
-static struct error *lease_create(struct pool *pool, struct task *task, struct lease **created) {
+static struct error *checkout_create(struct pool *pool, struct task *task,
+                                     struct checkout **created) {
     struct connection *connection;
     TRY(find_free(pool, task, &connection));
-    struct lease *lease = *created = memory_alloc(sizeof *lease);
-    lease->pool = pool;
-    lease->task = task;
-    lease->cleanup.run = on_task_end;
+    struct checkout *checkout = *created = memory_alloc(sizeof *checkout);
+    checkout->pool = pool;
+    checkout->task = task;
+    checkout->cleanup.run = on_task_end;
     if (task)
-        task_on_end(task, &lease->cleanup);
+        task_on_end(task, &checkout->cleanup);
     if (connection)
-        grant(connection, lease);
+        grant(connection, checkout);
     else
-        list_append(&pool->queue, &lease->link);
+        list_append(&pool->queue, &checkout->link);
     return NULL;
 }
 
-struct error *lease_submit(struct lease *lease, struct sql_call *call) {
-    if (lease->has_ended)
-        return ended_error(lease);
-    call->lease = lease;
-    list_append(&lease->calls, &call->link);
-    if (lease->connection)
-        advance(lease->connection);
+struct error *checkout_submit(struct checkout *checkout, struct sql_call *call) {
+    if (checkout->has_ended)
+        return ended_error(checkout);
+    call->checkout = checkout;
+    list_append(&checkout->calls, &call->link);
+    if (checkout->connection)
+        advance(checkout->connection);
     return NULL;
 }
 
 struct error *pool_submit(struct pool *pool, struct task *task, struct sql_call *call) {
-    struct lease *lease;
+    struct checkout *checkout;
     EACH_CONNECTION (connection, pool) {
-        lease = connection->lease;
-        if (task && lease && lease->task == task && !lease->is_explicit)
-            return lease_submit(lease, call);
+        checkout = connection->checkout;
+        if (task && checkout && checkout->task == task && !checkout->is_explicit)
+            return checkout_submit(checkout, call);
     }
-    TRY(lease_create(pool, task, &lease));
-    return lease_submit(lease, call);
+    TRY(checkout_create(pool, task, &checkout));
+    return checkout_submit(checkout, call);
 }
 
 struct error *pool_begin(struct pool *pool, struct task *task, struct sql_call *call,
-                         struct lease **lease) {
-    TRY(lease_create(pool, task, lease));
-    (*lease)->is_explicit = (*lease)->has_holder = true;
-    return lease_submit(*lease, call);
+                         struct checkout **checkout) {
+    TRY(checkout_create(pool, task, checkout));
+    (*checkout)->is_explicit = (*checkout)->has_holder = true;
+    return checkout_submit(*checkout, call);
 }
 
-bool lease_has_ended(const struct lease *lease) {
-    return lease->has_ended;
+bool checkout_has_ended(const struct checkout *checkout) {
+    return checkout->has_ended;
 }
 
-void lease_release(struct lease *lease) {
-    if (!lease)
+void checkout_release(struct checkout *checkout) {
+    if (!checkout)
         return;
-    lease->has_holder = false;
-    lease_end(lease, NULL);
+    checkout->has_holder = false;
+    checkout_end(checkout, NULL);
 }
 
 void sql_call_free(struct sql_call *call) {
     if (!call)
         return;
-    if (call->lease) {
+    if (call->checkout) {
         call->done = NULL;
-        lease_end(call->lease, error_new(ERROR_CANCELED, "the transaction was rolled back when one "
-                                                         "of its statements was canceled"));
+        checkout_end(call->checkout,
+                     error_new(ERROR_CANCELED, "the transaction was rolled back when one "
+                                               "of its statements was canceled"));
         return;
     }
     sql_request_free(&call->request);
@@ -342,11 +345,11 @@ void pool_close(struct pool *pool, const struct error *reason, void (*closed)(vo
                 void *data) {
     pool->closing = true;
     LIST_EACH (link, &pool->queue) {
-        lease_end(CONTAINER_OF(link, struct lease, link), error_copy(reason));
+        checkout_end(CONTAINER_OF(link, struct checkout, link), error_copy(reason));
     }
     EACH_CONNECTION (connection, pool) {
-        if (connection->lease)
-            lease_end(connection->lease, error_copy(reason));
+        if (connection->checkout)
+            checkout_end(connection->checkout, error_copy(reason));
         else
             advance(connection);
     }
@@ -370,7 +373,7 @@ void pool_write_status(const struct pool *pool, struct json_writer *json) {
     int64_t in_use = 0;
     int64_t waiting = 0;
     EACH_CONNECTION (connection, pool) {
-        in_use += connection->lease != NULL;
+        in_use += connection->checkout != NULL;
     }
     LIST_EACH (link, &pool->queue) {
         waiting++;

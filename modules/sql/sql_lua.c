@@ -21,7 +21,7 @@
 enum { TARGET = 1, TEXT, PARAMS, RESULT, OPERATION };
 
 struct transaction_handle {
-    struct lease *lease;
+    struct checkout *checkout;
     bool read_only;
     bool committed;
 };
@@ -145,12 +145,12 @@ static struct error *submit(lua_State *L, struct operation *operation) {
         TRY(params_encode(L, PARAMS, &call->request));
     lua_settop(L, OPERATION);
     if (transaction) {
-        if (!transaction->lease)
+        if (!transaction->checkout)
             return error_new(ERROR_INVALID, "the transaction is closed");
         call->request.read_only = transaction->read_only;
         for (size_t i = 0; i < call->request.step_count; i++)
             call->request.steps[i].read_only = transaction->read_only;
-        return lease_submit(transaction->lease, call);
+        return checkout_submit(transaction->checkout, call);
     }
     struct database *database;
     TRY(database_find(id, &database));
@@ -265,7 +265,8 @@ static int transaction_commit(lua_State *L) {
 
 static int transaction_rollback(lua_State *L) {
     struct transaction_handle *transaction = luaL_checkudata(L, TARGET, TRANSACTION_TYPE);
-    if (!transaction->committed && (!transaction->lease || lease_has_ended(transaction->lease)))
+    if (!transaction->committed &&
+        (!transaction->checkout || checkout_has_ended(transaction->checkout)))
         return push_true(L, NULL);
     return transaction_end(L, "ROLLBACK", push_true);
 }
@@ -292,8 +293,8 @@ static int transaction_release(lua_State *L) {
 
 static int transaction_close(lua_State *L) {
     struct transaction_handle *transaction = luaL_checkudata(L, 1, TRANSACTION_TYPE);
-    lease_release(transaction->lease);
-    transaction->lease = NULL;
+    checkout_release(transaction->checkout);
+    transaction->checkout = NULL;
     return 0;
 }
 
@@ -332,7 +333,7 @@ static int database_begin(lua_State *L) {
         binding_push_object(L, TRANSACTION_TYPE, sizeof *transaction, 0);
     transaction->read_only = read_only;
     struct operation *operation = operation_push(L, SQL_EXECUTE, push_result);
-    error = pool_begin(database->pool, operation->task, operation->call, &transaction->lease);
+    error = pool_begin(database->pool, operation->task, operation->call, &transaction->checkout);
     return operation_wait(L, operation, error);
 }
 

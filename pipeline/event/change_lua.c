@@ -12,7 +12,7 @@
 #include "runtime/script/binding.h"
 #include "runtime/script/data.h"
 
-/* The fields of a change. A maker's user values are each field's name, then the value that the
+/* The fields of a change. A factory's user values are each field's name, then the value that the
  * last change had there, then the names of the ops, then the context that its actor came from, then
  * the last relation's layout. */
 enum field {
@@ -60,7 +60,7 @@ enum {
     CACHED_RELATIONS = 4096,
 };
 
-struct maker {
+struct factory {
     uint32_t journal;
     bool has_lsn;
     uint64_t relation; /* the serial of the last change's */
@@ -71,28 +71,28 @@ struct maker {
     bool has_actor;
 };
 
-static void keep(lua_State *L, int maker, enum field field) {
-    lua_setiuservalue(L, maker, SLOT_VALUES + (int)field);
+static void keep(lua_State *L, int factory, enum field field) {
+    lua_setiuservalue(L, factory, SLOT_VALUES + (int)field);
 }
 
-void change_push_maker(lua_State *L, const struct origin *origin) {
-    struct maker *state = lua_newuserdatauv(L, sizeof *state, SLOT_LAYOUT);
-    *state = (struct maker){.journal = origin->journal, .has_lsn = origin->has_lsn};
-    int maker = lua_gettop(L);
+void change_push_factory(lua_State *L, const struct origin *origin) {
+    struct factory *state = lua_newuserdatauv(L, sizeof *state, SLOT_LAYOUT);
+    *state = (struct factory){.journal = origin->journal, .has_lsn = origin->has_lsn};
+    int factory = lua_gettop(L);
     for (int field = 0; field < FIELD_COUNT; field++) {
         lua_pushstring(L, field_names[field]);
-        lua_setiuservalue(L, maker, SLOT_NAMES + field);
+        lua_setiuservalue(L, factory, SLOT_NAMES + field);
     }
     for (int op = 0; op <= OP_MESSAGE; op++) {
         lua_pushstring(L, op_name(op));
-        lua_setiuservalue(L, maker, SLOT_OPS + op);
+        lua_setiuservalue(L, factory, SLOT_OPS + op);
     }
     lua_pushstring(L, origin->source_id);
-    keep(L, maker, FIELD_SOURCE);
+    keep(L, factory, FIELD_SOURCE);
     lua_pushstring(L, origin->source_id);
-    keep(L, maker, FIELD_SOURCE_ID);
+    keep(L, factory, FIELD_SOURCE_ID);
     lua_pushfstring(L, "%I", (lua_Integer)origin->generation);
-    keep(L, maker, FIELD_GENERATION);
+    keep(L, factory, FIELD_GENERATION);
 }
 
 static void set_flag(lua_State *L, const char *name, bool flag) {
@@ -194,20 +194,20 @@ static void push_cached_table(lua_State *L, const struct relation *relation, uin
     lua_remove(L, cache);
 }
 
-static void keep_relation(lua_State *L, int maker, const struct relation *relation,
+static void keep_relation(lua_State *L, int factory, const struct relation *relation,
                           uint32_t journal) {
     push_cached_table(L, relation, journal);
     for (int field = FIELD_SCHEMA; field <= FIELD_COLUMNS; field++) {
-        lua_getiuservalue(L, maker, SLOT_NAMES + field);
+        lua_getiuservalue(L, factory, SLOT_NAMES + field);
         lua_rawget(L, -2);
-        keep(L, maker, field);
+        keep(L, factory, field);
     }
     lua_rawgeti(L, -1, 1);
-    lua_setiuservalue(L, maker, SLOT_LAYOUT);
+    lua_setiuservalue(L, factory, SLOT_LAYOUT);
     lua_pop(L, 1);
 }
 
-static void keep_transaction(lua_State *L, int maker, struct maker *state,
+static void keep_transaction(lua_State *L, int factory, struct factory *state,
                              const struct event *event) {
     const struct transaction *transaction = &event->transaction;
     uint64_t first_sequence = event->in_snapshot ? 0 : event->sequence - event->ordinal;
@@ -218,20 +218,20 @@ static void keep_transaction(lua_State *L, int maker, struct maker *state,
     state->has_transaction = false;
     char text[CLOCK_TEXT_SIZE];
     binding_push_bytes(L, transaction_format(text, state->journal, event));
-    keep(L, maker, FIELD_TRANSACTION);
+    keep(L, factory, FIELD_TRANSACTION);
     binding_push_bytes(L, clock_format(text, transaction->time_us, CLOCK_TRIMMED));
-    keep(L, maker, FIELD_COMMIT_TIME);
+    keep(L, factory, FIELD_COMMIT_TIME);
     binding_push_bytes(L, lsn_format(text, transaction->position));
-    keep(L, maker, FIELD_COMMIT_LSN);
+    keep(L, factory, FIELD_COMMIT_LSN);
     lua_pushinteger(L, (lua_Integer)transaction->xid);
-    keep(L, maker, FIELD_XID);
+    keep(L, factory, FIELD_XID);
     state->transaction = *transaction;
     state->first_sequence = first_sequence;
     state->has_transaction = true;
 }
 
 /* Whether the context names an actor. A transaction's context can change between its changes. */
-static bool keep_actor(lua_State *L, int maker, struct maker *state, struct slice context) {
+static bool keep_actor(lua_State *L, int factory, struct factory *state, struct slice context) {
     if (slice_equal(context, state->context))
         return state->has_actor;
     struct actor actor;
@@ -245,26 +245,26 @@ static bool keep_actor(lua_State *L, int maker, struct maker *state, struct slic
             binding_push_bytes(L, (struct slice){actor.id, actor.id_size});
             lua_setfield(L, -2, "id");
         }
-        keep(L, maker, FIELD_ACTOR);
+        keep(L, factory, FIELD_ACTOR);
     }
     state->context = (struct slice){lua_pushlstring(L, context.data, context.size), context.size};
-    lua_setiuservalue(L, maker, SLOT_CONTEXT);
+    lua_setiuservalue(L, factory, SLOT_CONTEXT);
     return state->has_actor;
 }
 
-static inline void push_name(lua_State *L, int maker, enum field field) {
-    lua_getiuservalue(L, maker, SLOT_NAMES + (int)field);
+static inline void push_name(lua_State *L, int factory, enum field field) {
+    lua_getiuservalue(L, factory, SLOT_NAMES + (int)field);
 }
 
-/* Sets a field of the change on top of the stack to one of the maker's user values. */
-static inline void set_from(lua_State *L, int maker, enum field field, int slot) {
-    push_name(L, maker, field);
-    lua_getiuservalue(L, maker, slot);
+/* Sets a field of the change on top of the stack to one of the factory's user values. */
+static inline void set_from(lua_State *L, int factory, enum field field, int slot) {
+    push_name(L, factory, field);
+    lua_getiuservalue(L, factory, slot);
     lua_rawset(L, -3);
 }
 
-static inline void set_slice(lua_State *L, int maker, enum field field, struct slice text) {
-    push_name(L, maker, field);
+static inline void set_slice(lua_State *L, int factory, enum field field, struct slice text) {
+    push_name(L, factory, field);
     binding_push_bytes(L, text);
     lua_rawset(L, -3);
 }
@@ -278,17 +278,17 @@ static void push_unchanged(lua_State *L, const struct event *event) {
     }
 }
 
-static void set_rows(lua_State *L, int maker, const struct event *event) {
-    lua_getiuservalue(L, maker, SLOT_LAYOUT);
+static void set_rows(lua_State *L, int factory, const struct event *event) {
+    lua_getiuservalue(L, factory, SLOT_LAYOUT);
     int layout = lua_gettop(L);
     bool unchanged = false;
     if (event->before.data) {
-        push_name(L, maker, FIELD_BEFORE);
+        push_name(L, factory, FIELD_BEFORE);
         row_push(L, layout, event->relation, event->before);
         lua_rawset(L, layout - 1);
     }
     if (event->after.data) {
-        push_name(L, maker, FIELD_AFTER);
+        push_name(L, factory, FIELD_AFTER);
         unchanged = row_push(L, layout, event->relation, event->after);
         lua_rawset(L, layout - 1);
     }
@@ -340,15 +340,15 @@ static void set_message(lua_State *L, const struct event *event) {
     lua_setfield(L, -2, "transactional");
 }
 
-/* Brings the maker's values up to this event. */
-static inline struct maker *advance(lua_State *L, int maker, const struct event *event) {
-    struct maker *state = lua_touserdata(L, maker);
+/* Brings the factory's values up to this event. */
+static inline struct factory *advance(lua_State *L, int factory, const struct event *event) {
+    struct factory *state = lua_touserdata(L, factory);
     luaL_checkstack(L, 8, NULL);
     if (state->relation != event->relation->serial) {
-        keep_relation(L, maker, event->relation, state->journal);
+        keep_relation(L, factory, event->relation, state->journal);
         state->relation = event->relation->serial;
     }
-    keep_transaction(L, maker, state, event);
+    keep_transaction(L, factory, state, event);
     return state;
 }
 
@@ -362,16 +362,16 @@ int change_field_of(const char *name) {
     return -1;
 }
 
-void change_push_field(lua_State *L, int maker, const struct event *event, int field) {
+void change_push_field(lua_State *L, int factory, const struct event *event, int field) {
     char text[CURSOR_TEXT_SIZE];
     if (field == FIELD_OP) {
-        lua_getiuservalue(L, maker, SLOT_OPS + (int)event->op);
+        lua_getiuservalue(L, factory, SLOT_OPS + (int)event->op);
     } else if (field == FIELD_CURSOR) {
-        const struct maker *state = lua_touserdata(L, maker);
+        const struct factory *state = lua_touserdata(L, factory);
         binding_push_bytes(L, cursor_format(text, cursor_of_event(state->journal, event)));
     } else if (field != FIELD_UNCHANGED) {
-        advance(L, maker, event);
-        lua_getiuservalue(L, maker, SLOT_VALUES + field);
+        advance(L, factory, event);
+        lua_getiuservalue(L, factory, SLOT_VALUES + field);
     } else if (event->op == OP_UPDATE && row_has_unchanged(event->after)) {
         push_unchanged(L, event);
     } else {
@@ -379,32 +379,33 @@ void change_push_field(lua_State *L, int maker, const struct event *event, int f
     }
 }
 
-void change_push(lua_State *L, int maker, const struct event *event) {
-    struct maker *state = advance(L, maker, event);
+void change_push(lua_State *L, int factory, const struct event *event) {
+    struct factory *state = advance(L, factory, event);
     bool has_xid = event->transaction.xid != 0, ends = change_ends_transaction(event);
     struct slice context = event->transaction.context;
-    bool has_actor = context.size && keep_actor(L, maker, state, context);
+    bool has_actor = context.size && keep_actor(L, factory, state, context);
     lua_createtable(L, 0,
                     FIELD_COMMIT_TIME + 3 + 2 * state->has_lsn + has_xid + has_actor + ends +
                         (event->before.data != NULL) + (event->after.data != NULL));
     for (int field = 0; field <= FIELD_COMMIT_TIME; field++)
-        set_from(L, maker, field, SLOT_VALUES + field);
-    set_from(L, maker, FIELD_OP, SLOT_OPS + (int)event->op);
+        set_from(L, factory, field, SLOT_VALUES + field);
+    set_from(L, factory, FIELD_OP, SLOT_OPS + (int)event->op);
     char text[CURSOR_TEXT_SIZE];
-    set_slice(L, maker, FIELD_CURSOR, cursor_format(text, cursor_of_event(state->journal, event)));
+    set_slice(L, factory, FIELD_CURSOR,
+              cursor_format(text, cursor_of_event(state->journal, event)));
     if (state->has_lsn && event->transaction.position) {
-        set_from(L, maker, FIELD_COMMIT_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
+        set_from(L, factory, FIELD_COMMIT_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
         if (event->lsn)
-            set_slice(L, maker, FIELD_LSN, lsn_format(text, event->lsn));
+            set_slice(L, factory, FIELD_LSN, lsn_format(text, event->lsn));
         else
-            set_from(L, maker, FIELD_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
+            set_from(L, factory, FIELD_LSN, SLOT_VALUES + FIELD_COMMIT_LSN);
     }
     if (has_xid)
-        set_from(L, maker, FIELD_XID, SLOT_VALUES + FIELD_XID);
+        set_from(L, factory, FIELD_XID, SLOT_VALUES + FIELD_XID);
     if (has_actor)
-        set_from(L, maker, FIELD_ACTOR, SLOT_VALUES + FIELD_ACTOR);
+        set_from(L, factory, FIELD_ACTOR, SLOT_VALUES + FIELD_ACTOR);
     if (ends) {
-        push_name(L, maker, FIELD_ENDS_TRANSACTION);
+        push_name(L, factory, FIELD_ENDS_TRANSACTION);
         lua_pushboolean(L, true);
         lua_rawset(L, -3);
     }
@@ -413,5 +414,5 @@ void change_push(lua_State *L, int maker, const struct event *event) {
     else if (event->op == OP_MESSAGE)
         set_message(L, event);
     else
-        set_rows(L, maker, event);
+        set_rows(L, factory, event);
 }

@@ -12,7 +12,7 @@ enum {
     LEAST_RANGE_BYTES = 64 << 10,
     RANGES_AHEAD = 3,
     BURSTS_A_SECOND = 10,
-    UNCALLED_MS = 1000, /* after this, a scan must give up its rows to those that wait for room */
+    IDLE_SCAN_MS = 1000, /* after this, a scan must give up its rows to those that wait for room */
     IDLE_SESSION_MS = 5000,
     SWEEP_MS = 3600 * 1000,
 };
@@ -108,7 +108,7 @@ static bool has_room(const struct scan_pool *pool, const struct scan_task *task)
 /* Takes back the read-ahead memory of scans whose subscriptions have stopped asking for rows, so
  * that they cannot keep the others from reading. */
 static void make_room(struct scan_pool *pool, const struct scan_task *task) {
-    int64_t long_ago = clock_monotonic_ms() - UNCALLED_MS;
+    int64_t long_ago = clock_monotonic_ms() - IDLE_SCAN_MS;
     LIST_EACH (link, &pool->scans) {
         struct scan *scan = CONTAINER_OF(link, struct scan, link);
         if (has_room(pool, task))
@@ -142,7 +142,7 @@ static int64_t start_tasks(struct scan_pool *pool) {
             make_room(pool, task);
         lacks_room |= !has_room(pool, task);
         if (lacks_room && task->bytes)
-            due_ms = MIN(due_ms, UNCALLED_MS / 4);
+            due_ms = MIN(due_ms, IDLE_SCAN_MS / 4);
         else
             start(pool, thread, task);
     }

@@ -392,12 +392,12 @@ static struct chunk *take_chunk(struct scan *scan, struct range *range, uint64_t
     chunk_put_transaction(&builder, &read, 0);
     struct event event = {.op = OP_SNAPSHOT, .relation = scan->relation};
     while (range->rows.taken < end) {
-        enum row_fate fate = range_rows_take(&range->rows, &event.after);
-        if (fate == ROW_CHANGED)
+        enum row_state state = range_rows_take(&range->rows, &event.after);
+        if (state == ROW_CHANGED)
             mask_event(&event, &range->masked);
-        if (fate <= ROW_CHANGED) {
+        if (state <= ROW_CHANGED) {
             chunk_put_event(&builder, &event);
-        } else if (fate == ROW_DOUBTED) {
+        } else if (state == ROW_UNCERTAIN) {
             buffer_clear(&ranges->scratch);
             row_key_put(&ranges->key, event.after, &ranges->scratch);
             queue_moved(ranges, scan->sequence, buffer_slice(&ranges->scratch));

@@ -5,7 +5,7 @@
 struct range_entry {
     struct slice row;
     uint32_t hash;
-    uint8_t fate;
+    uint8_t state;
     bool owns_row;
 };
 
@@ -100,7 +100,7 @@ static struct range_entry *find(struct range_rows *rows, const struct row_key *k
     uint32_t hash = hash_of(wanted);
     struct range_entry *found = NULL;
     for (size_t slot = hash & rows->slot_mask;
-         rows->slots[slot] && (!found || found->fate == ROW_GONE);
+         rows->slots[slot] && (!found || found->state == ROW_GONE);
          slot = (slot + 1) & rows->slot_mask) {
         struct range_entry *entry = &rows->entries[rows->slots[slot] - 1];
         if (entry->hash == hash && rows->slots[slot] > rows->taken &&
@@ -124,23 +124,23 @@ static void replace(struct range_entry *entry, struct slice row) {
         free((char *)entry->row.data);
     entry->row = (struct slice){memory_resize(merged.data, merged.size, 1), merged.size};
     entry->owns_row = true;
-    entry->fate = ROW_CHANGED;
+    entry->state = ROW_CHANGED;
 }
 
 /* Applies to an entry that a row has left its key, or that the row `arrived` has taken it. If two
  * rows can share a key, the change may be about the other one, so the entry must be read again. A
  * row that arrives without all its values is dropped here, and the scan reads it by its key
  * later. */
-static void turn_over(const struct range_rows *rows, struct range_entry *entry,
-                      struct slice arrived) {
+static void apply_key_change(const struct range_rows *rows, struct range_entry *entry,
+                             struct slice arrived) {
     if (!entry)
         return;
     if (rows->keys_repeat)
-        entry->fate = ROW_DOUBTED;
+        entry->state = ROW_UNCERTAIN;
     else if (arrived.data && !row_has_unchanged(arrived))
         replace(entry, arrived);
     else
-        entry->fate = ROW_GONE;
+        entry->state = ROW_GONE;
 }
 
 bool range_rows_apply(struct range_rows *rows, const struct row_key *key,
@@ -149,7 +149,7 @@ bool range_rows_apply(struct range_rows *rows, const struct row_key *key,
         build_index(rows, key);
     if (change->op == OP_TRUNCATE) {
         for (size_t i = rows->taken; i < rows->count; i++)
-            rows->entries[i].fate = ROW_GONE;
+            rows->entries[i].state = ROW_GONE;
         return true;
     }
     struct slice before = change->before.data ? change->before : change->after;
@@ -159,22 +159,22 @@ bool range_rows_apply(struct range_rows *rows, const struct row_key *key,
         return false;
     if (change->op == OP_UPDATE && slice_equal(old_key, new_key)) {
         struct range_entry *entry = find(rows, key, new_key);
-        if (entry && entry->fate <= ROW_CHANGED)
+        if (entry && entry->state <= ROW_CHANGED)
             replace(entry, change->after);
         return true;
     }
     if (change->op != OP_INSERT)
-        turn_over(rows, find(rows, key, old_key), (struct slice){0});
+        apply_key_change(rows, find(rows, key, old_key), (struct slice){0});
     if (change->op != OP_DELETE)
-        turn_over(rows, find(rows, key, new_key), change->after);
+        apply_key_change(rows, find(rows, key, new_key), change->after);
     return true;
 }
 
-enum row_fate range_rows_take(struct range_rows *rows, struct slice *row) {
+enum row_state range_rows_take(struct range_rows *rows, struct slice *row) {
     if (rows->entries) {
         const struct range_entry *entry = &rows->entries[rows->taken++];
         *row = entry->row;
-        return entry->fate;
+        return entry->state;
     }
     struct bytes in = bytes_of(buffer_slice(&rows->bytes));
     bytes_take(&in, rows->offset);

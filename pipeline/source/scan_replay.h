@@ -38,13 +38,13 @@ void range_rows_add(struct range_rows *rows, struct slice row, bool is_spent);
 bool range_rows_apply(struct range_rows *rows, const struct row_key *key,
                       const struct event *change);
 
-enum row_fate {
+enum row_state {
     ROW_READ,    /* it is as it was read */
     ROW_CHANGED, /* it has values from the journal */
     ROW_GONE,
-    ROW_DOUBTED, /* it may have been changed, and has to be read again */
+    ROW_UNCERTAIN, /* it may have been changed, and has to be read again */
 };
 
 /* The next row, valid until the next change. */
-enum row_fate range_rows_take(struct range_rows *rows, struct slice *row);
+enum row_state range_rows_take(struct range_rows *rows, struct slice *row);
 void range_rows_free(struct range_rows *rows);

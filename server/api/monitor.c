@@ -8,7 +8,7 @@
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 static bool withholds_changes(struct feed *feed) {
-    return feed && feed_ready(feed) && feed->flaw;
+    return feed && feed_ready(feed) && feed->problem;
 }
 
 /* Sources, and all that read from one: a sink that cannot start has no open subscription to show
@@ -24,7 +24,7 @@ static bool entries_healthy(void) {
 
 /* Whether it belongs to one of several sites of its source. Those must not fail the others' host.
  */
-static bool is_tenants(const struct subscriber *subscriber) {
+static bool belongs_to_tenant(const struct subscriber *subscriber) {
     const struct entry *entry;
     const char *site = subscriber->filter.site;
     for (size_t i = 0; strcmp(site, ALL_SITES) != 0 && (entry = host_entry_at(i)); i++) {
@@ -40,8 +40,9 @@ static bool subscriptions_healthy(void) {
         struct subscription_info info = subscription_info(each);
         const struct subscriber *subscriber = subscriber_of(each);
         bool is_idle = info.state == SUBSCRIPTION_PAUSED && !info.needs_backfill;
-        if (subscriber ? (info.needs_backfill || info.dead_letters) && !is_tenants(subscriber)
-                       : !is_idle && !info.is_healthy)
+        if (subscriber
+                ? (info.needs_backfill || info.dead_letters) && !belongs_to_tenant(subscriber)
+                : !is_idle && !info.is_healthy)
             return false;
     }
     return true;

@@ -18,7 +18,7 @@ enum {
 };
 
 struct page {
-    struct scan scan;
+    struct feed_scan scan;
     int64_t limit;
     cJSON *collections;
     const char *subscription_id;
@@ -42,7 +42,7 @@ static void page_free(struct page *page) {
     free(page);
 }
 
-static bool take(struct scan *scan, const struct event *event, uint64_t part) {
+static bool take(struct feed_scan *scan, const struct event *event, uint64_t part) {
     struct call *call = scan->call;
     if ((int64_t)scan->taken == CONTAINER_OF(scan, struct page, scan)->limit ||
         call->out.size >= MIN(PAGE_BYTES, http_request_room(call->request)))
@@ -58,7 +58,7 @@ static bool is_in_backfill(const struct subscription *subscription) {
 
 /* The engine does not see what a pull subscription reads from the journal, so it is told of the
  * changes that may leave a copy wrong. */
-static bool take_from_journal(struct scan *scan, const struct event *event, uint64_t part) {
+static bool take_from_journal(struct feed_scan *scan, const struct event *event, uint64_t part) {
     const char *id = CONTAINER_OF(scan, struct page, scan)->subscription_id;
     const struct view *view = &scan->filter.view;
     struct subscription *subscription =
@@ -91,7 +91,7 @@ static void read_again(const struct page *page) {
 }
 
 /* Events before a failure are sent first; the next read meets the failure again. */
-static void on_end(struct scan *scan, bool more, struct error *error) {
+static void on_end(struct feed_scan *scan, bool more, struct error *error) {
     struct page *page = CONTAINER_OF(scan, struct page, scan);
     struct call *call = scan->call;
     if (is_outdated(page)) {
@@ -118,7 +118,7 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
 }
 
 static void on_paused_wait(void *data) {
-    struct scan *scan = data;
+    struct feed_scan *scan = data;
     timer_destroy(scan->timer);
     on_end(scan, false, NULL);
 }
@@ -146,7 +146,7 @@ static void look_again(void *data) {
 }
 
 static void await_batch(struct page *page) {
-    struct scan *scan = &page->scan;
+    struct feed_scan *scan = &page->scan;
     int64_t wait_ms = page->overran ? MIN(scan->wait_ms, OVERRUN_WAIT_MS)
                                     : MAX(scan->wait_ms, LEAST_BATCH_WAIT_MS);
     scan->timer = timer_create_for(give_up, page);
@@ -159,9 +159,9 @@ static void await_batch(struct page *page) {
 /* The next batch comes only after the ack of this one. A reader that asks for it first gets an
  * empty page, which it can ack. If it asks again, its ack was lost, so it gets the items again. */
 static void read_batch(struct page *page, struct subscription *subscription) {
-    struct scan *scan = &page->scan;
+    struct feed_scan *scan = &page->scan;
     struct pull *pull = &subscriber_of(subscription)->pull;
-    pull_meet_reader(pull, subscription);
+    pull_start_backfill(pull, subscription);
     const struct batch *batch = pull->batch;
     size_t next = pull_items_behind(pull, scan->cursor);
     if (batch && next == batch->count && pull->was_overrun)
@@ -186,13 +186,13 @@ static void read_batch(struct page *page, struct subscription *subscription) {
 /* A row's cursor is a place only within its batch; otherwise it stands for the checkpoint. During a
  * backfill, so does a cursor before the last ack. */
 static struct error *find_start(struct page *page, const struct subscription_info *info) {
-    struct scan *scan = &page->scan;
+    struct feed_scan *scan = &page->scan;
     const char *text = json_get_text(scan->call->input, "cursor");
     struct cursor given;
     bool is_ours = text && cursor_parse(slice_of(text), &given) &&
                    given.journal == source_origin(scan->call->feed->source)->journal;
     scan->cutoff = info->resume.cutoff;
-    scan->cursor = scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
+    scan->cursor = feed_scan_cursor(scan->call, info->resume.sequence + (info->resume_part != 0));
     scan->cursor.part = info->resume_part;
     if (is_ours && given.in_snapshot) {
         scan->cursor = page->from_batch ? given : scan->cursor;
@@ -200,11 +200,11 @@ static struct error *find_start(struct page *page, const struct subscription_inf
     }
     if (!text || (is_ours && page->from_batch && given.sequence < info->cursor.sequence))
         return NULL;
-    return scan_parse_cursor(scan->call, "cursor", &scan->cursor);
+    return feed_scan_parse_cursor(scan->call, "cursor", &scan->cursor);
 }
 
 static struct error *follow_subscription(struct page *page) {
-    struct scan *scan = &page->scan;
+    struct feed_scan *scan = &page->scan;
     struct call *call = scan->call;
     struct subscription *subscription;
     TRY(record_find(call, page->subscription_id, &subscription));
@@ -235,15 +235,15 @@ static struct error *read_query(struct page *page) {
         return follow_subscription(page);
     filter_narrow(&page->scan.filter, json_get(input, "collections"),
                   json_get(input, "operations"));
-    return scan_parse_cursor(page->scan.call, "cursor", &page->scan.cursor);
+    return feed_scan_parse_cursor(page->scan.call, "cursor", &page->scan.cursor);
 }
 
 static struct error *read_page(struct call *call, const struct page *before) {
     struct page *page = memory_alloc(sizeof *page);
-    struct scan *scan = &page->scan;
+    struct feed_scan *scan = &page->scan;
     page->redone = before;
     page->asked_ms = before ? before->asked_ms : clock_monotonic_ms();
-    *scan = (struct scan){.call = call, .take = take_from_journal, .end = on_end};
+    *scan = (struct feed_scan){.call = call, .take = take_from_journal, .end = on_end};
     scan->filter = filter_of_site(&call->feed->envelopes, call->site, call->feed->with_rows);
     scan->filter.permissions = call->key->permissions;
     struct error *error = read_query(page);
@@ -261,7 +261,7 @@ static struct error *read_page(struct call *call, const struct page *before) {
         scan->timer = timer_create_for(on_paused_wait, scan);
         timer_start(scan->timer, scan->wait_ms ? PAUSED_WAIT_MS : 0);
     } else {
-        scan_start(scan);
+        feed_scan_start(scan);
     }
     return NULL;
 }

@@ -4,7 +4,7 @@
 
 enum { EVENTS_PER_TURN = 4096, LONGEST_READ_MS = 5000, FAIR_READ_MS = 250 };
 
-struct cursor scan_cursor(const struct call *call, uint64_t sequence) {
+struct cursor feed_scan_cursor(const struct call *call, uint64_t sequence) {
     return (struct cursor){.journal = source_origin(call->feed->source)->journal,
                            .sequence = sequence};
 }
@@ -15,7 +15,7 @@ static struct error *gone(const struct call *call, const char *code, const char 
     return error_with(
         api_error(code, "%s; reload the rows from your application, and resume from earliestCursor",
                   cause),
-        "earliest_cursor", cursor_format(text, scan_cursor(call, resume)).data);
+        "earliest_cursor", cursor_format(text, feed_scan_cursor(call, resume)).data);
 }
 
 /* The journal's own message is for operators. */
@@ -27,10 +27,10 @@ static struct error *for_client(const struct call *call, struct error *error) {
                 source_tail(call->feed->source));
 }
 
-struct error *scan_parse_cursor(const struct call *call, const char *parameter,
-                                struct cursor *cursor) {
+struct error *feed_scan_parse_cursor(const struct call *call, const char *parameter,
+                                     struct cursor *cursor) {
     const char *text = json_get_text(call->input, parameter);
-    *cursor = scan_cursor(call, source_tail(call->feed->source));
+    *cursor = feed_scan_cursor(call, source_tail(call->feed->source));
     if (text)
         TRY(for_client(call, source_parse_cursor(call->feed->source, slice_of(text), cursor)));
     if (cursor->in_snapshot)
@@ -38,7 +38,7 @@ struct error *scan_parse_cursor(const struct call *call, const char *parameter,
     return NULL;
 }
 
-static void finish(struct scan *scan, bool more, struct error *error) {
+static void finish(struct feed_scan *scan, bool more, struct error *error) {
     reader_close(scan->reader);
     timer_destroy(scan->timer);
     loop_unpost(&scan->turn);
@@ -54,14 +54,14 @@ static void finish(struct scan *scan, bool more, struct error *error) {
     scan->end(scan, more, for_client(scan->call, error));
 }
 
-static void pass_filtered(struct scan *scan) {
+static void pass_filtered(struct feed_scan *scan) {
     uint64_t sequence = reader_point(scan->reader).sequence;
     if (sequence >= scan->cursor.sequence)
-        scan->cursor = scan_cursor(scan->call, sequence);
+        scan->cursor = feed_scan_cursor(scan->call, sequence);
 }
 
 static void time_out(void *data) {
-    struct scan *scan = data;
+    struct feed_scan *scan = data;
     pass_filtered(scan);
     finish(scan, !reader_caught_up(scan->reader), NULL);
 }
@@ -71,7 +71,7 @@ static void finish_early(struct feed_task *task) {
 }
 
 /* The reader will call again, from the disk or with the next commit. */
-static void on_empty(struct scan *scan) {
+static void on_empty(struct feed_scan *scan) {
     if (reader_error(scan->reader)) {
         finish(scan, true, error_copy(reader_error(scan->reader)));
         return;
@@ -94,14 +94,14 @@ static void on_empty(struct scan *scan) {
     http_request_watch(scan->call->request, time_out, scan);
 }
 
-static bool take_event(struct scan *scan, const struct event *event) {
+static bool take_event(struct feed_scan *scan, const struct event *event) {
     const struct view *view = &scan->filter.view;
     struct cursor *cursor = &scan->cursor;
     uint64_t part = event->sequence == cursor->sequence ? cursor->part : 0;
     while ((part = view->next_part(view, event, part))) {
         if (!scan->take(scan, event, part)) {
             if (cursor->sequence < event->sequence)
-                *cursor = scan_cursor(scan->call, event->sequence - 1);
+                *cursor = feed_scan_cursor(scan->call, event->sequence - 1);
             return false;
         }
         scan->taken++;
@@ -114,7 +114,7 @@ static bool take_event(struct scan *scan, const struct event *event) {
 }
 
 static void run(void *data) {
-    struct scan *scan = data;
+    struct feed_scan *scan = data;
     if (!http_request_take_turn(scan->call->request, run, scan))
         return;
     if (!scan->reading_since_ms)
@@ -140,15 +140,15 @@ static void run(void *data) {
 }
 
 static void on_turn(struct post *post) {
-    run(CONTAINER_OF(post, struct scan, turn));
+    run(CONTAINER_OF(post, struct feed_scan, turn));
 }
 
 static bool wants(void *data, const struct relation *relation) {
-    const struct view *view = &((struct scan *)data)->filter.view;
+    const struct view *view = &((struct feed_scan *)data)->filter.view;
     return view->name_of(view, relation);
 }
 
-void scan_start(struct scan *scan) {
+void feed_scan_start(struct feed_scan *scan) {
     struct reader_options options = {
         .start = {scan->cursor.sequence - (scan->cursor.part != 0), scan->cutoff},
         .ops = scan->filter.view.ops,

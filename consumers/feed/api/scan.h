@@ -6,8 +6,8 @@
 #include "pipeline/source/reader.h"
 #include "runtime/loop/loop.h"
 
-/* Embed it, and set the fields up to `end` before scan_start. */
-struct scan {
+/* Embed it, and set the fields up to `end` before feed_scan_start. */
+struct feed_scan {
     struct call *call;
     struct filter filter;
     struct cursor cursor; /* after all that was taken or filtered out */
@@ -15,9 +15,9 @@ struct scan {
     int64_t wait_ms; /* how long to wait for a first item */
     bool passes_gaps;
     /* False leaves the item unread and ends the scan. */
-    bool (*take)(struct scan *scan, const struct event *event, uint64_t part);
+    bool (*take)(struct feed_scan *scan, const struct event *event, uint64_t part);
     /* Called once, and may free the scan. It owns `error`, which may be a gap or an expiry. */
-    void (*end)(struct scan *scan, bool more, struct error *error);
+    void (*end)(struct feed_scan *scan, bool more, struct error *error);
 
     size_t taken;
     struct reader *reader;
@@ -28,11 +28,11 @@ struct scan {
 };
 
 /* The cursor after an event of the call's source. */
-struct cursor scan_cursor(const struct call *call, uint64_t sequence);
+struct cursor feed_scan_cursor(const struct call *call, uint64_t sequence);
 /* Sets `cursor` from a query parameter, or to the oldest retained event if that is absent. */
-MUST_CHECK struct error *scan_parse_cursor(const struct call *call, const char *parameter,
-                                           struct cursor *cursor);
+MUST_CHECK struct error *feed_scan_parse_cursor(const struct call *call, const char *parameter,
+                                                struct cursor *cursor);
 /* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
  * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
  * this returns. It uses the call's `data`. */
-void scan_start(struct scan *scan);
+void feed_scan_start(struct feed_scan *scan);

@@ -6,11 +6,11 @@
 #include "runtime/json/parser.h"
 
 struct tally {
-    struct scan scan;
+    struct feed_scan scan;
     int64_t newest_us;
 };
 
-static bool take(struct scan *scan, const struct event *event, uint64_t part) {
+static bool take(struct feed_scan *scan, const struct event *event, uint64_t part) {
     (void)part;
     CONTAINER_OF(scan, struct tally, scan)->newest_us = event->transaction.time_us;
     return scan->taken < SUBSCRIPTION_LAG_LIMIT;
@@ -28,9 +28,9 @@ static void write_source(struct call *call, const struct tally *tally, bool more
     json_text_field(json, "error",
                     entry->error && key_operates_source(call->key) ? entry->error->message : NULL);
     json_text_field(json, "earliestCursor",
-                    cursor_format(cursor, scan_cursor(call, source_tail(source))).data);
+                    cursor_format(cursor, feed_scan_cursor(call, source_tail(source))).data);
     json_text_field(json, "latestCursor",
-                    cursor_format(cursor, scan_cursor(call, source_head(source))).data);
+                    cursor_format(cursor, feed_scan_cursor(call, source_head(source))).data);
     json_integer_field(json, "events", (int64_t)tally->scan.taken);
     json_boolean_field(json, "moreEvents", more);
     json_time_field(json, "lastEventAt", more ? 0 : tally->newest_us);
@@ -55,7 +55,7 @@ static void write_status(struct call *call, const struct tally *tally, bool more
     json_text_field(json, "siteId", call->site);
     json_text_field(json, "feed", call->feed->entry->id);
     json_text_field(json, "payloadMode", payload_mode_name(call->feed->with_rows));
-    json_boolean_field(json, "withholdsChanges", call->feed->flaw != NULL);
+    json_boolean_field(json, "withholdsChanges", call->feed->problem != NULL);
     json_text_field(json, "keyId", call->key->id);
     JSON_KEY(json, "capabilities");
     json_tree(json, call->key->capabilities);
@@ -68,7 +68,7 @@ static void write_status(struct call *call, const struct tally *tally, bool more
     json_close(json, '}');
 }
 
-static void on_end(struct scan *scan, bool more, struct error *error) {
+static void on_end(struct feed_scan *scan, bool more, struct error *error) {
     struct tally *tally = CONTAINER_OF(scan, struct tally, scan);
     if (error) {
         call_fail(scan->call, error);
@@ -82,9 +82,9 @@ static void on_end(struct scan *scan, bool more, struct error *error) {
 
 struct error *status_read(struct call *call) {
     struct cursor since;
-    TRY(scan_parse_cursor(call, "since", &since));
+    TRY(feed_scan_parse_cursor(call, "since", &since));
     struct tally *tally = memory_alloc(sizeof *tally);
-    tally->scan = (struct scan){
+    tally->scan = (struct feed_scan){
         .call = call,
         .filter = filter_of_site(&call->feed->envelopes, call->site, false),
         .cursor = since,
@@ -94,6 +94,6 @@ struct error *status_read(struct call *call) {
     };
     if (!key_manages(call->key))
         tally->scan.filter.permissions = call->key->permissions;
-    scan_start(&tally->scan);
+    feed_scan_start(&tally->scan);
     return NULL;
 }

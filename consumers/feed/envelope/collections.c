@@ -181,7 +181,7 @@ static struct error *verify_distinct(const struct collections *collections,
 
 struct error *collections_verify(const struct collections *collections,
                                  const struct relations *tables, bool full_old_rows,
-                                 struct error **flaw) {
+                                 struct error **problem) {
     bool any_is_sound = false;
     CONFIG_EACH (mapped, collections->mapping) {
         review_mapped(collections, mapped, tables);
@@ -194,10 +194,10 @@ struct error *collections_verify(const struct collections *collections,
         TRY(verify_distinct(collections, tables, i));
         struct error *found = verify_columns(collections, tables->items[i], full_old_rows);
         any_is_sound |= !found;
-        if (*flaw)
+        if (*problem)
             error_free(found);
         else
-            *flaw = found;
+            *problem = found;
     }
-    return any_is_sound ? NULL : error_copy(*flaw);
+    return any_is_sound ? NULL : error_copy(*problem);
 }

@@ -14,7 +14,7 @@ struct collection {
     size_t key_count;
     long tenant;       /* the tenant column, or -1 */
     bool lacks_tenant; /* the feed has a tenant column, and this version of the table has not */
-    bool complained;
+    bool has_logged_identity;
 };
 
 /* Set the first three, from the feed's settings. */
@@ -37,9 +37,9 @@ bool collection_exposes(const struct collection *collection, const char *column)
 
 /* Fails with the code RESERVED_NAME for a name that no collection may have. */
 MUST_CHECK struct error *collection_check_name(const char *name);
-/* Fails unless these tables can be served. A flaw in one table is no reason to withhold the others:
- * it is left out, or gives notices in place of changes. Then `*flaw` says what to fix, for the
- * caller to free. It logs the settings that match nothing. */
+/* Fails unless these tables can be served. A problem in one table is no reason to withhold the
+ * others: it is left out, or gives notices in place of changes. Then `*problem` says what to fix,
+ * for the caller to free. It logs the settings that match nothing. */
 MUST_CHECK struct error *collections_verify(const struct collections *collections,
                                             const struct relations *tables, bool full_old_rows,
-                                            struct error **flaw);
+                                            struct error **problem);

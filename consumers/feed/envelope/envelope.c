@@ -35,12 +35,12 @@ static struct slice site_of(const struct filter *filter, struct collection *coll
 }
 
 static void warn_of_identity(const struct filter *filter, struct collection *collection) {
-    if (!collection->complained)
+    if (!collection->has_logged_identity)
         log_error(filter->envelopes->collections.feed_id,
                   "changes to %s were captured without the tenant column or the key: each site is "
                   "told to reload the collection",
                   buffer_text(&collection->json_name));
-    collection->complained = true;
+    collection->has_logged_identity = true;
 }
 
 static const char *name_of(const struct view *view, const struct relation *relation) {
@@ -141,9 +141,9 @@ static struct slice time_of(struct envelopes *envelopes, int64_t time_us) {
 static void write_actor(struct envelopes *envelopes, struct json_writer *json,
                         const struct event *event) {
     uint64_t first = event->sequence - event->ordinal + 1;
-    if (actor_write(json, event->transaction.context) || first <= envelopes->complained)
+    if (actor_write(json, event->transaction.context) || first <= envelopes->last_bad_context)
         return;
-    envelopes->complained = first;
+    envelopes->last_bad_context = first;
     log_warn(envelopes->collections.feed_id,
              "ignored a malformed actor context on a change to %s; it should be like "
              "{\"actor\":{\"type\":\"user\",\"id\":\"7\"},\"source\":\"api\"}",

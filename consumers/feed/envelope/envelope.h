@@ -17,7 +17,7 @@ struct envelopes {
     int64_t time_ms; /* the time that was last written, and its text */
     char time_text[CLOCK_TEXT_SIZE];
     struct slice time;
-    uint64_t complained; /* the sequence that began the last malformed context to be logged */
+    uint64_t last_bad_context; /* the sequence that began the last malformed context to be logged */
 };
 
 void envelopes_free(struct envelopes *envelopes);

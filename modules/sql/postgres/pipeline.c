@@ -14,7 +14,7 @@ struct pipeline {
 
 /* Whether a step is one statement without parameters that alters neither a table nor a format, and
  * does not end the transaction. */
-static bool is_light(const struct pipeline *self, size_t i) {
+static bool is_simple(const struct pipeline *self, size_t i) {
     static const char *const verbs[] = {"SAVEPOINT", "RELEASE", "ROLLBACK TO", "SET LOCAL",
                                         "INSERT",    "UPDATE",  "DELETE"};
     const struct sql_request *step = &self->steps[i];
@@ -95,10 +95,10 @@ static struct error *finish_sent(struct pipeline *self) {
     return failure;
 }
 
-/* The types for a COPY that comes next, after `*ahead` light steps, if they are known. */
+/* The types for a COPY that comes next, after `*ahead` simple steps, if they are known. */
 static const struct pg_statement *copy_ahead(struct pipeline *self, size_t *ahead) {
     size_t i = self->sent;
-    while (i < self->count && is_light(self, i))
+    while (i < self->count && is_simple(self, i))
         i++;
     *ahead = i - self->sent;
     if (i == self->count || self->steps[i].action != SQL_COPY)

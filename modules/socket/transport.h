@@ -5,7 +5,7 @@
 #include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
 
-struct stream {
+struct transport {
     int fd;
     struct ssl_st *tls; /* NULL in the clear */
 };
@@ -19,14 +19,17 @@ struct tls_options {
     bool verify;
 };
 
-MUST_CHECK struct error *stream_begin_tls(struct stream *stream, const struct tls_options *options);
-MUST_CHECK struct error *stream_handshake(struct stream *stream, int *blocked);
+MUST_CHECK struct error *transport_begin_tls(struct transport *transport,
+                                             const struct tls_options *options);
+MUST_CHECK struct error *transport_handshake(struct transport *transport, int *blocked);
 
 /* Adds what has arrived to `input`. The end of the stream is an error with the code CLOSED. */
-MUST_CHECK struct error *stream_read(struct stream *stream, struct buffer *input, int *blocked);
+MUST_CHECK struct error *transport_read(struct transport *transport, struct buffer *input,
+                                        int *blocked);
 /* Sends the start of `output`, and cuts that off. */
-MUST_CHECK struct error *stream_write(struct stream *stream, struct slice *output, int *blocked);
+MUST_CHECK struct error *transport_write(struct transport *transport, struct slice *output,
+                                         int *blocked);
 
-void stream_close(struct stream *stream);
-/* Frees the system's authorities, which streams share. */
-void streams_shutdown(void);
+void transport_close(struct transport *transport);
+/* Frees the system's authorities, which all transports share. */
+void transports_shutdown(void);

@@ -1,4 +1,4 @@
-#include "modules/socket/stream.h"
+#include "modules/socket/transport.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -58,14 +58,14 @@ static bool expect_name(SSL *tls, const char *name) {
     return *name && SSL_set1_host(tls, name) && SSL_set_tlsext_host_name(tls, name);
 }
 
-struct error *stream_begin_tls(struct stream *stream, const struct tls_options *options) {
+struct error *transport_begin_tls(struct transport *transport, const struct tls_options *options) {
     if (!context && (context = SSL_CTX_new(TLS_client_method()))) {
         SSL_CTX_set_default_verify_paths(context);
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
         SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
     }
-    SSL *tls = stream->tls = SSL_new(context);
-    if (!tls || !SSL_set_fd(tls, stream->fd))
+    SSL *tls = transport->tls = SSL_new(context);
+    if (!tls || !SSL_set_fd(tls, transport->fd))
         return error_new(ERROR_INTERNAL, "cannot start TLS: %s", tls_reason());
     SSL_set_verify(tls, options->verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
     if (!expect_name(tls, options->server_name))
@@ -117,34 +117,34 @@ static struct error *tls_outcome(SSL *tls, int result, int *blocked) {
 
 /* SSL_get_error consults the thread's queue of errors, so each call starts with an empty one. */
 
-struct error *stream_handshake(struct stream *stream, int *blocked) {
+struct error *transport_handshake(struct transport *transport, int *blocked) {
     ERR_clear_error();
-    return tls_outcome(stream->tls, SSL_connect(stream->tls), blocked);
+    return tls_outcome(transport->tls, SSL_connect(transport->tls), blocked);
 }
 
-struct error *stream_read(struct stream *stream, struct buffer *input, int *blocked) {
+struct error *transport_read(struct transport *transport, struct buffer *input, int *blocked) {
     char *room = buffer_reserve(input, READ_SIZE);
-    if (!stream->tls) {
-        ssize_t count = read(stream->fd, room, READ_SIZE);
+    if (!transport->tls) {
+        ssize_t count = read(transport->fd, room, READ_SIZE);
         input->size += count > 0 ? (size_t)count : 0;
         return plain_outcome(count, UV_READABLE, blocked);
     }
     size_t count = 0;
     ERR_clear_error();
-    int result = SSL_read_ex(stream->tls, room, READ_SIZE, &count);
+    int result = SSL_read_ex(transport->tls, room, READ_SIZE, &count);
     input->size += count;
-    return tls_outcome(stream->tls, result, blocked);
+    return tls_outcome(transport->tls, result, blocked);
 }
 
-struct error *stream_write(struct stream *stream, struct slice *output, int *blocked) {
+struct error *transport_write(struct transport *transport, struct slice *output, int *blocked) {
     size_t count = 0;
     struct error *error;
-    if (stream->tls) {
+    if (transport->tls) {
         ERR_clear_error();
-        int result = SSL_write_ex(stream->tls, output->data, output->size, &count);
-        error = tls_outcome(stream->tls, result, blocked);
+        int result = SSL_write_ex(transport->tls, output->data, output->size, &count);
+        error = tls_outcome(transport->tls, result, blocked);
     } else {
-        ssize_t result = write(stream->fd, output->data, output->size);
+        ssize_t result = write(transport->fd, output->data, output->size);
         count = result > 0 ? (size_t)result : 0;
         error = plain_outcome(result, UV_WRITABLE, blocked);
     }
@@ -152,16 +152,16 @@ struct error *stream_write(struct stream *stream, struct slice *output, int *blo
     return error;
 }
 
-void stream_close(struct stream *stream) {
-    if (stream->tls && SSL_is_init_finished(stream->tls))
-        SSL_shutdown(stream->tls);
-    SSL_free(stream->tls);
+void transport_close(struct transport *transport) {
+    if (transport->tls && SSL_is_init_finished(transport->tls))
+        SSL_shutdown(transport->tls);
+    SSL_free(transport->tls);
     ERR_clear_error();
-    close(stream->fd);
-    *stream = (struct stream){.fd = -1};
+    close(transport->fd);
+    *transport = (struct transport){.fd = -1};
 }
 
-void streams_shutdown(void) {
+void transports_shutdown(void) {
     SSL_CTX_free(context);
     context = NULL;
 }
