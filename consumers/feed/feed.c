@@ -61,7 +61,7 @@ bool feed_faulted(struct feed *feed) {
     return !feed_ready(feed) && feed->entry->error;
 }
 
-/* The source's own check has found its tables. */
+/* `moontail check` has checked the source first, so source_tables has its tables by now. */
 void feed_check(struct entry *entry, struct check *check) {
     struct feed *feed = entry->instance;
     struct error *error = verify_tables(feed);

@@ -27,12 +27,14 @@ struct feed {
     struct list keys;
     void (*wake_readers)(const char *subscription_id); /* those that wait for a page of it */
     struct list subscribers;
-    cJSON *webhooks;       /* the settings of each, by id */
-    struct error *problem; /* in a table, while the others are served; or NULL */
+    cJSON *webhooks; /* the settings of each, by id */
+    /* Why one of its tables cannot be served whole while the others are; or NULL. */
+    struct error *problem;
 
     /* The rest is feed.c's and lifecycle.c's. */
     struct list tasks;
-    void (*on_drained)(struct feed *feed); /* once it stops: called when no task is left */
+    /* Set when the feed begins to stop, and called whenever its last task ends. */
+    void (*on_drained)(struct feed *feed);
     struct feed_task loading;
     bool loaded, stopping;
     uint64_t verified; /* identifies the tables that were last found fit to serve */

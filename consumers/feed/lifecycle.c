@@ -11,7 +11,8 @@ static void on_watch(void *data) {
     feed_ready(data);
 }
 
-/* Its subscriptions wait while it is faulted. */
+/* The feed's subscriptions get no batches while it is faulted, so they are dispatched again once it
+ * runs. */
 static void begin_serving(struct feed *feed) {
     entry_running(feed->entry);
     for (struct subscription *each = NULL; (each = subscription_next(each));)
@@ -56,7 +57,9 @@ void feed_start(struct entry *entry) {
     }
 }
 
-/* Requests end first, so that none finds its subscription closed by the stop. */
+/* Called when a stopping feed has no task left. Subscribers are closed only after the requests have
+ * ended, so that no request finds its subscription closed. Closing them is a task too, so this is
+ * called a second time, and then reports the stop. */
 static void go_on_stopping(struct feed *feed) {
     if (list_empty(&feed->subscribers))
         entry_stopped(feed->entry);

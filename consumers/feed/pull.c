@@ -8,7 +8,9 @@ static void end_batch(struct pull *pull, struct subscription *subscription, stru
     subscription_delivered(subscription, batch, error, 0);
 }
 
-/* A row's cursor says nothing of any item outside its own batch, and a change's nothing of rows. */
+/* Whether a client that holds `cursor` has had the batch's item at `index`. The cursors of changes
+ * are ordered, so one covers every earlier change. A backfill row's cursor matches only that very
+ * row, and neither kind is compared with the other. */
 static bool is_reached(const struct batch *batch, size_t index, struct cursor cursor) {
     struct cursor own = cursor_of_event(batch->origin->journal, &batch->events[index]);
     if (own.journal != cursor.journal || own.in_snapshot != cursor.in_snapshot)
@@ -35,7 +37,8 @@ static void acknowledge(struct pull *pull, struct subscription *subscription,
         end_batch(pull, subscription, NULL);
 }
 
-/* A reader may have had some of the changes from the journal, and acked them, before this. */
+/* Before this batch was made, a client may have read some of its changes from the journal and acked
+ * them. Those count as acked at once. */
 void pull_deliver(struct pull *pull, struct subscription *subscription, const struct batch *batch) {
     pull->batch = batch;
     if (batch->kind == BATCH_EVENTS)
@@ -54,8 +57,9 @@ void pull_start_backfill(struct pull *pull, struct subscription *subscription) {
         end_batch(pull, subscription, NULL);
 }
 
-/* Rows count first, so that their progress is stored before the answer. A change counts only once
- * the engine has accepted its cursor. */
+/* An ack of a backfill's row is applied to the batch before subscription_ack, so that the
+ * backfill's progress is stored before the client gets its answer. An ack of a change is applied
+ * afterwards, since the engine may refuse its cursor. */
 void pull_ack(struct pull *pull, struct subscription *subscription, const char *cursor,
               subscription_done_fn *done, void *data) {
     struct cursor parsed;

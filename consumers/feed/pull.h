@@ -12,11 +12,12 @@ struct pull {
     bool was_overrun; /* a read has come from past its end since the last page */
 };
 
-/* These two are the consumer's. */
+/* These two implement `deliver` and `recall` of the pull consumer. */
 void pull_deliver(struct pull *pull, struct subscription *subscription, const struct batch *batch);
 void pull_recall(struct pull *pull, struct subscription *subscription);
 
-/* A reader has come, so a backfill that was waiting for one begins. */
+/* Call this when a client reads. A backfill waits at its BATCH_SNAPSHOT_BEGIN until then, and this
+ * completes that batch. */
 void pull_start_backfill(struct pull *pull, struct subscription *subscription);
 /* How many of the batch's items are acked, or behind `cursor`. */
 size_t pull_items_behind(const struct pull *pull, struct cursor cursor);

@@ -246,7 +246,8 @@ void subscriber_create(struct feed *feed, const char *id, cJSON *settings,
     free(text);
 }
 
-/* The old settings outlive the reader that was filtering by them. */
+/* An update that is under way. The subscription's reader may still filter by the old settings, so
+ * they are freed only when the update is done. */
 struct update {
     cJSON *retired;
     subscription_done_fn *done;

@@ -1,4 +1,4 @@
--- The field `tables` of a sink, a feed or a Kafka output, and what the manifest alone can say against it.
+-- The field `tables` of a sink, a feed or a Kafka output, and the checks of it that need no database.
 local encode = require("runtime.manifest.encode")
 local listed = require("pipeline.source.listed")
 local schema = require("runtime.manifest.schema")
@@ -64,7 +64,7 @@ local function columns_read(text)
     return encode.list(encode.sorted_keys(found))
 end
 
---- Adds `reads` to a rule that has `where`; shape.c reads it.
+--- Adds `reads` to a rule that has `where`; rules.c reads it.
 ---@param rule table
 ---@return string? problem
 local function check_where(rule)

@@ -2,7 +2,8 @@
 
 #include <ctype.h>
 
-/* Narrower tables have the same columns by chance, as `(id, name)` do. */
+/* Two narrow tables can have the same columns by chance, such as `(id, name)`. So equal columns
+ * alone mark a copy only if there are at least this many. */
 enum { DISTINCTIVE_COLUMNS = 4 };
 
 static size_t count_present(const cJSON *names, const struct relation *relation) {
@@ -18,7 +19,8 @@ static bool would_hold_back(const cJSON *rule, const struct relation *relation) 
            count_present(json_get(rule, "exclude"), relation);
 }
 
-/* As `users` is a word of `_users_new`, `users2` and `usersCopy`. */
+/* Whether `word` is a whole word of `name`, as `users` is of `_users_new`, `users2` and
+ * `usersCopy`. */
 static bool has_word(const char *name, const char *word) {
     for (const char *at = name; *word && (at = strcasestr(at, word)); at++)
         if ((at == name || !isalpha((unsigned char)at[-1]) || isupper((unsigned char)*at)) &&

@@ -1,5 +1,6 @@
-/* Recognizes a copy of a table. Migrations and backups make one beside the original, under a name
- * that no rule has, and it would be delivered with all that the original's rule holds back. */
+/* Recognizes a copy of a table. Migration tools and backups create one beside the original, under a
+ * name that no rule has. Without this check, the copy would be delivered with the columns and rows
+ * that the original's rule leaves out. */
 #pragma once
 
 #include "data/value/relation.h"

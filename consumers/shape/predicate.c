@@ -50,7 +50,8 @@ static void compile(lua_State *L, struct predicate *predicate) {
     predicate->function = luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
-/* SQLite has no false but 0, which Lua would take for true. */
+/* SQLite stores false as 0, which Lua would treat as true, so a result of 0 counts as false
+ * here. */
 static int run_test(lua_State *L) {
     struct test *test = lua_touserdata(L, 1);
     struct predicate *predicate = test->predicate;

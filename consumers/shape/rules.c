@@ -39,7 +39,9 @@ const cJSON *rules_find(const struct rules *rules, const struct relation *relati
                 : json_get(rules->tables, json_get_text(binding_of(rules, relation), "rule"));
 }
 
-/* A table that has left the rule's name leaves `as` too, for the table that takes its place. */
+/* `as` applies only while the table has the name that the rule was written for. A table that was
+ * renamed keeps the rest of its rule but goes by its own new name, so that `as` is free for a table
+ * that takes the old one. */
 struct relation *rule_rename(const char *name, const cJSON *rule, const struct relation *relation) {
     const char *as = rule && is_named(name, relation) ? config_text(rule, "as") : NULL;
     const char *dot = as ? strchr(as, '.') : NULL;
@@ -138,7 +140,8 @@ static const cJSON *adopt_copy(struct rules *rules, const struct relation *relat
     return NULL;
 }
 
-/* Returns the columns that have had the names in the rule. */
+/* Binds the table to its rule, and records the id of each column that the rule names. Returns the
+ * binding's list of "ID NAME" pairs. */
 static const cJSON *learn(struct rules *rules, const cJSON *rule, const struct relation *relation) {
     const struct relation *newest = newest_of(rules, relation);
     bool is_new_rule = !has_binding(rules, rule);
@@ -208,8 +211,9 @@ static struct error *no_column(const struct relation *relation, const char *fiel
                        &nearest);
 }
 
-/* A column that once had the name and has gone was dropped. Without identities, it may as well have
- * been renamed. */
+/* Fails if the rule's list `field` names a column that the table lacks. That is allowed if the
+ * column's id was recorded earlier, since the id shows whether it was dropped or renamed. Without
+ * ids, a renamed column would escape its rule, so any missing name is an error. */
 static struct error *check_names(const cJSON *known, const cJSON *rule, const char *field,
                                  const struct relation *relation) {
     bool has_ids = relation->column_count && relation->columns[0].id;
@@ -221,7 +225,9 @@ static struct error *check_names(const cJSON *known, const cJSON *rule, const ch
     return NULL;
 }
 
-/* Where the old rows are whole, they tell rows apart without any one column. */
+/* Fails if the rule leaves out a column that a consumer needs to tell rows apart: one of the
+ * primary key, or of a replica identity that differs from it. Under REPLICA IDENTITY FULL every
+ * column is in the identity, so only the primary key is required. */
 static struct error *check_key(const struct table_shape *shape, const struct relation *relation) {
     bool has_whole_old_rows = true;
     for (size_t i = 0; i < relation->column_count; i++)
@@ -263,8 +269,9 @@ static void keep_columns(struct table_shape *shape, const cJSON *known,
     }
 }
 
-/* A column that the table gains later was NULL until then. One that was dropped leaves the
- * expression without an answer. */
+/* Finds the columns that `where` reads. If this version lacks one that the table's newest version
+ * has, the column was added later, and reads as NULL. If both lack it, the expression cannot be
+ * evaluated, which is an error. */
 static struct error *read_columns(struct table_shape *shape, const cJSON *known,
                                   const struct relation *relation, const struct relation *newest) {
     const cJSON *reads = config_get(shape->rule, "reads");

@@ -52,8 +52,9 @@ struct relation *rule_rename(const char *name, const cJSON *rule, const struct r
 struct table_shape rules_resolve(struct rules *rules, const struct relation *relation);
 void table_shape_free(struct table_shape *shape, struct script *sandbox);
 
-/* Fails unless each rule fits a table that is captured, or did so before, or is yet to be created,
- * and each column that it names is or was there. */
+/* Checks the rules against the source. Each rule must name a table that is captured now, was
+ * captured earlier, or is listed by the source and yet to be created. Each column that it names
+ * must exist, or have existed. */
 MUST_CHECK struct error *rules_review(struct rules *rules);
 /* The same for `check`, which goes by today's names alone. */
 MUST_CHECK struct error *rules_check(const cJSON *tables, const struct relations *captured,

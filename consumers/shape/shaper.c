@@ -78,7 +78,8 @@ static struct error *match_row(struct shaper *shaper, struct table_shape *shape,
     return NULL;
 }
 
-/* An old row on which the expression fails is no reason to stop: it may be in the copy or not. */
+/* If `where` fails on an old row, delivery goes on. The result is MATCH_UNKNOWN, since the
+ * consumer's copy may or may not have that row. */
 static enum match match_old_row(struct shaper *shaper, struct table_shape *shape,
                                 struct slice row) {
     enum match match;
@@ -86,7 +87,8 @@ static enum match match_old_row(struct shaper *shaper, struct table_shape *shape
     return match;
 }
 
-/* Postgres sends no old row if the replica identity stayed the same, so the new row has that. */
+/* The old row of an update. Postgres sends none if the replica identity did not change, so this
+ * builds one from the identity columns of the new row, with the others marked as unsent. */
 static struct slice old_row_of(struct shaper *shaper, const struct event *update) {
     if (update->before.data)
         return update->before;
@@ -102,11 +104,13 @@ static struct slice old_row_of(struct shaper *shaper, const struct event *update
     return buffer_slice(&shaper->old_row);
 }
 
-/* Where it is not known whether the old row matched, the result must be right for a copy that has
- * the row and for one that has not: a whole row, or a delete.
+/* Applies `where` to an update, which may turn it into an insert or a delete, or drop it. If it is
+ * unknown whether the old row matched, the result must be right whether or not the copy has the
+ * row. So it is either a whole row or a delete.
  *
- * A fetch finds nothing if the row has since been deleted or has taken another key. The delete that
- * follows then makes the copy right, or the change of key does, for which the row is fetched. */
+ * Missing values are fetched from the table, which finds nothing if the row has since been deleted
+ * or given another key. A later event then corrects the copy: that delete, or that change of key,
+ * for which the row is fetched again. */
 static struct error *filter_update(struct shaper *shaper, struct table_shape *shape,
                                    struct event *event, enum unchanged_policy policy,
                                    enum shaped *shaped) {
@@ -253,7 +257,8 @@ struct error *shaper_apply(struct shaper *shaper, struct event *event, enum unch
         if (policy == UNCHANGED_ALWAYS && event->op == OP_UPDATE && row_has_unchanged(event->after))
             *shaped = SHAPED_INCOMPLETE;
         else if (policy == UNCHANGED_NEVER)
-            hold(shaper, event); /* its row is the fetch's */
+            /* Its row is in the fetch's buffer, which will be freed, so it is copied. */
+            hold(shaper, event);
         return NULL;
     }
     TRY(name_row(filter(shaper, shape, event, policy, shaped), shape, event));
@@ -278,7 +283,8 @@ static bool passes_again(struct shaper *shaper, struct table_shape *shape, struc
     return passes;
 }
 
-/* The event lacks the columns that the old rule left out, so the shape's problem means nothing. */
+/* The old rule has already removed columns from the event. rules_resolve may report those as
+ * missing, so the shape's `problem` is ignored here. */
 bool shaper_reapply(struct shaper *shaper, const struct relation *table, bool filters,
                     struct event *event) {
     struct relation *relation = relation_copy_as(event->relation, table->schema, table->table);

@@ -24,9 +24,11 @@ struct relation *shaper_definition(struct shaper *shaper, struct relation *relat
 
 /* What to do about the columns that Postgres left out of an update because they did not change. */
 enum unchanged_policy {
-    UNCHANGED_IF_NEEDED, /* ask for them if `where` reads one, or the row may be new to a copy */
+    /* Fetch them if `where` reads one, or if the row may be new to the consumer's copy. */
+    UNCHANGED_IF_NEEDED,
     UNCHANGED_ALWAYS,
-    UNCHANGED_NEVER, /* they have been asked for, and the row has gone */
+    /* They were fetched already, and the row no longer exists. */
+    UNCHANGED_NEVER,
 };
 
 enum shaped { SHAPED_KEPT, SHAPED_DROPPED, SHAPED_INCOMPLETE };

@@ -7,7 +7,9 @@
 
 /* What is kept from one call to the next. Zero it with each new Lua state. */
 struct arguments {
-    struct origin origin; /* that of the state's factory of changes; its id is only compared */
+    /* The origin of the state's change factory (change_lua.h). Its `source_id` is only compared,
+     * and never read. */
+    struct origin origin;
 };
 
 /* Pushes the batch's events, its schema change or its tables. With `marks_ends`, each change gets

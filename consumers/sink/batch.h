@@ -8,7 +8,9 @@
 #include "consumers/subscription/consumer.h"
 #include "data/value/value_lua.h"
 
-/* A batch that a script may read until its call ends. The script's state owns the loan. */
+/* A lazy list points into a batch that is freed when the script's call ends, but the script may
+ * keep the list. So it reaches the batch through this loan, which the host ends with the call. The
+ * loan is a userdata of the script's state. */
 struct loan {
     const struct batch *batch; /* NULL once the loan has ended */
     struct loan **holder;
@@ -41,7 +43,8 @@ struct items items_open(lua_State *L, int list);
 /* The event of item `i`, from 0. If the change has been built, it pushes the item instead, which a
  * script may have modified, and returns NULL. */
 const struct event *items_event(lua_State *L, const struct items *items, size_t i);
-/* Whether the event's change has `ends_transaction`, and if so its value. */
+/* Whether this script's changes get the field `ends_transaction`. It sets `*ends` to the value for
+ * this event. */
 bool items_end(const struct items *items, const struct event *event, bool *ends);
 
 static inline struct slice event_row(const struct event *event, enum side side) {

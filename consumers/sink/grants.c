@@ -180,7 +180,9 @@ bool table_filter_wants(void *filter, const struct relation *relation) {
     return table_filter_passes(filter, relation);
 }
 
-/* A query of a parent shows its children's rows, so whoever grants it may expect those too. */
+/* In Postgres, a query of a parent table also returns the rows of its children by inheritance, but
+ * their changes belong to the children. So this warns when a sink is granted a parent and not a
+ * child. */
 static struct error *check_children(const struct table_filter *filter, const struct source *source,
                                     struct check *check) {
     struct pg_connection *connection;

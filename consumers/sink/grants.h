@@ -6,13 +6,15 @@
 
 /* Adds what the script of a sink with these settings may do. */
 void grants_add(const cJSON *config, struct permissions *permissions);
-/* The `check` of the kind: whether each `cdc:subscribe` fits the tables that the source's found. */
+/* For `moontail check`: reports each `cdc:subscribe` that fits none of the tables that the source's
+ * own check has found. */
 void grants_check(struct entry *entry, struct check *check);
 
 struct table_filter {
     const cJSON *config;
-    const struct view *view; /* with one, its names stand for the tables' */
-    cJSON *narrowed;         /* the script's own list of names, or NULL; the filter owns it */
+    /* For a sink that reads a feed. Grants then name its collections, and not the tables. */
+    const struct view *view;
+    cJSON *narrowed; /* the script's own list of names, or NULL; the filter owns it */
     struct relations seen;
 };
 

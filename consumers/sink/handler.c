@@ -11,7 +11,8 @@
 #include "runtime/script/errors.h"
 #include "runtime/script/task.h"
 
-/* A call goes through the stages from the first that the state needs to its goal. */
+/* A call's `goal` is the stage that its caller asked for. If the script has no Lua state yet, the
+ * call first runs STAGE_LOAD and STAGE_INIT. */
 enum stage { STAGE_LOAD, STAGE_INIT, STAGE_BATCH, STAGE_CALL, STAGE_CLOSE };
 
 /* One for each lane. Whatever is not a batch uses the first. */
@@ -138,8 +139,9 @@ static void start_deadline(struct call *call) {
     timer_start(call->deadline, (uint64_t)config_integer(call->handler->entry->config, "timeout"));
 }
 
-/* A script may have kept the context of `init`, so the running task says which call is meant. A
- * task that the script spawned may be working for any. */
+/* ctx.heartbeat restarts a call's timeout. A script may use a `ctx` that it kept from `init`, so
+ * the call is found by the running task instead. A task that the script spawned may be working for
+ * any call, so it restarts the timeouts of all. */
 static int context_heartbeat(lua_State *L) {
     struct handler *handler = lua_touserdata(L, lua_upvalueindex(1));
     bool is_a_call = false;
@@ -216,7 +218,8 @@ static void set_checkpoint(lua_State *L, const struct handler *handler) {
     char text[CURSOR_TEXT_SIZE];
     if (!handler->journal)
         return;
-    /* A transform may have dropped that change, and the connector would miss it in its copy. */
+    /* Connectors look for the last delivered change in their destination. A transform may have
+     * dropped that change, so with a transform ctx.last_cursor is left nil. */
     bool has_last =
         handler->last_delivered.journal && !config_get(handler->entry->config, "transform");
     binding_set_text(L, "last_cursor",
@@ -263,7 +266,8 @@ static int load_transform(lua_State *L, int status, lua_KContext context) {
 
 static int load_file(lua_State *L) {
     const struct handler *handler = ((struct call *)lua_touserdata(L, 1))->handler;
-    /* A batch outlives several young collections, so generations would only add to the work. */
+    /* A batch's tables survive several minor collections, so the generational collector would only
+     * add work. A sink's state uses the incremental one. */
     lua_gc(L, LUA_GCINC, 0, 0, 0);
     script_load(L, handler->path);
     lua_callk(L, 0, 1, 0, load_transform);
@@ -355,7 +359,8 @@ static void fail_calls(struct handler *handler, struct error *reason) {
 
 static void run_stage(struct call *call, enum stage stage);
 
-/* A call that could not start the script fails with all that waited for it. */
+/* Handles the end of STAGE_LOAD or STAGE_INIT. If it failed, so does every call that was waiting
+ * for the script to start. */
 static void on_started(struct call *call, struct error *error) {
     struct handler *handler = call->handler;
     if (error && call->stage == STAGE_INIT)
@@ -373,7 +378,8 @@ static void on_started(struct call *call, struct error *error) {
     }
 }
 
-/* Closing the state is what rolls back a transaction that a script has open. */
+/* Handles the end of any stage. After a transactional script fails, its state is closed, since that
+ * is what rolls back the transaction that it has open. */
 static void on_stage_done(void *data, struct error *error) {
     struct call *call = data;
     struct handler *handler = call->handler;
@@ -426,7 +432,8 @@ static void on_deadline(void *data) {
     }
 }
 
-/* The calls that are under way may have handed part of their work to that task. */
+/* A task that the script spawned has failed. Any call under way may depend on its work, so they all
+ * fail. */
 static void on_task_failed(void *data, struct error *error) {
     struct handler *handler = data;
     error = error_wrap(error, "a spawned task failed");

@@ -17,7 +17,8 @@ struct script_call {
     void *data;
 };
 
-/* What the script declares. */
+/* What the table that the script returns declares; sink.d.lua describes the fields.
+ * `follows_schema` and `idles` say that it has `schema_changed` and `idle`. */
 struct script_traits {
     bool follows_schema;
     bool idles;

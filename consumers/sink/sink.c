@@ -16,7 +16,8 @@ enum { DRAIN_MS = 5000 };
 /* When the script's `idle` is first due, and how often after that. */
 enum { FIRST_IDLE_MS = 500, IDLE_MS = 3000 };
 
-/* A batch that is out. It waits during a sink_call. */
+/* A batch that the subscription has handed to the sink. If a sink_call is under way, the batch
+ * waits for its end. */
 struct delivery {
     struct list link;
     struct sink *sink;

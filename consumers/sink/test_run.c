@@ -78,7 +78,8 @@ static bool has_op(const struct test_run *test, enum op op) {
                      : op != OP_MESSAGE;
 }
 
-/* There is no database to fetch from, so an unchanged column counts as one whose row has gone. */
+/* A test has no database from which to fetch the values that an update left out. So the event is
+ * shaped as it would be after a fetch that found no row. */
 static struct error *queue_saved(struct test_run *test, struct event event) {
     enum shaped shaped = SHAPED_KEPT;
     if (event.op != OP_MESSAGE && !table_filter_passes(&test->filter, event.relation))

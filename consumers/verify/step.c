@@ -17,7 +17,8 @@ void steps_close(struct steps *steps) {
     list_remove(&steps->link);
 }
 
-/* Lua may keep a function for longer than the command runs, so it holds only a number. */
+/* A script may keep a step's function after the command has ended. So the function holds a number
+ * instead of a pointer, and this returns NULL once that verification is gone. */
 static struct steps *find_steps(lua_State *L) {
     LIST_EACH (link, &open_steps) {
         struct steps *steps = CONTAINER_OF(link, struct steps, link);

@@ -1,12 +1,13 @@
 /* Each table takes one pass, or two.
  *
- * The first sums the hashes of both sides' rows, in no order and at no one instant. Live writes
- * make buckets differ too, so this pass can only clear rows, and never accuses one.
+ * The first pass sums the hashes of both sides' rows in buckets (digest.h). The sides are not read
+ * at one instant, so live writes make buckets differ too. This pass can therefore show that rows
+ * are equal, but never that they differ.
  *
- * The second scans the source again, and gives the connector the rows of the buckets that differ.
- * A scan's rows stand exactly as they do at the subscription's checkpoint, and the subscription is
- * held there during each call. So any difference is real, and writing such a row undoes no change.
- */
+ * The second scans the source again, and gives the connector the rows of the buckets that differ. A
+ * scan's rows stand exactly as they do at the subscription's checkpoint, and the subscription is
+ * held there during each call. So any difference is real, and writing such a row undoes no
+ * change. */
 #include "consumers/verify/verification.h"
 
 #include <inttypes.h>
@@ -166,8 +167,9 @@ static bool refresh_table(struct verification *self) {
     return found;
 }
 
-/* A copy whose table the source cannot capture is listed as needing a backfill, and was not read.
- */
+/* Fails if the mirror has a copy of a table that the source no longer captures, since that copy was
+ * not compared. Such a table is listed as needing a backfill, but is not among the source's
+ * tables. */
 static struct error *check_none_left_out(const struct verification *self) {
     const struct relations *captured = source_tables(self->source);
     uint64_t left_out = subscription_info(self->subscription).needs_backfill;
@@ -274,7 +276,9 @@ static void call_step(struct verification *self, enum step_kind kind) {
         sink_call(self->sink, (struct script_call){"verify", push_step, self}, on_called);
 }
 
-/* Without a key, a row that has changed between the passes cannot be matched, so all are taken. */
+/* In the first pass, adds the rows to the digest. In the second, gathers those of the buckets that
+ * differ. In a table without a key, a row that changed between the passes has moved to another
+ * bucket, so the second pass gathers every row. */
 static void take_rows(struct verification *self, struct chunk *chunk) {
     struct steps *steps = &self->steps;
     uint64_t key = digest_key(steps->table);
@@ -324,8 +328,9 @@ static bool read_source(struct verification *self) {
     return true;
 }
 
-/* The two sides are read side by side. The copy of a table without a key is read at the source's
- * instant, which spares it a second pass under live writes. */
+/* The copy is hashed while the source is still being scanned. For a table without a key, that waits
+ * until the mirror is held at the instant of the source's read. Both sides then show the same
+ * instant, so live writes cause no second pass. */
 static void advance_hashing(struct verification *self) {
     if (!self->has_hashed_copy) {
         if (self->is_pinned || scan_has_key(self->steps.table))
@@ -389,7 +394,9 @@ static void at_rest(struct inspector *inspector, uint64_t sequence) {
         wake(self);
 }
 
-/* Between two turns the mirror takes the changes that were waiting, so neither starves. */
+/* The sequence up to which the mirror may read. It is held still while rows are compared. In
+ * between, it may take the changes that were waiting, so that neither it nor the verification
+ * starves. */
 static uint64_t limit(struct inspector *inspector) {
     const struct verification *self = verification_of(inspector);
     if (self->stage < STAGE_CATCHING_UP)

@@ -44,7 +44,8 @@ static struct error *read_option(lua_State *L, const char *name, struct stream *
         return read_names(L, stream, add_table);
     if (strcmp(name, "ops") == 0)
         return read_names(L, stream, stream_add_op);
-    /* A change becomes a table only when it is received, so every bound on that is met. */
+    /* `buffer` bounds how many changes wait as Lua tables. A change becomes a table only when the
+     * script receives it, so none ever waits, and the option is checked but not used. */
     if (strcmp(name, "buffer") == 0)
         return read_count(L, MOST_BUFFERED, &(int64_t){0});
     if (strcmp(name, "max_bytes") == 0)

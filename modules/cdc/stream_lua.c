@@ -18,7 +18,8 @@ struct handle {
     struct task_cleanup cleanup;
     struct list waiters;
     bool closed;
-    /* Taken from the stream, but not yet a table: the script may have run out of memory. */
+    /* An event that was taken from the stream and is not a table yet. If the script runs out of
+     * memory while it is built, the event stays here for the next receive. */
     const struct event *pending;
 };
 

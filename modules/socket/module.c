@@ -107,7 +107,8 @@ static void end_call(struct call *call) {
     *call = (struct call){0};
 }
 
-/* Part of a message may have gone out, or its answer may yet come, so nothing can follow it. */
+/* Called when a task is canceled in the middle of a call. Part of a message may have been sent, or
+ * its answer may still arrive, so the connection cannot be used again and is closed. */
 static void abandon(void *data) {
     struct call *call = data;
     struct connection *connection = call->connection;
@@ -152,7 +153,8 @@ static int advance(lua_State *L, int status, lua_KContext context) {
     return task_wait(L, abandon, slot, advance);
 }
 
-/* A peer that is always ready would otherwise keep the script's other tasks from running. */
+/* Starts a call. With a peer that is always ready the task would never wait, so it yields first if
+ * it has used up its turn. */
 static int run(lua_State *L, struct connection *connection, struct call *call, step_fn *step) {
     struct task *task = task_may_wait(L);
     end_call(call);

@@ -1,5 +1,6 @@
 /* A connected socket, in the clear or under TLS, whose calls never block. A call that cannot go on
- * sets `*blocked` to UV_READABLE or UV_WRITABLE, and is repeated once the socket is that. */
+ * sets `*blocked` to UV_READABLE or UV_WRITABLE. The caller repeats it when the socket is ready for
+ * that. */
 #pragma once
 
 #include "runtime/base/buffer.h"

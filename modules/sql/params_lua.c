@@ -11,7 +11,8 @@ enum { MOST_PARAMS = 1 << 18, MOST_PARAM_BYTES = 1 << 30 };
 
 static struct error *encode(lua_State *L, struct buffer *out, int depth);
 
-/* Of the table on top of the stack. By name, since a script has only a copy of the metatable. */
+/* Whether the table on top of the stack came from sql.as.binary. A script gets only a copy of the
+ * metatable, so this compares its `__name` instead of its address. */
 static bool is_binary(lua_State *L) {
     if (luaL_getmetafield(L, -1, "__name") == LUA_TNIL)
         return false;

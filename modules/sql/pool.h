@@ -1,8 +1,9 @@
 /* The connections of one database, each with a thread, and the fair queue for them.
  *
- * A checkout is one task's place in that queue, and then its hold on a connection. It keeps the
- * connection while it has calls to run or a transaction open. It ends when it gives the connection
- * back, when its task ends, or when the pool closes; whatever is open then is rolled back. */
+ * A checkout is one task's place in that queue, and then its exclusive use of a connection. It
+ * keeps the connection while it has calls to run or a transaction open. It ends when it gives the
+ * connection back, when its task ends, or when the pool closes; whatever is open then is rolled
+ * back. */
 #pragma once
 
 #include "modules/sql/engine.h"

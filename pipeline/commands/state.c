@@ -1,6 +1,6 @@
 /* `state copy`. It holds both the state directory and the lease, so no host writes to either side.
- * Neither side can be taken for whole until it is: Postgres is marked as incomplete meanwhile, and
- * the directory gets its state.db last. */
+ * A copy that is cut short must not pass for a whole one. So Postgres is marked as incomplete until
+ * the end, and a directory gets its state.db last. */
 #include <dirent.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -71,7 +71,8 @@ static void on_canceled(struct control_call *call) {
     finish(call->data, NULL);
 }
 
-/* Notes queue behind the output, so a client that has stalled gets none. */
+/* Progress notes are queued behind the output. They would pile up for a client that has stopped
+ * reading, so such a client gets none. */
 static void note_progress(void *data, const char *id, const char *line) {
     struct tail *tail = data;
     if (strcmp(id, tail->stream.source_id) != 0 || (tail->blocked && !tail->has_written))
@@ -80,7 +81,8 @@ static void note_progress(void *data, const char *id, const char *line) {
     tail->has_written = false;
 }
 
-/* It is no error, since the journal may hold a table that has gone, and a new one may come. */
+/* Tells the user when `--tables` names a table that is not captured. That is no error: the journal
+ * may hold changes of a table that was dropped, and the table may yet be created. */
 static void note_if_absent(struct control_call *call, const struct source *source,
                            const char *name) {
     const struct relations *tables = source_tables(source);

@@ -43,7 +43,7 @@ void change_writer_put(struct change_writer *writer, struct json_writer *json,
                        const struct event *event);
 void change_writer_free(struct change_writer *writer);
 
-/* A change's `ends_transaction`. What a snapshot brings stands alone. */
+/* A change's `ends_transaction`. Each row of a snapshot counts as a transaction of its own. */
 static inline bool change_ends_transaction(const struct event *event) {
     return event->ends_transaction || event->in_snapshot;
 }

@@ -1,5 +1,5 @@
-/* Changes as Lua tables. This is the hottest path in the host: what changes share is made once, and
- * kept in a factory. */
+/* Changes as Lua tables. This is the hottest path in the host, so the Lua values that consecutive
+ * changes share, such as their table's name and columns, are made once and cached in a factory. */
 #pragma once
 
 #include <lua.h>

@@ -89,8 +89,9 @@ static void put_relation(struct chunk_builder *builder, struct relation *relatio
     bytes_put_varint(&builder->chunk.records, relation->id);
 }
 
-/* Records that are well on their way to a full chunk get its room at once. A buffer that doubled
- * past that size would be cut back by chunk_finish, and leave a hole too small for the next one. */
+/* Once the records pass an eighth of a chunk, this allocates a full chunk's capacity at once. A
+ * buffer that grew by doubling would overshoot, and chunk_finish would shrink it. That fragments
+ * the heap, since the freed part is too small for the next chunk. */
 static void expect_full(struct buffer *records) {
     if (records->size < CHUNK_BYTES / 8 || records->capacity >= FULL_CAPACITY)
         return;

@@ -8,7 +8,8 @@
 
 #include "pipeline/event/epoch.h"
 
-/* With a part it is over 40 bytes, which spares Lua from interning one for each snapshot row. */
+/* Lua interns every string of up to 40 bytes. The part is written with all its digits, which makes
+ * a snapshot row's cursor longer than that and avoids the cost. */
 enum { JOURNAL_DIGITS = 8, EPOCH_DIGITS = 14, SEQUENCE_DIGITS = 16, PART_DIGITS = 16 };
 
 static const char digits[16] = "0123456789abcdef";

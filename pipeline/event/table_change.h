@@ -1,5 +1,5 @@
-/* What a schema event says besides a table's old and new definition: whether its rows changed too,
- * with no change to tell of it. */
+/* What a schema event says besides a table's old and new definition: whether the migration also
+ * altered rows, for which the source sends no changes. */
 #pragma once
 
 #include "pipeline/event/event.h"
@@ -17,8 +17,9 @@ enum rows_effect {
 struct table_change {
     enum rows_effect rows;
     bool uncaptured; /* with `dropped`: the table still exists, but is no longer captured */
-    /* No change of a row was missed, though a copy may need repair. ROWS_UNKNOWN without this is a
-     * loss. ROWS_REWRITTEN without it might hide one, so a copy that can sweep does. */
+    /* Set if capture is known to have missed no insert, update or delete, though a copy may still
+     * need repair. Without it, ROWS_UNKNOWN means that changes were lost. ROWS_REWRITTEN then means
+     * that some may have been, so a copy that can sweep does so. */
     bool lossless;
     struct slice reason; /* for people */
     struct slice
@@ -31,7 +32,8 @@ struct table_change {
 /* "added" for ROWS_ADDED. */
 const char *rows_effect_name(enum rows_effect rows);
 
-/* That of an OP_SCHEMA event. One that was stored without it gets table_change_between's. */
+/* Decodes the table change of an OP_SCHEMA event. If the event was stored without one, this assumes
+ * the worst that the two definitions allow. */
 struct table_change table_change_of(const struct event *schema);
 /* The worst that can have happened, to judge by the definitions alone. `previous` may be NULL. */
 struct table_change table_change_between(const struct relation *previous,

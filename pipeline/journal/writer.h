@@ -15,9 +15,9 @@ struct journal_writer;
 /* Where the source resumes after all that is synced; 0 in a new or reset journal. It is the most
  * that a driver may acknowledge or prune. */
 uint64_t journal_durable_position(const struct journal_writer *writer);
-/* The least time since the last flush before one that would store nothing but this position. A
- * journal in the captured cluster moves the position on with each flush, and so calls for the next.
- */
+/* How long a driver should wait after a flush before it makes one that stores nothing but
+ * `position`. If the journal is kept in the Postgres cluster that is captured, each flush writes
+ * WAL and so advances the position. Without a delay, an idle source would flush for ever. */
 int64_t journal_position_delay_ms(const struct journal_writer *writer, uint64_t position);
 /* The driver's own record, such as the identity of its database; NULL in a new or reset journal. */
 const char *journal_note(const struct journal_writer *writer);

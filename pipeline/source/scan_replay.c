@@ -127,10 +127,10 @@ static void replace(struct range_entry *entry, struct slice row) {
     entry->state = ROW_CHANGED;
 }
 
-/* Applies to an entry that a row has left its key, or that the row `arrived` has taken it. If two
- * rows can share a key, the change may be about the other one, so the entry must be read again. A
- * row that arrives without all its values is dropped here, and the scan reads it by its key
- * later. */
+/* Updates the entry for a key, after a change has moved a row away from that key or has moved the
+ * row `arrived` to it. If two rows can share a key, the change may be about the other one, so the
+ * entry must be read again. A row that arrives without all its values is dropped here, and the scan
+ * reads it by its key later. */
 static void apply_key_change(const struct range_rows *rows, struct range_entry *entry,
                              struct slice arrived) {
     if (!entry)

@@ -28,7 +28,10 @@ struct range_rows {
     size_t taken;
     size_t offset;
     struct range_entry *entries; /* one for each row, from the first event on */
-    uint32_t *slots;             /* a hash table of their numbers, plus 1 */
+    /* An open-addressed index of `entries`; a slot holds an entry's number plus 1. It is not a
+     * struct map, since keys may repeat here, and a map would copy each key, which can take more
+     * memory than the rows do. */
+    uint32_t *slots;
     size_t slot_mask;
     struct buffer keys[3];
 };

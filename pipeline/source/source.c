@@ -72,8 +72,9 @@ struct error *source_check_running(const struct source *source) {
     return source->entry->state == ENTRY_RUNNING ? source_check_open(source) : not_running(source);
 }
 
-/* Where the two histories part is not known. A reader from before the last gap would stop at that
- * gap, so nothing is gained by resuming earlier. */
+/* The error for a cursor from a history that this journal does not have. It is not known where the
+ * two histories diverged, so the client should read again as much as it can. A reader stops at a
+ * gap, so the cursor offered is the last gap, or the tail if that is later. */
 static struct error *lost_history(const struct source *source, const char *how) {
     uint64_t gap = source->journal.last_gap, tail = source_tail(source);
     char text[CURSOR_TEXT_SIZE];

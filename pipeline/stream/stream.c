@@ -53,7 +53,8 @@ struct error *stream_add_op(struct stream *stream, const char *name) {
                      "%s is not one of insert, update, delete, truncate, schema and message", name);
 }
 
-/* To a stream that gets no schema events, one that tells of missed changes is a gap. */
+/* A schema event can report that changes of its table were missed. A stream that does not get
+ * schema events would never learn of that, so for it such an event counts as a gap. */
 static bool is_gap(const struct stream *stream, const struct event *event) {
     if (event->op != OP_SCHEMA || stream->ops & OP_BIT(OP_SCHEMA))
         return event->op == OP_GAP;
@@ -99,7 +100,9 @@ static void hold(struct stream *stream, const struct event *event) {
     stream->is_holding = true;
 }
 
-/* The journal shows only whole transactions, so the wait for what follows is one for the disk. */
+/* Gives the held change once it is known whether it ends its transaction. The journal shows only
+ * whole transactions, so a reader that has caught up is at the end of one. Otherwise this waits
+ * only for the next chunk to be loaded, and never for a commit. */
 static const struct event *give_held(struct stream *stream) {
     struct event *held = &stream->held;
     const struct event *next = peek(stream);
@@ -133,7 +136,8 @@ const struct event *stream_next(struct stream *stream) {
     return NULL;
 }
 
-/* A snapshot is attached once its moment is fixed, which its first event says. */
+/* A stream that begins with a snapshot counts as attached once the snapshot's instant is fixed. The
+ * reader's first event, OP_SNAPSHOT_BEGIN, signals that, and is dropped here. */
 static void await_snapshot(struct stream *stream) {
     if (reader_next(stream->reader))
         stream->stage = STREAM_ATTACHED;
@@ -149,7 +153,8 @@ static void on_wake(void *data) {
         stream->wake(stream);
 }
 
-/* The stream is admitted, and stays so only if this succeeds. */
+/* The caller has passed admission_enter. If the reader cannot be opened, this gives that capacity
+ * back. */
 static struct error *open_reader(struct stream *stream, struct source *source,
                                  struct read_point start, bool snapshot) {
     struct reader_options options = {

@@ -11,8 +11,9 @@ static bool withholds_changes(struct feed *feed) {
     return feed && feed_ready(feed) && feed->problem;
 }
 
-/* Sources, and all that read from one: a sink that cannot start has no open subscription to show
- * it. An entry keeps its error while it starts again. */
+/* Checks the sources, and the entries that read from one. A sink that cannot start has no
+ * subscription, so only its entry shows the failure. An entry keeps its error while it restarts, so
+ * the answer does not flap between attempts. */
 static bool entries_healthy(void) {
     const struct entry *entry;
     for (size_t i = 0; (entry = host_entry_at(i)); i++)
@@ -22,8 +23,8 @@ static bool entries_healthy(void) {
     return true;
 }
 
-/* Whether it belongs to one of several sites of its source. Those must not fail the others' host.
- */
+/* Whether the subscriber belongs to one of several sites that share a source. One site's dead
+ * letters or need of a backfill must not make /healthz fail for all of them. */
 static bool belongs_to_tenant(const struct subscriber *subscriber) {
     const struct entry *entry;
     const char *site = subscriber->filter.site;

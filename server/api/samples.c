@@ -59,7 +59,8 @@ static void add_point(struct series *series, int resolution, const float *point)
     add_point(series, resolution + 1, coarse);
 }
 
-/* Rounds go in the same order, so the series is nearly always the first that is due. */
+/* Each round samples the ids in the same order, so the search nearly always ends at the first
+ * series in `due`. */
 static void sample(const char *id, uint64_t count, uint64_t lag, int64_t behind_ms) {
     int64_t now_ms = clock_monotonic_ms();
     struct series *series = find(&history.due, id);

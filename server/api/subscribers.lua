@@ -27,7 +27,8 @@ end
 ---@type table<string, integer>
 local throttled_until_ms = {}
 
---- A backfill reads every site's rows, so one site must not be able to keep the database at it.
+--- Counts a backfill against the site's hourly limit. A backfill reads every site's rows, so without a limit one site
+--- could keep the database busy for all.
 ---@param request Request
 local function charge(request)
     if request.key.operates_source then
@@ -48,8 +49,8 @@ local function keeps_copy(settings)
     return settings.start == "snapshot" or settings.refresh == true
 end
 
---- Whatever makes a backfill's reading start again costs the database as a new one may. So does what `may_start` one
---- for a subscription that keeps a copy.
+--- Counts a request that restarts a running backfill, since that can cost the database as much as a new one. With
+--- `may_start`, the request also counts if the subscription keeps a copy, for which it may start a backfill.
 ---@param request Request
 ---@param subscription FeedSubscription
 ---@param may_start any
@@ -183,7 +184,8 @@ local function check_changes(request, subscription)
     return merged(settings, input)
 end
 
---- The status may have been set meanwhile, which takes time, so this checks everything again.
+--- The caller may have waited for a change of status since it checked the request, and other requests ran meanwhile. So
+--- this checks everything again, under the site's lock.
 ---@param request Request
 ---@param site string
 local function begin_change(request, site)

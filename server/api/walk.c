@@ -201,8 +201,8 @@ static struct error *open_walk(struct walk *walk) {
         !back || sequence_distance(walk->from.sequence, walk->to.sequence) <= back;
     if (!walk->reached_start)
         walk->from = (struct cursor){walk->origin.journal, walk->to.sequence - back, 0, false};
-    /* No event lies between the start of the head's range of sequences and the gap that began it.
-     */
+    /* The high bits of a sequence count gaps. So no event lies between the last gap and the head's
+     * sequence with its low bits cleared, and a walk from there meets that gap first. */
     if (json_get_flag(options, "last_gap"))
         walk->from.sequence = walk->to.sequence >> SEQUENCE_GAP_SHIFT << SEQUENCE_GAP_SHIFT;
 

@@ -41,7 +41,8 @@ static void put_escaped(struct buffer *url, char separator, const char *text) {
     curl_free(escaped);
 }
 
-/* Servers decode a path before they route it, so no escape would keep these inside one segment. */
+/* Appends an id as one segment of the path. A server decodes a path before it routes it, so even an
+ * escaped slash or `..` would lead to another route. Such ids are refused. */
 static struct error *put_segment(struct buffer *url, const cJSON *value) {
     const char *text = cJSON_GetStringValue(value);
     if (!text || strpbrk(text, "/\\") || !text[strspn(text, ".")])

@@ -19,8 +19,9 @@ struct call {
     cJSON *input; /* its parameters and fields, checked and with their defaults */
     int status;   /* of its success */
     struct buffer out;
-    struct json_writer json; /* stands where the value of `data` goes */
-    void *data;              /* the route's own */
+    /* The writer is positioned where the value of the answer's `data` goes. */
+    struct json_writer json;
+    void *data; /* the route's own */
 };
 
 struct call *call_create(struct http_request *request, const struct key *key, const char *site);

@@ -31,7 +31,8 @@ struct page {
     struct list link;
 };
 
-static struct list followers; /* the pages of subscriptions */
+/* The open requests that read through a subscription. */
+static struct list followers;
 
 /* `before` is NULL, or the page that this takes the place of. */
 static struct error *read_page(struct call *call, const struct page *before);
@@ -68,9 +69,10 @@ static bool take_from_journal(struct feed_scan *scan, const struct event *event,
     return take(scan, event, part);
 }
 
-/* A page that began before a replay would, once acked, undo it. One that began before a pause, a
- * new filter or a deletion would ignore that. One that began before a backfill could give a change
- * ahead of the older row that the backfill has for it. */
+/* Whether the subscription has changed since this page began, so that it must be read again. After
+ * a replay, an ack of the old page would undo the replay. After a pause, a new filter or a
+ * deletion, the page would ignore that. Once a backfill has begun, the page could deliver a change
+ * before the backfill delivers an older version of the same row. */
 static bool is_outdated(const struct page *page) {
     if (!page->subscription_id || page->from_batch)
         return false;
@@ -183,8 +185,10 @@ static void read_batch(struct page *page, struct subscription *subscription) {
     }
 }
 
-/* A row's cursor is a place only within its batch; otherwise it stands for the checkpoint. During a
- * backfill, so does a cursor before the last ack. */
+/* Decides where the page starts: at the client's cursor, or else at the subscription's checkpoint.
+ * A backfill row's cursor has a meaning only within the batch that is out, so without a batch the
+ * checkpoint is used. During a backfill, the checkpoint is also used for a cursor that is older
+ * than the last ack. */
 static struct error *find_start(struct page *page, const struct subscription_info *info) {
     struct feed_scan *scan = &page->scan;
     const char *text = json_get_text(scan->call->input, "cursor");
@@ -270,7 +274,8 @@ struct error *events_read(struct call *call) {
     return read_page(call, NULL);
 }
 
-/* A page that takes another's place joins the end of the list, and is not looked at again. */
+/* Refreshing a page can open a new one in its place. The list is moved aside first, so that this
+ * loop does not visit the new page too. */
 void events_refresh(const char *subscription_id) {
     struct list due = {0};
     list_move(&due, &followers);

@@ -69,8 +69,8 @@ static void write_extension(struct json_writer *json, const struct subscription 
     json_text_field(json, "extensionName", name ? name + 1 : options->id);
 }
 
-/* Why there is a gap, or why a table cannot be read, is said by the source, and may name what
- * another site has. */
+/* The `lastError` that a key may see. The source's own message about a gap or a failed table read
+ * may name another site's tables, so a fixed text replaces it. */
 static const char *error_for(const struct key *key, const struct subscription_info *info) {
     if (info->state == SUBSCRIPTION_STALE)
         return "it reached a gap, or events that are no longer retained: backfill or replay it";
@@ -87,7 +87,8 @@ static void write_count(struct json_writer *json, const char *name, uint64_t cou
         json_null(json);
 }
 
-/* The engine counts the rows of all sites together. */
+/* The engine counts a backfill's rows over all sites together. So in a feed with a tenant column, a
+ * call for one site gets null for the counts. */
 static void write_progress(struct call *call, struct subscription *subscription) {
     struct json_writer *json = &call->json;
     const struct relations *tables = source_tables(call->feed->source);
@@ -113,7 +114,8 @@ static void write_progress(struct call *call, struct subscription *subscription)
     json_close(json, '}');
 }
 
-/* The engine's reason may name a hidden column, or another site's partition. */
+/* The engine's reason may name a hidden column or another site's partition, so only a key that
+ * operates the whole source gets it. */
 static void write_need(struct call *call, const char *collection, const char *reason) {
     json_open(&call->json, '{');
     json_text_field(&call->json, "collection", collection);
@@ -124,7 +126,9 @@ static void write_need(struct call *call, const char *collection, const char *re
     json_close(&call->json, '}');
 }
 
-/* A table may have been renamed or dropped in events that the subscription has yet to read. */
+/* Lists the `count` tables that need a backfill. One may have been renamed or dropped in events
+ * that the subscription has yet to read, and so be missing from the source's tables. Any such
+ * tables share one entry whose collection is null. */
 static void write_needs(struct call *call, struct subscription *subscription, uint64_t count) {
     const struct relations *tables = source_tables(call->feed->source);
     JSON_KEY(&call->json, "needsBackfill");
@@ -261,8 +265,9 @@ static uint64_t write_faulted_sinks(struct call *call) {
     return count;
 }
 
-/* A list is measured one subscription at a time, so that it takes one reader. Some may have gone by
- * their turn. */
+/* A request for the list of subscriptions. Their lag is measured one at a time, so that the request
+ * uses only one reader. A subscription may be deleted meanwhile, so the list keeps ids and looks
+ * each one up again. */
 struct listing {
     struct call *call;
     cJSON *ids;

@@ -7,10 +7,11 @@
 
 route_fn events_read, status_read, records_list, record_get, record_ack, item_get;
 
-/* Looks again at the reads that wait for this subscription, which has changed or has a batch. */
+/* Call this when a subscription has changed or has a new batch. The long polls that wait on it then
+ * start over if they need to. */
 void events_refresh(const char *subscription_id);
 
-/* Whether what belongs to `site` is the call's to see. */
+/* Whether the call may see the subscriptions and webhooks of `site`. */
 bool call_sees(const struct call *call, const char *site);
 /* The subscription with this id, if it is of the call's feed and site. */
 MUST_CHECK struct error *record_find(const struct call *call, const char *id,

@@ -18,7 +18,8 @@ static struct error *gone(const struct call *call, const char *code, const char 
         "earliest_cursor", cursor_format(text, feed_scan_cursor(call, resume)).data);
 }
 
-/* The journal's own message is for operators. */
+/* The journal words CURSOR_EXPIRED for operators, so this replaces it with advice that an API
+ * client can follow. Other errors pass through. */
 static struct error *for_client(const struct call *call, struct error *error) {
     if (!error_has_code(error, "CURSOR_EXPIRED"))
         return error;
@@ -45,7 +46,8 @@ static void finish(struct feed_scan *scan, bool more, struct error *error) {
     scan->call->task.finish_early = NULL;
     http_request_unwatch(scan->call->request);
     http_request_end_turn(scan->call->request);
-    /* What it took or passed since the tables changed may be wrong. */
+    /* The tables may have changed during the scan, so that the feed can no longer serve them. What
+     * the scan took or filtered out since then may be wrong, so the call fails instead. */
     if (feed_faulted(scan->call->feed)) {
         error_free(error);
         error = key_unavailable(scan->call->key);
@@ -70,7 +72,8 @@ static void finish_early(struct feed_task *task) {
     time_out(CONTAINER_OF(task, struct call, task)->data);
 }
 
-/* The reader will call again, from the disk or with the next commit. */
+/* Handles a reader that has no event for now. Unless the scan ends here, the reader calls `run`
+ * again when a chunk has been loaded or a transaction commits. */
 static void on_empty(struct feed_scan *scan) {
     if (reader_error(scan->reader)) {
         finish(scan, true, error_copy(reader_error(scan->reader)));
@@ -125,7 +128,7 @@ static void run(void *data) {
             on_empty(scan);
             return;
         }
-        /* The gap's own reason may name what another site has. */
+        /* A gap's stored reason may name another site's tables, so the client gets a fixed text. */
         if (event->op == OP_GAP && !scan->passes_gaps) {
             finish(scan, true,
                    gone(scan->call, "GAP", "changes may be missing here", event->sequence));

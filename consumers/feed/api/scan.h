@@ -1,5 +1,5 @@
-/* A scan walks the journal through a filter on behalf of a call, a slice of the work on each turn
- * of the loop. */
+/* A feed scan reads the journal through a filter for one call, a slice of the work on each turn of
+ * the loop. It is unrelated to the table scans of pipeline/source/scan.h. */
 #pragma once
 
 #include "consumers/feed/api/call.h"
@@ -32,7 +32,8 @@ struct cursor feed_scan_cursor(const struct call *call, uint64_t sequence);
 /* Sets `cursor` from a query parameter, or to the oldest retained event if that is absent. */
 MUST_CHECK struct error *feed_scan_parse_cursor(const struct call *call, const char *parameter,
                                                 struct cursor *cursor);
-/* It ends when it has caught up, when `take` refuses, when the feed stops, when a waiting client
- * leaves, or after some seconds of reading, fewer if other requests need the turn; perhaps before
- * this returns. It uses the call's `data`. */
+/* Starts the scan, and stores it in the call's `data`. It ends when it has caught up, when `take`
+ * refuses an item, when the feed stops, or when a waiting client disconnects. It also ends after
+ * some seconds of reading, or sooner if other requests are waiting for their turn. `end` may be
+ * called before this returns. */
 void feed_scan_start(struct feed_scan *scan);

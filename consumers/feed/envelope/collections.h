@@ -37,9 +37,10 @@ bool collection_exposes(const struct collection *collection, const char *column)
 
 /* Fails with the code RESERVED_NAME for a name that no collection may have. */
 MUST_CHECK struct error *collection_check_name(const char *name);
-/* Fails unless these tables can be served. A problem in one table is no reason to withhold the
- * others: it is left out, or gives notices in place of changes. Then `*problem` says what to fix,
- * for the caller to free. It logs the settings that match nothing. */
+/* Checks that these tables can be served, and logs the settings that match nothing. It fails if two
+ * tables would share a name, or if every table has a problem. A problem in only some tables does
+ * not stop the others: such a table is left out, or gives notices in place of changes. `*problem`
+ * then says what to fix, and the caller frees it. */
 MUST_CHECK struct error *collections_verify(const struct collections *collections,
                                             const struct relations *tables, bool full_old_rows,
                                             struct error **problem);

@@ -24,7 +24,8 @@ static struct slice text_of(struct envelopes *envelopes, struct slice encoded) {
     return text.data[0] == '"' ? (struct slice){text.data + 1, text.size - 2} : text;
 }
 
-/* Has no data for a row that belongs to no site. Changes to a table belong to every site. */
+/* The site to which an item belongs. If a row's tenant is NULL, it belongs to no site, and the
+ * slice has no data. A change to a table belongs to every site, so it gets the filter's own. */
 static struct slice site_of(const struct filter *filter, struct collection *collection,
                             const struct envelope_item *item) {
     if (collection->tenant < 0 || item->subject != SUBJECT_ROW)
@@ -285,7 +286,8 @@ static void write_json(const struct view *view, struct json_writer *json,
     JSON_KEY(json, "occurredAt");
     json_string(json, time_of(envelopes, event->transaction.time_us));
     if (item.incomplete && event->op != OP_SCHEMA)
-        actor_write(json, (struct slice){0}); /* who made the change is its site's business */
+        /* This notice goes to every site, so it must not say who made the change. */
+        actor_write(json, (struct slice){0});
     else
         write_actor(envelopes, json, event);
     write_payload(filter, json, collection, event, &item);

@@ -33,7 +33,8 @@ struct filter {
     bool with_rows;                        /* snapshot mode */
 };
 
-/* The cursor of an envelope: its part is 0 if the filter passes no later one of the event. */
+/* The cursor of an envelope. If the filter passes no later part of the same event, the cursor's
+ * `part` is 0, which means that the whole event is behind it. */
 struct cursor envelope_cursor(const struct filter *filter, const struct origin *origin,
                               const struct event *event, uint64_t part);
 

@@ -98,6 +98,7 @@ bool item_read(struct collections *collections, const struct event *event, uint6
     if (item->subject == SUBJECT_ROW && hides_tenant(collection, item))
         *item = item_notice(event->relation);
     item->collection = collection;
-    /* One notice stands for all the rows that a backfill read together. */
+    /* If a backfill's rows lack their tenant or key, each would become the same notice. So only the
+     * first row of each read gives one. */
     return !(item->incomplete && event->op == OP_SNAPSHOT && event->ordinal);
 }

@@ -106,7 +106,9 @@ static bool read_column(const struct collection *collection, const struct event 
            (!stays || (!is_old && !same_definition(column, twin)));
 }
 
-/* When only values have changed, the new and changed columns say so, if there are any. */
+/* Reads one part of an ALTER TABLE: a column, or the notice that follows the columns. If the
+ * migration rewrote values, the items of the new and changed columns are marked `incomplete`. The
+ * notice would then repeat them, so it is given only if there is no such item. */
 static bool read_alteration(struct collections *collections, const struct event *schema,
                             uint64_t part, struct envelope_item *item) {
     enum rows_effect rows = table_item_change(collections, schema).rows;

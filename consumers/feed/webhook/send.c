@@ -118,7 +118,8 @@ struct error *webhook_send(const cJSON *allow_private, const cJSON *webhook, str
     return error;
 }
 
-/* The receiver takes nothing just now, so no event is to blame. */
+/* Marks a failure as an outage: the receiver accepts nothing at present, so the failure is not held
+ * against any event. */
 static void mark_outage(struct error *error, int64_t retry_after_ms) {
     char *wait = text_format("%lld", (long long)retry_after_ms);
     error_with_code(error, "OUTAGE");

@@ -176,8 +176,9 @@ static bool has_types(const PGresult *result, const struct pg_statement *describ
     return true;
 }
 
-/* Reads results up to the start of the COPY, or to the end. The one after the steps that go ahead
- * of a binary COPY has its columns. */
+/* Reads results up to the start of the COPY, or to the end. A binary COPY is preceded by a query
+ * for its columns (see `start`), and this checks that query's types against those that were
+ * expected. */
 static struct error *read_results(struct copier *copier) {
     for (;; copier->done++) {
         PGresult *part;
@@ -192,8 +193,9 @@ static struct error *read_results(struct copier *copier) {
     }
 }
 
-/* Binary values mean something else in a column of another type, and the types that are known may
- * be old. So a query shows the present ones, and its lock keeps them so. */
+/* Sends the statements. The server would misread a binary value if its column's type had changed
+ * since the types were cached. So a binary COPY is preceded by a query that shows the present
+ * types, and whose lock keeps them from changing. */
 static struct error *start(struct copier *copier, const struct sql_request *steps) {
     struct pg_connection *connection = copier->connection;
     const struct sql_request *copy = &steps[copier->ahead];

@@ -40,7 +40,8 @@ void session_disconnect(void *self) {
     session->connection = NULL;
 }
 
-/* A session that died while it was idle has lost nothing, so it is replaced without a word. */
+/* Outside a transaction, a dead connection has lost nothing, so it is replaced and no error is
+ * reported. So is one that is older than `max_lifetime`. */
 static struct error *connect_if_needed(struct session *session) {
     if (in_transaction(session))
         return NULL;

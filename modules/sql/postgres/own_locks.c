@@ -2,7 +2,8 @@
 
 #include "data/postgres/link.h"
 
-/* Asks on a connection of its own. The lock may be held through others that queue for it. */
+/* The session is busy, so this asks on a probe. It may be blocked through a chain of other sessions
+ * that wait for the same lock, so the query follows pg_blocking_pids recursively. */
 bool pg_cancel_if_self_blocked(const struct pg_connection *connection,
                                const struct sql_request *request) {
     struct buffer sql = {0};

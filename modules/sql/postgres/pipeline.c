@@ -1,5 +1,6 @@
-/* Runs many statements in few round trips, with libpq's pipeline mode. A step that cannot be sent
- * blind, such as one that must first be prepared, runs alone once those before it have ended. */
+/* Runs many statements in few round trips, with libpq's pipeline mode. Some steps need an answer
+ * from the server before they can be sent, such as one that must first be prepared. Such a step
+ * runs alone, once those before it have ended. */
 #include "modules/sql/postgres/copy.h"
 
 struct pipeline {

@@ -20,7 +20,8 @@ struct session {
     struct pg_params params;
     uint64_t schema_changes; /* the server's, when the statements were last dropped */
     bool changed_schema;     /* in the open transaction */
-    bool pinned;             /* no statement since the last pin can have changed a format */
+    /* The output formats are still as PG_PIN_FORMATS set them. */
+    bool pinned;
 };
 
 /* Runs a request that is no pipeline, on a session that is connected. */
@@ -45,7 +46,8 @@ static inline bool starts_with(const char *text, const char *prefix) {
     return strncasecmp(text + strspn(text, " \t\r\n"), prefix, strlen(prefix)) == 0;
 }
 
-/* Whether a text names one of the two pinned formats whose changes the server does not report. */
+/* The server reports changes to most of the output formats that a session pins, but not to these
+ * two. So SQL that mentions either is assumed to change it. */
 static inline bool pg_names_hidden_format(const char *text) {
     return strcasestr(text, "extra_float_digits") || strcasestr(text, "bytea_output");
 }

@@ -94,8 +94,9 @@ static bool is_any(const char *name, const char *const *names) {
     return false;
 }
 
-/* Keeps scripts from other files, and from what would reach the rest of the process. VACUUM INTO
- * attaches its target, and a plain VACUUM a file without a name. */
+/* The authorizer, which keeps scripts from opening other files and from changing settings of the
+ * whole process. VACUUM INTO attaches its target, so it is refused like any ATTACH. A plain VACUUM
+ * attaches a file without a name, which is allowed. */
 static int authorize(void *data, int action, const char *first, const char *second,
                      const char *schema, const char *trigger) {
     static const char *const nameless[] = {"", NULL};

@@ -1,5 +1,6 @@
-/* The inside of a `db.sql.sqlite` entry: its one connection, and the turns that threads take on it.
- * A turn lasts for a whole transaction; the handle is touched only while it is paused. */
+/* The inside of a `db.sql.sqlite` entry: its one connection, which several threads share under two
+ * locks. A thread holds the turn for a whole transaction. It holds `handle_lock` only while it uses
+ * the handle, from sqlite_database_pause to sqlite_database_resume. */
 #pragma once
 
 #include <pthread.h>
@@ -35,6 +36,7 @@ MUST_CHECK struct error *sqlite_database_take_turn(struct sqlite_database *datab
                                                    int timeout_ms);
 void sqlite_database_end_turn(struct sqlite_database *database);
 
-/* While paused. Each does nothing if that is how the connection is already. */
+/* Call these between sqlite_database_pause and sqlite_database_resume. Each does nothing if the
+ * connection is already open, or closed. */
 MUST_CHECK struct error *sqlite_database_open(struct sqlite_database *database);
 void sqlite_database_close(struct sqlite_database *database);

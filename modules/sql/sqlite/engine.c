@@ -1,4 +1,5 @@
-/* Runs scripts' statements on SQLite. The database is its own only session. */
+/* Runs scripts' statements on SQLite. A database has one connection, so its struct sqlite_database
+ * also serves as the session. */
 #include <ctype.h>
 #include <grp.h>
 #include <libgen.h>
@@ -107,7 +108,8 @@ static struct error *keep_row(struct run *run, sqlite3_stmt *prepared) {
     return sql_row_end(run->request, result, begun);
 }
 
-/* sqlite3_changes64 keeps its value through any other statement. */
+/* After a statement such as CREATE TABLE, sqlite3_changes64 still gives the count of an earlier
+ * one. So it is read only after the statements that set it. */
 static bool changes_rows(sqlite3_stmt *prepared) {
     static const char *const verbs[] = {"INSERT", "UPDATE", "DELETE", "REPLACE", "WITH"};
     const char *text = skip_blank(sqlite3_sql(prepared));
@@ -168,7 +170,7 @@ static struct error *run_observed(struct run *run) {
     return observer ? observer->after(observer, database->handle, error) : error;
 }
 
-/* While paused. */
+/* The caller has called sqlite_database_pause. */
 static struct error *run_request(struct sqlite_database *database,
                                  const struct sql_request *request, struct sql_result *result) {
     struct run run = {database, request, result, .rest = request->text};
@@ -219,7 +221,7 @@ static struct error *run_any(struct sqlite_database *database, const struct sql_
     return NULL;
 }
 
-/* Resumes, and keeps the turn only while a transaction is open. */
+/* Releases the handle. It gives up the turn too, unless a transaction is open. */
 static void leave(struct sqlite_database *database) {
     database->has_turn = database->handle && !sqlite3_get_autocommit(database->handle);
     sqlite_database_resume(database);

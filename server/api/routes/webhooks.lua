@@ -129,7 +129,7 @@ end
 ---@return table
 local function update(request, settings)
     local input = request.input
-    -- To send events somewhere else is to read them.
+    -- Whoever changes the URL or the headers can divert the events, so the key must be allowed to read them.
     for _, user in pairs((input.url or input.headers) and users_of(request, settings.site) or {}) do
         native.check_reads(request.exchange, user.collections)
     end
