@@ -18,14 +18,10 @@ struct error *journal_migrate(struct store *store) {
     return store_migrate(store, folders);
 }
 
-static void forget_relations(struct archive *archive) {
-    for (size_t slot = 0; slot < archive->relation_slots; slot++)
-        relation_release(archive->relations[slot]);
-    free(archive->relations);
-}
-
 void archive_close(struct archive *archive) {
-    forget_relations(archive);
+    MAP_EACH (struct relation *, cached, &archive->relations)
+        relation_release(*cached);
+    map_clear(&archive->relations);
     codec_free(&archive->codec);
     store_close(archive->store);
     *archive = (struct archive){.journal = archive->journal};
@@ -106,24 +102,25 @@ static struct error *take_relation(const struct store_row *row, void *data) {
     return NULL;
 }
 
-/* The cache slot for a relation's id. The cache is sized by the number of the source's tables, so
- * it does not grow with the versions that they have had. */
-static struct relation **slot_for(struct archive *archive, uint64_t id) {
-    size_t tables = archive->journal->table_count;
-    if (archive->relation_slots < 2 * tables + SPARE_RELATIONS) {
-        forget_relations(archive);
-        archive->relation_slots = 3 * tables + SPARE_RELATIONS;
-        archive->relations = memory_alloc(archive->relation_slots * sizeof(struct relation *));
+/* Takes `relation`. The cache is bounded by the number of the source's tables, so it does not grow
+ * with the versions that they have had. When it is full, the oldest entry makes room. */
+static void cache_relation(struct archive *archive, struct relation *relation) {
+    struct map *cache = &archive->relations;
+    if (map_count(cache) >= 3 * archive->journal->table_count + SPARE_RELATIONS) {
+        struct relation **oldest = map_first(cache);
+        relation_release(*oldest);
+        map_remove(cache, oldest);
     }
-    return &archive->relations[id % archive->relation_slots];
+    struct relation **cached = map_put_number(cache, relation->id, sizeof(struct relation *));
+    *cached = relation;
 }
 
 static struct relation *find_relation(void *data, uint64_t id) {
     struct load *load = data;
     struct archive *archive = load->archive;
-    struct relation **slot = slot_for(archive, id);
-    if (*slot && (*slot)->id == id)
-        return *slot;
+    struct relation **cached = map_find_number(&archive->relations, id);
+    if (cached)
+        return *cached;
     load->relation = NULL;
     load->error = store_each(archive->store, take_relation, load,
                              "SELECT data FROM relations WHERE id = ?", "i", (int64_t)id);
@@ -131,8 +128,8 @@ static struct relation *find_relation(void *data, uint64_t id) {
         relation_release(load->relation);
         return NULL;
     }
-    relation_release(*slot);
-    return *slot = load->relation;
+    cache_relation(archive, load->relation);
+    return load->relation;
 }
 
 static struct error *join_chunk(const struct store_row *row, void *data) {

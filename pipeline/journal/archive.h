@@ -4,6 +4,7 @@
 
 #include "pipeline/journal/format.h"
 #include "pipeline/journal/journal.h"
+#include "runtime/base/map.h"
 #include "runtime/store/store.h"
 
 /* Set `journal` in a zeroed archive; it connects when it is first used. */
@@ -11,9 +12,8 @@ struct archive {
     struct journal *journal;
     struct store *store;
     struct codec codec;
-    struct relation **relations; /* those used last, at their id modulo `relation_slots` */
-    size_t relation_slots;
-    int64_t next_sum_ms; /* when to add up the sizes of the chunks in Postgres again */
+    struct map relations; /* pointers to those that were loaded last, by id */
+    int64_t next_sum_ms;  /* when to add up the sizes of the chunks in Postgres again */
 };
 
 MUST_CHECK struct error *archive_connect(struct archive *archive);
