@@ -16,22 +16,6 @@ void table_change_encode(const struct table_change *change, struct buffer *out) 
     bytes_put_sized(out, change->bounds);
 }
 
-struct table_change table_change_of(const struct event *schema) {
-    if (!schema->change.data)
-        return schema->dropped ? (struct table_change){.rows = ROWS_SAME}
-                               : table_change_between(schema->previous, schema->relation);
-    struct bytes in = bytes_of(schema->change);
-    uint8_t rows = bytes_u8(&in);
-    struct table_change change = {.rows = rows < ROWS_UNKNOWN ? rows : ROWS_UNKNOWN};
-    uint8_t flags = bytes_u8(&in);
-    change.uncaptured = flags & FLAG_UNCAPTURED;
-    change.lossless = flags & FLAG_LOSSLESS;
-    change.reason = bytes_sized(&in);
-    change.where = bytes_sized(&in);
-    change.bounds = bytes_sized(&in);
-    return change;
-}
-
 static bool ids_differ(uint64_t a, uint64_t b) {
     return a && b && a != b;
 }
@@ -66,8 +50,9 @@ bool table_keeps_key(const struct relation *previous, const struct relation *rel
     }
 }
 
-struct table_change table_change_between(const struct relation *previous,
-                                         const struct relation *relation) {
+/* The worst that can have happened, to judge by the definitions alone. `previous` may be NULL. */
+static struct table_change table_change_between(const struct relation *previous,
+                                                const struct relation *relation) {
     if (!previous)
         return because(ROWS_ADDED, "the table is captured from here on");
     if (ids_differ(previous->table_id, relation->table_id))
@@ -89,4 +74,20 @@ struct table_change table_change_between(const struct relation *previous,
             return because(ROWS_REWRITTEN, "its mask changed");
     }
     return (struct table_change){.rows = ROWS_SAME};
+}
+
+struct table_change table_change_of(const struct event *schema) {
+    if (!schema->change.data)
+        return schema->dropped ? (struct table_change){.rows = ROWS_SAME}
+                               : table_change_between(schema->previous, schema->relation);
+    struct bytes in = bytes_of(schema->change);
+    uint8_t rows = bytes_u8(&in);
+    struct table_change change = {.rows = rows < ROWS_UNKNOWN ? rows : ROWS_UNKNOWN};
+    uint8_t flags = bytes_u8(&in);
+    change.uncaptured = flags & FLAG_UNCAPTURED;
+    change.lossless = flags & FLAG_LOSSLESS;
+    change.reason = bytes_sized(&in);
+    change.where = bytes_sized(&in);
+    change.bounds = bytes_sized(&in);
+    return change;
 }

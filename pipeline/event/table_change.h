@@ -35,9 +35,6 @@ const char *rows_effect_name(enum rows_effect rows);
 /* Decodes the table change of an OP_SCHEMA event. If the event was stored without one, this assumes
  * the worst that the two definitions allow. */
 struct table_change table_change_of(const struct event *schema);
-/* The worst that can have happened, to judge by the definitions alone. `previous` may be NULL. */
-struct table_change table_change_between(const struct relation *previous,
-                                         const struct relation *relation);
 /* Whether consumers can see a difference. An identity that has only become known is none. */
 bool table_definition_differs(const struct relation *previous, const struct relation *relation);
 /* Whether both have the same columns as their key, whatever their names and types. */
