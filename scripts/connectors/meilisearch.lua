@@ -2,6 +2,7 @@
 --
 -- Meilisearch runs an index's tasks in the order in which it took them, and a write has succeeded only when its task
 -- has. Each document gains two fields: its id, and the version that tells a sweep whether a backfill has written it.
+local Ledger = require("connectors.meilisearch.ledger")
 local Service = require("connectors.shared.service")
 local copy = require("connectors.shared.copy")
 local failure = require("connectors.shared.failure")
@@ -11,6 +12,7 @@ local time = require("time")
 ---@class meilisearch.Store: copy.Store
 ---@field service connectors.Service
 ---@field prefix string
+---@field ledgers table<string, meilisearch.Ledger> By index
 local Store = {}
 Store.__index = Store
 
@@ -29,6 +31,31 @@ end
 
 function Store.fits(id)
     return #id <= 511 and id:find("^[A-Za-z0-9_-]+$") ~= nil
+end
+
+---@param target copy.Table
+---@return meilisearch.Ledger
+function Store:ledger(target)
+    self.ledgers[target.name] = self.ledgers[target.name] or Ledger.new(self.service, target.name)
+    return self.ledgers[target.name]
+end
+
+--- Enqueues a change of an index's documents. Sinks share their notes, and Kafka's workers their tables, so no ledger
+--- is kept of those.
+---@param target copy.Table
+---@param action string The end of the path
+---@param body string|table
+---@return {taskUid: integer}
+function Store:enqueue(target, action, body)
+    local path = "/indexes/" .. target.name .. "/documents" .. action
+    if target.internal or not self.ctx.journal then
+        return self.service:call("POST", path, body)
+    end
+    return self:ledger(target):post(path, body)
+end
+
+function Store:has_stray_write(target)
+    return self:ledger(target):has_stray_task()
 end
 
 --- Waits for a task to succeed, or to fail with the code `tolerated`. Meilisearch may have hours of other work first.
@@ -94,7 +121,7 @@ function Store:write(groups, version)
     local tasks = {}
     local ending = ('","%s":%d}'):format(VERSION, version)
     for _, group in ipairs(groups) do
-        local path, lines, deleted = "/indexes/" .. group.table.name .. "/documents", {}, {}
+        local lines, deleted = {}, {}
         for i, id in ipairs(group.ids) do
             local text = group.texts[i]
             if text then
@@ -103,9 +130,9 @@ function Store:write(groups, version)
                 deleted[#deleted + 1] = id
             end
         end
-        tasks[#tasks + 1] = deleted[1] and self.service:call("POST", path .. "/delete-batch", deleted)
+        tasks[#tasks + 1] = deleted[1] and self:enqueue(group.table, "/delete-batch", deleted)
         if lines[1] then
-            table.insert(tasks, self.service:call("POST", path .. "?primaryKey=" .. ID, table.concat(lines, "\n")))
+            table.insert(tasks, self:enqueue(group.table, "?primaryKey=" .. ID, table.concat(lines, "\n")))
         end
     end
     for _, task in ipairs(tasks) do
@@ -139,7 +166,7 @@ function Store:sweep(target, before)
             stale[#stale + 1] = version < before and version >= (target.floor or 0) and document[ID] or nil
         end
         if stale[1] then
-            self:await(self.service:call("POST", path .. "/delete-batch", stale))
+            self:await(self:enqueue(target, "/delete-batch", stale))
         end
         offset = offset + #page - #stale
         self.ctx.heartbeat()
@@ -153,5 +180,5 @@ end
 return copy.sink(function(config)
     local headers = { authorization = config.api_key and "Bearer " .. config.api_key }
     local service = Service.new("Meilisearch", config.url, headers)
-    return setmetatable({ service = service, prefix = config.prefix or "" }, Store)
+    return setmetatable({ service = service, prefix = config.prefix or "", ledgers = {} }, Store)
 end)

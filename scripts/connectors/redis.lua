@@ -13,7 +13,7 @@ local names = require("connectors.shared.names")
 local Store = {}
 Store.__index = Store
 
---- Redis serves nobody else during a command, and works on one while the next is being made.
+--- Redis reads one command while the next is being made.
 local KEYS_PER_COMMAND = 250
 local PAGE = "2000"
 
@@ -152,5 +152,6 @@ function Store:drop(target)
 end
 
 return copy.sink(function(config)
-    return setmetatable({ client = Client.new(config), prefix = config.prefix }, Store)
+    local client = Client.new(config, config.prefix .. "moontail.fence")
+    return setmetatable({ client = client, prefix = config.prefix }, Store)
 end)

@@ -17,6 +17,7 @@
 -- The tables have only integers, text and booleans. Each connector's own spec covers the other types.
 local Rig = require("spec.connectors.rig")
 local files = require("spec.support.files")
+local proxy = require("spec.support.proxy")
 local random = require("spec.support.random")
 local wait = require("spec.support.wait")
 
@@ -323,6 +324,37 @@ function conformance.copy(start)
         rig.destination:empty()
         rig:start():await_equal("items", "pairs", "marks")
     end)
+
+    for cause, give_up in pairs({
+        ["timed out"] = function() end,
+        ["a killed host had sent"] = function(rig) rig.host = rig.host:restart() end,
+    }) do
+        it("stays right when a write that " .. cause .. " arrives after later ones", function()
+            local destination = start()
+            local port = destination.config.url:match(":(%d+)/?$")
+            local link = proxy.start(tonumber(port))
+            destination.config.url = destination.config.url:gsub(":" .. port, ":" .. link.port)
+            destination.capability = destination.capability:gsub(":" .. port, ":" .. link.port)
+            local rig = Rig.new(destination, [[
+                CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 20), 'first'
+            ]], { timeout = cause == "timed out" and "3s" or nil }):start()
+            rig:await_equal("t")
+            rig:settle()
+            link:hold("outdated")
+            rig.db:sql("UPDATE t SET v = 'outdated' WHERE id IN (9, 10, 11)")
+            wait.eventually(function() return link.held end, "the write")
+            give_up(rig)
+            rig:await_equal("t")
+            -- The rows at the ends of a write are the ones that the connector looks for, so none of those may stay.
+            rig.db:sql("UPDATE t SET v = 'last' WHERE id IN (5, 10, 15); DELETE FROM t WHERE id IN (9, 11)")
+            rig:await_equal("t")
+            rig:settle()
+            link:release()
+            -- A destination that queues its writes has applied the late one once it shows this.
+            rig.db:sql("INSERT INTO t VALUES (21, 'after')")
+            rig:await_equal("t")
+        end)
+    end
 
     it("lists a table that the sink of another host writes too, until that is over and it is backfilled", function()
         local destination, rigs = start(), {}

@@ -8,11 +8,14 @@
 --   link:silence()         the open connections pass nothing on for ever, not even their end; new ones work
 --   link:silence("replies")   the same, only for what the target sends
 --   link:resume()
+--   link:hold(text)        the next connection that sends this text passes nothing more on; link.held is then set
+--   link:release()         passes on what that connection sent, even if it has closed, and waits for an answer
 --   link:delay(seconds)    holds all bytes for so long in each direction
 --   link.connections  link.bytes    counts since the start
 local uv = require("luv")
 local cleanup = require("spec.support.cleanup")
 local tcp = require("spec.support.tcp")
+local wait = require("spec.support.wait")
 
 local proxy = {}
 
@@ -35,6 +38,9 @@ end
 function Pipe:read()
     self.reading = true
     self.from:read_start(function(_, data)
+        if data and self.link.to_hold and data:find(self.link.to_hold, 1, true) then
+            self.link.to_hold, self.link.held, self.silent = nil, self, true
+        end
         self.last = self.last + 1
         self.queue[self.last] = { due = uv.now() + self.link.delay_ms, data = data }
         self.held = self.held + #(data or "")
@@ -141,6 +147,21 @@ function Proxy:resume()
     for pipe in pairs(self.pipes) do
         pipe:flush()
     end
+end
+
+function Proxy:hold(text)
+    self.to_hold = text
+end
+
+-- The end of the connection is not passed on, since a server may drop a request whose client has left.
+function Proxy:release()
+    local pipe, is_answered = self.held, false
+    pipe.to:read_stop()
+    pipe.to:read_start(function(_, data) is_answered = is_answered or data ~= nil end)
+    for i = pipe.first, pipe.last do
+        pipe.to:write(pipe.queue[i].data or "")
+    end
+    wait.eventually(function() return is_answered end, "the answer to what was held")
 end
 
 function Proxy:delay(seconds)

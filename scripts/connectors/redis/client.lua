@@ -1,4 +1,9 @@
 -- Speaks RESP2 to one Redis server, over as many connections as there are lanes at work.
+--
+-- Commands that were given up, or that a killed host had sent, can still arrive after later ones and undo them. A
+-- client with a fence prevents that. Each new connection writes the fence's key, and commands go in a transaction that
+-- has watched the key since before they were sent. Redis then refuses those of every earlier connection, and only a
+-- sender that still waits for its commands sends them again.
 local failure = require("connectors.shared.failure")
 local socket = require("socket")
 local url = require("connectors.shared.url")
@@ -12,7 +17,8 @@ local url = require("connectors.shared.url")
 ---@class redis.Client
 ---@field server connectors.Url
 ---@field tls? TlsOptions|boolean
----@field free SocketConnection[]
+---@field fence? string A key
+---@field free SocketConnection[] Of those that were opened since the last failure
 local Client = {}
 Client.__index = Client
 
@@ -73,7 +79,7 @@ local function read(connection)
         for i = 1, size do
             items[i] = read(connection)
         end
-        return items
+        return size >= 0 and items
     end
     error(failure.outage("the server does not answer as Redis does; check `url`"))
 end
@@ -96,16 +102,34 @@ local function exchange(connection, sender)
     return replies
 end
 
+---@param connection SocketConnection
+---@param sender redis.Sender
+---@param fence string
+---@return any[]
+local function exchange_fenced(connection, sender, fence)
+    while true do
+        local replies = exchange(connection, function(send)
+            send(Client.command({ "MULTI" }))
+            sender(send)
+            send(Client.command({ "EXEC" }) .. Client.command({ "WATCH", fence }), 2)
+        end)
+        if replies[#replies - 1] then
+            return replies[#replies - 1]
+        end
+    end
+end
+
 ---@param config redis.Config
+---@param fence? string
 ---@return redis.Client
-function Client.new(config)
+function Client.new(config, fence)
     local server = assert(url.parse(config.url, PORTS))
     local tls = server.scheme == "rediss" and (config.tls or true)
-    return setmetatable({ server = server, tls = tls, free = {} }, Client)
+    return setmetatable({ server = server, tls = tls, fence = fence, free = {} }, Client)
 end
 
 --- Opens a session. A URL with one word before its @ gives a password, as it does for redis-cli.
----@param send fun(bytes: string)
+---@param send fun(bytes: string, count?: integer)
 function Client:handshake(send)
     local user, password = self.server.user, self.server.password
     if user or password then
@@ -114,26 +138,35 @@ function Client:handshake(send)
     if self.server.path ~= "" then
         send(Client.command({ "SELECT", self.server.path }))
     end
+    if self.fence then
+        send(Client.command({ "SET", self.fence, "" }) .. Client.command({ "WATCH", self.fence }), 2)
+    end
 end
 
---- Sends commands without waiting, and then gives their replies. When one connection fails, the others are likely to
---- have too.
+--- Sends commands without waiting, and then gives their replies. After a failure, no earlier connection is used
+--- again: it has likely failed too, and only a new one raises the fence.
 ---@param sender redis.Sender
 ---@return any[]
 function Client:stream(sender)
-    local connection = table.remove(self.free)
+    local free = self.free
+    local connection = table.remove(free)
     local ok, replies = pcall(function()
         if not connection then
             local options = { timeout = NO_TIMEOUT, tls = self.tls }
             connection = failure.reached(socket.connect(self.server.host, self.server.port, options))
             exchange(connection, function(send) self:handshake(send) end)
         end
-        return exchange(connection, sender)
+        return self.fence and exchange_fenced(connection, sender, self.fence) or exchange(connection, sender)
     end)
-    table.insert(self.free, connection)
+    if ok and free == self.free then
+        table.insert(free, connection)
+    elseif connection then
+        connection:close()
+    end
     if not ok then
-        while #self.free > 0 do
-            table.remove(self.free):close()
+        free, self.free = self.free, {}
+        for _, idle in ipairs(free) do
+            idle:close()
         end
         error(replies)
     end

@@ -33,6 +33,9 @@ local watch = require("connectors.shared.copy.watch")
 ---@field spare? fun(self, table: copy.Table, before: integer, bounds?: cdc.Bound[][])
 --- Gives a table its new name and columns in place. False says that its rows must be written again.
 ---@field alter? fun(self, old: copy.Table, new: copy.Table): boolean
+--- For a store that cannot refuse a write that arrives late: whether one that `write` or `sweep` did not wait for has
+--- reached the table since the last call.
+---@field has_stray_write? fun(self, table: copy.Table): boolean
 ---@field evicts? fun(self): boolean Whether it is a cache that is dropping rows to make room
 ---@field set_aside? fun(self, table: copy.Table) Moves a table that `on_drop` keeps out of the way of its name
 

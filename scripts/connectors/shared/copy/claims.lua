@@ -11,11 +11,12 @@ local REASON = "another sink, %s, writes the same table of the destination; give
 --- Lists those of the tables that another sink has claimed, and claims them all. It must be this lane's turn.
 ---@param state copy.State
 ---@param targets copy.Table[]
+---@return table<copy.Table, true> owned Those that no other sink writes
 function claims.renew(state, targets)
-    local ctx = state.ctx
+    local ctx, owned = state.ctx, {}
     -- Kafka's workers share their tables on purpose, and `moontail test` must not disturb the sink that it tries.
     if not (ctx.journal and targets[1]) then
-        return
+        return owned
     end
     local sink, ids = ("%s of %s (journal %s)"):format(ctx.id, ctx.source, ctx.journal), {}
     for i, target in ipairs(targets) do
@@ -28,6 +29,8 @@ function claims.renew(state, targets)
             ctx.needs_backfill(REASON:format(holder), target.schema .. "." .. target.table)
             -- A backfill for the rows that the other has swept would only sweep the other's in turn.
             target.witnesses = {}
+        else
+            owned[target] = true
         end
         if holder ~= sink then
             group:put_note(ids[i], { sink = sink })
@@ -40,6 +43,7 @@ function claims.renew(state, targets)
     for _, id in ipairs(ids) do
         state.claimed[id] = sink
     end
+    return owned
 end
 
 return claims
