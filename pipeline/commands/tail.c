@@ -92,8 +92,9 @@ static struct error *confirm_triggers(const struct invocation *call, const char 
     return command_confirm(
         call,
         "To see other programs' writes, moontail will add an outbox table to "
-        "%s, and triggers on %s. Their names begin with moontail_, and they are "
-        "removed on exit.",
+        "%s, and triggers on %s. Their names contain moontail_, and they are "
+        "removed on exit. If a manifest already captures this file, tail its source by id instead: "
+        "these changes of the schema could make its consumers backfill.",
         path, json_get(call->params, "tables") ? "the named tables" : "each of its tables");
 }
 
