@@ -205,6 +205,7 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
     if (bytes_u16(&in) != count)
         return false;
     bytes_u16(&old_in);
+    changes->lacks_values = false;
     for (size_t i = 0; i < count; i++) {
         struct pgoutput_cell cell = pgoutput_cell(&in);
         if (message->old_row.data) {
@@ -212,6 +213,7 @@ static bool put_new_row(struct pg_changes *changes, const struct pg_table *table
             if (cell.kind == PGOUTPUT_UNCHANGED && old.text.data)
                 cell = old;
         }
+        changes->lacks_values |= cell.kind == PGOUTPUT_UNCHANGED;
         if (!cell.text.data)
             value_put_tag(&changes->rows,
                           cell.kind == PGOUTPUT_NULL ? VALUE_NULL : VALUE_UNCHANGED);
@@ -243,6 +245,13 @@ static struct error *change_row(struct pg_changes *changes, const struct pgoutpu
     event->before = (struct slice){message->old_row.data ? rows->data : NULL, split};
     event->after =
         (struct slice){message->new_row.data ? rows->data + split : NULL, rows->size - split};
+    /* An update that moves a row into the publication's row filter comes as an insert, but still
+     * without the large values that it left alone. Only an update can say that it lacks values, and
+     * no consumer has them yet, so the table is also read again. */
+    if (op == OP_INSERT && changes->lacks_values) {
+        event->op = OP_UPDATE;
+        note(changes, shape->oid, "entered_filter", cJSON_CreateTrue());
+    }
     if (shape->has_enums && event->after.data)
         note_labels(changes, shape, event->after);
     struct error *error = journal_append(changes->session->capture->journal, event);

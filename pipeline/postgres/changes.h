@@ -16,6 +16,7 @@ struct pg_changes {
     bool has_events;        /* that it can be recognized by */
     struct event row_event; /* kept, since zeroing one costs as much as decoding a few values */
     struct buffer rows;
+    bool lacks_values; /* the last new row had a large value that Postgres did not send */
 };
 
 /* Any message but those that frame a stream. `lsn` is its frame's. */

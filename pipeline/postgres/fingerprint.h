@@ -14,6 +14,7 @@
  * The notes are what the catalog does not keep:
  *   parts                   by OID: `where` and `bounds`, and `empty` or `written`
  *   refilled                a transaction truncated the whole table and then wrote to a partition
+ *   entered_filter          a row came into the row filter without its large values
  *   labels                  those of enums that the stream has carried and the facts lack
  *   truncated_by            the last transaction that truncated the whole table
  *   doubtful                changes went to columns whose identities were guessed

@@ -36,7 +36,7 @@ enum pgoutput_kind {
     PGOUTPUT_STREAM_ABORT = 'A',  /* xid, aborted_xid */
 };
 
-enum { PGOUTPUT_IDENTITY_DEFAULT = 'd', PGOUTPUT_IDENTITY_FULL = 'f' };
+enum { PGOUTPUT_IDENTITY_FULL = 'f' };
 
 struct pgoutput_message {
     enum pgoutput_kind kind;

@@ -257,7 +257,8 @@ static bool has_news(const struct pg_session *session, const struct pg_fingerpri
                      const struct pg_table *table) {
     if (strcmp(was->facts, table->facts) != 0 || json_get(was->notes, "doubtful") ||
         json_get(was->notes, "unseen") || json_get(was->notes, "labels") ||
-        json_get(was->notes, "refilled") || pg_writers_have_ended(was, session->catalog.snapshot))
+        json_get(was->notes, "refilled") || json_get(was->notes, "entered_filter") ||
+        pg_writers_have_ended(was, session->catalog.snapshot))
         return true;
     CONFIG_EACH (part, json_get(was->notes, "parts"))
         if (json_get_flag(part, "written"))

@@ -256,6 +256,9 @@ void pg_verdict_compare(struct pg_verdict *verdict, const struct pg_fingerprint 
     compare_publication(&comparison);
     compare_columns(&comparison, relation);
     compare_partitions(&comparison);
+    if (json_get_flag(was->notes, "entered_filter"))
+        pg_verdict_add(verdict, ROWS_REWRITTEN,
+                       "a row entered the publication's row filter without its large values");
     if (cJSON_GetArraySize(json_get(facts, "parts")) == 1)
         compare_storage(&comparison);
     cJSON_Delete(earlier);

@@ -88,6 +88,19 @@ describe("the sql connector", function()
 
     for _, to in ipairs({ "postgres", "sqlite" }) do
         describe("into " .. to, function()
+            it("gets the large values of a row that moves into the publication's row filter", function()
+                local rig = mirror.new("postgres", to, {
+                    sql = [[CREATE TABLE t (id int PRIMARY KEY, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+                            INSERT INTO t SELECT i, repeat('x', 10000 + i) FROM generate_series(1, 6) i;
+                            CREATE PUBLICATION p FOR TABLE t WHERE (id > 5)]],
+                    tables = false,
+                    source = { publication = "p" },
+                }):start_live()
+                rig.source:sql("UPDATE t SET id = id + 10 WHERE id < 3; UPDATE t SET id = 20 WHERE id = 12")
+                rig:await("SELECT id, length(big) FROM t ORDER BY id", "6|10006\n11|10001\n20|10002")
+                rig:assert_no_failure()
+            end)
+
             it("keeps names, makes empty tables, and follows composite keys, new columns and truncates", function()
                 local name = '"My-App"."Order"'
                 local rig = mirror.new("postgres", to, {
