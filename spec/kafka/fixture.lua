@@ -56,6 +56,19 @@ function fixture.read(broker, prefix, table_name)
     return app:start_host(), app
 end
 
+-- A project that mirrors a prefix's topics into a Postgres database.
+function fixture.mirror(broker, prefix, replica)
+    return project.new({
+        fixture.input(broker, prefix),
+        { name = "replica", kind = "db.sql.postgres", url = replica.url },
+        {
+            name = "mirror", kind = "cdc.sink", group_id = prefix, from = "app:bus", use = "sql",
+            config = { db = "app:replica" }, capabilities = { "cdc:subscribe:*", "db:app:replica" },
+            retry = fixture.RETRY,
+        },
+    })
+end
+
 -- A host that has sent its snapshot, so that later writes arrive as changes.
 function fixture.publish(entries)
     local app = project.new(entries, fixture.FILES)

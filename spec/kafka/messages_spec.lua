@@ -66,6 +66,15 @@ describe("through Kafka", function()
         assert.same({ code = 1 }, fixture.payload(removal.key))
     end)
 
+    it("gives a mirror the bounds of arrays", function()
+        local db, replica = publish("bounds", [[CREATE TABLE t (id int PRIMARY KEY, a int[]);
+            INSERT INTO t VALUES (1, '[0:2]={1,2,3}'), (2, '{1}')]], { "t" }), postgres.database()
+        db:sql("INSERT INTO t VALUES (3, '[-5:-5]={1}'), (4, '[1:1][0:1]={{1,2}}')")
+        fixture.mirror(broker, "bounds", replica):start_host()
+        wait.eventually(function() return replica:sql("SELECT count(*) FROM t") == "4" end)
+        assert.equal(db:sql("SELECT a FROM t ORDER BY id"), replica:sql("SELECT a FROM t ORDER BY id"))
+    end)
+
     it("carries SQLite's values in their own types", function()
         local app = project.new({
             { name = "db", kind = "db.sql.sqlite", file = "app.db" },

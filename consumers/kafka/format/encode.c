@@ -140,7 +140,7 @@ bool encode_value(struct json_writer *json, struct field field, struct value val
         json_open(json, '[');
         bool exact = write_elements(json, field, value.bytes);
         json_close(json, ']');
-        return exact;
+        return exact && !value.integer; /* a JSON array has no first index of its own */
     }
     case VALUE_TEXT:
     case VALUE_JSON:
