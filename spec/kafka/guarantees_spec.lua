@@ -136,39 +136,110 @@ describe("Kafka's guarantees:", function()
                 assert.same({ 4 }, ids_of(app:start_host():wait_json(1)))
             end)
         end
+    end)
 
-        it("repairs the old row that a host writes after it has lost its partition", function()
-            local replica, topic = postgres.database(), "zombie.public.t"
+    describe("a host that is cut off", function()
+        -- A topic with one message, a copy of its last id, and a function that starts a host of its group. A host
+        -- that `waits` does not write until the table `gate` has a row, and one that `hangs` never ends its batch.
+        local function copy_of(prefix)
+            local replica, topic = postgres.database(), prefix .. ".public.t"
             replica:sql("CREATE TABLE copy (n int); INSERT INTO copy VALUES (0); CREATE TABLE gate (open bool)")
             broker:create(topic, 1)
-            local function start(name, waits)
+            produce(topic, 1)
+            return replica, topic, function(config, options)
                 return project.new({
-                    fixture.input(broker, "zombie", { ["session.timeout.ms"] = 2000, ["client.id"] = name }),
+                    fixture.input(broker, prefix, options or { ["session.timeout.ms"] = 2000 }),
                     { name = "db", kind = "db.sql.postgres", url = replica.url },
-                    fixture.printer("app:bus", { group_id = "zombie", config = { waits = waits },
+                    fixture.printer("app:bus", { group_id = prefix, config = config, timeout = "5m",
                         capabilities = { "cdc:subscribe:*", "db:app:db" } }),
                 }, { ["printer.lua"] = [[
-                    local db = require("sql").get("app:db")
+                    local db, time = require("sql").get("app:db"), require("time")
                     return { handler = function(events, ctx)
                         print("began")
                         while ctx.config.waits and #db:query("SELECT 1 FROM gate") == 0 do
-                            require("time").sleep("20ms")
+                            time.sleep("20ms")
                         end
                         db:execute("UPDATE copy SET n = $1", { events[#events].after.id })
                         print("wrote " .. events[#events].after.id)
+                        while ctx.config.hangs do
+                            time.sleep("1s")
+                        end
                     end }
                 ]] }):start_host()
             end
-            produce(topic, 1)
-            local zombie = start("late", true):wait_for("began")
-            zombie:signal("sigstop")
-            local successor = start("early", false):wait_for("wrote 1")
+        end
+
+        -- Suspends a host in its batch until another has written a newer row.
+        local function overtake(prefix, config, options, meanwhile)
+            local replica, topic, start = copy_of(prefix)
+            local late = start(config, options):wait_for("began")
+            late:signal("sigstop")
+            if meanwhile then
+                meanwhile()
+            end
+            local successor = start({ waits = false }):wait_for("wrote 1")
             produce(topic, 2)
             successor:wait_for("wrote 2"):stop()
             replica:sql("INSERT INTO gate VALUES (true)")
-            zombie:signal("sigcont")
-            zombie:wait_for("wrote 1")
+            late:signal("sigcont")
+            return replica, late, successor
+        end
+
+        it("leaves no old row if it is suspended, and dies before it can tell the group", function()
+            local replica, late, successor = overtake("dying", { waits = true, hangs = true })
+            wait.eventually(function() return late.code or late.stdout:find("wrote 1") end, "its write or its end")
+            late:kill()
+            assert.equal("2", replica:sql("SELECT n FROM copy"))
+            assert.same({ "began", "wrote 1", "began", "wrote 2" }, successor:lines())
+        end)
+
+        it("has its late write repaired if its clock stood still", function()
+            -- The group goes on while, by the host's own clock, its claim is still good.
+            local options = { ["session.timeout.ms"] = 120000, ["group.instance.id"] = "late" }
+            local replica, late = overtake("zombie", { waits = true }, options, function()
+                broker:evict("zombie", "late")
+                broker:forget("zombie")
+            end)
+            late:wait_for("wrote 1")
             wait.passes(function() assert.equal("2", replica:sql("SELECT n FROM copy")) end)
+        end)
+
+        it("starts over if its batch outlasts its claim", function()
+            local replica, _, start = copy_of("outlast")
+            local host = start({ waits = true }):wait_for("began")
+            broker.process:signal("sigstop")
+            cleanup.defer(function() broker.process:signal("sigcont") end)
+            host:wait_for("has started over")
+            replica:sql("INSERT INTO gate VALUES (true)")
+            broker.process:signal("sigcont")
+            assert.same({ "began", "began", "wrote 1" }, host:wait_for("wrote 1"):lines())
+        end)
+
+        it("holds up only its own partitions, which count as lag", function()
+            local _, topic, start = copy_of("partly")
+            start({ waits = true }, { ["session.timeout.ms"] = 3000 }):wait_for("began"):kill()
+            broker:create("partly.public.other", 1)
+            produce("partly.public.other", 7)
+            local host, app = fixture.read(broker, "partly")
+            host:wait_for("waits 6 s for " .. topic):wait_json(1)
+            wait.eventually(function() return app:subscription("ext:printer").lag.events == 1 end, "the lag")
+            assert.same({ 7, 1 }, ids_of(host:wait_json(2)))
+            produce("partly.public.other", 8)
+            assert.same({ 7, 1, 8 }, ids_of(host:wait_json(3)))
+        end)
+
+        it("is not one whose long batch holds up a rebalance, or one that stops", function()
+            local replica, topic, start = copy_of("patient")
+            local first = start({ waits = true }):wait_for("began")
+            local second = start({ waits = false })
+            -- Each claim is a commit, and these take longer together than one claim lasts.
+            local commits = broker:count("__consumer_offsets")
+            wait.eventually(function() return broker:count("__consumer_offsets") > commits + 10 end, "claims")
+            replica:sql("INSERT INTO gate VALUES (true)")
+            assert.same({ "began", "wrote 1" }, first:wait_for("wrote 1"):stop():lines())
+            produce(topic, 2)
+            assert.same({ "began", "wrote 2" }, second:wait_for("wrote 2"):lines())
+            assert.is_nil(second.stderr:find("did not hand", 1, true))
         end)
     end)
 
@@ -201,18 +272,6 @@ describe("Kafka's guarantees:", function()
 
         local function await_contents(topic, ids, ops)
             wait.passes(function() assert.same({ ids, ops }, { contents(topic) }) end)
-        end
-
-        local function mirror(prefix, replica)
-            return project.new({
-                fixture.input(broker, prefix),
-                { name = "replica", kind = "db.sql.postgres", url = replica.url },
-                {
-                    name = "mirror", kind = "cdc.sink", group_id = prefix, from = "app:bus", use = "sql",
-                    config = { db = "app:replica" }, capabilities = { "cdc:subscribe:*", "db:app:replica" },
-                    retry = fixture.RETRY,
-                },
-            })
         end
 
         local function await_ids(db, table_name, ids)
@@ -248,7 +307,7 @@ describe("Kafka's guarantees:", function()
         it("keeps a sink and a projection right through a truncate", function()
             broker:create("both.public.t", 3, COMPACT)
             local db, replica = publish("both", ROWS, { "t" }), postgres.database()
-            mirror("both", replica):start_host()
+            fixture.mirror(broker, "both", replica):start_host()
             project.new({
                 fixture.input(broker, "both"),
                 { name = "db", kind = "db.sql.postgres", url = db.url },
@@ -286,7 +345,7 @@ describe("Kafka's guarantees:", function()
             local topic = "late.public.t"
             broker:create(topic, 1, EAGER)
             local db, replica = publish("late", ROWS, { "t" }), postgres.database()
-            local app = mirror("late", replica)
+            local app = fixture.mirror(broker, "late", replica)
             local host = app:start_host()
             await_ids(replica, "t", "1,2,3,4,5,6,7,8,9")
             host:stop()
@@ -304,7 +363,7 @@ describe("Kafka's guarantees:", function()
             local topic = "gone.public.t"
             broker:create(topic, 1, EAGER)
             local db, replica = publish("gone", ROWS, { "t" }), postgres.database()
-            local app = mirror("gone", replica)
+            local app = fixture.mirror(broker, "gone", replica)
             local host = app:start_host()
             await_ids(replica, "t", "1,2,3,4,5,6,7,8,9")
             host:stop()

@@ -19,6 +19,7 @@
 --   broker:delete(topic)             broker:grow(topic, partitions)
 --   broker:trim(topic, partition)    removes all that the partition holds, as retention does
 --   broker:forget(group)             removes an idle group and its offsets, as their expiry does
+--   broker:evict(group, instance)    puts the member with that group.instance.id out of its group
 --   broker:deny(user, topic)         denies the user everything on it; the broker needs an authorizer
 local cleanup = require("spec.support.cleanup")
 local files = require("spec.support.files")
@@ -193,6 +194,11 @@ function Broker:forget(group)
     wait.passes(function()
         expect_success((select(3, string.unpack(">i4s2i2", request(self, 42, 0, string.pack(">i4s2", 1, group))))))
     end, group .. " to be idle")
+end
+
+function Broker:evict(group, instance)
+    local body = string.pack(">s2i4s2s2", group, 1, "", instance)
+    expect_success((select(5, string.unpack(">i2i4s2s2i2", request(self, 13, 3, body)))))
 end
 
 function Broker:deny(user, topic)

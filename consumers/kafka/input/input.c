@@ -1,6 +1,7 @@
 /* The loop's side of a group member. It hands the member one turn at a time, keeps the message sets
  * until their events are handled, and gives partitions up only when none of their events is in use:
- * else this host could apply an old change after the next owner has applied a newer one. */
+ * else this host could apply an old change after the next owner has applied a newer one. While
+ * any is in use, the fence holds the host to the member's claim (claim.h). */
 #include "consumers/kafka/input/input.h"
 
 #include "consumers/kafka/input/member.h"
@@ -22,11 +23,13 @@ struct kafka_input {
     struct member *member;
     struct worker *worker;
     struct timer *timer;
+    struct fence fence;
 
     struct job job;
     struct turn turn;
     bool turn_is_out;
     bool revoked;
+    struct fence_times limits;
     uint64_t member_lag;
     struct error *last_error;
 
@@ -53,6 +56,12 @@ static bool is_full(const struct kafka_input *self) {
     return self->bytes >= MOST_MESSAGE_BYTES || self->messages >= MOST_MESSAGES;
 }
 
+static void update_fence(struct kafka_input *self) {
+    const struct message_set *first = first_of(&self->waiting);
+    bool is_in_use = !list_empty(&self->given) || (first && first->handled < first->given);
+    fence_set(&self->fence, is_in_use && !self->closed ? self->limits : (struct fence_times){0});
+}
+
 static void drop(struct kafka_input *self, struct message_set *set) {
     self->bytes -= set->chunk->records.size;
     self->messages -= set->count;
@@ -64,6 +73,7 @@ static void drop_all(struct kafka_input *self) {
     LIST_EACH (link, &self->given) {
         drop(self, CONTAINER_OF(link, struct message_set, link));
     }
+    update_fence(self);
 }
 
 static void start_turn(struct kafka_input *self, bool releases) {
@@ -86,11 +96,7 @@ static void release_when_idle(struct kafka_input *self) {
 }
 
 static void on_timer(void *data) {
-    struct kafka_input *self = data;
-    if (self->revoked)
-        release_when_idle(self);
-    else
-        start_turn(self, false);
+    start_turn(data, false);
 }
 
 static void take_turn(struct job *job) {
@@ -111,6 +117,7 @@ static void on_left(struct job *job) {
     member_destroy(self->member);
     worker_destroy(self->worker);
     timer_destroy(self->timer);
+    fence_free(&self->fence);
     error_free(self->last_error);
     free((char *)self->options.group_id);
     self->closed(self->closed_data);
@@ -131,7 +138,9 @@ static void on_turn(struct job *job) {
     self->last_error = turn->last_error;
     self->member_lag = turn->lag;
     self->revoked = turn->revoked;
+    self->limits = turn->limits;
     self->turn_is_out = false;
+    update_fence(self);
     if (set) {
         list_append(&self->waiting, &set->link);
         self->bytes += set->chunk->records.size;
@@ -179,6 +188,7 @@ static void pass(struct kafka_input *self, size_t events) {
     }
     if (list_empty(&self->given) && !list_empty(&self->waiting))
         pass_in(self, first_of(&self->waiting), &events);
+    update_fence(self);
     if (!self->turn_is_out && !self->revoked && !is_full(self))
         start_turn(self, false);
 }
@@ -208,6 +218,7 @@ static void handled(struct input *input, uint64_t sequence) {
 /* A change's `transaction` is named for `sequence - ordinal`, and its cursor for `sequence`. */
 static const struct event *give(struct kafka_input *self, struct message_set *set,
                                 uint64_t sequence) {
+    update_fence(self);
     chunk_next(&set->cursor);
     struct event *event = &self->event;
     *event = set->cursor.event;
@@ -254,6 +265,7 @@ static void close_input(struct input *input, void (*closed)(void *data), void *d
     struct kafka_input *self = self_of(input);
     self->closed = closed;
     self->closed_data = data;
+    update_fence(self);
     if (!self->turn_is_out)
         start_leaving(self);
 }
@@ -261,6 +273,11 @@ static void close_input(struct input *input, void (*closed)(void *data), void *d
 static struct error *open_input(struct entry *from, const struct input_options *options,
                                 struct input **input) {
     struct kafka_input *self = memory_alloc(sizeof *self);
+    struct error *error = fence_init(&self->fence, from->id);
+    if (error) {
+        free(self);
+        return error;
+    }
     self->input = (struct input){
         .origin = &self->origin,
         .next = next,

@@ -1,5 +1,8 @@
 #include "consumers/kafka/input/member.h"
 
+#include <inttypes.h>
+
+#include "consumers/kafka/input/claim.h"
 #include "consumers/kafka/input/decoder.h"
 #include "consumers/kafka/input/marks.h"
 #include "consumers/kafka/input/offsets.h"
@@ -35,10 +38,9 @@ const struct client_role member_role = {
             {"auto.offset.reset", "error"},
             {0},
         },
-    /* The library commits the offsets that are stored, and only handled ones are. */
     .fixed =
         (const struct setting[]){
-            {"enable.auto.commit", "true"},
+            {"enable.auto.commit", "false"},
             {"enable.auto.offset.store", "false"},
             {0},
         },
@@ -49,19 +51,24 @@ struct member {
     const struct input_options *options;
     struct group group;
     struct decoder *decoder;
+    struct claim claim;
 
     rd_kafka_topic_partition_list_t *offered; /* by the group, and not yet taken */
     /* NULL, or the partitions with the offsets that were last committed while they were ours. */
     rd_kafka_topic_partition_list_t *assigned;
+    rd_kafka_topic_partition_list_t *awaited; /* assigned too, and not yet claimed or read */
     rd_kafka_topic_partition_list_t *handled; /* since they were assigned */
     rd_kafka_topic_partition_list_t *rewinds; /* NULL, or what the registry has yet to be told */
     bool revoked;
+    bool must_rejoin; /* the group did not ask for the partitions, so it will offer none */
     bool paused;
     bool leaving;
     struct error *failure; /* what the library reported, until the next assignment */
     struct error *gap;     /* why some of the offered partitions are not taken */
     struct error *damage;  /* what it could not repair, until the host restarts */
+    struct error *refusal; /* why awaited partitions could not be claimed */
     size_t burst_bytes;    /* read since the library last had nothing */
+    int64_t assigned_ms;
     int64_t reviewed_ms;
     int64_t marked_ms;
     uint64_t lag;
@@ -80,6 +87,7 @@ struct member *member_create(const struct entry *entry, const struct input_optio
 void member_destroy(struct member *member) {
     client_free(&member->client);
     decoder_destroy(member->decoder);
+    claim_free(&member->claim);
     group_forget_marks(&member->group);
     error_free(member->gap);
     error_free(member->damage);
@@ -105,13 +113,41 @@ static void forget_assignment(struct member *member) {
     drop_list(&member->assigned);
     drop_list(&member->handled);
     drop_list(&member->offered);
+    drop_list(&member->awaited);
+    error_free(member->refusal);
+    member->refusal = NULL;
     member->paused = false;
 }
 
-/* Commits what was handled, which also proves that the partitions were still ours. If they were
- * not, the group may have given them to another host while this one finished its batch, and a sink
- * may have written old rows over that host's newer ones. Reading them again repairs that. A
- * projection needs no repair, because it reads the rows as they are now. */
+static int64_t handled_offset(const struct member *member,
+                              const rd_kafka_topic_partition_t *assigned) {
+    const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, assigned);
+    return handled ? handled->offset : assigned->offset;
+}
+
+/* Commits the offsets that have moved. The first goes in any case, to renew a claim. */
+static void commit_handled(struct member *member) {
+    if (!member->assigned || member->must_rejoin || member->rewinds ||
+        !claim_is_due(&member->claim))
+        return;
+    rd_kafka_topic_partition_list_t *moved = rd_kafka_topic_partition_list_new(0);
+    for (int i = 0; i < member->assigned->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &member->assigned->elems[i];
+        int64_t offset = handled_offset(member, partition);
+        if (offset != partition->offset || (i == 0 && member->options->exact))
+            offsets_add(moved, partition, offset);
+    }
+    struct error *error = claim_commit(&member->claim, &member->client, moved);
+    for (int i = 0; !error && i < moved->cnt; i++)
+        offsets_set(member->assigned, &moved->elems[i], moved->elems[i].offset);
+    error_free(error);
+    drop_list(&moved);
+}
+
+/* Commits what was handled, without the claim, which also proves that the partitions were still
+ * ours. If they were not, the fence has kept a sink from writing late, unless the clock stood still
+ * as it can in a virtual machine that is paused. Reading them again repairs that. A projection
+ * needs no repair, because it reads the rows as they are now. */
 static void close_assignment(struct member *member) {
     if (!member->assigned || member->rewinds)
         return;
@@ -119,17 +155,14 @@ static void close_assignment(struct member *member) {
     rd_kafka_topic_partition_list_t *final = rd_kafka_topic_partition_list_new(0);
     for (int i = 0; i < member->assigned->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &member->assigned->elems[i];
-        const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, partition);
-        if (partition->offset < 0 ||
-            decoder_next_offset(member->decoder, partition) <= partition->offset)
-            continue;
-        offsets_add(member->rewinds, partition, partition->offset);
-        offsets_add(final, partition, handled ? handled->offset : partition->offset);
+        if (decoder_next_offset(member->decoder, partition) > partition->offset)
+            offsets_add(member->rewinds, partition, partition->offset);
+        offsets_add(final, partition, handled_offset(member, partition));
     }
     struct error *error = final->cnt && rd_kafka_assignment_lost(member->client.kafka)
                               ? error_new(ERROR_UNAVAILABLE, "this host has lost its partitions")
-                              : offsets_commit(&member->client, final);
-    if (error)
+                              : offsets_commit(&member->client, final, OFFSETS_REQUEST_MS);
+    if (error && member->rewinds->cnt)
         log_warn(member->client.entry->id, "group %s: %s, so its last messages will be read again",
                  member->options->group_id, error->message);
     /* A host that stops while the brokers are down has its partitions until its session ends. */
@@ -161,9 +194,14 @@ static bool request_rewinds(struct member *member) {
     return true;
 }
 
-static void release(struct member *member) {
+static void resume_all(struct member *member) {
     if (member->assigned && (member->paused || error_has_code(member->failure, "GAP")))
         rd_kafka_resume_partitions(member->client.kafka, member->assigned);
+    member->paused = false;
+}
+
+static void release(struct member *member) {
+    resume_all(member);
     rd_kafka_assign(member->client.kafka, NULL);
     forget_assignment(member);
     member->revoked = false;
@@ -185,31 +223,16 @@ static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
         member->revoked = true;
 }
 
-static void on_commit(rd_kafka_t *kafka, rd_kafka_resp_err_t code,
-                      rd_kafka_topic_partition_list_t *offsets, void *client) {
-    (void)kafka;
-    struct member *member = CONTAINER_OF(client, struct member, client);
-    for (int i = 0; !code && offsets && member->assigned && i < offsets->cnt; i++) {
-        const rd_kafka_topic_partition_t *committed = &offsets->elems[i];
-        const rd_kafka_topic_partition_t *handled = offsets_find(member->handled, committed);
-        rd_kafka_topic_partition_t *known = offsets_find(member->assigned, committed);
-        /* The answer to a commit of an earlier assignment can come late. */
-        if (known && handled && !committed->err && committed->offset > known->offset &&
-            committed->offset <= handled->offset)
-            known->offset = committed->offset;
-    }
-}
-
 static void adjust(struct client *client, rd_kafka_conf_t *conf) {
     const struct member *member = CONTAINER_OF(client, struct member, client);
     rd_kafka_conf_set(conf, "group.id", member->options->group_id, NULL, 0);
     rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
-    rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
 }
 
 static struct error *join(struct member *member) {
     struct client *client = &member->client;
     TRY(client_open(client, adjust));
+    claim_init(&member->claim, client, member->options->exact);
     rd_kafka_poll_set_consumer(client->kafka);
     struct buffer pattern = {0};
     buffer_put_byte(&pattern, '^');
@@ -227,7 +250,21 @@ static struct error *join(struct member *member) {
     return error_new(ERROR_UNAVAILABLE, "cannot join: %s", rd_kafka_err2str(code));
 }
 
-/* After a failure, the next turn tries again. */
+static void log_assignment(const struct member *member) {
+    const char *id = member->client.entry->id, *group_id = member->options->group_id;
+    log_info(id, "group %s: this host reads %d partitions", group_id, member->awaited->cnt);
+    for (int i = 0; i < member->awaited->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &member->awaited->elems[i];
+        int64_t wait_ms = claim_wait_ms(&member->claim, partition);
+        if (wait_ms)
+            log_info(
+                id,
+                "group %s waits %g s for %s, partition %d, which its last host did not hand over",
+                group_id, (double)wait_ms / 1000, partition->topic, partition->partition);
+    }
+}
+
+/* Answers the group, and reads nothing yet. After a failure, the next turn tries again. */
 static void take_offer(struct member *member) {
     rd_kafka_topic_partition_list_t *offered = member->offered;
     struct error *error = offsets_choose(&member->client, &member->group, offered);
@@ -239,17 +276,47 @@ static void take_offer(struct member *member) {
         set_failure(member, error);
         return;
     }
-    member->marked_ms = clock_monotonic_ms();
-    for (int i = 0; i < offered->cnt; i++)
-        decoder_start(member->decoder, &offered->elems[i]);
+    member->assigned_ms = member->marked_ms = clock_monotonic_ms();
+    member->assigned = rd_kafka_topic_partition_list_new(0);
     member->handled = rd_kafka_topic_partition_list_new(0);
-    rd_kafka_assign(member->client.kafka, offered);
-    member->assigned = offered;
+    rd_kafka_assign(member->client.kafka, member->assigned);
+    member->awaited = offered;
     member->offered = NULL;
     set_failure(member, member->gap);
     member->gap = NULL;
-    log_info(member->client.entry->id, "group %s: this host reads %d partitions",
-             member->options->group_id, offered->cnt);
+    log_assignment(member);
+}
+
+/* The library takes only a whole assignment, so the other partitions go on from where they are. */
+static void start_reading(struct member *member, const rd_kafka_topic_partition_list_t *claimed) {
+    resume_all(member);
+    for (int i = 0; i < claimed->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &claimed->elems[i];
+        decoder_start(member->decoder, partition);
+        offsets_add(member->assigned, partition, partition->offset);
+        rd_kafka_topic_partition_list_del(member->awaited, partition->topic, partition->partition);
+    }
+    rd_kafka_topic_partition_list_t *next = rd_kafka_topic_partition_list_copy(member->assigned);
+    for (int i = 0; i < next->cnt; i++)
+        next->elems[i].offset = decoder_next_offset(member->decoder, &next->elems[i]);
+    rd_kafka_assign(member->client.kafka, next);
+    drop_list(&next);
+}
+
+/* Claims and reads the awaited partitions for which no other host can be writing. */
+static void take_unclaimed(struct member *member) {
+    rd_kafka_topic_partition_list_t *unclaimed = rd_kafka_topic_partition_list_new(0);
+    int64_t waited_ms = clock_monotonic_ms() - member->assigned_ms;
+    for (int i = 0; i < member->awaited->cnt; i++) {
+        const rd_kafka_topic_partition_t *partition = &member->awaited->elems[i];
+        if (waited_ms >= claim_wait_ms(&member->claim, partition))
+            offsets_add(unclaimed, partition, partition->offset);
+    }
+    error_free(member->refusal);
+    member->refusal = claim_commit(&member->claim, &member->client, unclaimed);
+    if (!member->refusal && unclaimed->cnt)
+        start_reading(member, unclaimed);
+    drop_list(&unclaimed);
 }
 
 static void set_paused(struct member *member, bool paused) {
@@ -288,14 +355,21 @@ static void note_error(struct member *member, const rd_kafka_message_t *message)
                     client_error(client, ERROR_UNAVAILABLE, rd_kafka_message_errstr(message)));
 }
 
+/* Asks their leaders. An end that is not known is negative. */
+static rd_kafka_topic_partition_list_t *find_ends(struct member *member,
+                                                  const rd_kafka_topic_partition_list_t *list) {
+    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(list->cnt);
+    for (int i = 0; i < list->cnt; i++)
+        offsets_add(ends, &list->elems[i], RD_KAFKA_OFFSET_END);
+    if (ends->cnt)
+        rd_kafka_offsets_for_times(member->client.kafka, ends, REQUEST_MS);
+    return ends;
+}
+
 /* Once its queue has been full, the library fetches again only when its broker threads next wake,
  * up to a second later. A request to each leader wakes them now. */
 static void wake_fetchers(struct member *member) {
-    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_copy(member->assigned);
-    for (int i = 0; i < ends->cnt; i++)
-        ends->elems[i].offset = RD_KAFKA_OFFSET_END;
-    rd_kafka_offsets_for_times(member->client.kafka, ends, REQUEST_MS);
-    drop_list(&ends);
+    rd_kafka_topic_partition_list_destroy(find_ends(member, member->assigned));
 }
 
 static rd_kafka_message_t *await_message(struct member *member) {
@@ -363,22 +437,32 @@ static struct message_set *read_message_set(struct member *member) {
     return set;
 }
 
-/* From the offsets that the last fetches brought; it asks no broker. */
+static uint64_t count_awaited(struct member *member) {
+    rd_kafka_topic_partition_list_t *ends = find_ends(member, member->awaited);
+    uint64_t count = 0;
+    for (int i = 0; i < ends->cnt; i++) {
+        int64_t end = ends->elems[i].offset, next = member->awaited->elems[i].offset;
+        count += end > next ? (uint64_t)(end - next) : 0;
+    }
+    drop_list(&ends);
+    return count;
+}
+
+/* For the partitions that it reads, the last fetches have brought the offsets. */
 static uint64_t count_lag(struct member *member) {
     if (!member->assigned)
         return 0;
     rd_kafka_t *kafka = member->client.kafka;
     rd_kafka_topic_partition_list_t *now = rd_kafka_topic_partition_list_copy(member->assigned);
     rd_kafka_position(kafka, now);
-    uint64_t lag = 0;
+    uint64_t lag = count_awaited(member);
     for (int i = 0; i < now->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &now->elems[i];
         int64_t low = -1, high = -1;
         rd_kafka_get_watermark_offsets(kafka, partition->topic, partition->partition, &low, &high);
         int64_t next =
             partition->offset >= 0 ? partition->offset : member->assigned->elems[i].offset;
-        next = next >= 0 ? next : low;
-        lag += next >= 0 && high > next ? (uint64_t)(high - next) : 0;
+        lag += high > next ? (uint64_t)(high - next) : 0;
     }
     drop_list(&now);
     return lag;
@@ -401,55 +485,70 @@ static void review(struct member *member, bool is_idle) {
     member->reviewed_ms = clock_monotonic_ms();
 }
 
-/* A list that the library has seen keeps the client from closing, so it gets a copy. */
-static void store_offsets(struct member *member, const struct turn *turn) {
-    if (!member->assigned || !turn->handled->cnt)
-        return;
-    for (int i = 0; i < turn->handled->cnt; i++)
+static void note_handled(struct member *member, const struct turn *turn) {
+    for (int i = 0; member->assigned && i < turn->handled->cnt; i++)
         offsets_set(member->handled, &turn->handled->elems[i], turn->handled->elems[i].offset);
-    rd_kafka_topic_partition_list_t *copy = rd_kafka_topic_partition_list_copy(turn->handled);
-    rd_kafka_offsets_store(member->client.kafka, copy);
-    drop_list(&copy);
+}
+
+static void hand_over(struct member *member) {
+    close_assignment(member);
+    if (!request_rewinds(member))
+        return;
+    release(member);
+    if (member->must_rejoin)
+        disconnect(member);
+    member->must_rejoin = false;
+}
+
+/* It comes last in a turn, since the process may have been suspended at any point of that. */
+static void check_membership(struct member *member) {
+    if (member->must_rejoin)
+        return;
+    bool has_lapsed = !member->revoked && member->assigned && member->assigned->cnt &&
+                      claim_has_lapsed(&member->claim);
+    if (has_lapsed)
+        log_warn(member->client.entry->id,
+                 "group %s: no commit has succeeded for %" PRId64 " ms, so this host joins again",
+                 member->options->group_id, member->claim.session_ms);
+    if (has_lapsed || rd_kafka_fatal_error(member->client.kafka, NULL, 0))
+        member->revoked = member->must_rejoin = true;
 }
 
 static void take_part(struct member *member, struct turn *turn) {
-    store_offsets(member, turn);
-    if (turn->releases) {
-        close_assignment(member);
-        if (request_rewinds(member))
-            release(member);
-    }
-    if (member->offered)
+    if (member->offered && !member->revoked)
         take_offer(member);
+    commit_handled(member);
+    if (member->awaited && member->awaited->cnt && !member->revoked)
+        take_unclaimed(member);
     set_paused(member, turn->pauses);
     turn->set = read_message_set(member);
-    review(member, !turn->set);
+    if (!member->revoked)
+        review(member, !turn->set);
+    check_membership(member);
 }
 
 void member_turn(struct member *member, struct turn *turn) {
     struct client *client = &member->client;
-    if (!client->kafka && request_rewinds(member)) {
-        member->revoked = false;
+    note_handled(member, turn);
+    if (!client->kafka)
         set_failure(member, join(member));
-    }
+    if (turn->releases)
+        hand_over(member);
     if (client->kafka)
         take_part(member, turn);
-    if (client->kafka && rd_kafka_fatal_error(client->kafka, NULL, 0)) {
-        close_assignment(member);
-        disconnect(member);
-        member->revoked = true;
-    }
-    if (!client->kafka)
+    else
         error_free(interrupt_wait(NULL, -1, 0, REQUEST_MS, NULL));
     turn->revoked = member->revoked;
+    turn->limits = claim_limits(&member->claim);
     turn->lag = member->lag;
     const struct error *failure = member->damage ? member->damage : member->failure;
+    failure = failure ? failure : member->refusal;
     turn->last_error = failure ? error_copy(failure) : client_last_error(client);
 }
 
 void member_leave(struct member *member, const struct turn *turn) {
     rd_kafka_t *kafka = member->client.kafka;
-    store_offsets(member, turn);
+    note_handled(member, turn);
     member->leaving = true;
     close_assignment(member);
     request_rewinds(member);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "consumers/kafka/client.h"
+#include "consumers/kafka/input/fence.h"
 #include "consumers/kafka/input/message_set.h"
 #include "consumers/subscription/upstream.h"
 
@@ -18,7 +19,8 @@ struct turn {
 
     /* What the member answers. */
     struct message_set *set; /* or NULL */
-    bool revoked; /* the group wants its partitions back, and waits for a turn that releases them */
+    bool revoked; /* its partitions must go back, and it waits for a turn that releases them */
+    struct fence_times limits; /* for the use of the events that it has read */
     uint64_t lag;
     struct error *last_error; /* or NULL */
 };
@@ -27,7 +29,8 @@ struct turn {
 struct member *member_create(const struct entry *entry, const struct input_options *options);
 void member_destroy(struct member *member);
 
-/* Joins the group if need be. With nothing to read, it returns after a fraction of a second. */
+/* Joins the group if need be. With nothing to read, it returns after a fraction of a second.
+ * Turns must keep coming, since they renew the claim on its partitions. */
 void member_turn(struct member *member, struct turn *turn);
 /* Commits `turn->handled` and leaves the group, or gives that up after a few seconds. */
 void member_leave(struct member *member, const struct turn *turn);

@@ -5,8 +5,6 @@
 
 #include "runtime/log/log.h"
 
-enum { REQUEST_MS = 2500 };
-
 /* What `auto.offset.reset` says of messages that have expired. */
 enum reset_rule { RESET_ERROR, RESET_EARLIEST, RESET_LATEST };
 
@@ -36,13 +34,18 @@ static struct error *check_all(struct client *client, rd_kafka_resp_err_t code,
     return NULL;
 }
 
-struct error *offsets_commit(struct client *client,
-                             const rd_kafka_topic_partition_list_t *offsets) {
+void offsets_set_metadata(rd_kafka_topic_partition_t *partition, struct slice metadata) {
+    partition->metadata = metadata.size ? text_copy_n(metadata.data, metadata.size) : NULL;
+    partition->metadata_size = metadata.size;
+}
+
+struct error *offsets_commit(struct client *client, const rd_kafka_topic_partition_list_t *offsets,
+                             int timeout_ms) {
     if (!offsets->cnt)
         return NULL;
     rd_kafka_queue_t *queue = rd_kafka_queue_new(client->kafka);
     rd_kafka_resp_err_t code = rd_kafka_commit_queue(client->kafka, offsets, queue, NULL, NULL);
-    rd_kafka_event_t *event = code ? NULL : rd_kafka_queue_poll(queue, REQUEST_MS);
+    rd_kafka_event_t *event = code ? NULL : rd_kafka_queue_poll(queue, timeout_ms);
     struct error *error = event
                               ? check_all(client, rd_kafka_event_error(event),
                                           rd_kafka_event_topic_partition_list(event))
@@ -54,7 +57,7 @@ struct error *offsets_commit(struct client *client,
 
 struct error *offsets_look_up(struct client *client, rd_kafka_topic_partition_list_t *list) {
     rd_kafka_resp_err_t code =
-        list->cnt ? rd_kafka_offsets_for_times(client->kafka, list, REQUEST_MS) : 0;
+        list->cnt ? rd_kafka_offsets_for_times(client->kafka, list, OFFSETS_REQUEST_MS) : 0;
     return check_all(client, code, list);
 }
 
@@ -68,8 +71,8 @@ static struct error *find_oldest(struct client *client, rd_kafka_topic_partition
 static struct error *register_group(struct client *client, struct group *group,
                                     struct registration *registration) {
     const struct rd_kafka_metadata *metadata;
-    TRY(client_failure(client,
-                       rd_kafka_metadata(client->kafka, true, NULL, &metadata, REQUEST_MS)));
+    TRY(client_failure(
+        client, rd_kafka_metadata(client->kafka, true, NULL, &metadata, OFFSETS_REQUEST_MS)));
     char *prefix = text_format("%s.", config_text(group->entry->config, "topic_prefix"));
     for (int i = 0; i < metadata->topic_cnt; i++) {
         const struct rd_kafka_metadata_topic *topic = &metadata->topics[i];
@@ -116,21 +119,22 @@ static struct error *fill_missing(struct client *client, struct group *group,
     enum reset_rule rule = rule_of(group->entry);
     rd_kafka_topic_partition_list_t *asked = rd_kafka_topic_partition_list_new(0);
     for (int i = 0; i < partitions->cnt; i++)
-        if (rule == RESET_EARLIEST || (rule == RESET_ERROR && partitions->elems[i].offset < 0))
-            offsets_add(asked, &partitions->elems[i], 0);
-    struct error *error = find_oldest(client, asked);
+        if (rule == RESET_EARLIEST || partitions->elems[i].offset < 0)
+            offsets_add(asked, &partitions->elems[i], RD_KAFKA_OFFSET_END);
+    struct error *error =
+        rule == RESET_LATEST ? offsets_look_up(client, asked) : find_oldest(client, asked);
     for (int i = 0; !error && i < asked->cnt; i++) {
-        const rd_kafka_topic_partition_t *oldest = &asked->elems[i];
-        rd_kafka_topic_partition_t *partition = offsets_find(partitions, oldest);
+        const rd_kafka_topic_partition_t *edge = &asked->elems[i];
+        rd_kafka_topic_partition_t *partition = offsets_find(partitions, edge);
         if (partition->offset < 0)
-            partition->offset = first_needed(registration, oldest);
-        if (rule == RESET_EARLIEST && partition->offset < oldest->offset) {
+            partition->offset =
+                rule == RESET_LATEST ? edge->offset : first_needed(registration, edge);
+        if (rule == RESET_EARLIEST && partition->offset < edge->offset) {
             log_warn(group->entry->id,
                      "group %s goes on without the offsets %" PRId64 " to %" PRId64
                      " of %s, partition %d, as auto.offset.reset allows",
-                     group->id, partition->offset, oldest->offset - 1, oldest->topic,
-                     oldest->partition);
-            partition->offset = oldest->offset;
+                     group->id, partition->offset, edge->offset - 1, edge->topic, edge->partition);
+            partition->offset = edge->offset;
             offsets_set(moved, partition, partition->offset);
         }
     }
@@ -164,9 +168,10 @@ struct error *offsets_choose(struct client *client, struct group *group,
                              rd_kafka_topic_partition_list_t *partitions) {
     if (!partitions->cnt)
         return NULL;
-    TRY(error_wrap(
-        check_all(client, rd_kafka_committed(client->kafka, partitions, REQUEST_MS), partitions),
-        "cannot read the group's offsets"));
+    TRY(error_wrap(check_all(client,
+                             rd_kafka_committed(client->kafka, partitions, OFFSETS_REQUEST_MS),
+                             partitions),
+                   "cannot read the group's offsets"));
     rd_kafka_topic_partition_list_t *moved = rd_kafka_topic_partition_list_new(0);
     rd_kafka_topic_partition_list_t *done = rd_kafka_topic_partition_list_new(0);
     struct registration registration;
@@ -175,8 +180,11 @@ struct error *offsets_choose(struct client *client, struct group *group,
         rewind_all(group, registration.rewinds, partitions, moved, done);
         error = fill_missing(client, group, &registration, partitions, moved);
     }
+    for (int i = 0; i < moved->cnt; i++)
+        offsets_set_metadata(&moved->elems[i],
+                             offsets_metadata(offsets_find(partitions, &moved->elems[i])));
     if (!error)
-        error = offsets_commit(client, moved);
+        error = offsets_commit(client, moved, OFFSETS_REQUEST_MS);
     if (!error)
         error = registry_set_rewinds(group, done, false);
     registration_free(&registration);

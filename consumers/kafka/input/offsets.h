@@ -4,8 +4,10 @@
 
 #include "consumers/kafka/input/registry.h"
 
-/* Sets the offset of each partition. One that Kafka no longer has is set all the same, so that the
- * first fetch reports it. */
+enum { OFFSETS_REQUEST_MS = 2500 };
+
+/* Sets the offset of each partition, and the metadata that was last committed with it. An offset
+ * that Kafka no longer has is set all the same, so that the first fetch reports it. */
 MUST_CHECK struct error *offsets_choose(struct client *client, struct group *group,
                                         rd_kafka_topic_partition_list_t *partitions);
 
@@ -18,4 +20,12 @@ MUST_CHECK struct error *offsets_look_up(struct client *client,
 
 /* It succeeds only while the partitions are this member's. */
 MUST_CHECK struct error *offsets_commit(struct client *client,
-                                        const rd_kafka_topic_partition_list_t *offsets);
+                                        const rd_kafka_topic_partition_list_t *offsets,
+                                        int timeout_ms);
+
+static inline struct slice offsets_metadata(const rd_kafka_topic_partition_t *partition) {
+    return (struct slice){partition->metadata, partition->metadata_size};
+}
+
+/* For an item that has none. Its list owns the copy. */
+void offsets_set_metadata(rd_kafka_topic_partition_t *partition, struct slice metadata);
