@@ -108,6 +108,15 @@ describe("Kafka's guarantees:", function()
             end
         end)
 
+        it("starts at the end with `latest`, and keeps that place while it is away", function()
+            local topic, app = "latest.public.t", worker("latest", { ["auto.offset.reset"] = "latest" })
+            broker:create(topic, 1)
+            produce(topic, 1)
+            app:start_host():wait_for("reads 1 partitions"):stop()
+            produce(topic, 2)
+            assert.same({ 2 }, ids_of(app:start_host():wait_json(1)))
+        end)
+
         for name, change in pairs({
             ["was made again"] = function(topic)
                 broker:delete(topic)
@@ -204,7 +213,7 @@ describe("Kafka's guarantees:", function()
             wait.passes(function() assert.equal("2", replica:sql("SELECT n FROM copy")) end)
         end)
 
-        it("starts over if its batch outlasts its claim", function()
+        it("starts over if its batch outlasts its claim #release", function()
             local replica, _, start = copy_of("outlast")
             local host = start({ waits = true }):wait_for("began")
             broker.process:signal("sigstop")
@@ -228,7 +237,7 @@ describe("Kafka's guarantees:", function()
             assert.same({ 7, 1, 8 }, ids_of(host:wait_json(3)))
         end)
 
-        it("is not one whose long batch holds up a rebalance, or one that stops", function()
+        it("is not one whose long batch holds up a rebalance, or one that stops #release", function()
             local replica, topic, start = copy_of("patient")
             local first = start({ waits = true }):wait_for("began")
             local second = start({ waits = false })
