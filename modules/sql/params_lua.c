@@ -24,9 +24,12 @@ static bool is_binary(lua_State *L) {
 
 /* Replaces the string on top of the stack with a marked one, and an array with a marked copy. */
 static void mark_binary(lua_State *L, int depth) {
-    luaL_checkstack(L, 3, NULL);
+    luaL_checkstack(L, 4, NULL);
     if (lua_istable(L, -1) && depth < VALUE_MAX_DEPTH && !is_binary(L)) {
+        lua_Integer shift = data_array_shift(L, -1);
         lua_newtable(L);
+        if (shift)
+            data_mark_shifted_array(L, shift);
         for (lua_Integer i = 1; lua_rawgeti(L, -2, i) != LUA_TNIL; i++) {
             mark_binary(L, depth + 1);
             lua_rawseti(L, -2, i);
