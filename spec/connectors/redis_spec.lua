@@ -40,6 +40,25 @@ describe("the redis connector", function()
             { "app:public.a%3Ab:5%25%3A:00ff", "app:public.a*:x:y\r\n", "app:public.ab:1" })
     end)
 
+    it("keeps apart the keys that differ only in an array's bounds", function()
+        local server = redis.start()
+        local rig = Rig.new(server, [=[CREATE TABLE t (k int[] PRIMARY KEY);
+            INSERT INTO t VALUES ('{1,2}'), ('[0:1]={1,2}'), ('[2:3]={1,2}')]=]):start()
+        await_keys(server, "public.*", { "public.t:[0:1]=[1,2]", "public.t:[1,2]", "public.t:[2:3]=[1,2]" })
+        rig.db:sql("DELETE FROM t WHERE k = '[0:1]={1,2}'; UPDATE t SET k = '[1:1][0:0]={{7}}' WHERE k[3] = 2")
+        await_keys(server, "public.*", { "public.t:[1,2]", "public.t:[[0:0]=[7]]" })
+
+        -- An earlier release left the bounds out of ids.
+        rig:settle()
+        rig.host:stop():succeed()
+        server:call("RENAME", "public.t:[[0:0]=[7]]", "public.t:[[7]]")
+        for _, note in ipairs(server:call("KEYS", "moontail.sinks:*")) do
+            server:call("SET", note, (server:call("GET", note):gsub("ids_have_bounds", "unknown")))
+        end
+        rig:start()
+        await_keys(server, "public.*", { "public.t:[1,2]", "public.t:[[0:0]=[7]]" })
+    end)
+
     it("backfills a Redis that restarted from an older snapshot, with the host up or down", function()
         local server = redis.start({})
         local rig = Rig.new(server, USERS .. "; INSERT INTO users SELECT generate_series(2, 9)"):start()

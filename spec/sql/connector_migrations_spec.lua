@@ -1,4 +1,5 @@
 local mirror = require("spec.sql.mirror")
+local wait = require("spec.support.wait")
 
 local ALL = { "public.*" }
 
@@ -226,6 +227,76 @@ describe("the sql connector", function()
             INSERT INTO t VALUES (1, '[0:1]={1,2}')]] }):start_live()
         rig:await("SELECT a FROM t", "[1,2]")
         rig.app:run({ "verify", "mirror" }):succeed()
+    end)
+
+    it("keeps the bounds of arrays in a dead letter, across a restart and a redrive", function()
+        local rig = mirror.new("postgres", "postgres", {
+            sql = "CREATE TABLE t (id int PRIMARY KEY, a int[], b bytea[], c text[])",
+            sink = { dead_letter = true },
+        }):start_live()
+        rig.replica:sql("ALTER TABLE t ADD CONSTRAINT refuses CHECK (id <> 1)")
+        rig.source:sql([=[INSERT INTO t VALUES (1, '[0:2]={1,2,3}', '[0:0]={a}', '[1:1][-3:-2]={{a,NULL}}');
+            UPDATE t SET a[-1] = 0; INSERT INTO t VALUES (2)]=])
+        wait.eventually(function() return rig.app:subscription("ext:mirror").dead_letters == 1 end)
+        rig.host:stop():succeed()
+        rig:start().replica:sql("ALTER TABLE t DROP CONSTRAINT refuses")
+        wait.passes(function() rig.app:run({ "subscription", "redrive", "ext:mirror" }):succeed() end)
+        rig:await_equal()
+    end)
+
+    it("keeps the bounds of an array of bytes in a row that is written alone", function()
+        local rig = mirror.new("postgres", "postgres", { sql = [=[
+            CREATE TABLE t (b bytea[]); ALTER TABLE t REPLICA IDENTITY FULL;
+            INSERT INTO t VALUES ('{a}'), ('[0:0]={a}')]=] }):start_live()
+        rig.source:sql("DELETE FROM t WHERE array_lower(b, 1) = 0")
+        rig:await_equal()
+    end)
+
+    for _, engine in ipairs({ "postgres", "sqlite" }) do
+        for _, element in ipairs({ "int", "bytea" }) do
+            it(("keeps apart in %s the %s[] keys that differ only in bounds"):format(engine, element), function()
+                local ROWS = [=[INSERT INTO t VALUES ('{@,2}', 1), ('[0:1]={@,2}', 2), ('[2:3]={@,2}', 3),
+                    ('{{@,2}}', 4), ('[1:1][0:1]={{@,2}}', 5);]=]
+                local rig = mirror.new("postgres", engine, {
+                    sql = ("CREATE TABLE t (k %s[] PRIMARY KEY, n int);"):format(element) .. ROWS:gsub("@", "1"),
+                }):start_live()
+                rig:await("SELECT n FROM t ORDER BY n")
+                rig.source:sql(ROWS:gsub("@", "7") .. [=[UPDATE t SET n = n + 10; DELETE FROM t WHERE k = '[2:3]={1,2}';
+                    UPDATE t SET k = '[5:6]={7,2}' WHERE k = '{7,2}']=])
+                rig:await("SELECT n FROM t ORDER BY n")
+                rig:backfill():await("SELECT n FROM t ORDER BY n")
+                rig.app:run({ "verify", "mirror" }):succeed()
+                rig:assert_no_failure()
+                if engine == "postgres" then
+                    rig:await_equal()
+                elseif element == "int" then
+                    rig:await("SELECT k FROM t WHERE n IN (11, 15) ORDER BY k",
+                        "[1,2]\n[5:6]=[7,2]\n[[0:1]=[1,2]]\n[[0:1]=[7,2]]")
+                end
+            end)
+        end
+    end
+
+    it("backfills, once, the array keys that an earlier release stored without their bounds", function()
+        local rig = mirror.new("postgres", "sqlite", { sql = [=[CREATE TABLE t (k int[] PRIMARY KEY);
+            INSERT INTO t VALUES ('[0:1]={1,2}')]=] }):start_live():await_idle()
+        rig.host:stop():succeed()
+        rig.replica:sql([[UPDATE t SET k = '[1,2]';
+            UPDATE moontail_mirror SET state = json_remove(state, '$.keys_have_bounds')]])
+        rig:start():await("SELECT k FROM t", "[0:1]=[1,2]")
+        rig:await_idle().host:stop():succeed()
+        rig:start().source:sql("DELETE FROM t")
+        rig:await("SELECT k FROM t", "")
+        assert.not_matches("lack the bounds", rig:await_idle().host.stderr)
+    end)
+
+    it("gives an array in SQLite its bounds while it is in the key, and only then", function()
+        local rig = mirror.new("postgres", "sqlite", { sql = [=[CREATE TABLE t (id int PRIMARY KEY, k int[] NOT NULL);
+            INSERT INTO t VALUES (1, '[0:1]={1,2}'), (2, '{3}')]=] }):start_live()
+        rig.source:sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (k); INSERT INTO t VALUES (3, '{1,2}')")
+        rig:await("SELECT id, k FROM t ORDER BY id", "1|[0:1]=[1,2]\n2|[3]\n3|[1,2]")
+        rig.source:sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id); INSERT INTO t VALUES (4, '{4}')")
+        rig:await("SELECT id, k FROM t ORDER BY id", "1|[1,2]\n2|[3]\n3|[1,2]\n4|[4]")
     end)
 
     it("writes SQLite's text into Postgres so that NULs and stray bytes can be told from anything else", function()

@@ -1,5 +1,6 @@
 -- What a row and a table are called in a destination. A name stays readable where the destination allows that, and
 -- otherwise ends in a digest, so that different rows or tables never share one.
+local arrays = require("connectors.shared.arrays")
 local crypto = require("crypto")
 local json = require("json")
 local lists = require("cdc.batch")
@@ -44,7 +45,7 @@ end
 ---@return string
 local function text_of(column, value)
     if type(value) ~= "string" then
-        return assert(json.encode(value))
+        return arrays.with_bounds(value) or assert(json.encode(value))
     elseif column.kind == "bytes" then
         return (value:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
     elseif column.kind == "any" and (tonumber(value) or value:find("^'")) then

@@ -13,6 +13,7 @@ local values = require("connectors.sql.values")
 ---@field found mirror.ShapeColumn
 ---@field is_key? boolean
 ---@field is_loose? boolean Whether its values may not be of the replica's type
+---@field needs_bounds? boolean Set for a key's column that holds arrays as JSON
 ---@field twins_of? {record: mirror.Record, place: string} Set for a key's column that can hold both 16 and '16'
 
 ---@class mirror.Layout
@@ -52,6 +53,8 @@ function layout.of(replica, record, source)
             made.key[place] = made.columns[i]
             local has_twins = column.kind == "any" and made.columns[i].is_loose and replica.ctx.journal
             made.columns[i].twins_of = has_twins and { record = record, place = "k" .. place } or nil
+            made.columns[i].needs_bounds = column.kind == "array"
+                and (is_loose or replica.engine.name == "sqlite")
             made.has_spellings = made.has_spellings or not ONE_SPELLING[column.kind] or nil
             made.is_deferrable = made.is_deferrable or source.columns[i].deferrable == true
         end

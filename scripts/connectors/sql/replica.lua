@@ -111,6 +111,20 @@ function Replica:compare_checkpoint(has_old_log)
     state.journal = journal
 end
 
+--- Releases up to 0.2.0 took array keys that differ only in their bounds for one.
+function Replica:renew_array_keys()
+    for _, record in pairs(self.records.by_target) do
+        for _, column in ipairs(record.columns) do
+            for _, name in ipairs(column.kind == "array" and record.key or {}) do
+                if name == column.name then
+                    self:want_backfill(record, "its keys lack the bounds of arrays")
+                end
+            end
+        end
+    end
+    self.checkpoint.state.keys_have_bounds, self.state_changed = true, true
+end
+
 ---@param ctx SinkContext
 ---@return mirror.Replica
 function Replica.open(ctx)
@@ -128,6 +142,9 @@ function Replica.open(ctx)
     self.records = Records.load(self.tx, self.schema, self.checkpoint.sink)
     for _, record in pairs(self.records.by_target) do
         self.asking[record] = record.wants_backfill and true
+    end
+    if ctx.journal and not self.checkpoint.state.keys_have_bounds then
+        self:renew_array_keys()
     end
     self:commit()
     if self.checkpoint.state.wants_backfill then

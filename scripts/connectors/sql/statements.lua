@@ -41,24 +41,28 @@ function statements.filter(columns, wanted)
 end
 
 --- The rows and their fields as the sql module is to take them. Postgres gets a value of any type as text in a loose
---- column of that type.
+--- column of that type, and a key that is stored as JSON gets its bounds.
 ---@param columns mirror.Column[]
 ---@param rows sql.Row[]
 ---@return sql.Row[]
 ---@return string[] fields
 local function given(columns, rows)
-    local fields, converted = {}, {}
+    local fields, converted, bounded = {}, {}, {}
     for i, column in ipairs(columns) do
         local base = column.found.base
         fields[i] = column.field
         converted[#converted + 1] = column.is_loose and (base == "text" or base == "character varying") and i or nil
+        bounded[#bounded + 1] = column.needs_bounds and i or nil
     end
-    if not converted[1] then
+    if not (converted[1] or bounded[1]) then
         return rows, fields
     end
     local lists, indexes = {}, {}
     for i = 1, #rows do
         local picked = sql.pick(rows[i], fields)
+        for _, index in ipairs(bounded) do
+            picked[index] = values.as_key(picked[index])
+        end
         for _, index in ipairs(converted) do
             picked[index] = twin_keys.marked(columns[index], picked[index]) or values.as_text(picked[index])
         end

@@ -1,6 +1,7 @@
 -- How values are told apart, and how those that Postgres cannot hold as they are get stored. It needs no database.
 --
 -- Every other value is a plain parameter: the sql module writes back what a change holds.
+local arrays = require("connectors.shared.arrays")
 local json = require("json")
 local sql = require("sql")
 
@@ -45,6 +46,19 @@ function values.as_text(value)
     return type(value) == "string" and values.escape(value) or value
 end
 
+---@param element any
+---@return string?
+local function encode_element(element)
+    return json.encode(type(element) == "table" and element.bytes and values.as_text(element) or element)
+end
+
+--- What a key's column holds for an array if it holds JSON, which alone would not tell it from one with other bounds.
+---@param value any As `sql.pick` gives it
+---@return any
+function values.as_key(value)
+    return arrays.with_bounds(value, encode_element) or value
+end
+
 --- An SQLite column takes any value. This is the type that its copy in Postgres needs for one, if it needs another.
 ---@param base string The copy's type
 ---@param value any
@@ -68,7 +82,7 @@ local function spell(value)
     for i, element in ipairs(value) do
         parts[i] = spell(element)
     end
-    return "{" .. table.concat(parts, ",") .. "}"
+    return "{" .. arrays.bounds(value) .. table.concat(parts, ",") .. "}"
 end
 
 --- A text that is equal for rows that are equal in those fields.

@@ -89,7 +89,7 @@ end
 local function describe(layout, row)
     local parts = {}
     for i, value in ipairs(sql.pick(row, layout.key_fields)) do
-        local text = values.as_text(value)
+        local text = values.as_text(values.as_key(value))
         parts[i] = layout.key_fields[i] .. "=" .. (json.encode(text) or tostring(text))
     end
     return "{" .. table.concat(parts, ", ") .. "}"
