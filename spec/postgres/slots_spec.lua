@@ -8,6 +8,8 @@ local wait = require("spec.support.wait")
 local summary = fixture.summary
 local SCHEMA = "CREATE TABLE t (id int PRIMARY KEY)"
 local BY_HAND = "SELECT pg_create_logical_replication_slot('test', 'pgoutput', false, %s)"
+local READ = [[SELECT count(*) FROM pg_logical_slot_get_binary_changes('test', NULL, NULL,
+    'proto_version', '1', 'publication_names', 'mine')]]
 
 local function await_idle_slot(db)
     wait.eventually(function() return db:sql("SELECT 1 FROM pg_replication_slots WHERE active") == "" end)
@@ -73,6 +75,54 @@ describe("a slot that a new state directory adopts", function()
             lose_state(db, settings)
             lose_statistics(db)
             reports_loss(db, settings, "may have had another reader")
+        end)
+    end
+
+    -- A slot's start follows its reader to a record of the running transactions, which making another slot logs.
+    for how, reader in pairs({
+        ["without its start"] = { user = "reader" },
+        ["with its start"] = { user = "watcher", moves_start = true },
+    }) do
+        it("is reported if its reader saw no transaction after a crash, and moved it " .. how, function()
+            local db = postgres.start({ settings = { autovacuum = "off" } }):database()
+            if reader.moves_start and db:value("SELECT to_regproc('pg_ls_logicalsnapdir') IS NULL") then
+                return pending("needs Postgres 15")
+            end
+            db:sql(SCHEMA .. [[; CREATE PUBLICATION mine FOR TABLE t;
+                CREATE ROLE reader LOGIN REPLICATION; CREATE ROLE watcher LOGIN REPLICATION IN ROLE pg_monitor]])
+            db:sql(BY_HAND:format("false"))
+            db:sql("INSERT INTO t VALUES (1)")
+            db:sql(READ)
+            db:sql("SELECT pg_replication_slot_advance('test', pg_current_wal_lsn()); CHECKPOINT")
+            db.server:restart("immediate")
+            local is_past = ("SELECT %s > redo_lsn FROM pg_replication_slots, pg_control_checkpoint()")
+                :format(reader.moves_start and "restart_lsn" or "confirmed_flush_lsn")
+            wait.eventually(function()
+                if reader.moves_start then
+                    db:sql("SELECT FROM pg_create_logical_replication_slot('other', 'pgoutput')")
+                    db:sql("SELECT FROM pg_drop_replication_slot('other')")
+                end
+                db:sql(READ)
+                return db:value(is_past) == true
+            end)
+            assert.equal("0", db:sql("SELECT total_txns FROM pg_stat_replication_slots"))
+            db:sql("INSERT INTO t VALUES (2)")
+            local settings = { publication = "mine", url = db:url_with({ user = reader.user }) }
+            reports_loss(db, settings, "may have had another reader")
+        end)
+    end
+
+    for role, rights in pairs({ reader = "", watcher = "IN ROLE pg_monitor" }) do
+        it("has lost nothing if it was made by hand after a crash, for a " .. role, function()
+            local db = postgres.start():database()
+            db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t")
+            db:sql(("CREATE ROLE %s LOGIN REPLICATION %s"):format(role, rights))
+            db.server:restart("immediate")
+            db:sql(BY_HAND:format("false") .. "; INSERT INTO t VALUES (1)")
+            local pg = start_with_sink(db, { publication = "mine", url = db:url_with({ user = role }) })
+            pg.host:wait_for("got insert 1")
+            assert.not_matches("may be missing", pg.host.stderr)
+            assert.same({}, pg.app:subscription("ext:sink").needs_backfill)
         end)
     end
 
