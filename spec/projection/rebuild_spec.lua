@@ -30,6 +30,21 @@ local function braked(engine)
     return add_users(rig, USERS)
 end
 
+local PUT = [[CREATE FUNCTION put(int) RETURNS void LANGUAGE sql
+              AS 'INSERT INTO public.mat_scripted VALUES ($1, 1) ON CONFLICT DO NOTHING']]
+
+-- Each step of a rebuild ends by storing its progress. The table `committed` gets the size of the output at that time.
+local function watch_commits(rig, engine)
+    local NOTE = "INSERT INTO committed SELECT count(*) FROM mat_scripted;"
+    local TRIGGER = "CREATE TRIGGER note AFTER UPDATE ON moontail_projection_rebuilds FOR EACH ROW "
+    rig.db:sql("CREATE TABLE committed (n int)")
+    rig.db:sql(
+        engine == "sqlite" and TRIGGER .. "BEGIN " .. NOTE .. " END"
+            or ("CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN %s RETURN NULL; END $$; %s")
+                :format(NOTE, TRIGGER .. "EXECUTE FUNCTION note()")
+    )
+end
+
 local function await_progress(rig, rows)
     return wait.eventually(function()
         local found = rig:subscription()
@@ -143,6 +158,62 @@ for _, engine in ipairs(fixture.engines) do
                 for _, count in ipairs(rig.host:stop():lines()) do
                     assert.equal("30", count)
                 end
+            end)
+        end
+
+        local hidden_writes = {
+            ["through a view"] = "INSERT INTO mat_scripted SELECT @, 1 "
+                .. "WHERE NOT EXISTS (SELECT 1 FROM stored WHERE user_id = @)",
+            ["through a function"] = engine == "postgres" and "SELECT put(@)" or nil,
+            ["a value that it never updates"] = "INSERT INTO mat_scripted VALUES (@, 2) ON CONFLICT DO NOTHING",
+        }
+        for style, write in pairs(hidden_writes) do
+            it("never lacks a right row in a sweep, for a script that writes " .. style, function()
+                local recompute = [[do return assert(db:execute((string.gsub(%q, "@", user)))) end]]
+                local rig = fixture.new(engine, {
+                    projections = { s = fixture.scripted({ recompute = recompute:format(write) }) },
+                })
+                rig:command("rebuild"):succeed()
+                add_users(rig, 100).db:sql([[
+                    CREATE VIEW stored AS SELECT * FROM mat_scripted;
+                    INSERT INTO mat_scripted SELECT id, 1 FROM ledger;
+                    INSERT INTO mat_scripted SELECT id + 100, 1 FROM ledger;]] .. (engine == "postgres" and PUT or ""))
+                watch_commits(rig, engine)
+                rig:command("rebuild"):succeed()
+                assert.equal("100|100", rig.db:sql("SELECT count(*), max(user_id) FROM mat_scripted"))
+                assert.equal("100", rig.db:sql("SELECT min(n) FROM committed"))
+            end)
+        end
+
+        it("keeps a leftover row that a live change makes right before the sweep", function()
+            local recompute = [[
+                assert(user ~= 2 or #db:query("SELECT 1 FROM broken") == 0, "broken")
+                do return db:execute("INSERT INTO mat_scripted VALUES ($1, 1) ON CONFLICT DO NOTHING", { user }) end
+            ]]
+            local rig = fixture.new(engine, { projections = { s = fixture.scripted({ recompute = recompute }) } })
+            add_users(rig, 2).db:sql("CREATE TABLE broken AS SELECT 1 AS id")
+            rig.db:sql("INSERT INTO mat_scripted VALUES (8, 1), (9, 1)")
+            rig:start()
+            wait.passes(function()
+                assert.matches("failures", rig:subscription().backfill.waiting)
+            end)
+            rig.db:sql("INSERT INTO ledger VALUES (8, 8, 1), (10, 10, 1)")
+            rig:await("SELECT count(*) FROM mat_scripted WHERE user_id = 10", "1")
+            rig.db:sql("DELETE FROM broken")
+            rig:await_healthy()
+            assert.equal("1|1\n2|1\n8|1\n10|1", rig.db:sql(SCRIPTED))
+        end)
+
+        for _, phase in ipairs({ "sweep", "restore" }) do
+            it("goes on from the phase `" .. phase .. "` of release 0.2.0", function()
+                local rig = braked(engine):start()
+                await_progress(rig, 1)
+                rig.host:stop():succeed()
+                rig.db:sql(([[DELETE FROM brake; DELETE FROM mat_scripted; UPDATE moontail_projection_rebuilds
+                    SET rebuild = replace(rebuild, 'phase="recompute"', 'phase="%s"')]]):format(phase))
+                assert.matches(phase, rig.db:sql("SELECT rebuild FROM moontail_projection_rebuilds"))
+                rig:start():await(TOTALS, "300|300")
+                rig:await_healthy()
             end)
         end
 

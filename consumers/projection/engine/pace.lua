@@ -13,6 +13,7 @@ local busy_since, busy_until = 0, 0
 ---@class projection.Pace
 ---@field size integer
 ---@field most integer
+---@field amortizes? boolean Whether every step has a long fixed part, and may spend as long again on its items
 ---@field quickest number The seconds of the quickest step, which fewer items would not save: round trips and a commit
 local Pace = {}
 Pace.__index = Pace
@@ -30,9 +31,10 @@ function Pace.rest()
 end
 
 ---@param most integer
+---@param amortizes? boolean
 ---@return projection.Pace
-function Pace.new(most)
-    return setmetatable({ size = 1, most = most, quickest = math.huge }, Pace)
+function Pace.new(most, amortizes)
+    return setmetatable({ size = 1, most = most, amortizes = amortizes, quickest = math.huge }, Pace)
 end
 
 --- Calls `step` with how many items it may take.
@@ -43,7 +45,8 @@ function Pace:time(step)
     busy_until = host.clock()
     local seconds = busy_until - started
     self.quickest = math.min(self.quickest, seconds)
-    local fits = math.floor(size * GOAL_SECONDS / math.max(seconds - self.quickest, 0.001))
+    local goal = math.max(GOAL_SECONDS, self.amortizes and self.quickest or 0)
+    local fits = math.floor(size * goal / math.max(seconds - self.quickest, 0.001))
     local growth = not was_full and 1 or seconds < GOAL_SECONDS / 2 and 4 or 2
     self.size = math.max(1, size // 4, math.min(fits, growth * size, self.most))
 end

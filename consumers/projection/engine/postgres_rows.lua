@@ -9,8 +9,9 @@ local postgres = { list_values = "unnest($3::text[]) listed(value)", id_type = '
 -- A transaction gives up its locks before Postgres would end a deadlock with a migration at the migration's expense. A
 -- table that has just grown has no statistics, and a plan that reads all of it for each page would take quadratic time.
 function postgres.keep_short(tx, is_own)
-    local by_index = "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off"
-    assert(tx:execute("SET LOCAL jit = off; SET LOCAL lock_timeout = '400ms'" .. (is_own and by_index or "")))
+    local plans = "; SET LOCAL enable_seqscan = @; SET LOCAL enable_bitmapscan = @; SET LOCAL enable_sort = @"
+    plans = is_own == nil and "" or plans:gsub("@", is_own and "off" or "DEFAULT")
+    assert(tx:execute("SET LOCAL jit = off; SET LOCAL lock_timeout = '400ms'" .. plans))
 end
 
 local ORDER = [[

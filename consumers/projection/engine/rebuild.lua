@@ -1,12 +1,13 @@
 -- A rebuild is a projection's backfill. It goes in short steps beside live changes, and stores its bookmark with each.
 --
---   begin ─▶ collect ─▶ recompute ─┬───────────────────────────────────────────────┬─▶ finish
---                                  └─▶ suspect ─▶ acquit ─▶ sweep ─▶ restore ──────┘
+--   begin ─▶ collect ─▶ recompute ─┬────────────────────────────────────────────┬─▶ finish
+--                                  └─▶ suspect ─▶ acquit ─▶ claim ─▶ remove ────┘
 --
 -- In the query form the output's keys are targets too, so recomputing removes the rows that have gone. A script's rows
--- do not tell whose they are. Those that nothing has written since the beginning are suspects. A script may leave a
--- row alone that is right, so each target is then run against an empty copy of the output, which acquits the rows that
--- it makes. The rest are swept, and all is recomputed once more in case the copy has hidden a row.
+-- do not tell whose they are. Those that nothing has written since the beginning are suspects, but a script may leave a
+-- row alone that is right. So each target is tried with the suspects gone, and is a claimant if it then makes more
+-- rows. One transaction removes the suspects and recomputes the claimants. To keep that one short, a run against an
+-- empty copy of the output first acquits the rows that it makes.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local Pace = import("pace") ---@type projection.Pace
@@ -26,6 +27,7 @@ local STORE_AFTER_SECONDS = 0.05
 ---@field walk projection.Walk
 ---@field pace projection.Pace For targets
 ---@field row_pace projection.Pace
+---@field claim_pace projection.Pace
 ---@field state projection.Jobs As last read
 ---@field rate? {at: number, done: integer} When this process first saw the job recompute, and how far it was
 ---@field waiting? string For status
@@ -40,6 +42,7 @@ Rebuild.__index = Rebuild
 function Rebuild.new(worker)
     local self = { worker = worker, walk = Walk.new(worker), state = {}, finished = 0, count = 0 }
     self.pace, self.row_pace = Pace.new(worker.form.per_transaction), Pace.new(PAGE_ROWS)
+    self.claim_pace = Pace.new(PAGE_ROWS, true)
     return setmetatable(self, Rebuild)
 end
 
@@ -125,34 +128,35 @@ end
 
 ---@param job projection.Job
 function Rebuild:recompute(job)
-    local is_first_pass = job.phase == "recompute"
     local has_more = self:take_targets(job, function(targets)
         self.worker:update(targets)
         self.worker:tell_watchers(targets)
         self.worker:note(targets)
-        job.done = job.done + (is_first_pass and #targets or 0)
+        job.done = job.done + #targets
     end)
     if not has_more then
-        enter(job, is_first_pass and job.since and "suspect" or "finish")
+        enter(job, job.since and "suspect" or "finish")
     end
 end
-Rebuild.restore = Rebuild.recompute
 
---- Runs a statement on the suspects in the next range of the output.
+--- A phase in which release 0.2.0 was stopped. It may have removed right rows, which recomputing brings back.
+---@param job projection.Job
+function Rebuild.sweep(_, job)
+    job.done = 0
+    enter(job, "recompute")
+end
+Rebuild.restore = Rebuild.sweep
+
+--- The FROM and WHERE clauses for the suspects.
 ---@param tx sql.Transaction
 ---@param job projection.Job
----@param run fun(from: string, params: any[])
-function Rebuild:take_unwritten(tx, job, run)
+---@return string
+function Rebuild:suspects(tx, job)
     local worker = self.worker
-    self.row_pace:time(function(size)
-        local range, params, rest = self.walk:range(tx, worker.output, job.bookmark or {}, size)
-        local is_unwritten, digest = worker.dialect.row_facts(tx, worker.output, job.since)
-        local from = "FROM %s AS moontail_row WHERE %s AND %s AND "
-            .. "(SELECT 1 FROM moontail_projection_work moontail_mark WHERE moontail_mark.id = '%s' || %s) IS NULL"
-        run(from:format(worker.output, range, is_unwritten, worker.worklist.marks, digest), params)
-        job.bookmark = rest
-        return rest ~= nil
-    end)
+    local is_unwritten, digest = worker.dialect.row_facts(tx, worker.output, job.since)
+    local from = "FROM %s AS moontail_row WHERE %s AND "
+        .. "(SELECT 1 FROM moontail_projection_work moontail_mark WHERE moontail_mark.id = '%s' || %s) IS NULL"
+    return from:format(worker.output, is_unwritten, worker.worklist.marks, digest)
 end
 
 ---@param job projection.Job
@@ -160,8 +164,11 @@ end
 function Rebuild:suspect(job)
     return function(tx)
         local found
-        self:take_unwritten(tx, job, function(from, params)
-            found = assert(tx:query("SELECT 1 " .. from .. " LIMIT 1", params))[1]
+        self.row_pace:time(function(size)
+            local range, params, rest = self.walk:range(tx, self.worker.output, job.bookmark or {}, size)
+            found = assert(tx:query(("SELECT 1 %s AND %s LIMIT 1"):format(self:suspects(tx, job), range), params))[1]
+            job.bookmark = rest
+            return rest ~= nil
         end)
         if found or not job.bookmark then
             enter(job, found and "acquit" or "finish")
@@ -178,7 +185,61 @@ function Rebuild:acquit(job)
         end)
     end)
     if not has_more then
-        enter(job, "sweep")
+        enter(job, "claim")
+    end
+end
+
+---@param tx sql.Transaction
+---@param job projection.Job
+---@return integer rows
+function Rebuild:delete_suspects(tx, job)
+    self.worker.dialect.keep_short(tx, true)
+    local deleted = assert(tx:execute("DELETE " .. self:suspects(tx, job), {}))
+    self.worker.dialect.keep_short(tx, false)
+    return deleted.rows_affected
+end
+
+--- Whether the targets make more rows when the suspects are gone than when they are there, or may do so. It leaves
+--- writes in the transaction, which must be rolled back.
+---@param tx sql.Transaction
+---@param job projection.Job
+---@param targets projection.Item[]
+---@return boolean? claims Nil if there is no suspect
+function Rebuild:try_without_suspects(tx, job, targets)
+    local worker = self.worker
+    local function rows_afterwards()
+        local ok, err = pcall(worker.recompute_all, worker, tx, targets)
+        if not ok and Worker.gave_way(err) then
+            error(err, 0)
+        end
+        return ok and assert(tx:query("SELECT count(*) AS count FROM " .. worker.output))[1].count
+    end
+    assert(tx:execute("SAVEPOINT moontail_claim"))
+    local gone = self:delete_suspects(tx, job)
+    if gone == 0 then
+        return nil
+    end
+    local without = rows_afterwards()
+    assert(tx:execute("ROLLBACK TO moontail_claim"))
+    return not without or rows_afterwards() ~= without + gone
+end
+
+---@param job projection.Job
+---@return fun(tx: sql.Transaction)?
+function Rebuild:claim(job)
+    local worker, targets, claims = self.worker, {}, nil
+    self.claim_pace:run(function(size)
+        worker:try(function(tx)
+            targets, job.after = worker.worklist:page(tx, worker.worklist.targets, job.after, size)
+            claims = self:try_without_suspects(tx, job, targets)
+        end)
+        return job.after ~= nil
+    end)
+    if claims == nil or not job.after then
+        enter(job, claims == nil and "finish" or "remove")
+    end
+    return function(tx)
+        worker.worklist:add(tx, claims and targets or {}, worker.worklist.claimants)
     end
 end
 
@@ -186,7 +247,7 @@ end
 ---@param job projection.Job
 ---@param state projection.Jobs
 ---@return fun(tx: sql.Transaction)?
-function Rebuild:sweep(job, state)
+function Rebuild:remove(job, state)
     local is_held = self.worker.ledger:due()[1]
     if is_held and state.next then -- that one must not wait for ever, so it is done with this one, from the start
         jobs.add(state, { reason = job.reason })
@@ -195,13 +256,16 @@ function Rebuild:sweep(job, state)
         self.waiting = "for the failures to pass, before rows that belong to no target are removed"
         return nil
     end
+    local worker = self.worker
     return function(tx)
-        self:take_unwritten(tx, job, function(from, params)
-            job.swept = assert(tx:execute("DELETE " .. from, params)).rows_affected > 0 or job.swept
-        end)
-        if not job.bookmark then
-            enter(job, job.swept and "restore" or "finish")
-        end
+        worker.dialect.lock_output(tx, worker.output)
+        job.swept = self:delete_suspects(tx, job) > 0
+        repeat
+            local claimants
+            claimants, job.after = worker.worklist:page(tx, worker.worklist.claimants, job.after, PAGE_ROWS)
+            worker:recompute_all(tx, claimants)
+        until not job.after
+        enter(job, "finish")
     end
 end
 

@@ -62,6 +62,7 @@
 ---@field list_values string A FROM item with a `value` for each text in the list $3
 ---@field id_type string Text that is ordered by its bytes
 --- Limits the waits for locks. `is_own` says that no statement of the user's follows, and that indexes are to be used.
+--- If it is false, an earlier call that said so is undone.
 ---@field keep_short fun(tx: sql.Transaction, is_own: boolean?)
 ---@field columns fun(tx: sql.Transaction, quoted: string): projection.Column[]
 ---@field row_order fun(tx: sql.Transaction, quoted: string): projection.Order

@@ -34,15 +34,11 @@ local MOST_REMEMBERED = 200000
 local Inspection = {}
 Inspection.__index = Inspection
 
---- Runs `action` while no worker writes the output, and undoes what it wrote. It gives way to a migration.
+--- As `Worker:try`, but it gives way to a migration.
 ---@param action fun(tx: sql.Transaction)
 function Inspection:try(action)
     Worker.persist(function()
-        local tx <close> = assert(host.db:begin({ isolation = "repeatable_read" }))
-        self.worker.dialect.lock_output(tx, self.worker.output)
-        self.worker.dialect.keep_short(tx)
-        action(tx)
-        assert(tx:rollback())
+        self.worker:try(action)
     end)
 end
 

@@ -169,18 +169,42 @@ function Worker:rows_from_empty(tx, targets)
     return digests, is_sure and digests[1] ~= nil
 end
 
---- Recomputes targets for good. Where a row does not tell when it was written, a sweep to come needs it marked.
+--- Recomputes a script's targets without a savepoint for each, so it takes any number, and raises if one fails.
+---@param tx sql.Transaction
+---@param targets projection.Item[]
+function Worker:recompute_all(tx, targets)
+    for _, target in ipairs(targets) do
+        self.form.recompute(tx, { target })
+    end
+end
+
+--- Recomputes targets for good. A sweep to come must know of them, since one may have left a suspect alone that is now
+--- right. Where a row does not tell when it was written, the sweep also needs it marked.
 ---@param tx sql.Transaction
 ---@param targets projection.Item[]
 function Worker:write(tx, targets)
-    local job = self.dialect.mark_writes and not self.form.has_key and jobs.load(tx, self.settings.group_id).job
-    if job and job.since then
-        self.dialect.mark_writes(tx, self.output, self.worklist.marks, function()
-            self:recompute(tx, targets)
-        end)
-    else
-        self:recompute(tx, targets)
+    local job = not self.form.has_key and jobs.load(tx, self.settings.group_id).job
+    if not (job and job.since) or job.phase == "finish" then
+        return self:recompute(tx, targets)
     end
+    local is_late = job.phase == "claim" or job.phase == "remove"
+    self.worklist:add(tx, targets, is_late and self.worklist.claimants or nil)
+    if not self.dialect.mark_writes then
+        return self:recompute(tx, targets)
+    end
+    self.dialect.mark_writes(tx, self.output, self.worklist.marks, function()
+        self:recompute(tx, targets)
+    end)
+end
+
+--- Runs `action` while no worker writes the output, and undoes what it wrote.
+---@param action fun(tx: sql.Transaction)
+function Worker:try(action)
+    local tx <close> = assert(host.db:begin({ isolation = "repeatable_read" }))
+    self.dialect.lock_output(tx, self.output)
+    self.dialect.keep_short(tx)
+    action(tx)
+    assert(tx:rollback())
 end
 
 --- A transaction in which each statement sees all that was committed before it.

@@ -1,5 +1,6 @@
--- What a rebuild keeps in the database while it runs: each target that it has found, once, and marks for the rows of a
--- script's output that are known to belong to a target. An id is the group, one of these two kinds, and a name.
+-- What a rebuild keeps in the database while it runs: each target that it has found, once; marks for the rows of a
+-- script's output that are known to belong to a target; and the claimants, which are targets that may own other rows.
+-- An id is the group, one of these three kinds, and a name.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local crypto = require("crypto")
@@ -18,6 +19,7 @@ local NEXT = "FROM moontail_projection_work WHERE id > $1 AND id < $2 ORDER BY i
 ---@field group string
 ---@field targets string The start of a target's id
 ---@field marks string The same for a mark
+---@field claimants string The same for a claimant
 local Worklist = {}
 Worklist.__index = Worklist
 
@@ -26,6 +28,7 @@ Worklist.__index = Worklist
 ---@return projection.Worklist
 function Worklist.new(group_id, dialect)
     local self = { dialect = dialect, group = group_id .. " ", targets = group_id .. " t ", marks = group_id .. " m " }
+    self.claimants = group_id .. " c "
     return setmetatable(self, Worklist)
 end
 
@@ -37,19 +40,20 @@ end
 
 ---@param tx sql.Transaction
 ---@param targets projection.Item[] Of one table
+---@param kind? string `targets`, which is the default, or `claimants`
 ---@return integer new
-function Worklist:add(tx, targets)
-    local names, count = {}, 0
+function Worklist:add(tx, targets, kind)
+    local names, count, prefix = {}, 0, kind or self.targets
     for _, target in ipairs(targets) do
         if #target.key > LONGEST_NAME then
-            local params = { self.targets .. "#" .. crypto.sha256(target.key), target.table, target.key }
+            local params = { prefix .. "#" .. crypto.sha256(target.key), target.table, target.key }
             count = count + assert(tx:execute(ADD_LONG, params)).rows_affected
         else
             names[#names + 1] = target.key
         end
     end
     local add = ADD:format(self.dialect.list_values)
-    return count + (names[1] and assert(tx:execute(add, { self.targets, targets[1].table, names })).rows_affected or 0)
+    return count + (names[1] and assert(tx:execute(add, { prefix, targets[1].table, names })).rows_affected or 0)
 end
 
 ---@param tx sql.Transaction
@@ -60,21 +64,34 @@ function Worklist:mark(tx, digests)
     end
 end
 
+---@param tx sql.Transaction
+---@param kind string `targets` or `claimants`
 ---@param after string?
 ---@param count integer
 ---@return projection.Item[] targets
 ---@return string? last None if there are no more
-function Worklist:read(after, count)
-    local tx <close> = assert(host.db:begin({ read_only = true }))
+function Worklist:page(tx, kind, after, count)
     self.dialect.keep_short(tx, true)
-    local rows = assert(tx:query("SELECT * " .. NEXT, { after or self.targets, past(self.targets), count }))
-    assert(tx:rollback())
+    local rows = assert(tx:query("SELECT * " .. NEXT, { after or kind, past(kind), count }))
+    self.dialect.keep_short(tx, false)
     local targets = {}
     for i, row in ipairs(rows) do
-        local key = row.item or row.id:sub(#self.targets + 1)
+        local key = row.item or row.id:sub(#kind + 1)
         targets[i] = { kind = "target", key = key, value = identity.decode(key), table = row.source_table }
     end
     return targets, rows[count] and rows[count].id
+end
+
+--- A page of the targets, in a transaction of its own.
+---@param after string?
+---@param count integer
+---@return projection.Item[] targets
+---@return string? last
+function Worklist:read(after, count)
+    local tx <close> = assert(host.db:begin({ read_only = true }))
+    local targets, last = self:page(tx, self.targets, after, count)
+    assert(tx:rollback())
+    return targets, last
 end
 
 --- Removes up to `count` entries.
