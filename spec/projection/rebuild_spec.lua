@@ -286,6 +286,14 @@ for _, engine in ipairs(fixture.engines) do
 end
 
 describe("a projection's rebuild", function()
+    it("finds the rows whose keys differ only in an array's bounds", function()
+        local rig = fixture.new("postgres", {
+            sql = [=[CREATE TABLE ledger (id int[] PRIMARY KEY, user_id int, amount int);
+                     INSERT INTO ledger VALUES ('[0:0]={7}', 1, 1), ('{7}', 2, 1), ('[2:2]={7}', 3, 1)]=],
+        })
+        assert.matches("3 targets", rig:command("rebuild"):succeed().stdout)
+    end)
+
     it("resumes after its connection is cut, and after a reload", function()
         local rig = braked("postgres")
         local link = proxy.start(rig.db.port)

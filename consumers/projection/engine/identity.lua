@@ -57,6 +57,9 @@ function identity.encode(value, depth)
             .. "="
             .. identity.encode(field, below)
     end
+    -- An array's first index less 1, which is part of its value in Postgres.
+    local shift = (getmetatable(value) or {}).__array or 0
+    fields[#fields + 1] = shift ~= 0 and "__array=" .. shift or nil
     table.sort(fields)
     return "{" .. table.concat(fields, ",") .. "}"
 end
@@ -91,6 +94,9 @@ local function read(text, at)
             after = after + #"]="
         end
         value[name], at = read(text, after)
+    end
+    if value.__array then
+        setmetatable(value, { __array = value.__array }).__array = nil
     end
     return value, at + 1
 end
