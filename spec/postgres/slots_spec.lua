@@ -84,10 +84,8 @@ describe("a slot that a new state directory adopts", function()
         ["with its start"] = { user = "watcher", moves_start = true },
     }) do
         it("is reported if its reader saw no transaction after a crash, and moved it " .. how, function()
-            local db = postgres.start({ settings = { autovacuum = "off" } }):database()
-            if reader.moves_start and db:value("SELECT to_regproc('pg_ls_logicalsnapdir') IS NULL") then
-                return pending("needs Postgres 15")
-            end
+            local version = reader.moves_start and os.getenv("MOONTAIL_POSTGRES") == "14" and 15 or nil
+            local db = postgres.start({ version = version, settings = { autovacuum = "off" } }):database()
             db:sql(SCHEMA .. [[; CREATE PUBLICATION mine FOR TABLE t;
                 CREATE ROLE reader LOGIN REPLICATION; CREATE ROLE watcher LOGIN REPLICATION IN ROLE pg_monitor]])
             db:sql(BY_HAND:format("false"))
