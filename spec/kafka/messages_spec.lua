@@ -143,20 +143,47 @@ describe("through Kafka", function()
         fixture.wait_for_error(app, "ext:printer", "public.t was truncated")
     end)
 
-    it("rebuilds a projection when a column is converted, of which no message tells", function()
-        local db = publish("typed", "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 150)",
-            { "t" })
+    -- Publishes `t`. Gives its database, a project with a projection of it, and a function that waits for its output.
+    local function project_copy(prefix, sql)
+        local db = publish(prefix, sql, { "t" })
         local app = project.new({
-            fixture.input(broker, "typed"),
+            fixture.input(broker, prefix),
             { name = "db", kind = "db.sql.postgres", url = db.url },
             {
-                name = "copy", kind = "cdc.projection", group_id = "typed", from = "app:bus", db = "app:db",
+                name = "copy", kind = "cdc.projection", group_id = prefix, from = "app:bus", db = "app:db",
                 tables = { t = "id" }, key = "id", query = "SELECT n FROM t WHERE id = $1", retry = fixture.RETRY,
             },
         })
-        local function await(expected)
-            wait.passes(function() assert.equal(expected, db:sql("SELECT n FROM mat_copy")) end)
+        return db, app, function(expected)
+            wait.passes(function() assert.equal(expected, db:sql("SELECT n FROM mat_copy ORDER BY id")) end)
         end
+    end
+
+    it("rebuilds a projection after a migration that changes rows and no column", function()
+        local db, app, await = project_copy("unseen", [[
+            CREATE TYPE mood AS ENUM ('a', 'b');
+            CREATE TABLE t (id int PRIMARY KEY, n mood) PARTITION BY LIST (id);
+            CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+            CREATE TABLE two PARTITION OF t FOR VALUES IN (2);
+            INSERT INTO t VALUES (1, 'a'), (2, 'b')]])
+        app:start_host()
+        await("a\nb")
+        wait.eventually(function() return app:subscription("projection:unseen").delivered == 2 end)
+        for _, step in ipairs({
+            { "ALTER TABLE t DETACH PARTITION two", "a" },
+            { "ALTER TABLE t ATTACH PARTITION two FOR VALUES IN (2)", "a\nb" },
+            { "ALTER TYPE mood RENAME VALUE 'a' TO 'c'", "c\nb" },
+            { "ALTER TABLE t ALTER n TYPE mood USING 'b'", "b\nb" },
+            { "TRUNCATE one", "b" },
+        }) do
+            db:sql(step[1])
+            await(step[2])
+        end
+    end)
+
+    it("rebuilds a projection when a column is converted, of which no message tells", function()
+        local db, app, await = project_copy("typed",
+            "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 150)")
         local host = app:start_host()
         await("150")
         db:sql("ALTER TABLE t ALTER n TYPE numeric(9,2) USING n / 100.0")

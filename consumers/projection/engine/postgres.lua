@@ -20,13 +20,29 @@ function postgres.find_table(tx, name)
     ))[1]
 end
 
+--- A table's columns, the files that hold its rows, and the labels of the enums within its columns' types. A rewrite or
+--- a truncate gives a table or partition a new file.
+local DESCRIPTION = [[
+WITH RECURSIVE columns AS (
+    SELECT * FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0
+), parts (id) AS (
+    SELECT $1::text::regclass::oid
+    UNION SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = id WHERE NOT inhdetachpending
+), types (id) AS (
+    SELECT atttypid FROM columns
+    UNION SELECT inner_type FROM types JOIN pg_type ON oid = id, LATERAL (
+        VALUES (typelem), (typbasetype) UNION SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid
+    ) inside (inner_type)
+)
+SELECT nullif(concat_ws(';',
+    (SELECT string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum) FROM columns),
+    (SELECT string_agg(id || ' ' || relfilenode, ',' ORDER BY id) FROM parts JOIN pg_class ON oid = id),
+    (SELECT string_agg(oid || ' ' || enumlabel, ',' ORDER BY oid) FROM types JOIN pg_enum ON enumtypid = id)
+), '') AS description]]
+
 function postgres.describe_table(tx, name)
     local found = postgres.find_table(tx, name)
-    return assert(tx:query(
-        [[SELECT string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum) AS columns
-          FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0]],
-        { found and found.quoted }
-    ))[1].columns
+    return assert(tx:query(DESCRIPTION, { found and found.quoted }))[1].description
 end
 
 function postgres.lock_setup(tx)

@@ -55,7 +55,7 @@
 --- What differs between the engines. Every function raises if it fails.
 ---@class projection.Dialect
 ---@field find_table fun(tx: sql.Runner, name: string): projection.Table?
----@field describe_table fun(tx: sql.Runner, name: string): string? Text that changes when its columns do
+---@field describe_table fun(tx: sql.Runner, name: string): string? Text that changes at a migration of it
 ---@field lock_setup fun(tx: sql.Transaction) Keeps other workers from making tables
 ---@field lock_targets fun(tx: sql.Transaction, output: string, targets: projection.Item[])
 ---@field lock_output fun(tx: sql.Transaction, output: string) Locks all targets
