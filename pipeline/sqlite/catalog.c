@@ -83,6 +83,10 @@ static struct error *describe(struct table *table, sqlite3 *handle) {
     const char *name = table->relation->table;
     TRY(query_each(handle, add_column, table, "PRAGMA main.table_xinfo(%Q)", name));
     table->rowid = table->without_rowid ? NULL : catalog_rowid_name(table->relation);
+    if (table->rowid && relation_key(table->relation, 1))
+        TRY(query_exists(
+            handle, &table->key_is_rowid,
+            "SELECT 1 WHERE 'pk' NOT IN (SELECT origin FROM pragma_index_list(%Q, 'main'))", name));
     return query_exists(handle, &table->had_rows, "SELECT 1 FROM main.\"%w\" NOT INDEXED LIMIT 1",
                         name);
 }

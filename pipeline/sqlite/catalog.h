@@ -26,6 +26,7 @@ struct table {
     bool without_rowid;
     bool has_virtual;
     const char *rowid; /* a name for it that no column hides; NULL if there is none */
+    bool key_is_rowid; /* it has an INTEGER PRIMARY KEY */
     bool had_rows;     /* when this shape was first read */
     /* For the catalog's owner to fill: reads a row by its key. It is finalized with the table. */
     sqlite3_stmt *lookup;

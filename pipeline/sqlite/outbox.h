@@ -4,7 +4,7 @@
  *
  *   seq | kind                        | time         | name           | c1, c2...
  *       | PART..., then LAST          | microseconds | checksum       | a piece of a run of records
- *       | INSERT, DELETE, OLD, UPDATE | Julian day   | table          | the row's values
+ *       | INSERT, DELETE, OLD, UPDATE | Julian day   | table          | the row's values, any rowid
  *       | MISSED                      | either       | table, or NULL | why
  *       | RESUME                      | microseconds |                |
  *

@@ -132,6 +132,10 @@ static struct error *redefine_table(struct redefiner *redefiner,
     if (!previous)
         TRY(doubt_new_table(journal, name, announcement->had_rows[index], &lineage));
 
+    bool is_empty = (!previous || redefiner->first_sight) && !announcement->had_rows[index];
+    if (previous && !is_same)
+        blob_sums_drop(redefiner->sums, previous);
+
     struct relation *draft = relation_copy(announcement->tables.items[index]);
     continue_table(draft, previous, is_same, &lineage);
     struct table_change change = {.rows = lineage.rows,
@@ -147,7 +151,12 @@ static struct error *redefine_table(struct redefiner *redefiner,
     /* If no change is stated, the journal makes an event only when the definition differs, and then
      * assumes the worst about the rows. */
     bool is_stated = change.rows != ROWS_SAME || !previous || adds_column(draft, previous);
-    return define(journal, draft, is_stated ? &change : NULL);
+    TRY(define(journal, draft, is_stated ? &change : NULL));
+    struct relation *relation = journal_relation(journal, "main", name);
+    blob_sums_define(redefiner->sums, relation, is_empty);
+    if (change.rows != ROWS_SAME)
+        blob_sums_forget(redefiner->sums, relation);
+    return NULL;
 }
 
 static void await_missing(struct redefiner *redefiner, const struct relations *present) {
@@ -160,6 +169,7 @@ static void await_missing(struct redefiner *redefiner, const struct relations *p
             redefiner->awaited = cJSON_CreateObject();
         int64_t wait_ms = catalog_selects(redefiner->selection, name) ? RECREATE_WAIT_MS : 0;
         cJSON_AddNumberToObject(redefiner->awaited, name, (double)(clock_monotonic_ms() + wait_ms));
+        blob_sums_drop(redefiner->sums, known->items[i]);
     }
 }
 

@@ -8,6 +8,7 @@
 
 #include "pipeline/journal/writer.h"
 #include "pipeline/sqlite/lineage.h"
+#include "pipeline/sqlite/sums.h"
 
 /* The owner sets every field but `awaited`. */
 struct redefiner {
@@ -16,6 +17,7 @@ struct redefiner {
     bool sees_migrations;   /* no write goes unseen while a table is rebuilt, as with the hook */
     const cJSON *selection; /* the source's `tables` */
     bool first_sight;       /* the journal is new, so the next catalog is no schema change */
+    struct blob_sums *sums; /* NULL with the hook */
     cJSON *awaited;         /* when to drop each table that has gone, by its name; may be NULL */
 };
 

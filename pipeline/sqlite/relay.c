@@ -100,10 +100,48 @@ struct error *relay_resume_outbox(const struct relay *relay) {
                      OUTBOX_RESUME, (long long)clock_wall_us());
 }
 
-struct error *relay_open(struct relay *relay, const struct sqlite_source *source,
-                         struct capture *capture, int access) {
-    *relay = (struct relay){
-        .source = source, .capture = capture, .other_objects = -1, .replay.capture = capture};
+static void set_note(struct relay *relay) {
+    struct buffer text = {0};
+    struct json_writer record = note_begin(&NOTE, &text);
+    json_integer_field(&record, "seq", relay->mark.seq);
+    json_integer_field(&record, "time_us", relay->mark.time_us);
+    json_integer_field(&record, "schema_version", relay->mark.schema_version);
+    if (relay->replay.redefiner.sums)
+        blob_sums_write(&relay->sums, &record);
+    relay->noted_revision = relay->sums.revision;
+    note_store(relay->capture->journal, &record);
+}
+
+/* The mark may lag behind the journal's position, but the sums have to be exactly those there. */
+static void note_sums(struct replay *replay) {
+    struct relay *relay = CONTAINER_OF(replay, struct relay, replay);
+    if (relay->noted_revision != relay->sums.revision)
+        set_note(relay);
+}
+
+static struct error *load_note(struct relay *relay, struct sqlite_source *source) {
+    cJSON *record = NULL;
+    if (relay->position)
+        TRY(note_load(relay->capture->journal, &NOTE, &record));
+    relay->mark.seq = json_get_integer(record, "seq");
+    relay->mark.time_us = json_get_integer(record, "time_us");
+    relay->mark.schema_version = json_get_integer(record, "schema_version");
+    struct error *error = NULL;
+    if (source->method == &triggers_method) {
+        relay->replay.redefiner.sums = &relay->sums;
+        error =
+            blob_sums_open(&relay->sums, relay->capture->journal, record, &source->unknown_sums);
+    }
+    cJSON_Delete(record);
+    return error;
+}
+
+struct error *relay_open(struct relay *relay, struct sqlite_source *source, struct capture *capture,
+                         int access) {
+    *relay = (struct relay){.source = source,
+                            .capture = capture,
+                            .other_objects = -1,
+                            .replay = {.capture = capture, .before_commit = note_sums}};
     relay->position = (int64_t)journal_durable_position(capture->journal);
     relay->replay.redefiner = (struct redefiner){.journal = capture->journal,
                                                  .source_id = source->entry->id,
@@ -112,22 +150,14 @@ struct error *relay_open(struct relay *relay, const struct sqlite_source *source
                                                  .first_sight = !relay->position};
     if (source->path)
         TRY(sqlite_source_open(source, access, capture->interrupt, &relay->handle));
-    if (relay->position == 0)
-        return NULL;
-    cJSON *record;
-    TRY(note_load(capture->journal, &NOTE, &record));
-    relay->mark.seq = json_get_integer(record, "seq");
-    relay->mark.time_us = json_get_integer(record, "time_us");
-    relay->mark.schema_version = json_get_integer(record, "schema_version");
-    if (source->method == &triggers_method)
-        zeroed_rows_read(&relay->replay.zeroed_rows, json_get(record, "zeroed_rows"));
-    cJSON_Delete(record);
-    return look(relay, check_start);
+    TRY(load_note(relay, source));
+    return relay->position ? look(relay, check_start) : NULL;
 }
 
 void relay_close(struct relay *relay) {
     sqlite3_close_v2(relay->handle);
     replay_free(&relay->replay);
+    blob_sums_close(&relay->sums);
     buffer_free(&relay->batch);
 }
 
@@ -188,17 +218,6 @@ static struct outbox_row take_row(struct bytes *batch) {
     row.name = value_read(&in);
     row.values = bytes_take(&in, bytes_left(&in));
     return row;
-}
-
-static void set_note(struct relay *relay) {
-    struct buffer text = {0};
-    struct json_writer record = note_begin(&NOTE, &text);
-    json_integer_field(&record, "seq", relay->mark.seq);
-    json_integer_field(&record, "time_us", relay->mark.time_us);
-    json_integer_field(&record, "schema_version", relay->mark.schema_version);
-    JSON_KEY(&record, "zeroed_rows");
-    zeroed_rows_write(&relay->replay.zeroed_rows, &record);
-    note_store(relay->capture->journal, &record);
 }
 
 static struct error *replay_batch(struct relay *relay) {

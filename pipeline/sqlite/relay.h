@@ -32,11 +32,13 @@ struct relay {
 
     int64_t end;
     struct replay replay;
+    struct blob_sums sums;   /* with triggers */
+    uint64_t noted_revision; /* of those, in the note */
     struct buffer batch;
 };
 
 /* Fails with a gap if the database is not the one that the journal follows. Close it either way. */
-MUST_CHECK struct error *relay_open(struct relay *relay, const struct sqlite_source *source,
+MUST_CHECK struct error *relay_open(struct relay *relay, struct sqlite_source *source,
                                     struct capture *capture, int access);
 void relay_close(struct relay *relay);
 

@@ -67,6 +67,8 @@ static struct error *use_table(struct replay *replay, struct slice name) {
 static struct error *miss(struct replay *replay, struct slice reason) {
     struct replayed_table *table = replay->table;
     buffer_clear(&table->old);
+    if (!slice_equal(reason, slice_of(BLOB_WAS_WRITTEN)))
+        blob_sums_forget(replay->redefiner.sums, replay->relation);
     table->owes_event = table->missed != NULL;
     if (table->missed)
         return NULL;
@@ -83,14 +85,23 @@ static struct error *miss_all(struct replay *replay, struct slice reason) {
     struct relations tables = {0};
     relations_add_all(&tables, journal_relations(replay->capture->journal));
     struct error *error = NULL;
-    for (size_t i = 0; i < tables.count && !error; i++)
+    for (size_t i = 0; i < tables.count && !error; i++) {
+        blob_sums_forget(replay->redefiner.sums, tables.items[i]);
         error = redefine_as_unknown(in_transaction(replay), tables.items[i], reason);
+    }
     relations_free(&tables);
     replay->table = NULL;
     return error;
 }
 
-static struct error *apply_image(struct replay *replay, enum outbox_kind kind, struct slice row) {
+static void follow_in_sums(const struct replay *replay, int sign, const struct row_image *image) {
+    blob_sums_follow(replay->redefiner.sums, replay->relation,
+                     (int64_t)replay->transaction.position, sign, image);
+}
+
+static struct error *apply_image(struct replay *replay, enum outbox_kind kind,
+                                 const struct row_image *image) {
+    struct slice row = image->values;
     struct replayed_table *table = replay->table;
     if (!table)
         return damaged(replay);
@@ -98,6 +109,7 @@ static struct error *apply_image(struct replay *replay, enum outbox_kind kind, s
     if (kind == OUTBOX_OLD) {
         buffer_clear(&table->old);
         buffer_put(&table->old, row.data, row.size);
+        table->old_rowid = image->rowid;
         return NULL;
     } else if (kind == OUTBOX_DELETE) {
         event = (struct event){.op = OP_DELETE, .relation = replay->relation, .before = row};
@@ -110,7 +122,9 @@ static struct error *apply_image(struct replay *replay, enum outbox_kind kind, s
         event.op = OP_UPDATE;
         event.before = buffer_slice(&table->old);
         table->old.size = 0;
+        follow_in_sums(replay, -1, &(struct row_image){event.before, table->old_rowid});
     }
+    follow_in_sums(replay, kind == OUTBOX_DELETE ? -1 : 1, image);
     table->owes_event = table->missed != NULL;
     return journal_append(in_transaction(replay), &event);
 }
@@ -122,7 +136,7 @@ static struct error *apply_record(void *data, enum outbox_kind kind, struct slic
     case OUTBOX_DELETE:
     case OUTBOX_OLD:
     case OUTBOX_UPDATE:
-        return apply_image(replay, kind, payload);
+        return apply_image(replay, kind, &(struct row_image){.values = payload});
     case OUTBOX_TABLE:
         return use_table(replay, payload);
     case OUTBOX_CONTEXT:
@@ -153,47 +167,19 @@ static struct error *apply_piece(struct replay *replay, const struct outbox_row 
     return row->kind & OUTBOX_LAST && replay->records.size ? damaged(replay) : NULL;
 }
 
-static bool is_zeros(struct value value) {
-    struct slice blob = value.bytes;
-    return value.tag == VALUE_BYTES && blob.size && !*blob.data &&
-           memcmp(blob.data, blob.data + 1, blob.size - 1) == 0;
-}
-
-static void note_zeros(struct replay *replay, size_t index, const struct outbox_row *row) {
-    if (row->kind != OUTBOX_INSERT && row->kind != OUTBOX_UPDATE)
-        return;
-    const char *table = replay->table->name;
-    zeroed_rows_add(&replay->zeroed_rows, replay->relation, row->values,
-                    &replay->relation->columns[index]);
-    for (size_t i = 0; i < replay->zeroed_count; i++)
-        if (replay->zeroed[i].index == index && strcmp(replay->zeroed[i].table, table) == 0)
-            return;
-    replay->zeroed =
-        memory_resize(replay->zeroed, replay->zeroed_count + 1, sizeof *replay->zeroed);
-    replay->zeroed[replay->zeroed_count++] =
-        (struct zeroed_column){text_copy(table), index, row->seq};
-}
-
-void replay_forget_zeros(struct replay *replay) {
-    while (replay->zeroed_count)
-        free(replay->zeroed[--replay->zeroed_count].table);
-}
-
 /* Takes as many values as the table has columns: the outbox is as wide as the widest table. */
 static struct error *apply_trigger_row(struct replay *replay, const struct outbox_row *row) {
     if (row->name.tag != VALUE_TEXT)
         return damaged(replay);
     TRY(use_table(replay, row->name.bytes));
-    if (!replay_is_prelude(row))
-        zeroed_rows_forget(&replay->zeroed_rows, replay->relation, row->values);
     struct bytes in = bytes_of(row->values);
     for (size_t i = 0; i < replay->relation->column_count; i++)
-        if (is_zeros(value_read(&in)))
-            note_zeros(replay, i, row);
+        value_read(&in);
     if (in.failed || (row->kind > OUTBOX_UPDATE && row->kind != OUTBOX_REPORTED))
         return damaged(replay);
-    return apply_image(replay, row->kind,
-                       (struct slice){row->values.data, row->values.size - bytes_left(&in)});
+    struct row_image image = {.values = {row->values.data, row->values.size - bytes_left(&in)}};
+    image.rowid = value_read(&in);
+    return apply_image(replay, row->kind, &image);
 }
 
 static struct error *apply_missed(struct replay *replay, const struct outbox_row *row) {
@@ -217,6 +203,7 @@ static struct error *apply_row(struct replay *replay, const struct outbox_row *r
 }
 
 static struct error *commit(struct replay *replay, int64_t end) {
+    replay->before_commit(replay);
     TRY(journal_commit(in_transaction(replay), end));
     replay->begun = false;
     replay->transaction.position = 0;
@@ -272,9 +259,6 @@ struct error *replay_end_round(struct replay *replay, int64_t end) {
 
 void replay_free(struct replay *replay) {
     forget_tables(replay);
-    replay_forget_zeros(replay);
-    free(replay->zeroed);
-    zeroed_rows_free(&replay->zeroed_rows);
     cJSON_Delete(replay->redefiner.awaited);
     buffer_free(&replay->records);
 }

@@ -4,7 +4,6 @@
 #include "pipeline/source/driver.h"
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/redefine.h"
-#include "pipeline/sqlite/zeros.h"
 #include "runtime/base/map.h"
 
 struct outbox_row {
@@ -20,27 +19,20 @@ struct outbox_row {
 struct replayed_table {
     char *name;
     struct buffer old; /* the row before the next update; empty if there is none */
-    bool is_reported;  /* the next update is a repeat */
-    char *missed;      /* why a change may have been missed, or NULL */
-    bool owes_event;   /* it has had more rows since the schema event that reported that */
+    struct value old_rowid;
+    bool is_reported; /* the next update is a repeat */
+    char *missed;     /* why a change may have been missed, or NULL */
+    bool owes_event;  /* it has had more rows since the schema event that reported that */
 };
 
-/* A column in which a trigger has reported a BLOB of zeros. See triggers/blobs.h. */
-struct zeroed_column {
-    char *table;
-    size_t index;
-    int64_t first_row;
-};
-
-/* Zero it, then set `capture` and `redefiner`. */
+/* Zero it, then set `capture`, `redefiner` and `before_commit`. */
 struct replay {
     struct capture *capture;
     struct redefiner redefiner;
     bool redefined; /* for the owner to clear */
 
-    struct zeroed_column *zeroed;
-    size_t zeroed_count;
-    struct zeroed_rows zeroed_rows;
+    /* The journal may flush with any commit, and the note must then fit the new position. */
+    void (*before_commit)(struct replay *replay);
 
     struct transaction transaction; /* its position is 0 between transactions */
     bool begun;
@@ -66,5 +58,4 @@ static inline bool replay_between_transactions(const struct replay *replay) {
     return replay->transaction.position == 0;
 }
 
-void replay_forget_zeros(struct replay *replay);
 void replay_free(struct replay *replay);

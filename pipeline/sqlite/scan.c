@@ -11,6 +11,7 @@
 #include "pipeline/source/scan_driver.h"
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/source.h"
+#include "pipeline/sqlite/sums.h"
 #include "runtime/base/clock.h"
 
 enum {
@@ -422,6 +423,9 @@ static struct error *read_in_transaction(struct reading *reading) {
     read->low.cutoff = read->position = (uint64_t)end;
     TRY(check_definition(reading));
     TRY(check_not_renamed(reading));
+    if (read->extent != SCAN_KEYS &&
+        blob_sums_await(&reading->source->unknown_sums, read->relation->table))
+        return scan_busy(AWAITS_BLOB_SUMS);
     if (read->where)
         TRY(check_condition(reading->handle, read->relation, read->where));
     if (read->extent == SCAN_RANGE)

@@ -5,6 +5,9 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/source.h"
 #include "pipeline/sqlite/spool.h"
+#include "pipeline/sqlite/sums.h"
+
+enum { SUMS_POLL_MS = 5 };
 
 struct reading {
     const struct sqlite_source *source;
@@ -83,10 +86,28 @@ static struct error *read_in_transaction(struct reading *reading, sqlite3 *handl
     return query_finish(handle, read_tables(reading, handle));
 }
 
+/* This comes before the transaction, which would hold a lock all the while. */
+static struct error *await_sums(struct reading *reading, sqlite3 *handle,
+                                const struct interrupt *interrupt) {
+    const atomic_uint_least64_t *unknown = &reading->source->unknown_sums;
+    if (!atomic_load(unknown))
+        return NULL;
+    TRY(choose_tables(reading, handle));
+    snapshot_waiting(reading->snapshot, AWAITS_BLOB_SUMS);
+    for (size_t i = 0; i < reading->tables.count; i++)
+        while (blob_sums_await(unknown, reading->tables.items[i]->table))
+            TRY(interrupt_wait(interrupt, -1, 0, SUMS_POLL_MS, NULL));
+    snapshot_waiting(reading->snapshot, NULL);
+    relations_free(&reading->tables);
+    return NULL;
+}
+
 static struct error *read_file(struct reading *reading, const struct interrupt *interrupt) {
     sqlite3 *handle;
     TRY(sqlite_source_open(reading->source, SQLITE_OPEN_READONLY, interrupt, &handle));
-    struct error *error = read_in_transaction(reading, handle);
+    struct error *error = await_sums(reading, handle, interrupt);
+    if (!error)
+        error = read_in_transaction(reading, handle);
     sqlite3_close_v2(handle);
     return error;
 }

@@ -1,144 +1,286 @@
 #include "pipeline/sqlite/triggers/blobs.h"
 
+#include <math.h>
+#include <sys/param.h>
+
 #include "pipeline/sqlite/triggers/gate.h"
-#include "pipeline/sqlite/triggers/recheck.h"
+#include "runtime/base/clock.h"
 
-enum { MAX_WAIT_MS = 500 };
-
-struct finding {
-    struct relay *relay;
-    cJSON *tables; /* the names of those with a BLOB that was filled in */
+enum {
+    READ_US = 10000, /* outside WAL mode, writers wait for as long as a read takes */
+    /* Comparisons take one part in this many of the time. The share of a quiet while is saved up,
+     * so that a small database is compared without delay. */
+    SHARE = 50,
+    MOST_SAVED_US = 25000000,
+    /* A write is looked for once the application has been quiet, or after a longer time anyway.
+     * That lets it finish a BLOB which it writes in several transactions. */
+    QUIET_MS = 1000,
+    FILLING_MS = 4000,
+    MAX_WAIT_MS = 500,
 };
 
-static void add_table(const struct finding *finding, const char *name) {
-    if (!config_includes(finding->tables, name))
-        cJSON_AddItemToArray(finding->tables, cJSON_CreateString(name));
+/* A walk, and all that it takes to read for it. */
+struct turn {
+    struct blob_audit *audit;
+    struct relay *relay;
+    struct table_sums *table;
+    struct walk *walk;
+};
+
+static struct blob_sums *sums_of(const struct relay *relay) {
+    return relay->replay.redefiner.sums;
 }
 
-/* A migration may have just taken the table or the column away. */
-static struct error *unless_migrated(struct error *error) {
-    if (!error_has_code(error, "SQLITE_ERROR"))
-        return error;
-    error_free(error);
+/* After a migration the journal's tables are not the database's, until the next round. */
+static struct error *check_in_step(const struct relay *relay, bool *in_step) {
+    int64_t version;
+    TRY(query_integer(relay->handle, &version, "PRAGMA main.schema_version"));
+    *in_step = version == relay->mark.schema_version;
     return NULL;
 }
 
-/* Rows without a key cannot be looked up, so their zeros are counted. */
-static struct error *lacks_zeros(const struct relay *relay, const struct zeroed_column *zeroed,
-                                 const char *column, bool *lacks) {
-    int slot = (int)zeroed->index + 1;
-    return query_exists(
-        relay->handle, lacks,
-        "SELECT 1 WHERE (SELECT count(*) FROM main.\"%w\" WHERE \"%w\" = zeroblob(length(\"%w\")))"
-        "  < (SELECT sum(iif(kind IN (%d, %d), 1, -1)) FROM main." OUTBOX_TABLE_NAME
-        "     WHERE seq >= %lld AND name = %Q AND c%d = zeroblob(length(c%d)))",
-        zeroed->table, column, column, OUTBOX_INSERT, OUTBOX_UPDATE,
-        NAMED(relay->handle, relay->source->tag), (long long)zeroed->first_row, zeroed->table, slot,
-        slot);
+/* The report goes through the outbox, so that it has a position above every snapshot so far. */
+static struct error *report(sqlite3 *handle, void *data) {
+    struct turn *turn = data;
+    bool in_step;
+    TRY(check_in_step(turn->relay, &in_step));
+    if (in_step)
+        return outbox_put_missed(handle, turn->relay->source->tag, turn->table->relation->table,
+                                 BLOB_WAS_WRITTEN);
+    return error_with_code(error_new(ERROR_UNAVAILABLE, "the schema has changed"), "SQLITE_BUSY");
 }
 
-static struct error *check_column(const struct finding *finding,
-                                  const struct zeroed_column *zeroed) {
-    const struct relay *relay = finding->relay;
-    const struct relation *relation =
-        journal_relation(relay->capture->journal, "main", zeroed->table);
-    if (!relation || zeroed->index >= relation->column_count)
+static struct error *conclude(struct turn *turn) {
+    struct relay *relay = turn->relay;
+    if (walk_found_difference(turn->walk, turn->table))
+        TRY(gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, report, turn));
+    walk_settle(sums_of(relay), turn->table, turn->walk);
+    return NULL;
+}
+
+/* VACUUM, which moves the schema's version, may number the rows anew unless the key is the rowid.
+ */
+static struct error *conclude_walks(struct blob_audit *audit, struct relay *relay) {
+    MAP_EACH (struct table_sums, table, &sums_of(relay)->tables) {
+        if (!table->key_is_rowid && table->schema_version != relay->mark.schema_version)
+            table_sums_abandon_walks(table);
+        for (struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++)
+            if (walk->has_ended)
+                TRY(conclude(&(struct turn){audit, relay, table, walk}));
+    }
+    return NULL;
+}
+
+/* The data version moves with the commits of other connections, and not with the host's own. */
+static struct error *notice_changes(struct blob_audit *audit, sqlite3 *handle) {
+    int64_t version, now_ms = clock_monotonic_ms();
+    TRY(query_integer(handle, &version, "PRAGMA main.data_version"));
+    if (!audit->epoch) {
+        audit->epoch = 1;
+    } else if (version != audit->data_version) {
+        audit->first_change_ms = audit->first_change_ms ? audit->first_change_ms : now_ms;
+        audit->last_change_ms = now_ms;
+    }
+    audit->data_version = version;
+    return NULL;
+}
+
+/* When the changes that were noticed make the walks due, or INT64_MAX. */
+static int64_t next_epoch_ms(const struct blob_audit *audit) {
+    if (!audit->first_change_ms)
+        return INT64_MAX;
+    return MIN(audit->last_change_ms + QUIET_MS, audit->first_change_ms + FILLING_MS);
+}
+
+static bool is_watched(const struct table_sums *table) {
+    return !table->is_known || table_sums_has_blobs(table);
+}
+
+/* When a walk may read next, or INT64_MAX if it has nothing to read. */
+static int64_t ready_us(const struct turn *turn) {
+    const struct table_sums *table = turn->table;
+    const struct walk *walk = turn->walk;
+    bool is_due = walk->is_under_way || (walk->epoch < turn->audit->epoch && is_watched(table));
+    if (!is_due || walk->has_ended || (!table->is_known && walk != &table->walks[WALK_WHOLE]))
+        return INT64_MAX;
+    return MAX(turn->audit->rested_us, table->is_known ? turn->audit->paid_us : 0);
+}
+
+/* Chooses the walk that has waited longest among those that are ready, so that a large table holds
+ * up no other. Returns when the first one is ready, which is in the past if one was chosen. */
+static int64_t choose(struct turn *turn) {
+    int64_t now_us = clock_monotonic_us(), first_us = INT64_MAX;
+    turn->walk = NULL;
+    MAP_EACH (struct table_sums, table, &sums_of(turn->relay)->tables) {
+        for (struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++) {
+            struct turn candidate = {turn->audit, turn->relay, table, walk};
+            int64_t at_us = ready_us(&candidate);
+            first_us = MIN(first_us, at_us);
+            if (at_us <= now_us && (!turn->walk || walk->read_us < turn->walk->read_us))
+                *turn = candidate;
+        }
+    }
+    return first_us;
+}
+
+/* SQLite cannot open a BLOB in a table without rowids, or in a column that is not stored. */
+static void describe(const struct turn *turn, const struct table *stored) {
+    struct table_sums *table = turn->table;
+    table->key_is_rowid = stored->key_is_rowid;
+    table->schema_version = turn->relay->mark.schema_version;
+    for (size_t i = 0; i < table->relation->column_count; i++)
+        if (!stored->rowid || stored->fields[i].is_virtual)
+            blob_sums_skip(sums_of(turn->relay), table, i);
+}
+
+/* Selects the rowid, and then the row with NULL for the values that its hashes leave out. */
+static struct error *prepare_range(const struct turn *turn, const char *rowid,
+                                   sqlite3_stmt **rows) {
+    const struct relation *relation = turn->table->relation;
+    sqlite3_str *values = sqlite3_str_new(NULL);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *column = &relation->columns[i];
+        const char *format = ", CASE typeof(\"%w\") WHEN 'blob' THEN \"%w\" END";
+        if (turn->table->is_skipped[i] && !column->key)
+            format = ", NULL";
+        else if (column->key || column->neutral.kind == KIND_BYTES)
+            format = ", \"%w\"";
+        sqlite3_str_appendf(values, format, column->name, column->name);
+    }
+    TRY(query_prepare(turn->relay->handle, rows,
+                      "SELECT %s%z FROM main.\"%w\" NOT INDEXED WHERE %s > ? ORDER BY 1", rowid,
+                      sqlite3_str_finish(values), relation->table, rowid));
+    if (turn->walk->to.has_rowid)
+        sqlite3_bind_int64(*rows, 1, turn->walk->to.rowid);
+    else
+        sqlite3_bind_double(*rows, 1, -INFINITY);
+    return NULL;
+}
+
+static struct error *read_range(const struct turn *turn, const char *rowid, int64_t deadline_us) {
+    struct walk *walk = turn->walk;
+    struct buffer row = {0};
+    sqlite3_stmt *rows;
+    TRY(prepare_range(turn, rowid, &rows));
+    int result;
+    while ((result = sqlite3_step(rows)) == SQLITE_ROW) {
+        walk->to = (struct place){true, sqlite3_column_int64(rows, 0)};
+        buffer_clear(&row);
+        sqlite_put_row(&row, rows);
+        struct bytes in = bytes_of(buffer_slice(&row));
+        value_take(&in);
+        walk_take(sums_of(turn->relay), turn->table, walk, bytes_take(&in, bytes_left(&in)));
+        if (clock_monotonic_us() >= deadline_us)
+            break;
+    }
+    walk->has_ended = result == SQLITE_DONE;
+    struct error *error = sqlite_check(turn->relay->handle, result);
+    sqlite3_finalize(rows);
+    buffer_free(&row);
+    return error;
+}
+
+/* The walk of appended rows begins after the last row that the table has now. */
+static struct error *skip_to_end(const struct turn *turn, const char *rowid) {
+    turn->walk->has_ended = true;
+    return query_integer(turn->relay->handle, &turn->walk->to.rowid,
+                         "SELECT max(%s) FROM main.\"%w\"", rowid, turn->table->relation->table);
+}
+
+static struct error *take_turn(const struct turn *turn, int64_t end, int64_t deadline_us) {
+    struct walk *walk = turn->walk;
+    const struct table *stored = catalog_find(&turn->audit->catalog, turn->table->relation->table);
+    if (!stored || stored->relation->column_count != turn->table->relation->column_count)
+        return error_new(ERROR_INTERNAL, "the journal's definition of %s is not the database's",
+                         turn->table->relation->name);
+    bool is_whole = walk == &turn->table->walks[WALK_WHOLE];
+    bool begins = is_whole ? !walk->is_under_way : !walk->ahead;
+    if (begins) {
+        describe(turn, stored);
+        walk_begin(walk, turn->table, !is_whole);
+    }
+    walk->epoch = walk->is_under_way ? walk->epoch : turn->audit->epoch;
+    walk->read_us = clock_monotonic_us();
+    walk->from = walk->to;
+    walk->end = end;
+    if (!stored->rowid)
+        walk->has_ended = true;
+    else if (begins && !is_whole)
+        TRY(skip_to_end(turn, stored->rowid));
+    else
+        TRY(read_range(turn, stored->rowid, deadline_us));
+    walk->is_under_way = !walk->has_ended;
+    return NULL;
+}
+
+/* In one transaction, which sees the rows and the end of the outbox together. A rest as long as the
+ * transaction follows it. */
+static struct error *take_turns(struct turn *turn) {
+    struct blob_audit *audit = turn->audit;
+    const struct relay *relay = turn->relay;
+    bool in_step;
+    TRY(check_in_step(relay, &in_step));
+    if (!in_step)
         return NULL;
-    struct recheck recheck = {relay->source->tag, zeroed->first_row, zeroed->table, relation, NULL};
-    bool differs = false;
-    TRY(unless_migrated(
-        relation_key(relation, 1)
-            ? recheck_column(relay->handle, &recheck, zeroed->index, &differs)
-            : lacks_zeros(relay, zeroed, relation->columns[zeroed->index].name, &differs)));
-    if (differs)
-        add_table(finding, zeroed->table);
-    return NULL;
-}
-
-static struct error *is_filled(sqlite3 *handle, const struct relation *table, const char *column,
-                               struct slice key, bool *filled) {
-    sqlite3_str *same_key = sqlite3_str_new(NULL);
-    for (size_t i = 0; i < table->column_count; i++)
-        if (table->columns[i].key)
-            sqlite3_str_appendf(same_key, " AND t.\"%w\" IS ?", table->columns[i].name);
-    sqlite3_stmt *statement;
-    TRY(query_prepare(
-        handle, &statement,
-        "SELECT 1 FROM main.\"%w\" AS t WHERE t.\"%w\" <> zeroblob(length(t.\"%w\")) %z",
-        table->table, column, column, sqlite3_str_finish(same_key)));
-    struct bytes in = bytes_of(key);
-    for (int i = 1; bytes_left(&in) && !in.failed; i++)
-        sqlite_bind_value(statement, i, value_read(&in));
-    int result = sqlite3_step(statement);
-    *filled = result == SQLITE_ROW;
-    struct error *error = sqlite_check(handle, result);
-    sqlite3_finalize(statement);
-    return error;
-}
-
-static bool is_unexplained(const struct relay *relay, const struct zeroed_row *row) {
-    return row->filled_at && row->filled_at <= relay->position;
-}
-
-static struct error *check_row(const struct finding *finding, struct zeroed_row *row, int64_t end) {
-    const struct relay *relay = finding->relay;
-    const struct relation *table = journal_relation_by_id(relay->capture->journal, row->table_id);
-    for (size_t i = 0; table && i < table->column_count && !row->filled_at; i++) {
-        bool filled = false;
-        if (table->columns[i].id == row->column_id)
-            TRY(unless_migrated(is_filled(relay->handle, table, table->columns[i].name,
-                                          buffer_slice(&row->key), &filled)));
-        row->filled_at = filled ? end : 0;
-    }
-    if (table && is_unexplained(relay, row))
-        add_table(finding, table->table);
-    return NULL;
-}
-
-static struct error *check_all(const struct finding *finding) {
-    struct relay *relay = finding->relay;
-    struct replay *replay = &relay->replay;
-    int64_t end;
+    if (audit->catalog_version != relay->mark.schema_version)
+        TRY(catalog_load(&audit->catalog, relay->handle, relay->source->tables));
+    audit->catalog_version = relay->mark.schema_version;
+    int64_t end, began_us = clock_monotonic_us(), now_us = began_us;
     TRY(outbox_end(relay->handle, relay->source->tag, &end));
-    for (size_t i = 0; i < replay->zeroed_count; i++)
-        TRY(check_column(finding, &replay->zeroed[i]));
-    for (size_t i = 0; i < replay->zeroed_rows.count; i++)
-        TRY(check_row(finding, &replay->zeroed_rows.items[i], end));
+    for (; turn->walk && now_us < began_us + READ_US; choose(turn)) {
+        TRY(take_turn(turn, end, began_us + READ_US));
+        int64_t spent_us = clock_monotonic_us() - now_us;
+        now_us += spent_us;
+        if (turn->table->is_known)
+            audit->paid_us = MAX(audit->paid_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
+    }
+    audit->rested_us = now_us + (now_us - began_us);
     return NULL;
 }
 
-static struct error *put_missed(sqlite3 *handle, void *data) {
-    const struct finding *finding = data;
-    CONFIG_EACH (table, finding->tables) {
-        TRY(outbox_put_missed(handle, finding->relay->source->tag, table->valuestring,
-                              "a BLOB was written incrementally, which fires no trigger"));
+/* A walk that has ended needs a round before it is concluded, and new sums need one to be stored.
+ */
+static void plan(struct blob_audit *audit, struct relay *relay) {
+    bool has_watched = false, needs_round = sums_of(relay)->revision != relay->noted_revision;
+    audit->is_awaited = false;
+    MAP_EACH (const struct table_sums, table, &sums_of(relay)->tables) {
+        for (const struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++) {
+            has_watched |= is_watched(table) || walk->is_under_way;
+            needs_round |= walk->has_ended;
+        }
+        audit->is_awaited |= !table->is_known;
     }
+    if (needs_round) {
+        audit->due_ms = 0;
+    } else if (has_watched) {
+        int64_t ready_ms = choose(&(struct turn){.audit = audit, .relay = relay}) / 1000 + 1;
+        audit->due_ms = MIN(next_epoch_ms(audit), ready_ms);
+    } else {
+        audit->due_ms = INT64_MAX;
+        audit->idle_revision = sums_of(relay)->revision;
+    }
+}
+
+struct error *blob_audit_step(struct blob_audit *audit, struct relay *relay) {
+    if (audit->idle_revision == sums_of(relay)->revision)
+        return NULL;
+    blob_sums_release(sums_of(relay));
+    TRY(notice_changes(audit, relay->handle));
+    if (clock_monotonic_ms() >= next_epoch_ms(audit)) {
+        audit->epoch++;
+        audit->first_change_ms = 0;
+    }
+    TRY(conclude_walks(audit, relay));
+    struct turn turn = {.audit = audit, .relay = relay};
+    choose(&turn);
+    if (turn.walk) {
+        TRY(sqlite_exec(relay->handle, "BEGIN"));
+        TRY(query_finish(relay->handle, take_turns(&turn)));
+    }
+    plan(audit, relay);
     return NULL;
 }
 
-/* Stops watching what was filled in, in the tables that have just been reported. Their backfills
- * will bring those values. */
-static void forget_reported(const struct finding *finding) {
-    struct replay *replay = &finding->relay->replay;
-    replay_forget_zeros(replay);
-    for (size_t i = replay->zeroed_rows.count; i--;) {
-        const struct zeroed_row *row = &replay->zeroed_rows.items[i];
-        const struct relation *table =
-            journal_relation_by_id(replay->capture->journal, row->table_id);
-        if (!table || (row->filled_at && config_includes(finding->tables, table->table)))
-            zeroed_rows_remove(&replay->zeroed_rows, i);
-    }
-}
-
-struct error *blobs_recheck(struct relay *relay) {
-    TRY(sqlite_exec(relay->handle, "BEGIN"));
-    struct finding finding = {relay, cJSON_CreateArray()};
-    struct error *error = query_finish(relay->handle, unless_migrated(check_all(&finding)));
-    if (!error && finding.tables->child)
-        error = gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, put_missed,
-                           &finding);
-    if (!error)
-        forget_reported(&finding);
-    cJSON_Delete(finding.tables);
-    return error;
+void blob_audit_free(struct blob_audit *audit) {
+    catalog_free(&audit->catalog);
 }

@@ -78,6 +78,10 @@ static void put_with_column(struct generator *g, const char *text, size_t index)
 
 /* A generated REAL that is a whole number would otherwise be stored as an integer. */
 static void put_value(struct generator *g, size_t index) {
+    if (index == g->relation->column_count) {
+        PUT(g, ROW_ALIAS ".%s", g->table->rowid);
+        return;
+    }
     bool is_real = g->table->fields[index].is_generated && g->table->fields[index].is_real;
     put_with_column(g, is_real ? "CASE typeof(@) WHEN 'real' THEN @ * 1.0 ELSE @ END" : "@", index);
 }
@@ -90,9 +94,9 @@ static void put_new_value(struct generator *g, size_t index) {
     rows_put_trigger_value(g->text, g->table, "NEW", index);
 }
 
-static void add_list(struct generator *g, const char *name,
+static void add_list(struct generator *g, const char *name, size_t count,
                      void (*put)(struct generator *g, size_t index)) {
-    for (size_t i = 0; i < g->relation->column_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         PUT(g, i ? ", " : "");
         put(g, i);
     }
@@ -224,9 +228,9 @@ static int add_nesting(struct generator *g) {
 static void fill_templates(struct generator *g, const char *tag, bool is_reentrant,
                            struct triggers *triggers) {
     add_names(g, tag);
-    add_list(g, "slots", put_slot);
-    add_list(g, "values", put_value);
-    add_list(g, "new_values", put_new_value);
+    add_list(g, "slots", triggers->width, put_slot);
+    add_list(g, "values", triggers->width, put_value);
+    add_list(g, "new_values", g->relation->column_count, put_new_value);
     add_conditions(g);
     add_keys(g);
     add_update_of(g, "of_all", NOT_UNIQUE);
@@ -239,18 +243,30 @@ static void fill_templates(struct generator *g, const char *tag, bool is_reentra
     triggers->rules = (uint32_t)g->uniques.hash + is_reentrant;
     PUT(g, "%u", triggers->rules);
     add(g, "rules");
+    PUT(g, triggers->width > g->relation->column_count ? WITH_ROWIDS : "");
+    add(g, "with_rowids");
 
     template_fill(&triggers->script, TEMPLATES "capture.sql", g->members);
     if (is_reentrant)
         template_fill(&triggers->script, TEMPLATES "nested.sql", g->members);
 }
 
+static bool declares_blob(const struct relation *relation) {
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (!relation->columns[i].key && relation->columns[i].neutral.kind == KIND_BYTES)
+            return true;
+    return false;
+}
+
 struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct table *table,
-                                bool is_reentrant, struct triggers *triggers) {
-    size_t limit = sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1);
-    if (table->relation->column_count + OUTBOX_FIXED_COLUMNS > limit)
+                                bool is_reentrant, bool needs_rowids, struct triggers *triggers) {
+    size_t count = table->relation->column_count;
+    size_t most = (size_t)sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1) - OUTBOX_FIXED_COLUMNS;
+    if (count > most)
         return catalog_refuse(table->relation->table,
                               "it has more columns than an outbox row can hold");
+    bool can_add_rowid = table->rowid && !table->key_is_rowid && count < most;
+    triggers->width = count + (can_add_rowid && (needs_rowids || declares_blob(table->relation)));
     struct generator g = {.handle = handle,
                           .table = table,
                           .relation = table->relation,

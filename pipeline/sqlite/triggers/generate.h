@@ -12,9 +12,16 @@ struct triggers {
     struct buffer script; /* statements, each ended by a semicolon and a newline */
     /* A hash of what decides which writes they report exactly, apart from the table's columns. */
     uint32_t rules;
+    size_t width; /* how many slots of an outbox row they fill */
 };
+
+/* This ends the last comment of triggers that report the rowid after a row's values, which tells a
+ * walk (sums.h) where a change lies. That costs the writer a little. So they do it only if the
+ * rowid is not the primary key, and then only for a column that is declared as a BLOB or when
+ * `needs_rowids` asks for it. */
+#define WITH_ROWIDS ", with rowids"
 
 /* Refuses a table that cannot be captured exactly. Free the script either way. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,
                                            const struct table *table, bool is_reentrant,
-                                           struct triggers *triggers);
+                                           bool needs_rowids, struct triggers *triggers);

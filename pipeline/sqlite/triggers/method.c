@@ -1,4 +1,6 @@
 /* `capture: triggers`, as the source's threads see it. Each uses a connection of its own. */
+#include <sys/param.h>
+
 #include "pipeline/sqlite/dbfile.h"
 #include "pipeline/sqlite/hook/hook.h"
 #include "pipeline/sqlite/triggers/blobs.h"
@@ -15,7 +17,6 @@ enum {
     MAX_WAIT_MS = 1000,
     LONGEST_WAIT_MS = 30000,
     AWAITING_MS = 250, /* between looks while something is due that no write will announce */
-    FILLING_MS = 4000, /* how long a busy application gets to fill in a BLOB */
 
     PRUNE_MAX_WAIT_MS = 10,
     PRUNE_SLICE_ROWS = 10000,
@@ -31,10 +32,8 @@ struct watching {
     struct watch watch;
     bool is_wal;
     bool has_started;
-    int64_t written_ms;     /* when the files were last written */
-    bool has_zeros_waiting; /* for blobs_recheck, */
-    int64_t zeros_ms;       /* and since when */
-    int64_t rechecked_ms;   /* when that last ran */
+    int64_t written_ms; /* when the files were last written */
+    struct blob_audit audit;
 };
 
 static struct error *prune_slice(sqlite3 *handle, void *relay) {
@@ -67,15 +66,9 @@ static struct error *prune(struct watching *watching) {
     return NULL;
 }
 
-/* Any write may have filled in a BLOB that is watched. */
-static bool has_zeros_to_check(const struct watching *watching) {
-    const struct replay *replay = &watching->relay.replay;
-    return replay->zeroed_count ||
-           (replay->zeroed_rows.count && watching->rechecked_ms < watching->written_ms + IDLE_MS);
-}
-
-static bool awaits_time(const struct watching *watching) {
-    return relay_awaits_tables(&watching->relay) || has_zeros_to_check(watching);
+/* Shortens a wait, so that it ends when the audit of BLOBs has something to do. */
+static int until_audit(const struct watching *watching, int64_t wait_ms) {
+    return (int)MAX(0, MIN(wait_ms, watching->audit.due_ms - clock_monotonic_ms()));
 }
 
 /* In WAL mode a commit becomes visible some time after its last write, and no event announces that.
@@ -83,10 +76,10 @@ static bool awaits_time(const struct watching *watching) {
 static struct error *wait_in_wal(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     int64_t wait_ms = clock_monotonic_ms() - watching->written_ms + 1;
-    int longest_ms = awaits_time(watching) ? AWAITING_MS : LONGEST_WAIT_MS;
+    int longest_ms = relay_awaits_tables(&watching->relay) ? AWAITING_MS : LONGEST_WAIT_MS;
     bool written;
     TRY(relay_pace(&watching->relay));
-    TRY(watch_wait(&watching->watch, interrupt, wait_ms < longest_ms ? (int)wait_ms : longest_ms,
+    TRY(watch_wait(&watching->watch, interrupt, until_audit(watching, MIN(wait_ms, longest_ms)),
                    &written));
     if (!written)
         return NULL;
@@ -103,17 +96,19 @@ static bool has_writer(sqlite3 *handle) {
 }
 
 /* With a rollback journal, a reader can make the application's commit fail. So this returns only
- * after a write or when other work is due, and it first waits a while for a gap between writes. */
+ * after a write or when other work is due, and it first waits a while for a gap between writes.
+ * That wait is cut short only for the reads that a backfill is waiting for. */
 static struct error *wait_in_rollback(struct watching *watching) {
     const struct interrupt *interrupt = watching->relay.capture->interrupt;
     bool written = false;
     while (!written) {
-        TRY(watch_wait(&watching->watch, interrupt, IDLE_MS, &written));
-        if (!written &&
-            (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS || awaits_time(watching)))
+        TRY(watch_wait(&watching->watch, interrupt, until_audit(watching, IDLE_MS), &written));
+        if (!written && (relay_prunable(&watching->relay) >= PRUNE_IDLE_ROWS ||
+                         relay_awaits_tables(&watching->relay) || !until_audit(watching, IDLE_MS)))
             return NULL;
     }
-    for (int64_t deadline_ms = clock_monotonic_ms() + MAX_WAIT_MS; written;) {
+    int wait_ms = watching->audit.is_awaited ? until_audit(watching, MAX_WAIT_MS) : MAX_WAIT_MS;
+    for (int64_t deadline_ms = clock_monotonic_ms() + wait_ms; written;) {
         watching->written_ms = clock_monotonic_ms();
         if (watching->written_ms > deadline_ms)
             break;
@@ -130,20 +125,11 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
         if (!*in_step)
             TRY(follow_schema(relay));
         TRY(relay_round(relay));
-        *in_step = !relay->schema_moved;
+        *in_step = !relay->schema_moved && !relay->sums.needing_rowids;
     } while (!*in_step);
     watching->is_wal = dbfile_in_wal(relay->handle);
-    int64_t now_ms = clock_monotonic_ms();
-    if (!watching->has_zeros_waiting)
-        watching->zeros_ms = now_ms;
-    bool is_due = now_ms - watching->written_ms >= IDLE_MS ||
-                  now_ms - watching->zeros_ms >= FILLING_MS || !watching->has_started;
-    if (is_due && has_zeros_to_check(watching)) {
-        TRY(blobs_recheck(relay));
-        watching->rechecked_ms = watching->zeros_ms = now_ms;
-    }
-    watching->has_zeros_waiting = has_zeros_to_check(watching);
-    return relay->replay.zeroed_count ? NULL : prune(watching);
+    TRY(blob_audit_step(&watching->audit, relay));
+    return prune(watching);
 }
 
 static struct error *drop_tagged(sqlite3 *handle, void *tag) {
@@ -189,6 +175,7 @@ static struct error *capture(struct sqlite_source *source, struct capture *attem
     if (!error)
         error = sqlite_source_unless_moved(source, watching.relay.handle, watch_file(&watching));
     watch_close(&watching.watch);
+    blob_audit_free(&watching.audit);
     relay_close(&watching.relay);
     return error;
 }

@@ -2,10 +2,6 @@
 
 #include "pipeline/sqlite/outbox.h"
 
-static unsigned slot_of(const struct recheck *recheck, size_t index) {
-    return recheck->slots ? recheck->slots[index] : (unsigned)index + 1;
-}
-
 struct error *recheck_column(sqlite3 *handle, const struct recheck *recheck, size_t index,
                              bool *differs) {
     const struct relation *relation = recheck->relation;
@@ -13,11 +9,11 @@ struct error *recheck_column(sqlite3 *handle, const struct recheck *recheck, siz
     for (size_t i = 0; i < relation->column_count; i++) {
         if (!relation->columns[i].key)
             continue;
-        sqlite3_str_appendf(key, "%sc%u", sqlite3_str_length(key) ? ", " : "", slot_of(recheck, i));
+        sqlite3_str_appendf(key, "%sc%u", sqlite3_str_length(key) ? ", " : "", recheck->slots[i]);
         sqlite3_str_appendf(same_key, " AND present.\"%w\" = reported.c%u",
-                            relation->columns[i].name, slot_of(recheck, i));
+                            relation->columns[i].name, recheck->slots[i]);
     }
-    unsigned slot = slot_of(recheck, index);
+    unsigned slot = recheck->slots[index];
     struct error *error = query_exists(
         handle, differs,
         "SELECT 1 FROM (SELECT max(seq), %z AS value, %s FROM main." OUTBOX_TABLE_NAME

@@ -8,8 +8,7 @@ struct recheck {
     int64_t first_row; /* of the outbox, to compare from */
     const char *name;  /* that the table has there */
     const struct relation *relation;
-    /* For each column, its slot there, from 1; 0 if it has none, and so counts as NULL. Or NULL, if
-     * the columns are in their own places. */
+    /* For each column, its slot there, from 1; 0 if it has none, and so counts as NULL. */
     const uint32_t *slots;
 };
 

@@ -1,0 +1,312 @@
+#include "pipeline/sqlite/sums.h"
+
+static uint64_t bit_of(const char *table) {
+    return UINT64_C(1) << slice_hash(slice_of(table)) % 64;
+}
+
+bool blob_sums_await(const atomic_uint_least64_t *unknown, const char *table) {
+    return atomic_load(unknown) & bit_of(table);
+}
+
+void blob_sums_release(const struct blob_sums *sums) {
+    uint64_t bits = 0;
+    MAP_EACH (const struct table_sums, table, &sums->tables)
+        bits |= table->is_known ? 0 : bit_of(table->relation->table);
+    atomic_store(sums->unknown, bits);
+}
+
+static struct table_sums *find(const struct blob_sums *sums, const struct relation *relation) {
+    return sums ? map_find_number(&sums->tables, relation->table_id) : NULL;
+}
+
+static void abandon(struct walk *walk) {
+    free(walk->ahead);
+    free(walk->later);
+    *walk = (struct walk){0};
+}
+
+void table_sums_abandon_walks(struct table_sums *table) {
+    for (size_t i = 0; i < WALK_COUNT; i++)
+        abandon(&table->walks[i]);
+}
+
+static void free_table(struct table_sums *table) {
+    table_sums_abandon_walks(table);
+    relation_release(table->relation);
+    free(table->sums);
+    free(table->is_skipped);
+}
+
+static uint64_t *new_amounts(const struct relation *relation) {
+    return memory_alloc(relation->column_count * sizeof(uint64_t));
+}
+
+static bool has_any(const struct table_sums *table, const uint64_t *amounts) {
+    for (size_t i = 0; i < table->relation->column_count; i++)
+        if (amounts[i])
+            return true;
+    return false;
+}
+
+bool table_sums_has_blobs(const struct table_sums *table) {
+    return has_any(table, table->sums);
+}
+
+void blob_sums_forget(struct blob_sums *sums, const struct relation *relation) {
+    struct table_sums *table = find(sums, relation);
+    if (!table)
+        return;
+    table_sums_abandon_walks(table);
+    table->is_known = false;
+    atomic_fetch_or(sums->unknown, bit_of(relation->table));
+    sums->revision++;
+}
+
+/* SQLite refuses an incremental write to a column of the primary key. A table from a journal of
+ * 0.1.0 has no id until the first catalog defines it again. */
+void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is_empty) {
+    if (!sums || !relation->table_id)
+        return;
+    struct table_sums *table = map_put_number(&sums->tables, relation->table_id, sizeof *table);
+    if (table->relation == relation && !is_empty)
+        return;
+    struct table_sums next = {.relation = relation_retain(relation),
+                              .is_known = table->is_known || is_empty,
+                              .sums = new_amounts(relation),
+                              .is_skipped = memory_alloc(relation->column_count * sizeof(bool))};
+    for (size_t i = 0; i < relation->column_count; i++) {
+        const struct column *column = &relation->columns[i];
+        next.is_skipped[i] = column->key || column->masked;
+        if (next.is_skipped[i] || is_empty || !table->relation)
+            continue;
+        const struct column *was = relation_twin(table->relation, column);
+        next.sums[i] = was ? table->sums[was - table->relation->columns] : 0;
+        next.is_known &= !was || !was->masked;
+    }
+    free_table(table);
+    *table = next;
+    sums->revision++;
+    if (!table->is_known)
+        blob_sums_forget(sums, relation);
+}
+
+void blob_sums_drop(struct blob_sums *sums, const struct relation *relation) {
+    struct table_sums *table = find(sums, relation);
+    if (!table)
+        return;
+    free_table(table);
+    map_remove(&sums->tables, table);
+    sums->revision++;
+}
+
+void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t column) {
+    sums->revision += table->sums[column] != 0;
+    table->sums[column] = 0;
+    table->is_skipped[column] = true;
+}
+
+/* `value` is as it is encoded, with its type and size. */
+static uint64_t hash_value(struct blob_sums *sums, const struct relation *relation,
+                           struct slice row, struct slice value) {
+    EVP_DigestInit_ex2(sums->digest, sums->algorithm, NULL);
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct slice part = value_take(&in);
+        if (relation->columns[i].key)
+            EVP_DigestUpdate(sums->digest, part.data, part.size);
+    }
+    EVP_DigestUpdate(sums->digest, value.data, value.size);
+    char hash[EVP_MAX_MD_SIZE];
+    EVP_DigestFinal_ex(sums->digest, (unsigned char *)hash, NULL);
+    in = bytes_of((struct slice){hash, sizeof(uint64_t)});
+    return bytes_u64(&in);
+}
+
+/* Adds a row's hashes, times `sign`, to each of `count` lists of amounts. Returns whether the row
+ * has any. */
+static bool add_row(struct blob_sums *sums, const struct table_sums *table, struct slice row,
+                    int sign, uint64_t *const *amounts, size_t count) {
+    const struct relation *relation = table->relation;
+    bool has_blob = false;
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; i < relation->column_count; i++) {
+        struct slice value = value_take(&in);
+        enum value_tag tag = value_tag_of(value);
+        bool is_blob = tag == VALUE_BYTES ||
+                       (tag == VALUE_TEXT && relation->columns[i].neutral.kind == KIND_BYTES);
+        if (!is_blob || table->is_skipped[i])
+            continue;
+        uint64_t hash = hash_value(sums, relation, row, value) * (uint64_t)sign;
+        for (size_t j = 0; j < count; j++)
+            amounts[j][i] += hash;
+        has_blob = true;
+    }
+    return has_blob;
+}
+
+static struct value rowid_of(const struct table_sums *table, const struct row_image *row) {
+    if (!table->key_is_rowid)
+        return row->rowid;
+    const struct column *key = relation_key(table->relation, 1);
+    struct bytes in = bytes_of(row_column(row->values, (size_t)(key - table->relation->columns)));
+    return value_read(&in);
+}
+
+/* Where a walk stood when a change was made. Its last range may have been read after that. */
+static struct place place_at(const struct walk *walk, int64_t seq) {
+    return seq < walk->end ? walk->from : walk->to;
+}
+
+/* A walk of the whole table does not go on after its end, so later changes are nothing to it. */
+static bool is_concerned(const struct table_sums *table, const struct walk *walk, int64_t seq) {
+    return walk->ahead &&
+           (walk == &table->walks[WALK_APPENDED] || walk->is_under_way || seq < walk->end);
+}
+
+/* A walk cannot account for a change that it cannot place. That of the appended rows only saves
+ * time, so it is no reason to ask for rowids, or to begin again before it is next due. */
+static void abandon_for_rowids(struct blob_sums *sums, struct table_sums *table,
+                               struct walk *walk) {
+    uint64_t epoch = walk->epoch;
+    abandon(walk);
+    if (walk == &table->walks[WALK_APPENDED]) {
+        walk->epoch = epoch;
+        return;
+    }
+    if (!sums->needing_rowids)
+        sums->needing_rowids = cJSON_CreateObject();
+    cJSON_AddTrueToObject(sums->needing_rowids, table->relation->table);
+}
+
+void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, int64_t seq,
+                      int sign, const struct row_image *row) {
+    struct table_sums *table = find(sums, relation);
+    if (!table)
+        return;
+    uint64_t *amounts[1 + WALK_COUNT] = {table->sums};
+    size_t count = 1;
+    bool is_lost[WALK_COUNT] = {0};
+    for (size_t i = 0; i < WALK_COUNT; i++) {
+        const struct walk *walk = &table->walks[i];
+        if (!is_concerned(table, walk, seq))
+            continue;
+        struct place place = place_at(walk, seq);
+        struct value rowid = rowid_of(table, row);
+        is_lost[i] = place.has_rowid && rowid.tag != VALUE_INTEGER;
+        if (!place.has_rowid || rowid.integer > place.rowid)
+            amounts[count++] = walk->has_ended && seq >= walk->end ? walk->later : walk->ahead;
+    }
+    if (!add_row(sums, table, row->values, sign, amounts, count))
+        return;
+    sums->revision++;
+    for (size_t i = 0; i < WALK_COUNT; i++)
+        if (is_lost[i])
+            abandon_for_rowids(sums, table, &table->walks[i]);
+}
+
+void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) {
+    abandon(walk);
+    walk->ahead = new_amounts(table->relation);
+    walk->later = new_amounts(table->relation);
+    walk->to = (struct place){.has_rowid = at_end, .rowid = INT64_MAX};
+    if (!at_end)
+        memcpy(walk->ahead, table->sums, table->relation->column_count * sizeof *table->sums);
+}
+
+void walk_take(struct blob_sums *sums, const struct table_sums *table, struct walk *walk,
+               struct slice values) {
+    add_row(sums, table, values, -1, &walk->ahead, 1);
+}
+
+bool walk_found_difference(const struct walk *walk, const struct table_sums *table) {
+    return table->is_known && has_any(table, walk->ahead);
+}
+
+/* The other walk cannot tell whether a difference lies ahead of it, and has to begin again. */
+void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *walk) {
+    bool differs = has_any(table, walk->ahead);
+    for (size_t i = 0; i < table->relation->column_count; i++) {
+        table->sums[i] -= walk->ahead[i];
+        walk->ahead[i] = walk->later[i];
+        walk->later[i] = 0;
+    }
+    walk->has_ended = false;
+    for (struct walk *other = table->walks; other < table->walks + WALK_COUNT; other++)
+        if (differs && other != walk)
+            abandon(other);
+    sums->revision += differs || !table->is_known;
+    table->is_known = true;
+}
+
+/* The note lists only the tables that have BLOBs, and those whose sums are not known:
+ *
+ *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]}, {"table_id": 9}] */
+static void write_table(const struct table_sums *table, struct json_writer *json) {
+    json_open(json, '{');
+    json_integer_field(json, "table_id", (int64_t)table->relation->table_id);
+    if (table->is_known) {
+        JSON_KEY(json, "columns");
+        json_open(json, '[');
+        for (size_t i = 0; i < table->relation->column_count; i++) {
+            if (!table->sums[i])
+                continue;
+            json_open(json, '{');
+            json_integer_field(json, "id", table->relation->columns[i].id);
+            json_integer_field(json, "sum", (int64_t)table->sums[i]);
+            json_close(json, '}');
+        }
+        json_close(json, ']');
+    }
+    json_close(json, '}');
+}
+
+void blob_sums_write(const struct blob_sums *sums, struct json_writer *record) {
+    JSON_KEY(record, "blob_sums");
+    json_open(record, '[');
+    MAP_EACH (const struct table_sums, table, &sums->tables)
+        if (!table->is_known || table_sums_has_blobs(table))
+            write_table(table, record);
+    json_close(record, ']');
+}
+
+static void read_table(struct table_sums *table, const cJSON *item) {
+    const cJSON *columns = json_get(item, "columns"), *column;
+    table->is_known = columns != NULL;
+    cJSON_ArrayForEach(column, columns) {
+        for (size_t i = 0; i < table->relation->column_count; i++)
+            if (table->relation->columns[i].id == json_get_integer(column, "id") &&
+                !table->is_skipped[i])
+                table->sums[i] = (uint64_t)json_get_integer(column, "sum");
+    }
+}
+
+struct error *blob_sums_open(struct blob_sums *sums, const struct journal_writer *journal,
+                             const cJSON *record, atomic_uint_least64_t *unknown) {
+    *sums = (struct blob_sums){.revision = 1,
+                               .unknown = unknown,
+                               .algorithm = EVP_MD_fetch(NULL, "SHA256", NULL),
+                               .digest = EVP_MD_CTX_new()};
+    if (!sums->algorithm || !sums->digest)
+        return error_new(ERROR_UNAVAILABLE, "OpenSSL does not provide SHA-256");
+    const cJSON *list = json_get(record, "blob_sums"), *item;
+    const struct relations *relations = journal_relations(journal);
+    for (size_t i = 0; i < relations->count; i++)
+        blob_sums_define(sums, relations->items[i], list != NULL);
+    cJSON_ArrayForEach(item, list) {
+        struct table_sums *table =
+            map_find_number(&sums->tables, (uint64_t)json_get_integer(item, "table_id"));
+        if (table)
+            read_table(table, item);
+    }
+    blob_sums_release(sums);
+    return NULL;
+}
+
+void blob_sums_close(struct blob_sums *sums) {
+    MAP_EACH (struct table_sums, table, &sums->tables)
+        free_table(table);
+    map_clear(&sums->tables);
+    cJSON_Delete(sums->needing_rowids);
+    EVP_MD_CTX_free(sums->digest);
+    EVP_MD_free(sums->algorithm);
+}

@@ -1,0 +1,200 @@
+-- Incremental BLOB writes, which fire no trigger. Python makes them, since the sqlite3 shell cannot.
+local fixture = require("spec.sqlite.fixture")
+local process = require("spec.support.process")
+local random = require("spec.support.random")
+local vendor = require("spec.support.vendor")
+local wait = require("spec.support.wait")
+local workload = require("spec.sqlite.workload")
+
+local function new_app(schema, mode, source)
+    return fixture.new(("PRAGMA journal_mode = %s; %s"):format(mode or "wal", schema),
+        process.merged({ capture = "triggers" }, source))
+end
+
+-- Runs Python statements in one transaction. `write(table, rowid, text)` writes to the start of the column v.
+local function python(db, statements)
+    process.run({ vendor.python("python"), "-c", [[
+import sqlite3, sys
+def write(table, rowid, text):
+    with db.blobopen(table, "v", rowid) as blob:
+        blob.write(text.encode())
+with sqlite3.connect(sys.argv[1], timeout=30) as db:
+    db.execute("BEGIN IMMEDIATE")
+    ]] .. statements, db.path }):succeed()
+end
+
+-- Runs a host until it has the sums of all tables, which a snapshot waits for. Returns a cursor.
+local function summed(app)
+    fixture.run(app, "open({ snapshot = true }):receive()")
+    return fixture.cursor(app)
+end
+
+local function watch_schema(app, cursor)
+    return fixture.watch(app, { after = cursor, ops = { "schema" } })
+end
+
+describe("an incremental BLOB write", function()
+    for _, mode in ipairs({ "wal", "delete" }) do
+        it("to an old value has its table backfilled, host down or up, in mode " .. mode, function()
+            local app, db = new_app([[
+                CREATE TABLE by_id (id INTEGER PRIMARY KEY, v BLOB); CREATE TABLE by_name (id TEXT PRIMARY KEY, v);
+                CREATE TABLE keyless (v TEXT); CREATE TABLE words (v BLOB); CREATE TABLE untouched (v BLOB);
+                INSERT INTO by_id VALUES (1, x'61'), (2, x'62'); INSERT INTO by_name VALUES ('a', x'61');
+                INSERT INTO keyless VALUES (x'61'); INSERT INTO words VALUES ('a');
+                INSERT INTO untouched VALUES (x'61')]], mode)
+            local cursor = summed(app)
+            python(db, "write('by_id', 1, 'b'); write('by_id', 2, 'a'); write('by_name', 1, 'b')")
+            local watcher = watch_schema(app, cursor)
+            watcher:wait_lines(2)
+            python(db, "write('keyless', 1, 'b'); write('words', 1, 'b')")
+            watcher:wait_lines(4)
+            python(db, "write('by_id', 1, 'c')")
+            local lines = watcher:wait_lines(5)
+            table.sort(lines)
+            assert.same({
+                "schema by_id (id v) unknown", "schema by_id (id v) unknown", "schema by_name (id v) unknown",
+                "schema keyless (v) unknown", "schema words (v) unknown",
+            }, lines)
+        end)
+    end
+
+    it("is found behind migrations and VACUUM that ran while the host was down", function()
+        local app, db = new_app("CREATE TABLE t (id TEXT PRIMARY KEY, gone BLOB, v BLOB);"
+            .. "INSERT INTO t VALUES ('a', x'61', x'61')")
+        local cursor = summed(app)
+        python(db, "write('t', 1, 'b')")
+        db:sql("ALTER TABLE t DROP gone; ALTER TABLE t RENAME TO u; VACUUM")
+        assert.same({ "schema u<t (id v -gone) same", "schema u (id v) unknown" },
+            watch_schema(app, cursor):wait_lines(2))
+    end)
+
+    it("to a masked value is of no concern, until the mask is taken off", function()
+        local app, db = new_app([[CREATE TABLE t (id INTEGER PRIMARY KEY, v BLOB); CREATE TABLE u (v BLOB);
+            INSERT INTO t VALUES (1, x'61'); INSERT INTO u VALUES (x'61')]])
+        summed(app)
+        app:manifest(fixture.manifest({ capture = "triggers", mask = { ["main.t"] = { "v" } } }))
+        local cursor = fixture.cursor(app)
+        python(db, "write('t', 1, 'b'); write('u', 1, 'b'); db.execute('INSERT INTO t VALUES (2, randomblob(9))')")
+        watch_schema(app, cursor):wait_for("u (v) unknown"):stop()
+
+        app:manifest(fixture.manifest({ capture = "triggers" }))
+        summed(app)
+        python(db, "write('t', 1, 'c')")
+        local watcher = watch_schema(app, cursor)
+        assert.same({ "schema u (v) unknown", "schema t (id v) rewritten", "schema t (id v) unknown" },
+            watcher:wait_lines(3))
+    end)
+end)
+
+-- The largest table, in which a real write shows that the host has compared the others as well.
+local CANARY = "CREATE TABLE canary (v BLOB); INSERT INTO canary SELECT x'00' FROM generate_series(1, 60000);"
+
+-- Writes to the canary, and returns the other tables that were reported for their BLOBs since `cursor`.
+local function false_alarms(app, db, cursor, round)
+    python(db, ("write('canary', 1, chr(%d))"):format(round))
+    return fixture.run(app, [[
+        local changes, canaries = open({ after = arg[1], ops = { "schema" } }), 0
+        for change in changes.receive, changes do
+            assert(change.op == "schema", change.error)
+            if change.table == "canary" then
+                canaries = canaries + 1
+            elseif tostring(change.reason):find("BLOB") then
+                print(change.table)
+            end
+            if canaries == tonumber(arg[2]) then
+                return
+            end
+        end
+    ]], { args = { cursor, tostring(round) } })
+end
+
+describe("the comparison of BLOBs raises no false alarm", function()
+    -- Each takes several reads, so that writes fall before, within and after the one at hand.
+    local ROWS = 30000
+    local LARGE = {
+        by_id = "(k INTEGER PRIMARY KEY, v BLOB, secret, u UNIQUE)",
+        by_name = "(k TEXT COLLATE NOCASE PRIMARY KEY, v, secret, u UNIQUE)",
+        no_key = "(k, v BLOB, secret, u UNIQUE)",
+    }
+
+    local function large_change(rng)
+        local sql = rng:pick({
+            "REPLACE INTO $table (k, v, secret, u) VALUES (?, randomblob(9), randomblob(9), ?)",
+            "REPLACE INTO $table (v, u) VALUES (zeroblob(9), ?)",
+            "UPDATE $table SET v = $value, secret = $value WHERE u = ?",
+            "UPDATE OR REPLACE $table SET k = ?, u = ? WHERE u = ?",
+            "UPDATE OR REPLACE $table SET rowid = ? WHERE u = ?",
+            "DELETE FROM $table WHERE u = ?",
+        })
+        local words = {
+            table = rng:pick({ "by_id", "by_name", "no_key" }), value = rng:pick({ "randomblob(5)", "'text'", "NULL" }),
+        }
+        return (sql:gsub("%$(%l+)", words):gsub("%?", function() return rng:int(-10, ROWS + 1000) end))
+    end
+
+    local function migration(rng, round)
+        return rng:pick({
+            "VACUUM", workload.migration(rng), ("ALTER TABLE no_key ADD w%d BLOB"):format(round),
+            ("ALTER TABLE by_name ADD w%d DEFAULT x'61'"):format(round),
+            "ALTER TABLE by_id ADD brief BLOB; ALTER TABLE by_id DROP brief",
+        })
+    end
+
+    -- Many of the workload's statements fail, as they are meant to, so this shell does not bail.
+    local function start_writer(rng, db, round)
+        local lines = { "PRAGMA synchronous = OFF" }
+        for i = 1, 1200 do
+            lines[#lines + 1] = i % 8 == 0 and table.concat(workload.transaction(rng), ";\n") or large_change(rng)
+        end
+        lines[#lines + 1] = migration(rng, round)
+        return process.start({ "sqlite3", "-init", "/dev/null", "-batch", "-cmd", ".timeout 30000", db.path },
+            { input = table.concat(lines, ";\n") .. ";" })
+    end
+
+    local function check(mode, rounds)
+        local rng, schema = random.new(), CANARY .. workload.schema(true)
+        for name, columns in pairs(LARGE) do
+            schema = schema .. ("CREATE TABLE %s %s; INSERT INTO %s SELECT value, randomblob(9), x'61', value "
+                .. "FROM generate_series(1, %d);"):format(name, columns, name, ROWS)
+        end
+        local app, db = new_app(schema, mode, { mask = { ["main.by_name"] = { "secret" } } })
+        local cursor = summed(app)
+        for round = 1, rounds do
+            local writer, host = start_writer(rng, db, round), app:start_host()
+            writer:wait()
+            host:kill()
+            assert.same({}, false_alarms(app, db, cursor, round))
+        end
+    end
+
+    for _, mode in ipairs({ "wal", "delete" }) do
+        it("under random writes, migrations and kills, in mode " .. mode, function() check(mode, 3) end)
+        it("under random writes, migrations and kills, in mode " .. mode .. " #soak", function() check(mode, 60) end)
+    end
+
+    it("as it has the triggers add rowids, which a large and busy table gets only if it holds BLOBs", function()
+        local app, db = new_app(CANARY .. [[CREATE TABLE t (v); CREATE TABLE words (v);
+            INSERT INTO t SELECT x'61' FROM generate_series(1, 100000); INSERT INTO words SELECT 'a' FROM t]])
+        local with_rowids = "SELECT tbl_name FROM sqlite_schema WHERE instr(sql, 'with rowids') ORDER BY 1"
+        local cursor = summed(app)
+        assert.equal("canary", db:sql(with_rowids))
+        local host = app:start_host()
+        wait.eventually(function()
+            db:sql("PRAGMA synchronous = OFF;"
+                .. ("UPDATE t SET v = randomblob(1) WHERE rowid = 1; INSERT INTO words VALUES ('b');"):rep(100))
+            return db:sql(with_rowids) == "canary\nt"
+        end, "rowids in the triggers")
+        host:stop():succeed()
+        assert.same({}, false_alarms(app, db, cursor, 1))
+        assert.equal("canary\nt", db:sql(with_rowids))
+        assert.same({ "schema canary (v) unknown" }, watch_schema(app, cursor):wait_lines(1))
+    end)
+
+    it("after a kill in the middle of a backlog #faults", function()
+        local app, db = new_app(CANARY .. "CREATE TABLE t (id INTEGER PRIMARY KEY, v BLOB)")
+        local cursor = summed(app)
+        db:sql("INSERT INTO t SELECT value, randomblob(3000) FROM generate_series(1, 2000)")
+        app:start({ "run" }, { fault = "journal_after_commit:kill:2" }):wait()
+        assert.same({}, false_alarms(app, db, cursor, 1))
+    end)
+end)
