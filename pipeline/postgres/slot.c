@@ -151,56 +151,26 @@ struct error *pg_slot_prepare(const struct pg_source *source, struct pg_connecti
     "a.stats_reset >= least(pg_postmaster_start_time(),"                                           \
     " to_timestamp((system_identifier >> 32) + 60))"
 
-/* A reader moves a slot's start only to a record for which it has saved a snapshot, and the
- * creation of a slot saves none. Another slot's reader could have saved the same one, though.
- * Listing them takes Postgres 15 and pg_monitor, and without those `*has_moved` stays as it is. */
-static struct error *find_saved_snapshot(const struct pg_source *source,
-                                         struct pg_connection *connection, bool *has_moved) {
-    PGresult *rows;
-    TRY(pg_query(connection, &rows,
-                 "SELECT FROM pg_proc WHERE oid = to_regproc('pg_catalog.pg_ls_logicalsnapdir')"
-                 " AND has_function_privilege(oid, 'EXECUTE')",
-                 NULL));
-    bool may_list = PQntuples(rows) > 0;
-    PQclear(rows);
-    if (!may_list)
-        return NULL;
-    TRY(pg_query(connection, &rows,
-                 "SELECT FROM pg_replication_slots, pg_ls_logicalsnapdir() WHERE slot_name = $1 AND"
-                 " restart_lsn = replace(substring(name FROM '^(.*)[.]snap$'), '-', '/')::pg_lsn"
-                 " AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name <> $1 AND"
-                 " slot_type = 'logical')",
-                 PG_PARAMETERS(source->slot)));
-    *has_moved = PQntuples(rows) > 0;
-    PQclear(rows);
-    return NULL;
-}
-
-/* A slot that starts after the last checkpoint is younger than the statistics, unless a reader has
- * moved it there or it was copied from another server. */
+/* On such a server, nothing tells a new slot from one that was read before the loss and has only
+ * followed the WAL since. So any slot there may have had a reader. */
 struct error *pg_slot_find_reader(const struct pg_source *source, struct pg_connection *connection,
                                   const char **finding) {
-    enum { WAS_READ, WAS_RESET, SERVER_LOST, STARTS_EARLY };
     PGresult *row;
     TRY(pg_query(connection, &row,
                  "SELECT total_txns > 0 OR EXISTS (SELECT FROM pg_publication WHERE pubname = $2"
                  " AND obj_description(oid, 'pg_publication') = '" READ_MARK "'),"
-                 " r.stats_reset IS NOT NULL OR to_jsonb(s) ->> 'synced' = 'true',"
-                 " " SERVER_HAS_LOST_STATISTICS ", restart_lsn <= redo_lsn FROM pg_stat_archiver a"
-                 " CROSS JOIN pg_control_system() CROSS JOIN pg_control_checkpoint()"
+                 " r.stats_reset IS NOT NULL OR to_jsonb(s) ->> 'synced' = 'true' OR"
+                 " " SERVER_HAS_LOST_STATISTICS " FROM pg_stat_archiver a"
+                 " CROSS JOIN pg_control_system()"
                  " LEFT JOIN pg_replication_slots s ON s.slot_name = $1"
                  " LEFT JOIN pg_stat_replication_slots r ON r.slot_name = $1",
                  PG_PARAMETERS(source->slot, source->own_publication)));
-    bool was_read = pg_flag(row, 0, WAS_READ), server_lost = pg_flag(row, 0, SERVER_LOST);
-    bool is_older = pg_flag(row, 0, WAS_RESET) || (server_lost && pg_flag(row, 0, STARTS_EARLY));
-    PQclear(row);
-    if (!was_read && !is_older && server_lost)
-        TRY(find_saved_snapshot(source, connection, &is_older));
     *finding = NULL;
-    if (was_read)
+    if (pg_flag(row, 0, 0))
         *finding = "was read by another state directory or client";
-    else if (is_older)
-        *finding = "is older than Postgres's statistics, and may have had another reader";
+    else if (pg_flag(row, 0, 1))
+        *finding = "may have had another reader before Postgres lost its statistics";
+    PQclear(row);
     return NULL;
 }
 

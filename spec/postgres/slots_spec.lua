@@ -79,15 +79,10 @@ describe("a slot that a new state directory adopts", function()
     end
 
     -- A slot's start follows its reader to a record of the running transactions, which making another slot logs.
-    for how, reader in pairs({
-        ["without its start"] = { user = "reader" },
-        ["with its start"] = { user = "watcher", moves_start = true },
-    }) do
+    for how, reader in pairs({ ["without its start"] = {}, ["with its start"] = { moves_start = true } }) do
         it("is reported if its reader saw no transaction after a crash, and moved it " .. how, function()
-            local version = reader.moves_start and os.getenv("MOONTAIL_POSTGRES") == "14" and 15 or nil
-            local db = postgres.start({ version = version, settings = { autovacuum = "off" } }):database()
-            db:sql(SCHEMA .. [[; CREATE PUBLICATION mine FOR TABLE t;
-                CREATE ROLE reader LOGIN REPLICATION; CREATE ROLE watcher LOGIN REPLICATION IN ROLE pg_monitor]])
+            local db = postgres.start({ settings = { autovacuum = "off" } }):database()
+            db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t; CREATE ROLE reader LOGIN REPLICATION")
             db:sql(BY_HAND:format("false"))
             db:sql("INSERT INTO t VALUES (1)")
             db:sql(READ)
@@ -105,22 +100,8 @@ describe("a slot that a new state directory adopts", function()
             end)
             assert.equal("0", db:sql("SELECT total_txns FROM pg_stat_replication_slots"))
             db:sql("INSERT INTO t VALUES (2)")
-            local settings = { publication = "mine", url = db:url_with({ user = reader.user }) }
+            local settings = { publication = "mine", url = db:url_with({ user = "reader" }) }
             reports_loss(db, settings, "may have had another reader")
-        end)
-    end
-
-    for role, rights in pairs({ reader = "", watcher = "IN ROLE pg_monitor" }) do
-        it("has lost nothing if it was made by hand after a crash, for a " .. role, function()
-            local db = postgres.start():database()
-            db:sql(SCHEMA .. "; CREATE PUBLICATION mine FOR TABLE t")
-            db:sql(("CREATE ROLE %s LOGIN REPLICATION %s"):format(role, rights))
-            db.server:restart("immediate")
-            db:sql(BY_HAND:format("false") .. "; INSERT INTO t VALUES (1)")
-            local pg = start_with_sink(db, { publication = "mine", url = db:url_with({ user = role }) })
-            pg.host:wait_for("got insert 1")
-            assert.not_matches("may be missing", pg.host.stderr)
-            assert.same({}, pg.app:subscription("ext:sink").needs_backfill)
         end)
     end
 

@@ -221,12 +221,16 @@ end
 -- initdb takes a second, so each version's result is kept and copied.
 local function initialize(server)
     local version = process.output({ server:program("postgres"), "--version" }):match("%d[%d.]*")
-    local template = ("%s/initdb-%s-%s"):format(vendor.install("cache"), version, server.bin:gsub("%W", ""))
+    local template = ("%s/cluster-%s-%s"):format(vendor.install("cache"), version, server.bin:gsub("%W", ""))
     if uv.fs_stat(template) then
         return server:as_owner({ "cp", "-a", template, server.data })
     end
     server:as_owner({ server:program("initdb"), "--no-sync", "--auth=trust", "--username=postgres",
         "--encoding=UTF8", "--locale=C.UTF-8", server.data })
+    -- Postgres 14 begins its statistics at its first start. If that came long after initdb, it would look like a crash.
+    server:as_owner({ server:program("pg_ctl"), "start", "-D", server.data, "-l", "/dev/null",
+        "-o", "-c listen_addresses= -c fsync=off -k " .. server.dir })
+    server:as_owner({ server:program("pg_ctl"), "stop", "-D", server.data })
     local draft = template .. "." .. server.port
     process.output({ "cp", "-a", server.data, draft })
     if not uv.fs_rename(draft, template) then -- another spec was first
