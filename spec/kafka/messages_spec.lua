@@ -175,6 +175,11 @@ describe("through Kafka", function()
             { "ALTER TYPE mood RENAME VALUE 'a' TO 'c'", "c\nb" },
             { "ALTER TABLE t ALTER n TYPE mood USING 'b'", "b\nb" },
             { "TRUNCATE one", "b" },
+            {
+                [[BEGIN; ALTER TABLE t DETACH PARTITION two; UPDATE two SET n = 'c';
+                  ALTER TABLE t ATTACH PARTITION two FOR VALUES IN (2); COMMIT]],
+                "c",
+            },
         }) do
             db:sql(step[1])
             await(step[2])

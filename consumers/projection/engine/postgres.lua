@@ -20,14 +20,16 @@ function postgres.find_table(tx, name)
     ))[1]
 end
 
---- A table's columns, the files that hold its rows, and the labels of the enums within its columns' types. A rewrite or
---- a truncate gives a table or partition a new file.
+--- Describes a table's columns, the files that hold its rows, and the labels of the enums within its columns' types. A
+--- rewrite or a truncate gives a table or partition a new file. A partition that was detached, written to and attached
+--- again keeps its file, so each is also described by the transaction that attached it.
 local DESCRIPTION = [[
 WITH RECURSIVE columns AS (
     SELECT * FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0
-), parts (id) AS (
-    SELECT $1::text::regclass::oid
-    UNION SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = id WHERE NOT inhdetachpending
+), parts (id, attached_by) AS (
+    SELECT $1::text::regclass::oid, NULL::text
+    UNION SELECT inhrelid, pg_inherits.xmin::text FROM pg_inherits JOIN parts ON inhparent = id
+    WHERE NOT inhdetachpending
 ), types (id) AS (
     SELECT atttypid FROM columns
     UNION SELECT inner_type FROM types JOIN pg_type ON oid = id, LATERAL (
@@ -36,7 +38,8 @@ WITH RECURSIVE columns AS (
 )
 SELECT nullif(concat_ws(';',
     (SELECT string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum) FROM columns),
-    (SELECT string_agg(id || ' ' || relfilenode, ',' ORDER BY id) FROM parts JOIN pg_class ON oid = id),
+    (SELECT string_agg(concat_ws(' ', id, relfilenode, attached_by), ',' ORDER BY id, attached_by)
+     FROM parts JOIN pg_class ON oid = id),
     (SELECT string_agg(oid || ' ' || enumlabel, ',' ORDER BY oid) FROM types JOIN pg_enum ON enumtypid = id)
 ), '') AS description]]
 
