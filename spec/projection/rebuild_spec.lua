@@ -204,19 +204,6 @@ for _, engine in ipairs(fixture.engines) do
             assert.equal("1|1\n2|1\n8|1\n10|1", rig.db:sql(SCRIPTED))
         end)
 
-        for _, phase in ipairs({ "sweep", "restore" }) do
-            it("goes on from the phase `" .. phase .. "` of release 0.2.0", function()
-                local rig = braked(engine):start()
-                await_progress(rig, 1)
-                rig.host:stop():succeed()
-                rig.db:sql(([[DELETE FROM brake; DELETE FROM mat_scripted; UPDATE moontail_projection_rebuilds
-                    SET rebuild = replace(rebuild, 'phase="recompute"', 'phase="%s"')]]):format(phase))
-                assert.matches(phase, rig.db:sql("SELECT rebuild FROM moontail_projection_rebuilds"))
-                rig:start():await(TOTALS, "300|300")
-                rig:await_healthy()
-            end)
-        end
-
         it("sweeps nothing while targets fail, and is not healthy meanwhile", function()
             local guard = [[assert(#db:query("SELECT 1 FROM broken") == 0, "broken")]]
             local script = fixture.scripted({ recompute = guard })

@@ -139,14 +139,6 @@ function Rebuild:recompute(job)
     end
 end
 
---- A phase in which release 0.2.0 was stopped. It may have removed right rows, which recomputing brings back.
----@param job projection.Job
-function Rebuild.sweep(_, job)
-    job.done = 0
-    enter(job, "recompute")
-end
-Rebuild.restore = Rebuild.sweep
-
 --- The FROM and WHERE clauses for the suspects.
 ---@param tx sql.Transaction
 ---@param job projection.Job
