@@ -69,7 +69,7 @@ static void on_revived(void *call, struct error *error) {
         run_method(call, "rebuild");
 }
 
-/* A snapshot is the durable way out of `stale`. */
+/* A stale subscription delivers again only after a snapshot, so a rebuild requests one. */
 static void handle_rebuild(struct control_call *call) {
     struct projection *projection = NULL;
     error_free(find_projection(call, &projection));

@@ -131,8 +131,9 @@ static void cancel_backfill(void *data, subscription_done_fn *done, void *done_d
                                                 .then = done});
 }
 
-/* A fill counts only for the checkpoint that it was made under: a new one starts after changes that
- * were never handled. An input's checkpoint is shared by every worker. */
+/* Names the checkpoint under which the output is filled. A new checkpoint starts after changes that
+ * were never handled, so it gets another name, which causes a rebuild. All the workers behind an
+ * input share one checkpoint. */
 static int push_checkpoint_name(lua_State *L, struct method_call *method_call) {
     const struct projection *projection = method_call->projection;
     const struct source *source = source_behind(projection);
@@ -183,22 +184,25 @@ static struct error *check_source(const struct projection *projection) {
     return check_coverage(projection, source);
 }
 
-/* A migration can take away what the start has checked, and the next can bring it back. */
+/* The source's tables are checked for each report, and not only at the start, because one migration
+ * can remove something that the projection needs and the next can restore it. */
 static struct consumer_report report(void *data) {
     struct projection *projection = data;
     struct source *source = source_behind(projection);
     struct error *stopped = source ? source_check_running(source) : NULL;
-    struct error *fault = source && !stopped ? check_coverage(projection, source) : NULL;
+    struct error *found = source && !stopped ? check_coverage(projection, source) : NULL;
     error_free(stopped);
     /* An earlier caller may still hold the message. */
-    if (fault && projection->fault && strcmp(fault->message, projection->fault->message) == 0) {
-        error_free(fault);
+    if (found && projection->coverage_error &&
+        strcmp(found->message, projection->coverage_error->message) == 0) {
+        error_free(found);
     } else {
-        error_free(projection->fault);
-        projection->fault = fault;
+        error_free(projection->coverage_error);
+        projection->coverage_error = found;
     }
     return (struct consumer_report){
-        .error = projection->fault ? projection->fault->message : projection->error,
+        .error =
+            projection->coverage_error ? projection->coverage_error->message : projection->error,
         .backfill = projection->backfill,
         .backfill_runs = projection->backfill_runs,
         .backfill_needed = projection->backfill_needed,
@@ -243,7 +247,7 @@ static void destroy(struct entry *entry) {
     abandon(&projection->lifecycle);
     consumer_entry_free(&projection->lifecycle);
     routes_destroy(projection->routes);
-    error_free(projection->fault);
+    error_free(projection->coverage_error);
     free(projection);
 }
 

@@ -12,12 +12,12 @@
 
 struct projection {
     struct consumer_entry lifecycle;
-    bool is_input; /* what it reads is, and not a source */
+    bool is_input; /* it reads an input, and not a source */
     struct routes *routes;
     struct script *script; /* NULL unless it has started, or a command needs it */
     struct list method_calls;
     const struct batch *batch;
-    struct error *fault; /* why its source cannot serve it, when that was last asked */
+    struct error *coverage_error; /* from the last coverage_check, or NULL */
 
     /* As the engine last reported them. */
     char *status; /* its fields, as a JSON object */

@@ -1,5 +1,5 @@
--- The `db` that deriving gets, which only reads, and the one that recomputing gets, which cannot end its transaction.
--- Both remember a failure, so that a script which ignores one does not pass for done.
+-- The two `db` objects that a script is given. The one for deriving only reads, and the one for recomputing cannot end
+-- its transaction. Both remember a failed statement, so the call fails even if the script ignores the error.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local text = import("text") ---@type projection.Text
@@ -56,7 +56,7 @@ end
 function handles.reading(dialect, body)
     local tx <close> = assert(host.db:begin({ read_only = true }))
     local failure, is_over
-    dialect.keep_short(tx)
+    dialect.limit_lock_waits(tx)
     assert(tx:savepoint("moontail_reading"))
     local function run(method, statement, params)
         local rows, err

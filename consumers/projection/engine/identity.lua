@@ -57,7 +57,7 @@ function identity.encode(value, depth)
             .. "="
             .. identity.encode(field, below)
     end
-    -- An array's first index less 1, which is part of its value in Postgres.
+    -- In Postgres, arrays that differ only in their first index are different values. `__array` is that index less 1.
     local shift = (getmetatable(value) or {}).__array or 0
     fields[#fields + 1] = shift ~= 0 and "__array=" .. shift or nil
     table.sort(fields)

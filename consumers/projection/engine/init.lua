@@ -75,7 +75,7 @@ end
 ---@return boolean is_new Whether the output was among them, or had other columns
 local function set_up(tx)
     dialect.lock_setup(tx)
-    dialect.keep_short(tx)
+    dialect.limit_lock_waits(tx)
     if dialect.check_children then
         dialect.check_children(tx, settings.tables)
     end
@@ -97,7 +97,7 @@ local function set_up(tx)
 end
 
 local function prepare()
-    Worker.persist(function()
+    Worker.retry_on_lock(function()
         Worker.transact(set_up)
     end)
 end
@@ -166,9 +166,10 @@ local function request(list)
     end)
 end
 
-local is_doubted = false -- whether the rebuild must see that the query still holds
+local must_check_query = false -- set after a failure, which may mean that a migration has broken the query
 
---- Takes a step of the rebuild. A query that a migration has broken raises, and is not tried for every target.
+--- Takes a step of the rebuild. After a failure the query is compiled again first. If a migration has broken it, that
+--- raises once, which saves failing on every target.
 ---@return string outcome As from `Rebuild.step`
 local function step()
     stepping:send(true)
@@ -177,16 +178,16 @@ local function step()
             channel.select({ stepping:case_receive(), default = true })
         end,
     })
-    if is_doubted then
+    if must_check_query then
         prepare()
         request({})
     end
     local phase = rebuild.state.job and rebuild.state.job.phase
     local ok, outcome = pcall(rebuild.step, rebuild)
-    if not ok and Worker.gave_way(outcome) then
+    if not ok and Worker.is_lock_conflict(outcome) then
         ok, outcome, rebuild.waiting = true, "blocked", "for a lock"
     end
-    is_doubted = not ok or has_new_failures
+    must_check_query = not ok or has_new_failures
     if not ok then
         error(outcome, 0)
     end
@@ -250,7 +251,7 @@ end
 
 local engine = {}
 
---- An input has no catalog, so the projection's database answers for the replica identities.
+--- An input does not describe its tables, so their replica identities are checked in the projection's own database.
 function engine:start()
     load_form()
     for name, route in pairs(host.is_input and settings.tables or {}) do
@@ -266,7 +267,8 @@ end
 
 local followed ---@type string? The columns that `follow_columns` has dealt with
 
---- A query that fails may have been fixed by a migration of a table that is not listed, and have other types.
+--- Sets up again, and asks for a rebuild if one is needed, when the listed tables have changed. It also does so while a
+--- query fails, since a migration of a table that is not listed may have fixed it and changed its result's types.
 local function follow_columns()
     local now = read_columns(host.db)
     if now ~= followed or ledger.failed > 0 and settings.query then
@@ -276,7 +278,8 @@ local function follow_columns()
     end
 end
 
---- No event of a listed table tells of a new child. Targets that were recomputed meanwhile have counted its rows.
+--- Looks for children by inheritance that are not listed, since no event announces one. Targets that were recomputed
+--- while there was such a child have counted its rows, so a rebuild follows once it has gone.
 local function follow_children()
     local ok, problem = pcall(dialect.check_children, host.db, settings.tables)
     if not ok and not errors.is(problem, errors.INVALID) then
@@ -287,8 +290,8 @@ local function follow_children()
     unlisted_child = not ok and problem:message() or nil
 end
 
----@return boolean is_healing Whether failures have passed, and more wait for their turn
-local function look_after()
+---@return boolean retry_now Whether some failures have passed, and others were not tried in this round
+local function run_upkeep()
     if dialect.check_children then
         follow_children()
     end
@@ -305,7 +308,8 @@ end
 ---@param checkpoint_name string
 function engine:keep_up(checkpoint_name)
     checkpoint, followed = checkpoint_name, columns
-    if wanted_fill() ~= (rebuild.state.fill or filled_for) then -- status must not pass for whole until it is stored
+    if wanted_fill() ~= (rebuild.state.fill or filled_for) then
+        -- Storing the request takes a moment, and meanwhile status must not show the output as complete.
         rebuild.state = { job = { reason = "", needed = true } }
         report()
     end
@@ -314,7 +318,7 @@ function engine:keep_up(checkpoint_name)
     local delay, due = first_delay, time.after(first_delay)
     while true do
         if channel.select({ due:case_receive(), failures:case_receive() }).channel == due then
-            local ok, outcome = pcall(look_after)
+            local ok, outcome = pcall(run_upkeep)
             if not ok then
                 logger:warn("its upkeep failed for now: " .. tostring(outcome), { group_id = settings.group_id })
             end
@@ -326,8 +330,9 @@ function engine:keep_up(checkpoint_name)
     end
 end
 
---- A batch, as routes.h describes it. After a batch that failed, the tables may be what is missing. After a migration
---- the query's types may differ, and if it no longer holds, the batch fails until that is fixed.
+--- Handles a batch, as routes.h describes it. The set-up runs again after a batch that failed, since a missing table
+--- may have been the cause. It also runs after a migration, which may have changed the query's types. If the query is
+--- no longer valid, the batch fails until that is fixed.
 ---@param work {routes: table[], xids: string, rebuild: string?, migrations: string?}
 function engine:handle(work)
     local sets_up = not is_set_up or work.migrations ~= nil or work.rebuild ~= nil
@@ -355,8 +360,8 @@ function engine:handle(work)
     is_set_up = true
 end
 
---- The subscription hands over a backfill. A row that has gone can have named any target, so only a condition
---- narrows it.
+--- Turns a backfill from the subscription into rebuilds. A row that has gone could have led to any target, so even a
+--- backfill of one table rebuilds them all, unless it has a condition.
 ---@param parts {table: string, where: string?, needed: boolean}[]
 function engine:backfill(parts)
     local list = {}
@@ -370,7 +375,7 @@ function engine:backfill(parts)
     request(list)
 end
 
---- The next rebuild clears the worklist.
+--- Cancels the rebuilds. Their worklist stays in the database until the next rebuild clears it.
 ---@param is_wrong boolean Whether the subscription lists tables under `needs_backfill`
 function engine:cancel(is_wrong)
     change_jobs(function(state)
@@ -396,7 +401,7 @@ end
 local function inspect(is_live, repairs)
     load_form()
     local is_new
-    Worker.persist(function()
+    Worker.retry_on_lock(function()
         local tx <close> = assert(host.db:begin())
         is_new = set_up(tx)
         assert(tx:rollback())
@@ -449,7 +454,8 @@ function engine:repair(is_live)
     return message:format(host.id, inspection.repaired, inspection.count)
 end
 
---- With no host to go on with it, a rebuild that this command left unfinished is resumed.
+--- Runs a whole rebuild to its end. If no host is running, and an earlier call for the same definition left one
+--- unfinished, that one is resumed.
 ---@param is_live boolean
 ---@return string
 function engine:rebuild(is_live)

@@ -20,7 +20,7 @@ local SETTLE_MS, SETTLE_AT_MOST_MS = 2000, 30000
 ---@field after? string In the worklist
 ---@field found? integer Targets
 ---@field done? integer
----@field since? string Set if the output must be swept: what was written later is kept
+---@field since? string When the rebuild began, if the output must be swept. Rows written later are kept.
 ---@field swept? boolean Whether the sweep has removed a row
 
 ---@class projection.Jobs

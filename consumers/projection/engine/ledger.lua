@@ -70,9 +70,10 @@ local function id_of(item)
     return crypto.sha256(item.kind .. " " .. (item.relation and item.table .. " " .. item.relation or "") .. item.key)
 end
 
---- Stores the items that have an `error`, and forgets the others if they had failed before. No lock covers a route, so
---- only a retry forgets one, and not if it has failed again since: that failure stands for a later change.
---- A retry never stores an item anew. A rebuild may just have forgotten it, as one that a migration has made invalid.
+--- Stores the items that have an `error`, and removes the others if they had failed before. No lock covers a route, so
+--- a stored route is removed only by its own retry, and only if it has not failed again since: the newer failure
+--- belongs to a later change. A retry that fails updates the stored item but never inserts it, because a rebuild may
+--- just have removed it as one that a migration has made invalid.
 ---@param tx sql.Transaction
 ---@param items projection.Item[]
 function Ledger:settle(tx, items)

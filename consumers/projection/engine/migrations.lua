@@ -33,7 +33,8 @@ return function(migrations, form)
         local reason, parts = judge_definition(migration, form), nil
         if not reason and migration.rows ~= "same" then
             reason = migration.reason or "its rows changed with no change to tell of it"
-            -- Rows that came are as good as inserts. Those that left or changed no longer name their old targets.
+            -- Added rows can be read, so only their targets are rebuilt. Rows that were removed or changed no longer
+            -- show which targets they led to, so then all are.
             if migration.rows == "added" and migration.where then
                 parts = { { table = migration.table, where = migration.where, prunes = true } }
             end

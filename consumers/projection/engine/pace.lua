@@ -13,7 +13,7 @@ local busy_since, busy_until = 0, 0
 ---@class projection.Pace
 ---@field size integer
 ---@field most integer
----@field amortizes? boolean Whether every step has a long fixed part, and may spend as long again on its items
+---@field amortizes? boolean Whether a step with a large fixed cost may spend as long again on its items
 ---@field quickest number The seconds of the quickest step, which fewer items would not save: round trips and a commit
 local Pace = {}
 Pace.__index = Pace

@@ -52,8 +52,8 @@ function postgres.lock_setup(tx)
     assert(tx:execute("SELECT pg_advisory_xact_lock(hashtext('moontail_projections'))"))
 end
 
--- Each later statement has a snapshot from after the lock, so an older result cannot follow a newer one. Values that
--- the database may call equal, such as "Ann" and "ann" or 1.5 and "1.50", share a lock.
+-- Takes a lock for each target. Each later statement takes its snapshot after that, so an older result cannot overwrite
+-- a newer one. Values that the database may treat as equal, such as "Ann" and "ann" or 1.5 and "1.50", share a lock.
 function postgres.lock_targets(tx, output, targets)
     local names = {}
     for i, target in ipairs(targets) do
@@ -71,8 +71,8 @@ function postgres.lock_output(tx, output)
     assert(tx:execute("SET LOCAL jit = off; LOCK TABLE " .. output .. " IN EXCLUSIVE MODE"))
 end
 
--- A transaction keeps the lock on its own id until others can see it. So the id of another cluster's transaction, or
--- one that is too old to compare, is not waited for in vain.
+-- A transaction holds the lock on its own id until other sessions can see its commit, so waiting for that lock to go is
+-- waiting for visibility. An id from another cluster, or one too old to compare, has no lock and causes no wait.
 local RUNNING = [[SELECT transactionid::text::int8 AS xid FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
                   WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock']]
 
@@ -113,7 +113,7 @@ function postgres.await_visible(db, xids)
     await_ends(db, unseen, "")
 end
 
--- Only a session that is known to be between statements is surely not in the middle of a commit.
+-- Waits for every transaction that may be committing. Only one whose session is known to be idle is certainly not.
 function postgres.await_commits(db)
     local may_commit = [[ AND pid IS NOT NULL AND datname = current_database()
                           AND coalesce(state, '') NOT LIKE 'idle%' ]]
@@ -245,7 +245,8 @@ function postgres.compile_query(tx, settings)
         stored_types[i], is_enum = stored_type(tx, name)
         typed[i] = ("moontail_%d::%s"):format(i, name)
         stored[i] = ("moontail_key.moontail_%d::%s"):format(i, stored_types[i])
-        -- A label that was renamed is still a key of the output, whose row has to go.
+        -- After an enum's label is renamed, the output still has a row under the old one. That label cannot be cast, so
+        -- the query is not run for it, and its row is deleted.
         exists[#exists + 1] = is_enum and ("moontail_%d = ANY(enum_range(NULL::%s)::text[])"):format(i, name) or nil
     end
     local definitions, names, columns = describe_output(tx, query, key, stored_types)
@@ -267,7 +268,8 @@ function postgres.compile_query(tx, settings)
     end, columns
 end
 
--- A view records what its query uses, and writes a use of a whole row as `t.*`. What Postgres ships is not recorded.
+-- The query is inspected as a view. pg_depend lists what a view uses, apart from built-in objects, and the view's
+-- definition shows a use of a whole row as `t.*`.
 local INSPECT = [[
     SELECT pg_get_viewdef(ev_class) LIKE '%.*%' AS whole_rows,
            EXISTS (SELECT FROM pg_depend
@@ -303,7 +305,8 @@ local function column_types(tx, name, columns)
     ))[1].types
 end
 
--- Keys get the types that the query takes, so that a target has one name and one lock: two timestamps can be one date.
+-- Keys are cast to the types that the query takes, so that each target has one name and one lock. For example, two
+-- different timestamps can be the same date.
 function postgres.compile_via(tx, settings, name)
     local key, via, columns = settings.key, settings.tables[name].via, settings.tables[name].column
     local types, results = placeholder_types(tx, assert(settings.query), key), {}

@@ -6,9 +6,10 @@ local text = import("text") ---@type projection.Text
 
 local postgres = { list_values = "unnest($3::text[]) listed(value)", id_type = 'text COLLATE "C"' }
 
--- A transaction gives up its locks before Postgres would end a deadlock with a migration at the migration's expense. A
--- table that has just grown has no statistics, and a plan that reads all of it for each page would take quadratic time.
-function postgres.keep_short(tx, is_own)
+-- The lock timeout is below Postgres's default deadlock_timeout, so in a deadlock with a migration it is this
+-- transaction that fails. With `is_own`, the planner is also made to use indexes: a table that has just grown has no
+-- statistics, and a plan that read all of it for each page would take quadratic time.
+function postgres.limit_lock_waits(tx, is_own)
     local plans = "; SET LOCAL enable_seqscan = @; SET LOCAL enable_bitmapscan = @; SET LOCAL enable_sort = @"
     plans = is_own == nil and "" or plans:gsub("@", is_own and "off" or "DEFAULT")
     assert(tx:execute("SET LOCAL jit = off; SET LOCAL lock_timeout = '400ms'" .. plans))
@@ -39,7 +40,8 @@ end
 
 local DIGEST = "hashtextextended(moontail_row::text, 0)::text"
 
--- A frozen row keeps its xmin, which after two billion transactions seems to lie in the future.
+-- A row was written since the transaction `since` if its xmin is no older than that. A frozen row keeps its xmin, which
+-- after two billion transactions seems to lie in the future, so an xmin that is far ahead counts as old.
 function postgres.row_facts(_, _, since)
     return ("age(moontail_row.xmin) NOT BETWEEN -1000000 AND age('%d'::xid)"):format(tonumber(since)), DIGEST
 end
@@ -61,7 +63,8 @@ local WATCH = [[
     CREATE TRIGGER moontail_watch AFTER INSERT OR UPDATE OR DELETE ON {output}
         FOR EACH ROW EXECUTE FUNCTION pg_temp.moontail_watch()]]
 
--- A role that may only write the output has to read all of it instead.
+-- A trigger keeps a running sum of the changes to the output. A role that may not create one reads the whole output for
+-- each digest instead.
 function postgres.watch(tx, output)
     local query = "SELECT sum(hashtextextended(moontail_row::text, 0)) AS digest FROM " .. output .. " moontail_row"
     if assert(tx:query("SELECT has_table_privilege($1, 'TRIGGER') AS may", { output }))[1].may then

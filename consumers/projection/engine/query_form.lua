@@ -57,7 +57,7 @@ local function reshape(tx, output, old, new, key_size)
             local ok, err = tx:execute(statements)
             if ok then
                 return true
-            elseif Worker.gave_way(err) then
+            elseif Worker.is_lock_conflict(err) then
                 error(err, 0)
             end
         end
@@ -77,7 +77,8 @@ return function(settings, dialect)
     local mentions, is_opaque = "", false
 
     function form.set_up(tx, old_shape)
-        -- The rollback lets go of the source's tables, which altering a large output would hold for long.
+        -- Compiling locks the source's tables, and altering a large output below can take long. The rollback to this
+        -- savepoint releases those locks first.
         assert(tx:savepoint("moontail_compile"))
         local columns, wanted
         columns, upsert, wanted = dialect.compile_query(tx, settings)

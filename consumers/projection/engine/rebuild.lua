@@ -1,13 +1,20 @@
 -- A rebuild is a projection's backfill. It goes in short steps beside live changes, and stores its bookmark with each.
 --
---   begin ─▶ collect ─▶ recompute ─┬────────────────────────────────────────────┬─▶ finish
---                                  └─▶ suspect ─▶ acquit ─▶ claim ─▶ remove ────┘
+--   due ─▶ begin ─▶ collect ─▶ recompute ─┬───────────────────────────────────────────────────┬─▶ finish
+--                                         └─▶ find_unmarked ─▶ mark ─▶ find_owners ─▶ delete ─┘
 --
 -- In the query form the output's keys are targets too, so recomputing removes the rows that have gone. A script's rows
--- do not tell whose they are. Those that nothing has written since the beginning are suspects, but a script may leave a
--- row alone that is right. So each target is tried with the suspects gone, and is a claimant if it then makes more
--- rows. One transaction removes the suspects and recomputes the claimants. To keep that one short, a run against an
--- empty copy of the output first acquits the rows that it makes.
+-- do not say which target they belong to, so its output is swept. A row is "unmarked" if nothing has written it since
+-- the rebuild began and the worklist has no mark for it. Such a row may be left over, or the script may have left it
+-- alone because it was already right. The sweep tells the two apart:
+--
+--   find_unmarked   looks for one unmarked row. If there is none, there is nothing to sweep.
+--   mark            runs the script against an empty copy of the output, and marks the rows that it makes there. This
+--                   only serves to keep the next two phases short.
+--   find_owners     recomputes a page of targets with and without the unmarked rows, and rolls both back. If the
+--                   targets make more rows without them, they may own some, and are listed as "owners".
+--   delete          deletes the unmarked rows and recomputes the owners in one transaction, so that a row which is
+--                   right is never missing.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local Pace = import("pace") ---@type projection.Pace
@@ -27,7 +34,7 @@ local STORE_AFTER_SECONDS = 0.05
 ---@field walk projection.Walk
 ---@field pace projection.Pace For targets
 ---@field row_pace projection.Pace
----@field claim_pace projection.Pace
+---@field trial_pace projection.Pace
 ---@field state projection.Jobs As last read
 ---@field rate? {at: number, done: integer} When this process first saw the job recompute, and how far it was
 ---@field waiting? string For status
@@ -42,7 +49,7 @@ Rebuild.__index = Rebuild
 function Rebuild.new(worker)
     local self = { worker = worker, walk = Walk.new(worker), state = {}, finished = 0, count = 0 }
     self.pace, self.row_pace = Pace.new(worker.form.per_transaction), Pace.new(PAGE_ROWS)
-    self.claim_pace = Pace.new(PAGE_ROWS, true)
+    self.trial_pace = Pace.new(PAGE_ROWS, true)
     return setmetatable(self, Rebuild)
 end
 
@@ -55,7 +62,8 @@ end
 -- Each phase is a method that takes one step, and changes the job. The function that it may return runs in the
 -- transaction that stores the job.
 
---- A commit can be sent before others see it, and one from before the checkpoint is never routed.
+--- Postgres can send a commit before other sessions see it. If that commit lies before the checkpoint, no batch will
+--- bring its targets, and the walk could miss its rows. So the rebuild first waits for the commits under way.
 ---@param job projection.Job
 function Rebuild:due(job)
     local settings = self.worker.settings
@@ -65,7 +73,8 @@ function Rebuild:due(job)
     enter(job, "begin")
 end
 
---- The walk meets again whatever still fails, and a failure of an earlier definition may never pass.
+--- Empties the worklist and, for a whole rebuild, forgets the stored failures. Whatever still fails will be stored
+--- again, whereas a failure from an earlier definition might never succeed when it is retried.
 ---@param job projection.Job
 ---@return fun(tx: sql.Transaction)?
 function Rebuild:begin(job)
@@ -93,7 +102,8 @@ function Rebuild:collect(job)
     end
     local ok, targets, routes, rest = pcall(self.walk.page, self.walk, parts[number], job.bookmark or {})
     if not ok and parts[number].where and errors.is(targets, errors.INVALID) then
-        -- A later migration has made the condition invalid, and all of the table's rows include those that it meant.
+        -- A later migration has made the condition invalid. The whole table is read instead, which includes the rows
+        -- that the condition meant.
         parts[number].where = nil
         return nil
     elseif not ok then
@@ -135,15 +145,15 @@ function Rebuild:recompute(job)
         job.done = job.done + #targets
     end)
     if not has_more then
-        enter(job, job.since and "suspect" or "finish")
+        enter(job, job.since and "find_unmarked" or "finish")
     end
 end
 
---- The FROM and WHERE clauses for the suspects.
+--- The FROM and WHERE clauses that select the unmarked rows.
 ---@param tx sql.Transaction
 ---@param job projection.Job
 ---@return string
-function Rebuild:suspects(tx, job)
+function Rebuild:unmarked_rows(tx, job)
     local worker = self.worker
     local is_unwritten, digest = worker.dialect.row_facts(tx, worker.output, job.since)
     local from = "FROM %s AS moontail_row WHERE %s AND "
@@ -153,95 +163,98 @@ end
 
 ---@param job projection.Job
 ---@return fun(tx: sql.Transaction)?
-function Rebuild:suspect(job)
+function Rebuild:find_unmarked(job)
     return function(tx)
         local found
         self.row_pace:time(function(size)
             local range, params, rest = self.walk:range(tx, self.worker.output, job.bookmark or {}, size)
-            found = assert(tx:query(("SELECT 1 %s AND %s LIMIT 1"):format(self:suspects(tx, job), range), params))[1]
+            local query = ("SELECT 1 %s AND %s LIMIT 1"):format(self:unmarked_rows(tx, job), range)
+            found = assert(tx:query(query, params))[1]
             job.bookmark = rest
             return rest ~= nil
         end)
         if found or not job.bookmark then
-            enter(job, found and "acquit" or "finish")
+            enter(job, found and "mark" or "finish")
         end
     end
 end
 
 ---@param job projection.Job
-function Rebuild:acquit(job)
+function Rebuild:mark(job)
     local has_more = self:take_targets(job, function(targets)
         Worker.transact(function(tx)
-            self.worker.dialect.keep_short(tx)
+            self.worker.dialect.limit_lock_waits(tx)
             self.worker.worklist:mark(tx, (self.worker:rows_from_empty(tx, targets)))
         end)
     end)
     if not has_more then
-        enter(job, "claim")
+        enter(job, "find_owners")
     end
 end
 
 ---@param tx sql.Transaction
 ---@param job projection.Job
 ---@return integer rows
-function Rebuild:delete_suspects(tx, job)
-    self.worker.dialect.keep_short(tx, true)
-    local deleted = assert(tx:execute("DELETE " .. self:suspects(tx, job), {}))
-    self.worker.dialect.keep_short(tx, false)
+function Rebuild:delete_unmarked(tx, job)
+    self.worker.dialect.limit_lock_waits(tx, true)
+    local deleted = assert(tx:execute("DELETE " .. self:unmarked_rows(tx, job), {}))
+    self.worker.dialect.limit_lock_waits(tx, false)
     return deleted.rows_affected
 end
 
---- Whether the targets make more rows when the suspects are gone than when they are there, or may do so. It leaves
---- writes in the transaction, which must be rolled back.
+--- Whether the targets make more rows when the unmarked rows are gone than when they are there. A target that fails
+--- counts as doing so. This leaves writes in the transaction, which the caller must roll back.
 ---@param tx sql.Transaction
 ---@param job projection.Job
 ---@param targets projection.Item[]
----@return boolean? claims Nil if there is no suspect
-function Rebuild:try_without_suspects(tx, job, targets)
+---@return boolean? may_own Nil if there is no unmarked row
+function Rebuild:may_own_unmarked(tx, job, targets)
     local worker = self.worker
     local function rows_afterwards()
         local ok, err = pcall(worker.recompute_all, worker, tx, targets)
-        if not ok and Worker.gave_way(err) then
+        if not ok and Worker.is_lock_conflict(err) then
             error(err, 0)
         end
         return ok and assert(tx:query("SELECT count(*) AS count FROM " .. worker.output))[1].count
     end
-    assert(tx:execute("SAVEPOINT moontail_claim"))
-    local gone = self:delete_suspects(tx, job)
+    assert(tx:execute("SAVEPOINT moontail_trial"))
+    local gone = self:delete_unmarked(tx, job)
     if gone == 0 then
         return nil
     end
     local without = rows_afterwards()
-    assert(tx:execute("ROLLBACK TO moontail_claim"))
+    assert(tx:execute("ROLLBACK TO moontail_trial"))
     return not without or rows_afterwards() ~= without + gone
 end
 
 ---@param job projection.Job
 ---@return fun(tx: sql.Transaction)?
-function Rebuild:claim(job)
-    local worker, targets, claims = self.worker, {}, nil
-    self.claim_pace:run(function(size)
+function Rebuild:find_owners(job)
+    local worker, targets, may_own = self.worker, {}, nil
+    self.trial_pace:run(function(size)
         worker:try(function(tx)
             targets, job.after = worker.worklist:page(tx, worker.worklist.targets, job.after, size)
-            claims = self:try_without_suspects(tx, job, targets)
+            may_own = self:may_own_unmarked(tx, job, targets)
         end)
         return job.after ~= nil
     end)
-    if claims == nil or not job.after then
-        enter(job, claims == nil and "finish" or "remove")
+    if may_own == nil or not job.after then
+        enter(job, may_own == nil and "finish" or "delete")
     end
     return function(tx)
-        worker.worklist:add(tx, claims and targets or {}, worker.worklist.claimants)
+        worker.worklist:add(tx, may_own and targets or {}, worker.worklist.owners)
     end
 end
 
---- The rows of a target that fails are suspects too, and a script that a migration has broken would lose them all.
+--- A target that fails writes nothing, so its rows are unmarked too. The deletion therefore waits until nothing fails.
+--- Otherwise a script that a migration has broken would lose all its rows.
 ---@param job projection.Job
 ---@param state projection.Jobs
 ---@return fun(tx: sql.Transaction)?
-function Rebuild:remove(job, state)
+function Rebuild:delete(job, state)
     local is_held = self.worker.ledger:due()[1]
-    if is_held and state.next then -- that one must not wait for ever, so it is done with this one, from the start
+    if is_held and state.next then
+        -- The failures may never pass, and the next job would wait with them. The two are merged, and start over.
         jobs.add(state, { reason = job.reason })
         return nil
     elseif is_held then
@@ -251,11 +264,11 @@ function Rebuild:remove(job, state)
     local worker = self.worker
     return function(tx)
         worker.dialect.lock_output(tx, worker.output)
-        job.swept = self:delete_suspects(tx, job) > 0
+        job.swept = self:delete_unmarked(tx, job) > 0
         repeat
-            local claimants
-            claimants, job.after = worker.worklist:page(tx, worker.worklist.claimants, job.after, PAGE_ROWS)
-            worker:recompute_all(tx, claimants)
+            local owners
+            owners, job.after = worker.worklist:page(tx, worker.worklist.owners, job.after, PAGE_ROWS)
+            worker:recompute_all(tx, owners)
         until not job.after
         enter(job, "finish")
     end
@@ -317,7 +330,7 @@ function Rebuild:step()
     end
     Pace.rest()
     local tx <close> = Worker.begin()
-    self.worker.dialect.keep_short(tx, true)
+    self.worker.dialect.limit_lock_waits(tx, true)
     if write then
         write(tx)
     end

@@ -114,7 +114,9 @@ return function(settings, dialect)
         return check_targets(name, call(script[name], route.relation, route.value, db))
     end
 
-    -- A temporary table comes first only for a name without a schema, and only for a statement that is not cached yet.
+    -- Rewrites a statement to use the empty temporary copy of the output. That copy hides the real table only where the
+    -- name has no schema, so any schema is removed. The added comment keeps a cached statement, which still refers to
+    -- the real table, from being reused.
     local qualified = '[%w_"]+%.("?' .. settings.output:match("[^.]*$"):gsub("%p", "%%%0") .. "%f[^%w_])"
     local function to_shadow(statement)
         return statement:gsub(qualified, "%1") .. "\n-- against an empty output"

@@ -7,7 +7,7 @@ local text = import("text") ---@type projection.Text
 
 local sqlite = { list_values = "json_each($3)", id_type = "text" }
 
-function sqlite.keep_short() end
+function sqlite.limit_lock_waits() end
 
 ---@param quoted string
 ---@return string
@@ -82,7 +82,8 @@ function sqlite.row_facts(tx, output)
     return "true", describe_rows(tx, output).moontail_row
 end
 
--- An index is made beside the table that its name leads to, which is now the temporary one.
+-- The output's own CREATE statements are run again, with the table made temporary. An unqualified name then means the
+-- temporary table, so the indexes are created on that one.
 function sqlite.shadow(tx, output, name)
     local digest = describe_rows(tx, output).moontail_row
     local definitions = [[SELECT sql FROM main.sqlite_schema WHERE tbl_name = ? AND type <> 'trigger' AND sql NOTNULL
@@ -93,7 +94,8 @@ function sqlite.shadow(tx, output, name)
     return ("SELECT %s AS digest FROM temp.%s moontail_row"):format(digest, sql.quote_ident(name))
 end
 
--- REPLACE deletes a row without running a trigger, so an insert counts for as many equal rows as it has added.
+-- REPLACE deletes a row without running a trigger. So the rows that equal the new one (`twins`) are counted before and
+-- after each insert, and only the difference is recorded.
 local WATCH = [[
     CREATE TEMP TABLE moontail_writes (digest, count);
     CREATE TEMP TABLE moontail_twins AS SELECT 0 AS count;

@@ -55,15 +55,15 @@
 --- What differs between the engines. Every function raises if it fails.
 ---@class projection.Dialect
 ---@field find_table fun(tx: sql.Runner, name: string): projection.Table?
----@field describe_table fun(tx: sql.Runner, name: string): string? Text that changes at a migration of it
+---@field describe_table fun(tx: sql.Runner, name: string): string? Text that a migration of the table changes
 ---@field lock_setup fun(tx: sql.Transaction) Keeps other workers from making tables
 ---@field lock_targets fun(tx: sql.Transaction, output: string, targets: projection.Item[])
 ---@field lock_output fun(tx: sql.Transaction, output: string) Locks all targets
 ---@field list_values string A FROM item with a `value` for each text in the list $3
 ---@field id_type string Text that is ordered by its bytes
---- Limits the waits for locks. `is_own` says that no statement of the user's follows, and that indexes are to be used.
---- If it is false, an earlier call that said so is undone.
----@field keep_short fun(tx: sql.Transaction, is_own: boolean?)
+--- Limits the transaction's waits for locks. Pass `is_own` as true before the engine's own statements, to make them use
+--- indexes, and as false before a statement of the user's, to undo that.
+---@field limit_lock_waits fun(tx: sql.Transaction, is_own: boolean?)
 ---@field columns fun(tx: sql.Transaction, quoted: string): projection.Column[]
 ---@field row_order fun(tx: sql.Transaction, quoted: string): projection.Order
 ---@field write_clock fun(tx: sql.Transaction): string The present, for `row_facts`

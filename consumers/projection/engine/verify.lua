@@ -34,10 +34,10 @@ local MOST_REMEMBERED = 200000
 local Inspection = {}
 Inspection.__index = Inspection
 
---- As `Worker:try`, but it gives way to a migration.
+--- As `Worker:try`, but it tries again after a lock conflict, such as one with a migration.
 ---@param action fun(tx: sql.Transaction)
 function Inspection:try(action)
-    Worker.persist(function()
+    Worker.retry_on_lock(function()
         self.worker:try(action)
     end)
 end
@@ -52,7 +52,8 @@ function Inspection:note_failures(items)
     end
 end
 
---- Beside a live subscription, a target that is recomputed meanwhile was only behind.
+--- While the subscription runs, a target may differ only because its change has not been handled yet. So this waits for
+--- it to catch up, and drops the findings whose targets were recomputed meanwhile.
 function Inspection:drop_lagging_findings()
     for poll = 1, self.is_live and self.findings[1] and CATCH_UP_POLLS or 0 do
         time.sleep(POLL)
@@ -103,7 +104,7 @@ end
 ---@param unstable boolean
 function Inspection:report(targets, unstable)
     if self.repairs and not unstable then
-        Worker.persist(function()
+        Worker.retry_on_lock(function()
             self.worker:update(targets)
         end)
         self.repaired = self.repaired + #targets
@@ -166,7 +167,7 @@ function Inspection:inspect_all()
         local bookmark = {} ---@type projection.Bookmark?
         while bookmark and self:goes_on() do
             local targets, routes, new = {}, {}, {}
-            Worker.persist(function()
+            Worker.retry_on_lock(function()
                 targets, routes, bookmark = self.walk:page(part, bookmark)
             end)
             for _, target in ipairs(targets) do
@@ -190,7 +191,7 @@ function Inspection:find_leftovers()
     while bookmark do
         pace:run(function(size)
             self:try(function(tx)
-                worker.dialect.keep_short(tx, true)
+                worker.dialect.limit_lock_waits(tx, true)
                 local range, params, rest = self.walk:range(tx, worker.output, bookmark, size)
                 local count = ("SELECT count(*) AS count FROM %s WHERE %s"):format(worker.output, range)
                 left, bookmark = left + assert(tx:query(count, params))[1].count, rest

@@ -116,7 +116,7 @@ end
 function Walk:read(part, bookmark, size)
     local settings, dialect = self.worker.settings, self.worker.dialect
     local tx <close> = assert(host.db:begin({ read_only = true }))
-    dialect.keep_short(tx, true)
+    dialect.limit_lock_waits(tx, true)
     local name = part.table or settings.output
     local found = dialect.find_table(tx, name)
         or error(errors.new({ kind = errors.NOT_FOUND, message = name .. " is not a table of the projection's db" }))
@@ -131,7 +131,8 @@ function Walk:read(part, bookmark, size)
     return rows, found, rest
 end
 
---- A list that was lost with its process is asked for again, and gone through from its start.
+--- Reads a page of what the script's `all_targets` gives. The list is kept only in memory, so after a restart it is
+--- asked for again and read from its start.
 ---@param bookmark projection.Bookmark
 ---@param size integer
 ---@return any[] targets

@@ -1,5 +1,6 @@
--- Turns routes into targets and brings targets up to date, for either form. A failure touches only its own item. It
--- is stored in the database, so when that is down the whole call raises, and nothing is skipped.
+-- Turns routes into targets and brings targets up to date, for either form. An item that fails is recorded in the
+-- database, and the others go on. If the database is down, nothing can be recorded and the whole call raises, so no
+-- item is ever skipped.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local handles = import("handles") ---@type projection.Handles
@@ -29,10 +30,10 @@ function Worker.slice(items, first, last)
     return table.move(items, first, math.min(last, #items), 1, {})
 end
 
---- Whether a statement gave way to another session, which is no fault of its items.
+--- Whether a statement failed on a lock timeout or a deadlock. That says nothing about its items, so it is retried.
 ---@param err any
 ---@return boolean
-function Worker.gave_way(err)
+function Worker.is_lock_conflict(err)
     local may_be = errors.is(err, errors.TIMEOUT)
         or errors.is(err, errors.CONFLICT)
         or errors.is(err, errors.UNAVAILABLE)
@@ -40,14 +41,14 @@ function Worker.gave_way(err)
     return details.sqlstate == "55P03" or details.sqlstate == "40P01" or details.code == "SQLITE_BUSY"
 end
 
---- Calls `action` until it no longer has to give way.
+--- Calls `action` again for as long as it fails with a lock conflict.
 ---@param action fun()
-function Worker.persist(action)
+function Worker.retry_on_lock(action)
     while true do
         local ok, err = pcall(action)
         if ok then
             return
-        elseif not Worker.gave_way(err) then
+        elseif not Worker.is_lock_conflict(err) then
             error(err, 0)
         end
         time.sleep("200ms")
@@ -113,7 +114,7 @@ function Worker:derive(routes, targets)
                 local ok, err = attempt(function(db)
                     Worker.add_targets(targets, self.form.derive(db, some), name)
                 end)
-                if not ok and Worker.gave_way(err) then
+                if not ok and Worker.is_lock_conflict(err) then
                     error(err, 0)
                 end
                 return ok, err
@@ -138,7 +139,7 @@ function Worker:recompute(tx, targets, in_shadow)
             self.form.recompute(tx, some, in_shadow)
             assert(tx:execute("RELEASE moontail_target; SAVEPOINT moontail_target"))
         end)
-        if not ok and Worker.gave_way(err) then
+        if not ok and Worker.is_lock_conflict(err) then
             error(err, 0)
         elseif not ok then
             assert(tx:execute("ROLLBACK TO moontail_target"))
@@ -178,8 +179,9 @@ function Worker:recompute_all(tx, targets)
     end
 end
 
---- Recomputes targets for good. A sweep to come must know of them, since one may have left a suspect alone that is now
---- right. Where a row does not tell when it was written, the sweep also needs it marked.
+--- Recomputes targets in a transaction that will be committed. While a sweep is pending, they are also added to the
+--- worklist: a target may leave alone an unmarked row that is right, and the sweep must not lose that row. On SQLite a
+--- row does not show when it was written, so the rows that are written here are marked too.
 ---@param tx sql.Transaction
 ---@param targets projection.Item[]
 function Worker:write(tx, targets)
@@ -187,8 +189,8 @@ function Worker:write(tx, targets)
     if not (job and job.since) or job.phase == "finish" then
         return self:recompute(tx, targets)
     end
-    local is_late = job.phase == "claim" or job.phase == "remove"
-    self.worklist:add(tx, targets, is_late and self.worklist.claimants or nil)
+    local is_past_marking = job.phase == "find_owners" or job.phase == "delete"
+    self.worklist:add(tx, targets, is_past_marking and self.worklist.owners or nil)
     if not self.dialect.mark_writes then
         return self:recompute(tx, targets)
     end
@@ -202,7 +204,7 @@ end
 function Worker:try(action)
     local tx <close> = assert(host.db:begin({ isolation = "repeatable_read" }))
     self.dialect.lock_output(tx, self.output)
-    self.dialect.keep_short(tx)
+    self.dialect.limit_lock_waits(tx)
     action(tx)
     assert(tx:rollback())
 end
@@ -220,13 +222,13 @@ function Worker.transact(body)
     assert(tx:commit())
 end
 
---- Brings targets up to date in one transaction. A deferred constraint fails only its commit, so that is halved too.
---- It raises rather than wait long for a lock.
+--- Brings targets up to date in one transaction. A deferred constraint fails only at the commit, so a group whose
+--- commit fails is halved until the target at fault is alone. This raises rather than wait long for a lock.
 ---@param targets projection.Item[]
 function Worker:update(targets)
     isolate(targets, #targets, function(some)
         local tx <close> = Worker.begin()
-        self.dialect.keep_short(tx)
+        self.dialect.limit_lock_waits(tx)
         self.dialect.lock_targets(tx, self.output, some)
         self:write(tx, some)
         self.ledger:settle(tx, some)
@@ -253,7 +255,7 @@ function Worker:tell_watchers(items)
     end
 end
 
---- Makes known what became of items that are settled.
+--- Logs the failures among items that the ledger has recorded, and schedules their retry.
 ---@param items projection.Item[]
 function Worker:note(items)
     if self.ledger:log(items) then
@@ -261,7 +263,8 @@ function Worker:note(items)
     end
 end
 
---- Handles routes and targets. Routes are settled last: until its targets are done, a route stands for them.
+--- Derives the routes' targets, and recomputes those and any targets among `items`. The routes' outcomes are recorded
+--- last, so that a route which had failed stays in the ledger until its targets are done.
 ---@param items projection.Item[]
 ---@return projection.Item[] handled With the targets that were derived
 function Worker:handle(items)
@@ -277,12 +280,12 @@ function Worker:handle(items)
             routes[#routes + 1] = item
         end
     end
-    Worker.persist(function()
+    Worker.retry_on_lock(function()
         self:derive(routes, targets)
     end)
     local list = targets.list
     self.pace:each(list, function(some)
-        Worker.persist(function()
+        Worker.retry_on_lock(function()
             self:update(some)
         end)
         self:tell_watchers(some)

@@ -1,12 +1,13 @@
--- What a rebuild keeps in the database while it runs: each target that it has found, once; marks for the rows of a
--- script's output that are known to belong to a target; and the claimants, which are targets that may own other rows.
--- An id is the group, one of these three kinds, and a name.
+-- The worklist is what a rebuild keeps in the database while it runs. It has three kinds of entry: each target that was
+-- found, once; a mark for each row of a script's output that is known to belong to a target; and the owners, which are
+-- the targets that may own unmarked rows (see rebuild.lua). An entry's id is the group, a letter for its kind, and a
+-- name.
 ---@type fun(name: string): any, projection.Host
 local import, host = ...
 local crypto = require("crypto")
 local identity = import("identity") ---@type projection.Identity
 
--- An index takes only so much, so a longer target is named by its hash.
+-- An index entry has a limited size, so a target whose key is longer than this is named by its hash.
 local LONGEST_NAME = 1000
 
 local ADD = [[INSERT INTO moontail_projection_work (id, source_table) SELECT $1 || value, $2 FROM %s WHERE true
@@ -19,7 +20,7 @@ local NEXT = "FROM moontail_projection_work WHERE id > $1 AND id < $2 ORDER BY i
 ---@field group string
 ---@field targets string The start of a target's id
 ---@field marks string The same for a mark
----@field claimants string The same for a claimant
+---@field owners string The same for an owner
 local Worklist = {}
 Worklist.__index = Worklist
 
@@ -28,7 +29,7 @@ Worklist.__index = Worklist
 ---@return projection.Worklist
 function Worklist.new(group_id, dialect)
     local self = { dialect = dialect, group = group_id .. " ", targets = group_id .. " t ", marks = group_id .. " m " }
-    self.claimants = group_id .. " c "
+    self.owners = group_id .. " o "
     return setmetatable(self, Worklist)
 end
 
@@ -40,7 +41,7 @@ end
 
 ---@param tx sql.Transaction
 ---@param targets projection.Item[] Of one table
----@param kind? string `targets`, which is the default, or `claimants`
+---@param kind? string `targets`, which is the default, or `owners`
 ---@return integer new
 function Worklist:add(tx, targets, kind)
     local names, count, prefix = {}, 0, kind or self.targets
@@ -65,15 +66,15 @@ function Worklist:mark(tx, digests)
 end
 
 ---@param tx sql.Transaction
----@param kind string `targets` or `claimants`
+---@param kind string `targets` or `owners`
 ---@param after string?
 ---@param count integer
 ---@return projection.Item[] targets
 ---@return string? last None if there are no more
 function Worklist:page(tx, kind, after, count)
-    self.dialect.keep_short(tx, true)
+    self.dialect.limit_lock_waits(tx, true)
     local rows = assert(tx:query("SELECT * " .. NEXT, { after or kind, past(kind), count }))
-    self.dialect.keep_short(tx, false)
+    self.dialect.limit_lock_waits(tx, false)
     local targets = {}
     for i, row in ipairs(rows) do
         local key = row.item or row.id:sub(#kind + 1)
