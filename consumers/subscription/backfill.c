@@ -11,10 +11,10 @@
 #include "runtime/log/log.h"
 
 enum {
-    /* Each slot holds one table's scan. The last is for a table without a key, which is read whole
-     * at one instant. Live changes wait at that instant until all its rows are delivered. */
-    SLOTS = 5,
-    KEYLESS = SLOTS - 1,
+    /* Each scanner holds one table's scan. The last is for a table without a key, which is read
+     * whole at one instant. Live changes wait at that instant until all its rows are delivered. */
+    SCANNERS = 5,
+    KEYLESS = SCANNERS - 1,
     CALLS_PER_TURN = 64,
     RETRY_INITIAL_MS = 200,
     RETRY_MAX_MS = 10000,
@@ -27,7 +27,7 @@ enum {
  * item before number `after` has been handled. */
 struct piece {
     struct list link;
-    struct slot *slot;
+    struct scanner *scanner;
     struct chunk *chunk; /* NULL at the table's end, and once it is queued */
     bool is_last;
     struct buffer bookmark;
@@ -36,9 +36,9 @@ struct piece {
     uint64_t after;
 };
 
-struct slot {
+struct scanner {
     struct planned_table *table;
-    struct scan *scan; /* NULL while a table that must keep its slot waits to be tried again */
+    struct scan *scan; /* NULL while a table that must keep its scanner waits to be tried again */
     bool is_exhausted;
     /* For a table without a key, the notice is queued only when the first piece has come. The piece
      * waits in `held` meanwhile. */
@@ -47,9 +47,9 @@ struct slot {
 };
 
 struct backfilling {
-    struct slot slots[SLOTS];
+    struct scanner scanners[SCANNERS];
     size_t turn;
-    bool may_open; /* a slot or a waiting table may have become available */
+    bool may_open; /* a scanner or a waiting table may have become available */
     struct list pieces;
     size_t queued_rows;
     struct notice notice;
@@ -120,55 +120,55 @@ static void piece_free(struct piece *piece) {
     free(piece);
 }
 
-/* Closes a slot's scan. Rows that it has queued are still delivered, but their bookmarks are
+/* Closes a scanner's scan. Rows that it has queued are still delivered, but their bookmarks are
  * dropped, so the next scan reads them again. */
-static void close_scan(struct backfilling *self, struct slot *slot) {
+static void close_scan(struct backfilling *self, struct scanner *scanner) {
     LIST_EACH (link, &self->pieces) {
         struct piece *piece = CONTAINER_OF(link, struct piece, link);
-        if (piece->slot != slot)
+        if (piece->scanner != scanner)
             continue;
         self->queued_rows -= piece->rows;
         piece_free(piece);
     }
-    if (slot->held)
-        piece_free(slot->held);
-    scan_close(slot->scan);
-    *slot = (struct slot){.table = slot->table};
+    if (scanner->held)
+        piece_free(scanner->held);
+    scan_close(scanner->scan);
+    *scanner = (struct scanner){.table = scanner->table};
     self->may_open = true;
 }
 
-static void vacate(struct subscription *subscription, struct slot *slot) {
-    close_scan(subscription->backfilling, slot);
-    if (slot->table)
-        list_append(&subscription->plan.waiting, &slot->table->waiting_link);
-    slot->table = NULL;
+static void release_scanner(struct subscription *subscription, struct scanner *scanner) {
+    close_scan(subscription->backfilling, scanner);
+    if (scanner->table)
+        list_append(&subscription->plan.waiting, &scanner->table->waiting_link);
+    scanner->table = NULL;
 }
 
-static struct slot *slot_of(struct backfilling *self, const struct planned_table *table) {
-    for (size_t i = 0; self && i < SLOTS; i++)
-        if (self->slots[i].table == table)
-            return &self->slots[i];
+static struct scanner *scanner_of(struct backfilling *self, const struct planned_table *table) {
+    for (size_t i = 0; self && i < SCANNERS; i++)
+        if (self->scanners[i].table == table)
+            return &self->scanners[i];
     return NULL;
 }
 
 void backfill_release(struct subscription *subscription, struct planned_table *table,
                       bool discards) {
-    struct slot *slot = slot_of(subscription->backfilling, table);
-    if (slot)
-        vacate(subscription, slot);
+    struct scanner *scanner = scanner_of(subscription->backfilling, table);
+    if (scanner)
+        release_scanner(subscription, scanner);
     if (discards && table->bookmark.size)
         scan_discard(subscription->source, buffer_slice(&table->bookmark));
 }
 
 /* Whether this is a table without a key whose copy is under way. Its rows were all read at one
  * instant, and the subscription must not read past that until the rest are delivered. */
-static bool pins_instant(const struct planned_table *table) {
+static bool is_keyless_under_way(const struct planned_table *table) {
     return table && table->bookmark.size && !scan_has_key(table->relation);
 }
 
-static void assign_slot(struct slot *slot, struct planned_table *table) {
+static void assign_scanner(struct scanner *scanner, struct planned_table *table) {
     list_remove(&table->waiting_link);
-    slot->table = table;
+    scanner->table = table;
 }
 
 static void start_backfilling(struct subscription *subscription) {
@@ -178,8 +178,8 @@ static void start_backfilling(struct subscription *subscription) {
     self->started_ms = clock_monotonic_ms();
     estimate_rows(subscription);
     LIST_EACH (link, &subscription->plan.waiting) {
-        if (pins_instant(TABLE_OF(link, waiting_link)) && !self->slots[KEYLESS].table)
-            assign_slot(&self->slots[KEYLESS], TABLE_OF(link, waiting_link));
+        if (is_keyless_under_way(TABLE_OF(link, waiting_link)) && !self->scanners[KEYLESS].table)
+            assign_scanner(&self->scanners[KEYLESS], TABLE_OF(link, waiting_link));
     }
 }
 
@@ -187,8 +187,8 @@ void backfill_stop(struct subscription *subscription) {
     struct backfilling *self = subscription->backfilling;
     if (!self)
         return;
-    for (size_t i = 0; i < SLOTS; i++)
-        vacate(subscription, &self->slots[i]);
+    for (size_t i = 0; i < SCANNERS; i++)
+        release_scanner(subscription, &self->scanners[i]);
     if (self->estimate)
         self->estimate->subscription = NULL;
     notice_drop(subscription, &self->notice);
@@ -204,10 +204,10 @@ static bool may_try(struct backfilling *self, const struct planned_table *table)
     return false;
 }
 
-static struct slot *free_slot(struct backfilling *self, bool has_key) {
-    for (size_t i = has_key ? 0 : KEYLESS; i < (has_key ? KEYLESS : SLOTS); i++)
-        if (!self->slots[i].table)
-            return &self->slots[i];
+static struct scanner *find_idle_scanner(struct backfilling *self, bool has_key) {
+    for (size_t i = has_key ? 0 : KEYLESS; i < (has_key ? KEYLESS : SCANNERS); i++)
+        if (!self->scanners[i].table)
+            return &self->scanners[i];
     return NULL;
 }
 
@@ -216,37 +216,39 @@ static void open_scans(struct subscription *subscription) {
     self->may_open = false;
     LIST_EACH (link, &subscription->plan.waiting) {
         struct planned_table *table = TABLE_OF(link, waiting_link);
-        struct slot *slot = free_slot(self, scan_has_key(table->relation));
-        if (slot && may_try(self, table))
-            assign_slot(slot, table);
+        struct scanner *scanner = find_idle_scanner(self, scan_has_key(table->relation));
+        if (scanner && may_try(self, table))
+            assign_scanner(scanner, table);
     }
-    for (struct slot *slot = self->slots; slot < self->slots + SLOTS; slot++) {
-        const struct planned_table *table = slot->table;
-        if (!table || slot->scan || !may_try(self, table))
+    for (struct scanner *scanner = self->scanners; scanner < self->scanners + SCANNERS; scanner++) {
+        const struct planned_table *table = scanner->table;
+        if (!table || scanner->scan || !may_try(self, table))
             continue;
-        slot->is_prepared = scan_has_key(table->relation) || table->bookmark.size;
-        slot->scan = scan_open(subscription->source, &(struct scan_options){
-                                                         .schema = table->relation->schema,
-                                                         .table = table->relation->table,
-                                                         .where = table->run.where,
-                                                         .sequence = subscription->reading.sequence,
-                                                         .bookmark = buffer_slice(&table->bookmark),
-                                                         .wake = engine_schedule,
-                                                         .data = subscription,
-                                                     });
+        scanner->is_prepared = scan_has_key(table->relation) || table->bookmark.size;
+        scanner->scan =
+            scan_open(subscription->source, &(struct scan_options){
+                                                .schema = table->relation->schema,
+                                                .table = table->relation->table,
+                                                .where = table->run.where,
+                                                .sequence = subscription->reading.sequence,
+                                                .bookmark = buffer_slice(&table->bookmark),
+                                                .wake = engine_schedule,
+                                                .data = subscription,
+                                            });
     }
 }
 
 /* Whether the subscription starts with a backfill that has yet to begin. */
-static bool begins_here(const struct subscription *subscription) {
+static bool awaits_first_backfill(const struct subscription *subscription) {
     const struct list *due = &subscription->plan.due;
     const struct planned_table *first = list_empty(due) ? NULL : TABLE_OF(due->next, due_link);
     return subscription->record.snapshot == SNAPSHOT_FIRST ||
            (first && first->due.flags & SCOPE_OPENS && !first->missing_since_ms && !first->stage);
 }
 
-/* A source that starts with its consumer is usually ready within milliseconds, so the wait is as
- * long as all the waiting so far. */
+/* Polls for the source to run. One that starts together with its consumer is usually ready within
+ * milliseconds, so the first waits are short, and each is about as long as all the earlier ones
+ * together. */
 static void poll_source(struct backfilling *self) {
     int64_t now = clock_monotonic_ms();
     wake_at(self, now + MIN(FIRST_POLL_MS + now - self->started_ms, LONGEST_POLL_MS));
@@ -264,14 +266,14 @@ uint64_t backfill_prepare(struct subscription *subscription) {
         poll_source(self);
     if (self->may_open)
         open_scans(subscription);
-    if (begins_here(subscription)) {
+    if (awaits_first_backfill(subscription)) {
         reading->between_transactions = true;
         return reading->sequence;
     }
-    const struct slot *keyless = &self->slots[KEYLESS];
+    const struct scanner *keyless = &self->scanners[KEYLESS];
     bool is_ending = reading->between_transactions && !list_empty(&subscription->plan.finished);
     if (self->notice.is_queued || is_ending || keyless->is_exhausted ||
-        (!keyless->scan && pins_instant(keyless->table)))
+        (!keyless->scan && is_keyless_under_way(keyless->table)))
         return reading->sequence;
     return keyless->scan ? scan_limit(keyless->scan) : UINT64_MAX;
 }
@@ -284,24 +286,24 @@ bool backfill_withholds(const struct subscription *subscription, const struct ev
                      (table->stage == STAGE_COPYING && table->run.flags & SCOPE_FIRST));
 }
 
-static void fail(struct subscription *subscription, struct slot *slot, const char *message) {
-    struct planned_table *table = slot->table;
+static void fail(struct subscription *subscription, struct scanner *scanner, const char *message) {
+    struct planned_table *table = scanner->table;
     if (!table->error || strcmp(table->error, message) != 0)
         log_warn(subscription->record.owner, "the backfill of %s for %s cannot go on for now: %s",
                  table->name, subscription->record.id, message);
     plan_set_error(&subscription->plan, table, message);
     table->retry_ms =
         clock_monotonic_ms() + (int64_t)backoff_ms(RETRY_INITIAL_MS, RETRY_MAX_MS, table->failures);
-    if (pins_instant(table))
-        close_scan(subscription->backfilling, slot);
+    if (is_keyless_under_way(table))
+        close_scan(subscription->backfilling, scanner);
     else
-        vacate(subscription, slot);
+        release_scanner(subscription, scanner);
     engine_schedule(subscription);
 }
 
-static bool has_queued_pieces(struct backfilling *self, const struct slot *slot) {
+static bool has_queued_pieces(struct backfilling *self, const struct scanner *scanner) {
     LIST_EACH (link, &self->pieces) {
-        if (CONTAINER_OF(link, struct piece, link)->slot == slot)
+        if (CONTAINER_OF(link, struct piece, link)->scanner == scanner)
             return true;
     }
     return false;
@@ -309,30 +311,32 @@ static bool has_queued_pieces(struct backfilling *self, const struct slot *slot)
 
 /* NULL if the scan has nothing for now. A scan that has failed stays open until its queued rows are
  * handled, so that the next one starts after them. */
-static struct piece *take_piece(struct subscription *subscription, struct slot *slot) {
+static struct piece *take_piece(struct subscription *subscription, struct scanner *scanner) {
     struct scan_rows rows = {0};
     uint64_t sequence = subscription->reading.sequence;
     enum scan_result result =
-        scan_next(slot->scan, sequence, subscription->dispatcher.batch_size, &rows);
+        scan_next(scanner->scan, sequence, subscription->dispatcher.batch_size, &rows);
     struct error *error = result == SCAN_ROWS ? shaping_rows(subscription, &rows.chunk) : NULL;
     if (error) {
-        fail(subscription, slot, error->message);
+        fail(subscription, scanner, error->message);
         chunk_release(rows.chunk);
         error_free(error);
         return NULL;
     }
-    if (result == SCAN_FAILED && !has_queued_pieces(subscription->backfilling, slot))
-        fail(subscription, slot, scan_error(slot->scan)->message);
+    if (result == SCAN_FAILED && !has_queued_pieces(subscription->backfilling, scanner))
+        fail(subscription, scanner, scan_error(scanner->scan)->message);
     else if (result == SCAN_RESTART)
-        repair_start_over(subscription, slot->table);
+        repair_start_over(subscription, scanner->table);
     if (result != SCAN_ROWS && result != SCAN_DONE)
         return NULL;
     struct piece *piece = memory_alloc(sizeof *piece);
-    *piece = (struct piece){
-        .slot = slot, .chunk = rows.chunk, .is_last = result == SCAN_DONE, .sequence = sequence};
+    *piece = (struct piece){.scanner = scanner,
+                            .chunk = rows.chunk,
+                            .is_last = result == SCAN_DONE,
+                            .sequence = sequence};
     buffer_put(&piece->bookmark, rows.bookmark.data, rows.bookmark.size);
-    slot->is_exhausted = piece->is_last;
-    plan_set_error(&subscription->plan, slot->table, NULL);
+    scanner->is_exhausted = piece->is_last;
+    plan_set_error(&subscription->plan, scanner->table, NULL);
     return piece;
 }
 
@@ -345,15 +349,16 @@ static void mark_last_row(struct subscription *subscription, const struct planne
         strcmp(last->event.relation->name, table->name) != 0)
         return;
     size_t unread = table->backfill->unfinished;
-    for (const struct slot *slot = self->slots; slot < self->slots + SLOTS; slot++)
-        unread -= slot->is_exhausted && slot->table->backfill == table->backfill;
+    for (const struct scanner *scanner = self->scanners; scanner < self->scanners + SCANNERS;
+         scanner++)
+        unread -= scanner->is_exhausted && scanner->table->backfill == table->backfill;
     last->end = unread ? ENDS_TABLE : ENDS_BACKFILL;
 }
 
 static void queue_piece(struct subscription *subscription, struct piece *piece) {
     struct backfilling *self = subscription->backfilling;
     if (piece->is_last) {
-        mark_last_row(subscription, piece->slot->table);
+        mark_last_row(subscription, piece->scanner->table);
     } else {
         struct chunk_cursor cursor;
         for (chunk_cursor_init(&cursor, piece->chunk); chunk_next(&cursor); piece->rows++)
@@ -372,7 +377,7 @@ static void queue_piece(struct subscription *subscription, struct piece *piece) 
 
 static bool has_room(const struct subscription *subscription) {
     size_t queued = subscription->backfilling->queued_rows;
-    if (dead_letters_hold_too_much(subscription))
+    if (dead_letters_are_full(subscription))
         return false;
     return !queued || (queued < delivery_window(subscription) &&
                        subscription->queue.row_bytes < delivery_window_bytes(subscription));
@@ -381,31 +386,32 @@ static bool has_room(const struct subscription *subscription) {
 /* Whether the held piece of a table without a key may be queued. The first piece has no rows, only
  * a bookmark that names the instant of the read. Rows wait until that bookmark is stored, because
  * otherwise a restart could deliver live changes between two of them. */
-static bool may_give(struct subscription *subscription, const struct slot *slot) {
-    const struct chunk *chunk = slot->held->chunk;
-    if (slot->table->rows)
+static bool may_queue_held(struct subscription *subscription, const struct scanner *scanner) {
+    const struct chunk *chunk = scanner->held->chunk;
+    if (scanner->table->rows)
         return true;
-    return (!chunk || !chunk->count || slot->table->bookmark.size) &&
+    return (!chunk || !chunk->count || scanner->table->bookmark.size) &&
            saving_commit_plan(subscription);
 }
 
 /* Whether it queued a piece. */
-static bool serve(struct subscription *subscription, struct slot *slot) {
+static bool serve(struct subscription *subscription, struct scanner *scanner) {
     struct backfilling *self = subscription->backfilling;
-    if (!slot->held && slot->scan && !slot->is_exhausted) {
-        /* A scan that fails is closed, which resets the slot. */
-        struct piece *piece = take_piece(subscription, slot);
-        slot->held = piece;
+    if (!scanner->held && scanner->scan && !scanner->is_exhausted) {
+        /* A scan that fails is closed, which resets the scanner. */
+        struct piece *piece = take_piece(subscription, scanner);
+        scanner->held = piece;
     }
-    if (!slot->held)
+    if (!scanner->held)
         return false;
-    if (!slot->is_prepared)
-        notice_keyless_table(subscription, &self->notice, slot->table);
-    slot->is_prepared = true;
-    if (self->notice.is_queued || (slot == &self->slots[KEYLESS] && !may_give(subscription, slot)))
+    if (!scanner->is_prepared)
+        notice_keyless_table(subscription, &self->notice, scanner->table);
+    scanner->is_prepared = true;
+    if (self->notice.is_queued ||
+        (scanner == &self->scanners[KEYLESS] && !may_queue_held(subscription, scanner)))
         return false;
-    queue_piece(subscription, slot->held);
-    slot->held = NULL;
+    queue_piece(subscription, scanner->held);
+    scanner->held = NULL;
     return true;
 }
 
@@ -413,9 +419,9 @@ static bool serve(struct subscription *subscription, struct slot *slot) {
 static void queue_rows(struct subscription *subscription) {
     struct backfilling *self = subscription->backfilling;
     int calls = 0;
-    for (size_t i = 0; i < SLOTS && has_room(subscription) && !self->notice.is_queued; i++) {
-        struct slot *slot = &self->slots[self->turn++ % SLOTS];
-        while (has_room(subscription) && serve(subscription, slot))
+    for (size_t i = 0; i < SCANNERS && has_room(subscription) && !self->notice.is_queued; i++) {
+        struct scanner *scanner = &self->scanners[self->turn++ % SCANNERS];
+        while (has_room(subscription) && serve(subscription, scanner))
             if (++calls == CALLS_PER_TURN) {
                 engine_schedule(subscription);
                 return;
@@ -432,14 +438,14 @@ void backfill_fill(struct subscription *subscription) {
         return;
     }
     bool is_ready = repair_review(subscription);
-    bool is_first = begins_here(subscription);
+    bool is_first = awaits_first_backfill(subscription);
     if (is_ready && !list_empty(&subscription->plan.due) &&
         (is_first || reading_passed_backlog(subscription))) {
         int64_t again_ms = notice_begin(subscription, &self->notice);
         if (again_ms)
             wake_at(self, again_ms);
     }
-    if (is_first && !begins_here(subscription))
+    if (is_first && !awaits_first_backfill(subscription))
         engine_schedule(subscription);
     queue_rows(subscription);
 }
@@ -459,7 +465,7 @@ static void save_progress(struct subscription *subscription, const struct planne
 
 static void note_progress(struct subscription *subscription, struct piece *piece) {
     struct backfilling *self = subscription->backfilling;
-    struct planned_table *table = piece->slot->table;
+    struct planned_table *table = piece->scanner->table;
     bool is_last = piece->is_last;
     reading_move_to(subscription,
                     (struct checkpoint){.sequence = piece->sequence,
@@ -525,6 +531,6 @@ uint64_t backfill_rate(const struct subscription *subscription) {
 
 const char *backfill_waiting(const struct subscription *subscription,
                              const struct planned_table *table) {
-    const struct slot *slot = slot_of(subscription->backfilling, table);
-    return slot && slot->scan ? scan_waiting(slot->scan) : NULL;
+    const struct scanner *scanner = scanner_of(subscription->backfilling, table);
+    return scanner && scanner->scan ? scan_waiting(scanner->scan) : NULL;
 }

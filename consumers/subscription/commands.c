@@ -64,7 +64,8 @@ static void finish(void *call, struct error *error) {
     control_finish(call, error);
 }
 
-/* The end of an id after a colon stands for it, and so does its owner's. */
+/* A user may give an id in full, or only the part after its colon. The same goes for the id of the
+ * subscription's owner. */
 static bool fits(const char *name, const char *id) {
     const char *colon = strchr(id, ':');
     return strcmp(name, id) == 0 || (colon && strcmp(name, colon + 1) == 0);
@@ -100,7 +101,8 @@ static struct error *find_id(const char *name, const char **id) {
     return NULL;
 }
 
-/* The open subscription that a call names. Otherwise it finishes the call. */
+/* The open subscription that a call names. If there is none, this finishes the call with an error
+ * and returns NULL. */
 static struct subscription *subject_of(struct control_call *call) {
     const char *id;
     struct error *error = find_id(json_get_text(call->params, "id"), &id);

@@ -10,7 +10,7 @@ struct view;
 enum batch_kind {
     /* Changes, or else a backfill's rows or truncates; never both. */
     BATCH_EVENTS,
-    /* One schema event, for a consumer that takes them apart. */
+    /* One schema event, for a consumer whose policy has `schema_apart`. */
     BATCH_SCHEMA,
     /* These mark the beginning and the end of a backfill. They have `tables` and no events, and are
      * retried like any batch. A backfill that resumes gets no second beginning. A table that starts
@@ -23,7 +23,7 @@ enum batch_kind {
     BATCH_MALFORMED,
 };
 
-/* What an item is the last of. */
+/* Whether an item is the last of a transaction, of a table or of a backfill. */
 enum item_end {
     ENDS_NOTHING,
     ENDS_TRANSACTION, /* every item, unless the consumer is transactional */
@@ -64,7 +64,8 @@ struct batch {
 /* The code of a failure that no event caused, such as a broker that is down. The batch is retried
  * whole, and no event is offered for a skip. */
 #define CONSUMER_OUTAGE "OUTAGE"
-/* The detail of a failure that says how many milliseconds the destination asked to be left. */
+/* The detail of a failure that says how many milliseconds the destination asked the consumer to
+ * wait before it tries again. */
 #define CONSUMER_RETRY_AFTER "retry_after_ms"
 
 /* How a consumer is to be served. Zero is the default of each. */
@@ -105,8 +106,8 @@ struct consumer_policy {
      * has `report` and `cancel_backfill`. */
     bool backfills_itself;
 
-    /* It needs typed values and one order: from an input, a message without types is malformed, and
-     * a truncate blocks the subscription. */
+    /* It needs typed values, and a single order across keys. From an input, a message without types
+     * therefore counts as malformed, and a truncate blocks the subscription. */
     bool exact;
     /* It gets BATCH_MALFORMED. Otherwise such a message blocks the subscription. */
     bool takes_malformed;

@@ -118,7 +118,7 @@ void consumer_entry_prepared(struct consumer_entry *self, struct error *error,
     self->subscription = subscription_open(options, on_opened);
 }
 
-/* One that is still preparing is released when it has prepared. */
+/* An entry that is still preparing cannot be released yet, so that happens once it has prepared. */
 void consumer_entry_stop(struct entry *entry) {
     struct consumer_entry *self = entry->instance;
     self->is_stopping = true;

@@ -20,12 +20,12 @@ static bool has_attempts_left(const struct subscription *subscription,
     return letter->failures < (attempts ? (uint64_t)attempts : DEFAULT_ATTEMPTS);
 }
 
-bool dead_letters_include(const struct subscription *subscription, const struct letter *letter) {
+bool letter_is_dead(const struct subscription *subscription, const struct letter *letter) {
     return !has_attempts_left(subscription, letter) && !letter->is_redriven &&
            (letter->is_to_blame || !letter->may_be_outage);
 }
 
-bool dead_letters_hold_too_much(const struct subscription *subscription) {
+bool dead_letters_are_full(const struct subscription *subscription) {
     const struct letters *letters = &subscription->aside.letters;
     return letters->count >= MOST_LETTERS || letters->bytes >= MOST_BYTES;
 }
@@ -35,29 +35,29 @@ bool dead_letters_hold_too_much(const struct subscription *subscription) {
 static void recount(struct subscription *subscription) {
     struct aside *aside = &subscription->aside;
     aside->failed = aside->dead = 0;
-    aside->has_doubts = false;
+    aside->may_be_outage = false;
     aside->error = NULL;
     LIST_EACH (link, &aside->letters.all) {
         const struct letter *letter = LETTER_OF(link);
-        bool is_dead = dead_letters_include(subscription, letter);
+        bool is_dead = letter_is_dead(subscription, letter);
         aside->failed += letter->failures != 0;
         aside->dead += is_dead;
-        aside->has_doubts |= letter->failures && !letter->is_to_blame;
+        aside->may_be_outage |= letter->failures && !letter->is_to_blame;
         if (!aside->error && !is_dead && !letter->is_redriven)
             aside->error = letter->error;
     }
 }
 
-static void close_rows(struct letters *letters) {
-    letters_open_rows(letters);
+static void block_rows(struct letters *letters) {
+    letters_unblock_rows(letters);
     LIST_EACH (link, &letters->all) {
         if (!LETTER_OF(link)->is_queued)
-            letters_close_row(letters, LETTER_OF(link));
+            letters_block_row(letters, LETTER_OF(link));
     }
 }
 
 void dead_letters_changed(struct subscription *subscription) {
-    close_rows(&subscription->aside.letters);
+    block_rows(&subscription->aside.letters);
     recount(subscription);
     subscription->aside.review_ms = 1;
     saving_soon(subscription);
@@ -73,7 +73,7 @@ static struct letter *set_aside(struct subscription *subscription, struct queued
     if (letter->is_queued)
         queue_at(&subscription->queue, letter->item)->letter = NULL;
     letter->is_queued = false;
-    letters_close_row(letters, letter);
+    letters_block_row(letters, letter);
     saving_soon(subscription);
     return letter;
 }
@@ -83,7 +83,7 @@ static struct letter *set_aside(struct subscription *subscription, struct queued
  * item aside before it is queued. */
 void dead_letters_withhold(struct subscription *subscription, uint64_t from) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
-    if (!map_count(&subscription->aside.letters.closed_rows))
+    if (!map_count(&subscription->aside.letters.blocked_rows))
         return;
     for (uint64_t number = from; number < dispatcher->end; number++) {
         struct queued *item = queue_at(&subscription->queue, number);
@@ -101,7 +101,7 @@ void dead_letters_withhold(struct subscription *subscription, uint64_t from) {
 }
 
 bool dead_letters_take(struct subscription *subscription, const struct event *event) {
-    if (dead_letters_hold_too_much(subscription))
+    if (dead_letters_are_full(subscription))
         return false;
     letters_add(&subscription->aside.letters, event, 0);
     saving_soon(subscription);
@@ -146,8 +146,8 @@ bool dead_letters_accept(struct subscription *subscription, struct lane_batch *l
     letters_touch(&aside->letters, letter);
     log_warn(subscription->record.owner, "%s failed on %s, and %s: %s", subscription->record.id,
              lane_batch->blocker.description,
-             dead_letters_include(subscription, letter) ? "keeps it as a dead letter"
-                                                        : "sets it aside to try it again",
+             letter_is_dead(subscription, letter) ? "keeps it as a dead letter"
+                                                  : "sets it aside to try it again",
              error->message);
     dispatcher_set_aside(&subscription->dispatcher, lane, kind);
     if (!subscription->dispatcher.must_rewind)
@@ -196,7 +196,7 @@ void dead_letters_review(struct subscription *subscription) {
     struct aside *aside = &subscription->aside;
     int64_t now_ms = clock_monotonic_ms(), next_ms = INT64_MAX;
     bool has_probe = false;
-    letters_open_rows(&aside->letters);
+    letters_unblock_rows(&aside->letters);
     LIST_EACH (link, &aside->letters.all) {
         struct letter *letter = LETTER_OF(link);
         if (letter->is_queued)
@@ -211,7 +211,7 @@ void dead_letters_review(struct subscription *subscription) {
             letters_remove(&aside->letters, letter);
             saving_soon(subscription);
         } else {
-            letters_close_row(&aside->letters, letter);
+            letters_block_row(&aside->letters, letter);
             at_ms = at_ms > now_ms
                         ? at_ms
                         : now_ms + (int64_t)subscription->dispatcher.policy.retry.initial_ms;
@@ -288,7 +288,7 @@ void dead_letters_move(struct subscription *subscription, uint32_t journal, uint
     dead_letters_changed(subscription);
 }
 
-bool dead_letters_concern(const struct letter *letter, const struct relation *table) {
+bool letter_is_of_table(const struct letter *letter, const struct relation *table) {
     const struct relation *own = letter->event.relation;
     return own->table_id && table->table_id ? own->table_id == table->table_id
                                             : strcmp(own->name, table->name) == 0;
@@ -300,7 +300,7 @@ static bool supersede(struct subscription *subscription, const struct relation *
     size_t count = subscription->aside.letters.count;
     LIST_EACH (link, &subscription->aside.letters.all) {
         const struct event *event = &LETTER_OF(link)->event;
-        if (dead_letters_concern(LETTER_OF(link), table) &&
+        if (letter_is_of_table(LETTER_OF(link), table) &&
             (event->sequence < sequence || (event->sequence == sequence && !event->in_snapshot)))
             dead_letters_discard(subscription, LETTER_OF(link), NULL, reason);
     }
@@ -336,7 +336,7 @@ void dead_letters_note_success(struct subscription *subscription,
     struct aside *aside = &subscription->aside;
     if (lane_batch->batch.count && lane_batch->number > aside->last_success)
         aside->last_success = lane_batch->number;
-    if (aside->has_doubts)
+    if (aside->may_be_outage)
         aside->review_ms = 1;
     if (aside->letters.count)
         follow_barrier(subscription, &lane_batch->batch);

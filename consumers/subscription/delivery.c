@@ -94,7 +94,7 @@ size_t delivery_window_bytes(const struct subscription *subscription) {
 bool delivery_has_room(const struct subscription *subscription) {
     return !queue_full(&subscription->queue, delivery_window(subscription),
                        delivery_window_bytes(subscription)) &&
-           !dead_letters_hold_too_much(subscription);
+           !dead_letters_are_full(subscription);
 }
 
 static enum batch_kind batch_kind_of(const struct subscription *subscription, enum op op) {
@@ -177,7 +177,7 @@ void delivery_supersede(struct subscription *subscription) {
     engine_schedule(subscription);
 }
 
-void delivery_call_back(struct subscription *subscription) {
+void delivery_cancel_batches(struct subscription *subscription) {
     const struct consumer *consumer = subscription->options.consumer;
     if (consumer->recall && (subscription->reading.restart || subscription->closed))
         consumer->recall(subscription->options.data);
@@ -460,7 +460,7 @@ static bool may_proceed(const struct subscription *subscription) {
 void delivery_step(struct subscription *subscription) {
     struct dispatcher *dispatcher = &subscription->dispatcher;
     const struct upstream *upstream = upstream_of(subscription->options.from);
-    delivery_call_back(subscription);
+    delivery_cancel_batches(subscription);
     if (subscription->reading.restart && !dispatcher_has(dispatcher, BATCH_OUT))
         reading_stop(subscription);
     if (!may_proceed(subscription) || timer_active(subscription->stall) ||

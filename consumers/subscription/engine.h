@@ -47,8 +47,8 @@ struct reading {
     bool restart;          /* once nothing is out: drop the queue, and read from the checkpoint */
     uint64_t known_serial; /* the relation that an input gave last, and whether it is wanted */
     bool known_wanted;
-    uint64_t gathered; /* changes that follow the queue's first, which the consumer has summed up */
-    bool gathering;    /* and it is to get more before the batch goes */
+    uint64_t gathered; /* changes after the queued one that went to the consumer's `gather` */
+    bool gathering;    /* the batch waits while `gather` takes more */
 };
 
 /* The item that has failed alone, as status shows it and as a skip records it. */
@@ -77,10 +77,10 @@ struct aside {
     struct letters letters;
     size_t failed; /* letters that have failed; the others wait behind them */
     size_t dead;
-    bool has_doubts;   /* some letter's failure may have been an outage */
-    const char *error; /* of the first letter that is still being tried */
-    int64_t review_ms; /* when some may go back in the queue, or 0 */
-    uint64_t batches;  /* sent since it was opened */
+    bool may_be_outage; /* some letter's failure may have been an outage */
+    const char *error;  /* of the first letter that is still being tried */
+    int64_t review_ms;  /* when some may go back in the queue, or 0 */
+    uint64_t batches;   /* sent since it was opened */
     uint64_t last_success;
 };
 
@@ -175,7 +175,7 @@ bool engine_backfills(const struct subscription *subscription);
 bool engine_delivers(const struct subscription *subscription);
 /* Copies `message`, which may be NULL. */
 void engine_set_error(struct subscription *subscription, const char *message);
-/* Makes it dead or stale. Takes `cause`. */
+/* Makes the subscription dead or stale. Takes `cause`. */
 void engine_halt(struct subscription *subscription, enum subscription_state state,
                  struct error *cause);
 /* Reports that the subscription can no longer read the events up to `sequence`. If a backfill of
@@ -243,7 +243,7 @@ void delivery_step(struct subscription *subscription);
 void delivery_supersede(struct subscription *subscription);
 /* If the subscription is closing or reading must restart, asks the consumer to end the batches that
  * it has. */
-void delivery_call_back(struct subscription *subscription);
+void delivery_cancel_batches(struct subscription *subscription);
 /* Drops the queue, when nothing is out. */
 void delivery_rewind(struct subscription *subscription);
 /* Forgets the failures so far, and any wait that they caused. */
@@ -263,11 +263,11 @@ bool delivery_recall(void *data);
 enum { DEAD_LETTERS_LIMIT = 1000 };
 
 /* Whether the letter is dead, and so waits for an operator. */
-bool dead_letters_include(const struct subscription *subscription, const struct letter *letter);
+bool letter_is_dead(const struct subscription *subscription, const struct letter *letter);
 /* Whether the letter's event belongs to this table. */
-bool dead_letters_concern(const struct letter *letter, const struct relation *table);
+bool letter_is_of_table(const struct letter *letter, const struct relation *table);
 /* Whether the letters have reached their limit in number or in bytes, so that reading must stop. */
-bool dead_letters_hold_too_much(const struct subscription *subscription);
+bool dead_letters_are_full(const struct subscription *subscription);
 /* Sets aside the items, from this number on, whose rows have a letter. */
 void dead_letters_withhold(struct subscription *subscription, uint64_t from);
 /* Sets aside an event that was not queued. False if there is no room. */
@@ -320,7 +320,7 @@ void repair_report(struct subscription *subscription, struct planned_table *tabl
                    const char *reason);
 /* Removes a table from the plan, with all that was due, running or needed. */
 void repair_forget(struct subscription *subscription, struct planned_table *table);
-/* Removes a table from the plan if nothing needs to be known of it. */
+/* Removes a table from the plan if the plan has nothing left to record about it. */
 void repair_prune(struct subscription *subscription, struct planned_table *table);
 
 /* backfill.c: runs the plan's backfills. */

@@ -43,7 +43,8 @@ static struct error *store_deliveries(struct store *store, const char *id,
                      "tii", id, number - HISTORY_DELIVERIES, (int64_t)HISTORY_FAILURES);
 }
 
-/* Records expire in the order of their numbers, so this looks no further than it deletes. */
+/* Records expire in the order of their numbers, so the search stops at the first one that is
+ * kept. */
 static struct error *expire_deliveries(struct store *store, const char *id) {
     return store_run(store,
                      "DELETE FROM subscription_deliveries WHERE subscription = ?1 AND number < "

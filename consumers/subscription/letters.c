@@ -50,10 +50,10 @@ static struct letter *find(const struct letters *letters, const struct event *ev
 
 bool letters_hold(const struct letters *letters, const struct event *event, uint64_t part) {
     uint64_t rows[2];
-    if (!map_count(&letters->closed_rows) || !event_rows(event, rows))
+    if (!map_count(&letters->blocked_rows) || !event_rows(event, rows))
         return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        const struct letter **first = map_find_number(&letters->closed_rows, rows[i]);
+        const struct letter **first = map_find_number(&letters->blocked_rows, rows[i]);
         if (!first || compare_order(*first, event, part) > 0)
             continue;
         if (!commutes(event))
@@ -64,17 +64,17 @@ bool letters_hold(const struct letters *letters, const struct event *event, uint
     return false;
 }
 
-void letters_close_row(struct letters *letters, struct letter *letter) {
+void letters_block_row(struct letters *letters, struct letter *letter) {
     for (size_t i = 0; i < COUNT_OF(letter->rows); i++) {
         const struct letter **first =
-            map_put_number(&letters->closed_rows, letter->rows[i], sizeof *first);
+            map_put_number(&letters->blocked_rows, letter->rows[i], sizeof *first);
         if (!*first || compare_order(*first, &letter->event, letter->part) > 0)
             *first = letter;
     }
 }
 
-void letters_open_rows(struct letters *letters) {
-    map_clear(&letters->closed_rows);
+void letters_unblock_rows(struct letters *letters) {
+    map_clear(&letters->blocked_rows);
 }
 
 struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint64_t part) {
@@ -94,7 +94,7 @@ struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint6
     list_append(next, &letter->link); /* the list is a ring, so this is before `next` */
     letters->count++;
     letters->bytes += chunk->records.size;
-    letters_close_row(letters, letter);
+    letters_block_row(letters, letter);
     return letter;
 }
 
@@ -142,7 +142,7 @@ void letters_remove(struct letters *letters, struct letter *letter) {
 }
 
 void letters_free(struct letters *letters) {
-    letters_open_rows(letters);
+    letters_unblock_rows(letters);
     LIST_EACH (link, &letters->all) {
         letter_free(LETTER_OF(link));
     }

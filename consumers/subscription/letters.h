@@ -18,7 +18,7 @@ struct letter {
     char *error; /* of its last attempt; NULL if it has only waited */
     uint64_t failures;
     int64_t failed_us;
-    bool may_be_outage; /* that error is of a kind that an outage gives too */
+    bool may_be_outage; /* that error could also have come from an outage */
     bool is_to_blame;   /* it failed again after another batch had succeeded */
     bool is_redriven;   /* an operator has asked for another attempt */
 
@@ -38,26 +38,26 @@ struct letters {
     size_t count;
     size_t bytes;
     uint64_t last_number;
-    struct map closed_rows; /* for each row, its first letter that is not queued */
-    struct buffer unsaved;  /* for letters_store */
+    struct map blocked_rows; /* for each row, its first letter that is not queued */
+    struct buffer unsaved;   /* for letters_store */
 };
 
-/* Adds a copy of an item, in journal order, and closes its row: later changes of that row are then
+/* Adds a copy of an item, in journal order, and blocks its row: later changes of that row are then
  * held back. If the item has a letter already, returns that. */
 struct letter *letters_add(struct letters *letters, const struct event *event, uint64_t part);
-/* Gives a letter that is not queued another form of its event. letters_open_rows must follow. */
+/* Gives a letter that is not queued another form of its event. letters_unblock_rows must follow. */
 void letters_rewrite(struct letters *letters, struct letter *letter, const struct event *event);
 /* Notes that a letter is to be stored as it now is. */
 void letters_touch(struct letters *letters, const struct letter *letter);
-/* Removes and frees a letter. Unless it was queued, letters_open_rows must follow. */
+/* Removes and frees a letter. Unless it was queued, letters_unblock_rows must follow. */
 void letters_remove(struct letters *letters, struct letter *letter);
 void letters_free(struct letters *letters);
 
-/* Whether the item must be held back, because it is a letter that closes its row or comes after
+/* Whether the item must be held back, because it is a letter that blocks its row or comes after
  * one. */
 bool letters_hold(const struct letters *letters, const struct event *event, uint64_t part);
-void letters_close_row(struct letters *letters, struct letter *letter);
-void letters_open_rows(struct letters *letters);
+void letters_block_row(struct letters *letters, struct letter *letter);
+void letters_unblock_rows(struct letters *letters);
 
 /* letter_store.c. The first two are for the store's thread. */
 
@@ -67,5 +67,6 @@ MUST_CHECK struct error *letters_load(struct store *store, const char *id, struc
 bool letters_restore(struct letters *letters, struct slice stored);
 /* Adds to `unsaved` that a letter is gone. */
 void letters_note_removal(struct letters *letters, uint64_t number);
-/* For those two files: adds a letter whose event is the only one in `chunk`, which it takes. */
+/* For letters.c and letter_store.c: adds a letter whose event is the only one in `chunk`, which it
+ * takes. */
 struct letter *letters_adopt(struct letters *letters, struct chunk *chunk, uint64_t part);

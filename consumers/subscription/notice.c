@@ -14,15 +14,15 @@ enum {
 /* Above the ordinal of any row, so that a backfill's truncates have cursors of their own. */
 #define TRUNCATE_ORDINAL ((uint64_t)1 << 40)
 
-/* The time, made unique. */
+/* A backfill's id is the present time, raised if need be to make it unique. */
 static uint64_t new_backfill_id(void) {
     static uint64_t last;
     uint64_t now = (uint64_t)clock_wall_us();
     return last = now > last ? now : last + 1;
 }
 
-/* A script that sweeps would remove what a backfill does not bring, so it hears only of those that
- * it is meant to sweep. */
+/* At the end of a backfill, a consumer that sweeps removes every row that the backfill did not
+ * bring. So it is told only of the backfills that are meant to remove rows. */
 static bool is_announced(const struct subscription *subscription, const struct scope *scope) {
     return !subscription->policy.sweeps || subscription->policy.backfills_itself ||
            scope->flags & SCOPE_REMOVES;
@@ -33,7 +33,8 @@ static bool is_truncated(const struct subscription *subscription, const struct s
            reading_ops(subscription) & OP_BIT(OP_TRUNCATE);
 }
 
-/* A table whose rows cannot be told apart is swept around its rows alone. */
+/* Without a key, a consumer that sweeps cannot match new rows with old ones. Such a table therefore
+ * gets a beginning and an end of its own, with only its rows between them. */
 static bool begins_alone(const struct subscription *subscription, const struct relation *relation) {
     return subscription->policy.sweeps && !subscription->policy.backfills_itself &&
            !scan_has_key(relation);
@@ -72,8 +73,9 @@ static void queue_marker(struct subscription *subscription, struct notice *notic
         queue_event(subscription, notice, op, NULL, 0);
 }
 
-/* Rows without a key replace all that the consumer has, or else double them. False if it has no way
- * to drop the old ones. */
+/* A backfill of a table without a key must replace all the rows that the consumer has, or it would
+ * duplicate them. So it is widened to the whole table. If the consumer has no way to drop the old
+ * rows, the table is listed as needing a backfill instead, and this returns false. */
 static bool fit_to_keyless(struct subscription *subscription, struct planned_table *table) {
     struct scope *due = &table->due;
     unsigned flags = due->flags | SCOPE_REMOVES;
@@ -233,7 +235,8 @@ static void end_table(struct subscription *subscription, struct planned_table *t
     repair_prune(subscription, table);
 }
 
-/* A table for which another backfill was asked meanwhile is no longer part of this one. */
+/* If another backfill was requested for a table meanwhile, that has cleared its `is_beginning`, and
+ * this notice does not start it. */
 void notice_complete(struct subscription *subscription, struct notice *notice) {
     for (size_t i = 0; i < notice->tables.count; i++) {
         struct relation *relation = notice->tables.items[i];

@@ -6,7 +6,7 @@
 /* An operation changes the record at once, and is answered when that is stored. */
 void operate_conclude(struct subscription *subscription, struct error *refusal,
                       subscription_done_fn *done, void *data) {
-    delivery_call_back(subscription);
+    delivery_cancel_batches(subscription);
     if (refusal)
         engine_answer(subscription, refusal, done, data);
     else
@@ -34,7 +34,7 @@ static struct error *set_paused(struct subscription *subscription, bool paused, 
     if (subscription->record.state == state)
         return NULL;
     subscription->record.state = state;
-    /* A pause lets go of its scans, and of a transaction that the consumer has open. */
+    /* A pause closes the scans, and rolls back any transaction that the consumer has open. */
     if (subscription->backfilling || subscription->policy.transactional)
         subscription->reading.restart = true;
     delivery_retry_now(subscription);

@@ -1,6 +1,7 @@
 #include "consumers/subscription/plan.h"
 
-/* Past this, conditions that pile up give way to the whole table. */
+/* When the merged conditions of a table grow longer than this, the whole table is backfilled
+ * instead. */
 enum { MAX_WHERE_BYTES = 16384 };
 
 struct planned_table *plan_find(const struct plan *plan, const char *name) {

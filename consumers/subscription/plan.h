@@ -1,6 +1,6 @@
 /* What a subscription knows of each of its tables: the backfill that is due, the one that runs and
  * how far it has come, and any loss that it cannot repair. It is stored with the checkpoint, in the
- * same commit. This file only keeps the books; repair.c decides and backfill.c acts. */
+ * same commit. This file only holds that state; repair.c decides and backfill.c acts. */
 #pragma once
 
 #include "data/value/relation.h"
@@ -15,10 +15,10 @@ enum scope_flag {
     SCOPE_TRUNCATES = 4,  /* a consumer that cannot sweep may be sent a truncate for that */
     SCOPE_FIRST = 8,      /* the consumer has not had the table before */
     SCOPE_REQUESTED = 16, /* an operator asked for the whole table */
-    SCOPE_SETTLES = 32,   /* its end settles the table's `need` */
+    SCOPE_SETTLES = 32,   /* its end clears the table's `need` */
     SCOPE_NEEDED = 64,    /* the copy is wrong until it ends */
     SCOPE_OPENS = 128,    /* it begins before the subscription's first change is delivered */
-    SCOPE_SWEPT = 256,    /* of a run: the consumer swept when it began */
+    SCOPE_SWEPT = 256,    /* in `run`: the policy had `sweeps` when it began */
     /* It makes the copy of the whole table right, whatever that held. */
     SCOPE_REPLACES = SCOPE_REMOVES | SCOPE_TRUNCATES | SCOPE_SETTLES,
 };
@@ -44,9 +44,9 @@ enum table_stage { STAGE_NONE = 0, STAGE_COPYING = 1, STAGE_COPIED = 2, STAGE_CA
 struct planned_table {
     char *name; /* schema.table */
     uint64_t table_id;
-    uint64_t named_at; /* the sequence at which it had this name; earlier renames are another's */
+    uint64_t named_at; /* it had this name at this sequence, so earlier renames do not apply */
     bool is_unread;    /* its changes no longer reach the consumer, which may still have its rows */
-    char *need;        /* why it needs a backfill that will not come unasked, or NULL */
+    char *need;        /* why it needs a backfill that an operator must request, or NULL */
     struct scope due;
 
     enum table_stage stage;
@@ -72,14 +72,14 @@ struct planned_table {
 
 /* A zeroed plan is empty. */
 struct plan {
-    struct map by_name; /* pointers to the same */
+    struct map by_name; /* pointers to the members of `tables` */
     struct list tables;
     struct list due;
     struct list running;  /* backfills with a table to copy */
-    struct list finished; /* the others */
+    struct list finished; /* backfills with none */
     struct list waiting;  /* tables that are to be copied, and have no scan */
-    size_t needs;         /* how many tables have one */
-    size_t errors;        /* the same */
+    size_t needs;         /* how many tables have a `need` */
+    size_t errors;        /* how many have an `error` */
     char *shapes;         /* NULL, or what shaping.c keeps of the entry's `tables` */
     struct list changed;
     struct buffer unsaved; /* changes that precede those of `changed` */

@@ -132,7 +132,8 @@ struct buffer plan_take_changes(struct plan *plan) {
     return changes;
 }
 
-/* A table that is still there is written anew, so failures do not pile up its versions. */
+/* Marks each table as changed again, and does not keep the bytes that failed to be stored.
+ * Otherwise repeated failures would pile up old versions of the same table. */
 void plan_return_changes(struct plan *plan, struct buffer *changes) {
     for (struct bytes in = bytes_of(buffer_slice(changes)); bytes_left(&in);) {
         const char *name = bytes_string(&in);

@@ -34,7 +34,8 @@ static void draw(const cJSON *status) {
     else
         progress_put_rows(&text, backfill);
 
-    /* A line that wrapped could not be drawn over. */
+    /* The line must fit the terminal's width, because one that wrapped could not be redrawn in
+     * place. */
     struct winsize window = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     size_t most = (size_t)(window.ws_col ? window.ws_col : DEFAULT_COLUMNS) - 1;

@@ -2,7 +2,8 @@
 
 #include "consumers/subscription/upstream.h"
 
-/* A narrow filter takes a few events from each chunk, and would otherwise hold a great many. */
+/* A narrow filter takes a few events from each chunk, and each queued event keeps its whole chunk
+ * in memory. So the bytes of those chunks are limited too. */
 enum { CHUNK_BYTES_PER_ROW_BYTE = 4, CHUNKS_ALWAYS_ALLOWED = 2 };
 
 static void grow(struct queue *queue) {

@@ -12,7 +12,7 @@ struct queued {
     uint64_t first_failure; /* with dead letters: how many batches were sent by then, or 0 */
     enum item_end end;
     bool ends_event;  /* it is its event's last part */
-    bool holds_chunk; /* of the items in a row that share a chunk, the last does */
+    bool holds_chunk; /* it is the last of a run of items from one chunk */
 };
 
 struct queue {

@@ -112,7 +112,8 @@ static uint64_t parts_done(const struct subscription *subscription, const struct
     return done;
 }
 
-/* `item` is the event as it is shaped, or NULL. */
+/* Whether the event goes to the consumer. `item` is the event after shaping, or NULL if that
+ * dropped it. */
 static bool is_item(const struct subscription *subscription, const struct event *event,
                     const struct event *item) {
     return item && OP_BIT(item->op) & reading_ops(subscription) &&
@@ -155,11 +156,12 @@ static uint64_t prepare_limit(struct subscription *subscription) {
  * a read that begins inside a transaction stops at its end. */
 static void read_journal(struct subscription *subscription, uint64_t limit) {
     struct reading *reading = &subscription->reading;
-    bool owes_turn = (subscription->backfilling || dead_letters_need_review(subscription)) &&
-                     !reading->between_transactions;
+    bool stops_at_boundary =
+        (subscription->backfilling || dead_letters_need_review(subscription)) &&
+        !reading->between_transactions;
     const struct event *event;
     for (size_t read = 0; has_time(subscription, &read) && (event = peek(subscription, limit));) {
-        if (owes_turn && reading->between_transactions) {
+        if (stops_at_boundary && reading->between_transactions) {
             engine_schedule(subscription);
             break;
         }

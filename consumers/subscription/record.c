@@ -60,7 +60,8 @@ void records_free(struct records *records) {
     *records = (struct records){0};
 }
 
-/* Nothing that steers delivery is kept of a record that fails its checksum. */
+/* A record that fails its checksum cannot be trusted, so every field that affects delivery is
+ * reset. */
 static void reset_damaged(struct record *record) {
     struct record kept = {
         .id = text_copy(record->id ? record->id : ""),
@@ -176,7 +177,7 @@ static struct error *list_checkpoint(const struct store_row *row, void *data) {
     return NULL;
 }
 
-/* A damaged checkpoint may lie anywhere, so it holds every event. */
+/* The true position of a damaged checkpoint is unknown, so it makes retention keep every event. */
 struct error *records_checkpoints(struct store *store, const char *source_id, checkpoint_fn *each,
                                   void *data) {
     return store_each(store, list_checkpoint, &(struct listing){each, data},

@@ -37,7 +37,7 @@ void subscription_write_dead_letters(const struct subscription *subscription,
                                      struct json_writer *json) {
     json_open(json, '[');
     LIST_EACH (link, &subscription->aside.letters.all) {
-        if (dead_letters_include(subscription, LETTER_OF(link)))
+        if (letter_is_dead(subscription, LETTER_OF(link)))
             write_letter(json, subscription, LETTER_OF(link));
     }
     json_close(json, ']');
@@ -55,7 +55,7 @@ static bool is_chosen(const struct subscription *subscription, const struct lett
     CONFIG_EACH (number, numbers) {
         is_listed |= is_named(letter, number);
     }
-    return is_listed && dead_letters_include(subscription, letter);
+    return is_listed && letter_is_dead(subscription, letter);
 }
 
 static struct error *check_choice(const struct subscription *subscription, const cJSON *numbers) {
@@ -65,8 +65,8 @@ static struct error *check_choice(const struct subscription *subscription, const
     CONFIG_EACH (number, numbers) {
         bool exists = false;
         LIST_EACH (link, &subscription->aside.letters.all) {
-            exists |= dead_letters_include(subscription, LETTER_OF(link)) &&
-                      is_named(LETTER_OF(link), number);
+            exists |=
+                letter_is_dead(subscription, LETTER_OF(link)) && is_named(LETTER_OF(link), number);
         }
         if (!exists)
             return error_new(ERROR_NOT_FOUND,

@@ -3,7 +3,7 @@
 #include "consumers/subscription/operate.h"
 #include "pipeline/source/scan.h"
 
-/* A view's names come before the tables' own. */
+/* A name is looked up among the view's names for tables first, and then among the source's. */
 static struct error *resolve_table(struct subscription *subscription, const char *name,
                                    struct relation **relation) {
     const struct relations *tables = source_tables(subscription->source);
@@ -53,7 +53,8 @@ static void request_all(struct subscription *subscription, bool discards, const 
                        (struct audit){.action = "snapshot", .actor = actor, .detail = detail});
 }
 
-/* A request for a part, while the database looks at its condition. */
+/* A request for a backfill with a condition, which waits while the database checks that
+ * condition. */
 struct partial {
     struct subscription *subscription;
     struct relations tables;
@@ -139,7 +140,8 @@ void subscription_snapshot(struct subscription *subscription, struct backfill_re
         source_estimate(subscription->source, &partial->tables, request.where, on_checked, partial);
 }
 
-/* A consumer that has heard of the beginning hears of the end too, when it next runs. */
+/* If the consumer has been told that the backfill began, it is told of the cancellation too, when
+ * it next runs. */
 static void cancel_table(struct subscription *subscription, struct planned_table *table) {
     struct plan *plan = &subscription->plan;
     bool runs = table->stage == STAGE_COPYING || table->stage == STAGE_COPIED;
@@ -190,7 +192,8 @@ struct cancellation {
     void *data;
 };
 
-/* What the consumer will lack is stored before it gives up, so that a crash hides nothing. */
+/* The tables that will need a backfill are stored before the consumer cancels its own. Otherwise a
+ * crash in between would leave a wrong copy with nothing to show it. */
 static void on_cancel_stored(void *data, struct error *error) {
     struct cancellation self = *(struct cancellation *)data;
     const struct subscription_options *options = &self.subscription->options;

@@ -203,7 +203,7 @@ static void reshape_letters(struct subscription *subscription, const struct rela
     LIST_EACH (link, &letters->all) {
         struct letter *letter = LETTER_OF(link);
         struct event event = letter->event;
-        if (!dead_letters_concern(letter, table))
+        if (!letter_is_of_table(letter, table))
             continue;
         has_any = true;
         if (!repairs && shaper_reapply(shaper, table, filters, &event) &&
@@ -230,8 +230,8 @@ static void follow_edit(struct subscription *subscription, struct relation *rela
         reshape_letters(subscription, relation, edit.rows == ROWS_UNKNOWN);
     const struct planned_table *table = plan_find(&subscription->plan, relation->name);
     bool is_new = table && table->due.flags & SCOPE_FIRST && !table->stage;
-    bool has_had = subscription->record.delivered_us && !is_new;
-    if (has_had && edit.rows && queue_rename(subscription, relation, json_get(applied, key))) {
+    bool has_copy = subscription->record.delivered_us && !is_new;
+    if (has_copy && edit.rows && queue_rename(subscription, relation, json_get(applied, key))) {
         self->renames = self->renames ? self->renames : cJSON_CreateObject();
         self->renames_end = subscription->queue.end;
         set_item(self->renames, key, is ? is : cJSON_CreateObject());
@@ -241,7 +241,7 @@ static void follow_edit(struct subscription *subscription, struct relation *rela
     if (has_new_transform)
         edit = (struct table_change){
             .rows = ROWS_UNKNOWN, .lossless = true, .reason = slice_of("`transform` has changed")};
-    if (has_had && edit.rows)
+    if (has_copy && edit.rows)
         repair_table(subscription, relation, &edit);
 }
 

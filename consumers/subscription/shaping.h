@@ -9,9 +9,9 @@ struct subscription;
 
 /* As reading starts: fails if a rule does not fit the source's tables. */
 MUST_CHECK struct error *shaping_start(struct subscription *subscription);
-/* Once the plan has been squared with the source's tables: brings a copy that was filled under
- * other rules, or through another transform, up to the present ones. True the one time that it
- * does so. */
+/* Call it once the plan matches the source's tables. If the copy was filled under other rules, or
+ * through another transform, it arranges the repair. It runs once each time that reading starts,
+ * and returns true on that call. */
 bool shaping_follow_edits(struct subscription *subscription);
 /* Whether that has succeeded. Until then, dead letters may have an old shape. */
 bool shaping_is_current(const struct subscription *subscription);

@@ -3,7 +3,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/entry/host.h"
 
-/* `needs_backfill` has them all. */
+/* Status warns of at most this many tables. `needs_backfill` lists them all. */
 enum { WARNED_TABLES = 10 };
 
 const char *subscription_state_name(enum subscription_state state) {
@@ -157,14 +157,14 @@ static void write_warnings(struct json_writer *json, const struct subscription *
                                 blocker->description, id));
     if (aside->dead)
         put_warning(
-            json, text_format("it has %zu dead letter%s%s; `moontail subscription dead-letters %s` "
-                              "has the errors, and `redrive` or `discard` settles them",
-                              aside->dead, aside->dead == 1 ? "" : "s",
-                              aside->failed >= DEAD_LETTERS_LIMIT ||
-                                      dead_letters_hold_too_much(subscription)
-                                  ? " and no room for more, which blocks it"
-                                  : "",
-                              id));
+            json,
+            text_format("it has %zu dead letter%s%s; `moontail subscription dead-letters %s` "
+                        "has the errors, and `redrive` or `discard` settles them",
+                        aside->dead, aside->dead == 1 ? "" : "s",
+                        aside->failed >= DEAD_LETTERS_LIMIT || dead_letters_are_full(subscription)
+                            ? " and no room for more, which blocks it"
+                            : "",
+                        id));
     LIST_EACH (link, &subscription->plan.tables) {
         const struct planned_table *table = TABLE_OF(link, link);
         if (table->need && listed++ < WARNED_TABLES)
@@ -179,7 +179,8 @@ static void write_warnings(struct json_writer *json, const struct subscription *
     json_close(json, ']');
 }
 
-void subscription_write_needs(const struct subscription *subscription, struct json_writer *json) {
+/* The value of `needs_backfill` in status. */
+static void write_needs(const struct subscription *subscription, struct json_writer *json) {
     json_open(json, '[');
     LIST_EACH (link, &subscription->plan.tables) {
         const struct planned_table *table = TABLE_OF(link, link);
@@ -234,8 +235,8 @@ static void write_table(struct json_writer *json, const struct subscription *sub
     json_close(json, '}');
 }
 
-void subscription_write_backfill(const struct subscription *subscription,
-                                 struct json_writer *json) {
+/* The value of `backfill` in status. */
+static void write_backfill(const struct subscription *subscription, struct json_writer *json) {
     uint64_t rows = 0, estimate = 0;
     const char *waiting = NULL;
     if (!has_backfill(subscription)) {
@@ -274,9 +275,9 @@ void status_write(struct json_writer *json, const struct subscription *subscript
     json_integer_field(json, "batch_size", (int64_t)subscription->dispatcher.batch_size);
     json_text_field(json, "snapshot", !info.in_snapshot ? NULL : runs ? "running" : "due");
     JSON_KEY(json, "backfill");
-    subscription_write_backfill(subscription, json);
+    write_backfill(subscription, json);
     JSON_KEY(json, "needs_backfill");
-    subscription_write_needs(subscription, json);
+    write_needs(subscription, json);
     if (blocker) {
         JSON_KEY(json, "blocked_by");
         json_open(json, '{');

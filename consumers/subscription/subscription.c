@@ -204,7 +204,7 @@ static void on_last_save(void *data, struct error *error) {
 /* Takes closing as far as it can go now. Whatever it has to wait for schedules another step when it
  * ends. */
 static void close_step(struct subscription *subscription) {
-    delivery_call_back(subscription);
+    delivery_cancel_batches(subscription);
     if (dispatcher_has(&subscription->dispatcher, BATCH_OUT))
         return;
     reading_stop(subscription);

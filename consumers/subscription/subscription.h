@@ -12,8 +12,8 @@ struct subscription;
 /* Called on a later turn, once what was asked is durable or has failed. Owns `error`. */
 typedef void subscription_done_fn(void *data, struct error *error);
 
-/* Where a subscription starts that is not stored yet. An input decides that for itself. One with
- * START_SNAPSHOT keeps a copy: each table that it comes to read later is backfilled too. */
+/* Where a new subscription starts; an input decides that for itself. START_SNAPSHOT also means that
+ * the consumer keeps a copy, so each table that it begins to read later is backfilled too. */
 enum subscription_start { START_OLDEST, START_NOW, START_SNAPSHOT };
 
 /* The strings are copied. What the other pointers point to outlives the subscription. */
@@ -29,7 +29,7 @@ struct subscription_options {
     const struct view *view; /* NULL for changes */
     /* The `retry` setting, or NULL. With a view, the defaults are a feed's. */
     const cJSON *retry;
-    /* The settings of these names, or NULL. See shaping.h. */
+    /* The entry's `tables` and `transform` settings, or NULL. See shaping.h. */
     const cJSON *tables;
     const char *transform;
     /* Set this instead of the policy's `fetches_unchanged` when `tables` may rename a table. The
@@ -108,16 +108,13 @@ struct subscription_info {
 
 struct subscription_info subscription_info(const struct subscription *subscription);
 
-/* Where one table stands. Valid until the loop's next turn. */
+/* One table's backfill, for status. Valid until the loop's next turn. */
 struct table_status {
     const char *backfill; /* "due", "running" or "copied"; NULL if it has none */
-    uint64_t rows;        /* these two count what a view hides too */
+    uint64_t rows;        /* both counts include rows that a view hides */
     uint64_t estimated_rows;
     const char *need; /* why it needs a backfill, or NULL */
 };
 
 struct table_status subscription_table(struct subscription *subscription,
                                        const struct relation *relation);
-/* The values of `backfill` and of `needs_backfill` in status. */
-void subscription_write_backfill(const struct subscription *subscription, struct json_writer *json);
-void subscription_write_needs(const struct subscription *subscription, struct json_writer *json);
