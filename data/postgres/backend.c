@@ -36,8 +36,9 @@ static int ask_pid(struct pg_connection *connection) {
     return pid;
 }
 
-/* Some proxies make up a pid but give each client its own session. One that pools transactions
- * hands the backend that was last used to the next client, or has given it to another already. */
+/* A made-up pid does not prove pooling, since some proxies still give each client its own session.
+ * A pooler of transactions shows itself in one of two ways: a second connection gets the same
+ * backend, or this connection's next statement gets a different one. */
 struct error *pg_backend_claim(struct pg_connection *connection) {
     struct pg_backend *backend = &connection->backend;
     if (!backend->tag)
@@ -63,7 +64,8 @@ int64_t pg_backend_id(const struct pg_backend *backend) {
     return backend->tag ? backend->tag : backend->pid;
 }
 
-/* Outside a transaction, a pooler's backend still shows its last statement, but is no one's. */
+/* Outside a transaction, a pooler's backend still shows its last statement but no longer belongs to
+ * that client. So an idle backend does not match a tag. */
 void pg_backend_put_condition(int64_t id, struct buffer *sql) {
     if (id >= LEAST_TAG)
         buffer_printf(sql, "(query LIKE '" PG_TAG_FORMAT "%%' AND state <> 'idle')", id);
@@ -137,10 +139,10 @@ static enum finding diagnose(const struct pg_connection *connection, enum pg_awa
 }
 
 struct error *pg_backend_probe(struct pg_connection *connection, enum pg_awaited awaited,
-                               short events, int *doubts) {
+                               short events, int *failed_probes) {
     enum finding finding = diagnose(connection, awaited);
-    *doubts = finding == AT_WORK ? 0 : *doubts + 1;
-    if (finding == AT_WORK || *doubts < findings[finding].probes)
+    *failed_probes = finding == AT_WORK ? 0 : *failed_probes + 1;
+    if (finding == AT_WORK || *failed_probes < findings[finding].probes)
         return NULL;
     /* The statement may have ended just now, with its answer still on the way. */
     bool ready;
@@ -156,7 +158,7 @@ struct error *pg_backend_probe(struct pg_connection *connection, enum pg_awaited
         PG_NO_ANSWER);
 }
 
-/* A ring, in which an orphan whose server never comes back is overwritten at last. */
+/* This is a ring, so an orphan whose server never comes back is eventually overwritten. */
 static struct orphan {
     struct pg_backend backend;
     char role[NAME_SIZE];
@@ -204,8 +206,9 @@ void pg_backend_end_orphans(struct pg_connection *connection) {
     }
 }
 
-/* The store's own sessions, which may be on the same server, lock its id itself. */
-void pg_backend_end_deposed(struct pg_connection *connection) {
+/* The store's own sessions may be on the same server, and take locks under the store's id. These
+ * locks use the next number, so that the two never meet. */
+void pg_backend_end_earlier_epochs(struct pg_connection *connection) {
     const struct remote *remote = remote_get();
     if (!remote || connection->backend.tag || connection->broken)
         return;

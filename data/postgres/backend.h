@@ -29,11 +29,11 @@ enum pg_awaited {
     PG_AWAITS_KEEPALIVE, /* which a streaming walsender was just asked for */
 };
 
-/* For a connection whose socket has long been without `events`. It fails, retryably, if the link is
- * dead. `*doubts` counts the probes in a row that could not tell, and is 0 when a silence begins.
- */
+/* Call it when the connection's socket has long been without `events`. It fails, retryably, if the
+ * link is dead. `*failed_probes` counts the probes in a row that did not find the backend at work;
+ * set it to 0 when a silence begins. */
 MUST_CHECK struct error *pg_backend_probe(struct pg_connection *connection, enum pg_awaited awaited,
-                                          short events, int *doubts);
+                                          short events, int *failed_probes);
 
 /* The server may never learn that a dead link was closed. Its backend would then keep its locks and
  * its slot, and the retry would wait for them. So the process remembers such orphans, and the next
@@ -44,4 +44,4 @@ void pg_backend_end_orphans(struct pg_connection *connection);
 /* A leader that is suspended or cut off leaves sessions behind too, which hold the slot and a
  * mirror's locks. So under a `state_url`, each session that is the connection's own takes an
  * advisory lock that names the leader's epoch, and ends its role's sessions of earlier ones. */
-void pg_backend_end_deposed(struct pg_connection *connection);
+void pg_backend_end_earlier_epochs(struct pg_connection *connection);

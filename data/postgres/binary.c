@@ -256,8 +256,9 @@ static read_fn *reader_of(const struct pg_type *type) {
     }
 }
 
-/* A type that has been dropped is only guessed at, which does for its text alone. Arrays nest
- * through domains, and two of them cannot exceed the depth of a value. */
+/* A type that has been dropped is only guessed from its name. That is enough to read its text, but
+ * not its binary form. Arrays can nest through domains, so their nesting is limited to keep a value
+ * within its greatest depth. */
 bool pg_binary_knows(Oid oid, const struct pg_type *type) {
     if (type->oid != oid || type->recalled)
         return false;

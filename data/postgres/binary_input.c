@@ -164,8 +164,8 @@ static bool put_text(struct buffer *out, const struct pg_type *type, struct slic
     return !memchr(text.data, '\0', text.size) && put_bytes(out, text, type->base == PG_JSONB_OID);
 }
 
-/* A NULL has a form only in a type that has one, since Postgres refuses a binary COPY into a column
- * whose type has no binary input. */
+/* Whether the type is known to have a binary input. Postgres refuses a binary COPY into a column
+ * whose type has none, even if the value is NULL. */
 static bool is_known(const struct pg_type *type) {
     static const Oid others[] = {PG_NUMERIC_OID, PG_UUID_OID,      PG_DATE_OID,
                                  PG_TEXT_OID,    PG_CHARACTER_OID, PG_VARCHAR_OID};

@@ -46,12 +46,13 @@ static struct error *prepare_session(struct pg_connection *connection) {
         TRY(pg_backend_claim(connection));
     TRY(pin_session(connection));
     pg_backend_end_orphans(connection);
-    pg_backend_end_deposed(connection);
+    pg_backend_end_earlier_epochs(connection);
     return NULL;
 }
 
-static struct error *check_link(struct pg_connection *connection, short events, int *doubts) {
-    return pg_backend_probe(connection, PG_AWAITS_RESULT, events, doubts);
+static struct error *check_link(struct pg_connection *connection, short events,
+                                int *failed_probes) {
+    return pg_backend_probe(connection, PG_AWAITS_RESULT, events, failed_probes);
 }
 
 static struct error *open_session(struct pg_connection *connection) {

@@ -8,7 +8,8 @@
 /* Appends one value that is not NULL. `text` is in the server's encoding, and needs no NUL. */
 void pg_decode(struct pg_connection *connection, const struct pg_type *type, struct slice text,
                struct buffer *out);
-/* The same for text on the heap that will not be read again. A huge one is discarded. */
+/* The same for text on the heap that will not be read again. If it is huge, its pages are given
+ * back to the system as it is copied. */
 void pg_decode_spent(struct pg_connection *connection, const struct pg_type *type,
                      struct slice text, struct buffer *out);
 /* Appends a row of a result in text format, given the type of each column. */

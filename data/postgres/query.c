@@ -32,7 +32,7 @@ bool pg_consume(struct pg_connection *connection) {
 
 /* Until the socket is ready for `events`, or the link is given up. */
 static struct error *await_socket(struct pg_connection *connection, short events) {
-    int limit_ms = connection->silence_limit_ms, doubts = 0;
+    int limit_ms = connection->silence_limit_ms, failed_probes = 0;
     int64_t now = clock_monotonic_ms(), probe_at = now + connection->timeout_ms;
     int64_t deadline = limit_ms ? now + limit_ms : INT64_MAX;
     for (uint64_t pauses = 1;; pauses++) {
@@ -53,10 +53,10 @@ static struct error *await_socket(struct pg_connection *connection, short events
         }
         if (now >= probe_at) {
             if (connection->check_link)
-                TRY(connection->check_link(connection, events, &doubts));
+                TRY(connection->check_link(connection, events, &failed_probes));
             probe_at = clock_monotonic_ms() + connection->timeout_ms;
         }
-        if (connection->on_quiet && doubts == 0)
+        if (connection->on_quiet && failed_probes == 0)
             connection->on_quiet(connection->quiet_data);
     }
 }

@@ -41,7 +41,7 @@ struct pg_connection {
     void *quiet_data;
 
     /* Unless NULL, it is asked whether the link is dead after each `timeout_ms` of silence. */
-    struct error *(*check_link)(struct pg_connection *connection, short events, int *doubts);
+    struct error *(*check_link)(struct pg_connection *connection, short events, int *failed_probes);
     struct pg_backend backend;
     int timeout_ms; /* `connect_timeout`, which is also the time between probes */
     struct pg_encoding encoding;

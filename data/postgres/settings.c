@@ -50,7 +50,8 @@ static bool is_known(const struct parameters *parameters, const char *name) {
     return false;
 }
 
-/* libpq would take part of such a password for the host or database, and print it. */
+/* If a URL's password has an unescaped @, libpq takes the rest of it for the host or the database,
+ * and prints that in its errors. */
 static bool has_stray_at_sign(const char *url) {
     const char *start = strstr(url, "://");
     const char *end = start ? strpbrk(start + 3, "@/") : NULL;

@@ -1,18 +1,18 @@
 /* Postgres never reuses an attnum, and a new column takes the next one. So at any moment between
- * the two definitions, a table has all the columns that are in both (LASTED), some of those that
- * were dropped (WENT), and the first few of those that were added (CAME). */
+ * the two definitions, a table has all the columns that are in both (KEPT), some of those that
+ * were dropped (DROPPED), and the first few of those that were added (ADDED). */
 #include "pipeline/postgres/attnums.h"
 
 #include <sys/param.h>
 
-enum fate { ABSENT, LASTED, WENT, CAME };
+enum fate { ABSENT, KEPT, DROPPED, ADDED };
 
 struct history {
     enum fate *fates; /* by attnum, from 1 */
     uint32_t last;
-    size_t counts[CAME + 1];
-    bool has_touched_survivor; /* a column that lasted may have been renamed */
-    bool is_after_additions;   /* to judge by the order of xids, which proves nothing */
+    size_t counts[ADDED + 1];
+    bool has_altered_kept;   /* a column that was kept may have been renamed */
+    bool is_after_additions; /* to judge by the order of xids, which proves nothing */
 };
 
 static const struct column *column_by_id(const struct relation *relation, uint32_t id) {
@@ -34,28 +34,29 @@ static void read_history(struct history *history, const struct pg_evidence *evid
     CONFIG_EACH (now, columns) {
         uint32_t attnum = ++history->last;
         bool was_there = column_by_id(recorded, attnum);
-        enum fate fate = json_get(now, "name")         ? (was_there ? LASTED : CAME)
-                         : was_there || attnum > known ? WENT
+        enum fate fate = json_get(now, "name")         ? (was_there ? KEPT : ADDED)
+                         : was_there || attnum > known ? DROPPED
                                                        : ABSENT;
         history->counts[history->fates[attnum] = fate]++;
         int64_t xmin = json_get_integer(now, "xmin");
-        history->has_touched_survivor |= fate == LASTED && xmin != json_get_integer(was, "xmin");
+        history->has_altered_kept |= fate == KEPT && xmin != json_get_integer(was, "xmin");
         history->is_after_additions |=
-            fate == CAME && (int32_t)(evidence->xid - (uint32_t)xmin) >= 0;
+            fate == ADDED && (int32_t)(evidence->xid - (uint32_t)xmin) >= 0;
         was = was ? was->next : NULL;
     }
 }
 
-/* Gives the columns the attnums in order, with or without those that went. */
-static bool count_off(struct relation *sent, const struct history *history, bool with_gone) {
+/* Gives the columns the attnums in order, with or without those that were dropped. */
+static bool number_in_order(struct relation *sent, const struct history *history,
+                            bool with_dropped) {
     size_t index = 0;
     for (uint32_t attnum = 1; attnum <= history->last; attnum++) {
         enum fate fate = history->fates[attnum];
-        if (fate == ABSENT || (fate == WENT && !with_gone))
+        if (fate == ABSENT || (fate == DROPPED && !with_dropped))
             continue;
         if (index < sent->column_count)
             sent->columns[index++].id = attnum;
-        else if (fate == LASTED)
+        else if (fate == KEPT)
             return false;
     }
     return index == sent->column_count;
@@ -92,10 +93,10 @@ static void guess(struct relation *sent, const struct pg_evidence *evidence,
 
 static bool prove(struct relation *sent, const struct history *history) {
     const size_t *counts = history->counts;
-    if (!counts[WENT] || sent->column_count == counts[LASTED])
-        return count_off(sent, history, false);
-    return !counts[CAME] && sent->column_count == counts[LASTED] + counts[WENT] &&
-           count_off(sent, history, true);
+    if (!counts[DROPPED] || sent->column_count == counts[KEPT])
+        return number_in_order(sent, history, false);
+    return !counts[ADDED] && sent->column_count == counts[KEPT] + counts[DROPPED] &&
+           number_in_order(sent, history, true);
 }
 
 /* A guess counts as proved if only dropped columns can be wrong in it, since that does no lasting
@@ -106,9 +107,9 @@ bool pg_find_attnums(struct relation *sent, const struct pg_evidence *evidence) 
     bool proved = prove(sent, &history);
     if (!proved) {
         guess(sent, evidence, &history);
-        proved = history.counts[WENT] && !history.counts[CAME] && !history.has_touched_survivor &&
-                 sent->column_count >= history.counts[LASTED] &&
-                 sent->column_count <= history.counts[LASTED] + history.counts[WENT];
+        proved = history.counts[DROPPED] && !history.counts[ADDED] && !history.has_altered_kept &&
+                 sent->column_count >= history.counts[KEPT] &&
+                 sent->column_count <= history.counts[KEPT] + history.counts[DROPPED];
     }
     free(history.fates);
     return proved;

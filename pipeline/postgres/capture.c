@@ -96,9 +96,9 @@ static struct error *create_objects(struct pg_session *session, struct pg_watch 
     return NULL;
 }
 
-/* Whoever read the slot before may have delivered less than it acknowledged, and those changes are
- * in no journal of this host. Commits lie on multiples of 8, so the transaction that is made up to
- * say so has a position of its own. */
+/* A slot's earlier reader may have acknowledged changes that it never delivered, and no journal of
+ * this host has them. This reports the possible loss in a made-up transaction. Real commits lie on
+ * multiples of 8, so that one can have a position of its own. */
 static struct error *report_former_reader(struct pg_session *session, const struct pg_slot *slot,
                                           const char *finding) {
     struct journal_writer *journal = session->capture->journal;

@@ -196,7 +196,7 @@ static struct error *read_table(struct pg_connection *connection, const PGresult
         missing_keys -= column->key != 0;
     }
     for (size_t i = 0; missing_keys && i < relation->column_count; i++)
-        relation->columns[i].key = 0; /* part of a key is no key */
+        relation->columns[i].key = 0; /* a key counts only if all its columns are sent */
     *row = at;
     return NULL;
 }
@@ -312,7 +312,8 @@ static struct error *end_instant(struct pg_connection *connection, PGresult *ins
     return outcome;
 }
 
-/* It runs `batch` too. Both queries give the tables that exist, in the same order. */
+/* This also runs `batch`. The queries for facts and for columns both give the tables that exist, in
+ * the same order, so their results are matched by index. */
 static struct error *read_facts(const struct pg_source *source, struct pg_batch *batch,
                                 const struct relations *tables, struct pg_catalog *catalog) {
     PGresult *result;

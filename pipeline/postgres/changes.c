@@ -93,7 +93,7 @@ static struct pg_fingerprint *fingerprint_of(const struct pg_changes *changes, O
 
 static void look_again_if(const struct pg_changes *changes, bool was_noted) {
     if (was_noted)
-        pg_watch_overtaken(changes->session->watch, (uint32_t)changes->transaction.xid);
+        pg_watch_invalidate(changes->session->watch, (uint32_t)changes->transaction.xid);
 }
 
 static void note(const struct pg_changes *changes, Oid oid, const char *name, cJSON *value) {
@@ -160,7 +160,9 @@ static struct error *find_table(struct pg_changes *changes, Oid oid, bool of_row
     if (partition)
         look_again_if(changes, pg_fingerprint_note_write(&session->fingerprints,
                                                          fingerprint_of(changes, oid), partition));
-    /* A second TRUNCATE in a transaction, here of this partition alone, leaves no trace at all. */
+    /* This transaction truncated the whole table and is now writing to a partition. If it then
+     * truncates that partition alone, neither the stream nor the catalog will show it, so the table
+     * must be read again. */
     if (partition && shape->truncated_at == changes->transaction.position)
         note(changes, oid, "refilled", cJSON_CreateTrue());
     *found = shape;

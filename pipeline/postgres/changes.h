@@ -13,7 +13,7 @@ struct pg_changes {
     struct transaction transaction;
     bool in_transaction;
     bool is_repeat;
-    bool has_events;        /* that it can be recognized by */
+    bool has_events;        /* it has changes by which a repeat of it can be compared */
     struct event row_event; /* kept, since zeroing one costs as much as decoding a few values */
     struct buffer rows;
     bool lacks_values; /* the last new row had a large value that Postgres did not send */

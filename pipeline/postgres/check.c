@@ -50,7 +50,7 @@ static void script_attribute(struct checker *checker, const char *attribute, con
     buffer_free(&body);
 }
 
-/* A superuser needs no script, so theirs sets up a role that is not one. */
+/* A superuser already has every right, so for one the script sets up an ordinary role instead. */
 static void script_role(struct checker *checker, const char *name) {
     pg_put_identifier(&checker->role, name && !checker->server.is_superuser ? name : "moontail");
     const char *role = buffer_text(&checker->role);
@@ -249,7 +249,8 @@ void pg_check(void *self, struct check *check) {
     } else {
         script_unconnected(&checker);
     }
-    /* It comes last, since only a superuser gets past it. */
+    /* This statement needs a superuser, and would stop the script for anyone else, so it comes
+     * last. */
     if (checker.lacks_wal_level)
         check_sql(check, "-- On a managed service, turn logical replication on in its settings.\n"
                          "ALTER SYSTEM SET wal_level = logical; -- then restart Postgres\n");

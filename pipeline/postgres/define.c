@@ -101,8 +101,10 @@ static bool has_key_of(const struct pg_shape *shape, const struct relation *guid
     return relation_key(guide, 1);
 }
 
-/* A key that was not in force at a change may be NULL or repeated in it. So a change gets one only
- * if the message flags it, or if it has lasted; the catalog's own event brings any other later. */
+/* The catalog's key may have been added after this change, whose rows could then have NULLs or
+ * duplicates in it. So a key is used only if the message flags its columns, or if it is known to
+ * have been in force throughout. Otherwise it arrives later, with the schema event for the
+ * catalog. */
 static void choose_key(struct pg_shape *shape, struct guides guides) {
     const struct relation *sent = shape->sent.relation, *guide = NULL;
     const struct relation *now = guides.now ? guides.now->relation : NULL;
@@ -149,16 +151,17 @@ static bool is_as_now(const struct pg_shape *shape, const struct pg_table *now) 
     return true;
 }
 
-/* The verdict on a definition that differs from the journal's. Where the catalog shows just that
- * one, a single event serves for both, and `*adopts` is set. Such an event may come a little early,
- * which is safe: the rows that it has consumers read again are later than the catalog. */
+/* Judges a definition that differs from the journal's. If the catalog shows the same definition,
+ * one schema event covers both the message and the catalog, and `*adopts` is set. That event may
+ * come before the stream has passed the catalog. This is safe, because the rows that consumers then
+ * read again are newer than the catalog. */
 static struct error *judge(struct pg_session *session, const struct pg_shape *shape,
                            struct guides guides, const cJSON *facts, bool is_proved,
                            struct pg_verdict *verdict, bool *adopts) {
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, shape->oid);
     *adopts = is_as_now(shape, guides.now);
     if (!guides.recorded)
-        return pg_judge_arrival(session, shape->table.relation, facts, verdict);
+        return pg_judge_new_table(session, shape->table.relation, facts, verdict);
     *adopts = *adopts && was && !guides.now->partitioned;
     if (!was || !guides.now)
         return NULL;
@@ -181,9 +184,9 @@ static struct error *record(struct pg_session *session, struct pg_shape *shape,
                             struct pg_catalog *fresh, uint32_t xid) {
     struct relation *draft = shape->table.relation;
     mask_mark_present(session->source->mask, draft);
-    bool is_news = table_definition_differs(guides.recorded, draft), adopts = false;
+    bool has_changed = table_definition_differs(guides.recorded, draft), adopts = false;
     struct pg_verdict verdict = PG_NOTHING_HAPPENED;
-    if (is_news)
+    if (has_changed)
         TRY(judge(session, shape, guides, facts, is_proved, &verdict, &adopts));
     if (adopts)
         TRY(pg_adopt(session, guides.now));
@@ -191,8 +194,8 @@ static struct error *record(struct pg_session *session, struct pg_shape *shape,
         pg_fingerprint_note(&session->fingerprints,
                             pg_fingerprint_find(&session->fingerprints, shape->oid), "doubtful",
                             cJSON_CreateTrue());
-    if (is_news || !is_proved) {
-        pg_watch_overtaken(session->watch, xid);
+    if (has_changed || !is_proved) {
+        pg_watch_invalidate(session->watch, xid);
         if (fresh->count && !session->watch->due)
             TRY(pg_watch_update(session->watch, &fresh->tables[0]));
     }
@@ -230,9 +233,9 @@ static struct error *define_by_catalog(struct pg_shapes *shapes, struct pg_shape
     return error;
 }
 
-/* Postgres describes each table again on every connection, and after every ANALYZE. This fills the
- * shape if it is the journal's definition, and no column has been added that could stand in for
- * one. */
+/* Postgres describes each table again on every connection, and after every ANALYZE. If the
+ * description matches the journal's definition, this reuses that definition. It first checks that
+ * no column was added, since one could have replaced a dropped column of the same name and type. */
 static struct error *define_as_recorded(struct pg_shape *shape, struct pg_session *session) {
     struct relation *recorded = journal_relation_by_id(session->capture->journal, shape->oid);
     const struct pg_fingerprint *was = pg_fingerprint_find(&session->fingerprints, shape->oid);
@@ -286,9 +289,10 @@ static struct error *refresh_holder(struct pg_session *session, const struct pg_
     return error;
 }
 
-/* A commit can be decoded before other sessions see it, as while it waits for a synchronous
- * standby, which may be this source. If it stays unseen, so does any migration in it, and the
- * fingerprint keeps that in mind. */
+/* A commit can be decoded before other sessions see it, for example while it waits for a
+ * synchronous standby, which may be this source. This waits a while for it to become visible. If it
+ * does not, the catalog may lack a migration that it made, so the fingerprint gets the note
+ * `unseen`. */
 static struct error *await_visible(struct pg_session *session, Oid oid, uint32_t xid) {
     int64_t deadline =
         clock_monotonic_ms() + (session->server.names_source ? VISIBLE_BRIEF_MS : VISIBLE_WAIT_MS);
@@ -303,7 +307,7 @@ static struct error *await_visible(struct pg_session *session, Oid oid, uint32_t
     } while (clock_monotonic_ms() < deadline);
     pg_fingerprint_note(&session->fingerprints, pg_fingerprint_find(&session->fingerprints, oid),
                         "unseen", cJSON_CreateTrue());
-    pg_watch_overtaken(session->watch, xid);
+    pg_watch_invalidate(session->watch, xid);
     return NULL;
 }
 

@@ -16,7 +16,8 @@ struct pg_dial {
 };
 
 void pg_dial_start(struct pg_dial *dial, const cJSON *config, const struct interrupt *interrupt);
-/* Ends every dial. `meanwhile` is the outcome of the caller's own work, which takes precedence.
- * The caller closes `*link`, even after an error. */
+/* Waits for the connection; every pg_dial_start needs this call. `meanwhile` is the outcome of the
+ * work that the caller did in between, and is returned in preference to the dial's own error. The
+ * caller closes `*link`, even after an error. */
 MUST_CHECK struct error *pg_dial_finish(struct pg_dial *dial, struct error *meanwhile,
                                         struct pg_connection **link);

@@ -109,7 +109,8 @@ static void close_source(void *self) {
     error_free(error);
 }
 
-/* The flush and write positions would let earlier commits through under synchronous_commit=off. */
+/* This uses the WAL's insert position. Under synchronous_commit=off, a transaction that has already
+ * committed can lie beyond the flush and write positions. */
 static struct error *now(void *self, const struct interrupt *interrupt, uint64_t *cutoff) {
     struct pg_source *source = self;
     TRY(pg_source_queries(source, interrupt));

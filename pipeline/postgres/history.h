@@ -1,5 +1,6 @@
-/* What the journal remembers of the database that filled it, as its note, and the checks that the
- * server at hand continues that history. Postgres itself complains of none of these. */
+/* What the journal's note remembers of the database that filled it, and the checks that the present
+ * server continues that history. Postgres itself raises no error in any of the cases that they
+ * catch. */
 #pragma once
 
 #include "pipeline/postgres/slot.h"

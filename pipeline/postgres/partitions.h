@@ -1,5 +1,6 @@
-/* The partitions that the journal knows of. One that came and went between two looks at the catalog
- * causes no event, so nothing would remove its rows from a copy: a scan must not read them. */
+/* The partitions that the journal knows of. A partition that is attached and detached between two
+ * looks at the catalog causes no event, so nothing would remove its rows from a copy. A scan
+ * therefore waits while a table has a partition that is not known. */
 #pragma once
 
 #include "pipeline/postgres/fingerprint.h"

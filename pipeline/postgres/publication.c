@@ -165,36 +165,36 @@ static struct error *list_wanted(struct planner *planner) {
 }
 
 /* The rows of queries/unsafe.sql and queries/children.sql, as far as they have been read. */
-struct faults {
+struct problems {
     PGresult *result;
     int row;
 };
 
 /* Reports those of one table, and sets `*has_any` if there are some. */
-static struct error *report_faults(struct planner *planner, struct faults *faults,
-                                   const struct relation *table, enum pg_finding finding,
-                                   bool *has_any) {
-    const PGresult *result = faults->result;
-    for (; faults->row < PQntuples(result) && pg_integer(result, faults->row, 0) == table->id;
-         faults->row++) {
+static struct error *report_problems(struct planner *planner, struct problems *problems,
+                                     const struct relation *table, enum pg_finding finding,
+                                     bool *has_any) {
+    const PGresult *result = problems->result;
+    for (; problems->row < PQntuples(result) && pg_integer(result, problems->row, 0) == table->id;
+         problems->row++) {
         *has_any = true;
         TRY(planner->found(planner->data, finding,
-                           error_new(ERROR_INVALID, "%s", pg_text(result, faults->row, 1)),
-                           table->name, pg_text(result, faults->row, 2)));
+                           error_new(ERROR_INVALID, "%s", pg_text(result, problems->row, 1)),
+                           table->name, pg_text(result, problems->row, 2)));
     }
     return NULL;
 }
 
-static struct error *judge(struct planner *planner, struct relation *table, struct faults *unsafe,
-                           struct faults *children, const struct relations *unowned) {
+static struct error *judge(struct planner *planner, struct relation *table, struct problems *unsafe,
+                           struct problems *children, const struct relations *unowned) {
     struct pg_plan *plan = planner->plan;
     bool is_member = pg_lists_oid(&planner->members, table->id), is_unsafe = false;
     bool is_named = pg_lists_oid(&planner->named, table->id);
     enum pg_finding finding = is_member  ? PG_TABLE_WRITES_FAIL
                               : is_named ? PG_TABLE_REFUSED
                                          : PG_TABLE_LEFT_OUT;
-    TRY(report_faults(planner, unsafe, table, finding, &is_unsafe));
-    TRY(report_faults(planner, children, table, PG_TABLE_PARTIAL, &(bool){false}));
+    TRY(report_problems(planner, unsafe, table, finding, &is_unsafe));
+    TRY(report_problems(planner, children, table, PG_TABLE_PARTIAL, &(bool){false}));
     if (!planner->source->owns_publication)
         return NULL;
     if (is_member && is_unsafe)
@@ -224,7 +224,7 @@ static struct error *judge_all(struct planner *planner) {
     if (source->owns_publication)
         relations_add_all(&tables, &planner->members);
     pg_sort_tables(&tables);
-    struct faults unsafe = {0}, children = {0};
+    struct problems unsafe = {0}, children = {0};
     struct pg_batch batch = {.connection = planner->connection};
     pg_batch_add_tables(&batch, &children.result, "children", &planner->plan->wanted, NULL);
     if (planner->needs_identity)
@@ -383,7 +383,7 @@ struct error *pg_publication_claim(const struct pg_source *source, struct pg_con
     PGresult *stale;
     TRY(pg_run(link, &stale, &sql));
     for (int row = 0; row < PQntuples(stale); row++)
-        error_free(pg_publication_drop(link, pg_text(stale, row, 0))); /* another may be first */
+        error_free(pg_publication_drop(link, pg_text(stale, row, 0))); /* may be gone already */
     PQclear(stale);
     return NULL;
 }

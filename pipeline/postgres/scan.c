@@ -304,8 +304,8 @@ static struct error *take_results(struct reading *reading, struct error **refusa
     }
 }
 
-/* While the table is locked a partition can come but not go, so afterwards this lists all that were
- * read. */
+/* While the table is locked, a partition can be attached but not detached. So a list that is made
+ * after the read includes every partition that was read. */
 static void put_last_observation(struct reading *reading) {
     buffer_put_text(&reading->sql, PG_OBSERVE);
     if (reading->plan->partitioned)

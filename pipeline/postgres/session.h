@@ -16,7 +16,7 @@ struct pg_session {
     struct pg_watch *watch;
     struct pg_fingerprints fingerprints;
     uint64_t settlements;  /* how many times the journal has recorded a whole catalog */
-    bool has_new_settings; /* until the first: `tables` or `publication` is not the journal's */
+    bool has_new_settings; /* `tables` or `publication` has changed; cleared by pg_settle */
     bool has_moved_parts;  /* the journal has recorded a partition that came or went */
     bool streaming;
     bool is_binary; /* windows are being read with pgoutput's `binary` */

@@ -15,8 +15,8 @@ static struct error *define(struct journal_writer *journal, struct relation *dra
 
 /* Runs a query that locks the table. If it is locked or gone, `*result` is NULL, and the caller
  * assumes the worst. */
-static struct error *ask_about(struct pg_session *session, uint64_t oid, const char *query,
-                               const char *second, PGresult **result) {
+static struct error *query_unless_locked(struct pg_session *session, uint64_t oid,
+                                         const char *query, const char *second, PGresult **result) {
     *result = NULL;
     TRY(pg_session_sql(session));
     struct error *error = pg_query_table(session->sql, result, query, (Oid)oid, second);
@@ -30,12 +30,13 @@ static struct error *ask_about(struct pg_session *session, uint64_t oid, const c
 enum { JOINING_WRITERS, JOINING_EMPTY };
 enum { PART_OID, PART_LINK, PART_EMPTY, PART_WHERE, PART_BOUNDS };
 
-/* Publishing a table does not wait for its writers, and what they wrote before is never sent. A
- * copy that is made while they are open lacks it too, so their end is another event. */
+/* Adding a table to a publication does not wait for the transactions that are writing to it, and
+ * their earlier writes are never sent. A backfill that runs while they are open misses those too.
+ * So their xids are noted, and another schema event follows when they have ended. */
 static struct error *note_writers(struct pg_session *session, Oid oid, cJSON *notes,
                                   bool *is_empty) {
     PGresult *result;
-    TRY(ask_about(session, oid, "joining", NULL, &result));
+    TRY(query_unless_locked(session, oid, "joining", NULL, &result));
     const char *writers = result ? pg_text(result, 0, JOINING_WRITERS) : NULL;
     *is_empty = result && pg_flag(result, 0, JOINING_EMPTY);
     if (writers) {
@@ -111,7 +112,7 @@ static struct error *note_partitions(struct pg_session *session, Oid oid,
     char *list = text_format("{%s}", buffer_text(&asked));
     buffer_free(&asked);
     PGresult *result;
-    struct error *error = ask_about(session, oid, "partitions", list, &result);
+    struct error *error = query_unless_locked(session, oid, "partitions", list, &result);
     free(list);
     for (int row = 0; row < PQntuples(result); row++) {
         const char *key = pg_text(result, row, PART_OID);
@@ -138,8 +139,8 @@ static bool is_published_by_name(const cJSON *facts) {
     return true;
 }
 
-struct error *pg_judge_arrival(struct pg_session *session, const struct relation *table,
-                               const cJSON *facts, struct pg_verdict *verdict) {
+struct error *pg_judge_new_table(struct pg_session *session, const struct relation *table,
+                                 const cJSON *facts, struct pg_verdict *verdict) {
     const char *const again = "it was created again or left the publication for a time";
     struct journal_writer *journal = session->capture->journal;
     bool was_known;
@@ -188,7 +189,8 @@ static struct error *free_name(struct pg_session *session, const struct relation
     return define(journal, moved, &(struct table_change){.rows = ROWS_SAME});
 }
 
-/* A consumer cannot test a column that it does not get. */
+/* Whether consumers can test rows against these bounds. They cannot if a column in them is missing
+ * or masked. */
 static bool can_test(const struct relation *relation, struct slice bounds) {
     cJSON *conditions;
     error_free(json_parse(bounds, &conditions));
@@ -227,8 +229,9 @@ struct error *pg_record(struct pg_session *session, struct relation *draft,
     const struct relation *previous = journal_relation_by_id(journal, draft->table_id);
     if (previous)
         pg_verdict_compare_definitions(verdict, previous, draft);
-    bool is_news = verdict->whole.rows != ROWS_SAME || table_definition_differs(previous, draft);
-    return journal_define(journal, draft, is_news ? &verdict->whole : NULL, relation);
+    bool has_changed =
+        verdict->whole.rows != ROWS_SAME || table_definition_differs(previous, draft);
+    return journal_define(journal, draft, has_changed ? &verdict->whole : NULL, relation);
 }
 
 static struct error *judge(struct pg_session *session, const struct pg_table *table,
@@ -237,7 +240,7 @@ static struct error *judge(struct pg_session *session, const struct pg_table *ta
     if (!was) {
         bool is_empty;
         TRY(note_writers(session, table->oid, notes, &is_empty));
-        TRY(pg_judge_arrival(session, table->relation, facts, verdict));
+        TRY(pg_judge_new_table(session, table->relation, facts, verdict));
         if (is_empty && verdict->whole.rows == ROWS_ADDED)
             verdict->whole.rows = ROWS_SAME;
         return NULL;
@@ -253,8 +256,8 @@ static struct error *judge(struct pg_session *session, const struct pg_table *ta
                                     : NULL;
 }
 
-static bool has_news(const struct pg_session *session, const struct pg_fingerprint *was,
-                     const struct pg_table *table) {
+static bool needs_comparison(const struct pg_session *session, const struct pg_fingerprint *was,
+                             const struct pg_table *table) {
     if (strcmp(was->facts, table->facts) != 0 || json_get(was->notes, "doubtful") ||
         json_get(was->notes, "unseen") || json_get(was->notes, "labels") ||
         json_get(was->notes, "refilled") || json_get(was->notes, "entered_filter") ||
@@ -286,7 +289,7 @@ static struct error *settle_table(struct pg_session *session, const struct pg_ta
     struct pg_verdict verdict = PG_NOTHING_HAPPENED;
     cJSON *facts = NULL, *notes = NULL;
     struct error *error = NULL;
-    if (!was || has_news(session, was, table)) {
+    if (!was || needs_comparison(session, was, table)) {
         facts = json_parse_own(table->facts);
         notes = cJSON_CreateObject();
         error = note_partitions(session, table->oid, was, facts, notes);

@@ -11,8 +11,9 @@
 MUST_CHECK struct error *pg_settle(struct pg_session *session, uint64_t position, bool is_start);
 
 /* Adds the verdict on a table that has no fingerprint. */
-MUST_CHECK struct error *pg_judge_arrival(struct pg_session *session, const struct relation *table,
-                                          const cJSON *facts, struct pg_verdict *verdict);
+MUST_CHECK struct error *pg_judge_new_table(struct pg_session *session,
+                                            const struct relation *table, const cJSON *facts,
+                                            struct pg_verdict *verdict);
 /* Makes the table's present facts its fingerprint, without waiting for pg_settle. The caller must
  * have recorded an event for whatever happened to its rows. */
 MUST_CHECK struct error *pg_adopt(struct pg_session *session, const struct pg_table *table);

@@ -12,7 +12,7 @@ struct pg_shape {
     struct pg_table sent;
     char identity;
     bool captured;
-    bool named; /* captured by its name, and so the same on any other day */
+    bool named; /* `tables` names it, so a repeated commit captures it too */
     /* The same with all that the journal needs; its relation is NULL until pg_shape_define. */
     struct pg_table table;
     bool has_enums;

@@ -115,7 +115,8 @@ static struct error *copy_table(struct reading *reading, const struct pg_table *
 
 static struct error *read_snapshot(struct reading *reading) {
     TRY(open_snapshot(reading));
-    /* The source numbers the relations its own way, so their tables are picked out first. */
+    /* snapshot_begin gives the relations new ids, so their tables are looked up by OID before
+     * that. */
     size_t count = reading->wanted.count;
     const struct pg_table **tables = memory_alloc((count + 1) * sizeof *tables);
     uint64_t estimate = 0;

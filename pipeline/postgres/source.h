@@ -38,8 +38,8 @@ struct pg_source {
     bool has_published;
     bool needs_text; /* a window has had a type whose binary form cannot be read */
     /* After windows have failed, the source streams until it is past both of these. */
-    int64_t windows_rest_until;
-    uint64_t windows_rest_position;
+    int64_t no_windows_until_ms;
+    uint64_t no_windows_until_position;
     /* The query thread's. */
     struct pg_connection *queries;
     /* For every thread. */

@@ -54,7 +54,7 @@ struct stream {
     uint64_t standby_flushed; /* see follow_standbys */
     int64_t standbys_read_at;
     bool reply_wanted;
-    int doubts; /* see pg_backend_probe */
+    int failed_probes; /* see pg_backend_probe */
     int64_t now, heard_at, flushed_at, noted_at, status_at, measured_at, looked_at;
     int64_t unflushed_since; /* 0 while no committed event waits */
     int64_t wake_at;         /* when periodic work is due */
@@ -128,7 +128,7 @@ static struct error *flush(struct stream *stream, bool with_history, bool waits)
     return waits ? journal_flush(stream->journal) : journal_start_flush(stream->journal);
 }
 
-/* Whether the time has come; if not, the stream wakes up for it. */
+/* Whether `time` has come. If it has not, this also makes sure that the stream wakes up by then. */
 static bool is_due(struct stream *stream, int64_t time) {
     if (time > stream->now)
         stream->wake_at = MIN(stream->wake_at, time);
@@ -194,14 +194,14 @@ static struct error *probe_silent_link(struct stream *stream) {
     TRY(acknowledge(stream, safe_position(stream), true));
     TRY(pg_backend_probe(stream->session->link,
                          stream->windows ? PG_AWAITS_RESULT : PG_AWAITS_KEEPALIVE, POLLIN,
-                         &stream->doubts));
+                         &stream->failed_probes));
     stream->now = stream->heard_at = clock_monotonic_ms();
     is_due(stream, stream->heard_at + stream->silence_ms);
     return NULL;
 }
 
 /* The stream goes on even if the catalog cannot be read for now. */
-static struct error *unless_passing(const struct stream *stream, struct error *error) {
+static struct error *ignore_transient(const struct stream *stream, struct error *error) {
     if (!error || !(error->retryable || error_detail(error, "sqlstate")))
         return error;
     log_warn(stream->session->source->id, "cannot check the catalog for now: %s", error->message);
@@ -212,7 +212,7 @@ static struct error *unless_passing(const struct stream *stream, struct error *e
 static struct error *watch_server(struct stream *stream) {
     if (!stream->changes.in_transaction) {
         if (is_due(stream, stream->looked_at + stream->look_ms)) {
-            TRY(unless_passing(stream, pg_watch_look(stream->watch, true)));
+            TRY(ignore_transient(stream, pg_watch_look(stream->watch, true)));
             stream->looked_at = clock_monotonic_ms();
             is_due(stream, stream->looked_at + stream->look_ms);
         }
@@ -228,7 +228,7 @@ static struct error *watch_server(struct stream *stream) {
     struct error *error = pg_watch_slot(stream->watch, &slot);
     if (!error) /* a reload may have changed synchronous_standby_names */
         error = pg_server_read(session->source, session->sql, &session->server);
-    return unless_passing(stream, error);
+    return ignore_transient(stream, error);
 }
 
 /* Everything that is done by the clock. */
@@ -300,8 +300,8 @@ static struct error *leave_if_bloated(struct stream *stream, const struct pgoutp
     if (!stream->is_bloated || !has_committed || stream->changes.is_repeat ||
         !list_empty(&stream->spools) || source->temporary)
         return NULL;
-    source->windows_rest_position =
-        MAX(source->windows_rest_position, stream->watch->slot.server_end);
+    source->no_windows_until_position =
+        MAX(source->no_windows_until_position, stream->watch->slot.server_end);
     return pg_change_of_pace();
 }
 
@@ -421,7 +421,7 @@ static struct error *run(struct stream *stream) {
         TRY(stream->windows ? read_windows(stream, &dry) : read_link(stream, &dry));
         TRY(do_periodic_work(stream, dry));
         if (!dry) {
-            stream->doubts = 0;
+            stream->failed_probes = 0;
             continue;
         }
         int64_t wait_ms = stream->wake_at - clock_monotonic_ms();

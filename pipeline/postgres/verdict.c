@@ -41,7 +41,8 @@ static const cJSON *part_of(const cJSON *half, const char *oid) {
     return json_get(json_get(half, "parts"), oid);
 }
 
-/* A change of the setting `publication` hands over without a loss, so only filters count then. */
+/* When the setting `publication` changes, the stream moves to the new one without losing a change.
+ * In that case only a different row filter affects the table. */
 static void compare_publication(const struct comparison *c) {
     const cJSON *was = c->was.facts, *now = c->now.facts;
     if (!json_get(was, "publication"))
@@ -174,7 +175,8 @@ static bool was_born_attached(const struct comparison *c, const cJSON *part) {
     return !parent || has_stayed(c, parent) || was_born_attached(c, part_of(c->now.facts, parent));
 }
 
-/* One that was empty, or is new, may have got rows while it was unlogged. */
+/* Whether a partition that was empty, or is new, has another file now. It may have been unlogged
+ * for a time, and rows written then were never sent. */
 static bool may_have_been_filled(const struct comparison *c, const cJSON *part) {
     const cJSON *was = part_of(c->was.facts, part->string);
     int64_t first_file = was ? json_get_integer(was, "file") : strtoll(part->string, NULL, 10);
@@ -227,9 +229,9 @@ static bool must_stay_logged(const struct comparison *c) {
     return false;
 }
 
-/* A publication passes over a table while that is unlogged, and all that shows afterwards is a new
- * file, as from any rewrite. A TRUNCATE that the stream has told of makes up for what came before.
- */
+/* A publication sends nothing for a table while it is unlogged, and afterwards the only trace is a
+ * new file, as after any rewrite. So a new file may mean lost changes, unless it came from a
+ * TRUNCATE in the stream, which makes earlier changes irrelevant. */
 static void compare_storage(const struct comparison *c) {
     const cJSON *part = json_get(c->now.facts, "parts")->child;
     const cJSON *was = part_of(c->was.facts, part->string);
@@ -264,7 +266,9 @@ void pg_verdict_compare(struct pg_verdict *verdict, const struct pg_fingerprint 
     cJSON_Delete(earlier);
 }
 
-/* Without a rewrite, which the fingerprint shows, a wider or narrower limit leaves values alone. */
+/* Whether values look the same under both definitions of a column. A change of a length or
+ * precision alters values only by rewriting the table, and the fingerprint shows that
+ * separately. */
 static bool reads_alike(const struct column *was, const struct column *is) {
     bool are_texts = was->neutral.kind == KIND_TEXT && is->neutral.kind == KIND_TEXT;
     return are_texts || (was->base_type == is->base_type && was->is_array == is->is_array);

@@ -44,7 +44,7 @@ struct pg_visibility {
      * then asked which transactions could be such commits, and the `candidates` keep their xids
      * until none is left. */
     uint64_t epoch;
-    enum { DOUBT_UNASKED, DOUBT_CANDIDATES, DOUBT_NONE } doubt;
+    enum { FORGOTTEN_UNCHECKED, FORGOTTEN_MAY_BE_INVISIBLE, FORGOTTEN_VISIBLE } forgotten;
     struct buffer candidates;
 
     /* While no more than this many transactions have ended, every commit is below `seen_below`. */
@@ -119,7 +119,7 @@ static void unlock(struct pg_visibility *visibility) {
 
 static void forget_before(struct pg_visibility *visibility, uint64_t number) {
     visibility->unproved = number;
-    visibility->doubt = DOUBT_UNASKED;
+    visibility->forgotten = FORGOTTEN_UNCHECKED;
     visibility->epoch++;
 }
 
@@ -146,13 +146,13 @@ static void narrow_candidates(struct pg_visibility *visibility, const PGresult *
     const struct buffer *earlier = &visibility->candidates;
     for (int row = 0; row < PQntuples(answer); row++) {
         uint32_t xid = (uint32_t)pg_integer(answer, row, 0);
-        if (visibility->doubt == DOUBT_UNASKED ||
+        if (visibility->forgotten == FORGOTTEN_UNCHECKED ||
             (earlier->size && memmem(earlier->data, earlier->size, &xid, sizeof xid)))
             buffer_put(&kept, &xid, sizeof xid);
     }
     buffer_free(&visibility->candidates);
     visibility->candidates = kept;
-    visibility->doubt = kept.size ? DOUBT_CANDIDATES : DOUBT_NONE;
+    visibility->forgotten = kept.size ? FORGOTTEN_MAY_BE_INVISIBLE : FORGOTTEN_VISIBLE;
 }
 
 /* The head is read first, so that every commit up to it has been noted. */
@@ -162,7 +162,7 @@ struct error *pg_probe_begin(struct pg_source *source, struct pg_connection *con
     struct pg_visibility *visibility = lock(source);
     probe->unproved = visibility->unproved;
     probe->epoch = visibility->epoch;
-    bool is_certain = visibility->doubt == DOUBT_NONE;
+    bool is_certain = visibility->forgotten == FORGOTTEN_VISIBLE;
     unlock(visibility);
     if (is_certain)
         return NULL;
@@ -171,9 +171,9 @@ struct error *pg_probe_begin(struct pg_source *source, struct pg_connection *con
                  embedded_find("pipeline/postgres/queries/unacknowledged.sql")->data,
                  PG_PARAMETERS(source->publication)));
     lock(source);
-    if (visibility->epoch == probe->epoch && visibility->doubt != DOUBT_NONE)
+    if (visibility->epoch == probe->epoch && visibility->forgotten != FORGOTTEN_VISIBLE)
         narrow_candidates(visibility, answer);
-    is_certain = visibility->epoch == probe->epoch && visibility->doubt == DOUBT_NONE;
+    is_certain = visibility->epoch == probe->epoch && visibility->forgotten == FORGOTTEN_VISIBLE;
     unlock(visibility);
     PQclear(answer);
     return is_certain ? NULL : scan_busy(AWAITS_VISIBILITY);

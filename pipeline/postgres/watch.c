@@ -65,7 +65,7 @@ static struct error *refuse_finding(void *data, enum pg_finding finding, struct 
 }
 
 /* Keeps a refusal as a standing problem. What failed only for a lock is tried again. */
-static struct error *put_up_with(struct pg_watch *watch, struct error *refusal) {
+static struct error *record_refusal(struct pg_watch *watch, struct error *refusal) {
     if (!refusal || refusal->kind == ERROR_CANCELED)
         return refusal;
     watch->must_publish |= refusal->retryable || pg_error_is(refusal, "55P03");
@@ -87,11 +87,11 @@ static struct error *publish(struct pg_watch *watch, uint64_t position, bool run
     if (running || watch->lacks_table)
         relations_free(&plan->removed);
     watch->must_publish = false;
-    TRY(put_up_with(watch, pg_publication_withdraw(source, session->sql, plan)));
+    TRY(record_refusal(watch, pg_publication_withdraw(source, session->sql, plan)));
     struct error *error = pg_publication_apply(source, session->sql, plan);
     source->has_published |= source->owns_publication && plan->publication;
     session->history.publication = plan->publication;
-    return running ? put_up_with(watch, error) : error;
+    return running ? record_refusal(watch, error) : error;
 }
 
 static struct error *plan_and_publish(struct pg_watch *watch, uint64_t position, bool running) {
@@ -248,7 +248,7 @@ struct error *pg_watch_look(struct pg_watch *watch, bool running) {
     return error;
 }
 
-void pg_watch_overtaken(struct pg_watch *watch, uint32_t xid) {
+void pg_watch_invalidate(struct pg_watch *watch, uint32_t xid) {
     watch->must_read = true;
     if (pg_snapshot_shows(watch->session->catalog.snapshot, xid))
         return;

@@ -35,7 +35,7 @@ MUST_CHECK struct error *pg_watch_begin(struct pg_watch *watch);
 MUST_CHECK struct error *pg_watch_settle(struct pg_watch *watch);
 /* The stream's transaction `xid` has changed a definition or a fingerprint. The session's catalog
  * may be older than that, so it has to be read again. */
-void pg_watch_overtaken(struct pg_watch *watch, uint32_t xid);
+void pg_watch_invalidate(struct pg_watch *watch, uint32_t xid);
 /* Puts a table that was read on its own into the session's catalog, and takes it. */
 MUST_CHECK struct error *pg_watch_update(struct pg_watch *watch, struct pg_table *table);
 /* Reports the backlog, and gives the slot. */

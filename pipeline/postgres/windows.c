@@ -28,7 +28,7 @@ enum {
     LARGE_MESSAGE = 16 << 10,
     GATHERED_BYTES = 2 << 20,
     QUIET_MS = 1,
-    REST_MS = 60000,
+    SUSPEND_MS = 60000,
 
     /* In COPY's binary format. */
     HEADER_BYTES = 19,
@@ -83,13 +83,13 @@ bool pg_windows_would_pay(const struct pg_session *session, const struct pg_slot
     return !source->temporary && !session->handover && slot->free_slots >= 2 &&
            !(source->failover && session->server.holds_for_failover) &&
            advances_safely(PQserverVersion(session->link->raw)) &&
-           position >= source->windows_rest_position &&
-           clock_monotonic_ms() >= source->windows_rest_until;
+           position >= source->no_windows_until_position &&
+           clock_monotonic_ms() >= source->no_windows_until_ms;
 }
 
-static void rest(struct pg_session *session, uint64_t position) {
-    session->source->windows_rest_until = clock_monotonic_ms() + REST_MS;
-    session->source->windows_rest_position = position;
+static void suspend_windows(struct pg_session *session, uint64_t position) {
+    session->source->no_windows_until_ms = clock_monotonic_ms() + SUSPEND_MS;
+    session->source->no_windows_until_position = position;
 }
 
 /* Whatever made a window fail could do so every time. So the next attempt streams that stretch, and
@@ -97,7 +97,7 @@ static void rest(struct pg_session *session, uint64_t position) {
 static struct error *give_up(const struct pg_windows *windows, struct error *error) {
     if (!error || error->kind == ERROR_CANCELED)
         return error;
-    rest(windows->session, windows->until);
+    suspend_windows(windows->session, windows->until);
     if (!error_detail(error, "sqlstate"))
         return error;
     log_info(windows->session->source->id,
@@ -323,13 +323,13 @@ static struct error *end_batch(struct pg_windows *windows, struct pg_window_prog
     uint64_t former_end = windows->server_end;
     TRY(read_report(windows));
     bool was_first = windows->is_first;
-    bool must_rest = pg_integer(windows->report, 0, FREE_SLOTS) < 1 ||
-                     windows->bytes > windows->messages * LARGE_MESSAGE;
-    if (must_rest)
-        rest(windows->session, 0);
+    bool must_suspend = pg_integer(windows->report, 0, FREE_SLOTS) < 1 ||
+                        windows->bytes > windows->messages * LARGE_MESSAGE;
+    if (must_suspend)
+        suspend_windows(windows->session, 0);
     windows->is_first = false;
     progress->reached = windows->position;
-    progress->has_ended = must_rest || is_better_streamed(windows, former_end);
+    progress->has_ended = must_suspend || is_better_streamed(windows, former_end);
     return progress->has_ended ? NULL : request(windows, was_first);
 }
 
@@ -351,7 +351,7 @@ struct error *pg_windows_read(struct pg_windows *windows, pg_window_fn *take, vo
     /* Postgres 18 warns of a missing publication and leaves the changes out. Here the warning comes
      * before the whole window, so only a walsender can show which changes it applies to. */
     if (session->lacks_publication) {
-        rest(session, windows->until);
+        suspend_windows(session, windows->until);
         return pg_change_of_pace();
     }
     if (batch_ended)

@@ -118,8 +118,9 @@ static struct error *control_connect(const char *manifest, int *fd) {
     return error;
 }
 
-/* A command may rightly say nothing for hours, so a silence is tested with a second request. A host
- * answers one that it does not know at once, whatever else it is doing. */
+/* A command can be silent for hours while it works, so silence alone does not show that the host is
+ * frozen. This sends a second request, with a name that no handler has, which a live host refuses
+ * at once. */
 static bool host_is_frozen(const char *manifest) {
     struct exchange ping = {.name = "ping"};
     struct error *error = control_connect(manifest, &ping.fd);

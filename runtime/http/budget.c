@@ -65,7 +65,8 @@ bool budget_drop_slow(struct budget *budget) {
     return drop_oldest(budget, GRACE_MS);
 }
 
-/* A lone answer harms nobody, however large it is, until another is waiting to be made. */
+/* Whether answers compete for the budget. A single answer is never dropped, however large it is,
+ * unless another is waiting to be made. */
 static bool is_contended(const struct budget *budget) {
     return budget->holders.next != budget->holders.previous || !list_empty(&budget->waiters);
 }
@@ -94,8 +95,9 @@ size_t budget_room(const struct budget *budget) {
     return is_low(budget) ? LEAST_ROOM : MAX(LEAST_ROOM, (budget->limit / 2 - budget->used) / 4);
 }
 
-/* Turns go in order of arrival, except while the budget is spent. Then those in line may be the
- * very clients that do not read, and a newcomer would wait for each of them to be dropped. */
+/* Turns are given in order of arrival, except while the budget is spent. The clients in line may
+ * then be the ones that do not read their answers, and a new client would have to wait for each of
+ * them to be dropped. */
 bool budget_take_turn(struct budget *budget, struct share *share, void (*resume)(void *data),
                       void *data) {
     if (!share->has_turn && has_free_turn(budget))

@@ -94,7 +94,8 @@ bool permissions_allow(const struct permissions *permissions, const char *action
     for (size_t i = 0; i < permissions->policy_count; i++) {
         const struct entry *entry = host_entry(permissions->policies[i]);
         const cJSON *policy = entry ? config_get(entry->config, "policy") : NULL;
-        if (!policy) /* A reload removed it, and it may have been a deny. */
+        /* A policy that a reload has removed may have been a deny, so nothing is allowed. */
+        if (!policy)
             return false;
         if (any_matches(config_get(policy, "actions"), action) &&
             any_matches(config_get(policy, "resources"), resource)) {

@@ -24,7 +24,8 @@ static int load_text(lua_State *L) {
     return call_original(L);
 }
 
-/* Lua turns hooks off in a finalizer, so one that looped could never be stopped. */
+/* Scripts may not set __gc. Lua turns hooks off in a finalizer, so one that looped could never be
+ * stopped. */
 static int set_metatable(lua_State *L) {
     if (lua_istable(L, 2)) {
         lua_pushliteral(L, "__gc");

@@ -23,8 +23,8 @@ enum { OID_TEXT = 25, OID_NUMERIC = 1700, BINARY = 1, LEAST_CONNECT_SECONDS = 2 
     "SET client_min_messages = error; SET standard_conforming_strings = on;"                       \
     "IF current_setting('synchronous_commit') = 'off' THEN SET synchronous_commit = on; END IF;"
 
-/* What silences one connection, such as a firewall that forgets it, usually silences the others
- * that were open. Those are then replaced if they are idle, and waited for only briefly if not. */
+/* When one connection goes silent, as when a firewall forgets it, the others that were open usually
+ * have too. So an idle one is then replaced, and a busy one gets only a short timeout. */
 enum { SHORT_TIMEOUT_MS = 5000, POLL_MS = 250 };
 static atomic_uint silences;
 

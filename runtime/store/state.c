@@ -41,7 +41,8 @@ struct error *state_open(const char *path) {
     struct store *store = remote_get() ? remote_open(NULL) : NULL;
     if (!store)
         TRY(open_file(path, &store));
-    /* A damaged index would answer that a checkpoint does not exist. */
+    /* With a damaged index, a checkpoint that exists could seem to be missing, so the store is
+     * verified first. */
     struct error *error = store_verify(store);
     if (!error)
         error = state_migrate(store);
