@@ -39,6 +39,8 @@ static struct error *create(const struct entry *entry, struct source_traits *tra
         free(source);
         return error;
     }
+    source->pending = memory_alloc(sizeof *source->pending);
+    pending_tables_init(source->pending);
     *traits = (struct source_traits){
         .resumable = source->path && !source->temporary,
         .external_writes = by_triggers,
@@ -56,6 +58,8 @@ static void destroy(void *self) {
         source->method->destroy(source);
     if (source->lease_fd >= 0)
         close(source->lease_fd);
+    pending_tables_free(source->pending);
+    free(source->pending);
     free(source);
 }
 

@@ -133,8 +133,7 @@ static struct error *redefine_table(struct redefiner *redefiner,
         TRY(doubt_new_table(journal, name, announcement->had_rows[index], &lineage));
 
     bool is_empty = (!previous || redefiner->first_sight) && !announcement->had_rows[index];
-    if (previous && !is_same)
-        blob_sums_drop(redefiner->sums, previous);
+    uint64_t replaced_id = previous && !is_same ? previous->table_id : 0;
 
     struct relation *draft = relation_copy(announcement->tables.items[index]);
     continue_table(draft, previous, is_same, &lineage);
@@ -154,6 +153,8 @@ static struct error *redefine_table(struct redefiner *redefiner,
     TRY(define(journal, draft, is_stated ? &change : NULL));
     struct relation *relation = journal_relation(journal, "main", name);
     blob_sums_define(redefiner->sums, relation, is_empty);
+    if (replaced_id)
+        blob_sums_replace(redefiner->sums, replaced_id, relation);
     if (change.rows != ROWS_SAME)
         blob_sums_forget(redefiner->sums, relation);
     return NULL;

@@ -129,8 +129,7 @@ static struct error *load_note(struct relay *relay, struct sqlite_source *source
     struct error *error = NULL;
     if (source->method == &triggers_method) {
         relay->replay.redefiner.sums = &relay->sums;
-        error =
-            blob_sums_open(&relay->sums, relay->capture->journal, record, &source->unknown_sums);
+        error = blob_sums_open(&relay->sums, relay->capture->journal, record, source->pending);
     }
     cJSON_Delete(record);
     return error;

@@ -67,7 +67,8 @@ static struct error *use_table(struct replay *replay, struct slice name) {
 static struct error *miss(struct replay *replay, struct slice reason) {
     struct replayed_table *table = replay->table;
     buffer_clear(&table->old);
-    if (!slice_equal(reason, slice_of(BLOB_WAS_WRITTEN)))
+    if (!slice_equal(reason, slice_of(BLOB_WAS_WRITTEN)) &&
+        !slice_equal(reason, slice_of(BLOBS_WERE_UNCHECKED)))
         blob_sums_forget(replay->redefiner.sums, replay->relation);
     table->owes_event = table->missed != NULL;
     if (table->missed)

@@ -11,7 +11,6 @@
 #include "pipeline/source/scan_driver.h"
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/source.h"
-#include "pipeline/sqlite/sums.h"
 #include "runtime/base/clock.h"
 
 enum {
@@ -424,7 +423,7 @@ static struct error *read_in_transaction(struct reading *reading) {
     TRY(check_definition(reading));
     TRY(check_not_renamed(reading));
     if (read->extent != SCAN_KEYS &&
-        blob_sums_await(&reading->source->unknown_sums, read->relation->table))
+        pending_tables_has(reading->source->pending, read->relation->table))
         return scan_busy(AWAITS_BLOB_SUMS);
     if (read->where)
         TRY(check_condition(reading->handle, read->relation, read->where));

@@ -5,7 +5,6 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/source.h"
 #include "pipeline/sqlite/spool.h"
-#include "pipeline/sqlite/sums.h"
 
 enum { SUMS_POLL_MS = 5 };
 
@@ -86,16 +85,17 @@ static struct error *read_in_transaction(struct reading *reading, sqlite3 *handl
     return query_finish(handle, read_tables(reading, handle));
 }
 
-/* This comes before the transaction, which would hold a lock all the while. */
+/* Waits until none of the snapshot's tables is pending. This runs before the read transaction
+ * begins, because that would hold a lock on the database for the whole wait. */
 static struct error *await_sums(struct reading *reading, sqlite3 *handle,
                                 const struct interrupt *interrupt) {
-    const atomic_uint_least64_t *unknown = &reading->source->unknown_sums;
-    if (!atomic_load(unknown))
+    struct pending_tables *pending = reading->source->pending;
+    if (pending_tables_is_empty(pending))
         return NULL;
     TRY(choose_tables(reading, handle));
     snapshot_waiting(reading->snapshot, AWAITS_BLOB_SUMS);
     for (size_t i = 0; i < reading->tables.count; i++)
-        while (blob_sums_await(unknown, reading->tables.items[i]->table))
+        while (pending_tables_has(pending, reading->tables.items[i]->table))
             TRY(interrupt_wait(interrupt, -1, 0, SUMS_POLL_MS, NULL));
     snapshot_waiting(reading->snapshot, NULL);
     relations_free(&reading->tables);

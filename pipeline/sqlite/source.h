@@ -4,6 +4,7 @@
 
 #include "data/sqlite/shared.h"
 #include "pipeline/source/driver.h"
+#include "pipeline/sqlite/pending.h"
 
 struct catalog;
 
@@ -17,8 +18,8 @@ struct sqlite_source {
     char tag[32];   /* in the names of all that it creates */
     uint32_t lease; /* a temporary source holds it, and has its number in the tag */
     int lease_fd;
-    struct recorder *recorder;          /* with hook capture */
-    atomic_uint_least64_t unknown_sums; /* with triggers: for blob_sums_await */
+    struct recorder *recorder;      /* with hook capture */
+    struct pending_tables *pending; /* always empty with hook capture */
 };
 
 /* As in `struct driver`, but for `check_tables` and `follows`. */

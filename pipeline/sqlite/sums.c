@@ -1,37 +1,39 @@
 #include "pipeline/sqlite/sums.h"
 
-static uint64_t bit_of(const char *table) {
-    return UINT64_C(1) << slice_hash(slice_of(table)) % 64;
+#include "runtime/base/clock.h"
+
+bool table_sums_is_awaited(const struct table_sums *table) {
+    return !table->is_known && !table->first.is_released;
 }
 
-bool blob_sums_await(const atomic_uint_least64_t *unknown, const char *table) {
-    return atomic_load(unknown) & bit_of(table);
-}
-
-void blob_sums_release(const struct blob_sums *sums) {
-    uint64_t bits = 0;
-    MAP_EACH (const struct table_sums, table, &sums->tables)
-        bits |= table->is_known ? 0 : bit_of(table->relation->table);
-    atomic_store(sums->unknown, bits);
+void blob_sums_publish(struct blob_sums *sums) {
+    struct map names = {0};
+    MAP_EACH (struct table_sums, table, &sums->tables) {
+        if (table->is_known)
+            table->first = (struct first_reading){0};
+        if (table_sums_is_awaited(table))
+            map_put(&names, slice_of(table->relation->table), 0);
+    }
+    pending_tables_replace(sums->pending, names);
 }
 
 static struct table_sums *find(const struct blob_sums *sums, const struct relation *relation) {
     return sums ? map_find_number(&sums->tables, relation->table_id) : NULL;
 }
 
-static void abandon(struct walk *walk) {
+void walk_abandon(struct walk *walk) {
     free(walk->ahead);
     free(walk->later);
-    *walk = (struct walk){0};
+    *walk = (struct walk){.read_us = clock_monotonic_us()};
 }
 
-void table_sums_abandon_walks(struct table_sums *table) {
+static void abandon_walks(struct table_sums *table) {
     for (size_t i = 0; i < WALK_COUNT; i++)
-        abandon(&table->walks[i]);
+        walk_abandon(&table->walks[i]);
 }
 
 static void free_table(struct table_sums *table) {
-    table_sums_abandon_walks(table);
+    abandon_walks(table);
     relation_release(table->relation);
     free(table->sums);
     free(table->is_skipped);
@@ -56,9 +58,10 @@ void blob_sums_forget(struct blob_sums *sums, const struct relation *relation) {
     struct table_sums *table = find(sums, relation);
     if (!table)
         return;
-    table_sums_abandon_walks(table);
+    abandon_walks(table);
     table->is_known = false;
-    atomic_fetch_or(sums->unknown, bit_of(relation->table));
+    if (table_sums_is_awaited(table))
+        pending_tables_add(sums->pending, relation->table);
     sums->revision++;
 }
 
@@ -72,6 +75,7 @@ void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is
         return;
     struct table_sums next = {.relation = relation_retain(relation),
                               .is_known = table->is_known || is_empty,
+                              .first = table->first,
                               .sums = new_amounts(relation),
                               .is_skipped = memory_alloc(relation->column_count * sizeof(bool))};
     for (size_t i = 0; i < relation->column_count; i++) {
@@ -90,13 +94,28 @@ void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is
         blob_sums_forget(sums, relation);
 }
 
-void blob_sums_drop(struct blob_sums *sums, const struct relation *relation) {
-    struct table_sums *table = find(sums, relation);
-    if (!table)
-        return;
+static void remove_table(struct blob_sums *sums, struct table_sums *table) {
     free_table(table);
     map_remove(&sums->tables, table);
     sums->revision++;
+}
+
+void blob_sums_drop(struct blob_sums *sums, const struct relation *relation) {
+    struct table_sums *table = find(sums, relation);
+    if (table)
+        remove_table(sums, table);
+}
+
+/* Readers wait for a name. So the attempts go on being counted, or else a table that is made again
+ * and again would keep them waiting for ever. */
+void blob_sums_replace(struct blob_sums *sums, uint64_t replaced_id,
+                       const struct relation *relation) {
+    struct table_sums *table = find(sums, relation);
+    struct table_sums *replaced = table ? map_find_number(&sums->tables, replaced_id) : NULL;
+    if (!replaced)
+        return;
+    table->first = replaced->first;
+    remove_table(sums, replaced);
 }
 
 void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t column) {
@@ -124,8 +143,8 @@ static uint64_t hash_value(struct blob_sums *sums, const struct relation *relati
 
 /* Adds a row's hashes, times `sign`, to each of `count` lists of amounts. Returns whether the row
  * has any. */
-static bool add_row(struct blob_sums *sums, const struct table_sums *table, struct slice row,
-                    int sign, uint64_t *const *amounts, size_t count) {
+static bool add_row(struct blob_sums *sums, struct table_sums *table, struct slice row, int sign,
+                    uint64_t *const *amounts, size_t count) {
     const struct relation *relation = table->relation;
     bool has_blob = false;
     struct bytes in = bytes_of(row);
@@ -141,6 +160,7 @@ static bool add_row(struct blob_sums *sums, const struct table_sums *table, stru
             amounts[j][i] += hash;
         has_blob = true;
     }
+    table->first.has_seen_blob |= has_blob;
     return has_blob;
 }
 
@@ -168,7 +188,7 @@ static bool is_concerned(const struct table_sums *table, const struct walk *walk
 static void abandon_for_rowids(struct blob_sums *sums, struct table_sums *table,
                                struct walk *walk) {
     uint64_t epoch = walk->epoch;
-    abandon(walk);
+    walk_abandon(walk);
     if (walk == &table->walks[WALK_APPENDED]) {
         walk->epoch = epoch;
         return;
@@ -205,7 +225,7 @@ void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, i
 }
 
 void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) {
-    abandon(walk);
+    walk_abandon(walk);
     walk->ahead = new_amounts(table->relation);
     walk->later = new_amounts(table->relation);
     walk->to = (struct place){.has_rowid = at_end, .rowid = INT64_MAX};
@@ -213,13 +233,15 @@ void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) 
         memcpy(walk->ahead, table->sums, table->relation->column_count * sizeof *table->sums);
 }
 
-void walk_take(struct blob_sums *sums, const struct table_sums *table, struct walk *walk,
+void walk_take(struct blob_sums *sums, struct table_sums *table, struct walk *walk,
                struct slice values) {
     add_row(sums, table, values, -1, &walk->ahead, 1);
 }
 
-bool walk_found_difference(const struct walk *walk, const struct table_sums *table) {
-    return table->is_known && has_any(table, walk->ahead);
+const char *walk_backfill_reason(const struct walk *walk, const struct table_sums *table) {
+    if (table->is_known)
+        return has_any(table, walk->ahead) ? BLOB_WAS_WRITTEN : NULL;
+    return table->first.is_released && table->first.has_seen_blob ? BLOBS_WERE_UNCHECKED : NULL;
 }
 
 /* The other walk cannot tell whether a difference lies ahead of it, and has to begin again. */
@@ -233,14 +255,15 @@ void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *
     walk->has_ended = false;
     for (struct walk *other = table->walks; other < table->walks + WALK_COUNT; other++)
         if (differs && other != walk)
-            abandon(other);
+            walk_abandon(other);
     sums->revision += differs || !table->is_known;
     table->is_known = true;
 }
 
 /* The note lists only the tables that have BLOBs, and those whose sums are not known:
  *
- *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]}, {"table_id": 9}] */
+ *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]},
+ *                   {"table_id": 9, "released": false}] */
 static void write_table(const struct table_sums *table, struct json_writer *json) {
     json_open(json, '{');
     json_integer_field(json, "table_id", (int64_t)table->relation->table_id);
@@ -256,6 +279,8 @@ static void write_table(const struct table_sums *table, struct json_writer *json
             json_close(json, '}');
         }
         json_close(json, ']');
+    } else {
+        json_boolean_field(json, "released", table->first.is_released);
     }
     json_close(json, '}');
 }
@@ -272,6 +297,7 @@ void blob_sums_write(const struct blob_sums *sums, struct json_writer *record) {
 static void read_table(struct table_sums *table, const cJSON *item) {
     const cJSON *columns = json_get(item, "columns"), *column;
     table->is_known = columns != NULL;
+    table->first.is_released = json_get_flag(item, "released");
     cJSON_ArrayForEach(column, columns) {
         for (size_t i = 0; i < table->relation->column_count; i++)
             if (table->relation->columns[i].id == json_get_integer(column, "id") &&
@@ -281,9 +307,9 @@ static void read_table(struct table_sums *table, const cJSON *item) {
 }
 
 struct error *blob_sums_open(struct blob_sums *sums, const struct journal_writer *journal,
-                             const cJSON *record, atomic_uint_least64_t *unknown) {
+                             const cJSON *record, struct pending_tables *pending) {
     *sums = (struct blob_sums){.revision = 1,
-                               .unknown = unknown,
+                               .pending = pending,
                                .algorithm = EVP_MD_fetch(NULL, "SHA256", NULL),
                                .digest = EVP_MD_CTX_new()};
     if (!sums->algorithm || !sums->digest)
@@ -298,7 +324,7 @@ struct error *blob_sums_open(struct blob_sums *sums, const struct journal_writer
         if (table)
             read_table(table, item);
     }
-    blob_sums_release(sums);
+    blob_sums_publish(sums);
     return NULL;
 }
 

@@ -7,17 +7,24 @@
  * order of rows nor on other columns, and it outlasts VACUUM, renames and DROP COLUMN. It is 0 if
  * the column holds no BLOB. Text counts as a BLOB in a column that is declared as one.
  *
- * The journal's note keeps the sums. They leave out masked columns, and a key cannot be masked. */
+ * The journal's note keeps the sums. They leave out masked columns, and a key cannot be masked.
+ *
+ * A table that already has rows gets its first sums from one reading. An incremental write would be
+ * lost if it came after a consumer had read the row and before that reading reached it. So scans
+ * and snapshots wait for the first sums (pending.h). If the wait is called off, the note records
+ * that, and a table that turns out to hold BLOBs is backfilled once more when it has its sums. */
 #pragma once
 
 #include <openssl/evp.h>
 
 #include "data/value/value.h"
 #include "pipeline/journal/writer.h"
-#include "runtime/base/map.h"
+#include "pipeline/sqlite/pending.h"
 #include "runtime/json/tree.h"
 
-/* The reason in the OUTBOX_MISSED row of a table that was found to differ from its sums. */
+/* The reasons that the audit gives in an OUTBOX_MISSED row. Unlike any other reason, they leave the
+ * table's sums valid. */
+#define BLOBS_WERE_UNCHECKED "it could be read before its BLOBs were checked for incremental writes"
 #define BLOB_WAS_WRITTEN "a BLOB was written incrementally, which fires no trigger"
 
 /* A place in the order of rowids. A zeroed one is before every row. */
@@ -40,12 +47,22 @@ struct walk {
     bool is_under_way; /* that range stopped short of the last row */
     bool has_ended;    /* it did not, and the walk is yet to be settled */
 
-    /* These are for its reader. */
-    uint64_t epoch;
-    int64_t read_us;
+    /* These are for triggers/blobs.c, which does the reading. */
+    uint64_t epoch;         /* the audit's epoch when this pass over the table began */
+    int64_t read_us;        /* when it last read, or was last abandoned */
+    int64_t schema_version; /* of the database, when the last range was read */
+    uint64_t last_row_hash; /* identifies the row at `to` */
 };
 
 enum { WALK_WHOLE, WALK_APPENDED, WALK_COUNT };
+
+/* The progress of a table towards its first sums. It is zeroed once readers may rely on them. */
+struct first_reading {
+    int64_t since_ms;  /* when the audit first found the table without sums, or 0 */
+    unsigned attempts; /* how often the reading has begun, or has tried to */
+    bool has_seen_blob;
+    bool is_released; /* scans and snapshots have been told not to wait for it */
+};
 
 struct table_sums {
     struct relation *relation;
@@ -53,10 +70,8 @@ struct table_sums {
     uint64_t *sums;   /* for each column */
     bool *is_skipped; /* for each column */
     struct walk walks[WALK_COUNT];
-
-    /* The reader sets these before a walk begins. */
-    bool key_is_rowid;
-    int64_t schema_version;
+    struct first_reading first;
+    bool key_is_rowid; /* the audit sets this before a walk begins */
 };
 
 struct blob_sums {
@@ -65,7 +80,7 @@ struct blob_sums {
     /* An object whose members name the tables that cannot be walked until their triggers report
      * rowids, or NULL. Whoever has seen to that deletes it. */
     cJSON *needing_rowids;
-    atomic_uint_least64_t *unknown;
+    struct pending_tables *pending;
     EVP_MD *algorithm;
     EVP_MD_CTX *digest;
 };
@@ -77,45 +92,46 @@ struct row_image {
 };
 
 /* Takes the sums of the journal's tables from the note's `record`, which may lack them or be NULL.
- * `unknown` tells other threads which tables have none yet: see blob_sums_await. */
+ * From here on, `pending` names the tables whose readers have to wait. */
 MUST_CHECK struct error *blob_sums_open(struct blob_sums *sums,
                                         const struct journal_writer *journal, const cJSON *record,
-                                        atomic_uint_least64_t *unknown);
+                                        struct pending_tables *pending);
 /* Adds them to a note's open record. */
 void blob_sums_write(const struct blob_sums *sums, struct json_writer *record);
 void blob_sums_close(struct blob_sums *sums);
 
-/* These four follow the journal. They do nothing if `sums` is NULL, as it is with the hook. */
+/* These five follow the journal. They do nothing if `sums` is NULL, as it is with the hook. */
 
 /* The table has this definition from here on. `is_empty` says that it has no rows. */
 void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is_empty);
 /* The table's rows may have changed unseen. */
 void blob_sums_forget(struct blob_sums *sums, const struct relation *relation);
 void blob_sums_drop(struct blob_sums *sums, const struct relation *relation);
+/* The table, which is already defined, has taken the name of another, as it does in a rebuild. */
+void blob_sums_replace(struct blob_sums *sums, uint64_t replaced_id,
+                       const struct relation *relation);
 /* The outbox's row `seq` has added a row to the table (`sign` is 1), or removed one (-1). */
 void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, int64_t seq,
                       int sign, const struct row_image *row);
 
 bool table_sums_has_blobs(const struct table_sums *table);
+/* Whether scans and snapshots have to wait for the table's first sums. */
+bool table_sums_is_awaited(const struct table_sums *table);
 /* Leaves out a column that no incremental write can reach. */
 void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t column);
 
 /* Begins a walk before the table's first row, or with `at_end` after its last. */
 void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end);
 /* The walk has read this row. */
-void walk_take(struct blob_sums *sums, const struct table_sums *table, struct walk *walk,
+void walk_take(struct blob_sums *sums, struct table_sums *table, struct walk *walk,
                struct slice values);
-/* For a walk that has ended, once the changes below its `end` have been followed: whether the table
- * differs from its sums. */
-bool walk_found_difference(const struct walk *walk, const struct table_sums *table);
+/* Why the table needs a backfill, or NULL if it does not. Call it for a walk that has ended, once
+ * the changes below its `end` have been followed. */
+const char *walk_backfill_reason(const struct walk *walk, const struct table_sums *table);
 /* Then makes the sums agree with what that walk read. */
 void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *walk);
-void table_sums_abandon_walks(struct table_sums *table);
+void walk_abandon(struct walk *walk);
 
-/* A write goes unnoticed if it comes after a consumer has read the row and before the table has
- * sums. So scans and snapshots wait for those. This lets them go on with the tables whose sums are
- * known, and is for when the journal has stored the note. */
-void blob_sums_release(const struct blob_sums *sums);
-/* For any thread: whether a table has to wait. It may say so of a table that need not. */
-bool blob_sums_await(const atomic_uint_least64_t *unknown, const char *table);
-#define AWAITS_BLOB_SUMS "the first reading of the table's BLOBs"
+/* Updates the set of pending tables. Call it only when the journal has stored the note, because a
+ * reader that goes ahead relies on what the note says after a crash. */
+void blob_sums_publish(struct blob_sums *sums);

@@ -33,6 +33,80 @@ local function watch_schema(app, cursor)
     return fixture.watch(app, { after = cursor, ops = { "schema" } })
 end
 
+-- An application that runs these scripts in turn until it is stopped, and prints a line after each time round.
+local function start_repeating(db, ...)
+    local application = process.start({ vendor.python("python"), "-u", "-c", [[
+import sqlite3, sys, time
+db = sqlite3.connect(sys.argv[1], timeout=30, isolation_level=None)
+db.execute("PRAGMA synchronous = OFF")
+while True:
+    for script in sys.argv[2:]:
+        db.executescript(script)
+        time.sleep(0.003)
+    print()]], db.path, ... })
+    application:wait_lines(1)
+    return application
+end
+
+-- A table t that takes many reads.
+local function large_table(columns, value)
+    return ("CREATE TABLE t %s; INSERT INTO t SELECT value, %s FROM generate_series(1, 200000);"):format(columns, value)
+end
+
+-- Starts a script that takes a snapshot of t, and then prints the reason of each schema event that is about BLOBs.
+local function start_snapshot(app)
+    return app:start_exec(fixture.script([[
+        local changes = open({ snapshot = true, tables = { "t" }, ops = { "schema" } })
+        assert(changes:receive().op == "snapshot")
+        require("logger"):info("snapshot has begun")
+        for change in changes.receive, changes do
+            if tostring(change.reason):find("BLOB") then
+                print(change.reason)
+            end
+        end
+    ]])):wait_for("snapshot has begun")
+end
+
+local WRITTEN = "a BLOB was written incrementally, which fires no trigger"
+local UNCHECKED = "it could be read before its BLOBs were checked for incremental writes"
+
+describe("under constant DDL", function()
+    for _, mode in ipairs({ "wal", "delete" }) do
+        it("on other tables, a snapshot starts and a BLOB write is found, in mode " .. mode, function()
+            local app, db = new_app(large_table("(k, v BLOB)", "x'61'"), mode)
+            start_repeating(db, "CREATE TABLE scratch (a); INSERT INTO scratch VALUES (1)", "DROP TABLE scratch")
+            local reader = start_snapshot(app)
+            python(db, "write('t', 1, 'b')")
+            assert.same({ WRITTEN }, reader:wait_lines(1))
+        end)
+    end
+
+    -- The host cannot tell these two statements from a unique index that came and went, so it forgets the sums of t.
+    it("that keeps a table from getting its sums, a snapshot starts, and a backfill is due later", function()
+        local app, db = new_app(large_table("(k INTEGER PRIMARY KEY, v BLOB)", "x'61'"))
+        local cursor = summed(app)
+        local application = start_repeating(db,
+            "BEGIN; CREATE TABLE scratch (a); DROP TABLE scratch; UPDATE t SET v = randomblob(1) WHERE k = 1; COMMIT")
+        start_snapshot(app):kill()
+        application:kill()
+        assert.same({ "t" }, fixture.run(app, [[
+            local changes = open({ after = arg[1], ops = { "schema" } })
+            for change in changes.receive, changes do
+                if change.reason == arg[2] then
+                    return print(change.table)
+                end
+            end
+        ]], { args = { cursor, UNCHECKED } }))
+    end)
+
+    it("that makes a table anew each time, a snapshot of it starts", function()
+        local app, db = new_app(large_table("(k, v BLOB)", "x'61'") .. "CREATE TABLE model AS SELECT * FROM t")
+        start_repeating(db,
+            "BEGIN; DROP TABLE t; CREATE TABLE t (k, v BLOB); INSERT INTO t SELECT * FROM model; COMMIT")
+        start_snapshot(app)
+    end)
+end)
+
 describe("an incremental BLOB write", function()
     for _, mode in ipairs({ "wal", "delete" }) do
         it("to an old value has its table backfilled, host down or up, in mode " .. mode, function()
@@ -188,6 +262,17 @@ describe("the comparison of BLOBs raises no false alarm", function()
         assert.same({}, false_alarms(app, db, cursor, 1))
         assert.equal("canary\nt", db:sql(with_rowids))
         assert.same({ "schema canary (v) unknown" }, watch_schema(app, cursor):wait_lines(1))
+    end)
+
+    it("while VACUUM renumbers the rows of a table that is being read", function()
+        local app, db = new_app(CANARY .. large_table("(k, v BLOB)", "randomblob(4)"))
+        local cursor = summed(app)
+        local host = app:start_host()
+        local application = start_repeating(db, "DELETE FROM t WHERE rowid = 1; VACUUM")
+        application:wait_lines(10)
+        application:kill()
+        host:stop():succeed()
+        assert.same({}, false_alarms(app, db, cursor, 1))
     end)
 
     it("after a kill in the middle of a backlog #faults", function()

@@ -17,6 +17,10 @@ enum {
     QUIET_MS = 1000,
     FILLING_MS = 4000,
     MAX_WAIT_MS = 500,
+    /* Scans and snapshots stop waiting for a table's first sums after this long if it shows no sign
+     * of holding BLOBs, and in any case once the reading has begun more often than this. */
+    WAIT_WITHOUT_BLOBS_MS = 1000,
+    MOST_ATTEMPTS = 3,
 };
 
 /* A walk, and all that it takes to read for it. */
@@ -31,44 +35,56 @@ static struct blob_sums *sums_of(const struct relay *relay) {
     return relay->replay.redefiner.sums;
 }
 
-/* After a migration the journal's tables are not the database's, until the next round. */
-static struct error *check_in_step(const struct relay *relay, bool *in_step) {
-    int64_t version;
-    TRY(query_integer(relay->handle, &version, "PRAGMA main.schema_version"));
-    *in_step = version == relay->mark.schema_version;
-    return NULL;
-}
-
-/* The report goes through the outbox, so that it has a position above every snapshot so far. */
+/* The report goes through the outbox, so that it has a position above every snapshot so far. If a
+ * migration has just dropped the outbox, every table is about to be backfilled anyway. */
 static struct error *report(sqlite3 *handle, void *data) {
-    struct turn *turn = data;
-    bool in_step;
-    TRY(check_in_step(turn->relay, &in_step));
-    if (in_step)
-        return outbox_put_missed(handle, turn->relay->source->tag, turn->table->relation->table,
-                                 BLOB_WAS_WRITTEN);
-    return error_with_code(error_new(ERROR_UNAVAILABLE, "the schema has changed"), "SQLITE_BUSY");
+    const struct turn *turn = data;
+    const char *tag = turn->relay->source->tag;
+    bool has_outbox;
+    TRY(outbox_exists(handle, tag, &has_outbox));
+    if (!has_outbox)
+        return NULL;
+    return outbox_put_missed(handle, tag, turn->table->relation->table,
+                             walk_backfill_reason(turn->walk, turn->table));
 }
 
 static struct error *conclude(struct turn *turn) {
     struct relay *relay = turn->relay;
-    if (walk_found_difference(turn->walk, turn->table))
+    if (walk_backfill_reason(turn->walk, turn->table))
         TRY(gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, report, turn));
     walk_settle(sums_of(relay), turn->table, turn->walk);
     return NULL;
 }
 
-/* VACUUM, which moves the schema's version, may number the rows anew unless the key is the rowid.
- */
 static struct error *conclude_walks(struct blob_audit *audit, struct relay *relay) {
-    MAP_EACH (struct table_sums, table, &sums_of(relay)->tables) {
-        if (!table->key_is_rowid && table->schema_version != relay->mark.schema_version)
-            table_sums_abandon_walks(table);
+    MAP_EACH (struct table_sums, table, &sums_of(relay)->tables)
         for (struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++)
             if (walk->has_ended)
                 TRY(conclude(&(struct turn){audit, relay, table, walk}));
-    }
     return NULL;
+}
+
+static bool may_hold_blobs(const struct table_sums *table) {
+    for (size_t i = 0; i < table->relation->column_count; i++)
+        if (!table->is_skipped[i] && table->relation->columns[i].neutral.kind == KIND_BYTES)
+            return true;
+    return table->first.has_seen_blob;
+}
+
+/* A table without BLOBs gains nothing from the wait, and one whose reading is interrupted again and
+ * again might never get its sums. This calls off the wait for both. */
+static void release_overdue(struct blob_sums *sums) {
+    int64_t now_ms = clock_monotonic_ms();
+    MAP_EACH (struct table_sums, table, &sums->tables) {
+        if (!table_sums_is_awaited(table))
+            continue;
+        struct first_reading *first = &table->first;
+        first->since_ms = first->since_ms ? first->since_ms : now_ms;
+        first->is_released =
+            first->attempts > MOST_ATTEMPTS ||
+            (now_ms - first->since_ms >= WAIT_WITHOUT_BLOBS_MS && !may_hold_blobs(table));
+        sums->revision += first->is_released;
+    }
 }
 
 /* The data version moves with the commits of other connections, and not with the host's own. */
@@ -103,7 +119,7 @@ static int64_t ready_us(const struct turn *turn) {
     bool is_due = walk->is_under_way || (walk->epoch < turn->audit->epoch && is_watched(table));
     if (!is_due || walk->has_ended || (!table->is_known && walk != &table->walks[WALK_WHOLE]))
         return INT64_MAX;
-    return MAX(turn->audit->rested_us, table->is_known ? turn->audit->paid_us : 0);
+    return MAX(turn->audit->rested_us, table_sums_is_awaited(table) ? 0 : turn->audit->paid_us);
 }
 
 /* Chooses the walk that has waited longest among those that are ready, so that a large table holds
@@ -127,7 +143,6 @@ static int64_t choose(struct turn *turn) {
 static void describe(const struct turn *turn, const struct table *stored) {
     struct table_sums *table = turn->table;
     table->key_is_rowid = stored->key_is_rowid;
-    table->schema_version = turn->relay->mark.schema_version;
     for (size_t i = 0; i < table->relation->column_count; i++)
         if (!stored->rowid || stored->fields[i].is_virtual)
             blob_sums_skip(sums_of(turn->relay), table, i);
@@ -187,17 +202,79 @@ static struct error *skip_to_end(const struct turn *turn, const char *rowid) {
                          "SELECT max(%s) FROM main.\"%w\"", rowid, turn->table->relation->table);
 }
 
+static struct error *hash_row(sqlite3_stmt *row, void *hash) {
+    struct buffer values = {0};
+    sqlite_put_row(&values, row);
+    *(uint64_t *)hash = slice_hash(buffer_slice(&values)) | 1;
+    buffer_free(&values);
+    return NULL;
+}
+
+/* Hashes the primary key of the row at which the walk stands, or its stored values if there is no
+ * key. The hash is 0 if no row has that rowid. */
+static struct error *hash_last_row(const struct turn *turn, const struct table *stored,
+                                   uint64_t *hash) {
+    const struct relation *relation = stored->relation;
+    bool has_key = relation_key(relation, 1) != NULL;
+    sqlite3_str *columns = sqlite3_str_new(NULL);
+    for (size_t i = 0; i < relation->column_count; i++)
+        if (has_key ? relation->columns[i].key : !stored->fields[i].is_virtual)
+            sqlite3_str_appendf(columns, "%s\"%w\"", sqlite3_str_length(columns) ? ", " : "",
+                                relation->columns[i].name);
+    *hash = 0;
+    return query_each(turn->relay->handle, hash_row, hash,
+                      "SELECT %z FROM main.\"%w\" WHERE %s = %lld", sqlite3_str_finish(columns),
+                      relation->table, stored->rowid, (long long)turn->walk->to.rowid);
+}
+
+/* VACUUM may renumber the rows of a table that has no INTEGER PRIMARY KEY. It changes the schema's
+ * version, but so does all other DDL. It keeps the rows in order, so a walk can go on if the row at
+ * which it stopped still has the same rowid. Otherwise this abandons the walk. */
+static struct error *check_rowids(const struct turn *turn, const struct table *stored) {
+    struct walk *walk = turn->walk;
+    if (stored->key_is_rowid || !walk->to.has_rowid || !stored->rowid ||
+        walk->schema_version == turn->audit->catalog_version)
+        return NULL;
+    uint64_t hash;
+    TRY(hash_last_row(turn, stored, &hash));
+    if (!hash || hash != walk->last_row_hash)
+        walk_abandon(walk);
+    return NULL;
+}
+
+static bool has_same_columns(const struct relation *stored, const struct relation *known) {
+    bool is_same = stored->column_count == known->column_count;
+    for (size_t i = 0; is_same && i < known->column_count; i++)
+        is_same = strcmp(stored->columns[i].name, known->columns[i].name) == 0 &&
+                  stored->columns[i].key == known->columns[i].key;
+    return is_same;
+}
+
+/* The schema may have changed since the last round. That is no reason to leave the other tables
+ * unread, but a table that was migrated or dropped has to wait until the journal has caught up. */
+static struct error *pass_over(const struct turn *turn) {
+    if (turn->audit->catalog_version == turn->relay->mark.schema_version)
+        return error_new(ERROR_INTERNAL, "the journal's definition of %s is not the database's",
+                         turn->table->relation->name);
+    turn->walk->read_us = clock_monotonic_us();
+    turn->table->first.attempts += !turn->table->is_known;
+    return NULL;
+}
+
 static struct error *take_turn(const struct turn *turn, int64_t end, int64_t deadline_us) {
     struct walk *walk = turn->walk;
     const struct table *stored = catalog_find(&turn->audit->catalog, turn->table->relation->table);
-    if (!stored || stored->relation->column_count != turn->table->relation->column_count)
-        return error_new(ERROR_INTERNAL, "the journal's definition of %s is not the database's",
-                         turn->table->relation->name);
+    if (!stored || !has_same_columns(stored->relation, turn->table->relation))
+        return pass_over(turn);
     bool is_whole = walk == &turn->table->walks[WALK_WHOLE];
+    if (walk->is_under_way || !is_whole)
+        TRY(check_rowids(turn, stored));
     bool begins = is_whole ? !walk->is_under_way : !walk->ahead;
     if (begins) {
         describe(turn, stored);
         walk_begin(walk, turn->table, !is_whole);
+        turn->table->first.attempts += !turn->table->is_known;
+        turn->table->first.has_seen_blob = false;
     }
     walk->epoch = walk->is_under_way ? walk->epoch : turn->audit->epoch;
     walk->read_us = clock_monotonic_us();
@@ -210,6 +287,9 @@ static struct error *take_turn(const struct turn *turn, int64_t end, int64_t dea
     else
         TRY(read_range(turn, stored->rowid, deadline_us));
     walk->is_under_way = !walk->has_ended;
+    walk->schema_version = turn->audit->catalog_version;
+    if (stored->rowid && !stored->key_is_rowid && (walk->is_under_way || !is_whole))
+        return hash_last_row(turn, stored, &walk->last_row_hash);
     return NULL;
 }
 
@@ -218,20 +298,24 @@ static struct error *take_turn(const struct turn *turn, int64_t end, int64_t dea
 static struct error *take_turns(struct turn *turn) {
     struct blob_audit *audit = turn->audit;
     const struct relay *relay = turn->relay;
-    bool in_step;
-    TRY(check_in_step(relay, &in_step));
-    if (!in_step)
+    int64_t version;
+    bool has_outbox = true;
+    TRY(query_integer(relay->handle, &version, "PRAGMA main.schema_version"));
+    if (version != relay->mark.schema_version)
+        TRY(outbox_exists(relay->handle, relay->source->tag, &has_outbox));
+    if (!has_outbox)
         return NULL;
-    if (audit->catalog_version != relay->mark.schema_version)
+    if (audit->catalog_version != version)
         TRY(catalog_load(&audit->catalog, relay->handle, relay->source->tables));
-    audit->catalog_version = relay->mark.schema_version;
+    audit->catalog_version = version;
     int64_t end, began_us = clock_monotonic_us(), now_us = began_us;
     TRY(outbox_end(relay->handle, relay->source->tag, &end));
-    for (; turn->walk && now_us < began_us + READ_US; choose(turn)) {
+    for (; turn->walk && turn->walk->read_us <= began_us && now_us < began_us + READ_US;
+         choose(turn)) {
         TRY(take_turn(turn, end, began_us + READ_US));
         int64_t spent_us = clock_monotonic_us() - now_us;
         now_us += spent_us;
-        if (turn->table->is_known)
+        if (!table_sums_is_awaited(turn->table))
             audit->paid_us = MAX(audit->paid_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
     }
     audit->rested_us = now_us + (now_us - began_us);
@@ -248,7 +332,7 @@ static void plan(struct blob_audit *audit, struct relay *relay) {
             has_watched |= is_watched(table) || walk->is_under_way;
             needs_round |= walk->has_ended;
         }
-        audit->is_awaited |= !table->is_known;
+        audit->is_awaited |= table_sums_is_awaited(table);
     }
     if (needs_round) {
         audit->due_ms = 0;
@@ -264,13 +348,14 @@ static void plan(struct blob_audit *audit, struct relay *relay) {
 struct error *blob_audit_step(struct blob_audit *audit, struct relay *relay) {
     if (audit->idle_revision == sums_of(relay)->revision)
         return NULL;
-    blob_sums_release(sums_of(relay));
+    blob_sums_publish(sums_of(relay));
     TRY(notice_changes(audit, relay->handle));
     if (clock_monotonic_ms() >= next_epoch_ms(audit)) {
         audit->epoch++;
         audit->first_change_ms = 0;
     }
     TRY(conclude_walks(audit, relay));
+    release_overdue(sums_of(relay));
     struct turn turn = {.audit = audit, .relay = relay};
     choose(&turn);
     if (turn.walk) {

@@ -19,7 +19,7 @@ struct blob_audit {
     int64_t data_version;
     int64_t first_change_ms, last_change_ms; /* since the epoch rose; 0 if there was none */
     int64_t rested_us;                       /* no read begins before this */
-    int64_t paid_us;                         /* nor one of a table with sums before this */
+    int64_t paid_us;                         /* nor one that no backfill waits for, before this */
 
     struct catalog catalog;
     int64_t catalog_version;
