@@ -1,7 +1,9 @@
 #include "pipeline/sqlite/pending.h"
 
+enum { POLL_MS = 5 };
+
 void pending_tables_init(struct pending_tables *pending) {
-    pending->names = (struct map){0};
+    *pending = (struct pending_tables){0};
     pthread_mutex_init(&pending->lock, NULL);
 }
 
@@ -20,7 +22,30 @@ void pending_tables_replace(struct pending_tables *pending, struct map names) {
     pthread_mutex_lock(&pending->lock);
     map_clear(&pending->names);
     pending->names = names;
+    pending->is_stalled = false;
     pthread_mutex_unlock(&pending->lock);
+}
+
+void pending_tables_stall(struct pending_tables *pending) {
+    pthread_mutex_lock(&pending->lock);
+    pending->is_stalled = true;
+    pthread_mutex_unlock(&pending->lock);
+}
+
+struct error *pending_tables_wait(struct pending_tables *pending, const char *table,
+                                  const struct interrupt *interrupt) {
+    while (pending_tables_has(pending, table)) {
+        pthread_mutex_lock(&pending->lock);
+        bool is_stalled = pending->is_stalled;
+        pthread_mutex_unlock(&pending->lock);
+        if (is_stalled)
+            return error_new(ERROR_UNAVAILABLE,
+                             "capture stopped during the first reading of the BLOBs of %s; try "
+                             "again once the source runs",
+                             table);
+        TRY(interrupt_wait(interrupt, -1, 0, POLL_MS, NULL));
+    }
+    return NULL;
 }
 
 bool pending_tables_has(struct pending_tables *pending, const char *table) {

@@ -6,8 +6,6 @@
 #include "pipeline/sqlite/source.h"
 #include "pipeline/sqlite/spool.h"
 
-enum { SUMS_POLL_MS = 5 };
-
 struct reading {
     const struct sqlite_source *source;
     struct snapshot *snapshot;
@@ -95,8 +93,7 @@ static struct error *await_sums(struct reading *reading, sqlite3 *handle,
     TRY(choose_tables(reading, handle));
     snapshot_waiting(reading->snapshot, AWAITS_BLOB_SUMS);
     for (size_t i = 0; i < reading->tables.count; i++)
-        while (pending_tables_has(pending, reading->tables.items[i]->table))
-            TRY(interrupt_wait(interrupt, -1, 0, SUMS_POLL_MS, NULL));
+        TRY(pending_tables_wait(pending, reading->tables.items[i]->table, interrupt));
     snapshot_waiting(reading->snapshot, NULL);
     relations_free(&reading->tables);
     return NULL;

@@ -329,6 +329,8 @@ struct error *blob_sums_open(struct blob_sums *sums, const struct journal_writer
 }
 
 void blob_sums_close(struct blob_sums *sums) {
+    if (sums->pending)
+        pending_tables_stall(sums->pending);
     MAP_EACH (struct table_sums, table, &sums->tables)
         free_table(table);
     map_clear(&sums->tables);
