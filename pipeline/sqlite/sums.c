@@ -198,6 +198,48 @@ static void abandon_for_rowids(struct blob_sums *sums, struct table_sums *table,
     cJSON_AddTrueToObject(sums->needing_rowids, table->relation->table);
 }
 
+/* The note lists only the tables that have BLOBs, and those whose sums are not known:
+ *
+ *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]},
+ *                   {"table_id": 9, "released": false}] */
+static void write_table(const struct table_sums *table, struct json_writer *json) {
+    json_open(json, '{');
+    json_integer_field(json, "table_id", (int64_t)table->relation->table_id);
+    if (table->is_known) {
+        JSON_KEY(json, "columns");
+        json_open(json, '[');
+        for (size_t i = 0; i < table->relation->column_count; i++) {
+            if (!table->sums[i])
+                continue;
+            json_open(json, '{');
+            json_integer_field(json, "id", table->relation->columns[i].id);
+            json_integer_field(json, "sum", (int64_t)table->sums[i]);
+            json_close(json, '}');
+        }
+        json_close(json, ']');
+    } else {
+        json_boolean_field(json, "released", table->first.is_released);
+    }
+    json_close(json, '}');
+}
+
+/* Starts a new revision, in which only this table's sums differ. If the table still fits its part
+ * of the note's text, this overwrites that part, so that the rest need not be printed again. */
+static void revise_table(struct blob_sums *sums, const struct table_sums *table) {
+    bool was_current = sums->text_revision == sums->revision;
+    sums->revision++;
+    if (!was_current)
+        return;
+    struct buffer entry = {0};
+    write_table(table, &(struct json_writer){.out = &entry});
+    if (entry.size <= table->text_size) {
+        memset(sums->text.data + table->text_at, ' ', table->text_size);
+        memcpy(sums->text.data + table->text_at, entry.data, entry.size);
+        sums->text_revision = sums->revision;
+    }
+    buffer_free(&entry);
+}
+
 void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, int64_t seq,
                       int sign, const struct row_image *row) {
     struct table_sums *table = find(sums, relation);
@@ -218,7 +260,7 @@ void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, i
     }
     if (!add_row(sums, table, row->values, sign, amounts, count))
         return;
-    sums->revision++;
+    revise_table(sums, table);
     for (size_t i = 0; i < WALK_COUNT; i++)
         if (is_lost[i])
             abandon_for_rowids(sums, table, &table->walks[i]);
@@ -260,38 +302,30 @@ void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *
     table->is_known = true;
 }
 
-/* The note lists only the tables that have BLOBs, and those whose sums are not known:
- *
- *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]},
- *                   {"table_id": 9, "released": false}] */
-static void write_table(const struct table_sums *table, struct json_writer *json) {
-    json_open(json, '{');
-    json_integer_field(json, "table_id", (int64_t)table->relation->table_id);
-    if (table->is_known) {
-        JSON_KEY(json, "columns");
-        json_open(json, '[');
-        for (size_t i = 0; i < table->relation->column_count; i++) {
-            if (!table->sums[i])
-                continue;
-            json_open(json, '{');
-            json_integer_field(json, "id", table->relation->columns[i].id);
-            json_integer_field(json, "sum", (int64_t)table->sums[i]);
-            json_close(json, '}');
-        }
-        json_close(json, ']');
-    } else {
-        json_boolean_field(json, "released", table->first.is_released);
+/* Spaces follow each table, so that revise_table has room for sums with a few more digits. */
+static void print_tables(struct blob_sums *sums) {
+    struct buffer *text = &sums->text;
+    buffer_clear(text);
+    buffer_put_byte(text, '[');
+    MAP_EACH (struct table_sums, table, &sums->tables) {
+        table->text_size = 0;
+        if (table->is_known && !table_sums_has_blobs(table))
+            continue;
+        buffer_put_text(text, text->size > 1 ? "," : "");
+        table->text_at = text->size;
+        write_table(table, &(struct json_writer){.out = text});
+        buffer_put_text(text, "    ");
+        table->text_size = text->size - table->text_at;
     }
-    json_close(json, '}');
+    buffer_put_byte(text, ']');
+    sums->text_revision = sums->revision;
 }
 
-void blob_sums_write(const struct blob_sums *sums, struct json_writer *record) {
+void blob_sums_write(struct blob_sums *sums, struct json_writer *record) {
+    if (sums->text_revision != sums->revision)
+        print_tables(sums);
     JSON_KEY(record, "blob_sums");
-    json_open(record, '[');
-    MAP_EACH (const struct table_sums, table, &sums->tables)
-        if (!table->is_known || table_sums_has_blobs(table))
-            write_table(table, record);
-    json_close(record, ']');
+    json_raw(record, buffer_slice(&sums->text));
 }
 
 static void read_table(struct table_sums *table, const cJSON *item) {
@@ -334,6 +368,7 @@ void blob_sums_close(struct blob_sums *sums) {
     MAP_EACH (struct table_sums, table, &sums->tables)
         free_table(table);
     map_clear(&sums->tables);
+    buffer_free(&sums->text);
     cJSON_Delete(sums->needing_rowids);
     EVP_MD_CTX_free(sums->digest);
     EVP_MD_free(sums->algorithm);

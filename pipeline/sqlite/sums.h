@@ -71,12 +71,17 @@ struct table_sums {
     bool *is_skipped; /* for each column */
     struct walk walks[WALK_COUNT];
     struct first_reading first;
-    bool key_is_rowid; /* the audit sets this before a walk begins */
+    size_t text_at, text_size; /* its part of `text` in struct blob_sums; the size is 0 if none */
+    bool key_is_rowid;         /* the audit sets this before a walk begins */
 };
 
 struct blob_sums {
     struct map tables; /* of struct table_sums, by `table_id` */
     uint64_t revision; /* rises whenever the note would differ */
+    /* The list in the note, as it stood at that revision. The note is set after each change of a
+     * BLOB, and it would take too long to print the sums of every table each time. */
+    struct buffer text;
+    uint64_t text_revision;
     /* An object whose members name the tables that cannot be walked until their triggers report
      * rowids, or NULL. Whoever has seen to that deletes it. */
     cJSON *needing_rowids;
@@ -97,7 +102,7 @@ MUST_CHECK struct error *blob_sums_open(struct blob_sums *sums,
                                         const struct journal_writer *journal, const cJSON *record,
                                         struct pending_tables *pending);
 /* Adds them to a note's open record. */
-void blob_sums_write(const struct blob_sums *sums, struct json_writer *record);
+void blob_sums_write(struct blob_sums *sums, struct json_writer *record);
 void blob_sums_close(struct blob_sums *sums);
 
 /* These five follow the journal. They do nothing if `sums` is NULL, as it is with the hook. */

@@ -288,6 +288,20 @@ describe("the comparison of BLOBs raises no false alarm", function()
         assert.same({}, false_alarms(app, db, cursor, 1))
     end)
 
+    it("after restarts, whichever tables and columns have gained or lost their BLOBs", function()
+        local app, db = new_app(CANARY .. "CREATE TABLE t (a, b); CREATE TABLE u (a, b); CREATE TABLE w (a, b)")
+        local cursor = summed(app)
+        for round, sql in ipairs({
+            "INSERT INTO u VALUES (x'01', 1); INSERT INTO t VALUES (x'02', 1); UPDATE t SET a = x'03'",
+            "UPDATE t SET b = x'04'; INSERT INTO w VALUES (1, x'05'); UPDATE u SET a = x'06'",
+            "UPDATE t SET a = NULL; DELETE FROM u; UPDATE w SET b = x'07'",
+        }) do
+            db:sql(sql)
+            fixture.cursor(app)
+            assert.same({}, false_alarms(app, db, cursor, round))
+        end
+    end)
+
     it("after a kill in the middle of a backlog #faults", function()
         local app, db = new_app(CANARY .. "CREATE TABLE t (id INTEGER PRIMARY KEY, v BLOB)")
         local cursor = summed(app)
