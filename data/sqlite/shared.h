@@ -23,7 +23,8 @@ struct sqlite_observer {
     void (*release)(struct sqlite_observer *observer);
 };
 
-/* On the loop. The pointer holds for an entry that refers to this one. */
+/* On the loop. The pointer stays valid for as long as the caller's entry, which must refer to this
+ * one. */
 struct sqlite_database *sqlite_database_of(const struct entry *entry);
 /* On the loop, at most once. It takes effect from the next statement. */
 void sqlite_database_observe(struct sqlite_database *database, struct sqlite_observer *observer);
@@ -43,7 +44,8 @@ MUST_CHECK struct error *sqlite_database_borrow(struct sqlite_database *database
                                                 sqlite3 **handle);
 void sqlite_database_return(struct sqlite_database *database);
 
-/* Waits only for the running statement or a borrower, so a script's transaction may be open. Gives
- * the handle, or NULL if it is closed; resume either way. */
+/* Locks the connection between two statements. It waits only for the running statement or a
+ * borrower, so a script's transaction may be open. Returns the handle, or NULL if it is closed.
+ * Call sqlite_database_resume either way. */
 sqlite3 *sqlite_database_pause(struct sqlite_database *database);
 void sqlite_database_resume(struct sqlite_database *database);

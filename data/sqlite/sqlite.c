@@ -48,8 +48,9 @@ static int writer_version(sqlite3 *handle) {
     return (int)be32toh(version);
 }
 
-/* SQLite calls a schema malformed when a later version has put its newer syntax there, and has no
- * codes for that or for a generated column's unknown function. */
+/* If a later SQLite has put newer syntax in the schema, this one calls the schema malformed. No
+ * result code tells that apart from damage, or marks an unknown function in a generated column, so
+ * this goes by the message. */
 static struct error *describe(sqlite3 *handle, enum error_kind kind) {
     const char *message = sqlite3_errmsg(handle);
     if (!text_has_prefix(message, "malformed database schema") &&
@@ -143,7 +144,7 @@ void sqlite_put_identifier(struct buffer *out, const char *name) {
     buffer_put_byte(out, '"');
 }
 
-/* Asking for text as text would have SQLite copy it, to end it with a NUL. */
+/* Text is read as a BLOB. Reading it as text would make SQLite copy it, to append a NUL. */
 int sqlite_put_value(struct buffer *out, sqlite3_value *value) {
     int type = sqlite3_value_type(value);
     if (type == SQLITE_INTEGER) {

@@ -11,7 +11,7 @@ struct loading {
 };
 
 bool catalog_is_internal(const char *name) {
-    return text_has_prefix(name, SPARED_PREFIX "moontail_") ||
+    return text_has_prefix(name, IGNORED_PREFIX "moontail_") ||
            sqlite3_strnicmp(name, "moontail_", 9) == 0 || sqlite3_strnicmp(name, "sqlite_", 7) == 0;
 }
 

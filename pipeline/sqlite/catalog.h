@@ -6,10 +6,10 @@
 #include "runtime/entry/config.h"
 
 /* drizzle-kit drops every table that it does not know, unless its name starts with this. */
-#define SPARED_PREFIX "_litestream_"
+#define IGNORED_PREFIX "_litestream_"
 /* SQL for whether a name in the schema is moontail's. */
 #define IS_MOONTAILS(name)                                                                         \
-    "(" name " GLOB 'moontail_*' OR " name " GLOB '" SPARED_PREFIX "moontail_*')"
+    "(" name " GLOB 'moontail_*' OR " name " GLOB '" IGNORED_PREFIX "moontail_*')"
 
 /* What SQLite knows of a column, beyond what its relation says. */
 struct field {
@@ -27,7 +27,8 @@ struct table {
     bool has_virtual;
     const char *rowid; /* a name for it that no column hides; NULL if there is none */
     bool key_is_rowid; /* it has an INTEGER PRIMARY KEY */
-    bool had_rows;     /* when this shape was first read */
+    /* Whether it had rows when this definition was first read. */
+    bool had_rows;
     /* For the catalog's owner to fill: reads a row by its key. It is finalized with the table. */
     sqlite3_stmt *lookup;
 };

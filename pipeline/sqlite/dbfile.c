@@ -16,7 +16,8 @@ sqlite3_file *dbfile_of(sqlite3 *handle) {
     return file;
 }
 
-/* Never for the database or its -shm file: closing those would drop this process's locks. */
+/* Closing a file drops all of this process's POSIX locks on it. So this must never be used on the
+ * database or its -shm file. */
 static struct error *sync_path(const char *path, bool *exists) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     *exists = fd >= 0;

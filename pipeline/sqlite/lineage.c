@@ -85,29 +85,28 @@ static void read_lineage(struct bytes *in, struct lineage *lineage, size_t colum
         bytes_fail(in);
 }
 
-bool announcement_read(struct announcement *announcement, struct slice payload, bool has_lineages) {
-    *announcement = (struct announcement){0};
+bool catalog_record_read(struct catalog_record *record, struct slice payload, bool has_lineages) {
+    *record = (struct catalog_record){0};
     struct bytes in = bytes_of(payload);
     for (size_t i = 0; bytes_left(&in); i++) {
         bool had_rows = bytes_u8(&in);
         struct relation *relation = relation_decode(bytes_sized(&in));
         if (!relation)
             return false;
-        relations_add(&announcement->tables, relation);
-        announcement->had_rows = memory_resize(announcement->had_rows, i + 1, sizeof(bool));
-        announcement->lineages =
-            memory_resize(announcement->lineages, i + 1, sizeof(struct lineage));
-        announcement->had_rows[i] = had_rows;
-        announcement->lineages[i] = (struct lineage){0};
+        relations_add(&record->tables, relation);
+        record->had_rows = memory_resize(record->had_rows, i + 1, sizeof(bool));
+        record->lineages = memory_resize(record->lineages, i + 1, sizeof(struct lineage));
+        record->had_rows[i] = had_rows;
+        record->lineages[i] = (struct lineage){0};
         if (has_lineages)
-            read_lineage(&in, &announcement->lineages[i], relation->column_count);
+            read_lineage(&in, &record->lineages[i], relation->column_count);
         relation_release(relation);
     }
     return !in.failed;
 }
 
-void announcement_free(struct announcement *announcement) {
-    lineages_free(announcement->lineages, announcement->tables.count);
-    relations_free(&announcement->tables);
-    free(announcement->had_rows);
+void catalog_record_free(struct catalog_record *record) {
+    lineages_free(record->lineages, record->tables.count);
+    relations_free(&record->tables);
+    free(record->had_rows);
 }

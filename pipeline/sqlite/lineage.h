@@ -1,5 +1,5 @@
 /* SQLite gives tables and columns no identity that lasts. So each catalog in the outbox says, for
- * each table, what it was in the catalog before, and the journal's ids are carried along that line.
+ * each table, what it was in the catalog before. That is how it keeps its ids in the journal.
  *
  *   record = for each table: had_rows, sized relation, origin, rows, reason NUL, name NUL,
  *                            a varint for each column
@@ -20,16 +20,18 @@ enum origin {
 /* A zeroed one is ORIGIN_BY_NAME. */
 struct lineage {
     enum origin origin;
-    enum rows_effect rows; /* what is known to have happened to them unseen */
+    /* What may have happened to the table's rows without being captured. */
+    enum rows_effect rows;
     const char *reason;
 
     /* With ORIGIN_TRACED. */
-    char *name;        /* that it had */
+    char *name;        /* the table's name in the catalog before */
     uint32_t *columns; /* for each column: its former ordinal, from 1; 0 if it is new */
 };
 
-/* Traces `table` to the one that was called `name`. `names` lists that one's columns in their
- * order, as they are called now if they still exist. Returns how many do. */
+/* Records that `table` continues the table that was called `name`. `names` lists that table's
+ * columns in their old order, under their present names if they were renamed. Returns how many of
+ * them still exist. */
 size_t lineage_trace(struct lineage *lineage, const struct table *table, const char *name,
                      const cJSON *names);
 /* Notes that the table's rows may have changed unseen. If that was noted before, the worse effect
@@ -42,12 +44,12 @@ void lineages_put_record(struct buffer *out, const struct catalog *catalog,
 void lineages_free(struct lineage *lineages, size_t count);
 
 /* The tables of such a record, in order of name. */
-struct announcement {
+struct catalog_record {
     struct relations tables;
     struct lineage *lineages; /* their reasons point into the record */
     bool *had_rows;
 };
 
 /* False if the record is malformed. Free it either way. */
-bool announcement_read(struct announcement *announcement, struct slice payload, bool has_lineages);
-void announcement_free(struct announcement *announcement);
+bool catalog_record_read(struct catalog_record *record, struct slice payload, bool has_lineages);
+void catalog_record_free(struct catalog_record *record);

@@ -48,13 +48,14 @@ static bool has_tables(sqlite3 *handle, const char *prefix, const char *tag) {
 }
 
 /* Existing tables keep their prefix, because a migration tool may have been configured to ignore
- * those names. New ones get SPARED_PREFIX, except in a database that Alembic manages. Alembic
+ * those names. New ones get IGNORED_PREFIX, except in a database that Alembic manages. Alembic
  * ignores no prefix by default, so its users filter on `moontail_`, and the names must match
  * that. */
 const char *outbox_prefix(sqlite3 *handle, const char *tag) {
-    if (has_tables(handle, SPARED_PREFIX, tag))
-        return SPARED_PREFIX;
-    return has_tables(handle, "", tag) || has_table(handle, "alembic_version") ? "" : SPARED_PREFIX;
+    if (has_tables(handle, IGNORED_PREFIX, tag))
+        return IGNORED_PREFIX;
+    return has_tables(handle, "", tag) || has_table(handle, "alembic_version") ? ""
+                                                                               : IGNORED_PREFIX;
 }
 
 /* Another connection may have made the tables since this one last read the schema. */
@@ -162,7 +163,7 @@ static struct error *put_drop(sqlite3_stmt *row, void *script) {
 }
 
 /* 0.1.0 also put an index on tables with a BLOB. */
-struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table) {
+struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table) {
     struct buffer script = {0};
     struct error *error = query_each(
         handle, put_drop, &script,
@@ -176,7 +177,7 @@ struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *t
 }
 
 struct error *outbox_drop(sqlite3 *handle, const char *tag) {
-    TRY(outbox_leave_table(handle, tag, NULL));
+    TRY(outbox_drop_triggers(handle, tag, NULL));
     TRY(query_run(handle, "DROP TABLE IF EXISTS main." SAVED_TABLE_NAME, NAMED(handle, tag)));
     return query_run(handle, "DROP TABLE IF EXISTS main." OUTBOX_TABLE_NAME, NAMED(handle, tag));
 }

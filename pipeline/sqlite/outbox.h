@@ -32,7 +32,8 @@ enum outbox_kind {
     OUTBOX_OPENING = 2,
     OUTBOX_INSERT = 4,
     OUTBOX_DELETE = 5,
-    OUTBOX_OLD = 6, /* the row before its table's next UPDATE, if one comes before another OLD */
+    /* The row as it was before its table's next UPDATE. A later OLD of that table replaces it. */
+    OUTBOX_OLD = 6,
     OUTBOX_UPDATE = 7,
     OUTBOX_GAP = 8,   /* from 0.1.0: as MISSED for all tables, with the reason in `name` */
     OUTBOX_TABLE = 9, /* names the table of the records that follow */
@@ -56,10 +57,12 @@ MUST_CHECK struct error *records_consume(struct buffer *records, record_fn *each
 /* A hash that stays the same from run to run, for names. */
 uint32_t outbox_hash(struct slice bytes);
 
-/* Of a piece. A trigger's row has none: it is as safe as the application's own. */
+/* The checksum of a row that holds a piece of a run. Rows that triggers write have no checksum, so
+ * they are protected no better and no worse than the application's own rows. */
 int64_t outbox_checksum(int kind, int64_t time_us, struct slice piece);
 
-/* What those names start with in this database, by the schema as the connection last read it. */
+/* The prefix of the names of the source's two tables in this database. It is decided from the
+ * schema as the connection last read it. */
 const char *outbox_prefix(sqlite3 *handle, const char *tag);
 
 /* The outbox, and the table of the rows that triggers save, have this many columns before `c1`. */
@@ -77,7 +80,7 @@ MUST_CHECK struct error *outbox_end(sqlite3 *handle, const char *tag, int64_t *e
 MUST_CHECK struct error *outbox_prepare_piece(sqlite3 *handle, const char *tag,
                                               sqlite3_stmt **insert);
 MUST_CHECK struct error *outbox_put_piece(sqlite3_stmt *insert, int kind, struct slice piece);
-/* A run of one piece, which starts with a catalog. */
+/* Appends a whole run of records as one row. The first record must be a catalog. */
 MUST_CHECK struct error *outbox_put_opening(sqlite3 *handle, const char *tag, struct slice records);
 /* Says that a table may have changed unseen, or any for NULL. */
 MUST_CHECK struct error *outbox_put_missed(sqlite3 *handle, const char *tag, const char *table,
@@ -86,6 +89,6 @@ MUST_CHECK struct error *outbox_put_missed(sqlite3 *handle, const char *tag, con
 MUST_CHECK struct error *outbox_prune(sqlite3 *handle, const char *tag, int64_t end);
 
 /* Drops all that the source has put on one table, or on every table for NULL. */
-MUST_CHECK struct error *outbox_leave_table(sqlite3 *handle, const char *tag, const char *table);
-/* That, and the source's own tables. */
+MUST_CHECK struct error *outbox_drop_triggers(sqlite3 *handle, const char *tag, const char *table);
+/* Drops all of the source's triggers, and its own tables too. */
 MUST_CHECK struct error *outbox_drop(sqlite3 *handle, const char *tag);

@@ -74,10 +74,9 @@ static void continue_table(struct relation *relation, const struct relation *pre
 
 /* The journal's table that was renamed to this one, or NULL. */
 static struct relation *renamed_from(const struct redefiner *redefiner,
-                                     const struct announcement *announcement,
+                                     const struct catalog_record *record,
                                      const struct lineage *lineage) {
-    if (lineage->origin != ORIGIN_TRACED ||
-        relations_find(&announcement->tables, "main", lineage->name))
+    if (lineage->origin != ORIGIN_TRACED || relations_find(&record->tables, "main", lineage->name))
         return NULL;
     return journal_relation(redefiner->journal, "main", lineage->name);
 }
@@ -113,38 +112,38 @@ static struct error *doubt_new_table(struct journal_writer *journal, const char 
 }
 
 static struct error *redefine_table(struct redefiner *redefiner,
-                                    const struct announcement *announcement, size_t index) {
+                                    const struct catalog_record *record, size_t index) {
     struct journal_writer *journal = redefiner->journal;
-    const char *name = announcement->tables.items[index]->table;
+    const char *name = record->tables.items[index]->table;
     struct lineage lineage =
-        redefiner->first_sight ? (struct lineage){0} : announcement->lineages[index];
+        redefiner->is_new_journal ? (struct lineage){0} : record->lineages[index];
     struct relation *previous = journal_relation(journal, "main", name);
     bool is_same = previous && !json_get(redefiner->awaited, name) &&
                    lineage.origin != ORIGIN_NEW &&
                    (lineage.origin == ORIGIN_BY_NAME || strcmp(lineage.name, name) == 0);
     cJSON_DeleteItemFromObjectCaseSensitive(redefiner->awaited, name);
     if (!previous) {
-        previous = renamed_from(redefiner, announcement, &lineage);
+        previous = renamed_from(redefiner, record, &lineage);
         is_same = previous != NULL;
         if (previous && !previous->table_id)
             TRY(identify(journal, &previous));
     }
     if (!previous)
-        TRY(doubt_new_table(journal, name, announcement->had_rows[index], &lineage));
+        TRY(doubt_new_table(journal, name, record->had_rows[index], &lineage));
 
-    bool is_empty = (!previous || redefiner->first_sight) && !announcement->had_rows[index];
+    bool is_empty = (!previous || redefiner->is_new_journal) && !record->had_rows[index];
     uint64_t replaced_id = previous && !is_same ? previous->table_id : 0;
 
-    struct relation *draft = relation_copy(announcement->tables.items[index]);
+    struct relation *draft = relation_copy(record->tables.items[index]);
     continue_table(draft, previous, is_same, &lineage);
     struct table_change change = {.rows = lineage.rows,
                                   .reason = slice_of(lineage.reason ? lineage.reason : "")};
     change.lossless = lineage.origin != ORIGIN_BY_NAME &&
-                      (redefiner->sees_migrations || (!previous && !announcement->had_rows[index]));
-    if (change.rows == ROWS_UNKNOWN && !change.lossless && !redefiner->first_sight)
+                      (redefiner->sees_migrations || (!previous && !record->had_rows[index]));
+    if (change.rows == ROWS_UNKNOWN && !change.lossless && !redefiner->is_new_journal)
         log_warn(redefiner->source_id, "changes may be missing for the table %s: %s", name,
                  lineage.reason);
-    if (change.rows == ROWS_ADDED && !redefiner->first_sight)
+    if (change.rows == ROWS_ADDED && !redefiner->is_new_journal)
         log_info(redefiner->source_id, "the table %s appeared with rows that no change carried",
                  name);
     /* If no change is stated, the journal makes an event only when the definition differs, and then
@@ -174,12 +173,11 @@ static void await_missing(struct redefiner *redefiner, const struct relations *p
     }
 }
 
-struct error *redefine_tables(struct redefiner *redefiner,
-                              const struct announcement *announcement) {
-    for (size_t i = 0; i < announcement->tables.count; i++)
-        TRY(redefine_table(redefiner, announcement, i));
-    await_missing(redefiner, &announcement->tables);
-    redefiner->first_sight = false;
+struct error *redefine_tables(struct redefiner *redefiner, const struct catalog_record *record) {
+    for (size_t i = 0; i < record->tables.count; i++)
+        TRY(redefine_table(redefiner, record, i));
+    await_missing(redefiner, &record->tables);
+    redefiner->is_new_journal = false;
     return NULL;
 }
 

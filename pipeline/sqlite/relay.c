@@ -112,7 +112,8 @@ static void set_note(struct relay *relay) {
     note_store(relay->capture->journal, &record);
 }
 
-/* The mark may lag behind the journal's position, but the sums have to be exactly those there. */
+/* The journal may flush at any commit. An old mark in the note does no harm then, but the sums have
+ * to be exactly those at the journal's position. So the note is set whenever they have changed. */
 static void note_sums(struct replay *replay) {
     struct relay *relay = CONTAINER_OF(replay, struct relay, replay);
     if (relay->noted_revision != relay->sums.revision)
@@ -146,7 +147,7 @@ struct error *relay_open(struct relay *relay, struct sqlite_source *source, stru
                                                  .source_id = source->entry->id,
                                                  .sees_migrations = source->method == &hook_method,
                                                  .selection = source->tables,
-                                                 .first_sight = !relay->position};
+                                                 .is_new_journal = !relay->position};
     if (source->path)
         TRY(sqlite_source_open(source, access, capture->interrupt, &relay->handle));
     TRY(load_note(relay, source));
@@ -160,7 +161,8 @@ void relay_close(struct relay *relay) {
     buffer_free(&relay->batch);
 }
 
-/* A batch is rows as values, each after its size. */
+/* Reads the next rows of the outbox into `batch`. Each is stored as its size, followed by its
+ * encoded values. */
 static struct error *read_batch(struct relay *relay, sqlite3 *handle) {
     struct buffer *batch = &relay->batch;
     buffer_clear(batch);
@@ -228,7 +230,7 @@ static struct error *replay_batch(struct relay *relay) {
             return replaced(relay);
         TRY(replay_row(&relay->replay, &row));
         relay->position = row.seq + 1;
-        if (replay_between_transactions(&relay->replay) && !replay_is_prelude(&row)) {
+        if (replay_between_transactions(&relay->replay) && !replay_is_update_prefix(&row)) {
             relay->mark.seq = row.seq;
             relay->mark.time_us = row.time_us;
             relay->transactions++;

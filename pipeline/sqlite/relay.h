@@ -22,8 +22,8 @@ struct relay {
     struct relay_mark mark;
     int64_t pruned; /* the outbox has no row below this */
     bool running;
-    /* With triggers: how many tables and triggers other sources had in the file, at that version;
-     * -1 at first. */
+    /* With triggers: how many tables and triggers other sources had in the file at
+     * `mark.schema_version`. It is -1 until they have been counted. */
     int64_t other_objects;
 
     /* Of the last round. */
@@ -32,8 +32,9 @@ struct relay {
 
     int64_t end;
     struct replay replay;
-    struct blob_sums sums;   /* with triggers */
-    uint64_t noted_revision; /* of those, in the note */
+    struct blob_sums sums; /* with triggers */
+    /* The revision of `sums` that the journal's note holds. */
+    uint64_t noted_revision;
     struct buffer batch;
 };
 
@@ -45,10 +46,12 @@ void relay_close(struct relay *relay);
 /* Copies all that is committed, and syncs the journal: the rows below `mark.seq` may then be
  * pruned. The first round that gets through makes the source run. */
 MUST_CHECK struct error *relay_round(struct relay *relay);
-/* Pauses if the last round found writers busy, so that they share the next one's syncs. */
+/* If the last round copied several transactions, writers are busy. This then pauses briefly, so
+ * that the next round covers more commits with one sync. */
 MUST_CHECK struct error *relay_pace(const struct relay *relay);
 
-/* In the transaction that creates a dropped outbox again: makes it continue the journal. */
+/* A migration has dropped the outbox, and the open transaction has created it again. This inserts
+ * the rows that let the journal continue from it without a gap. */
 MUST_CHECK struct error *relay_resume_outbox(const struct relay *relay);
 
 /* Deletes at most `limit` of the rows that the journal has, through a connection that may write. */

@@ -36,15 +36,15 @@ static void note_redefinition(struct replay *replay) {
 }
 
 static struct error *apply_catalog(struct replay *replay, struct slice payload, bool has_lineages) {
-    struct announcement announcement;
+    struct catalog_record record;
     struct error *error = NULL;
-    if (!announcement_read(&announcement, payload, has_lineages))
+    if (!catalog_record_read(&record, payload, has_lineages))
         error = damaged(replay);
-    if (!replay->redefiner.first_sight)
+    if (!replay->redefiner.is_new_journal)
         in_transaction(replay);
     if (!error)
-        error = redefine_tables(&replay->redefiner, &announcement);
-    announcement_free(&announcement);
+        error = redefine_tables(&replay->redefiner, &record);
+    catalog_record_free(&record);
     if (!error)
         note_redefinition(replay);
     return error;
@@ -70,7 +70,7 @@ static struct error *miss(struct replay *replay, struct slice reason) {
     if (!slice_equal(reason, slice_of(BLOB_WAS_WRITTEN)) &&
         !slice_equal(reason, slice_of(BLOBS_WERE_UNCHECKED)))
         blob_sums_forget(replay->redefiner.sums, replay->relation);
-    table->owes_event = table->missed != NULL;
+    table->needs_final_event = table->missed != NULL;
     if (table->missed)
         return NULL;
     table->missed = text_copy_n(reason.data, reason.size);
@@ -126,7 +126,7 @@ static struct error *apply_image(struct replay *replay, enum outbox_kind kind,
         follow_in_sums(replay, -1, &(struct row_image){event.before, table->old_rowid});
     }
     follow_in_sums(replay, kind == OUTBOX_DELETE ? -1 : 1, image);
-    table->owes_event = table->missed != NULL;
+    table->needs_final_event = table->missed != NULL;
     return journal_append(in_transaction(replay), &event);
 }
 
@@ -219,7 +219,7 @@ struct error *replay_row(struct replay *replay, const struct outbox_row *row) {
         replay->transaction.position = row->seq;
     replay->transaction.time_us = row->time_us ? row->time_us : replay->transaction.time_us;
     TRY(apply_row(replay, row));
-    if (replay_is_prelude(row))
+    if (replay_is_update_prefix(row))
         replay->transaction.position = 0;
     else if (row->kind >= OUTBOX_INSERT || row->kind & OUTBOX_LAST)
         return commit(replay, row->seq + 1);
@@ -244,8 +244,9 @@ struct error *replay_end_round(struct replay *replay, int64_t end) {
     replay->transaction = (struct transaction){.position = end - 1, .time_us = clock_wall_us()};
     MAP_EACH (const struct replayed_table, table, &replay->tables) {
         struct relation *relation =
-            table->owes_event ? journal_relation(replay->capture->journal, "main", table->name)
-                              : NULL;
+            table->needs_final_event
+                ? journal_relation(replay->capture->journal, "main", table->name)
+                : NULL;
         if (relation)
             TRY(redefine_as_unknown(in_transaction(replay), relation, slice_of(table->missed)));
     }

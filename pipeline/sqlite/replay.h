@@ -20,18 +20,23 @@ struct replayed_table {
     char *name;
     struct buffer old; /* the row before the next update; empty if there is none */
     struct value old_rowid;
-    bool is_reported; /* the next update is a repeat */
-    char *missed;     /* why a change may have been missed, or NULL */
-    bool owes_event;  /* it has had more rows since the schema event that reported that */
+    /* The next update is already in the outbox, and is to be skipped. */
+    bool is_reported;
+    char *missed; /* why a change may have been missed, or NULL */
+    /* More rows followed the schema event that reported the miss, so the round must end with
+     * another. */
+    bool needs_final_event;
 };
 
 /* Zero it, then set `capture`, `redefiner` and `before_commit`. */
 struct replay {
     struct capture *capture;
     struct redefiner redefiner;
-    bool redefined; /* for the owner to clear */
+    /* A table was defined or dropped. The owner clears this. */
+    bool redefined;
 
-    /* The journal may flush with any commit, and the note must then fit the new position. */
+    /* Called before each commit. The journal may flush at any commit, so this is where the owner
+     * brings the note up to date. */
     void (*before_commit)(struct replay *replay);
 
     struct transaction transaction; /* its position is 0 between transactions */
@@ -39,18 +44,19 @@ struct replay {
     struct map tables;            /* of struct replayed_table, by name */
     struct replayed_table *table; /* the one at hand, and its definition */
     struct relation *relation;
-    struct buffer records; /* the start of one that the last piece cut */
+    /* The first part of a record that continues in the next outbox row. */
+    struct buffer records;
 };
 
 MUST_CHECK struct error *replay_row(struct replay *replay, const struct outbox_row *row);
 /* Ends a round. Call it after the last row of a committed state of the database; `end` is above
  * that row's number. */
 MUST_CHECK struct error *replay_end_round(struct replay *replay, int64_t end);
-/* Makes the journal's tables those that the source shows. */
+/* Reports the journal's current tables to the source, as the ones that it captures. */
 MUST_CHECK struct error *replay_report_tables(const struct replay *replay);
 
 /* Whether a row only leads up to the next update, and so ends no transaction. */
-static inline bool replay_is_prelude(const struct outbox_row *row) {
+static inline bool replay_is_update_prefix(const struct outbox_row *row) {
     return row->kind == OUTBOX_OLD || row->kind == OUTBOX_REPORTED;
 }
 

@@ -15,8 +15,10 @@ struct sqlite_source {
     const char *path;    /* NULL for `:memory:` */
     const cJSON *tables; /* NULL for all */
     bool temporary;
-    char tag[32];   /* in the names of all that it creates */
-    uint32_t lease; /* a temporary source holds it, and has its number in the tag */
+    char tag[32]; /* in the names of all that it creates */
+    /* A temporary source holds this lease while it runs, and has the number in its tag. That is how
+     * a later run tells that the triggers are left over. */
+    uint32_t lease;
     int lease_fd;
     struct recorder *recorder;      /* with hook capture */
     struct pending_tables *pending; /* always empty with hook capture */
@@ -47,8 +49,8 @@ extern const struct scan_driver sqlite_scans;
 /* A connection of the caller's own to the source's file, which obeys `interrupt`. */
 MUST_CHECK struct error *sqlite_source_open(const struct sqlite_source *source, int access,
                                             const struct interrupt *interrupt, sqlite3 **handle);
-/* `outcome`, or a gap in its place if the file of `handle` (which may be NULL) is no longer at the
- * source's path. SQLite itself only says that such a file is read-only. */
+/* Returns a gap if the file that `handle` has open is no longer at the source's path, and otherwise
+ * `outcome`. SQLite itself only says that such a file is read-only. `handle` may be NULL. */
 MUST_CHECK struct error *sqlite_source_unless_moved(const struct sqlite_source *source,
                                                     sqlite3 *handle, struct error *outcome);
 MUST_CHECK struct error *sqlite_source_snapshot(void *self, struct snapshot *snapshot);

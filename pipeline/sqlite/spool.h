@@ -1,5 +1,5 @@
-/* A run of bytes of any length in flat memory: all but its end is in an unlinked file. A zeroed
- * spool is empty and ready. */
+/* A byte buffer of any length that uses bounded memory. Only its end is in memory, and the rest is
+ * in an unlinked file. A zeroed spool is empty and ready. */
 #pragma once
 
 #include "runtime/base/buffer.h"

@@ -172,19 +172,23 @@ static struct value rowid_of(const struct table_sums *table, const struct row_im
     return value_read(&in);
 }
 
-/* Where a walk stood when a change was made. Its last range may have been read after that. */
-static struct place place_at(const struct walk *walk, int64_t seq) {
+/* Where the walk stood when the change `seq` was made. If the last range was read after that
+ * change, the walk was still at the start of the range. */
+static struct rowid_bound bound_at(const struct walk *walk, int64_t seq) {
     return seq < walk->end ? walk->from : walk->to;
 }
 
-/* A walk of the whole table does not go on after its end, so later changes are nothing to it. */
-static bool is_concerned(const struct table_sums *table, const struct walk *walk, int64_t seq) {
+/* Whether the change `seq` affects a walk. A walk of the whole table never goes on after its end,
+ * so changes that were made after that do not. */
+static bool is_affected(const struct table_sums *table, const struct walk *walk, int64_t seq) {
     return walk->ahead &&
            (walk == &table->walks[WALK_APPENDED] || walk->is_under_way || seq < walk->end);
 }
 
-/* A walk cannot account for a change that it cannot place. That of the appended rows only saves
- * time, so it is no reason to ask for rowids, or to begin again before it is next due. */
+/* A change without a rowid may be on either side of a walk, so the walk has to be abandoned. For a
+ * walk of the whole table, this asks for triggers that report rowids. The walk of appended rows
+ * only finds writes sooner, which is not worth new triggers, so it just waits for the next
+ * epoch. */
 static void abandon_for_rowids(struct blob_sums *sums, struct table_sums *table,
                                struct walk *walk) {
     uint64_t epoch = walk->epoch;
@@ -250,9 +254,9 @@ void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, i
     bool is_lost[WALK_COUNT] = {0};
     for (size_t i = 0; i < WALK_COUNT; i++) {
         const struct walk *walk = &table->walks[i];
-        if (!is_concerned(table, walk, seq))
+        if (!is_affected(table, walk, seq))
             continue;
-        struct place place = place_at(walk, seq);
+        struct rowid_bound place = bound_at(walk, seq);
         struct value rowid = rowid_of(table, row);
         is_lost[i] = place.has_rowid && rowid.tag != VALUE_INTEGER;
         if (!place.has_rowid || rowid.integer > place.rowid)
@@ -270,7 +274,7 @@ void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) 
     walk_abandon(walk);
     walk->ahead = new_amounts(table->relation);
     walk->later = new_amounts(table->relation);
-    walk->to = (struct place){.has_rowid = at_end, .rowid = INT64_MAX};
+    walk->to = (struct rowid_bound){.has_rowid = at_end, .rowid = INT64_MAX};
     if (!at_end)
         memcpy(walk->ahead, table->sums, table->relation->column_count * sizeof *table->sums);
 }
@@ -286,7 +290,8 @@ const char *walk_backfill_reason(const struct walk *walk, const struct table_sum
     return table->first.is_released && table->first.has_seen_blob ? BLOBS_WERE_UNCHECKED : NULL;
 }
 
-/* The other walk cannot tell whether a difference lies ahead of it, and has to begin again. */
+/* If the sums are corrected, the table's other walk cannot tell whether it has already passed the
+ * row that differed. It is therefore abandoned. */
 void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *walk) {
     bool differs = has_any(table, walk->ahead);
     for (size_t i = 0; i < table->relation->column_count; i++) {

@@ -27,25 +27,31 @@
 #define BLOBS_WERE_UNCHECKED "it could be read before its BLOBs were checked for incremental writes"
 #define BLOB_WAS_WRITTEN "a BLOB was written incrementally, which fires no trigger"
 
-/* A place in the order of rowids. A zeroed one is before every row. */
-struct place {
+/* The boundary between the rows up to `rowid` and those after it. A zeroed one is before every
+ * row. */
+struct rowid_bound {
     bool has_rowid;
     int64_t rowid;
 };
 
-/* A walk reads a table in the order of its rowids, a range at a time, while the table is written.
- * It keeps what the rows ahead of it should add up to: a change ahead of it moves that amount, and
- * a row that it reads is subtracted. Whatever is left at the end came from no change. A walk that
- * has ended can go on later, to read the rows that were appended since. A zeroed one has not begun.
- */
+/* A walk reads a table in rowid order, one range in each transaction, while the application goes on
+ * writing. For each column it keeps the sum that the unread rows should have. A change to an unread
+ * row adjusts that sum, and each row that is read is subtracted from it. If the result is not zero
+ * at the end, a BLOB has changed without firing a trigger.
+ *
+ * A walk that has ended can go on later, to read the rows that were appended since. A zeroed one
+ * has not begun. */
 struct walk {
-    uint64_t *ahead; /* for each column; NULL until the walk has begun */
-    uint64_t *later; /* the same for the changes since it ended */
-    /* The last range, which reflected the outbox's rows below `end`. */
-    struct place from, to;
+    /* For each column, the expected sum of the unread rows. NULL until the walk has begun. */
+    uint64_t *ahead;
+    /* The same for changes that were made after the walk ended. They count when it goes on. */
+    uint64_t *later;
+    /* The last range that was read. Its transaction saw the outbox's rows below `end`. */
+    struct rowid_bound from, to;
     int64_t end;
     bool is_under_way; /* that range stopped short of the last row */
-    bool has_ended;    /* it did not, and the walk is yet to be settled */
+    /* That range reached the last row, and walk_settle has not been called yet. */
+    bool has_ended;
 
     /* These are for triggers/blobs.c, which does the reading. */
     uint64_t epoch;         /* the audit's epoch when this pass over the table began */
@@ -82,8 +88,9 @@ struct blob_sums {
      * BLOB, and it would take too long to print the sums of every table each time. */
     struct buffer text;
     uint64_t text_revision;
-    /* An object whose members name the tables that cannot be walked until their triggers report
-     * rowids, or NULL. Whoever has seen to that deletes it. */
+    /* If a walk meets a change that lacks its rowid, the table's name becomes a key of this object.
+     * follow_schema then gives the table triggers that report rowids, and deletes the object. NULL
+     * if there is no such table. */
     cJSON *needing_rowids;
     struct pending_tables *pending;
     EVP_MD *algorithm;
@@ -96,8 +103,9 @@ struct row_image {
     struct value rowid;
 };
 
-/* Takes the sums of the journal's tables from the note's `record`, which may lack them or be NULL.
- * From here on, `pending` names the tables whose readers have to wait. */
+/* Loads the sums of the journal's tables from the note's `record`. If that is NULL or is from a
+ * release without sums, all are unknown. From here on, `pending` names the tables whose readers
+ * have to wait. */
 MUST_CHECK struct error *blob_sums_open(struct blob_sums *sums,
                                         const struct journal_writer *journal, const cJSON *record,
                                         struct pending_tables *pending);
@@ -109,7 +117,7 @@ void blob_sums_close(struct blob_sums *sums);
 
 /* The table has this definition from here on. `is_empty` says that it has no rows. */
 void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is_empty);
-/* The table's rows may have changed unseen. */
+/* The table's rows may have changed unseen, so its sums have to be computed again. */
 void blob_sums_forget(struct blob_sums *sums, const struct relation *relation);
 void blob_sums_drop(struct blob_sums *sums, const struct relation *relation);
 /* The table, which is already defined, has taken the name of another, as it does in a rebuild. */
@@ -127,13 +135,13 @@ void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t col
 
 /* Begins a walk before the table's first row, or with `at_end` after its last. */
 void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end);
-/* The walk has read this row. */
+/* Subtracts a row that the walk has read. */
 void walk_take(struct blob_sums *sums, struct table_sums *table, struct walk *walk,
                struct slice values);
 /* Why the table needs a backfill, or NULL if it does not. Call it for a walk that has ended, once
  * the changes below its `end` have been followed. */
 const char *walk_backfill_reason(const struct walk *walk, const struct table_sums *table);
-/* Then makes the sums agree with what that walk read. */
+/* Corrects the table's sums to what the ended walk read, and marks them as known. */
 void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *walk);
 void walk_abandon(struct walk *walk);
 

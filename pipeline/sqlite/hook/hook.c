@@ -17,7 +17,7 @@ int hook_fail(struct hook *hook, struct error *error) {
     } else {
         hook->failure =
             error_wrap(error, "the transaction cannot be captured, so it cannot commit");
-        hook->failure_is_news = true;
+        hook->failure_is_unreported = true;
     }
     return SQLITE_ERROR;
 }
@@ -47,10 +47,10 @@ static struct error *join(struct hook *hook) {
     return error;
 }
 
-struct error *hook_announce(struct hook *hook) {
+struct error *hook_record_catalogs(struct hook *hook) {
     TRY(hook_refresh(hook));
     EACH_RECORDING (recorder, hook) {
-        if (!recorder->announced)
+        if (!recorder->catalog_is_recorded)
             TRY(join(hook));
         if (hook->joined)
             TRY(recorder_settle(recorder));
@@ -99,7 +99,7 @@ static int on_commit(void *data) {
     unstamp(hook);
     for (struct recorder *recorder = hook->recorders; recorder; recorder = recorder->next)
         tally_begin_commit(&recorder->tally, recorder->first_row);
-    hook->failure_is_news = hook->failure;
+    hook->failure_is_unreported = hook->failure;
     return hook->failure != NULL;
 }
 
@@ -207,9 +207,9 @@ static struct error *before_statement(struct sqlite_observer *observer, sqlite3 
 }
 
 static struct error *report_failure(struct hook *hook, struct error *error) {
-    if (!hook->failure_is_news)
+    if (!hook->failure_is_unreported)
         return error;
-    hook->failure_is_news = false;
+    hook->failure_is_unreported = false;
     error_free(error);
     return error_copy(hook->failure);
 }
@@ -243,11 +243,11 @@ static struct error *after_statement(struct sqlite_observer *observer, sqlite3 *
         hook_fail(hook, recorder_end_statement(recorder, handle, error != NULL));
     }
     if (!hook->failure && sqlite3_txn_state(handle, "main") == SQLITE_TXN_WRITE)
-        hook_fail(hook, hook_announce(hook));
+        hook_fail(hook, hook_record_catalogs(hook));
     if (!sqlite3_get_autocommit(handle))
         return report_failure(hook, error);
     if (!hook->failure && hook->file_version != hook_file_version(hook))
-        error_free(hook_end_turn(hook, hook_announce(hook)));
+        error_free(hook_end_turn(hook, hook_record_catalogs(hook)));
     return hook_end_turn(hook, error);
 }
 

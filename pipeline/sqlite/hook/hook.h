@@ -27,7 +27,7 @@ struct hook {
     struct buffer context;
     bool has_context;
     struct error *failure;
-    bool failure_is_news;
+    bool failure_is_unreported;
 };
 
 #define EACH_RECORDING(recorder, hook)                                                             \
@@ -37,12 +37,13 @@ struct hook {
 
 /* On the loop. */
 
-/* Has writes recorded for the source with this tag, from the next transaction on. */
+/* Starts to record writes for the source with this tag, from the next transaction on. */
 MUST_CHECK struct error *hook_acquire(struct sqlite_database *database, const char *tag,
                                       const cJSON *config, struct recorder **recorder);
-/* Recording goes on for a while, for the source that may replace this one. */
+/* The source is done with its recorder. Recording goes on for a while, since a reload may be about
+ * to replace the source. */
 void hook_release(struct recorder *recorder);
-/* Ends it at once, if there is any for this tag. */
+/* Stops the recording for this tag at once, if there is any. */
 void hook_forget(struct sqlite_database *database, const char *tag);
 
 /* For the thread that holds the connection. */
@@ -53,7 +54,7 @@ MUST_CHECK struct error *hook_update(struct hook *hook, sqlite3 *handle);
 /* Reads the catalogs again if the schema has changed. */
 MUST_CHECK struct error *hook_refresh(struct hook *hook);
 /* Records changed catalogs: in the open transaction, or else in one of their own. */
-MUST_CHECK struct error *hook_announce(struct hook *hook);
+MUST_CHECK struct error *hook_record_catalogs(struct hook *hook);
 /* Takes `error`, and keeps the transaction from committing. Returns a SQLite result for it. */
 int hook_fail(struct hook *hook, struct error *error);
 /* Call it last, once a transaction has ended, to clear its state. Returns the reason why it could

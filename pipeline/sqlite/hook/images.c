@@ -67,8 +67,8 @@ static struct error *prepare_lookup(sqlite3 *handle, struct table *table) {
     for (unsigned key = 1; !table->rowid && (column = relation_key(table->relation, key)); key++) {
         buffer_put_text(&match, key > 1 ? " AND " : "");
         sqlite_put_identifier(&match, column->name);
-        /* The second test keeps a key of another collation than its column's from matching twice.
-         */
+        /* The primary key may use another collation than its column, so that two rows are equal by
+         * the column's. The binary comparison picks the right one. */
         buffer_printf(&match, " = ?%u AND ", key);
         sqlite_put_identifier(&match, column->name);
         buffer_printf(&match, " = ?%u COLLATE BINARY", key);

@@ -27,7 +27,8 @@ static struct error *take_turn(const struct sqlite_source *source,
     return error;
 }
 
-/* A new journal starts at a catalog, so there is one at each start. */
+/* A new journal can only start at a catalog, so this has one written each time that capture
+ * starts. */
 static struct error *begin_recording(const struct sqlite_source *source, sqlite3 *handle,
                                      void *data) {
     (void)data;
@@ -39,14 +40,14 @@ static struct error *begin_recording(const struct sqlite_source *source, sqlite3
     TRY(hook_refresh(hook));
     for (size_t i = 0; i < recorder->catalog.count; i++)
         TRY(images_admit(handle, recorder->catalog.tables[i]));
-    recorder->announced = false;
-    return hook_announce(hook);
+    recorder->catalog_is_recorded = false;
+    return hook_record_catalogs(hook);
 }
 
 /* The periodic work of hook capture. The stamp is saved before the check for other writers. In the
  * opposite order, the stamp would cover a write that came between the two, which would be missed if
  * the host crashed before the next check. */
-static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, void *data) {
+static struct error *maintain(const struct sqlite_source *source, sqlite3 *handle, void *data) {
     struct relay *relay = data;
     bool found;
     recorder_stamp_if_idle(source->recorder, handle, relay->capture->interrupt);
@@ -56,18 +57,18 @@ static struct error *tidy(const struct sqlite_source *source, sqlite3 *handle, v
                      "another connection wrote to %s, and its changes went unseen, so every table "
                      "is backfilled; set `capture: triggers` to capture them",
                      source->path);
-        TRY(hook_announce(hook_of(source->database)));
+        TRY(hook_record_catalogs(hook_of(source->database)));
     }
     return relay_prunable(relay) ? relay_prune(relay, handle, INT64_MAX) : NULL;
 }
 
 /* A script may hold its transaction open until it receives an earlier change, so the relay goes on
  * while it waits for its turn. */
-static struct error *tidy_when_due(struct relay *relay, int64_t *due_ms) {
+static struct error *maintain_when_due(struct relay *relay, int64_t *due_ms) {
     if (clock_monotonic_ms() < *due_ms)
         return NULL;
     struct error *error =
-        take_turn(relay->source, relay->capture->interrupt, TURN_WAIT_MS, tidy, relay);
+        take_turn(relay->source, relay->capture->interrupt, TURN_WAIT_MS, maintain, relay);
     if (error && error->kind != ERROR_TIMEOUT && !error_has_code(error, "SQLITE_BUSY"))
         return error;
     if (!error)
@@ -84,7 +85,7 @@ static struct error *follow(struct relay *relay) {
         interrupt_clear(committed);
         TRY(relay_round(relay));
         relay->source->recorder->stored = relay->mark.seq;
-        TRY(tidy_when_due(relay, &due_ms));
+        TRY(maintain_when_due(relay, &due_ms));
         TRY(relay_pace(relay));
         int64_t wait_ms = due_ms - clock_monotonic_ms();
         if (relay->position >= relay->source->recorder->end)
@@ -117,7 +118,8 @@ static struct error *reset(struct sqlite_source *source, const struct interrupt 
     return take_turn(source, interrupt, COMMAND_WAIT_MS, empty_outbox, NULL);
 }
 
-/* The shared connection cannot open a file whose schema is too new. The other method's drop can. */
+/* The shared connection cannot open a file whose schema is too new for this SQLite. The triggers
+ * method's drop can, so this falls back on that. */
 static struct error *drop(struct sqlite_source *source, const struct interrupt *interrupt) {
     source->recorder->until_ms = 0;
     struct error *error = reset(source, interrupt);

@@ -41,7 +41,7 @@ static struct error *prepare_outbox(struct recorder *recorder, sqlite3 *handle) 
         warn_of(tally_open(&recorder->tally, recorder->tag, handle));
     stamp_remove(recorder->tag);
     recorder->activity = ACTIVITY_WRITTEN;
-    return outbox_leave_table(handle, recorder->tag, NULL);
+    return outbox_drop_triggers(handle, recorder->tag, NULL);
 }
 
 struct error *recorder_start(struct recorder *recorder, sqlite3 *handle) {
@@ -51,7 +51,7 @@ struct error *recorder_start(struct recorder *recorder, sqlite3 *handle) {
     recorder->end = end;
     recorder->stored = 0;
     recorder->schema_version = -1;
-    recorder->announced = false;
+    recorder->catalog_is_recorded = false;
     return outbox_prepare_piece(handle, recorder->tag, &recorder->insert);
 }
 
@@ -134,7 +134,7 @@ static struct error *read_unread(struct recorder *recorder) {
 static void trace_from_here(struct recorder *recorder) {
     relations_free(&recorder->last_tables);
     recorder->last_tables = catalog_relations(&recorder->catalog);
-    recorder->tracing = TRACING_LEVEL;
+    recorder->tracing = TRACING_UNCHANGED;
 }
 
 struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle, int64_t schema_version) {
@@ -146,9 +146,10 @@ struct error *recorder_refresh(struct recorder *recorder, sqlite3 *handle, int64
     if (recorder->tracing == TRACING_UNDONE)
         trace_from_here(recorder);
     else
-        recorder->tracing = recorder->tracing == TRACING_LEVEL ? TRACING_ONE_STEP : TRACING_LOST;
+        recorder->tracing =
+            recorder->tracing == TRACING_UNCHANGED ? TRACING_ONE_STEP : TRACING_LOST;
     recorder->schema_version = schema_version;
-    recorder->announced = false;
+    recorder->catalog_is_recorded = false;
     return NULL;
 }
 
@@ -194,11 +195,11 @@ static void put_catalog(struct recorder *recorder) {
 
 struct error *recorder_settle(struct recorder *recorder) {
     TRY(read_unread(recorder));
-    if (!recorder->announced) {
+    if (!recorder->catalog_is_recorded) {
         recorder->opens_with_catalog |= spool_size(&recorder->log) == 0;
         put_catalog(recorder);
         recorder->catalog_end = spool_size(&recorder->log);
-        recorder->announced = true;
+        recorder->catalog_is_recorded = true;
         recorder->table = NULL;
     }
     return spool_settle(&recorder->log);
@@ -262,7 +263,7 @@ void recorder_savepoint(struct recorder *recorder, int level) {
 
 static void cut_log(struct recorder *recorder, uint64_t size) {
     if (recorder->catalog_end > size) {
-        recorder->announced = false;
+        recorder->catalog_is_recorded = false;
         recorder->schema_version = -1;
         recorder->tracing = recorder->has_stored_catalog ? TRACING_UNDONE : TRACING_LOST;
         recorder->catalog_end = size;

@@ -8,10 +8,11 @@
 #include "pipeline/sqlite/outbox.h"
 #include "pipeline/sqlite/spool.h"
 
-/* How the present schema relates to the last catalog that the recorder wrote. */
+/* How the present schema differs from the last catalog that the recorder wrote. That decides
+ * whether the next catalog can trace each table to its former self. */
 enum tracing {
     TRACING_LOST, /* it may differ in any way, so the next catalog's tables go by their names */
-    TRACING_LEVEL,
+    TRACING_UNCHANGED,
     TRACING_ONE_STEP, /* it differs by one of our statements */
     TRACING_UNDONE,   /* that catalog was rolled back, and the schema is that of the one before */
 };
@@ -34,12 +35,14 @@ struct recorder {
     cJSON *config;
     sqlite3_stmt *insert; /* NULL unless it records */
     int64_t data_version; /* as last seen, or 0: it moves when another connection commits */
-    char *stamped_path;   /* of the database, if it was closed with every write accounted for */
+    /* The database's path, if it was closed with every write accounted for and is to get a
+     * stamp. */
+    char *stamped_path;
     enum activity activity;
     struct tally tally;
     struct catalog catalog;
     int64_t schema_version;       /* of the catalog; -1 to read it again */
-    bool announced;               /* whether the outbox or the log has the catalog */
+    bool catalog_is_recorded;     /* whether the outbox or the log has the catalog */
     struct relations last_tables; /* of the last catalog there */
     enum tracing tracing;
     bool has_stored_catalog; /* one has been committed since it started */
@@ -48,14 +51,16 @@ struct recorder {
     struct spool log;
     uint64_t *marks; /* the size of the log at each savepoint */
     int mark_count;
-    uint64_t catalog_end; /* of the last one in the log; 0 if there is none */
+    /* Where the last catalog in the log ends, or 0 if the log has none. */
+    uint64_t catalog_end;
     bool opens_with_catalog;
     struct table *table; /* the one that the log named last */
     bool has_context;
     enum outbox_kind unread_kind; /* the change of `table` whose new row is yet to be read, or 0 */
     uint64_t delete_at; /* where the statement's last change starts, if that is a delete; else 0 */
     int64_t deleted_rowid;
-    int64_t first_row; /* that it has written to the outbox, or 0 */
+    /* The first row that this transaction has written to the outbox, or 0. */
+    int64_t first_row;
     int64_t last_row;
     struct buffer row;
     struct buffer piece;
@@ -74,20 +79,22 @@ MUST_CHECK struct error *recorder_start(struct recorder *recorder, sqlite3 *hand
 /* Harmless when it is stopped. */
 void recorder_stop(struct recorder *recorder);
 
-/* Stops it for the connection's close. recorder_free then leaves a stamp (stamp.h). */
+/* Stops the recorder because the connection is about to close. recorder_free then leaves a stamp
+ * (stamp.h). */
 void recorder_detach(struct recorder *recorder, sqlite3 *handle);
 
 /* Outside a transaction: leaves a stamp if the connection has not written since the last call. */
 void recorder_stamp_if_idle(struct recorder *recorder, sqlite3 *handle,
                             const struct interrupt *interrupt);
-/* Before the connection changes the file. */
+/* Removes the stamp. Call it before the connection changes the file. */
 void recorder_unstamp(struct recorder *recorder);
 
 /* Says in the outbox, outside a transaction, that tables may have changed unseen. */
 MUST_CHECK struct error *recorder_put_missed(struct recorder *recorder, sqlite3 *handle,
                                              const char *reason);
 
-/* Says so if another connection has written since the last call, and sets `*found`. */
+/* If another connection has written since the last call, this notes in the outbox that tables may
+ * have changed unseen, and sets `*found`. */
 MUST_CHECK struct error *recorder_find_other_writer(struct recorder *recorder, sqlite3 *handle,
                                                     bool *found);
 
@@ -105,7 +112,8 @@ MUST_CHECK struct error *recorder_end_statement(struct recorder *recorder, sqlit
 
 void recorder_savepoint(struct recorder *recorder, int level);
 void recorder_rollback_to(struct recorder *recorder, int level);
-/* Just before the commit, and again if that is retried. */
+/* Writes the log to the outbox. Call it just before the commit, and again if the commit is
+ * retried. */
 MUST_CHECK struct error *recorder_write(struct recorder *recorder, sqlite3 *handle);
 void recorder_commit(struct recorder *recorder);
 void recorder_rollback(struct recorder *recorder);

@@ -47,7 +47,8 @@ static uint32_t advance_in_wal(struct tally_record *record, int fd) {
     struct wal_header wal = {0};
     struct frame_header frame;
     bool has_header = pread(fd, &wal, sizeof wal, 0) == sizeof wal;
-    /* Whoever has emptied the WAL may have written to it first. */
+    /* If the WAL has been emptied, the connection that did so may have written to it first. That
+     * counts as one commit. */
     uint32_t commits = !has_header && record->counted_to;
     if (wal.salt[0] != record->generation)
         record->counted_to = 0;
@@ -71,8 +72,9 @@ static uint32_t advance_in_file(struct tally_record *record, sqlite3 *handle) {
     return record->counted_to - before;
 }
 
-/* A crash can come between the header of a commit's last frame and its page. A frame's checksum
- * continues the one before it, over its first two words and its page, in this machine's order. */
+/* Whether the last counted frame is incomplete, as it is if a crash came between the writes of its
+ * header and its page. This checks the frame's checksum. That continues the previous frame's, and
+ * covers the header's first two words and the page, in this machine's byte order. */
 static bool is_torn(int fd, uint32_t counted_to) {
     struct wal_header wal = {0};
     struct frame_header frame = {0}, previous = {0};

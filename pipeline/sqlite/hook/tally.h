@@ -1,22 +1,27 @@
-/* A host that crashes while it writes leaves no stamp (stamp.h). So it also keeps a tally: how far
- * the database had come after its last turn, and how many commits it has begun since. More commits
- * than that at the next start are another program's.
+/* A host that crashes while it writes leaves no stamp (stamp.h). So it also keeps a tally of its
+ * own commits: the database's commit position when it was last checked, and the number of commits
+ * that the host has begun since. If the next start finds more commits than that, another program
+ * has written.
  *
- * With a rollback journal, the file's header counts commits. In WAL mode they are counted in the
- * WAL, which whoever closes the database last deletes, even a mere reader. A hard link keeps it. */
+ * With a rollback journal, the file's header counts commits. In WAL mode they have to be counted in
+ * the WAL, but the last connection to close deletes the WAL, even if it only read. The host
+ * therefore keeps a hard link to it. */
 #pragma once
 
 #include "pipeline/sqlite/query.h"
 
 /* As it is stored in the state directory. */
 struct tally_record {
-    char boot[40]; /* only a run's first record is synced, so it holds until the machine restarts */
+    /* The machine's boot id. Only a run's first record is synced, so the later ones can be trusted
+     * only until the machine restarts. */
+    char boot[40];
     uint32_t is_wal;
     uint32_t generation; /* the WAL's salt */
     uint32_t counted_to; /* in frames of the WAL, or else the header's counter */
     uint32_t begun;
-    int64_t outbox_row; /* one that the last of those writes, or 0: it shows whether that went
-                           through */
+    /* An outbox row that the last of the begun commits writes, or 0. Whether that row exists shows
+     * whether the commit went through. */
+    int64_t outbox_row;
 };
 
 /* A zeroed one is closed, and the functions that take an open one then do nothing. */

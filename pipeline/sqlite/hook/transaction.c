@@ -44,7 +44,7 @@ static int on_begin(sqlite3_vtab *table) {
 }
 
 static struct error *write_outboxes(struct hook *hook) {
-    TRY(hook_announce(hook));
+    TRY(hook_record_catalogs(hook));
     EACH_RECORDING (recorder, hook) {
         TRY(recorder_write(recorder, hook->handle));
     }

@@ -8,14 +8,15 @@
 
 enum {
     READ_US = 10000, /* outside WAL mode, writers wait for as long as a read takes */
-    /* Comparisons take one part in this many of the time. The share of a quiet while is saved up,
-     * so that a small database is compared without delay. */
+    /* Comparisons may use 1/SHARE of the time. Up to MOST_SAVED_US of idle time counts towards
+     * that, so that a small database is compared without delay. */
     SHARE = 50,
     MOST_SAVED_US = 25000000,
-    /* A write is looked for once the application has been quiet, or after a longer time anyway.
-     * That lets it finish a BLOB which it writes in several transactions. */
+    /* A comparison starts once the application has not written for QUIET_MS, or at the latest
+     * MAX_DELAY_MS after its first write. That lets it finish a BLOB which it writes in several
+     * transactions. */
     QUIET_MS = 1000,
-    FILLING_MS = 4000,
+    MAX_DELAY_MS = 4000,
     MAX_WAIT_MS = 500,
     /* Scans and snapshots stop waiting for a table's first sums after this long if it shows no sign
      * of holding BLOBs, and in any case once the reading has begun more often than this. */
@@ -23,7 +24,7 @@ enum {
     MOST_ATTEMPTS = 3,
 };
 
-/* A walk, and all that it takes to read for it. */
+/* The walk that is to read next, with its context. */
 struct turn {
     struct blob_audit *audit;
     struct relay *relay;
@@ -105,7 +106,7 @@ static struct error *notice_changes(struct blob_audit *audit, sqlite3 *handle) {
 static int64_t next_epoch_ms(const struct blob_audit *audit) {
     if (!audit->first_change_ms)
         return INT64_MAX;
-    return MIN(audit->last_change_ms + QUIET_MS, audit->first_change_ms + FILLING_MS);
+    return MIN(audit->last_change_ms + QUIET_MS, audit->first_change_ms + MAX_DELAY_MS);
 }
 
 static bool is_watched(const struct table_sums *table) {
@@ -119,7 +120,8 @@ static int64_t ready_us(const struct turn *turn) {
     bool is_due = walk->is_under_way || (walk->epoch < turn->audit->epoch && is_watched(table));
     if (!is_due || walk->has_ended || (!table->is_known && walk != &table->walks[WALK_WHOLE]))
         return INT64_MAX;
-    return MAX(turn->audit->rested_us, table_sums_is_awaited(table) ? 0 : turn->audit->paid_us);
+    return MAX(turn->audit->pause_until_us,
+               table_sums_is_awaited(table) ? 0 : turn->audit->throttle_until_us);
 }
 
 /* Chooses the walk that has waited longest among those that are ready, so that a large table holds
@@ -179,7 +181,7 @@ static struct error *read_range(const struct turn *turn, const char *rowid, int6
     TRY(prepare_range(turn, rowid, &rows));
     int result;
     while ((result = sqlite3_step(rows)) == SQLITE_ROW) {
-        walk->to = (struct place){true, sqlite3_column_int64(rows, 0)};
+        walk->to = (struct rowid_bound){true, sqlite3_column_int64(rows, 0)};
         buffer_clear(&row);
         sqlite_put_row(&row, rows);
         struct bytes in = bytes_of(buffer_slice(&row));
@@ -293,8 +295,8 @@ static struct error *take_turn(const struct turn *turn, int64_t end, int64_t dea
     return NULL;
 }
 
-/* In one transaction, which sees the rows and the end of the outbox together. A rest as long as the
- * transaction follows it. */
+/* Gives each ready walk at most one turn, until READ_US has passed. The caller has opened a
+ * transaction, so the rows and the end of the outbox are seen at the same instant. */
 static struct error *take_turns(struct turn *turn) {
     struct blob_audit *audit = turn->audit;
     const struct relay *relay = turn->relay;
@@ -316,14 +318,16 @@ static struct error *take_turns(struct turn *turn) {
         int64_t spent_us = clock_monotonic_us() - now_us;
         now_us += spent_us;
         if (!table_sums_is_awaited(turn->table))
-            audit->paid_us = MAX(audit->paid_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
+            audit->throttle_until_us =
+                MAX(audit->throttle_until_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
     }
-    audit->rested_us = now_us + (now_us - began_us);
+    audit->pause_until_us = now_us + (now_us - began_us);
     return NULL;
 }
 
-/* A walk that has ended needs a round before it is concluded, and new sums need one to be stored.
- */
+/* Sets the time of the next step. It is due at once if a walk has ended, because a round of the
+ * relay has to apply the changes that the walk saw before it can be concluded. The same holds if
+ * the sums have changed, because only a round stores them. */
 static void plan(struct blob_audit *audit, struct relay *relay) {
     bool has_watched = false, needs_round = sums_of(relay)->revision != relay->noted_revision;
     audit->is_awaited = false;

@@ -11,15 +11,24 @@
 
 /* It starts zeroed. */
 struct blob_audit {
-    int64_t due_ms;  /* when to call blob_audit_step even without a write, or INT64_MAX */
-    bool is_awaited; /* a table has no sums yet, so its backfills wait */
+    /* When blob_audit_step has work to do even if nothing is written, or INT64_MAX. */
+    int64_t due_ms;
+    /* Scans and snapshots are waiting for the first sums of some table. */
+    bool is_awaited;
 
-    uint64_t idle_revision; /* of the sums, when they last held no table to read */
-    uint64_t epoch;         /* rises when the database has changed, which makes every walk due */
+    /* The revision of the sums at which no table needed reading. While it lasts, a step does
+     * nothing. */
+    uint64_t idle_revision;
+    uint64_t epoch; /* rises when the database has changed, which makes every walk due */
     int64_t data_version;
-    int64_t first_change_ms, last_change_ms; /* since the epoch rose; 0 if there was none */
-    int64_t rested_us;                       /* no read begins before this */
-    int64_t paid_us;                         /* nor one that no backfill waits for, before this */
+    /* The first and last commits that were noticed in this epoch. The first is 0 if there was
+     * none. */
+    int64_t first_change_ms, last_change_ms;
+    /* After each read transaction, no other begins for as long as that one took. */
+    int64_t pause_until_us;
+    /* Reads that nobody waits for also wait until this time, which limits their share of the
+     * CPU. */
+    int64_t throttle_until_us;
 
     struct catalog catalog;
     int64_t catalog_version;

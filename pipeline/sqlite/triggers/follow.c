@@ -14,7 +14,8 @@ struct following {
     struct trace trace;
     int64_t version;
     int64_t other_objects;
-    int64_t unread_catalog; /* the row of the last one that the relay has yet to read, or 0 */
+    /* The outbox row of the last catalog that the relay has yet to read, or 0. */
+    int64_t unread_catalog;
 };
 
 static const cJSON *mask_of(const struct relay *relay) {
@@ -61,7 +62,8 @@ static struct error *look(sqlite3 *handle, struct following *following) {
                       "SELECT count(*) FROM main.sqlite_schema"
                       "  WHERE " IS_MOONTAILS("name") " AND NOT instr(name, '_%s')",
                       source->tag));
-    /* A host that stopped before it read its own catalog did not note the steps that it took. */
+    /* If a host stopped before it read its own catalog, the note has the schema version from before
+     * it replaced the triggers. The seal has the version after that. */
     int64_t sealed = 0;
     if (following->unread_catalog)
         TRY(survey_sealed_version(handle, source->tag, &sealed));
@@ -161,7 +163,7 @@ static bool keeps_old_mask(const struct relay *relay) {
 
 /* Whether nothing needs to be written to the database. The number of tables is compared too,
  * because a dropped table takes its triggers with it and leaves no other sign. */
-static bool is_in_order(const struct following *following) {
+static bool is_up_to_date(const struct following *following) {
     const struct relay *relay = following->relay;
     return relay->position && survey_is_current(&following->survey) &&
            !following->trace.has_doubt && !following->unread_catalog && !keeps_old_mask(relay) &&
@@ -186,7 +188,7 @@ struct error *follow_schema(struct relay *relay) {
     struct following following = {.relay = relay};
     TRY(sqlite_exec(relay->handle, "BEGIN"));
     struct error *error = query_finish(relay->handle, look(relay->handle, &following));
-    if (!error && !is_in_order(&following))
+    if (!error && !is_up_to_date(&following))
         error = gate_write(relay->handle, relay->capture->interrupt, MAX_WAIT_MS, true, regenerate,
                            &following);
     if (!error) {

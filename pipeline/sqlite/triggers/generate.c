@@ -35,8 +35,9 @@ static void add(struct generator *g, const char *name) {
     add_to(g, g->members, name);
 }
 
-/* A key cannot be dropped, so a condition on it alone needs no stand-ins (rows.h). An application
- * compiles those again with each statement that it prepares. */
+/* Whether the key is the table's only unique constraint. Its columns cannot be dropped, so the
+ * conditions then need no stand-ins (rows.h). That matters because an application compiles the
+ * stand-ins again with each statement that it prepares. */
 static bool is_only_key_unique(const struct generator *g) {
     for (size_t i = 0; i < g->relation->column_count; i++) {
         const struct column *column = &g->relation->columns[i];

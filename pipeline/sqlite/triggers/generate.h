@@ -10,15 +10,16 @@
 
 struct triggers {
     struct buffer script; /* statements, each ended by a semicolon and a newline */
-    /* A hash of what decides which writes they report exactly, apart from the table's columns. */
+    /* A hash of the table's unique indexes and of whether it is reentrant. If it differs from the
+     * one in the installed triggers, those may have missed writes. */
     uint32_t rules;
     size_t width; /* how many slots of an outbox row they fill */
 };
 
-/* This ends the last comment of triggers that report the rowid after a row's values, which tells a
- * walk (sums.h) where a change lies. That costs the writer a little. So they do it only if the
- * rowid is not the primary key, and then only for a column that is declared as a BLOB or when
- * `needs_rowids` asks for it. */
+/* A walk (sums.h) needs the rowid of each change, to tell whether it has already read that row. If
+ * the rowid is not the primary key, the triggers can report it after the row's values. That costs
+ * the writer a little, so they do it only if the table declares a BLOB column or `needs_rowids` is
+ * set. The last comment of such triggers ends with this text. */
 #define WITH_ROWIDS ", with rowids"
 
 /* Refuses a table that cannot be captured exactly. Free the script either way. */

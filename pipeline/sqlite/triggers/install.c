@@ -26,13 +26,13 @@ static struct error *compare(sqlite3_stmt *row, void *data) {
         if (sqlite3_stricmp(survey->catalog.tables[i]->relation->table, store_text(row, 0)) != 0)
             continue;
         struct table_triggers *found = &survey->tables[i];
-        found->is_in_turn = sqlite3_column_int(row, 2);
+        found->fires_in_order = sqlite3_column_int(row, 2);
         found->is_sealed = sqlite3_column_int(row, 3);
         found->count = sqlite3_column_int(row, 4);
         found->old_name = text_copy(store_text(row, 5));
         found->old_sql = text_copy(store_text(row, 6));
         found->is_current =
-            found->is_in_turn && found->is_sealed &&
+            found->fires_in_order && found->is_sealed &&
             slice_equal(slice_of(store_text(row, 1)), buffer_slice(&found->needed.script));
         return NULL;
     }
@@ -45,7 +45,8 @@ static struct error *find_nesting(sqlite3 *handle, struct catalog *catalog, cJSO
     return reentry_refuse_failing(handle, catalog);
 }
 
-/* Triggers that report rowids go on doing so. */
+/* Generates the triggers that each table needs. If a table's installed triggers report rowids, the
+ * new ones do too. */
 static struct error *generate_all(struct survey *survey, sqlite3 *handle,
                                   const cJSON *needing_rowids) {
     cJSON *reentrant = cJSON_CreateArray(), *with_rowids = cJSON_CreateArray();
@@ -160,8 +161,8 @@ struct error *survey_sealed_steps(sqlite3 *handle, int64_t since, int64_t *steps
                          (long long)since);
 }
 
-static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
-    cJSON_AddStringToObject(remakes, store_text(row, 0), store_text(row, 1));
+static struct error *note_trigger(sqlite3_stmt *row, void *before_triggers) {
+    cJSON_AddStringToObject(before_triggers, store_text(row, 0), store_text(row, 1));
     return NULL;
 }
 
@@ -169,20 +170,20 @@ static struct error *note_trigger(sqlite3_stmt *row, void *remakes) {
  * ours. So after ours are created, those are dropped and created again from their own text. */
 static struct error *install(sqlite3 *handle, const char *table, struct buffer *script) {
     TRY(sqlite_exec(handle, buffer_text(script)));
-    cJSON *remakes = cJSON_CreateObject();
+    cJSON *before_triggers = cJSON_CreateObject();
     struct error *error =
-        query_each(handle, note_trigger, remakes,
+        query_each(handle, note_trigger, before_triggers,
                    "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = %Q COLLATE NOCASE"
                    "  AND type = 'trigger' AND name NOT GLOB 'moontail_*' AND "
                    "trigger_is_before(sql) ORDER BY rowid",
                    table);
-    CONFIG_EACH (trigger, remakes) {
+    CONFIG_EACH (trigger, before_triggers) {
         if (!error)
             error = query_run(handle, "DROP TRIGGER main.\"%w\"", trigger->string);
         if (!error)
             error = sqlite_exec(handle, trigger->valuestring);
     }
-    cJSON_Delete(remakes);
+    cJSON_Delete(before_triggers);
     return error;
 }
 
@@ -192,11 +193,11 @@ struct error *survey_apply(const struct survey *survey, sqlite3 *handle) {
     TRY(query_integer(handle, &began, "PRAGMA main.schema_version"));
     /* A renamed table keeps triggers whose names another now needs, so all are dropped first. */
     CONFIG_EACH (stray, survey->orphans) {
-        TRY(outbox_leave_table(handle, survey->tag, stray->valuestring));
+        TRY(outbox_drop_triggers(handle, survey->tag, stray->valuestring));
     }
     for (size_t i = 0; i < catalog->count; i++) {
         if (survey->tables[i].count && !survey->tables[i].is_current)
-            TRY(outbox_leave_table(handle, survey->tag, catalog->tables[i]->relation->table));
+            TRY(outbox_drop_triggers(handle, survey->tag, catalog->tables[i]->relation->table));
     }
     TRY(create_tables(survey, handle));
     for (size_t i = 0; i < catalog->count; i++) {

@@ -32,7 +32,8 @@ void rows_put_source(sqlite3_str *out, const struct table *table) {
     const struct column *key;
     for (unsigned key_ordinal = 1; (key = relation_key(relation, key_ordinal)); key_ordinal++)
         sqlite3_str_appendf(out, "\"%w\" AS \"%w\", ", key->name, key->name);
-    /* Without quotes, such a name still compiles once its column is dropped. */
+    /* A column called true or false is named without quotes. If it is dropped, the word becomes a
+     * constant, and the trigger still compiles. */
     for (size_t i = 0; i < relation->column_count; i++)
         if (rows_renames(relation->columns[i].name))
             sqlite3_str_appendf(out, "%s AS moontail_%s, ", relation->columns[i].name,

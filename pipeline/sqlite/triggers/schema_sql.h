@@ -1,6 +1,6 @@
-/* SQLite describes an index's expressions and its WHERE only by the text of its CREATE INDEX, and
- * likewise when a trigger fires. These find them there. SQLite has accepted the text, so they check
- * nothing. */
+/* No pragma gives an index's expressions, its WHERE clause, or the event on which a trigger fires.
+ * These functions find them in the text of the CREATE statement. SQLite has accepted that text, so
+ * they do not check its syntax. */
 #pragma once
 
 #include "data/sqlite/sqlite.h"
@@ -14,13 +14,14 @@ struct slice index_sql_predicate(const char *sql);
 /* Whether an expression from one of those may name this column. */
 bool sql_mentions(struct slice expression, const char *name);
 
-/* New lists of names: the double-quoted ones after a trigger's UPDATE OF, and each one that a
- * statement gives to `literal` with AS. */
+/* Both return a new list of names. The first gives the double-quoted columns after a trigger's
+ * UPDATE OF. The second gives each alias in `literal AS alias`. */
 cJSON *trigger_sql_updated_columns(const char *sql);
 cJSON *sql_aliases_of(const char *sql, const char *literal);
 
-/* A copy, to free, in which "text" that names no column is 'text'. Every client accepts the first
- * in an index that exists, but many refuse it in a trigger. */
+/* SQLite reads a double-quoted word that names no column as a string. Every client accepts that in
+ * an existing index, but many refuse it in a trigger. This returns a copy of `sql`, for the caller
+ * to free, in which such words have single quotes. */
 char *index_sql_requote(sqlite3 *handle, const char *table, const char *sql);
 
 /* Gives the connection these functions of a CREATE TRIGGER's text:

@@ -5,9 +5,9 @@
 #include "pipeline/sqlite/triggers/rows.h"
 #include "pipeline/sqlite/triggers/schema_sql.h"
 
-/* Takes NAMED and the first row, and then a table's name. */
+/* Fragments of a format. RECENT_ROWS takes NAMED, the first row and a table's name. */
 #define RECENT_ROWS "main." OUTBOX_TABLE_NAME " WHERE seq >= %lld AND name = %Q"
-/* Takes COLUMN_GONE's slots, after the first row. */
+/* HOLDS_GONE takes the first row, and a list of the slots in which to look for COLUMN_GONE. */
 #define HOLDS_GONE "seq >= %lld AND kind BETWEEN 4 AND 7 AND " COLUMN_GONE " IN (%s)"
 #define WITHHOLD                                                                                   \
     "kind = 13, c1 = 'it was written after a column was renamed, before the host saw that'"
@@ -118,7 +118,7 @@ static struct error *check_last_column(const struct trace *trace, size_t index) 
     return NULL;
 }
 
-/* "c1, c2...", for all that the outbox has. */
+/* Adds to `list` one text that names every slot of the outbox: "c1,c2,...". */
 static struct error *list_slots(const struct trace *trace, cJSON *list) {
     return query_each(trace->handle, query_add_text, list,
                       "SELECT group_concat(name) FROM pragma_table_info('" OUTBOX_TABLE_NAME
@@ -128,7 +128,7 @@ static struct error *list_slots(const struct trace *trace, cJSON *list) {
 
 /* A unique index may have been created and dropped again. A REPLACE in between displaced rows
  * through it, and the triggers did not know to report them. */
-static struct error *check_passing_index(const struct trace *trace, size_t index) {
+static struct error *check_transient_index(const struct trace *trace, size_t index) {
     struct lineage *lineage = &trace->lineages[index];
     bool written = false;
     if (lineage->origin == ORIGIN_TRACED)
@@ -155,7 +155,7 @@ static struct error *check_undone(struct trace *trace) {
                          slots->child->valuestring);
     cJSON_Delete(slots);
     for (size_t i = 0; i < trace->survey->catalog.count && !error; i++) {
-        error = check_passing_index(trace, i);
+        error = check_transient_index(trace, i);
         if (!error)
             error = check_last_column(trace, i);
     }
@@ -247,7 +247,7 @@ static struct error *trace_stale(const struct trace *trace, size_t index) {
     TRY(was_written(trace, lineage->name, &written));
     if (!written)
         return NULL;
-    if (!triggers->is_in_turn || recorded(triggers, "for the rules ") != triggers->needed.rules)
+    if (!triggers->fires_in_order || recorded(triggers, "for the rules ") != triggers->needed.rules)
         lineage_doubt(lineage, ROWS_UNKNOWN,
                       "it was written around a change of its unique indexes or triggers");
     for (size_t i = 0; i < table->relation->column_count && lineage->rows != ROWS_UNKNOWN; i++) {
@@ -265,9 +265,10 @@ static struct error *trace_stale(const struct trace *trace, size_t index) {
         NAMED(trace->handle, trace->survey->tag), (long long)trace->first_row, lineage->name);
 }
 
-/* The triggers of 0.1.0 do not say what they were made for. They left a row with the role 9 when
- * they had deletes to report that only the host could. */
-static struct error *trace_unlabelled(const struct trace *trace, size_t index) {
+/* The triggers of 0.1.0 do not record the definition that they were made for, so any write around a
+ * change of the schema may have been missed. They also left a saved row with the role 9 when they
+ * had deletes that only the host could report. */
+static struct error *trace_legacy_triggers(const struct trace *trace, size_t index) {
     const char *name = trace->survey->catalog.tables[index]->relation->table;
     bool may_have_missed = false;
     if (trace->steps)
@@ -288,7 +289,7 @@ struct error *trace_writes(struct trace *trace) {
         return NULL;
     for (size_t i = 0; i < survey->catalog.count; i++) {
         if (trace->lineages[i].origin == ORIGIN_BY_NAME)
-            TRY(trace_unlabelled(trace, i));
+            TRY(trace_legacy_triggers(trace, i));
         else if (trace->lineages[i].origin == ORIGIN_TRACED && !survey->tables[i].is_current)
             TRY(trace_stale(trace, i));
     }

@@ -13,10 +13,11 @@
 struct trace {
     sqlite3 *handle;
     const struct survey *survey;
-    int64_t first_row; /* the first of those outbox rows */
-    int64_t steps;     /* how many statements have changed the schema since */
-    int64_t
-        other_steps; /* of those, how many were another source's or were needed to drop tables */
+    /* The first outbox row that was written after the host last found the triggers up to date. */
+    int64_t first_row;
+    int64_t steps; /* how many statements have changed the schema since */
+    /* How many of those statements were another source's, or dropped a captured table. */
+    int64_t other_steps;
     struct lineage *lineages; /* for each table, once trace_schema has run */
     bool has_doubt;           /* the outbox needs a catalog even if all triggers are current */
 };
