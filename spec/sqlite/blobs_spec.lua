@@ -103,7 +103,8 @@ describe("under constant DDL", function()
         local app, db = new_app(large_table("(k, v BLOB)", "x'61'") .. "CREATE TABLE model AS SELECT * FROM t")
         start_repeating(db,
             "BEGIN; DROP TABLE t; CREATE TABLE t (k, v BLOB); INSERT INTO t SELECT * FROM model; COMMIT")
-        start_snapshot(app)
+        -- This returns once the snapshot has begun. That has no rows if t happens to lack its triggers just then.
+        fixture.run(app, "open({ snapshot = true, tables = { 't' } })")
     end)
 end)
 
