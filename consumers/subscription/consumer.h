@@ -137,6 +137,9 @@ struct consumer {
 
     /* Whether a table is wanted. The answer is cached. An input calls it from its own thread. */
     bool (*wants)(void *data, const struct relation *relation);
+    /* For a consumer that passes changes on without schema events: whether others may keep copies
+     * of a table from them. */
+    bool (*feeds_copies)(void *data, const struct relation *relation);
     /* For a consumer that needs only a summary of many changes. A batch from a journal then holds
      * its first change, and the rest come here as they are read, until the journal has no more or
      * this returns false. They count as handled with that batch. */

@@ -18,9 +18,14 @@ static bool starts_with_rows(const struct subscription *subscription) {
     return subscription->options.start == START_SNAPSHOT;
 }
 
+/* Whether a table that begins to reach the consumer comes with the rows that it has already. */
+static bool fills_tables(const struct subscription *subscription) {
+    return starts_with_rows(subscription) || subscription->policy.refreshes;
+}
+
 static bool keeps_copy(const struct subscription *subscription) {
-    return starts_with_rows(subscription) || subscription->policy.refreshes ||
-           subscription->policy.sweeps;
+    return fills_tables(subscription) || subscription->policy.sweeps ||
+           subscription->options.consumer->feeds_copies;
 }
 
 static bool follows_schema(const struct subscription *subscription) {
@@ -123,6 +128,10 @@ static bool leave_to_due(struct subscription *subscription, struct planned_table
     return true;
 }
 
+static bool has_missed_changes(const struct table_change *change) {
+    return change->rows == ROWS_UNKNOWN && !change->lossless;
+}
+
 /* Decides what to do when a table's rows have changed without change events. See
  * docs/concepts/backfills.md. */
 static void plan_repair(struct subscription *subscription, struct planned_table *table,
@@ -130,8 +139,7 @@ static void plan_repair(struct subscription *subscription, struct planned_table 
     const struct consumer_policy *policy = &subscription->policy;
     /* A consumer that keeps no copy only records events, so it has lost something only if changes
      * were missed. */
-    bool has_missed = change->rows == ROWS_UNKNOWN && !change->lossless;
-    if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && !has_missed))
+    if (change->rows == ROWS_SAME || (!keeps_copy(subscription) && !has_missed_changes(change)))
         return;
     if (!policy->refreshes && !may_have_lost_rows(change) &&
         leave_to_due(subscription, table, SCOPE_SET))
@@ -188,8 +196,7 @@ static void start_reading(struct subscription *subscription, const struct relati
                                    .reason = slice_of("its changes did not come for a time")});
     } else if (is_whole && table->due.flags == (FIRST_FILL | SCOPE_SET)) {
         plan_drop_due(&subscription->plan, table);
-    } else if (!is_whole && !awaits_first_row(table) &&
-               (starts_with_rows(subscription) || subscription->policy.refreshes)) {
+    } else if (!is_whole && !awaits_first_row(table) && fills_tables(subscription)) {
         repair_request(subscription, table, (struct scope){.flags = FIRST_FILL});
     }
 }
@@ -296,6 +303,47 @@ static void forget_former_name(struct subscription *subscription, const struct r
     }
 }
 
+/* What a new definition does to rows that were passed on under the previous one. A row's key
+ * includes the names of its columns, so a row that is sent under other names replaces nothing. */
+static struct table_change change_of_columns(const struct relation *previous,
+                                             const struct relation *relation) {
+    struct table_change change = {.lossless = true};
+    for (size_t i = 0; i < previous->column_count; i++) {
+        const struct column *was = &previous->columns[i], *is = relation_twin(relation, was);
+        if (change.rows == ROWS_UNKNOWN || (is && strcmp(is->name, was->name) == 0))
+            continue;
+        change.rows = was->key ? ROWS_UNKNOWN : ROWS_REWRITTEN;
+        change.reason = slice_of(!is        ? "a column was dropped"
+                                 : was->key ? "a column of its key was renamed"
+                                            : "a column was renamed");
+    }
+    return change;
+}
+
+/* The copies that a consumer feeds hear of no migration, so a rename or a drop leaves them wrong
+ * although no row of the source has changed. */
+static struct table_change change_for_fed_copies(struct subscription *subscription,
+                                                 const struct event *schema,
+                                                 struct table_change change) {
+    const struct subscription_options *options = &subscription->options;
+    if (!options->consumer->feeds_copies(options->data, schema->relation))
+        return fills_tables(subscription) || has_missed_changes(&change) ? change
+                                                                         : (struct table_change){0};
+    if (!schema->previous || change.rows == ROWS_UNKNOWN)
+        return change;
+    if (strcmp(schema->previous->name, schema->relation->name) != 0)
+        return (struct table_change){.rows = ROWS_ADDED, .reason = slice_of("it was renamed")};
+    struct relation *previous = relation_retain(shaping_definition(subscription, schema->previous));
+    struct table_change columns =
+        change_of_columns(previous, shaping_definition(subscription, schema->relation));
+    relation_release(previous);
+    if (columns.rows == ROWS_SAME)
+        return change;
+    if (change.rows == ROWS_REMOVED)
+        columns.rows = ROWS_UNKNOWN;
+    return columns;
+}
+
 void repair_follow_schema(struct subscription *subscription, const struct event *schema) {
     struct plan *plan = &subscription->plan;
     if (subscription->policy.backfills_itself ||
@@ -318,11 +366,16 @@ void repair_follow_schema(struct subscription *subscription, const struct event 
 
     const struct view *view = subscription->options.view;
     struct table_change change = view ? view->change_of(view, schema) : table_change_of(schema);
+    bool feeds_copies = subscription->options.consumer->feeds_copies;
+    if (feeds_copies)
+        change = change_for_fed_copies(subscription, schema, change);
     if (lost_backfill)
         change = (struct table_change){
             .rows = ROWS_UNKNOWN, .reason = slice_of("it was renamed before its backfill ended")};
     struct planned_table *table = plan_get(plan, schema->relation);
-    bool is_new = !continues && !table->is_unread && change.rows != ROWS_UNKNOWN;
+    bool leaves_rows_behind = is_renamed && feeds_copies && !fills_tables(subscription);
+    bool is_new =
+        !continues && !leaves_rows_behind && !table->is_unread && change.rows != ROWS_UNKNOWN;
     follow_definition(subscription, table, schema);
     if (is_new || table->is_unread) {
         start_reading(subscription, schema->relation, !before && change.rows == ROWS_SAME);

@@ -99,6 +99,11 @@ static struct consumer_policy policy(void *data) {
     };
 }
 
+static bool feeds_copies(void *data, const struct relation *relation) {
+    const cJSON *config = ((struct output *)data)->lifecycle.entry->config;
+    return !outbox_is_table(config_get(config, "outbox"), relation);
+}
+
 /* If this fails, the first batch tries again and fails with the same error. */
 static void open_producer(struct job *job) {
     struct output *output = CONTAINER_OF(job, struct output, opening);
@@ -148,7 +153,9 @@ static void release(struct consumer_entry *lifecycle) {
 }
 
 static const struct consumer_steps steps = {
-    .consumer = &(const struct consumer){.kind = "kafka", .policy = policy, .deliver = deliver},
+    .consumer =
+        &(const struct consumer){
+            .kind = "kafka", .policy = policy, .deliver = deliver, .feeds_copies = feeds_copies},
     .prepare = prepare,
     .abort = cancel,
     .drain_ms = DRAIN_MS,
