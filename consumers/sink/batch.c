@@ -328,6 +328,18 @@ static int batch_head(lua_State *L) {
     return 1;
 }
 
+/* table_id(changes, i) */
+static int batch_table_id(lua_State *L) {
+    lua_settop(L, 2);
+    struct items items = items_open(L, 1);
+    size_t i;
+    luaL_argcheck(L, to_item(L, 2, &items, &i), 2, "is outside the list");
+    const struct batch *batch = items.loan ? items.loan->batch : NULL;
+    const struct relation *relation = batch ? batch->events[index_of(&items, i)].relation : NULL;
+    lua_pushinteger(L, relation ? (lua_Integer)relation->table_id : 0);
+    return 1;
+}
+
 /* Pops a value, and gives the bytes of the strings in it, down to those in a change's arrays. */
 static size_t take_size(lua_State *L, int depth) {
     size_t size = lua_type(L, -1) == LUA_TSTRING ? lua_rawlen(L, -1) : 0;
@@ -356,9 +368,10 @@ static int batch_size(lua_State *L) {
 }
 
 static int open_batch(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"rows", batch_rows}, {"select", batch_select}, {"get", batch_get}, {"pluck", batch_pluck},
-        {"head", batch_head}, {"size", batch_size},     {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"rows", batch_rows},         {"select", batch_select},
+                                         {"get", batch_get},           {"pluck", batch_pluck},
+                                         {"head", batch_head},         {"size", batch_size},
+                                         {"table_id", batch_table_id}, {NULL, NULL}};
     luaL_newlib(L, functions);
     batch_open_json(L);
     return 1;

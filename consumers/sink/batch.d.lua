@@ -47,6 +47,12 @@ function batch.pluck(list, name) end
 ---@return T
 function batch.head(changes, i) end
 
+--- The identity of a change's table, as a schema event gives it. It is 0 if it is unknown, as in a plain list.
+---@param changes table[]
+---@param i integer
+---@return integer
+function batch.table_id(changes, i) end
+
 --- About how many bytes the items' values have.
 ---@param list table[]
 ---@return integer

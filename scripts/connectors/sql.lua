@@ -26,6 +26,15 @@ local function calling(method)
     end
 end
 
+--- The hosts of a Kafka group share the replica, so it is opened again if another of them has migrated a table.
+---@param self mirror.Mirror
+---@param events SinkChange[]
+local function apply(self, events)
+    local replica = self.replica
+    mirror = (replica.ctx.journal or replica.checkpoint:is_current()) and self or Mirror.open(replica.ctx)
+    mirror:apply(events)
+end
+
 --- A replica that is not as this sink left it is opened again, which finds out what happened to it.
 ---@param self mirror.Mirror
 local function idle(self)
@@ -38,7 +47,7 @@ return {
     transactional = true,
     sweeps = true,
     sweeps_bounds = true,
-    handler = calling(Mirror.apply),
+    handler = calling(apply),
     schema_changed = calling(Mirror.schema_changed),
     snapshot_begin = calling(backfills.begin),
     snapshot_end = calling(function(self, tables) backfills.finish(self, tables, true) end),

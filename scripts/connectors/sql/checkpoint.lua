@@ -88,6 +88,20 @@ function Checkpoint:store()
     self.version = self.version + 1
 end
 
+--- Queues a statement that fails as the compare-and-set does, but writes and locks nothing if it succeeds.
+function Checkpoint:compare()
+    local literal = self.tx.engine.literal
+    self.tx:queue(("UPDATE %s SET version = NULL WHERE sink = %s AND stream = %s AND version <> %d")
+        :format(self.name, literal(self.sink), literal(self.stream), self.version))
+end
+
+--- Whether the stored row still has the version that this sink last saw.
+---@return boolean
+function Checkpoint:is_current()
+    local query = ("SELECT version FROM %s WHERE sink = $1 AND stream = $2"):format(self.name)
+    return (self.tx:query(query, { self.sink, self.stream })[1] or { version = 0 }).version == self.version
+end
+
 --- Whether an error is that of a compare-and-set.
 ---@param err Error
 ---@return boolean

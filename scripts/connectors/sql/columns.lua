@@ -4,6 +4,7 @@ local keys = require("connectors.sql.keys")
 local names = require("connectors.sql.names")
 local sql = require("sql")
 local types = require("connectors.sql.types")
+local unordered = require("connectors.sql.unordered")
 
 local quote = sql.quote_ident
 
@@ -85,6 +86,9 @@ end
 ---@param source mirror.Definition
 ---@return boolean
 function columns.match(replica, record, source)
+    if record.is_late and (replica.ctx.journal or not unordered.is_late(record, source)) then
+        return false
+    end
     for i, column in ipairs(source.columns) do
         local known = record.columns[i] or {}
         if known.field ~= column.name or known.id ~= column.id or known.not_null ~= column.not_null

@@ -6,6 +6,7 @@ local crypto = require("crypto")
 local keys = require("connectors.sql.keys")
 local names = require("connectors.sql.names")
 local sql = require("sql")
+local unordered = require("connectors.sql.unordered")
 
 local RESERVED = { moontail_mirror = true, moontail_mirror_tables = true, moontail_mirror_log = true }
 
@@ -192,6 +193,7 @@ local function new_record(replica, source, known_types)
         table = source.table,
         table_id = source.table_id,
         journal = replica.ctx.journal,
+        named_at = not replica.ctx.journal and unordered.position(source) or nil,
         from_sqlite = from_sqlite,
         target = copies.target_for(replica, source),
         tag = crypto.sha256(crypto.random_bytes(16)):sub(1, 12),
@@ -273,7 +275,9 @@ function copies.align(replica, constraints, source)
             replica:want_backfill(record, "its definition changed unannounced")
         end
     end
-    if record.uncaptured or (source.table_id or record.table_id) ~= record.table_id then
+    if not replica.ctx.journal and record.table_id then
+        record.table_id = source.table_id -- not worth storing by itself, since shards can take turns in a topic
+    elseif record.uncaptured or (source.table_id or record.table_id) ~= record.table_id then
         record.table_id, record.uncaptured = source.table_id or record.table_id, nil
         replica.records:save(record)
     end

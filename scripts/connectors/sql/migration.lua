@@ -4,6 +4,7 @@ local companions = require("connectors.sql.companions")
 local keys = require("connectors.sql.keys")
 local names = require("connectors.sql.names")
 local sql = require("sql")
+local unordered = require("connectors.sql.unordered")
 
 local quote = sql.quote_ident
 
@@ -16,6 +17,8 @@ local RENAME = "ALTER TABLE %s RENAME COLUMN %s TO %s"
 ---@field record mirror.Record
 ---@field is_exact boolean False if the copy may only gain: others write it too, or definitions come in no order
 ---@field is_shared boolean
+---@field changes_names? true Whether a column was added or renamed
+---@field former? mirror.RecordColumn[] Those of `dropped` that later messages from Kafka may still have
 ---@field twins table<mirror.RecordColumn, mirror.RecordColumn> The old column for each new one that has one
 ---@field dropped mirror.RecordColumn[] The old columns that have no new one
 local Migration = {}
@@ -50,7 +53,7 @@ function Migration:rename(column, name)
     for i, key in ipairs(record.key) do
         record.key[i] = key == column.name and name or key
     end
-    column.name = name
+    column.name, self.changes_names = name, true
 end
 
 ---@param name string
@@ -160,8 +163,13 @@ function Migration:rename_all(described)
             self:rename(old, self:name_aside(old.name))
         end
     end
-    local renamed = {}
+    local renamed, engine = {}, self.replica.engine.name
     for _, new in ipairs(described) do
+        for _, former in ipairs(self.former or {}) do
+            if names.fold(engine, former.name) == names.fold(engine, new.name) then
+                self:rename(former, self:name_aside(former.name))
+            end
+        end
         local old = self.twins[new]
         if old and old.name ~= new.name then
             self:rename(old, names.temporary())
@@ -193,6 +201,7 @@ function Migration:alter_all(described, key)
                 columns.add(replica, holders[i], new)
             end
             columns.provide(replica, record, new)
+            self.changes_names = true
         elseif old.source_type == new.source_type then
             new.type = old.type
         elseif not self.is_exact then
@@ -244,7 +253,13 @@ function Migration.run(replica, constraints, record, source)
 
     local described = columns.describe(replica, source, record.from_sqlite, columns.known_types(replica, { source }))
     local same_table = (source.table_id or record.table_id) == record.table_id or (record.table_id or 0) == 0
-    self:pair(described, record.journal == journal and same_table)
+    local by_ids = not journal and not self.is_shared and unordered.has_ids(record, source)
+    local is_late = by_ids and unordered.is_late(record, source)
+    if by_ids then
+        self.former = unordered.pair(self, described, is_late)
+    else
+        self:pair(described, record.journal == journal and same_table)
+    end
     columns.name(engine, described)
     local key, differs = columns.names_of(described, keys.fields(source)), false
     for _, new in ipairs(described) do
@@ -261,6 +276,13 @@ function Migration.run(replica, constraints, record, source)
         self:change_key(described, key)
     end
     record.columns, record.key, record.journal = described, key, journal or record.journal
+    record.former, record.is_late = self.former, is_late or nil
+    if not journal and not is_late then
+        record.named_at = unordered.position(source)
+    end
+    if by_ids and self.changes_names then
+        replica.state_changed = true -- has the sink's other hosts read their records again
+    end
     self:drop_all()
     keys.ensure(replica, record, self.is_exact)
     replica.records:save(record)

@@ -18,6 +18,7 @@ local statements = require("connectors.sql.statements")
 local sweep = require("connectors.sql.sweep")
 local time = require("time")
 local twin_keys = require("connectors.sql.twin_keys")
+local unordered = require("connectors.sql.unordered")
 
 --- Upkeep that comes with batches waits this many times as long as it took before it runs again.
 local REST_FACTOR = 50
@@ -148,7 +149,7 @@ function Mirror:open_tables(changes, versions)
         local version = versions[i]
         if not is_listed[version] then
             local layout = replica.layouts[version]
-            local source = not layout and batch.head(changes, i)
+            local source = not layout and unordered.definition(replica, changes, i)
             is_listed[version] = true
             if source and source.op == "snapshot" then
                 backfills.follow_missed_rename(replica, source)
@@ -177,7 +178,7 @@ function Mirror:pending_for(changes, i)
     local replica = self.replica
     local layout = replica.layouts[batch.get(changes, i, "columns")]
     if not layout then
-        local change = batch.head(changes, i)
+        local change = unordered.definition(replica, changes, i)
         local record = assert(replica.records:find(change))
         if not columns.match(replica, record, change) then
             self:flush(false, record)
@@ -185,7 +186,8 @@ function Mirror:pending_for(changes, i)
         end
         failure.naming(change, copies.align, replica, self.constraints, change)
         layout = layouts.of(replica, record, change)
-        replica.layouts[change.columns] = layout
+        -- Behind Kafka the same columns can come again in a message that is not late, as after a rename is undone.
+        replica.layouts[change.columns] = not record.is_late and layout or nil
     end
     local record = layout.record
     if not self.pending[record] then

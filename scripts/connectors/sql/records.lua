@@ -16,6 +16,9 @@ local names = require("connectors.sql.names")
 ---@field key_tries? integer How many more times to try for the index on its key, which it lacks
 ---@field tag string Names the tables that accompany the copy
 ---@field columns mirror.RecordColumn[] Those that the mirror fills
+---@field former? mirror.RecordColumn[] From Kafka, those that `columns` lacks; see unordered.lua
+---@field named_at? string From Kafka, the position of the message that gave the columns their names
+---@field is_late? true From Kafka, `columns` are those of an earlier message than that
 ---@field key string[] The replica's names for the columns by which changes name a row
 ---@field uncaptured? true
 ---@field is_adopted? true The table was there before the mirror, and its triggers are taken for the source's

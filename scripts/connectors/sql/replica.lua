@@ -163,8 +163,7 @@ end
 --- Whether the stored checkpoint is still the one that this sink wrote last.
 ---@return boolean
 function Replica:is_as_left()
-    return self:has_table({ schema = self.schema, name = Checkpoint.TABLE })
-        and Checkpoint.load(self.tx, self.schema, self.checkpoint.sink, "").version == self.checkpoint.version
+    return self:has_table({ schema = self.schema, name = Checkpoint.TABLE }) and self.checkpoint:is_current()
 end
 
 --- Has the catalog read again before a table is next used.
@@ -252,6 +251,8 @@ function Replica:commit()
     end
     if self.state_changed or journal and tx:has_begun() then
         checkpoint:store()
+    elseif tx:has_begun() then
+        checkpoint:compare() -- another host of the Kafka group may have renamed columns meanwhile
     end
     if tx:has_begun() then
         tx:commit()

@@ -50,7 +50,8 @@ function Transaction:has_begun()
     return self.open ~= nil or self.queued[1] ~= nil
 end
 
---- For statements whose failure needs no explanation, or is explained by whoever sends the queue next.
+--- Queues a statement without parameters. If it fails, the error is raised by the later call that sends the queue, so
+--- a caller that wants to name the table in that error sends the queue itself.
 ---@param text string
 function Transaction:queue(text)
     self.queued[#self.queued + 1] = text

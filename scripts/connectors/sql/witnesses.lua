@@ -91,8 +91,9 @@ function Witnesses:is_in_copy(layout, witness)
     return self.replica.tx:query(query, params)[1] ~= nil
 end
 
---- While the oldest witness is there, the others are taken to be. Where a trigger of the replica could keep a row out,
---- a new one counts only once it has been found.
+--- Looks for a table's witnesses in its copy, and asks for a backfill if too many have gone. If the oldest is there,
+--- the copy was not emptied, so those that were found before are not looked up again. A witness that was never found
+--- does not count as gone, since a trigger of the replica may have kept its row out.
 ---@param record mirror.Record
 function Witnesses:check(record)
     local witnesses = self.by_record[record]

@@ -172,8 +172,9 @@ local function alter(state, target, source)
     return target
 end
 
---- The copy that a change goes to. A change from before its table's last schema event, which a replay or a dead letter
---- can bring, no longer fits the copy. It has none, and a backfill brings its row.
+--- Returns the copy that a change goes to, or nil if the change is to be left out. A replay or a dead letter can bring
+--- a change that is older than its table's last schema event. Its columns may no longer fit the copy, so a backfill
+--- brings its row instead.
 ---@param state copy.State
 ---@param change cdc.Change
 ---@return copy.Table?
