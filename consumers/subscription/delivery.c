@@ -463,7 +463,9 @@ void delivery_step(struct subscription *subscription) {
     delivery_cancel_batches(subscription);
     if (subscription->reading.restart && !dispatcher_has(dispatcher, BATCH_OUT))
         reading_stop(subscription);
+    struct input *input = subscription->reading.input;
     if (!may_proceed(subscription) || timer_active(subscription->stall) ||
+        (input && input->withholds(input)) ||
         (upstream->withholds && upstream->withholds(subscription->options.from)))
         return;
     int64_t now_ms = clock_monotonic_ms();

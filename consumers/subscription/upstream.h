@@ -35,6 +35,9 @@ struct input {
      * `sequence` names it. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While
      * every lane is busy or failing this is not called, however long that takes. */
     const struct event *(*next)(struct input *input);
+    /* Whether its events may soon be another host's, so that none may be read and no batch may
+     * begin. It calls `wake` when that is over. */
+    bool (*withholds)(struct input *input);
     /* Every event up to this one is handled: its offset may be committed. */
     void (*handled)(struct input *input, uint64_t sequence);
     /* How many messages wait, as far as is known. */

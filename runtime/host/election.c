@@ -231,10 +231,8 @@ static struct error *first_attempt(void) {
 }
 
 struct error *election_open(const cJSON *manifest, enum candidacy candidacy, struct post *decided) {
-    TRY(deadline_init(candidacy == CANDIDATE_HOST));
+    TRY(deadline_init());
     TRY(interrupt_init(&self.closing));
-    if (deadline_has_restarted())
-        log_warn(NULL, "this host could not keep the lease, and has started over");
     self.manifest = manifest;
     self.candidacy = candidacy;
     self.decided = decided;

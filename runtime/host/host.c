@@ -86,7 +86,7 @@ static void settle_candidate(bool keep) {
     if (keep)
         host.entries = host.candidate;
     host.candidate = NULL;
-    if (config_get(host.settings, "state_url"))
+    if (host.plan->stands_by)
         last_manifest_keep(host.settings, host.entries);
 }
 
@@ -345,6 +345,8 @@ static struct error *load_first_manifest(void) {
 struct error *host_run(const struct host_plan *plan) {
     host.plan = plan;
     host.started_ms = clock_monotonic_ms();
+    if (plan->stands_by)
+        deadline_allow_restart();
     TRY(load_first_manifest());
     loop_init();
     signals_watch(on_stop_signal, on_hang_up);

@@ -20,7 +20,8 @@ struct host_plan {
     /* Waits until all that start are running, and ends the host with the error of one that fails
      * first. Otherwise it is enough that each has been tried. */
     bool must_run;
-    /* With a `state_url` that another host leads, it waits for its turn. Otherwise it fails. */
+    /* With a `state_url` that another host leads, it waits for its turn. Otherwise it fails.
+     * Only such a host starts over at a deadline (deadline.h). */
     bool stands_by;
     bool check_scripts; /* refuses a manifest with a script that does not compile */
 

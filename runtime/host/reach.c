@@ -36,8 +36,9 @@ static void probe(struct job *job) {
     }
 }
 
-/* It takes two rounds in a row for a leader to doubt itself, and for a standby to trust itself. So
- * a source that restarts moves nobody. */
+/* Tells the election how many sources this host cannot reach. Of the last two rounds, a leader
+ * reports the lower count and a standby the higher. A source that is down for one round, as in a
+ * restart, therefore causes no takeover. */
 static void on_probed(struct job *job) {
     (void)job;
     cJSON_Delete(self.probed);

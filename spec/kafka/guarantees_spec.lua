@@ -6,6 +6,7 @@ local has = require("spec.support.has")
 local json = require("spec.support.json")
 local kafka = require("spec.support.kafka")
 local postgres = require("spec.support.postgres")
+local process = require("spec.support.process")
 local project = require("spec.support.project")
 local wait = require("spec.support.wait")
 
@@ -222,6 +223,47 @@ describe("Kafka's guarantees:", function()
             replica:sql("INSERT INTO gate VALUES (true)")
             broker.process:signal("sigcont")
             assert.same({ "began", "began", "wrote 1" }, host:wait_for("wrote 1"):lines())
+        end)
+
+        it("starts over only for a batch that outlasts its claim, and says why #release", function()
+            local function start(prefix, session_ms, messages, body, sink, state_url)
+                broker:create(prefix .. ".public.t", 1)
+                broker:produce(prefix .. ".public.t", messages)
+                local script = ("return { handler = function() print('began') %s end }"):format(body)
+                local app = project.new({ namespace = "app", state_url = state_url, entries = {
+                    fixture.input(broker, prefix, { ["session.timeout.ms"] = session_ms }),
+                    fixture.printer("app:bus", process.merged({ group_id = prefix, timeout = "5m" }, sink)),
+                } }, { ["printer.lua"] = script })
+                return app:start_host(), app
+            end
+            local one_row, large = {}, {}
+            local text = '{"schema": {"fields": [{"field": "after", "fields": [{"field": "id", "type": "int32"}, '
+                .. '{"field": "body", "type": "string"}]}]}, "payload": {"op": "c", "after": {"id": 1, "body": "%s"}}}'
+            for i = 1, 200 do
+                one_row[i], large[i] = fixture.insert(1), { key = '{"id": 1}', value = text:format(("x"):rep(60000)) }
+            end
+            local hangs, lanes = "require('time').sleep('5m')", { batch_size = 1, concurrency = 8 }
+            local busy = start("busy", 2000, one_row, "require('time').sleep('300ms')", lanes)
+            local full = start("full", 2000, large, "error('refused')")
+            local edited, app = start("edited", 3000, { fixture.insert(1) }, hangs)
+            local leader = start("leader", 3000, { fixture.insert(1) }, hangs, nil, postgres.database().url)
+            for _, host in ipairs({ busy, full, edited, leader }) do
+                host:wait_for("began")
+            end
+            full:wait_for("began", 3)
+            app:manifest("entries: [")
+            broker.process:signal("sigstop")
+            cleanup.defer(function() broker.process:signal("sigcont") end)
+            has(leader:wait_for("has started over").stderr, "lost touch with Kafka")
+            edited:wait_for("going on with the manifest from before the restart")
+            for _, host in ipairs({ busy, full }) do
+                assert.is_nil(host.code or host.stderr:find("started over", 1, true))
+            end
+            broker.process:signal("sigcont")
+            busy:wait_for("this host reads", 2):wait_lines(#busy:lines() + 1)
+            for _, host in ipairs({ busy, full, edited, leader }) do
+                host:kill()
+            end
         end)
 
         it("holds up only its own partitions, which count as lag", function()

@@ -3,7 +3,8 @@
 
 #include "consumers/kafka/format/field.h"
 
-/* Writes a value of one of the temporal forms. False if the text cannot be had back from that. */
+/* Writes a date, time or interval in Debezium's form for `field`. Returns false if that form loses
+ * something, so that reading it back would not give `text`. */
 bool temporal_write(struct json_writer *json, struct field field, struct slice text);
 
 /* Each appends the value model's text, or returns false for a value out of range or of another

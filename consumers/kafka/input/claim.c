@@ -63,9 +63,16 @@ bool claim_has_lapsed(const struct claim *claim) {
     return claim->text.size && fence_now_ms() - claim->renewed_ms > claim->session_ms;
 }
 
-struct fence_times claim_limits(const struct claim *claim) {
+struct claim_limits claim_limits(const struct claim *claim) {
     if (!claim->text.size)
-        return (struct fence_times){0};
-    return (struct fence_times){.restart_ms = claim->renewed_ms + claim->session_ms * 3 / 2,
-                                .kill_ms = claim->renewed_ms + claim->session_ms * 7 / 4};
+        return (struct claim_limits){0};
+    return (struct claim_limits){
+        .lapse_ms = claim->renewed_ms + claim->session_ms,
+        .fence = {.restart_ms = claim->renewed_ms + claim->session_ms * 3 / 2,
+                  .kill_ms = claim->renewed_ms + claim->session_ms * 7 / 4},
+    };
+}
+
+int64_t claim_rest_ms(const struct claim *claim, int64_t ms) {
+    return claim->text.size ? within_a_renewal(claim, ms) : ms;
 }

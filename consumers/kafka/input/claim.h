@@ -3,8 +3,8 @@
  * off when it hands them over. The brokers accept a commit only from a member of the group, so each
  * one renews the claim. Counted in sessions from the last renewal:
  *
- *   1      the claim has lapsed, and the member gives up its partitions
- *   1.5    a host that still has events in use starts over (fence.h)
+ *   1      the claim has lapsed: no batch begins, and the member gives up its partitions
+ *   1.5    a host whose batch still runs starts over (runtime/entry/fence.h)
  *   1.75   the kernel kills it, if it has not run since
  *
  * A member that finds another's claim waits two of that one's sessions before it reads. Each host
@@ -12,7 +12,13 @@
 #pragma once
 
 #include "consumers/kafka/client.h"
-#include "consumers/kafka/input/fence.h"
+#include "runtime/entry/fence.h"
+
+/* Those three times, by fence_now_ms. They are zero without a claim. */
+struct claim_limits {
+    int64_t lapse_ms;
+    struct fence_times fence;
+};
 
 /* A zeroed one is ready for claim_init. It belongs to the member's thread. */
 struct claim {
@@ -30,10 +36,12 @@ void claim_free(struct claim *claim);
 /* How long to leave a partition alone, by the metadata of its committed offset. */
 int64_t claim_wait_ms(const struct claim *claim, const rd_kafka_topic_partition_t *partition);
 
+/* `ms`, or less if the claim could not go so long without a commit. */
+int64_t claim_rest_ms(const struct claim *claim, int64_t ms);
 bool claim_is_due(const struct claim *claim);
 /* Commits the offsets with the claim. It blocks for a quarter of a session at most. */
 MUST_CHECK struct error *claim_commit(struct claim *claim, struct client *client,
                                       rd_kafka_topic_partition_list_t *offsets);
 
 bool claim_has_lapsed(const struct claim *claim);
-struct fence_times claim_limits(const struct claim *claim);
+struct claim_limits claim_limits(const struct claim *claim);

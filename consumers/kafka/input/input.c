@@ -11,8 +11,6 @@
 enum {
     MOST_MESSAGE_BYTES = 8 << 20,
     MOST_MESSAGES = 100000,
-    /* Pausing throws away what was fetched, so a slow subscription is first simply waited for. */
-    PAUSE_AFTER_MS = 1000,
     RECALL_MS = 10,
 };
 
@@ -23,13 +21,16 @@ struct kafka_input {
     struct member *member;
     struct worker *worker;
     struct timer *timer;
-    struct fence fence;
+    struct timer *lapse;
+    struct fence *fence;
 
     struct job job;
     struct turn turn;
     bool turn_is_out;
     bool revoked;
-    struct fence_times limits;
+    bool has_lapsed; /* its events were dropped, and the partitions have yet to be released */
+    struct claim_limits limits;
+    int64_t fenced_lapse_ms; /* of the limits that the timers are set to */
     uint64_t member_lag;
     struct error *last_error;
 
@@ -59,7 +60,23 @@ static bool is_full(const struct kafka_input *self) {
 static void update_fence(struct kafka_input *self) {
     const struct message_set *first = first_of(&self->waiting);
     bool is_in_use = !list_empty(&self->given) || (first && first->handled < first->given);
-    fence_set(&self->fence, is_in_use && !self->closed ? self->limits : (struct fence_times){0});
+    struct claim_limits limits =
+        is_in_use && !self->closed ? self->limits : (struct claim_limits){0};
+    if (limits.lapse_ms == self->fenced_lapse_ms)
+        return;
+    self->fenced_lapse_ms = limits.lapse_ms;
+    fence_set(self->fence, limits.fence);
+    int64_t left_ms = limits.lapse_ms - fence_now_ms();
+    if (limits.lapse_ms)
+        timer_start(self->lapse, left_ms > 0 ? (uint64_t)left_ms : 0);
+    else
+        timer_stop(self->lapse);
+}
+
+static bool withholds(struct input *input) {
+    struct kafka_input *self = self_of(input);
+    return self->revoked || self->has_lapsed ||
+           (self->limits.lapse_ms && fence_now_ms() >= self->limits.lapse_ms);
 }
 
 static void drop(struct kafka_input *self, struct message_set *set) {
@@ -80,6 +97,7 @@ static void start_turn(struct kafka_input *self, bool releases) {
     timer_stop(self->timer);
     self->turn = (struct turn){.handled = self->handled, .releases = releases};
     self->turn.pauses = is_full(self);
+    self->turn.has_lapsed = self->has_lapsed;
     self->handled = rd_kafka_topic_partition_list_new(0);
     self->turn_is_out = true;
     worker_submit(self->worker, &self->job);
@@ -91,8 +109,20 @@ static void release_when_idle(struct kafka_input *self) {
         return;
     }
     drop_all(self);
-    self->revoked = false;
+    self->revoked = self->has_lapsed = false;
     start_turn(self, true);
+}
+
+/* The member would say so too, but its turn may be waiting for the brokers until the fence ends a
+ * host that has no batch running. */
+static void on_lapse(void *data) {
+    struct kafka_input *self = data;
+    if (!self->options.recall(self->options.data)) {
+        timer_start(self->lapse, RECALL_MS);
+        return;
+    }
+    drop_all(self);
+    self->has_lapsed = true;
 }
 
 static void on_timer(void *data) {
@@ -117,7 +147,8 @@ static void on_left(struct job *job) {
     member_destroy(self->member);
     worker_destroy(self->worker);
     timer_destroy(self->timer);
-    fence_free(&self->fence);
+    timer_destroy(self->lapse);
+    fence_destroy(self->fence);
     error_free(self->last_error);
     free((char *)self->options.group_id);
     self->closed(self->closed_data);
@@ -133,6 +164,7 @@ static void on_turn(struct job *job) {
     struct kafka_input *self = CONTAINER_OF(job, struct kafka_input, job);
     struct turn *turn = &self->turn;
     struct message_set *set = turn->set;
+    bool was_withholding = withholds(&self->input);
     rd_kafka_topic_partition_list_destroy(turn->handled);
     error_free(self->last_error);
     self->last_error = turn->last_error;
@@ -153,10 +185,10 @@ static void on_turn(struct job *job) {
     if (self->revoked)
         release_when_idle(self);
     else if (is_full(self))
-        timer_start(self->timer, PAUSE_AFTER_MS);
+        timer_start(self->timer, (uint64_t)turn->rest_ms);
     else
         start_turn(self, false);
-    if (set)
+    if (set || was_withholding)
         self->options.wake(self->options.data);
 }
 
@@ -233,8 +265,6 @@ static const struct event *give(struct kafka_input *self, struct message_set *se
 
 static const struct event *next(struct input *input) {
     struct kafka_input *self = self_of(input);
-    if (self->revoked)
-        return NULL;
     for (struct message_set *set; (set = first_of(&self->waiting));) {
         while (set->given < set->count) {
             const struct receipt *receipt = &set->receipts[set->given++];
@@ -272,15 +302,14 @@ static void close_input(struct input *input, void (*closed)(void *data), void *d
 
 static struct error *open_input(struct entry *from, const struct input_options *options,
                                 struct input **input) {
+    struct fence *fence;
+    TRY(fence_create(&fence));
     struct kafka_input *self = memory_alloc(sizeof *self);
-    struct error *error = fence_init(&self->fence, from->id);
-    if (error) {
-        free(self);
-        return error;
-    }
+    self->fence = fence;
     self->input = (struct input){
         .origin = &self->origin,
         .next = next,
+        .withholds = withholds,
         .handled = handled,
         .lag = lag,
         .last_error = last_error,
@@ -293,6 +322,7 @@ static struct error *open_input(struct entry *from, const struct input_options *
     self->member = member_create(from, &self->options);
     self->worker = worker_create("kafka-input");
     self->timer = timer_create_for(on_timer, self);
+    self->lapse = timer_create_for(on_lapse, self);
     self->job = (struct job){.work = take_turn, .done = on_turn};
     self->handled = rd_kafka_topic_partition_list_new(0);
     start_turn(self, false);

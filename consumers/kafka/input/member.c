@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "consumers/kafka/input/claim.h"
 #include "consumers/kafka/input/decoder.h"
 #include "consumers/kafka/input/marks.h"
 #include "consumers/kafka/input/offsets.h"
@@ -15,6 +14,8 @@ enum {
     REQUEST_MS = 1000,
     REVIEW_MS = 1000,
     LEAVE_MS = 3000,
+    /* Pausing throws away what was fetched, so a slow subscription is first simply waited for. */
+    PAUSE_AFTER_MS = 1000,
     /* Each time adds a record for every partition to a topic that every member reads whole. */
     MARK_MS = 30 * 60 * 1000,
     MESSAGES_PER_SET = 2000,
@@ -501,11 +502,11 @@ static void hand_over(struct member *member) {
 }
 
 /* It comes last in a turn, since the process may have been suspended at any point of that. */
-static void check_membership(struct member *member) {
+static void check_membership(struct member *member, const struct turn *turn) {
     if (member->must_rejoin)
         return;
     bool has_lapsed = !member->revoked && member->assigned && member->assigned->cnt &&
-                      claim_has_lapsed(&member->claim);
+                      (turn->has_lapsed || claim_has_lapsed(&member->claim));
     if (has_lapsed)
         log_warn(member->client.entry->id,
                  "group %s: no commit has succeeded for %" PRId64 " ms, so this host joins again",
@@ -524,7 +525,7 @@ static void take_part(struct member *member, struct turn *turn) {
     turn->set = read_message_set(member);
     if (!member->revoked)
         review(member, !turn->set);
-    check_membership(member);
+    check_membership(member, turn);
 }
 
 void member_turn(struct member *member, struct turn *turn) {
@@ -540,6 +541,7 @@ void member_turn(struct member *member, struct turn *turn) {
         error_free(interrupt_wait(NULL, -1, 0, REQUEST_MS, NULL));
     turn->revoked = member->revoked;
     turn->limits = claim_limits(&member->claim);
+    turn->rest_ms = claim_rest_ms(&member->claim, PAUSE_AFTER_MS);
     turn->lag = member->lag;
     const struct error *failure = member->damage ? member->damage : member->failure;
     failure = failure ? failure : member->refusal;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "consumers/kafka/client.h"
-#include "consumers/kafka/input/fence.h"
+#include "consumers/kafka/input/claim.h"
 #include "consumers/kafka/input/message_set.h"
 #include "consumers/subscription/upstream.h"
 
@@ -16,11 +16,13 @@ struct turn {
     rd_kafka_topic_partition_list_t *handled; /* offsets to commit */
     bool releases;                            /* the partitions that were revoked may go */
     bool pauses;                              /* stay in the group, and read nothing */
+    bool has_lapsed; /* the loop has dropped unhandled events, which must be read again */
 
     /* What the member answers. */
     struct message_set *set; /* or NULL */
     bool revoked; /* its partitions must go back, and it waits for a turn that releases them */
-    struct fence_times limits; /* for the use of the events that it has read */
+    struct claim_limits limits; /* for the use of the events that it has read */
+    int64_t rest_ms;            /* how long the next turn may wait for the loop to have room */
     uint64_t lag;
     struct error *last_error; /* or NULL */
 };

@@ -4,8 +4,6 @@
  * timer kills it where it stands, which also frees its locks in the destination. */
 #pragma once
 
-#include <time.h>
-
 #include "runtime/base/error.h"
 
 /* By fence_now_ms. Zero is never. */
@@ -14,16 +12,12 @@ struct fence_times {
     int64_t kill_ms;
 };
 
-struct fence {
-    timer_t restart;
-    timer_t kill;
-    struct fence_times times;
-};
+struct fence;
 
 /* It also counts while the machine sleeps. Any thread. */
 int64_t fence_now_ms(void);
 
-/* These are for the loop. `entry_id` is for the log. */
-MUST_CHECK struct error *fence_init(struct fence *fence, const char *entry_id);
+/* These are for the loop. */
+MUST_CHECK struct error *fence_create(struct fence **fence);
 void fence_set(struct fence *fence, struct fence_times times);
-void fence_free(struct fence *fence);
+void fence_destroy(struct fence *fence);
