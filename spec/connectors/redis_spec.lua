@@ -47,16 +47,13 @@ describe("the redis connector", function()
         await_keys(server, "public.*", { "public.t:[0:1]=[1,2]", "public.t:[1,2]", "public.t:[2:3]=[1,2]" })
         rig.db:sql("DELETE FROM t WHERE k = '[0:1]={1,2}'; UPDATE t SET k = '[1:1][0:0]={{7}}' WHERE k[3] = 2")
         await_keys(server, "public.*", { "public.t:[1,2]", "public.t:[[0:0]=[7]]" })
+    end)
 
-        -- An earlier release left the bounds out of ids.
-        rig:settle()
-        rig.host:stop():succeed()
-        server:call("RENAME", "public.t:[[0:0]=[7]]", "public.t:[[7]]")
-        for _, note in ipairs(server:call("KEYS", "moontail.sinks:*")) do
-            server:call("SET", note, (server:call("GET", note):gsub("ids_have_bounds", "unknown")))
-        end
-        rig:start()
-        await_keys(server, "public.*", { "public.t:[1,2]", "public.t:[[0:0]=[7]]" })
+    it("keeps apart the keys that are arrays of bytes which are not UTF-8", function()
+        local server = redis.start()
+        Rig.new(server, [[CREATE TABLE t (k bytea[] PRIMARY KEY);
+            INSERT INTO t VALUES (ARRAY['\xfe'::bytea, NULL]), (ARRAY['\xff'::bytea, NULL])]]):start()
+        await_keys(server, "public.*", { 'public.t:["fe",null]', 'public.t:["ff",null]' })
     end)
 
     it("backfills a Redis that restarted from an older snapshot, with the host up or down", function()

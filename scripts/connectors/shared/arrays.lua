@@ -34,16 +34,17 @@ function arrays.bounds(array)
     return shift ~= 0 and ("[%d:%d]="):format(shift + 1, shift + #array) or ""
 end
 
+--- JSON with each element as `encode` gives it, and with the bounds of each array that does not start at 1.
 ---@param value any
 ---@param encode fun(element: any): string?
 ---@return string
-local function spell(value, encode)
+function arrays.spell(value, encode)
     if not shift_of(value) then
         return (assert(encode(value)))
     end
     local parts = {}
     for i, element in ipairs(value) do
-        parts[i] = spell(element, encode)
+        parts[i] = arrays.spell(element, encode)
     end
     return arrays.bounds(value) .. "[" .. table.concat(parts, ",") .. "]"
 end
@@ -54,7 +55,7 @@ end
 ---@param encode? fun(element: any): string? `json.encode` by default
 ---@return string?
 function arrays.with_bounds(value, encode)
-    return is_shifted(value) and spell(value, encode or json.encode) or nil
+    return is_shifted(value) and arrays.spell(value, encode or json.encode) or nil
 end
 
 return arrays

@@ -40,14 +40,22 @@ function names.key_of(definition)
     return #identity > 0 and identity or key
 end
 
+---@param bytes string
+---@return string
+local function hex(bytes)
+    return (bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
+end
+
 ---@param column cdc.Column
 ---@param value any
 ---@return string
 local function text_of(column, value)
-    if type(value) ~= "string" then
+    if column.element == "bytes" then
+        return arrays.spell(value, function(item) return json.encode(type(item) == "string" and hex(item) or item) end)
+    elseif type(value) ~= "string" then
         return arrays.with_bounds(value) or assert(json.encode(value))
     elseif column.kind == "bytes" then
-        return (value:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
+        return hex(value)
     elseif column.kind == "any" and (tonumber(value) or value:find("^'")) then
         -- In such a column of SQLite, the text '1' and the number 1 are different keys.
         return "'" .. value .. "'"

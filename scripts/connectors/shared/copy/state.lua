@@ -31,7 +31,6 @@ local time = require("time")
 ---@field lanes integer
 ---@field wants? string Why every table needs a backfill, until that begins
 ---@field journal? string
----@field ids_have_bounds? true Unset if a release up to 0.2.0 wrote last
 
 ---@class copy.State
 ---@field store copy.Store
@@ -191,18 +190,6 @@ function State:follow(ctx)
     end
 end
 
---- Releases up to 0.2.0 gave one id to array keys that differ only in their bounds.
-function State:renew_array_keys()
-    for _, target in pairs(self.saved.tables) do
-        for _, column in ipairs(target.key or {}) do
-            if column.kind == "array" then
-                self:want(target, "its ids lack the bounds of arrays")
-            end
-        end
-    end
-    self.saved.ids_have_bounds, self.is_dirty = true, true
-end
-
 --- Reads the notes, and compares their checkpoint with the sink's.
 ---@param store copy.Store
 ---@param ctx SinkContext
@@ -213,7 +200,7 @@ function State.load(store, ctx)
     self.notes, store.ctx = self:internal_table("sinks"), ctx
     local ids = { self:note_id("state") }
     local stored = self:read_notes(self.notes, ids)[ids[1]]
-    self.saved = stored and stored.note or { tables = {}, altered = {}, lanes = 0, ids_have_bounds = true }
+    self.saved = stored and stored.note or { tables = {}, altered = {}, lanes = 0 }
     for lane = 1, self.saved.lanes do
         table.insert(ids, self:note_id("lane-" .. lane))
     end
@@ -228,9 +215,6 @@ function State.load(store, ctx)
     self.unasked[true] = self.saved.wants
     for relation, target in pairs(self.saved.tables) do
         self.unasked[relation] = target.wants
-    end
-    if ctx.journal and not self.saved.ids_have_bounds then
-        self:renew_array_keys()
     end
     if ctx.last_cursor and (not stored or self.sequence < checkpoint.sequence(ctx.last_cursor)) then
         self:lose()
