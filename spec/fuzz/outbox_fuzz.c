@@ -15,12 +15,12 @@ static struct error *read_record(void *data, enum outbox_kind kind, struct slice
     struct reading *reading = data;
     record_put(&reading->copy, kind, payload);
     if (kind == OUTBOX_CATALOG || kind == OUTBOX_BARE_CATALOG) {
-        struct announcement catalog;
-        bool is_whole = announcement_read(&catalog, payload, kind == OUTBOX_CATALOG);
+        struct catalog_record catalog;
+        bool is_whole = catalog_record_read(&catalog, payload, kind == OUTBOX_CATALOG);
         relation_release(reading->relation);
         reading->relation =
             is_whole && catalog.tables.count ? relation_retain(catalog.tables.items[0]) : NULL;
-        announcement_free(&catalog);
+        catalog_record_free(&catalog);
     } else if (reading->relation) {
         struct buffer text = {0};
         row_write_json(&(struct json_writer){.out = &text}, reading->relation, payload);
