@@ -93,7 +93,8 @@ static struct error *confirm_triggers(const struct invocation *call, const char 
         call,
         "To see other programs' writes, moontail will add an outbox table to "
         "%s, and triggers on %s. Their names contain moontail_, and they are "
-        "removed on exit. If a manifest already captures this file, tail its source by id instead: "
+        "removed on exit. If a manifest already captures this file, run `moontail tail SOURCE_ID` "
+        "instead: "
         "these changes of the schema could make its consumers backfill.",
         path, json_get(call->params, "tables") ? "the named tables" : "each of its tables");
 }
