@@ -33,10 +33,13 @@ local function configure(holder, address)
     return inside
 end
 
--- Gives a function that undoes it.
+-- Gives a function that undoes it. A peer is installed at its first use, which needs the network outside.
 local function start_processes(inside)
     local spawn = uv.spawn
     function uv.spawn(program, options, on_exit)
+        if table.concat(options.args, " "):find(files.root .. "/vendor/install ", 1, true) then
+            return spawn(program, options, on_exit)
+        end
         options.args = process.argv({ table.unpack(inside, 2) }, program, options.args)
         return spawn(inside[1], options, on_exit)
     end
