@@ -42,7 +42,7 @@ end
 
 ---@param bytes string
 ---@return string
-local function hex(bytes)
+function names.hex(bytes)
     return (bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
 end
 
@@ -51,11 +51,13 @@ end
 ---@return string
 local function text_of(column, value)
     if column.element == "bytes" then
-        return arrays.spell(value, function(item) return json.encode(type(item) == "string" and hex(item) or item) end)
+        return arrays.spell(value, function(item)
+            return json.encode(type(item) == "string" and names.hex(item) or item)
+        end)
     elseif type(value) ~= "string" then
         return arrays.with_bounds(value) or assert(json.encode(value))
     elseif column.kind == "bytes" then
-        return hex(value)
+        return names.hex(value)
     elseif column.kind == "any" and (tonumber(value) or value:find("^'")) then
         -- In such a column of SQLite, the text '1' and the number 1 are different keys.
         return "'" .. value .. "'"

@@ -2,6 +2,7 @@
 --
 -- Every other value is a plain parameter: the sql module writes back what a change holds.
 local arrays = require("connectors.shared.arrays")
+local hex = require("connectors.shared.names").hex
 local json = require("json")
 local sql = require("sql")
 
@@ -9,12 +10,6 @@ local values = {}
 
 local NUMBERS = { bigint = true, numeric = true, ["double precision"] = true }
 local NUL, ESCAPE = "\u{2400}", "\u{241B}"
-
----@param byte string
----@return string
-local function hex(byte)
-    return ("%02x"):format(byte:byte())
-end
 
 --- Text that Postgres can hold, and from which the original can be told. A NUL becomes ␀, and a byte that is not UTF-8
 --- becomes ␛ and two hex digits. A ␀ or ␛ of the text's own gets a ␛ before it.
@@ -41,7 +36,7 @@ end
 ---@return any
 function values.as_text(value)
     if type(value) == "table" then
-        return value.bytes and "\\x" .. value.bytes:gsub(".", hex) or json.encode(value)
+        return value.bytes and "\\x" .. hex(value.bytes) or json.encode(value)
     end
     return type(value) == "string" and values.escape(value) or value
 end
