@@ -42,16 +42,15 @@ function Ledger:unchecked()
     local uids, from = {}, ""
     repeat
         local page = self.service:call("GET", QUERY:format(self.index, PAGE) .. from)
+        self.first = self.first or (page.results[1] and page.results[1].uid + 1 or 0)
         for _, task in ipairs(page.results) do
-            if task.uid < (self.first or task.uid + 1) then
-                self.first = self.first or task.uid + 1
+            if task.uid < self.first then
                 return uids
             end
             uids[#uids + 1] = task.uid
         end
         from = math.type(page.next) and "&from=" .. page.next
     until not from
-    self.first = self.first or 0
     return uids
 end
 
