@@ -94,8 +94,7 @@ static struct error *confirm_triggers(const struct invocation *call, const char 
         "To see other programs' writes, moontail will add an outbox table to "
         "%s, and triggers on %s. Their names contain moontail_, and they are "
         "removed on exit. If a manifest already captures this file, run `moontail tail SOURCE_ID` "
-        "instead: "
-        "these changes of the schema could make its consumers backfill.",
+        "instead: these changes of the schema could make its consumers backfill.",
         path, json_get(call->params, "tables") ? "the named tables" : "each of its tables");
 }
 

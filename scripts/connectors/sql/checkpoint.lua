@@ -11,7 +11,7 @@ local names = require("connectors.sql.names")
 ---@field journal? string
 ---@field former_journals? string[]
 ---@field took_over? true Release 0.1.0 filled the replica first
----@field keys_have_bounds? true Unset if a release up to 0.2.0 wrote last
+---@field keys_have_bounds? true Set once the tables with array keys have been asked for again
 ---@field wants_backfill? string Why every table needs one, until it begins
 ---@field verify_notes? string A table that `moontail verify` has made, quoted
 ---@field suspended? string[] The statements that bring back constraints

@@ -111,7 +111,7 @@ function Replica:compare_checkpoint(has_old_log)
     state.journal = journal
 end
 
---- Releases up to 0.2.0 took array keys that differ only in their bounds for one.
+--- Release 0.1.0 took array keys that differ only in their bounds for one.
 function Replica:renew_array_keys()
     for _, record in pairs(self.records.by_target) do
         for _, column in ipairs(record.columns) do
