@@ -3,7 +3,9 @@ local cleanup = require("spec.support.cleanup")
 local fixture = require("spec.kafka.fixture")
 local kafka = require("spec.support.kafka")
 local postgres = require("spec.support.postgres")
+local process = require("spec.support.process")
 local project = require("spec.support.project")
+local rig = require("spec.support.rig")
 local wait = require("spec.support.wait")
 
 describe("a migration behind Kafka #release", function()
@@ -74,6 +76,31 @@ describe("a migration behind Kafka #release", function()
                 await(replica, rows, db:sql(rows))
             end
         end)
+    end)
+
+    it("that a projection cannot see is listed by the output, whose backfill has it rebuild", function()
+        local app = project.new()
+        local db, entry = rig.database(app, "sqlite", "main")
+        local definition = "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER)"
+        db:sql(definition .. "; INSERT INTO t VALUES (1, 10), (2, 20)")
+        app:manifest({
+            entry,
+            process.merged(rig.source(db, entry, { "t" }), { tables = { "t" } }),
+            fixture.output(broker, "remade", { from = "app:changes", partitions = 1 }),
+            fixture.input(broker, "remade"),
+            {
+                name = "copy", kind = "cdc.projection", group_id = "remade", from = "app:bus", db = "app:main",
+                tables = { t = "id" }, key = "id", query = "SELECT n FROM t WHERE id = $1", retry = fixture.RETRY,
+            },
+        })
+        app:start_host()
+        local output = "SELECT n FROM mat_copy ORDER BY id"
+        wait.eventually(function() return app:subscription("projection:remade").delivered >= 2 end)
+        await(db, output, "10\n20")
+        db:sql("BEGIN; DROP TABLE t; " .. definition .. "; INSERT INTO t VALUES (2, 21); COMMIT")
+        wait.passes(function() assert.equal("main.t", app:subscription("kafka:out").needs_backfill[1].table) end)
+        app:run({ "subscription", "snapshot", "kafka:out", "--wait" }):succeed()
+        await(db, output, "21")
     end)
 
     describe("at the output", function()
