@@ -3,7 +3,7 @@
 #include "pipeline/journal/writer_private.h"
 
 void journal_set_fingerprint(struct journal_writer *writer, uint64_t table_id, struct slice data) {
-    flusher_add_fingerprint(&writer->flusher, table_id, data);
+    flusher_set_fingerprint(&writer->flusher, table_id, data);
     writer->state_changed = true;
 }
 

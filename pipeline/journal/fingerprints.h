@@ -4,8 +4,8 @@
 
 #include "pipeline/journal/writer.h"
 
-/* Between transactions, or just before a commit: stores it with the next flush. Empty `data`
- * deletes it; journal_reset does not. */
+/* Between transactions, or just before a commit: the next flush stores the last one that was set.
+ * Empty `data` deletes it; journal_reset does not. */
 void journal_set_fingerprint(struct journal_writer *writer, uint64_t table_id, struct slice data);
 
 typedef struct error *fingerprint_fn(void *data, uint64_t table_id, struct slice fingerprint);

@@ -25,10 +25,11 @@ struct row {
     uint64_t table_id;
 };
 
-static void queue(struct flusher *flusher, struct row row) {
+static struct row *queue(struct flusher *flusher, struct row row) {
     struct row *queued = memory_alloc(sizeof *queued);
     *queued = row;
     list_append(&flusher->queued, &queued->link);
+    return queued;
 }
 
 void flusher_add_chunk(struct flusher *flusher, struct chunk *chunk, uint64_t after,
@@ -48,10 +49,12 @@ void flusher_add_relation(struct flusher *flusher, struct relation *relation, ui
                                 .dropped = dropped});
 }
 
-void flusher_add_fingerprint(struct flusher *flusher, uint64_t table_id, struct slice data) {
-    struct row row = {.table_id = table_id};
-    buffer_put(&row.packed, data.data, data.size);
-    queue(flusher, row);
+void flusher_set_fingerprint(struct flusher *flusher, uint64_t table_id, struct slice data) {
+    struct row **row = map_put_number(&flusher->fingerprints, table_id, sizeof(struct row *));
+    if (!*row)
+        *row = queue(flusher, (struct row){.table_id = table_id});
+    buffer_clear(&(*row)->packed);
+    buffer_put(&(*row)->packed, data.data, data.size);
 }
 
 static void free_rows(struct list *rows) {
@@ -204,6 +207,7 @@ struct error *flusher_flush(struct flusher *flusher, const struct journal_state 
     TRY(flusher_wait(flusher));
     flusher->is_busy = true;
     list_move(&flusher->rows, &flusher->queued);
+    map_clear(&flusher->fingerprints);
     flusher->queued_bytes = 0;
     flusher->state = *state;
     flusher->packed_state.size = 0;
@@ -239,6 +243,7 @@ void flusher_free(struct flusher *flusher) {
     error_free(flusher_wait(flusher));
     error_free(flusher->error);
     free_rows(&flusher->queued);
+    map_clear(&flusher->fingerprints);
     buffer_free(&flusher->packed_state);
     codec_free(&flusher->spare_codec);
 }

@@ -4,12 +4,14 @@
 #pragma once
 
 #include "pipeline/journal/archive.h"
+#include "runtime/base/map.h"
 
 /* To begin, set `file` in a zeroed flusher. While a flush runs, nothing else may use that archive;
  * flusher_wait waits for its end. */
 struct flusher {
     struct archive *file;
     struct list queued;
+    struct map fingerprints; /* pointers to those among the queued rows, by `table_id` */
     size_t queued_bytes;
     struct codec spare_codec; /* for the queue, while a flush has the file's */
 
@@ -30,7 +32,8 @@ void flusher_add_chunk(struct flusher *flusher, struct chunk *chunk, uint64_t af
 /* A version of a table, in force from `sequence`. */
 void flusher_add_relation(struct flusher *flusher, struct relation *relation, uint64_t sequence,
                           bool dropped);
-void flusher_add_fingerprint(struct flusher *flusher, uint64_t table_id, struct slice data);
+/* Replaces any that is queued for that table. */
+void flusher_set_fingerprint(struct flusher *flusher, uint64_t table_id, struct slice data);
 
 /* Flushes what is queued. With `in_background`, the next call reports a failure. */
 MUST_CHECK struct error *flusher_flush(struct flusher *flusher, const struct journal_state *state,

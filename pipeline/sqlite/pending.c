@@ -1,6 +1,11 @@
 #include "pipeline/sqlite/pending.h"
 
-enum { POLL_MS = 5 };
+#include "runtime/base/clock.h"
+
+enum {
+    POLL_MS = 5,
+    WANTED_MS = 2000, /* a scan that waits asks again well within this time */
+};
 
 void pending_tables_init(struct pending_tables *pending) {
     *pending = (struct pending_tables){0};
@@ -40,7 +45,7 @@ struct error *pending_tables_wait(struct pending_tables *pending, const char *ta
         pthread_mutex_unlock(&pending->lock);
         if (is_stalled)
             return error_new(ERROR_UNAVAILABLE,
-                             "capture stopped during the first reading of the BLOBs of %s; try "
+                             "capture stopped during the first reading of %s; try "
                              "again once the source runs",
                              table);
         TRY(interrupt_wait(interrupt, -1, 0, POLL_MS, NULL));
@@ -51,6 +56,8 @@ struct error *pending_tables_wait(struct pending_tables *pending, const char *ta
 bool pending_tables_has(struct pending_tables *pending, const char *table) {
     pthread_mutex_lock(&pending->lock);
     bool has = map_find(&pending->names, slice_of(table)) != NULL;
+    if (has)
+        pending->refused_ms = clock_monotonic_ms();
     pthread_mutex_unlock(&pending->lock);
     return has;
 }
@@ -60,4 +67,12 @@ bool pending_tables_is_empty(struct pending_tables *pending) {
     bool is_empty = map_count(&pending->names) == 0;
     pthread_mutex_unlock(&pending->lock);
     return is_empty;
+}
+
+bool pending_tables_is_wanted(struct pending_tables *pending) {
+    pthread_mutex_lock(&pending->lock);
+    bool is_wanted = map_count(&pending->names) && pending->refused_ms &&
+                     clock_monotonic_ms() - pending->refused_ms < WANTED_MS;
+    pthread_mutex_unlock(&pending->lock);
+    return is_wanted;
 }

@@ -106,18 +106,8 @@ static void set_note(struct relay *relay) {
     json_integer_field(&record, "seq", relay->mark.seq);
     json_integer_field(&record, "time_us", relay->mark.time_us);
     json_integer_field(&record, "schema_version", relay->mark.schema_version);
-    if (relay->replay.redefiner.sums)
-        blob_sums_write(&relay->sums, &record);
-    relay->noted_revision = relay->sums.revision;
+    json_boolean_field(&record, "has_sums", relay->replay.redefiner.sums != NULL);
     note_store(relay->capture->journal, &record);
-}
-
-/* The journal may flush at any commit. An old mark in the note does no harm then, but the sums have
- * to be exactly those at the journal's position. So the note is set whenever they have changed. */
-static void note_sums(struct replay *replay) {
-    struct relay *relay = CONTAINER_OF(replay, struct relay, replay);
-    if (relay->noted_revision != relay->sums.revision)
-        set_note(relay);
 }
 
 static struct error *load_note(struct relay *relay, struct sqlite_source *source) {
@@ -130,7 +120,8 @@ static struct error *load_note(struct relay *relay, struct sqlite_source *source
     struct error *error = NULL;
     if (source->method == &triggers_method) {
         relay->replay.redefiner.sums = &relay->sums;
-        error = blob_sums_open(&relay->sums, relay->capture->journal, record, source->pending);
+        error = blob_sums_open(&relay->sums, relay->capture->journal,
+                               json_get_flag(record, "has_sums"), source->pending);
     }
     cJSON_Delete(record);
     return error;
@@ -138,10 +129,8 @@ static struct error *load_note(struct relay *relay, struct sqlite_source *source
 
 struct error *relay_open(struct relay *relay, struct sqlite_source *source, struct capture *capture,
                          int access) {
-    *relay = (struct relay){.source = source,
-                            .capture = capture,
-                            .other_objects = -1,
-                            .replay = {.capture = capture, .before_commit = note_sums}};
+    *relay = (struct relay){
+        .source = source, .capture = capture, .other_objects = -1, .replay = {.capture = capture}};
     relay->position = (int64_t)journal_durable_position(capture->journal);
     relay->replay.redefiner = (struct redefiner){.journal = capture->journal,
                                                  .source_id = source->entry->id,
@@ -196,6 +185,7 @@ static struct error *read_first_batch(struct relay *relay, sqlite3 *handle) {
         relay->schema_moved = version != relay->mark.schema_version;
         if (relay->schema_moved)
             return relay->position ? check_start(relay, handle) : NULL;
+        TRY(query_integer(handle, &relay->data_version, "PRAGMA main.data_version"));
     }
     TRY(check_history(relay, handle));
     if (!relay->pruned)

@@ -29,12 +29,11 @@ struct relay {
     /* Of the last round. */
     size_t transactions;
     bool schema_moved; /* it copied nothing, because the schema is not at `mark.schema_version` */
+    int64_t data_version; /* with triggers; it moves with other connections' commits alone */
 
     int64_t end;
     struct replay replay;
     struct blob_sums sums; /* with triggers */
-    /* The revision of `sums` that the journal's note holds. */
-    uint64_t noted_revision;
     struct buffer batch;
 };
 

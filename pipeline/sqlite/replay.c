@@ -204,7 +204,7 @@ static struct error *apply_row(struct replay *replay, const struct outbox_row *r
 }
 
 static struct error *commit(struct replay *replay, int64_t end) {
-    replay->before_commit(replay);
+    blob_sums_store(replay->redefiner.sums);
     TRY(journal_commit(in_transaction(replay), end));
     replay->begun = false;
     replay->transaction.position = 0;

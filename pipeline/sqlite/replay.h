@@ -28,16 +28,12 @@ struct replayed_table {
     bool needs_final_event;
 };
 
-/* Zero it, then set `capture`, `redefiner` and `before_commit`. */
+/* Zero it, then set `capture` and `redefiner`. */
 struct replay {
     struct capture *capture;
     struct redefiner redefiner;
     /* A table was defined or dropped. The owner clears this. */
     bool redefined;
-
-    /* Called before each commit. The journal may flush at any commit, so this is where the owner
-     * brings the note up to date. */
-    void (*before_commit)(struct replay *replay);
 
     struct transaction transaction; /* its position is 0 between transactions */
     bool begun;

@@ -1,6 +1,18 @@
 #include "pipeline/sqlite/sums.h"
 
+#include <xxhash.h>
+
+#include "pipeline/journal/fingerprints.h"
 #include "runtime/base/clock.h"
+
+/* A fingerprint is one of these bytes. After SUMS_KNOWN, each column with a sum has its id as a
+ * varint, and the sum in 8 bytes. A table whose first sums are awaited has no fingerprint. */
+enum { SUMS_KNOWN = 1, SUMS_RELEASED = 2 };
+
+static void mark_unstored(struct blob_sums *sums, struct table_sums *table) {
+    if (list_empty(&table->link))
+        list_append(&sums->unstored, &table->link);
+}
 
 bool table_sums_is_awaited(const struct table_sums *table) {
     return !table->is_known && !table->first.is_released;
@@ -34,6 +46,7 @@ static void abandon_walks(struct table_sums *table) {
 
 static void free_table(struct table_sums *table) {
     abandon_walks(table);
+    list_remove(&table->link);
     relation_release(table->relation);
     free(table->sums);
     free(table->is_skipped);
@@ -62,7 +75,8 @@ void blob_sums_forget(struct blob_sums *sums, const struct relation *relation) {
     table->is_known = false;
     if (table_sums_is_awaited(table))
         pending_tables_add(sums->pending, relation->table);
-    sums->revision++;
+    mark_unstored(sums, table);
+    sums->needs_audit = true;
 }
 
 /* SQLite refuses an incremental write to a column of the primary key. A table from a journal of
@@ -89,15 +103,17 @@ void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is
     }
     free_table(table);
     *table = next;
-    sums->revision++;
+    mark_unstored(sums, table);
+    sums->needs_audit = true;
     if (!table->is_known)
         blob_sums_forget(sums, relation);
 }
 
 static void remove_table(struct blob_sums *sums, struct table_sums *table) {
+    journal_set_fingerprint(sums->journal, table->relation->table_id, (struct slice){0});
     free_table(table);
     map_remove(&sums->tables, table);
-    sums->revision++;
+    sums->needs_audit = true;
 }
 
 void blob_sums_drop(struct blob_sums *sums, const struct relation *relation) {
@@ -118,49 +134,46 @@ void blob_sums_replace(struct blob_sums *sums, uint64_t replaced_id,
     remove_table(sums, replaced);
 }
 
+void blob_sums_release(struct blob_sums *sums, struct table_sums *table) {
+    table->first.is_released = true;
+    mark_unstored(sums, table);
+}
+
 void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t column) {
-    sums->revision += table->sums[column] != 0;
+    if (table->sums[column])
+        mark_unstored(sums, table);
     table->sums[column] = 0;
     table->is_skipped[column] = true;
 }
 
-/* `value` is as it is encoded, with its type and size. */
-static uint64_t hash_value(struct blob_sums *sums, const struct relation *relation,
-                           struct slice row, struct slice value) {
-    EVP_DigestInit_ex2(sums->digest, sums->algorithm, NULL);
-    struct bytes in = bytes_of(row);
-    for (size_t i = 0; i < relation->column_count; i++) {
-        struct slice part = value_take(&in);
-        if (relation->columns[i].key)
-            EVP_DigestUpdate(sums->digest, part.data, part.size);
-    }
-    EVP_DigestUpdate(sums->digest, value.data, value.size);
-    char hash[EVP_MAX_MD_SIZE];
-    EVP_DigestFinal_ex(sums->digest, (unsigned char *)hash, NULL);
-    in = bytes_of((struct slice){hash, sizeof(uint64_t)});
-    return bytes_u64(&in);
-}
-
-/* Adds a row's hashes, times `sign`, to each of `count` lists of amounts. Returns whether the row
- * has any. */
-static bool add_row(struct blob_sums *sums, struct table_sums *table, struct slice row, int sign,
-                    uint64_t *const *amounts, size_t count) {
-    const struct relation *relation = table->relation;
-    bool has_blob = false;
+static uint64_t hash_key(const struct relation *relation, struct slice row) {
+    uint64_t hash = 0;
     struct bytes in = bytes_of(row);
     for (size_t i = 0; i < relation->column_count; i++) {
         struct slice value = value_take(&in);
+        if (relation->columns[i].key)
+            hash = XXH3_64bits_withSeed(value.data, value.size, hash);
+    }
+    return hash;
+}
+
+/* Adds a row's hashes, times `sign`, to each of `count` lists of amounts. Returns whether the row
+ * has any. A value is hashed as it is encoded, with its type and size. */
+static bool add_row(const struct table_sums *table, struct slice row, int sign,
+                    uint64_t *const *amounts, size_t count) {
+    uint64_t key = hash_key(table->relation, row);
+    bool has_blob = false;
+    struct bytes in = bytes_of(row);
+    for (size_t i = 0; i < table->relation->column_count; i++) {
+        struct slice value = value_take(&in);
         enum value_tag tag = value_tag_of(value);
-        bool is_blob = tag == VALUE_BYTES ||
-                       (tag == VALUE_TEXT && relation->columns[i].neutral.kind == KIND_BYTES);
-        if (!is_blob || table->is_skipped[i])
+        if ((tag != VALUE_BYTES && tag != VALUE_TEXT) || table->is_skipped[i])
             continue;
-        uint64_t hash = hash_value(sums, relation, row, value) * (uint64_t)sign;
+        uint64_t hash = XXH3_64bits_withSeed(value.data, value.size, key) * (uint64_t)sign;
         for (size_t j = 0; j < count; j++)
             amounts[j][i] += hash;
         has_blob = true;
     }
-    table->first.has_seen_blob |= has_blob;
     return has_blob;
 }
 
@@ -185,65 +198,8 @@ static bool is_affected(const struct table_sums *table, const struct walk *walk,
            (walk == &table->walks[WALK_APPENDED] || walk->is_under_way || seq < walk->end);
 }
 
-/* A change without a rowid may be on either side of a walk, so the walk has to be abandoned. For a
- * walk of the whole table, this asks for triggers that report rowids. The walk of appended rows
- * only finds writes sooner, which is not worth new triggers, so it just waits for the next
- * epoch. */
-static void abandon_for_rowids(struct blob_sums *sums, struct table_sums *table,
-                               struct walk *walk) {
-    uint64_t epoch = walk->epoch;
-    walk_abandon(walk);
-    if (walk == &table->walks[WALK_APPENDED]) {
-        walk->epoch = epoch;
-        return;
-    }
-    if (!sums->needing_rowids)
-        sums->needing_rowids = cJSON_CreateObject();
-    cJSON_AddTrueToObject(sums->needing_rowids, table->relation->table);
-}
-
-/* The note lists only the tables that have BLOBs, and those whose sums are not known:
- *
- *     "blob_sums": [{"table_id": 7, "columns": [{"id": 2, "sum": -81}]},
- *                   {"table_id": 9, "released": false}] */
-static void write_table(const struct table_sums *table, struct json_writer *json) {
-    json_open(json, '{');
-    json_integer_field(json, "table_id", (int64_t)table->relation->table_id);
-    if (table->is_known) {
-        JSON_KEY(json, "columns");
-        json_open(json, '[');
-        for (size_t i = 0; i < table->relation->column_count; i++) {
-            if (!table->sums[i])
-                continue;
-            json_open(json, '{');
-            json_integer_field(json, "id", table->relation->columns[i].id);
-            json_integer_field(json, "sum", (int64_t)table->sums[i]);
-            json_close(json, '}');
-        }
-        json_close(json, ']');
-    } else {
-        json_boolean_field(json, "released", table->first.is_released);
-    }
-    json_close(json, '}');
-}
-
-/* Starts a new revision, in which only this table's sums differ. If the table still fits its part
- * of the note's text, this overwrites that part, so that the rest need not be printed again. */
-static void revise_table(struct blob_sums *sums, const struct table_sums *table) {
-    bool was_current = sums->text_revision == sums->revision;
-    sums->revision++;
-    if (!was_current)
-        return;
-    struct buffer entry = {0};
-    write_table(table, &(struct json_writer){.out = &entry});
-    if (entry.size <= table->text_size) {
-        memset(sums->text.data + table->text_at, ' ', table->text_size);
-        memcpy(sums->text.data + table->text_at, entry.data, entry.size);
-        sums->text_revision = sums->revision;
-    }
-    buffer_free(&entry);
-}
-
+/* The triggers of 0.1.0 report no rowid, and neither do those of a table that fills the outbox's
+ * row. Such a change may be on either side of a walk, so the walk has to begin again. */
 void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, int64_t seq,
                       int sign, const struct row_image *row) {
     struct table_sums *table = find(sums, relation);
@@ -262,12 +218,14 @@ void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, i
         if (!place.has_rowid || rowid.integer > place.rowid)
             amounts[count++] = walk->has_ended && seq >= walk->end ? walk->later : walk->ahead;
     }
-    if (!add_row(sums, table, row->values, sign, amounts, count))
+    if (!add_row(table, row->values, sign, amounts, count))
         return;
-    revise_table(sums, table);
-    for (size_t i = 0; i < WALK_COUNT; i++)
+    mark_unstored(sums, table);
+    for (size_t i = 0; i < WALK_COUNT; i++) {
         if (is_lost[i])
-            abandon_for_rowids(sums, table, &table->walks[i]);
+            walk_abandon(&table->walks[i]);
+        sums->needs_audit |= is_lost[i];
+    }
 }
 
 void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) {
@@ -279,15 +237,14 @@ void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end) 
         memcpy(walk->ahead, table->sums, table->relation->column_count * sizeof *table->sums);
 }
 
-void walk_take(struct blob_sums *sums, struct table_sums *table, struct walk *walk,
-               struct slice values) {
-    add_row(sums, table, values, -1, &walk->ahead, 1);
+void walk_take(struct walk *walk, const struct table_sums *table, struct slice values) {
+    add_row(table, values, -1, &walk->ahead, 1);
 }
 
 const char *walk_backfill_reason(const struct walk *walk, const struct table_sums *table) {
     if (table->is_known)
         return has_any(table, walk->ahead) ? BLOB_WAS_WRITTEN : NULL;
-    return table->first.is_released && table->first.has_seen_blob ? BLOBS_WERE_UNCHECKED : NULL;
+    return table->first.is_released ? BLOBS_WERE_UNCHECKED : NULL;
 }
 
 /* If the sums are corrected, the table's other walk cannot tell whether it has already passed the
@@ -303,66 +260,68 @@ void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *
     for (struct walk *other = table->walks; other < table->walks + WALK_COUNT; other++)
         if (differs && other != walk)
             walk_abandon(other);
-    sums->revision += differs || !table->is_known;
+    if (differs || !table->is_known)
+        mark_unstored(sums, table);
     table->is_known = true;
 }
 
-/* Spaces follow each table, so that revise_table has room for sums with a few more digits. */
-static void print_tables(struct blob_sums *sums) {
-    struct buffer *text = &sums->text;
-    buffer_clear(text);
-    buffer_put_byte(text, '[');
-    MAP_EACH (struct table_sums, table, &sums->tables) {
-        table->text_size = 0;
-        if (table->is_known && !table_sums_has_blobs(table))
+static void write_fingerprint(const struct table_sums *table, struct buffer *out) {
+    if (table_sums_is_awaited(table))
+        return;
+    buffer_put_byte(out, table->is_known ? SUMS_KNOWN : SUMS_RELEASED);
+    for (size_t i = 0; table->is_known && i < table->relation->column_count; i++) {
+        if (!table->sums[i])
             continue;
-        buffer_put_text(text, text->size > 1 ? "," : "");
-        table->text_at = text->size;
-        write_table(table, &(struct json_writer){.out = text});
-        buffer_put_text(text, "    ");
-        table->text_size = text->size - table->text_at;
+        bytes_put_varint(out, (uint64_t)table->relation->columns[i].id);
+        bytes_put_fixed(out, table->sums[i], sizeof table->sums[i]);
     }
-    buffer_put_byte(text, ']');
-    sums->text_revision = sums->revision;
 }
 
-void blob_sums_write(struct blob_sums *sums, struct json_writer *record) {
-    if (sums->text_revision != sums->revision)
-        print_tables(sums);
-    JSON_KEY(record, "blob_sums");
-    json_raw(record, buffer_slice(&sums->text));
+void blob_sums_store(struct blob_sums *sums) {
+    for (struct list *link; sums && (link = list_pop(&sums->unstored));) {
+        const struct table_sums *table = CONTAINER_OF(link, struct table_sums, link);
+        buffer_clear(&sums->fingerprint);
+        write_fingerprint(table, &sums->fingerprint);
+        journal_set_fingerprint(sums->journal, table->relation->table_id,
+                                buffer_slice(&sums->fingerprint));
+    }
 }
 
-static void read_table(struct table_sums *table, const cJSON *item) {
-    const cJSON *columns = json_get(item, "columns"), *column;
-    table->is_known = columns != NULL;
-    table->first.is_released = json_get_flag(item, "released");
-    cJSON_ArrayForEach(column, columns) {
+static struct error *delete_fingerprint(void *data, uint64_t table_id, struct slice fingerprint) {
+    (void)fingerprint;
+    const struct blob_sums *sums = data;
+    journal_set_fingerprint(sums->journal, table_id, (struct slice){0});
+    return NULL;
+}
+
+static struct error *read_fingerprint(void *data, uint64_t table_id, struct slice fingerprint) {
+    const struct blob_sums *sums = data;
+    struct table_sums *table = map_find_number(&sums->tables, table_id);
+    if (!table)
+        return delete_fingerprint(data, table_id, fingerprint);
+    struct bytes in = bytes_of(fingerprint);
+    uint8_t state = bytes_u8(&in);
+    table->is_known = state == SUMS_KNOWN;
+    table->first.is_released = state == SUMS_RELEASED;
+    while (bytes_left(&in) && !in.failed) {
+        uint64_t id = bytes_varint(&in), sum = bytes_u64(&in);
         for (size_t i = 0; i < table->relation->column_count; i++)
-            if (table->relation->columns[i].id == json_get_integer(column, "id") &&
-                !table->is_skipped[i])
-                table->sums[i] = (uint64_t)json_get_integer(column, "sum");
+            if ((uint64_t)table->relation->columns[i].id == id && !table->is_skipped[i])
+                table->sums[i] = sum;
     }
+    return NULL;
 }
 
-struct error *blob_sums_open(struct blob_sums *sums, const struct journal_writer *journal,
-                             const cJSON *record, struct pending_tables *pending) {
-    *sums = (struct blob_sums){.revision = 1,
-                               .pending = pending,
-                               .algorithm = EVP_MD_fetch(NULL, "SHA256", NULL),
-                               .digest = EVP_MD_CTX_new()};
-    if (!sums->algorithm || !sums->digest)
-        return error_new(ERROR_UNAVAILABLE, "OpenSSL does not provide SHA-256");
-    const cJSON *list = json_get(record, "blob_sums"), *item;
+struct error *blob_sums_open(struct blob_sums *sums, struct journal_writer *journal,
+                             bool are_stored, struct pending_tables *pending) {
+    *sums = (struct blob_sums){.journal = journal, .pending = pending};
     const struct relations *relations = journal_relations(journal);
     for (size_t i = 0; i < relations->count; i++)
-        blob_sums_define(sums, relations->items[i], list != NULL);
-    cJSON_ArrayForEach(item, list) {
-        struct table_sums *table =
-            map_find_number(&sums->tables, (uint64_t)json_get_integer(item, "table_id"));
-        if (table)
-            read_table(table, item);
-    }
+        blob_sums_define(sums, relations->items[i], false);
+    MAP_EACH (struct table_sums, table, &sums->tables)
+        list_remove(&table->link);
+    TRY(journal_each_fingerprint(journal, are_stored ? read_fingerprint : delete_fingerprint,
+                                 sums));
     blob_sums_publish(sums);
     return NULL;
 }
@@ -373,8 +332,5 @@ void blob_sums_close(struct blob_sums *sums) {
     MAP_EACH (struct table_sums, table, &sums->tables)
         free_table(table);
     map_clear(&sums->tables);
-    buffer_free(&sums->text);
-    cJSON_Delete(sums->needing_rowids);
-    EVP_MD_CTX_free(sums->digest);
-    EVP_MD_free(sums->algorithm);
+    buffer_free(&sums->fingerprint);
 }

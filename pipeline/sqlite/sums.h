@@ -1,31 +1,31 @@
 /* What the BLOBs of each table add up to, according to the triggers. An incremental write
  * (sqlite3_blob_write) fires no trigger, so it makes a table differ from its sums, and
- * triggers/blobs.h looks for that.
+ * triggers/blobs.h looks for that. SQLite opens text for such a write too, so here text counts as a
+ * BLOB.
  *
  * Each column has a sum of hashes, one for each BLOB together with its row's primary key. A change
  * subtracts those of its old row and adds those of its new one. So a sum depends neither on the
  * order of rows nor on other columns, and it outlasts VACUUM, renames and DROP COLUMN. It is 0 if
- * the column holds no BLOB. Text counts as a BLOB in a column that is declared as one.
+ * the column holds no BLOB.
  *
- * The journal's note keeps the sums. They leave out masked columns, and a key cannot be masked.
+ * The journal keeps a table's sums as its fingerprint. They leave out masked columns, and a key
+ * cannot be masked.
  *
  * A table that already has rows gets its first sums from one reading. An incremental write would be
  * lost if it came after a consumer had read the row and before that reading reached it. So scans
- * and snapshots wait for the first sums (pending.h). If the wait is called off, the note records
- * that, and a table that turns out to hold BLOBs is backfilled once more when it has its sums. */
+ * and snapshots wait for the first sums (pending.h). If the wait is called off, the fingerprint
+ * records that, and the table is backfilled once more when it has its sums. */
 #pragma once
-
-#include <openssl/evp.h>
 
 #include "data/value/value.h"
 #include "pipeline/journal/writer.h"
 #include "pipeline/sqlite/pending.h"
-#include "runtime/json/tree.h"
+#include "runtime/base/list.h"
 
 /* The reasons that the audit gives in an OUTBOX_MISSED row. Unlike any other reason, they leave the
  * table's sums valid. */
-#define BLOBS_WERE_UNCHECKED "it could be read before its BLOBs were checked for incremental writes"
-#define BLOB_WAS_WRITTEN "a BLOB was written incrementally, which fires no trigger"
+#define BLOBS_WERE_UNCHECKED "it could be read before it was checked for incremental BLOB writes"
+#define BLOB_WAS_WRITTEN "a BLOB or a text was written incrementally, which fires no trigger"
 
 /* The boundary between the rows up to `rowid` and those after it. A zeroed one is before every
  * row. */
@@ -64,10 +64,8 @@ enum { WALK_WHOLE, WALK_APPENDED, WALK_COUNT };
 
 /* The progress of a table towards its first sums. It is zeroed once readers may rely on them. */
 struct first_reading {
-    int64_t since_ms;  /* when the audit first found the table without sums, or 0 */
     unsigned attempts; /* how often the reading has begun, or has tried to */
-    bool has_seen_blob;
-    bool is_released; /* scans and snapshots have been told not to wait for it */
+    bool is_released;  /* scans and snapshots have been told not to wait for it */
 };
 
 struct table_sums {
@@ -77,43 +75,34 @@ struct table_sums {
     bool *is_skipped; /* for each column */
     struct walk walks[WALK_COUNT];
     struct first_reading first;
-    size_t text_at, text_size; /* its part of `text` in struct blob_sums; the size is 0 if none */
-    bool key_is_rowid;         /* the audit sets this before a walk begins */
+    struct list link;  /* in `unstored` */
+    bool key_is_rowid; /* the audit sets this before a walk begins */
 };
 
 struct blob_sums {
-    struct map tables; /* of struct table_sums, by `table_id` */
-    uint64_t revision; /* rises whenever the note would differ */
-    /* The list in the note, as it stood at that revision. The note is set after each change of a
-     * BLOB, and it would take too long to print the sums of every table each time. */
-    struct buffer text;
-    uint64_t text_revision;
-    /* If a walk meets a change that lacks its rowid, the table's name becomes a key of this object.
-     * follow_schema then gives the table triggers that report rowids, and deletes the object. NULL
-     * if there is no such table. */
-    cJSON *needing_rowids;
+    struct map tables;    /* of struct table_sums, by `table_id` */
+    struct list unstored; /* the tables whose fingerprints are out of date */
+    /* A table was defined or has lost its sums, so the audit has to plan anew, and clears this. */
+    bool needs_audit;
+    struct journal_writer *journal;
     struct pending_tables *pending;
-    EVP_MD *algorithm;
-    EVP_MD_CTX *digest;
+    struct buffer fingerprint;
 };
 
-/* A row as the triggers report it. Its rowid is NULL unless they add that (generate.h). */
+/* A row as the triggers report it. Its rowid is NULL unless they add that (triggers/generate.h). */
 struct row_image {
     struct slice values;
     struct value rowid;
 };
 
-/* Loads the sums of the journal's tables from the note's `record`. If that is NULL or is from a
- * release without sums, all are unknown. From here on, `pending` names the tables whose readers
- * have to wait. */
-MUST_CHECK struct error *blob_sums_open(struct blob_sums *sums,
-                                        const struct journal_writer *journal, const cJSON *record,
-                                        struct pending_tables *pending);
-/* Adds them to a note's open record. */
-void blob_sums_write(struct blob_sums *sums, struct json_writer *record);
+/* Loads the sums of the journal's tables. Unless `are_stored` says that the last capture kept them
+ * up to date, all are unknown. From here on, `pending` names the tables whose readers have to
+ * wait. */
+MUST_CHECK struct error *blob_sums_open(struct blob_sums *sums, struct journal_writer *journal,
+                                        bool are_stored, struct pending_tables *pending);
 void blob_sums_close(struct blob_sums *sums);
 
-/* These five follow the journal. They do nothing if `sums` is NULL, as it is with the hook. */
+/* These six follow the journal. They do nothing if `sums` is NULL, as it is with the hook. */
 
 /* The table has this definition from here on. `is_empty` says that it has no rows. */
 void blob_sums_define(struct blob_sums *sums, struct relation *relation, bool is_empty);
@@ -126,18 +115,22 @@ void blob_sums_replace(struct blob_sums *sums, uint64_t replaced_id,
 /* The outbox's row `seq` has added a row to the table (`sign` is 1), or removed one (-1). */
 void blob_sums_follow(struct blob_sums *sums, const struct relation *relation, int64_t seq,
                       int sign, const struct row_image *row);
+/* Call it just before each commit. The journal may flush at any commit, and the stored sums have to
+ * be exactly those at its position. */
+void blob_sums_store(struct blob_sums *sums);
 
 bool table_sums_has_blobs(const struct table_sums *table);
 /* Whether scans and snapshots have to wait for the table's first sums. */
 bool table_sums_is_awaited(const struct table_sums *table);
+/* Calls off that wait. */
+void blob_sums_release(struct blob_sums *sums, struct table_sums *table);
 /* Leaves out a column that no incremental write can reach. */
 void blob_sums_skip(struct blob_sums *sums, struct table_sums *table, size_t column);
 
 /* Begins a walk before the table's first row, or with `at_end` after its last. */
 void walk_begin(struct walk *walk, const struct table_sums *table, bool at_end);
 /* Subtracts a row that the walk has read. */
-void walk_take(struct blob_sums *sums, struct table_sums *table, struct walk *walk,
-               struct slice values);
+void walk_take(struct walk *walk, const struct table_sums *table, struct slice values);
 /* Why the table needs a backfill, or NULL if it does not. Call it for a walk that has ended, once
  * the changes below its `end` have been followed. */
 const char *walk_backfill_reason(const struct walk *walk, const struct table_sums *table);
@@ -145,6 +138,6 @@ const char *walk_backfill_reason(const struct walk *walk, const struct table_sum
 void walk_settle(struct blob_sums *sums, struct table_sums *table, struct walk *walk);
 void walk_abandon(struct walk *walk);
 
-/* Updates the set of pending tables. Call it only when the journal has stored the note, because a
- * reader that goes ahead relies on what the note says after a crash. */
+/* Updates the set of pending tables. Call it only when the journal has flushed the sums, because a
+ * reader that goes ahead relies on what they say after a crash. */
 void blob_sums_publish(struct blob_sums *sums);

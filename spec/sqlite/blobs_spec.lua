@@ -67,8 +67,8 @@ local function start_snapshot(app)
     ]])):wait_for("snapshot has begun")
 end
 
-local WRITTEN = "a BLOB was written incrementally, which fires no trigger"
-local UNCHECKED = "it could be read before its BLOBs were checked for incremental writes"
+local WRITTEN = "a BLOB or a text was written incrementally, which fires no trigger"
+local UNCHECKED = "it could be read before it was checked for incremental BLOB writes"
 
 describe("under constant DDL", function()
     for _, mode in ipairs({ "wal", "delete" }) do
@@ -113,11 +113,11 @@ describe("a snapshot that waits for a table's first sums", function()
         local app, db = new_app("CREATE TABLE t (v BLOB); INSERT INTO t SELECT x'61' FROM generate_series(1, 3000000)")
         local reader = app:start_exec(fixture.script("open({ snapshot = true })"))
         wait.eventually(function()
-            return app:run({ "status", "--json" }).stdout:find("the first reading of the table's BLOBs", 1, true)
+            return app:run({ "status", "--json" }).stdout:find("the first reading of the table", 1, true)
         end, "the snapshot to wait")
         db:sql("CREATE TABLE refused (rowid, _rowid_, oid)")
         assert.equal(1, reader:wait().code)
-        assert.matches("capture stopped during the first reading of the BLOBs of t", reader.stderr, 1, true)
+        assert.matches("capture stopped during the first reading of t;", reader.stderr, 1, true)
     end)
 end)
 
@@ -126,7 +126,7 @@ describe("an incremental BLOB write", function()
         it("to an old value has its table backfilled, host down or up, in mode " .. mode, function()
             local app, db = new_app([[
                 CREATE TABLE by_id (id INTEGER PRIMARY KEY, v BLOB); CREATE TABLE by_name (id TEXT PRIMARY KEY, v);
-                CREATE TABLE keyless (v TEXT); CREATE TABLE words (v BLOB); CREATE TABLE untouched (v BLOB);
+                CREATE TABLE keyless (v TEXT); CREATE TABLE words (v TEXT); CREATE TABLE untouched (v BLOB);
                 INSERT INTO by_id VALUES (1, x'61'), (2, x'62'); INSERT INTO by_name VALUES ('a', x'61');
                 INSERT INTO keyless VALUES (x'61'); INSERT INTO words VALUES ('a');
                 INSERT INTO untouched VALUES (x'61')]], mode)
@@ -145,6 +145,27 @@ describe("an incremental BLOB write", function()
             }, lines)
         end)
     end
+
+    it("to text is found, whether the row is old or new, and the mirror is repaired", function()
+        local app, db = new_app("CREATE TABLE t (id TEXT PRIMARY KEY, v TEXT); INSERT INTO t VALUES ('a', 'old')")
+        local entries = fixture.manifest({ capture = "triggers" })
+        table.insert(entries, { name = "replica", kind = "db.sql.sqlite", file = "replica.db" })
+        table.insert(entries, {
+            name = "mirror", kind = "cdc.sink", from = "app:changes", use = "sql", snapshot = true,
+            config = { db = "app:replica" }, capabilities = { "cdc:subscribe:*", "db:app:replica" },
+        })
+        app:manifest(entries)
+        app:start_host()
+        local replica = app:sqlite("replica.db")
+        local function await_replica(rows)
+            wait.eventually(function() return replica:sql("SELECT v FROM t ORDER BY id") == rows end, rows)
+        end
+        await_replica("old")
+        python(db, "write('t', 1, 'O')")
+        await_replica("Old")
+        python(db, [[db.execute("INSERT INTO t VALUES ('b', 'new')"); write('t', 2, 'N')]])
+        await_replica("Old\nNew")
+    end)
 
     it("is found behind migrations and VACUUM that ran while the host was down", function()
         local app, db = new_app("CREATE TABLE t (id TEXT PRIMARY KEY, gone BLOB, v BLOB);"
@@ -195,6 +216,33 @@ local function false_alarms(app, db, cursor, round)
         end
     ]], { args = { cursor, tostring(round) } })
 end
+
+describe("with a rollback journal, the comparison", function()
+    -- The row takes far longer to read than the host's other reads. The writer goes for it as soon as the host has
+    -- begun on it, which it sees from the bytes that the host has read, and has no busy timeout.
+    local WRITER = [[
+import sqlite3, sys
+def bytes_read():
+    return int(open("/proc/%s/io" % sys.argv[2]).readline().split()[1])
+db = sqlite3.connect(sys.argv[1], timeout=30, isolation_level=None)
+db.execute("INSERT INTO marks DEFAULT VALUES")
+db.execute("PRAGMA busy_timeout = 0")
+start = bytes_read()
+while bytes_read() < start + 5e6:
+    pass
+db.execute("BEGIN EXCLUSIVE")
+db.execute("INSERT INTO t VALUES (?)", ["text"])
+db.execute("COMMIT")]]
+
+    it("lets a writer commit in the middle of its read, and raises no false alarm", function()
+        local app, db = new_app(CANARY .. "CREATE TABLE t (v); INSERT INTO t VALUES (zeroblob(1e8))", "delete")
+        local cursor = summed(app)
+        local host = app:start_host()
+        process.run({ vendor.python("python"), "-c", WRITER, db.path, tostring(host.pid) }):succeed()
+        host:stop():succeed()
+        assert.same({}, false_alarms(app, db, cursor, 1))
+    end)
+end)
 
 describe("the comparison of BLOBs raises no false alarm", function()
     -- Each takes several reads, so that writes fall before, within and after the one at hand.
@@ -259,24 +307,6 @@ describe("the comparison of BLOBs raises no false alarm", function()
         it("under random writes, migrations and kills, in mode " .. mode, function() check(mode, 3) end)
         it("under random writes, migrations and kills, in mode " .. mode .. " #soak", function() check(mode, 60) end)
     end
-
-    it("as it has the triggers add rowids, which a large and busy table gets only if it holds BLOBs", function()
-        local app, db = new_app(CANARY .. [[CREATE TABLE t (v); CREATE TABLE words (v);
-            INSERT INTO t SELECT x'61' FROM generate_series(1, 100000); INSERT INTO words SELECT 'a' FROM t]])
-        local with_rowids = "SELECT tbl_name FROM sqlite_schema WHERE instr(sql, 'with rowids') ORDER BY 1"
-        local cursor = summed(app)
-        assert.equal("canary", db:sql(with_rowids))
-        local host = app:start_host()
-        wait.eventually(function()
-            db:sql("PRAGMA synchronous = OFF;"
-                .. ("UPDATE t SET v = randomblob(1) WHERE rowid = 1; INSERT INTO words VALUES ('b');"):rep(100))
-            return db:sql(with_rowids) == "canary\nt"
-        end, "rowids in the triggers")
-        host:stop():succeed()
-        assert.same({}, false_alarms(app, db, cursor, 1))
-        assert.equal("canary\nt", db:sql(with_rowids))
-        assert.same({ "schema canary (v) unknown" }, watch_schema(app, cursor):wait_lines(1))
-    end)
 
     it("while VACUUM renumbers the rows of a table that is being read", function()
         local app, db = new_app(CANARY .. large_table("(k, v BLOB)", "randomblob(4)"))

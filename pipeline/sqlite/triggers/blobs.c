@@ -3,11 +3,13 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "pipeline/sqlite/dbfile.h"
 #include "pipeline/sqlite/triggers/gate.h"
+#include "pipeline/sqlite/triggers/unlocked.h"
 #include "runtime/base/clock.h"
 
 enum {
-    READ_US = 10000, /* outside WAL mode, writers wait for as long as a read takes */
+    READ_US = 10000, /* new changes wait for as long as a read takes */
     /* Comparisons may use 1/SHARE of the time. Up to MOST_SAVED_US of idle time counts towards
      * that, so that a small database is compared without delay. */
     SHARE = 50,
@@ -18,10 +20,10 @@ enum {
     QUIET_MS = 1000,
     MAX_DELAY_MS = 4000,
     MAX_WAIT_MS = 500,
-    /* Scans and snapshots stop waiting for a table's first sums after this long if it shows no sign
-     * of holding BLOBs, and in any case once the reading has begun more often than this. */
-    WAIT_WITHOUT_BLOBS_MS = 1000,
+    /* Scans and snapshots stop waiting for a table's first sums once the reading has begun more
+     * often than this. */
     MOST_ATTEMPTS = 3,
+    MOST_FRUITLESS_READS = 5,
 };
 
 /* The walk that is to read next, with its context. */
@@ -65,41 +67,22 @@ static struct error *conclude_walks(struct blob_audit *audit, struct relay *rela
     return NULL;
 }
 
-static bool may_hold_blobs(const struct table_sums *table) {
-    for (size_t i = 0; i < table->relation->column_count; i++)
-        if (!table->is_skipped[i] && table->relation->columns[i].neutral.kind == KIND_BYTES)
-            return true;
-    return table->first.has_seen_blob;
-}
-
-/* A table without BLOBs gains nothing from the wait, and one whose reading is interrupted again and
- * again might never get its sums. This calls off the wait for both. */
+/* A table whose reading is interrupted again and again might never get its sums. */
 static void release_overdue(struct blob_sums *sums) {
-    int64_t now_ms = clock_monotonic_ms();
-    MAP_EACH (struct table_sums, table, &sums->tables) {
-        if (!table_sums_is_awaited(table))
-            continue;
-        struct first_reading *first = &table->first;
-        first->since_ms = first->since_ms ? first->since_ms : now_ms;
-        first->is_released =
-            first->attempts > MOST_ATTEMPTS ||
-            (now_ms - first->since_ms >= WAIT_WITHOUT_BLOBS_MS && !may_hold_blobs(table));
-        sums->revision += first->is_released;
-    }
+    MAP_EACH (struct table_sums, table, &sums->tables)
+        if (table_sums_is_awaited(table) && table->first.attempts > MOST_ATTEMPTS)
+            blob_sums_release(sums, table);
 }
 
-/* The data version moves with the commits of other connections, and not with the host's own. */
-static struct error *notice_changes(struct blob_audit *audit, sqlite3 *handle) {
-    int64_t version, now_ms = clock_monotonic_ms();
-    TRY(query_integer(handle, &version, "PRAGMA main.data_version"));
+static void notice_changes(struct blob_audit *audit, int64_t data_version) {
     if (!audit->epoch) {
         audit->epoch = 1;
-    } else if (version != audit->data_version) {
-        audit->first_change_ms = audit->first_change_ms ? audit->first_change_ms : now_ms;
-        audit->last_change_ms = now_ms;
+    } else if (data_version != audit->data_version) {
+        audit->last_change_ms = clock_monotonic_ms();
+        if (!audit->first_change_ms)
+            audit->first_change_ms = audit->last_change_ms;
     }
-    audit->data_version = version;
-    return NULL;
+    audit->data_version = data_version;
 }
 
 /* When the changes that were noticed make the walks due, or INT64_MAX. */
@@ -107,6 +90,10 @@ static int64_t next_epoch_ms(const struct blob_audit *audit) {
     if (!audit->first_change_ms)
         return INT64_MAX;
     return MIN(audit->last_change_ms + QUIET_MS, audit->first_change_ms + MAX_DELAY_MS);
+}
+
+int64_t blob_audit_due_ms(const struct blob_audit *audit) {
+    return MIN(next_epoch_ms(audit), audit->walks_due_ms);
 }
 
 static bool is_watched(const struct table_sums *table) {
@@ -157,12 +144,8 @@ static struct error *prepare_range(const struct turn *turn, const char *rowid,
     sqlite3_str *values = sqlite3_str_new(NULL);
     for (size_t i = 0; i < relation->column_count; i++) {
         const struct column *column = &relation->columns[i];
-        const char *format = ", CASE typeof(\"%w\") WHEN 'blob' THEN \"%w\" END";
-        if (turn->table->is_skipped[i] && !column->key)
-            format = ", NULL";
-        else if (column->key || column->neutral.kind == KIND_BYTES)
-            format = ", \"%w\"";
-        sqlite3_str_appendf(values, format, column->name, column->name);
+        bool is_hashed = column->key || !turn->table->is_skipped[i];
+        sqlite3_str_appendf(values, is_hashed ? ", \"%w\"" : ", NULL", column->name);
     }
     TRY(query_prepare(turn->relay->handle, rows,
                       "SELECT %s%z FROM main.\"%w\" NOT INDEXED WHERE %s > ? ORDER BY 1", rowid,
@@ -186,7 +169,8 @@ static struct error *read_range(const struct turn *turn, const char *rowid, int6
         sqlite_put_row(&row, rows);
         struct bytes in = bytes_of(buffer_slice(&row));
         value_take(&in);
-        walk_take(sums_of(turn->relay), turn->table, walk, bytes_take(&in, bytes_left(&in)));
+        walk_take(walk, turn->table, bytes_take(&in, bytes_left(&in)));
+        turn->audit->fruitless_reads = 0;
         if (clock_monotonic_us() >= deadline_us)
             break;
     }
@@ -199,9 +183,13 @@ static struct error *read_range(const struct turn *turn, const char *rowid, int6
 
 /* The walk of appended rows begins after the last row that the table has now. */
 static struct error *skip_to_end(const struct turn *turn, const char *rowid) {
-    turn->walk->has_ended = true;
-    return query_integer(turn->relay->handle, &turn->walk->to.rowid,
-                         "SELECT max(%s) FROM main.\"%w\"", rowid, turn->table->relation->table);
+    struct error *error =
+        query_integer(turn->relay->handle, &turn->walk->to.rowid, "SELECT max(%s) FROM main.\"%w\"",
+                      rowid, turn->table->relation->table);
+    if (error)
+        walk_abandon(turn->walk);
+    turn->walk->has_ended = !error;
+    return error;
 }
 
 static struct error *hash_row(sqlite3_stmt *row, void *hash) {
@@ -276,31 +264,75 @@ static struct error *take_turn(const struct turn *turn, int64_t end, int64_t dea
         describe(turn, stored);
         walk_begin(walk, turn->table, !is_whole);
         turn->table->first.attempts += !turn->table->is_known;
-        turn->table->first.has_seen_blob = false;
     }
     walk->epoch = walk->is_under_way ? walk->epoch : turn->audit->epoch;
     walk->read_us = clock_monotonic_us();
     walk->from = walk->to;
     walk->end = end;
+    walk->schema_version = turn->audit->catalog_version;
+    struct error *error = NULL;
     if (!stored->rowid)
         walk->has_ended = true;
     else if (begins && !is_whole)
         TRY(skip_to_end(turn, stored->rowid));
     else
-        TRY(read_range(turn, stored->rowid, deadline_us));
+        error = read_range(turn, stored->rowid, deadline_us);
     walk->is_under_way = !walk->has_ended;
-    walk->schema_version = turn->audit->catalog_version;
+    /* That row is still in the cache if a writer has cut the range short. Without its hash, the
+     * walk only begins again after the next change of the schema. */
     if (stored->rowid && !stored->key_is_rowid && (walk->is_under_way || !is_whole))
-        return hash_last_row(turn, stored, &walk->last_row_hash);
+        error_free(hash_last_row(turn, stored, &walk->last_row_hash));
+    return error;
+}
+
+/* Gives each ready walk at most one turn, until READ_US has passed. `end` is the outbox's. */
+static struct error *take_turns(struct turn *turn, int64_t end) {
+    struct blob_audit *audit = turn->audit;
+    int64_t began_us = clock_monotonic_us(), now_us = began_us;
+    struct error *error = NULL;
+    for (; !error && turn->walk && turn->walk->read_us <= began_us && now_us < began_us + READ_US;
+         choose(turn)) {
+        error = take_turn(turn, end, began_us + READ_US);
+        int64_t spent_us = clock_monotonic_us() - now_us;
+        now_us += spent_us;
+        if (!table_sums_is_awaited(turn->table))
+            audit->throttle_until_us =
+                MAX(audit->throttle_until_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
+    }
+    audit->pause_until_us = now_us + (now_us - began_us);
+    return error;
+}
+
+/* With a rollback journal, a reader's lock makes the application's commits wait or fail, so the
+ * walks give way to writers instead. They keep the lock only for a backfill or a snapshot, which
+ * will take it too, and for a row that takes longer to read than the writers ever pause. */
+static struct error *take_turns_giving_way(struct turn *turn, int64_t end) {
+    struct blob_audit *audit = turn->audit;
+    sqlite3 *handle = turn->relay->handle;
+    if (dbfile_in_wal(handle) || pending_tables_is_wanted(sums_of(turn->relay)->pending) ||
+        audit->fruitless_reads >= MOST_FRUITLESS_READS) {
+        audit->fruitless_reads = 0;
+        return take_turns(turn, end);
+    }
+    struct unlocked unlocked;
+    TRY(unlocked_begin(&unlocked, handle));
+    audit->fruitless_reads++;
+    struct error *error = take_turns(turn, end);
+    unlocked_end(&unlocked);
+    if (!error)
+        audit->fruitless_reads = 0;
+    if (!error_has_code(error, "SQLITE_BUSY"))
+        return error;
+    error_free(error);
     return NULL;
 }
 
-/* Gives each ready walk at most one turn, until READ_US has passed. The caller has opened a
- * transaction, so the rows and the end of the outbox are seen at the same instant. */
-static struct error *take_turns(struct turn *turn) {
+/* The caller has opened a transaction, so the rows and the end of the outbox are seen at the same
+ * instant. */
+static struct error *read_in_transaction(struct turn *turn) {
     struct blob_audit *audit = turn->audit;
     const struct relay *relay = turn->relay;
-    int64_t version;
+    int64_t version, end;
     bool has_outbox = true;
     TRY(query_integer(relay->handle, &version, "PRAGMA main.schema_version"));
     if (version != relay->mark.schema_version)
@@ -310,50 +342,30 @@ static struct error *take_turns(struct turn *turn) {
     if (audit->catalog_version != version)
         TRY(catalog_load(&audit->catalog, relay->handle, relay->source->tables));
     audit->catalog_version = version;
-    int64_t end, began_us = clock_monotonic_us(), now_us = began_us;
     TRY(outbox_end(relay->handle, relay->source->tag, &end));
-    for (; turn->walk && turn->walk->read_us <= began_us && now_us < began_us + READ_US;
-         choose(turn)) {
-        TRY(take_turn(turn, end, began_us + READ_US));
-        int64_t spent_us = clock_monotonic_us() - now_us;
-        now_us += spent_us;
-        if (!table_sums_is_awaited(turn->table))
-            audit->throttle_until_us =
-                MAX(audit->throttle_until_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
-    }
-    audit->pause_until_us = now_us + (now_us - began_us);
-    return NULL;
+    return take_turns_giving_way(turn, end);
 }
 
 /* Sets the time of the next step. It is due at once if a walk has ended, because a round of the
  * relay has to apply the changes that the walk saw before it can be concluded. The same holds if
  * the sums have changed, because only a round stores them. */
 static void plan(struct blob_audit *audit, struct relay *relay) {
-    bool has_watched = false, needs_round = sums_of(relay)->revision != relay->noted_revision;
-    audit->is_awaited = false;
-    MAP_EACH (const struct table_sums, table, &sums_of(relay)->tables) {
-        for (const struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++) {
-            has_watched |= is_watched(table) || walk->is_under_way;
+    struct blob_sums *sums = sums_of(relay);
+    bool needs_round = !list_empty(&sums->unstored);
+    MAP_EACH (const struct table_sums, table, &sums->tables)
+        for (const struct walk *walk = table->walks; walk < table->walks + WALK_COUNT; walk++)
             needs_round |= walk->has_ended;
-        }
-        audit->is_awaited |= table_sums_is_awaited(table);
-    }
-    if (needs_round) {
-        audit->due_ms = 0;
-    } else if (has_watched) {
-        int64_t ready_ms = choose(&(struct turn){.audit = audit, .relay = relay}) / 1000 + 1;
-        audit->due_ms = MIN(next_epoch_ms(audit), ready_ms);
-    } else {
-        audit->due_ms = INT64_MAX;
-        audit->idle_revision = sums_of(relay)->revision;
-    }
+    audit->walks_due_ms =
+        needs_round ? 0 : choose(&(struct turn){.audit = audit, .relay = relay}) / 1000 + 1;
+    sums->needs_audit = false;
 }
 
 struct error *blob_audit_step(struct blob_audit *audit, struct relay *relay) {
-    if (audit->idle_revision == sums_of(relay)->revision)
+    notice_changes(audit, relay->data_version);
+    if (!sums_of(relay)->needs_audit && clock_monotonic_ms() < blob_audit_due_ms(audit))
         return NULL;
+    audit->walks_due_ms = 0; /* in case this step fails */
     blob_sums_publish(sums_of(relay));
-    TRY(notice_changes(audit, relay->handle));
     if (clock_monotonic_ms() >= next_epoch_ms(audit)) {
         audit->epoch++;
         audit->first_change_ms = 0;
@@ -364,7 +376,7 @@ struct error *blob_audit_step(struct blob_audit *audit, struct relay *relay) {
     choose(&turn);
     if (turn.walk) {
         TRY(sqlite_exec(relay->handle, "BEGIN"));
-        TRY(query_finish(relay->handle, take_turns(&turn)));
+        TRY(query_finish(relay->handle, read_in_transaction(&turn)));
     }
     plan(audit, relay);
     return NULL;

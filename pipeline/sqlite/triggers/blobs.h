@@ -11,15 +11,8 @@
 
 /* It starts zeroed. */
 struct blob_audit {
-    /* When blob_audit_step has work to do even if nothing is written, or INT64_MAX. */
-    int64_t due_ms;
-    /* Scans and snapshots are waiting for the first sums of some table. */
-    bool is_awaited;
-
-    /* The revision of the sums at which no table needed reading. While it lasts, a step does
-     * nothing. */
-    uint64_t idle_revision;
-    uint64_t epoch; /* rises when the database has changed, which makes every walk due */
+    int64_t walks_due_ms; /* when the next walk of this epoch may read */
+    uint64_t epoch;       /* rises when the database has changed, which makes every walk due */
     int64_t data_version;
     /* The first and last commits that were noticed in this epoch. The first is 0 if there was
      * none. */
@@ -29,6 +22,8 @@ struct blob_audit {
     /* Reads that nobody waits for also wait until this time, which limits their share of the
      * CPU. */
     int64_t throttle_until_us;
+    /* How many reads in a row a writer has cut short before their first row. */
+    unsigned fruitless_reads;
 
     struct catalog catalog;
     int64_t catalog_version;
@@ -36,4 +31,6 @@ struct blob_audit {
 
 /* Call it after each round. It reads what is due, and has a table backfilled if it differs. */
 MUST_CHECK struct error *blob_audit_step(struct blob_audit *audit, struct relay *relay);
+/* When blob_audit_step has work to do even if nothing is written. That may be far in the future. */
+int64_t blob_audit_due_ms(const struct blob_audit *audit);
 void blob_audit_free(struct blob_audit *audit);

@@ -125,5 +125,5 @@ CREATE TRIGGER "moontail_{{tag}}_old_{{suffix}}" BEFORE UPDATE{{of_all}} ON {{ta
   INSERT INTO {{outbox}} (kind, time, name, {{slots}})
     SELECT 6, 0, {{name}}, {{values}}
     FROM {{rows}} WHERE {{row_is_old}};
-  /* one of {{count}} triggers, for the rules {{rules}}{{with_rowids}} */
+  /* one of {{count}} triggers, for the rules {{rules}} */
 END;

@@ -50,8 +50,7 @@ static struct error *look(sqlite3 *handle, struct following *following) {
     following->version = version;
     trace_free(&following->trace);
     survey_free(&following->survey);
-    TRY(survey_take(&following->survey, handle, source->tag, source->tables,
-                    relay->sums.needing_rowids));
+    TRY(survey_take(&following->survey, handle, source->tag, source->tables));
     if (following->survey.has_outbox)
         TRY(query_integer(handle, &following->unread_catalog,
                           "SELECT seq FROM main." OUTBOX_TABLE_NAME
@@ -194,8 +193,6 @@ struct error *follow_schema(struct relay *relay) {
     if (!error) {
         relay->mark.schema_version = following.version;
         relay->other_objects = following.other_objects;
-        cJSON_Delete(relay->sums.needing_rowids);
-        relay->sums.needing_rowids = NULL;
     }
     if (!error && relay->position && !following.survey.has_outbox)
         refresh_shared_connection(relay);

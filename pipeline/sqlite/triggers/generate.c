@@ -244,30 +244,20 @@ static void fill_templates(struct generator *g, const char *tag, bool is_reentra
     triggers->rules = (uint32_t)g->uniques.hash + is_reentrant;
     PUT(g, "%u", triggers->rules);
     add(g, "rules");
-    PUT(g, triggers->width > g->relation->column_count ? WITH_ROWIDS : "");
-    add(g, "with_rowids");
 
     template_fill(&triggers->script, TEMPLATES "capture.sql", g->members);
     if (is_reentrant)
         template_fill(&triggers->script, TEMPLATES "nested.sql", g->members);
 }
 
-static bool declares_blob(const struct relation *relation) {
-    for (size_t i = 0; i < relation->column_count; i++)
-        if (!relation->columns[i].key && relation->columns[i].neutral.kind == KIND_BYTES)
-            return true;
-    return false;
-}
-
 struct error *triggers_generate(sqlite3 *handle, const char *tag, const struct table *table,
-                                bool is_reentrant, bool needs_rowids, struct triggers *triggers) {
+                                bool is_reentrant, struct triggers *triggers) {
     size_t count = table->relation->column_count;
     size_t most = (size_t)sqlite3_limit(handle, SQLITE_LIMIT_COLUMN, -1) - OUTBOX_FIXED_COLUMNS;
     if (count > most)
         return catalog_refuse(table->relation->table,
                               "it has more columns than an outbox row can hold");
-    bool can_add_rowid = table->rowid && !table->key_is_rowid && count < most;
-    triggers->width = count + (can_add_rowid && (needs_rowids || declares_blob(table->relation)));
+    triggers->width = count + (table->rowid && !table->key_is_rowid && count < most);
     struct generator g = {.handle = handle,
                           .table = table,
                           .relation = table->relation,

@@ -13,16 +13,12 @@ struct triggers {
     /* A hash of the table's unique indexes and of whether it is reentrant. If it differs from the
      * one in the installed triggers, those may have missed writes. */
     uint32_t rules;
-    size_t width; /* how many slots of an outbox row they fill */
+    /* How many slots of an outbox row they fill. If the rowid is not the primary key, it follows
+     * the row's values, since a walk (sums.h) has to tell whether it has already read that row. */
+    size_t width;
 };
-
-/* A walk (sums.h) needs the rowid of each change, to tell whether it has already read that row. If
- * the rowid is not the primary key, the triggers can report it after the row's values. That costs
- * the writer a little, so they do it only if the table declares a BLOB column or `needs_rowids` is
- * set. The last comment of such triggers ends with this text. */
-#define WITH_ROWIDS ", with rowids"
 
 /* Refuses a table that cannot be captured exactly. Free the script either way. */
 MUST_CHECK struct error *triggers_generate(sqlite3 *handle, const char *tag,
                                            const struct table *table, bool is_reentrant,
-                                           bool needs_rowids, struct triggers *triggers);
+                                           struct triggers *triggers);

@@ -45,26 +45,15 @@ static struct error *find_nesting(sqlite3 *handle, struct catalog *catalog, cJSO
     return reentry_refuse_failing(handle, catalog);
 }
 
-/* Generates the triggers that each table needs. If a table's installed triggers report rowids, the
- * new ones do too. */
-static struct error *generate_all(struct survey *survey, sqlite3 *handle,
-                                  const cJSON *needing_rowids) {
-    cJSON *reentrant = cJSON_CreateArray(), *with_rowids = cJSON_CreateArray();
+static struct error *generate_all(struct survey *survey, sqlite3 *handle) {
+    cJSON *reentrant = cJSON_CreateArray();
     struct error *error = find_nesting(handle, &survey->catalog, reentrant);
-    if (!error)
-        error =
-            query_each(handle, query_add_text, with_rowids,
-                       "SELECT tbl_name FROM main.sqlite_schema"
-                       "  WHERE name GLOB 'moontail_%s_old_*' AND instr(sql, '" WITH_ROWIDS " */')",
-                       survey->tag);
     for (size_t i = 0; i < survey->catalog.count && !error; i++) {
         const struct table *table = survey->catalog.tables[i];
-        const char *name = table->relation->table;
-        bool needs_rowids = json_get(needing_rowids, name) || config_includes(with_rowids, name);
-        error = triggers_generate(handle, survey->tag, table, config_includes(reentrant, name),
-                                  needs_rowids, &survey->tables[i].needed);
+        bool is_reentrant = config_includes(reentrant, table->relation->table);
+        error =
+            triggers_generate(handle, survey->tag, table, is_reentrant, &survey->tables[i].needed);
     }
-    cJSON_Delete(with_rowids);
     cJSON_Delete(reentrant);
     return error;
 }
@@ -76,15 +65,14 @@ void survey_check(sqlite3 *handle, struct catalog *catalog, struct check *findin
         const struct table *table = catalog->tables[i];
         struct triggers triggers = {0};
         bool is_reentrant = config_includes(reentrant, table->relation->table);
-        check_problem(findings,
-                      triggers_generate(handle, "", table, is_reentrant, false, &triggers));
+        check_problem(findings, triggers_generate(handle, "", table, is_reentrant, &triggers));
         buffer_free(&triggers.script);
     }
     cJSON_Delete(reentrant);
 }
 
 struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
-                          const cJSON *selection, const cJSON *needing_rowids) {
+                          const cJSON *selection) {
     *survey = (struct survey){.tag = tag, .orphans = cJSON_CreateArray()};
     TRY(catalog_load(&survey->catalog, handle, selection));
     survey->tables = memory_alloc((survey->catalog.count + 1) * sizeof *survey->tables);
@@ -95,7 +83,7 @@ struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *ta
         "  AND rowid > (SELECT rowid FROM main.sqlite_schema"
         "               WHERE name = 'moontail_%s_seal')",
         tag));
-    TRY(generate_all(survey, handle, needing_rowids));
+    TRY(generate_all(survey, handle));
     return query_each(
         handle, compare, survey,
         "SELECT max(tbl_name) FILTER (WHERE ours),"

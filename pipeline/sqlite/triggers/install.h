@@ -30,9 +30,9 @@ struct survey {
     cJSON *orphans;      /* the names of other tables that have the source's triggers */
 };
 
-/* `needing_rowids` is as in struct blob_sums. Free the survey either way. */
+/* Free the survey either way. */
 MUST_CHECK struct error *survey_take(struct survey *survey, sqlite3 *handle, const char *tag,
-                                     const cJSON *selection, const cJSON *needing_rowids);
+                                     const cJSON *selection);
 bool survey_is_current(const struct survey *survey);
 /* Creates what is missing, and replaces what is stale. */
 MUST_CHECK struct error *survey_apply(const struct survey *survey, sqlite3 *handle);

@@ -68,7 +68,7 @@ static struct error *prune(struct watching *watching) {
 
 /* Shortens a wait, so that it ends when the audit of BLOBs has something to do. */
 static int until_audit(const struct watching *watching, int64_t wait_ms) {
-    return (int)MAX(0, MIN(wait_ms, watching->audit.due_ms - clock_monotonic_ms()));
+    return (int)MAX(0, MIN(wait_ms, blob_audit_due_ms(&watching->audit) - clock_monotonic_ms()));
 }
 
 /* In WAL mode a commit becomes visible some time after its last write, and no event announces that.
@@ -107,7 +107,8 @@ static struct error *wait_in_rollback(struct watching *watching) {
                          relay_awaits_tables(&watching->relay) || !until_audit(watching, IDLE_MS)))
             return NULL;
     }
-    int wait_ms = watching->audit.is_awaited ? until_audit(watching, MAX_WAIT_MS) : MAX_WAIT_MS;
+    bool is_wanted = pending_tables_is_wanted(watching->relay.source->pending);
+    int wait_ms = is_wanted ? until_audit(watching, MAX_WAIT_MS) : MAX_WAIT_MS;
     for (int64_t deadline_ms = clock_monotonic_ms() + wait_ms; written;) {
         watching->written_ms = clock_monotonic_ms();
         if (watching->written_ms > deadline_ms)
@@ -125,7 +126,7 @@ static struct error *catch_up(struct watching *watching, bool *in_step) {
         if (!*in_step)
             TRY(follow_schema(relay));
         TRY(relay_round(relay));
-        *in_step = !relay->schema_moved && !relay->sums.needing_rowids;
+        *in_step = !relay->schema_moved;
     } while (!*in_step);
     watching->is_wal = dbfile_in_wal(relay->handle);
     TRY(blob_audit_step(&watching->audit, relay));
