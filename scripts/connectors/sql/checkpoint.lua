@@ -1,7 +1,8 @@
 -- How far a sink has come, as a row of moontail_mirror that is written in the same transaction as the rows.
 --
 -- Each transaction raises the row's version, and fails unless it finds the version that the sink last saw. A write
--- that timed out and reaches the replica after a later one therefore changes nothing.
+-- that timed out and reaches the replica after a later one therefore changes nothing. Behind Kafka each partition has
+-- such a row, so the same goes for a write from the partition's former host.
 local batch = require("cdc.batch")
 local json = require("json")
 local names = require("connectors.sql.names")
@@ -36,18 +37,34 @@ INSERT INTO $table AS stored VALUES ($sink, $stream, $first, $cursor, $state)
 ON CONFLICT (sink, stream) DO UPDATE
 SET version = CASE stored.version WHEN $seen THEN $seen + 1 END, cursor = excluded.cursor, state = excluded.state]]
 
+--- Reads the checkpoints of several streams with one query.
 ---@param tx mirror.Transaction
 ---@param schema string?
 ---@param sink string
----@param stream string
+---@param streams table<string, true>
+---@return table<string, mirror.Checkpoint>
+function Checkpoint.load_each(tx, schema, sink, streams)
+    local name, literals, loaded = names.quoted({ schema = schema, name = Checkpoint.TABLE }), {}, {}
+    for stream in pairs(streams) do
+        literals[#literals + 1] = tx.engine.literal(stream)
+        local checkpoint = { tx = tx, name = name, sink = sink, stream = stream, version = 0, state = {} }
+        loaded[stream] = setmetatable(checkpoint, Checkpoint)
+    end
+    local query = "SELECT stream, version, cursor, state FROM %s WHERE sink = $1 AND stream IN (%s)"
+    for _, row in ipairs(tx:query(query:format(name, table.concat(literals, ", ")), { sink })) do
+        local checkpoint = loaded[row.stream]
+        checkpoint.version, checkpoint.cursor, checkpoint.state = row.version, row.cursor, json.decode(row.state)
+    end
+    return loaded
+end
+
+--- Reads the sink's own checkpoint.
+---@param tx mirror.Transaction
+---@param schema string?
+---@param sink string
 ---@return mirror.Checkpoint
-function Checkpoint.load(tx, schema, sink, stream)
-    local name = names.quoted({ schema = schema, name = Checkpoint.TABLE })
-    local query = ("SELECT version, cursor, state FROM %s WHERE sink = $1 AND stream = $2"):format(name)
-    local row = tx:query(query, { sink, stream })[1] or { version = 0, state = "{}" }
-    local self = { tx = tx, name = name, sink = sink, stream = stream, version = row.version, cursor = row.cursor }
-    self.state = json.decode(row.state)
-    return setmetatable(self, Checkpoint)
+function Checkpoint.load(tx, schema, sink)
+    return Checkpoint.load_each(tx, schema, sink, { [""] = true })[""]
 end
 
 --- Cursors can start again lower, as when a Kafka topic is made anew, so a change must also be old enough.

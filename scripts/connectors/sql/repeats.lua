@@ -13,6 +13,16 @@ local function stream_of(cursor)
     return cursor:sub(1, -11)
 end
 
+---@param changes cdc.Change[]
+---@return table<string, true>
+local function streams_of(changes)
+    local streams = {}
+    for _, cursor in ipairs(batch.pluck(changes, "cursor")) do
+        streams[stream_of(cursor)] = true
+    end
+    return streams
+end
+
 --- Whether release 0.1.0 applied a change. For a row that moved to another key, it saved the large values, which the
 --- old key may no longer have.
 ---@param replica mirror.Replica
@@ -42,7 +52,7 @@ local function is_repeated_message(replica, changes, i)
     if change.primary_key[1] then
         return false
     end
-    local partition = replica:partition(stream_of(change.cursor))
+    local partition = replica.partitions[stream_of(change.cursor)]
     if partition:has_applied(change) then
         return true
     end
@@ -127,6 +137,7 @@ function repeats.remove(replica, changes)
     if replica.ctx.redriven then
         return changes
     elseif not replica.ctx.journal then
+        replica:load_partitions(streams_of(changes))
         changes = without(changes, is_repeated_message, replica)
     elseif first.op == "snapshot" then
         return without_repeated_rows(replica, changes)

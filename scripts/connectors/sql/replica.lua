@@ -64,11 +64,11 @@ end
 function Replica:find_checkpoint()
     local ctx = self.ctx
     local sink = ctx.id .. " from " .. ctx.source
-    local checkpoint = Checkpoint.load(self.tx, self.schema, sink, "")
+    local checkpoint = Checkpoint.load(self.tx, self.schema, sink)
     if not ctx.journal or (checkpoint.state.journal or ctx.journal) == ctx.journal then
         return checkpoint
     end
-    local own, former = Checkpoint.load(self.tx, self.schema, sink .. " " .. ctx.journal, ""), {}
+    local own, former = Checkpoint.load(self.tx, self.schema, sink .. " " .. ctx.journal), {}
     for i, journal in ipairs(checkpoint.state.former_journals or {}) do
         if journal == ctx.journal then
             return own
@@ -225,13 +225,11 @@ function Replica:want_backfill(record, reason)
     end
 end
 
---- The checkpoint among the messages of one Kafka partition, which another host may have moved since the last batch.
----@param stream string
----@return mirror.Checkpoint
-function Replica:partition(stream)
-    self.partitions[stream] = self.partitions[stream]
-        or Checkpoint.load(self.tx, self.schema, self.checkpoint.sink, stream)
-    return self.partitions[stream]
+--- Reads the checkpoints of these Kafka partitions, which another host may have moved since the last batch. The next
+--- commit stores them.
+---@param streams table<string, true>
+function Replica:load_partitions(streams)
+    self.partitions = Checkpoint.load_each(self.tx, self.schema, self.checkpoint.sink, streams)
 end
 
 --- Stores the records and the checkpoint with whatever was written.
