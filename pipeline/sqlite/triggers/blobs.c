@@ -285,6 +285,10 @@ static struct error *take_turn(const struct turn *turn, int64_t end, int64_t dea
     return error;
 }
 
+static bool is_wanted(const struct turn *turn) {
+    return pending_tables_is_wanted(sums_of(turn->relay)->pending);
+}
+
 /* Gives each ready walk at most one turn, until READ_US has passed. `end` is the outbox's. */
 static struct error *take_turns(struct turn *turn, int64_t end) {
     struct blob_audit *audit = turn->audit;
@@ -299,7 +303,8 @@ static struct error *take_turns(struct turn *turn, int64_t end) {
             audit->throttle_until_us =
                 MAX(audit->throttle_until_us, now_us - MOST_SAVED_US) + spent_us * SHARE;
     }
-    audit->pause_until_us = now_us + (now_us - began_us);
+    if (!dbfile_in_wal(turn->relay->handle) || !is_wanted(turn))
+        audit->pause_until_us = now_us + (now_us - began_us);
     return error;
 }
 
@@ -309,7 +314,7 @@ static struct error *take_turns(struct turn *turn, int64_t end) {
 static struct error *take_turns_giving_way(struct turn *turn, int64_t end) {
     struct blob_audit *audit = turn->audit;
     sqlite3 *handle = turn->relay->handle;
-    if (dbfile_in_wal(handle) || pending_tables_is_wanted(sums_of(turn->relay)->pending) ||
+    if (dbfile_in_wal(handle) || is_wanted(turn) ||
         audit->fruitless_reads >= MOST_FRUITLESS_READS) {
         audit->fruitless_reads = 0;
         return take_turns(turn, end);

@@ -17,7 +17,8 @@ struct blob_audit {
     /* The first and last commits that were noticed in this epoch. The first is 0 if there was
      * none. */
     int64_t first_change_ms, last_change_ms;
-    /* After each read transaction, no other begins for as long as that one took. */
+    /* After each read transaction, no other begins for as long as that one took. In WAL mode there
+     * is no pause while a backfill or a snapshot waits. */
     int64_t pause_until_us;
     /* Reads that nobody waits for also wait until this time, which limits their share of the
      * CPU. */
