@@ -79,6 +79,14 @@ describe("an item", function()
         finds_each(shop, 12)
     end)
 
+    it("is found by a key of many columns, each of which could be text or a blob", function()
+        local key = "a, b, c, d, e, f, g, h, i, j"
+        local shop = fixture.start({ tables = ("CREATE TABLE wide (n int, %s, PRIMARY KEY (%s));"):format(key, key) })
+        shop:sql(("INSERT INTO wide VALUES (1%s), (2%s)"):format((", 'abcd'"):rep(10), (", x'00ff10'"):rep(10)))
+        finds_each(shop, 2)
+        assert.equal("404 NOT_FOUND", outcome(shop.api:get(path_of("wide", "[" .. ('"gone"'):rep(10, ",") .. "]"))))
+    end)
+
     it("is found by any kind of key that Postgres has", function()
         local shop = fixture.start({ engine = "postgres", tables = [[
             CREATE TABLE uuids (id uuid PRIMARY KEY); CREATE TABLE blobs (id bytea PRIMARY KEY);

@@ -2,24 +2,30 @@
  *
  * An `itemId` is text, and does not say what kind of value it stands for: in SQLite, "7" may be a
  * number or a string, and base64 may be a string or a blob. So every reading of it is looked up,
- * and the answer is the row whose own `itemId` is that same text. */
+ * and the answer is the row whose own `itemId` is that same text. A key of many columns can have
+ * very many readings, so they are looked up a page at a time. */
 #include "consumers/feed/api/routes.h"
 #include "pipeline/source/lookup.h"
 #include "runtime/json/parser.h"
 #include "runtime/loop/timer.h"
 
-enum { MOST_READINGS = 3, MOST_KEYS = 64, LONGEST_WAIT_MS = 10000 };
+enum { MOST_READINGS = 3, KEYS_IN_A_PAGE = 64, LONGEST_WAIT_MS = 10000 };
 
-struct item_request {
-    struct call *call;
-    struct relation *relation; /* the lookup holds it */
-    struct lookup *lookup;
-    struct timer *deadline;
-};
-
+/* Of one column of the key. */
 struct readings {
     struct buffer values[MOST_READINGS];
     size_t count;
+    size_t current; /* the one that the next key has */
+};
+
+struct item_request {
+    struct call *call;
+    struct relation *relation;
+    struct readings *columns;
+    size_t column_count;
+    bool has_more_keys;
+    struct lookup *lookup;
+    struct timer *deadline;
 };
 
 static struct error *no_such_item(void) {
@@ -60,7 +66,7 @@ static void put_document(struct buffer *out, const cJSON *json, const char *text
 }
 
 /* `text` is NULL for a part of a composite key that is no string, and `json` for text that is no
- * JSON. Postgres reads text as the column's type by itself. */
+ * JSON. Postgres reads text as the column's type by itself. The likeliest reading comes first. */
 static void read_part(struct readings *readings, const struct column *column, bool is_typed,
                       const char *text, const cJSON *json) {
     struct buffer bytes = {0};
@@ -69,52 +75,50 @@ static void read_part(struct readings *readings, const struct column *column, bo
         return;
     }
     bool is_binary = column->neutral.kind == KIND_BYTES;
-    if (text && (is_binary || !is_typed) && buffer_put_unbase64(&bytes, slice_of(text)))
+    bool is_base64 = text && buffer_put_unbase64(&bytes, slice_of(text));
+    if (is_base64 && is_binary)
         value_put_bytes(&readings->values[readings->count++], VALUE_BYTES, buffer_slice(&bytes));
     if (text && !(is_typed && (is_binary || column->is_array)))
         value_put_bytes(&readings->values[readings->count++], VALUE_TEXT, slice_of(text));
     if (json && (!text || (is_typed ? column->is_array : json_as_double(json, &(double){0}))))
         put_json(&readings->values[readings->count++], json);
+    if (is_base64 && !is_binary && !is_typed)
+        value_put_bytes(&readings->values[readings->count++], VALUE_BYTES, buffer_slice(&bytes));
     buffer_free(&bytes);
 }
 
-/* Every combination of the readings of the key's columns. */
-static void put_keys(struct buffer *keys, const struct readings *columns, size_t count) {
-    size_t combinations = 1;
-    for (size_t i = 0; i < count && combinations <= MOST_KEYS; i++)
-        combinations *= columns[i].count;
-    for (size_t key = 0; key < combinations; key++) {
-        size_t choices = key;
-        for (size_t i = 0; i < count && columns[i].count; choices /= columns[i++].count) {
-            const struct buffer *value = &columns[i].values[choices % columns[i].count];
-            buffer_put(keys, value->data, value->size);
-        }
+/* Appends the next combination of the columns' readings. False if that was the last. */
+static bool put_next_key(struct buffer *keys, struct readings *columns, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const struct buffer *value = &columns[i].values[columns[i].current];
+        buffer_put(keys, value->data, value->size);
     }
+    for (size_t i = 0; i < count; i++) {
+        if (++columns[i].current < columns[i].count)
+            return true;
+        columns[i].current = 0;
+    }
+    return false;
 }
 
-/* Leaves `keys` empty if no row can have the id. */
-static void read_id(struct buffer *keys, const struct relation *relation, bool is_typed,
-                    const char *id) {
-    struct readings *columns = memory_alloc(relation->column_count * sizeof *columns);
+/* False if no row can have the id. */
+static bool read_id(struct item_request *request, bool is_typed, const char *id) {
+    const struct relation *relation = request->relation;
     bool is_composite = relation_key(relation, 2), is_readable = true;
-    size_t count = 0;
     cJSON *json = NULL;
     error_free(json_parse(slice_of(id), &json));
+    request->columns = memory_alloc(relation->column_count * sizeof *request->columns);
     for (size_t i = 0; i < relation->column_count; i++) {
         const struct column *column = &relation->columns[i];
         if (!column->key)
             continue;
+        struct readings *readings = &request->columns[request->column_count++];
         const cJSON *part = is_composite ? cJSON_GetArrayItem(json, (int)column->key - 1) : json;
-        read_part(&columns[count], column, is_typed, is_composite ? cJSON_GetStringValue(part) : id,
-                  part);
-        is_readable &= columns[count++].count > 0;
+        read_part(readings, column, is_typed, is_composite ? cJSON_GetStringValue(part) : id, part);
+        is_readable &= readings->count > 0;
     }
-    if (is_readable)
-        put_keys(keys, columns, count);
-    for (size_t i = 0; i < count * MOST_READINGS; i++)
-        buffer_free(&columns[i / MOST_READINGS].values[i % MOST_READINGS]);
-    free(columns);
     cJSON_Delete(json);
+    return is_readable;
 }
 
 static bool write_item(struct call *call, struct relation *relation, struct slice rows) {
@@ -132,6 +136,11 @@ static bool write_item(struct call *call, struct relation *relation, struct slic
 }
 
 static void request_destroy(struct item_request *request) {
+    for (size_t i = 0; i < request->column_count; i++)
+        for (size_t reading = 0; reading < MOST_READINGS; reading++)
+            buffer_free(&request->columns[i].values[reading]);
+    free(request->columns);
+    relation_release(request->relation);
     timer_destroy(request->deadline);
     free(request);
 }
@@ -147,10 +156,23 @@ static void finish_early(struct feed_task *task) {
     give_up(CONTAINER_OF(task, struct call, task)->data);
 }
 
+static lookup_done_fn on_rows;
+
+static void look_up_page(struct item_request *request) {
+    struct buffer keys = {0};
+    for (size_t i = 0; i < KEYS_IN_A_PAGE && request->has_more_keys; i++)
+        request->has_more_keys = put_next_key(&keys, request->columns, request->column_count);
+    request->lookup = source_look_up(request->call->feed->source, request->relation,
+                                     buffer_slice(&keys), on_rows, request);
+    buffer_free(&keys);
+}
+
 /* Class 22 is Postgres's refusal of a value, such as "abc" for an integer. */
 static void on_rows(void *data, struct error *error, struct slice rows) {
     struct item_request *request = data;
     struct call *call = request->call;
+    if (!error && request->has_more_keys)
+        error = source_check_running(call->feed->source);
     const char *sqlstate = error_detail(error, "sqlstate");
     if (error && !(sqlstate && text_has_prefix(sqlstate, "22"))) {
         error->kind = ERROR_UNAVAILABLE;
@@ -158,6 +180,9 @@ static void on_rows(void *data, struct error *error, struct slice rows) {
     } else if (!error && write_item(call, request->relation, rows)) {
         call_begin_meta(call);
         call_succeed(call);
+    } else if (!error && request->has_more_keys) {
+        look_up_page(request);
+        return;
     } else {
         error_free(error);
         call_fail(call, no_such_item());
@@ -183,17 +208,19 @@ struct error *item_get(struct call *call) {
         return error_new(ERROR_NOT_FOUND, "there is no such collection");
     if (!relation_key(relation, 1))
         return error_new(ERROR_INVALID, "the collection has no primary key to find an item by");
-    struct buffer keys = {0};
-    read_id(&keys, relation, strcmp(source_engine(source), "sqlite") != 0,
-            json_get_text(call->input, "id"));
-    if (!keys.size)
+    struct item_request *request = memory_alloc(sizeof *request);
+    *request = (struct item_request){.call = call,
+                                     .relation = relation_retain(relation),
+                                     .has_more_keys = true,
+                                     .deadline = timer_create_for(give_up, request)};
+    if (!read_id(request, strcmp(source_engine(source), "sqlite") != 0,
+                 json_get_text(call->input, "id"))) {
+        request_destroy(request);
         return no_such_item();
-    struct item_request *request = call->data = memory_alloc(sizeof *request);
-    *request = (struct item_request){.call = call, .relation = relation};
-    request->lookup = source_look_up(source, relation, buffer_slice(&keys), on_rows, request);
-    request->deadline = timer_create_for(give_up, request);
+    }
+    call->data = request;
+    look_up_page(request);
     timer_start(request->deadline, LONGEST_WAIT_MS);
     call->task.finish_early = finish_early;
-    buffer_free(&keys);
     return NULL;
 }
