@@ -4,6 +4,7 @@ local operations = require("server.api.operations")
 local shared = require("server.api.shared")
 local time = require("time")
 local types = require("server.api.types")
+local withhold = require("server.api.withhold")
 
 local named, nullable, optional = types.named, types.nullable, types.optional
 
@@ -43,7 +44,11 @@ local function read_deliveries(request, limit)
         { json = true, limit = tostring(limit), failed = request.input.status ~= nil }))
     -- A URL may hold a secret, and an answer may repeat an event.
     for _, delivery in ipairs((request.read_only or request.lacks_reading) and found or {}) do
-        delivery.url, delivery.responseBody = not request.read_only and delivery.url or nil, nil
+        delivery.responseBody = nil
+        if request.read_only then
+            delivery.url = nil
+            withhold.text(delivery, "errorMessage")
+        end
     end
     return found
 end

@@ -2,6 +2,7 @@
 local native = require("server.api.native")
 local operations = require("server.api.operations")
 local types = require("server.api.types")
+local withhold = require("server.api.withhold")
 
 local BEHIND_MS = 60000
 local SEVERITY = { healthy = 0, degraded = 1, failing = 2 }
@@ -160,6 +161,9 @@ local function read_status(request, only)
     status = next(lags) and operations.decode(operations.control(request, "status")) or status
     for _, each in ipairs(status.subscriptions) do
         each.lag = lags[each.id] and operations.decode(lags[each.id]) or each.lag
+    end
+    if request.read_only then
+        withhold.status(status)
     end
     return status
 end

@@ -30,11 +30,11 @@ function fixture.start(options)
     shop.operator, shop.viewer = shop:client("operator"), shop:client("viewer")
 
     function shop.host_status()
-        return (shop.viewer:data(fixture.HOST))
+        return (shop.operator:data(fixture.HOST))
     end
 
     function shop.consumer(_, id)
-        return (shop.viewer:data(fixture.CONSUMERS .. id))
+        return (shop.operator:data(fixture.CONSUMERS .. id))
     end
 
     function shop.await(_, id, check)

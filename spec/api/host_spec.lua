@@ -84,6 +84,23 @@ describe("a host with sinks and no feed", function()
         assert.is_nil(shop.viewer:data(CONSUMERS .. "ext:log/audit")[1].event)
     end)
 
+    it("tells a read-only key that a sink fails, and nothing of the row", function()
+        local shop = fixture.start({ no_feed = true, sinks = { log = "error('refused ' .. batch[1].after.title)" } })
+        shop:insert(987654321)
+        await_verdict(shop, "failing: ext:log BLOCKED")
+        local function assert_hidden(path)
+            wait.passes(function() assert.matches("987654321", shop.operator:get(path).body) end)
+            local answer = shop.viewer:get(path)
+            assert.equal(200, answer.status)
+            assert.not_matches("987654321", answer.body)
+        end
+        for _, path in ipairs({ HOST, HOST .. "/deliveries", CONSUMERS .. "ext:log" }) do
+            assert_hidden(path)
+        end
+        assert.equal("200", outcome(shop.operator:post(CONSUMERS .. "ext:log/skip")))
+        assert_hidden(CONSUMERS .. "ext:log/audit")
+    end)
+
     it("is never healthy while a sink cannot start, is paused, or has lost its entry", function()
         local shop = fixture.start({ no_feed = true, sinks = { log = { script = "error('broken')" } } })
         await_verdict(shop, "failing: app:log FAULTED")

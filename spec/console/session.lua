@@ -84,7 +84,7 @@ return function(browser, it, assert)
         tab:see("#flow", "blocked")
         assert.same({ { "Overview", "Deliveries" }, {} }, { tab:texts("nav a"), tab:texts("main button") })
         tab:click("log", "#problems")
-        tab:see("#errors", "refused")
+        tab:see("#errors", "a read-only key does not get it")
         assert.same({}, tab:texts("main button"))
 
         tab:click("Sign out")

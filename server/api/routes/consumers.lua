@@ -7,6 +7,7 @@ local overview = require("server.api.overview")
 local refuse = require("server.api.refuse")
 local shared = require("server.api.shared")
 local types = require("server.api.types")
+local withhold = require("server.api.withhold")
 
 local named, nullable, optional = types.named, types.nullable, types.optional
 
@@ -86,6 +87,7 @@ local function read_audit(request)
     local records = operations.decode(text)
     for _, record in ipairs(records) do
         record.event = nil
+        withhold.text(record, "detail")
     end
     return records
 end
