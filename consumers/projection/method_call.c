@@ -25,10 +25,17 @@ static int host_embedded(lua_State *L) {
     return 1;
 }
 
+/* The files are in the order of their paths, and the paths are left out, so that the text is the
+ * same wherever the project lies. */
 static int host_source_text(lua_State *L) {
+    const struct entry *entry = projection_of(L)->lifecycle.entry;
+    const char *path = config_text(entry->config, "source");
     struct buffer text = {0};
-    struct error *error = file_read(
-        config_text(projection_of(L)->lifecycle.entry->config, "source"), SIZE_MAX, &text);
+    struct error *error = file_read(path, SIZE_MAX, &text);
+    CONFIG_EACH (file, entry->files) {
+        if (strcmp(file->string, path) != 0)
+            buffer_put_text(&text, file->valuestring);
+    }
     if (!error)
         binding_push_bytes(L, buffer_slice(&text));
     buffer_free(&text);

@@ -58,6 +58,7 @@ struct entry {
     const char *name;
     const struct kind *kind;
     const cJSON *config;
+    const cJSON *files;  /* the text of its scripts and of the files that they require, by path */
     uint64_t generation; /* rises with each replacement, and from one host to the next */
     enum entry_state state;
     struct error *error; /* the last failure, until the entry runs again */

@@ -40,6 +40,7 @@ struct slot *slot_new(cJSON *spec) {
                                  .name = config_text(config, "name"),
                                  .kind = slot_find_kind(config_text(config, "kind")),
                                  .config = config,
+                                 .files = config_get(spec, "files"),
                                  .generation = next_generation()};
     slot->spec = spec;
     slot->backoff = timer_create_for(on_backoff, &slot->entry);

@@ -151,14 +151,18 @@ local function change_jobs(change)
     wake(requests)
 end
 
---- Stores the requests, and one for a fill if the output was not made for what the projection is now.
+--- Stores the requests, and one for a fill if the output was not made for what the projection is now. While the entry
+--- runs, only the catalog can call for a fill. A table may gain partitions faster than a rebuild takes, so that fill
+--- lets a running rebuild finish first.
 ---@param list projection.Request[]
-local function request(list)
+---@param is_start? boolean
+local function request(list, is_start)
     change_jobs(function(state, tx)
         local fill = wanted_fill()
         if fill and fill ~= (state.fill or ledger:record(tx).filled_for) then
             state.fill = fill
-            jobs.add(state, { reason = "its table, definition, checkpoint or source columns are new", needed = true })
+            local reason = "its table, definition, checkpoint or source columns are new"
+            jobs.add(state, { reason = reason, needed = true, waits = not is_start })
         end
         for _, each in ipairs(list) do
             jobs.add(state, each)
@@ -313,7 +317,7 @@ function engine:keep_up(checkpoint_name)
         rebuild.state = { job = { reason = "", needed = true } }
         report()
     end
-    request({})
+    request({}, true)
     coroutine.spawn(run_rebuilds)
     local delay, due = first_delay, time.after(first_delay)
     while true do

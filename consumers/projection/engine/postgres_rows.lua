@@ -15,6 +15,8 @@ function postgres.limit_lock_waits(tx, is_own)
     assert(tx:execute("SET LOCAL jit = off; SET LOCAL lock_timeout = '400ms'" .. plans))
 end
 
+-- A table without a key is read by blocks, so a rewrite of any part of it makes a new version. A part's first file is
+-- named after its OID. Those files are left out, or each new partition would start the pass again.
 local ORDER = [[
     WITH RECURSIVE family(oid) AS (SELECT $1::text::regclass::oid
                                    UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
@@ -23,7 +25,8 @@ local ORDER = [[
             WHERE indrelid = $1::text::regclass AND indisprimary AND attrelid = indrelid AND attnum = number)
     SELECT ARRAY(SELECT attname FROM key ORDER BY place) AS key,
            coalesce((SELECT string_agg(version, ',' ORDER BY place) FROM key),
-                    (SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) FROM pg_class JOIN family USING (oid)))
+                    (SELECT md5(string_agg(concat(oid, ' ', relfilenode), ',' ORDER BY oid))
+                     FROM pg_class JOIN family USING (oid) WHERE oid = $1::text::regclass OR relfilenode <> oid))
                AS version,
            (SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM pg_class JOIN family USING (oid)
             WHERE NOT EXISTS (TABLE key) HAVING bool_and(relkind IN ('r', 'p'))) AS blocks]]

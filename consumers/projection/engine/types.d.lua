@@ -9,7 +9,7 @@
 ---@field is_input boolean Whether it reads an input, and not a source
 ---@field load fun(path: string): function Compiles a file; a relative path names an embedded one
 ---@field embedded fun(path: string): string
----@field source_text fun(): string The user's script
+---@field source_text fun(): string The user's script, and the files that it requires
 --- Sets the entry's fields in `status`, as a JSON object, and then those of consumer.h's report.
 ---@field report fun(status: string, error: string?, backfill: string?, runs: boolean, needed: boolean)
 ---@field clear_needs fun() Takes its tables off the subscription's `needs_backfill`
