@@ -58,6 +58,19 @@ for _, engine in ipairs(fixture.engines) do
             await_both(rig, "1|3\n2|3")
         end)
 
+        it("follows a view that is made again below the one that its query reads", function()
+            local views = [[CREATE VIEW scaled AS SELECT user_id, amount * %d AS amount FROM ledger;
+                CREATE VIEW shown AS SELECT user_id, amount FROM scaled;]]
+            local query = "SELECT sum(amount) AS total FROM shown WHERE user_id = $1 GROUP BY user_id"
+            local rig = start(engine, of_query(query), LEDGER .. views:format(1))
+            for factor = 2, 3 do
+                rig.db:sql("BEGIN; DROP VIEW shown; DROP VIEW scaled;" .. views:format(factor) .. "COMMIT")
+                rig:await(POINTS, ("1|%d\n2|%d"):format(10 * factor, 20 * factor))
+            end
+            rig:await_healthy()
+            assert.equal(3, rig:rebuilds())
+        end)
+
         it("follows a column that is dropped and added again", function()
             local rig = start(engine, of_query("SELECT count(note) AS notes FROM ledger WHERE user_id = $1"))
             rig.db:sql("BEGIN; ALTER TABLE ledger DROP COLUMN note; ALTER TABLE ledger ADD note text; COMMIT")
@@ -126,6 +139,15 @@ describe("a projection on postgres", function()
         local types = "SELECT DISTINCT pg_typeof(user_id), pg_typeof(note), to_regclass('kept') FROM mat_points"
         assert.equal("text|integer|kept", rig.db:sql(types))
         rig:await_healthy()
+    end)
+
+    it("follows a function that is replaced below a view", function()
+        local rate = "CREATE OR REPLACE FUNCTION rate() RETURNS int LANGUAGE sql AS 'SELECT %d';"
+        local view = "CREATE VIEW shown AS SELECT user_id, amount * rate() AS amount FROM ledger"
+        local query = "SELECT sum(amount) AS total FROM shown WHERE user_id = $1 GROUP BY user_id"
+        local rig = start("postgres", of_query(query), LEDGER .. rate:format(1) .. view)
+        rig.db:sql(rate:format(2))
+        rig:await(POINTS, "1|20\n2|40")
     end)
 
     it("follows a renamed enum label", function()

@@ -41,7 +41,7 @@ local failures, requests = channel.new(1), channel.new(1) -- each wakes a task o
 local stepping = channel.new(1) -- full while a task takes a step of the rebuild
 local has_new_failures = false
 local checkpoint ---@type string? Its name; known once the subscription is open
-local columns = "" -- of the listed tables, as last read; only behind an input
+local catalog = "" -- as `read_catalog` gave it in the last set-up
 local filled_for ---@type string? As it was at the start
 local is_set_up = false
 local unlisted_child ---@type string? The problem, while a listed table has a child by inheritance that is not listed
@@ -50,7 +50,7 @@ local unlisted_child ---@type string? The problem, while a listed table has a ch
 ---@return string
 local function fingerprint(start)
     local definition = identity.encode({ settings.tables, settings.key or {}, settings.deletes or "" })
-    return crypto.sha256(start .. definition .. worker.form.definition .. columns)
+    return crypto.sha256(start .. definition .. worker.form.definition .. catalog)
 end
 
 --- What the output must have been filled for.
@@ -59,15 +59,17 @@ local function wanted_fill()
     return checkpoint and fingerprint(checkpoint)
 end
 
---- An input carries no schema events, so the projection's database says what the columns are now.
+--- Describes what can change the results without a schema event. No event tells of a view or a function, and an input
+--- carries none for the listed tables either.
 ---@param tx sql.Runner
 ---@return string
-local function read_columns(tx)
+local function read_catalog(tx)
     local described = {}
     for name in pairs(host.is_input and settings.tables or {}) do
         described[name] = dialect.describe_table(tx, name)
     end
-    return host.is_input and identity.encode(described) or ""
+    local used = worker.form.describe_used and worker.form.describe_used(tx) or ""
+    return (host.is_input and identity.encode(described) or "") .. used
 end
 
 --- Makes the tables that are missing.
@@ -80,11 +82,10 @@ local function set_up(tx)
         dialect.check_children(tx, settings.tables)
     end
     ledger:create_tables(tx, dialect)
-    columns = read_columns(tx)
     local record = ledger:record(tx)
     local is_same_output = record.output == settings.output
     local output, shape, is_new = worker.form.set_up(tx, is_same_output and record.shape or nil)
-    worker.output = output
+    worker.output, catalog = output, read_catalog(tx)
     if is_new or not is_same_output or shape ~= record.shape then
         ledger:set(tx, "output", settings.output)
         ledger:set(tx, "shape", shape)
@@ -269,16 +270,16 @@ function engine:start()
     refresh()
 end
 
-local followed ---@type string? The columns that `follow_columns` has dealt with
+local followed ---@type string? The catalog that `follow_catalog` has dealt with
 
---- Sets up again, and asks for a rebuild if one is needed, when the listed tables have changed. It also does so while a
+--- Sets up again, and asks for a rebuild if one is needed, when the catalog has changed. It also does so while a
 --- query fails, since a migration of a table that is not listed may have fixed it and changed its result's types.
-local function follow_columns()
-    local now = read_columns(host.db)
-    if now ~= followed or ledger.failed > 0 and settings.query then
+local function follow_catalog()
+    if read_catalog(host.db) ~= followed or ledger.failed > 0 and settings.query then
         prepare()
+        local prepared = catalog
         request({})
-        followed = now
+        followed = prepared
     end
 end
 
@@ -299,7 +300,7 @@ local function run_upkeep()
     if dialect.check_children then
         follow_children()
     end
-    follow_columns()
+    follow_catalog()
     local due = ledger:due()
     local before = math.max(ledger.failed, #due)
     ledger.failed = before
@@ -311,7 +312,7 @@ end
 --- Asks for a fill if the output needs one, and then looks after it for as long as the entry runs.
 ---@param checkpoint_name string
 function engine:keep_up(checkpoint_name)
-    checkpoint, followed = checkpoint_name, columns
+    checkpoint, followed = checkpoint_name, catalog
     if wanted_fill() ~= (rebuild.state.fill or filled_for) then
         -- Storing the request takes a moment, and meanwhile status must not show the output as complete.
         rebuild.state = { job = { reason = "", needed = true } }

@@ -272,10 +272,10 @@ end
 -- definition shows a use of a whole row as `t.*`.
 local INSPECT = [[
     SELECT pg_get_viewdef(ev_class) LIKE '%.*%' AS whole_rows,
-           EXISTS (SELECT FROM pg_depend
-                   LEFT JOIN pg_class used ON refclassid = 'pg_class'::regclass AND used.oid = refobjid
-                   WHERE classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refobjid <> ev_class
-                     AND (refclassid = 'pg_proc'::regclass OR relkind NOT IN ('r', 'p'))) AS opaque
+           ARRAY(SELECT DISTINCT refclassid || ' ' || refobjid FROM pg_depend
+                 LEFT JOIN pg_class used ON refclassid = 'pg_class'::regclass AND used.oid = refobjid
+                 WHERE classid = 'pg_rewrite'::regclass AND objid = rule.oid AND refobjid <> ev_class
+                   AND (refclassid = 'pg_proc'::regclass OR relkind NOT IN ('r', 'p'))) AS used
     FROM pg_rewrite rule WHERE ev_class = 'pg_temp.moontail_probe'::text::regclass]]
 
 function postgres.inspect_query(tx, query, names)
@@ -287,7 +287,24 @@ function postgres.inspect_query(tx, query, names)
     assert(tx:execute(create:format(table.concat(nulls, ", "), select(2, set_wise({}, query, names)))))
     local found = assert(tx:query(INSPECT))[1]
     assert(tx:execute("DROP VIEW pg_temp.moontail_probe"))
-    return found.opaque, found.whole_rows
+    return found.used, found.whole_rows
+end
+
+-- The stored forms are read, because printing a view's definition would wait for the locks of its tables.
+local DEFINITIONS = [[
+    WITH RECURSIVE used (class, id) AS (
+        SELECT split_part(object, ' ', 1)::oid, split_part(object, ' ', 2)::oid FROM unnest($1::text[]) object
+        UNION SELECT refclassid, refobjid FROM used
+        LEFT JOIN pg_rewrite rule ON class = 'pg_class'::regclass AND ev_class = id
+        JOIN pg_depend ON classid = coalesce(rule.tableoid, class) AND objid = coalesce(rule.oid, id)
+    )
+    SELECT coalesce(string_agg(digest, ' ' ORDER BY digest), '') AS definitions FROM (
+        SELECT md5(ev_action::text) FROM used JOIN pg_rewrite ON class = 'pg_class'::regclass AND ev_class = id
+        UNION ALL SELECT md5(concat(prosrc, prosqlbody)) FROM used JOIN pg_proc ON class = tableoid AND oid = id
+    ) found (digest)]]
+
+function postgres.describe_used(tx, used)
+    return assert(tx:query(DEFINITIONS, { used }))[1].definitions
 end
 
 --- The types of a table's columns; none for a table or column that is missing.

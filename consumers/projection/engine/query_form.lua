@@ -74,7 +74,7 @@ return function(settings, dialect)
     local output, upsert ---@type string, projection.Upsert
     local vias = {} ---@type table<string, projection.Via>
     local form = { step = 250, per_transaction = 250, definition = query, has_key = true }
-    local mentions, is_opaque = "", false
+    local mentions, used = "", {}
 
     function form.set_up(tx, old_shape)
         -- Compiling locks the source's tables, and altering a large output below can take long. The rollback to this
@@ -82,13 +82,16 @@ return function(settings, dialect)
         assert(tx:savepoint("moontail_compile"))
         local columns, wanted
         columns, upsert, wanted = dialect.compile_query(tx, settings)
-        is_opaque, form.reads_whole_rows = dialect.inspect_query(tx, query, key)
+        local found_used
+        found_used, form.reads_whole_rows = dialect.inspect_query(tx, query, key)
         mentions = query
         for name, route in pairs(settings.tables) do
             vias[name] = dialect.compile_via(tx, settings, name)
-            is_opaque = is_opaque or route.via ~= nil and dialect.inspect_query(tx, route.via, route.column)
+            local more = route.via and dialect.inspect_query(tx, route.via, route.column) or {}
+            table.move(more, 1, #more, #found_used + 1, found_used)
             mentions = ("%s %s %s"):format(mentions, route.via or "", table.concat(route.column, " "))
         end
+        used = found_used
         assert(tx:rollback_to("moontail_compile"))
         local shape = ("%s, PRIMARY KEY (%s)"):format(columns, text.list(key))
         local found = dialect.find_table(tx, settings.output)
@@ -108,8 +111,13 @@ return function(settings, dialect)
         return output, (old_shape or not found) and shape or nil, not found
     end
 
+    function form.describe_used(tx)
+        return used[1] and dialect.describe_used(tx, used) or ""
+    end
+
+    -- A view or a function may hide columns that the query uses.
     function form.may_read(column)
-        return is_opaque or form.reads_whole_rows or text.mentions(mentions, column) or text.has_star(query)
+        return #used > 0 or form.reads_whole_rows or text.mentions(mentions, column) or text.has_star(query)
     end
 
     function form.route_value(name, row)

@@ -34,13 +34,28 @@ function sqlite.describe_table(tx, name)
     return found and assert(tx:query(query, { found.relation:match("%.(.*)") }))[1].columns
 end
 
+local VIEWS = "SELECT name, sql FROM main.sqlite_schema WHERE type = 'view' ORDER BY name"
+
 function sqlite.inspect_query(tx, query)
-    for _, view in ipairs(assert(tx:query("SELECT name FROM main.sqlite_schema WHERE type = 'view'"))) do
-        if text.mentions(query, view.name) then
-            return true, false
+    local used = {}
+    for _, view in ipairs(assert(tx:query(VIEWS))) do
+        used[#used + 1] = text.mentions(query, view.name) and view.name or nil
+    end
+    return used, false
+end
+
+function sqlite.describe_used(tx, used)
+    local views, found, is_found = assert(tx:query(VIEWS)), { table.concat(used, " ") }, {}
+    for _, statement in ipairs(found) do -- The list grows as views are found within views.
+        for _, view in ipairs(views) do
+            if not is_found[view.name] and text.mentions(statement, view.name) then
+                found[#found + 1], is_found[view.name] = view.sql, true
+            end
         end
     end
-    return false, false
+    table.remove(found, 1)
+    table.sort(found)
+    return table.concat(found)
 end
 
 --- The names of the query's columns, but for those of the key.

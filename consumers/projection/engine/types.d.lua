@@ -75,8 +75,10 @@
 ---@field shadow fun(tx: sql.Transaction, output: string, name: string): string
 --- Gives a query whose `digest` changes when the table's contents do. The transaction must be rolled back.
 ---@field watch fun(tx: sql.Transaction, output: string): string
---- Whether a view or function may hide columns that the query uses, and whether it uses whole rows.
----@field inspect_query fun(tx: sql.Transaction, query: string, names: string[]): boolean, boolean
+--- The views and functions of the user's that the query uses, and whether it uses whole rows.
+---@field inspect_query fun(tx: sql.Transaction, query: string, names: string[]): string[], boolean
+--- Text that changes when one of those is redefined, or a view or function that they use.
+---@field describe_used fun(tx: sql.Runner, used: string[]): string
 ---@field await_visible fun(db: sql.Database, xids: string) Until these committed transactions can be seen
 ---@field await_commits fun(db: sql.Database) The same for all that have committed so far
 ---@field check_children? fun(tx: sql.Transaction, tables: table<string, any>) On an engine with inheritance
@@ -98,6 +100,7 @@
 ---@field definition string What decides the results
 ---@field has_key boolean Whether each row of the output names its target
 ---@field reads_whole_rows boolean Whether a new column changes the results
+---@field describe_used? fun(tx: sql.Runner): string The dialect's, for all that the last set-up found in use
 ---@field may_read fun(column: string): boolean
 --- Given the columns that the output was last made with, returns the output, its columns now, and whether it is new.
 ---@field set_up fun(tx: sql.Transaction, shape: string?): string, string?, boolean
