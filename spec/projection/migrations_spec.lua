@@ -180,6 +180,27 @@ describe("a projection on postgres", function()
         rig:await_healthy()
     end)
 
+    it("rebuilds after counting a partition that the source never saw, though the host was killed", function()
+        local rig = fixture.new("postgres", { source = { status_interval = "30s" }, sql = [[
+            CREATE TABLE ledger (id int, user_id int, amount int) PARTITION BY RANGE (id);
+            CREATE TABLE low PARTITION OF ledger FOR VALUES FROM (0) TO (10);
+            CREATE TABLE high (LIKE ledger);
+            ALTER TABLE low REPLICA IDENTITY FULL; ALTER TABLE high REPLICA IDENTITY FULL;
+            INSERT INTO high VALUES (11, 1, 100)]] }):start_filled()
+        local function count_briefly(total)
+            rig.db:sql("ALTER TABLE ledger ATTACH PARTITION high FOR VALUES FROM (10) TO (20)")
+            rig.db:sql("INSERT INTO ledger VALUES (1, 1, 1)")
+            rig:await(POINTS, "1|" .. 100 + total)
+        end
+        count_briefly(1)
+        rig.db:sql("ALTER TABLE ledger DETACH PARTITION high")
+        rig:await(POINTS, "1|1")
+        count_briefly(2)
+        rig.host:kill()
+        rig.db:sql("DROP TABLE high")
+        rig:start():await(POINTS, "1|2")
+    end)
+
     for name, fields in pairs({
         recomputing = { query = "SELECT sum(amount * rate) AS total FROM ledger, rates WHERE user_id = $1" },
         deriving = { tables = { ledger = { column = "id", via = "SELECT user_id FROM ledger, rates WHERE id = $1" } } },

@@ -15,6 +15,7 @@ end
 
 local Ledger = import("ledger") ---@type projection.Ledger
 local Pace = import("pace") ---@type projection.Pace
+local Partitions = import("partitions") ---@type projection.Partitions
 local Rebuild = import("rebuild") ---@type projection.Rebuild
 local Worker = import("worker") ---@type projection.Worker
 local Worklist = import("worklist") ---@type projection.Worklist
@@ -36,6 +37,7 @@ local longest_delay = math.max(first_delay, (retry.max_delay or 60000) / 1000)
 
 local worker = setmetatable({ settings = settings, dialect = dialect, ledger = ledger, watchers = {} }, Worker)
 worker.worklist = Worklist.new(settings.group_id, dialect)
+worker.partitions = Partitions.new(settings, dialect)
 local rebuild ---@type projection.Rebuild Made with the form
 local failures, requests = channel.new(1), channel.new(1) -- each wakes a task of `keep_up`
 local stepping = channel.new(1) -- full while a task takes a step of the rebuild
@@ -82,6 +84,7 @@ local function set_up(tx)
         dialect.check_children(tx, settings.tables)
     end
     ledger:create_tables(tx, dialect)
+    worker.partitions:set_up(tx)
     local record = ledger:record(tx)
     local is_same_output = record.output == settings.output
     local output, shape, is_new = worker.form.set_up(tx, is_same_output and record.shape or nil)
@@ -165,6 +168,7 @@ local function request(list, is_start)
             local reason = "its table, definition, checkpoint or source columns are new"
             jobs.add(state, { reason = reason, needed = true, waits = not is_start })
         end
+        worker.partitions:follow(tx, state)
         for _, each in ipairs(list) do
             jobs.add(state, each)
         end
@@ -301,6 +305,9 @@ local function run_upkeep()
         follow_children()
     end
     follow_catalog()
+    if worker.partitions:gone(host.db, jobs.load(host.db, settings.group_id)) ~= "" then
+        request({})
+    end
     local due = ledger:due()
     local before = math.max(ledger.failed, #due)
     ledger.failed = before

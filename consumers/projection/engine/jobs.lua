@@ -29,6 +29,7 @@ local SETTLE_MS, SETTLE_AT_MOST_MS = 2000, 30000
 ---@field fill? string What the output will have been filled for
 ---@field owed? boolean Whether a job that was needed has been canceled
 ---@field command? string If `job` is that of `projection rebuild`, the definition that it runs for
+---@field counted? string The partitions whose rows the output may include; see partitions.lua
 ---@field stored? string The row that this was read from
 
 local jobs = {}

@@ -10,7 +10,8 @@ local postgres = import("postgres_rows")
 
 function postgres.find_table(tx, name)
     return assert(tx:query(
-        [[SELECT format('%I.%I', nspname, relname) AS quoted, nspname || '.' || relname AS relation
+        [[SELECT format('%I.%I', nspname, relname) AS quoted, nspname || '.' || relname AS relation,
+                 relkind = 'p' AS is_partitioned
           FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
           WHERE relkind IN ('r', 'p', 'v', 'f')
             AND (lower($1) = lower(nspname || '.' || relname)
@@ -46,6 +47,17 @@ SELECT nullif(concat_ws(';',
 function postgres.describe_table(tx, name)
     local found = postgres.find_table(tx, name)
     return assert(tx:query(DESCRIPTION, { found and found.quoted }))[1].description
+end
+
+local ATTACHMENTS = [[
+    WITH RECURSIVE parts (id, attached_by) AS (
+        SELECT to_regclass(name)::oid, NULL::text FROM unnest($1::text[]) name
+        UNION SELECT inhrelid, pg_inherits.xmin::text FROM pg_inherits JOIN parts ON inhparent = id
+    )
+    SELECT coalesce(string_agg(id || ':' || attached_by || ' ', '' ORDER BY id), '') AS attachments FROM parts]]
+
+function postgres.attachments(tx, parents)
+    return assert(tx:query(ATTACHMENTS, { parents }))[1].attachments
 end
 
 function postgres.lock_setup(tx)

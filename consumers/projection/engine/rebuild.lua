@@ -270,6 +270,7 @@ function Rebuild:delete(job, state)
             owners, job.after = worker.worklist:page(tx, worker.worklist.owners, job.after, PAGE_ROWS)
             worker:recompute_all(tx, owners)
         until not job.after
+        worker.partitions.add(state, worker.partitions:attached(tx))
         enter(job, "finish")
     end
 end

@@ -41,6 +41,7 @@
 ---@class projection.Table
 ---@field quoted string
 ---@field relation string
+---@field is_partitioned? boolean
 
 ---@class projection.Column
 ---@field name string
@@ -81,6 +82,9 @@
 ---@field describe_used fun(tx: sql.Runner, used: string[]): string
 ---@field await_visible fun(db: sql.Database, xids: string) Until these committed transactions can be seen
 ---@field await_commits fun(db: sql.Database) The same for all that have committed so far
+--- On an engine with partitions: a word and a space for each partition under these tables. One that is attached again
+--- gets another word.
+---@field attachments? fun(tx: sql.Runner, parents: string[]): string
 ---@field check_children? fun(tx: sql.Transaction, tables: table<string, any>) On an engine with inheritance
 ---@field check_identity fun(db: sql.Database, name: string, column: string)
 --- Gives the output's column definitions, the function that brings a list of targets up to date, and the columns.

@@ -14,6 +14,7 @@ local time = require("time")
 ---@field form projection.Form
 ---@field ledger projection.Ledger
 ---@field worklist projection.Worklist
+---@field partitions projection.Partitions
 ---@field pace projection.Pace For the targets of changes
 ---@field output string Quoted
 ---@field on_failure fun() Called when something has newly failed
@@ -232,7 +233,7 @@ function Worker:update(targets)
         self.dialect.lock_targets(tx, self.output, some)
         self:write(tx, some)
         self.ledger:settle(tx, some)
-        local ok, err = tx:commit()
+        local ok, err = self.partitions:commit(tx)
         if ok then
             return not some[1].error or #some > 1, some[1].error
         elseif #some == 1 then
