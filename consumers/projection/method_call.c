@@ -4,7 +4,7 @@
 #include "modules/sql/sql_lua.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/embedded.h"
-#include "runtime/base/file.h"
+#include "runtime/entry/script_text.h"
 #include "runtime/script/binding.h"
 #include "runtime/script/errors.h"
 
@@ -25,17 +25,11 @@ static int host_embedded(lua_State *L) {
     return 1;
 }
 
-/* The files are in the order of their paths, and the paths are left out, so that the text is the
- * same wherever the project lies. */
 static int host_source_text(lua_State *L) {
     const struct entry *entry = projection_of(L)->lifecycle.entry;
-    const char *path = config_text(entry->config, "source");
     struct buffer text = {0};
-    struct error *error = file_read(path, SIZE_MAX, &text);
-    CONFIG_EACH (file, entry->files) {
-        if (strcmp(file->string, path) != 0)
-            buffer_put_text(&text, file->valuestring);
-    }
+    struct error *error =
+        script_text_put(&text, config_text(entry->config, "source"), entry->files);
     if (!error)
         binding_push_bytes(L, buffer_slice(&text));
     buffer_free(&text);

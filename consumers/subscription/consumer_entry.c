@@ -52,6 +52,7 @@ struct subscription_options consumer_entry_options(struct consumer_entry *self) 
         .retry = config_get(config, "retry"),
         .tables = config_get(config, "tables"),
         .transform = config_text(config, "transform"),
+        .files = self->entry->files,
         .ops = ops_named(config_get(config, "ops")),
         .start = snapshot ? START_SNAPSHOT : START_OLDEST,
         .disabled = cJSON_IsFalse(config_get(config, "enabled")),

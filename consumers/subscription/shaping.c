@@ -3,7 +3,7 @@
  *   known       as in rules.h
  *   applied     {TABLE: the rule under which the copy was filled, with its `name`}
  *   missed      {TABLE: true} once a fetch has found no row
- *   transform   a hash of the file through which the copy was filled */
+ *   transform   a hash of the files through which the copy was filled */
 #include "consumers/subscription/shaping.h"
 
 #include <inttypes.h>
@@ -12,10 +12,8 @@
 #include "consumers/subscription/engine.h"
 #include "consumers/subscription/operate.h"
 #include "runtime/base/clock.h"
-#include "runtime/base/file.h"
+#include "runtime/entry/script_text.h"
 #include "runtime/json/parser.h"
-
-enum { MOST_TRANSFORM_BYTES = 16 << 20 };
 
 /* A request for a row's unchanged columns. If reading stops before the answer comes, `subscription`
  * is set to NULL and the callback frees it. */
@@ -179,10 +177,11 @@ static bool queue_rename(struct subscription *subscription, struct relation *rel
     return tells;
 }
 
-static bool follow_transform(struct shaping *self, const char *path) {
+static bool follow_transform(struct shaping *self, const struct subscription_options *options) {
+    const char *path = options->transform;
     struct buffer text = {0};
     if (path)
-        error_free(file_read(path, MOST_TRANSFORM_BYTES, &text));
+        error_free(script_text_put(&text, path, options->files));
     char *hash = text_format("%016" PRIx64, slice_hash(buffer_slice(&text)));
     cJSON *is = path ? cJSON_CreateString(hash) : NULL;
     bool differs = !is_same(json_get(self->stored, "transform"), is);
@@ -254,7 +253,7 @@ bool shaping_follow_edits(struct subscription *subscription) {
     self->error = rules_review(&self->shaper.rules);
     if (self->error)
         return false;
-    bool has_new_transform = follow_transform(self, subscription->options.transform);
+    bool has_new_transform = follow_transform(self, &subscription->options);
     for (size_t i = 0; i < tables->count; i++)
         if (reading_wants(subscription, tables->items[i]))
             follow_edit(subscription, tables->items[i], has_new_transform);

@@ -32,6 +32,7 @@ struct subscription_options {
     /* The entry's `tables` and `transform` settings, or NULL. See shaping.h. */
     const cJSON *tables;
     const char *transform;
+    const cJSON *files; /* the entry's, for a transform */
     /* Set this instead of the policy's `fetches_unchanged` when `tables` may rename a table. The
      * policy's fetch looks the table up by its name in the batch, and this one by its name in the
      * source. */
