@@ -1,7 +1,5 @@
 #include "consumers/shape/lookalike.h"
 
-#include <ctype.h>
-
 /* Two narrow tables can have the same columns by chance, such as `(id, name)`. So equal columns
  * alone mark a copy only if there are at least this many. */
 enum { DISTINCTIVE_COLUMNS = 4 };
@@ -19,24 +17,16 @@ static bool would_hold_back(const cJSON *rule, const struct relation *relation) 
            count_present(json_get(rule, "exclude"), relation);
 }
 
-/* Whether `word` is a whole word of `name`, as `users` is of `_users_new`, `users2` and
- * `usersCopy`. */
-static bool has_word(const char *name, const char *word) {
-    for (const char *at = name; *word && (at = strcasestr(at, word)); at++)
-        if ((at == name || !isalpha((unsigned char)at[-1]) || isupper((unsigned char)*at)) &&
-            !islower((unsigned char)at[strlen(word)]))
-            return true;
-    return false;
-}
-
-/* A migration's copy has a few other columns than the original, and is named after it. */
+/* A migration's copy has a few other columns than the original, and is named after it. So is an
+ * extract, which has only some of its columns. */
 bool is_lookalike(const cJSON *rule, const cJSON *names, const struct relation *relation) {
     size_t total = (size_t)cJSON_GetArraySize(names), shared = count_present(names, relation);
     size_t differing = total + relation->column_count - 2 * shared;
     const char *dot = strchr(rule->string, '.');
     if (!shared || !would_hold_back(rule, relation))
         return false;
-    if (!has_word(relation->table, dot ? dot + 1 : rule->string))
+    if (!relation_is_named_after(relation, dot ? dot + 1 : rule->string))
         return !differing && total >= DISTINCTIVE_COLUMNS;
-    return shared == total || differing <= 1 + total / 5;
+    bool is_extract = shared > 1 && shared == relation->column_count;
+    return is_extract || shared == total || differing <= 1 + total / 5;
 }

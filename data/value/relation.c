@@ -1,5 +1,6 @@
 #include "data/value/relation.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #include "runtime/base/bytes.h"
@@ -90,6 +91,15 @@ bool relation_identified_by_key(const struct relation *relation) {
 
 bool relation_matches(const struct relation *relation, const char *name) {
     return strcasecmp(name, relation->name) == 0 || strcasecmp(name, relation->table) == 0;
+}
+
+bool relation_is_named_after(const struct relation *relation, const char *table) {
+    const char *name = relation->table;
+    for (const char *at = name; *table && (at = strcasestr(at, table)); at++)
+        if ((at == name || !isalpha((unsigned char)at[-1]) || isupper((unsigned char)*at)) &&
+            !islower((unsigned char)at[strlen(table)]))
+            return true;
+    return false;
 }
 
 bool relation_extends(const struct relation *relation, const struct relation *earlier) {

@@ -66,6 +66,9 @@ const struct column *relation_key(const struct relation *relation, unsigned key_
 bool relation_identified_by_key(const struct relation *relation);
 /* Whether `name` is its `schema.table` or its bare name, without regard to case. */
 bool relation_matches(const struct relation *relation, const char *name);
+/* Whether `table` is a whole word of its name, as `users` is of `_users_new`, `users2` and
+ * `usersCopy`. */
+bool relation_is_named_after(const struct relation *relation, const char *table);
 /* Whether it starts with the columns of `earlier`, by name and type. */
 bool relation_extends(const struct relation *relation, const struct relation *earlier);
 

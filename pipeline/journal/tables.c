@@ -144,9 +144,21 @@ static bool only_grew(const struct relation *previous, const struct relation *re
     return true;
 }
 
+static bool has_masked_column_of(const struct relation *relation, const struct relation *other) {
+    for (size_t i = 0; i < other->column_count; i++)
+        if (other->columns[i].masked && relation_column(relation, other->columns[i].name))
+            return true;
+    return false;
+}
+
+static bool may_be_copy(const struct relation *relation, const struct relation *other) {
+    return relation_extends(relation, other) || (relation_is_named_after(relation, other->table) &&
+                                                 has_masked_column_of(relation, other));
+}
+
 /* Finds a masked table whose values may now appear unmasked in `relation`, or returns NULL. That is
- * either its own last version, if a masked column may have moved, or a table of another name with
- * the same columns, which may have been renamed to it. */
+ * either its own last version, if a masked column may have moved, or a table of another name that
+ * may have been renamed or copied to it. */
 static const struct relation *likely_origin(const struct journal_writer *writer,
                                             const struct relation *relation) {
     const struct relation *previous = previous_of(writer, relation);
@@ -161,7 +173,7 @@ static const struct relation *likely_origin(const struct journal_writer *writer,
         return NULL;
     for (size_t i = 0; !is_masked && i < writer->tables.count; i++) {
         const struct relation *other = writer->tables.items[i];
-        if (mask_names_table(writer->mask, other) && relation_extends(relation, other))
+        if (mask_names_table(writer->mask, other) && may_be_copy(relation, other))
             return other;
     }
     return NULL;
@@ -189,7 +201,7 @@ static struct error *guard_change(const struct journal_writer *writer,
 struct error *journal_guard_mask(const struct journal_writer *writer,
                                  const struct relation *relation) {
     const struct relation *origin = likely_origin(writer, relation);
-    /* A table of another name with the same columns is taken for a rename only if the new one
+    /* A table of another name is taken for a rename or a copy only if the new one
      * appears inside a transaction, among the changes. */
     if (!origin || (!writer->in_transaction && strcmp(origin->name, relation->name) != 0))
         return NULL;

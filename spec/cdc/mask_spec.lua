@@ -85,6 +85,20 @@ for _, engine in ipairs(fixture.engines) do
             end
         end)
 
+        it("stops at a new table that is named after the masked one and has its column", function()
+            local site = fixture.external(engine, process.merged(MASK, { tables = { fixture.schema[engine] .. ".*" } }))
+            site.app:start_host()
+            local tail = site:tail()
+            site:sql([[CREATE TABLE contacts (id int PRIMARY KEY, email text);
+                CREATE TABLE users_tags (id int PRIMARY KEY); INSERT INTO users VALUES (1, 'Ada', 'secret')]])
+            tail:wait_json(1)
+            assert.equal("running", site:status().state)
+            site:sql("CREATE TABLE users_bak (id int PRIMARY KEY, email text);"
+                .. "INSERT INTO users_bak SELECT id, email FROM users")
+            has(site:await("faulted").error, "users_bak")
+            assert.is_nil(tail.stdout:find("secret"))
+        end)
+
         it("follows an added column, but waits for `source accept` when columns move", function()
             local site = fixture.external(engine, MASK)
             site.app:start_host()

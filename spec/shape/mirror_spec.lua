@@ -129,6 +129,14 @@ describe("a mirror under tables", function()
         await(rig, "SELECT id, secret FROM backup", "SELECT id, secret FROM backup")
     end)
 
+    for name, rule in pairs({ exclude = { exclude = { "secret" } }, columns = { columns = { "id", "plan" } } }) do
+        it("holds the same back from an extract of the table, under " .. name, function()
+            local rig = start(rule, TABLE:gsub("body text", "%0, more text") .. ROWS)
+            rig.source:sql("CREATE TABLE t_bak AS SELECT id, secret FROM t; ALTER TABLE t_bak ADD PRIMARY KEY (id)")
+            await(rig, "SELECT * FROM t_bak", "SELECT id FROM t_bak")
+        end)
+    end
+
     it("removes the rows that a migration takes out of the filter", function()
         local rig = start({ where = PRO })
         rig.source:sql("ALTER TABLE t ALTER plan TYPE varchar USING CASE id WHEN 2 THEN 'pro' END")
