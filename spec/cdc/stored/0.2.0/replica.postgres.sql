@@ -27,8 +27,8 @@ CREATE TABLE public.t (
     team text,
     photo bytea
 );
-INSERT INTO public.moontail_mirror VALUES ('ext:to_pg from app:src', '', 7, '2ac12b8fe0000005194a561-0000000000000004', '{"journal":"2ac12b8f","commit_time":"2027-01-03T02:25:53.494Z"}');
-INSERT INTO public.moontail_mirror_tables VALUES ('"public"."t"', 'ext:to_pg from app:src', '{"is_whole":true,"table":"t","columns":[{"field":"id","kind":"integer","name":"id","type":"bigint","id":1,"source_type":"INTEGER"},{"field":"team","kind":"text","name":"team","type":"text","id":2,"source_type":"TEXT"},{"field":"photo","kind":"bytes","name":"photo","type":"bytea","id":3,"source_type":"BLOB"}],"from_sqlite":true,"journal":"2ac12b8f","key":["id"],"schema":"main","has_rows":true,"table_id":2646557967924345,"tag":"d7c2ed767e9e","target":{"schema":"public","name":"t"}}');
+INSERT INTO public.moontail_mirror VALUES ('ext:to_pg from app:src', '', 7, '895fb9b1e0000004a1d601a-0000000000000004', '{"journal":"895fb9b1","keys_have_bounds":true,"commit_time":"2027-01-04T15:04:39.055Z"}');
+INSERT INTO public.moontail_mirror_tables VALUES ('"public"."t"', 'ext:to_pg from app:src', '{"has_rows":true,"target":{"schema":"public","name":"t"},"is_whole":true,"key":["id"],"journal":"895fb9b1","table":"t","columns":[{"id":1,"type":"bigint","name":"id","kind":"integer","field":"id","source_type":"INTEGER"},{"id":2,"type":"text","name":"team","kind":"text","field":"team","source_type":"TEXT"},{"id":3,"type":"bytea","name":"photo","kind":"bytes","field":"photo","source_type":"BLOB"}],"schema":"main","table_id":4013203442189179,"from_sqlite":true,"tag":"6b5422b8967d"}');
 INSERT INTO public.t VALUES (1, 'red', '\x00ff');
 INSERT INTO public.t VALUES (2, 'red', '\x00ff');
 INSERT INTO public.t VALUES (3, 'red', '\x00ff');

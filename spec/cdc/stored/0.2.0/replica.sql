@@ -1,9 +1,9 @@
 PRAGMA foreign_keys=OFF;
 BEGIN TRANSACTION;
 CREATE TABLE IF NOT EXISTS "moontail_mirror" (sink text, stream text, version bigint NOT NULL, cursor text, state text, PRIMARY KEY (sink, stream));
-INSERT INTO moontail_mirror VALUES('ext:to_lite from app:src','',7,'2ac12b8fe0000005194a561-0000000000000004','{"journal":"2ac12b8f","commit_time":"2027-01-03T02:25:53.494Z"}');
+INSERT INTO moontail_mirror VALUES('ext:to_lite from app:src','',7,'895fb9b1e0000004a1d601a-0000000000000004','{"keys_have_bounds":true,"journal":"895fb9b1","commit_time":"2027-01-04T15:04:39.055Z"}');
 CREATE TABLE IF NOT EXISTS "moontail_mirror_tables" (target text, sink text, record text NOT NULL, PRIMARY KEY (target, sink));
-INSERT INTO moontail_mirror_tables VALUES('"t"','ext:to_lite from app:src','{"has_rows":true,"columns":[{"name":"id","field":"id","type":"\"INTEGER\"","id":1,"kind":"integer","source_type":"INTEGER"},{"name":"team","field":"team","type":"\"TEXT\"","id":2,"kind":"text","source_type":"TEXT"},{"name":"photo","field":"photo","type":"\"BLOB\"","id":3,"kind":"bytes","source_type":"BLOB"}],"table_id":2646557967924345,"tag":"c0569b71e10a","key":["id"],"journal":"2ac12b8f","schema":"main","is_whole":true,"target":{"name":"t"},"from_sqlite":true,"table":"t"}');
+INSERT INTO moontail_mirror_tables VALUES('"t"','ext:to_lite from app:src','{"journal":"895fb9b1","table":"t","schema":"main","columns":[{"id":1,"kind":"integer","name":"id","field":"id","type":"\"INTEGER\"","source_type":"INTEGER"},{"id":2,"kind":"text","name":"team","field":"team","type":"\"TEXT\"","source_type":"TEXT"},{"id":3,"kind":"bytes","name":"photo","field":"photo","type":"\"BLOB\"","source_type":"BLOB"}],"has_rows":true,"is_whole":true,"target":{"name":"t"},"tag":"bc35f1fc0c3a","key":["id"],"table_id":4013203442189179,"from_sqlite":true}');
 CREATE TABLE IF NOT EXISTS "t" ("id" "INTEGER", "team" "TEXT", "photo" "BLOB", PRIMARY KEY ("id"));
 INSERT INTO t VALUES(1,'red',X'00ff');
 INSERT INTO t VALUES(2,'red',X'00ff');
