@@ -4,6 +4,7 @@
 
 #include "consumers/sink/arguments.h"
 #include "consumers/sink/grants.h"
+#include "consumers/sink/group.h"
 #include "runtime/log/log.h"
 #include "runtime/loop/loop.h"
 #include "runtime/loop/timer.h"
@@ -38,6 +39,7 @@ enum state_phase {
 
 struct handler {
     const struct entry *entry;
+    struct subscription *const *subscription;
     char *path;
     struct script *script;
     enum state_phase phase;
@@ -288,6 +290,8 @@ static void push_call_context(lua_State *L, const struct call *call) {
     bool is_batch = call->stage == STAGE_BATCH;
     lua_rawgetp(L, LUA_REGISTRYINDEX, &keys.context);
     set_checkpoint(L, handler);
+    if (handler->subscription)
+        group_set_context(L, handler->subscription);
     if (is_batch && handler->lanes > 1)
         enter_lane(L, call);
     lua_pushinteger(L, is_batch ? call - handler->calls + 1 : 1);
@@ -485,10 +489,12 @@ static void begin(struct call *call, enum stage goal, task_done_fn *done, void *
         loop_post(&call->handler->resume);
 }
 
-struct handler *handler_create(const struct entry *entry) {
+struct handler *handler_create(const struct entry *entry,
+                               struct subscription *const *subscription) {
     struct handler *handler = memory_alloc(sizeof *handler);
     const char *connector = config_text(entry->config, "use");
     handler->entry = entry;
+    handler->subscription = subscription;
     handler->subscription_id = text_format("ext:%s", entry->name);
     handler->path = connector ? text_format("scripts/connectors/%s.lua", connector)
                               : text_copy(config_text(entry->config, "source"));

@@ -9,6 +9,7 @@
 #include "runtime/script/script.h"
 
 struct handler;
+struct subscription;
 
 /* A call of one of the script's functions that takes no batch. */
 struct script_call {
@@ -28,7 +29,8 @@ struct script_traits {
     bool lazy;
 };
 
-struct handler *handler_create(const struct entry *entry);
+/* `subscription` is where the sink keeps its own, as group.h says, or NULL if it has none. */
+struct handler *handler_create(const struct entry *entry, struct subscription *const *subscription);
 /* Ends the calls that are under way without their `done`. Accepts NULL. */
 void handler_destroy(struct handler *handler);
 

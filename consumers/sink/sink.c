@@ -226,7 +226,7 @@ static void on_script_started(void *data, struct error *error) {
 
 static void prepare(struct consumer_entry *lifecycle) {
     struct sink *sink = sink_of(lifecycle);
-    sink->handler = handler_create(lifecycle->entry);
+    sink->handler = handler_create(lifecycle->entry, &lifecycle->subscription);
     if (config_flag(lifecycle->entry->config, "enabled"))
         handler_start(sink->handler, on_script_started, sink);
     else

@@ -13,6 +13,11 @@
 ---@field heartbeat fun() Starts the call's timeout anew
 ---@field backfill fun(reason: string, relation?: string) Asks for a backfill of one table, or all
 ---@field needs_backfill fun(reason: string, relation: string) Lists a table that only an operator can have repaired
+---@field group_id? string Its consumer group. This and the next three are set only behind a Kafka input.
+---@field assignment? integer Rises whenever the host begins to read partitions, which another host may have had
+---@field offsets? fun(): string Where the messages that the host has in hand begin, in each partition
+--- Has the group read again from one or more results of `offsets`, joined. It returns once that request is durable.
+---@field rewind? fun(offsets: string): true?, Error?
 
 --- A change as a transactional script gets it.
 ---@class SinkChange: cdc.Change

@@ -182,7 +182,7 @@ void sink_test_handle(struct control_call *call) {
     test->call = call;
     test->path = json_get_text(call->params, "events");
     test->batch_size = (size_t)config_integer(entry->config, "batch_size");
-    test->handler = handler_create(entry);
+    test->handler = handler_create(entry, NULL);
     table_filter_init(&test->filter, entry->config,
                       upstream_view(host_entry(config_text(entry->config, "from"))));
     test->ops = config_get(entry->config, "ops");

@@ -163,6 +163,8 @@ struct waiter {
 /* subscription.c */
 
 void engine_schedule(void *subscription);
+/* The subscription that backfills its tables, for messages. Behind an input, that is the output. */
+const char *engine_backfill_id(const struct subscription *subscription);
 /* Takes one off `holds`, and schedules a step. */
 void engine_release(struct subscription *subscription);
 /* Calls `done` on a later turn. Takes `error`. */

@@ -159,13 +159,26 @@ static void replace_missing(struct opening *opening) {
     start_over(opening, SNAPSHOT_FIRST);
 }
 
-static struct error *open_input(struct subscription *subscription) {
+/* An input has no backfills, so of a stored plan only the tables that are listed remain. */
+static void restore_listed(struct opening *opening) {
+    struct plan *plan = &opening->subscription->plan;
+    plan_restore(plan, buffer_slice(&opening->plan));
+    LIST_EACH (link, &plan->tables) {
+        struct planned_table *table = TABLE_OF(link, link);
+        if (!table->need || table->due.flags || table->stage)
+            plan_remove(plan, table);
+    }
+}
+
+static struct error *open_input(struct opening *opening) {
+    struct subscription *subscription = opening->subscription;
     const struct subscription_options *options = &subscription->options;
     const struct upstream *upstream = upstream_of(options->from);
     if (!upstream->open_input)
         return error_new(ERROR_INVALID, "%s has no events to subscribe to", options->from->id);
     subscription->record.has_checkpoint = false;
     subscription->record.snapshot = SNAPSHOT_NONE;
+    restore_listed(opening);
     if (subscription->closed || options->disabled)
         return NULL;
     struct input_options wanted = {
@@ -207,7 +220,7 @@ static void on_loaded(struct state_request *request, struct error *error) {
         subscription->record.created_us = subscription->record.updated_us;
     }
     if (!subscription->source)
-        finish(opening, open_input(subscription));
+        finish(opening, open_input(opening));
     else if (is_missing)
         replace_missing(opening);
     else if (opening->found.count)

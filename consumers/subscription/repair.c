@@ -77,7 +77,8 @@ void repair_report(struct subscription *subscription, struct planned_table *tabl
     log_error(record->owner,
               "%s needs a backfill of %s: %s; `moontail subscription snapshot %s --tables %s` "
               "copies it, and `moontail subscription accept %s` leaves it as it is",
-              record->id, table->name, reason, record->id, table->name, record->id);
+              record->id, table->name, reason, engine_backfill_id(subscription), table->name,
+              record->id);
     saving_soon(subscription);
 }
 
@@ -559,7 +560,9 @@ void subscription_repair(struct subscription *subscription, const char *name, co
 
 void subscription_list_table(struct subscription *subscription, const char *name,
                              const char *reason) {
-    if (subscription->source)
-        repair_report(subscription,
-                      find_named(subscription, shaping_source_name(subscription, name)), reason);
+    struct planned_table *table =
+        subscription->source
+            ? find_named(subscription, shaping_source_name(subscription, name))
+            : plan_get(&subscription->plan, &(struct relation){.name = (char *)name});
+    repair_report(subscription, table, reason);
 }

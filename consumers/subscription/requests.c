@@ -215,7 +215,7 @@ void subscription_cancel_snapshot(struct subscription *subscription, const char 
 static struct error *find_in_need(struct subscription *subscription, const char *name,
                                   struct planned_table **table) {
     struct relation *relation;
-    if (!(*table = plan_find(&subscription->plan, name))) {
+    if (!(*table = plan_find(&subscription->plan, name)) && subscription->source) {
         TRY(resolve_table(subscription, name, &relation));
         *table = plan_find(&subscription->plan, relation->name);
     }

@@ -175,7 +175,7 @@ static void write_warnings(struct json_writer *json, const struct subscription *
                     text_format("`moontail subscription snapshot %s --tables A,B` copies tables "
                                 "again, and `moontail subscription accept %s` leaves them as "
                                 "they are",
-                                id, id));
+                                engine_backfill_id(subscription), id));
     json_close(json, ']');
 }
 

@@ -24,6 +24,14 @@ struct subscription *subscription_find(const char *id) {
     return subscription;
 }
 
+struct input *subscription_input(const struct subscription *subscription) {
+    return subscription->reading.input;
+}
+
+const char *engine_backfill_id(const struct subscription *subscription) {
+    return subscription->source ? subscription->record.id : "kafka:NAME";
+}
+
 void engine_schedule(void *data) {
     struct subscription *subscription = data;
     loop_post(&subscription->step);

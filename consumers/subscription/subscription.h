@@ -70,6 +70,9 @@ void subscription_list_stored(const char *owner,
 struct subscription *subscription_next(struct subscription *previous);
 struct subscription *subscription_find(const char *id);
 
+/* What it reads in place of a journal, or NULL. Valid until the loop's next turn. */
+struct input *subscription_input(const struct subscription *subscription);
+
 /* "active" for SUBSCRIPTION_ACTIVE. */
 const char *subscription_state_name(enum subscription_state state);
 

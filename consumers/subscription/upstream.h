@@ -4,6 +4,7 @@
 
 #include "pipeline/event/table_change.h"
 #include "pipeline/source/source.h"
+#include "runtime/base/list.h"
 
 struct subscription;
 
@@ -27,10 +28,21 @@ struct view {
                        const struct origin *origin, const struct event *event, uint64_t part);
 };
 
+/* A request that an input's group read messages again. Its maker owns it, and may withdraw it with
+ * list_remove(&rewind->link). */
+struct input_rewind {
+    struct list link;
+    const char *offsets; /* one or more texts of `write_offsets`, joined */
+    /* Called on a later turn, once the request is durable or has failed. Owns `error`. */
+    void (*done)(struct input_rewind *rewind, struct error *error);
+};
+
 /* An input yields events in place of a journal, and keeps the checkpoint itself: one member of a
  * Kafka consumer group. Embed it. There is no replay, snapshot or fetch through an input. */
 struct input {
     const struct origin *origin;
+    /* It rises whenever the input begins to read partitions, which another host may have had. */
+    uint64_t assignment;
     /* The next event, valid until the next call, or NULL for now. Its `chunk` is set, and its
      * `sequence` names it. A message that cannot be read is an OP_GAP: see BATCH_MALFORMED. While
      * every lane is busy or failing this is not called, however long that takes. */
@@ -40,6 +52,11 @@ struct input {
     bool (*withholds)(struct input *input);
     /* Every event up to this one is handled: its offset may be committed. */
     void (*handled)(struct input *input, uint64_t sequence);
+    /* Appends text that says where the events that were read and are not handled begin. */
+    void (*write_offsets)(struct input *input, struct buffer *out);
+    /* Has those partitions read again from there, by whichever hosts have them. After an error,
+     * `done` is not called. */
+    struct error *(*rewind)(struct input *input, struct input_rewind *rewind);
     /* How many messages wait, as far as is known. */
     uint64_t (*lag)(struct input *input);
     /* What keeps it from reading just now, for status, or NULL. It retries by itself. */

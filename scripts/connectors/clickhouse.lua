@@ -19,7 +19,7 @@ local years = require("connectors.clickhouse.years")
 ---@class clickhouse.Store: copy.Store
 ---@field database clickhouse.Database
 ---@field present table<string, clickhouse.Column[]> The columns that each table was last seen to have
-local Store = {}
+local Store = { compares_versions = true }
 Store.__index = Store
 
 --- A table's name becomes a file's, and must leave room for what is added to it.

@@ -12,7 +12,7 @@ local time = require("time")
 ---@class meilisearch.Store: copy.Store
 ---@field service connectors.Service
 ---@field prefix string
----@field ledgers table<string, meilisearch.Ledger> By index
+---@field ledger meilisearch.Ledger
 local Store = {}
 Store.__index = Store
 
@@ -33,29 +33,31 @@ function Store.fits(id)
     return #id <= 511 and id:find("^[A-Za-z0-9_-]+$") ~= nil
 end
 
----@param target copy.Table
----@return meilisearch.Ledger
-function Store:ledger(target)
-    self.ledgers[target.name] = self.ledgers[target.name] or Ledger.new(self.service, target.name)
-    return self.ledgers[target.name]
-end
-
---- Enqueues a change of an index's documents. Sinks share their notes, and Kafka's workers their tables, so no ledger
---- is kept of those.
----@param target copy.Table
----@param action string The end of the path
----@param body string|table
----@return {taskUid: integer}
-function Store:enqueue(target, action, body)
-    local path = "/indexes/" .. target.name .. "/documents" .. action
-    if target.internal or not self.ctx.journal then
-        return self.service:call("POST", path, body)
+--- Enqueues changes of documents, and waits for them. Sinks share their notes, and `moontail test` is not the sink that
+--- it tries, so no ledger is kept of those.
+---@param requests {[1]: copy.Table, [2]: string, [3]: string|table}[] Each has a table, the end of a path, and a body
+function Store:change_documents(requests)
+    local tasks, is_sink = {}, self.ctx.journal or self.ctx.group_id
+    local ok, problem = pcall(function()
+        for i, request in ipairs(requests) do
+            local target, body = request[1], request[3]
+            local path = "/indexes/" .. target.name .. "/documents" .. request[2]
+            local is_watched = is_sink and (target.counts_of or not target.internal)
+            tasks[i] = is_watched and self.ledger:post(target, path, body) or self.service:call("POST", path, body)
+        end
+    end)
+    -- The tasks from before a failure need their receipts too.
+    self.ledger:flush()
+    if not ok then
+        error(problem)
     end
-    return self:ledger(target):post(path, body)
+    for _, task in ipairs(tasks) do
+        self:await(task)
+    end
 end
 
-function Store:has_stray_write(target)
-    return self:ledger(target):has_stray_task()
+function Store:find_strays(repair)
+    self.ledger:check(repair)
 end
 
 --- Waits for a task to succeed, or to fail with the code `tolerated`. Meilisearch may have hours of other work first.
@@ -118,7 +120,7 @@ function Store:provide(target)
 end
 
 function Store:write(groups, version)
-    local tasks = {}
+    local requests = {}
     local ending = ('","%s":%d}'):format(VERSION, version)
     for _, group in ipairs(groups) do
         local lines, deleted = {}, {}
@@ -130,14 +132,10 @@ function Store:write(groups, version)
                 deleted[#deleted + 1] = id
             end
         end
-        tasks[#tasks + 1] = deleted[1] and self:enqueue(group.table, "/delete-batch", deleted)
-        if lines[1] then
-            table.insert(tasks, self:enqueue(group.table, "?primaryKey=" .. ID, table.concat(lines, "\n")))
-        end
+        requests[#requests + 1] = deleted[1] and { group.table, "/delete-batch", deleted }
+        requests[#requests + 1] = lines[1] and { group.table, "?primaryKey=" .. ID, table.concat(lines, "\n") }
     end
-    for _, task in ipairs(tasks) do
-        self:await(task)
-    end
+    self:change_documents(requests)
     for _, group in ipairs(groups) do
         if not group.table.internal then
             self:list_fields(group.table)
@@ -160,13 +158,14 @@ function Store:sweep(target, before)
     local path, offset = "/indexes/" .. target.name .. "/documents", 0
     repeat
         local request = { fields = { ID, VERSION }, limit = PAGE, offset = offset }
-        local page, stale = self.service:call("POST", path .. "/fetch", request).results, {}
+        local answer, stale = self.service:call("POST", path .. "/fetch", request, 404), {}
+        local page = answer and answer.results or {}
         for _, document in ipairs(page) do
             local version = tonumber(document[VERSION]) or 0
             stale[#stale + 1] = version < before and version >= (target.floor or 0) and document[ID] or nil
         end
         if stale[1] then
-            self:await(self:enqueue(target, "/delete-batch", stale))
+            self:change_documents({ { target, "/delete-batch", stale } })
         end
         offset = offset + #page - #stale
         self.ctx.heartbeat()
@@ -180,5 +179,7 @@ end
 return copy.sink(function(config)
     local headers = { authorization = config.api_key and "Bearer " .. config.api_key }
     local service = Service.new("Meilisearch", config.url, headers)
-    return setmetatable({ service = service, prefix = config.prefix or "", ledgers = {} }, Store)
+    local store = setmetatable({ service = service, prefix = config.prefix or "" }, Store)
+    store.ledger = Ledger.new(store)
+    return store
 end)

@@ -1,10 +1,13 @@
 -- Keeps an index of OpenSearch or Elasticsearch for each table, with a document for each row.
 --
 -- Documents carry external versions, so a request that timed out and arrives late overwrites nothing, and a sweep can
--- tell which a backfill has written. Writes go through an alias. It is deleted with its index, so they then fail,
--- where they would otherwise create an index without its fields.
+-- tell which a backfill has written. OpenSearch soon forgets the version of a deleted document, though, and a late put
+-- would then bring it back. So puts go through an alias, which is the fence: `provide` replaces it with one of a new
+-- name, and only a sender that still waits for its puts sends them again. The alias is also deleted with its index, so
+-- puts then fail, where they would otherwise create an index without its fields.
 local Service = require("connectors.shared.service")
 local copy = require("connectors.shared.copy")
+local crypto = require("crypto")
 local failure = require("connectors.shared.failure")
 local json = require("json")
 local mapping = require("connectors.opensearch.mapping")
@@ -13,7 +16,8 @@ local names = require("connectors.shared.names")
 ---@class opensearch.Store: copy.Store
 ---@field service connectors.Service
 ---@field prefix string
-local Store = {}
+---@field aliases table<string, string> The alias that each index was last known to have
+local Store = { compares_versions = true }
 Store.__index = Store
 
 local ALIAS = "moontail-writes."
@@ -70,9 +74,29 @@ function Store:provide(target)
     if next(added) then
         service:call("PUT", path .. "/_mapping", { _meta = meta, properties = added })
     end
-    if not service:send("GET", path .. "/_alias/" .. ALIAS .. target.name, nil, 404) then
-        service:call("PUT", path .. "/_alias/" .. ALIAS .. target.name)
+    self:raise_fence(target)
+end
+
+---@param target copy.Table
+function Store:raise_fence(target)
+    local alias = ALIAS .. target.name .. "." .. names.hex(assert(crypto.random_bytes(4)))
+    local remove, add = { index = target.name, alias = ALIAS .. "*" }, { index = target.name, alias = alias }
+    self.service:call("POST", "/_aliases", { actions = { { remove = remove }, { add = add } } })
+    self.aliases[target.name] = alias
+end
+
+--- Takes up the aliases that the indexes have now, and says whether any differs from the one that was used.
+---@param used table<string, string> By index
+---@return boolean
+function Store:follow_aliases(used)
+    local differs = false
+    for index, alias in pairs(used) do
+        local _, found = next(self.service:call("GET", "/" .. index .. "/_alias/" .. ALIAS .. "*", nil, 404) or {})
+        if found and next(found.aliases) and not found.aliases[alias] then
+            self.aliases[index], differs = next(found.aliases), true
+        end
     end
+    return differs
 end
 
 --- Sends actions, and raises the error of the first that fails.
@@ -100,11 +124,11 @@ function Store:bulk(lines)
 end
 
 --- The end of an action's line, after its id.
----@param target copy.Table
+---@param index string
 ---@param version integer
 ---@return string
-local function action_end(target, version)
-    return (',"_index":"%s%s","version":%d,"version_type":"external_gte"}}'):format(ALIAS, target.name, version)
+local function action_end(index, version)
+    return (',"_index":"%s","version":%d,"version_type":"external_gte"}}'):format(index, version)
 end
 
 ---@param document table
@@ -117,18 +141,40 @@ local function with_names(document, from_to)
     return document
 end
 
-function Store:write(groups, version)
+--- A delete names the index itself. Through an alias that has gone, it would create an index of that name, and succeed.
+---@param groups copy.Group[]
+---@param version integer
+---@param aliases table<string, string> By index
+---@return string[]
+local function actions_of(groups, version, aliases)
     local lines, encode = {}, json.encode
     for _, group in ipairs(groups) do
-        local ending, renamed = action_end(group.table, version), mapping.renamed(group.table)
+        local index, renamed = group.table.name, mapping.renamed(group.table)
+        local put_end, delete_end = action_end(aliases[index], version), action_end(index, version)
         for i, id in ipairs(group.ids) do
             local text = group.texts[i]
             text = text and next(renamed) and encode(with_names(json.decode(text), renamed)) or text
-            lines[#lines + 1] = text and '{"index":{"_id":' .. encode(id) .. ending .. "\n" .. text
-                or '{"delete":{"_id":' .. encode(id) .. ending
+            lines[#lines + 1] = text and '{"index":{"_id":' .. encode(id) .. put_end .. "\n" .. text
+                or '{"delete":{"_id":' .. encode(id) .. delete_end
         end
     end
-    self:bulk(lines)
+    return lines
+end
+
+function Store:write(groups, version)
+    local used = {}
+    for _, group in ipairs(groups) do
+        used[group.table.name] = self.aliases[group.table.name]
+    end
+    local ok, problem = pcall(self.bulk, self, actions_of(groups, version, used))
+    if ok then
+        return
+    end
+    ---@cast problem Error
+    if failure.is_outage(problem) and problem:details().http_status == 404 and self:follow_aliases(used) then
+        return self:write(groups, version)
+    end
+    error(problem)
 end
 
 function Store:get(target, ids)
@@ -147,7 +193,7 @@ function Store:get(target, ids)
 end
 
 function Store:sweep(target, before)
-    local path, service, ending = "/" .. target.name, self.service, action_end(target, before)
+    local path, service, ending = "/" .. target.name, self.service, action_end(target.name, before)
     service:call("POST", path .. "/_refresh")
     local request = { size = PAGE, version = true, _source = false, sort = { "_doc" } }
     local page = service:call("POST", path .. "/_search?scroll=5m&allow_partial_search_results=false", request)
@@ -178,5 +224,5 @@ return copy.sink(function(config)
     local authorization = config.api_key and "ApiKey " .. config.api_key
         or config.user and Service.basic(config.user, config.password)
     local service = Service.new("OpenSearch", config.url, { authorization = authorization }, config.aws)
-    return setmetatable({ service = service, prefix = config.prefix or "" }, Store)
+    return setmetatable({ service = service, prefix = config.prefix or "", aliases = {} }, Store)
 end)

@@ -51,7 +51,9 @@ function Store:scan_table(target, each)
     self:scan(function(cursor) return { "SCAN", cursor, "MATCH", pattern } end, each)
 end
 
-function Store.provide() end
+function Store:provide()
+    self.client:raise_fence()
+end
 
 --- This is the connector's hottest loop, so it lays out MSET without a list of its words.
 ---@param send fun(command: string)

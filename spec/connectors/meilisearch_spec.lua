@@ -2,6 +2,7 @@ local Rig = require("spec.connectors.rig")
 local conformance = require("spec.connectors.conformance")
 local guide = require("spec.docs.guide")
 local meilisearch = require("spec.support.meilisearch")
+local proxy = require("spec.support.proxy")
 local samples = require("spec.connectors.samples")
 local tls = require("spec.support.tls")
 local wait = require("spec.support.wait")
@@ -32,6 +33,68 @@ describe("the meilisearch connector #conda", function()
         server:run("POST", "/indexes/public-posts/documents", { { _moontail_id = "extra", id = 0 } })
         rig:await_equal("posts")
         assert.equal(1, select(2, rig.host.stderr:gsub("or from someone else", "")))
+    end)
+
+    it("repairs late writes of rows and of counts that landed while it was down, and nothing else", function()
+        local server = meilisearch.start()
+        local links = { proxy.start(server.port) }
+        links[2] = proxy.start(links[1].port)
+        server.config.url, server.capability = "http://127.0.0.1:" .. links[2].port, "http:fetch:127.0.0.1"
+        local rig = Rig.new(server, [[
+            CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 20), 'first';
+            CREATE TABLE k (n int); ALTER TABLE k REPLICA IDENTITY FULL; INSERT INTO k VALUES (1);
+            CREATE TABLE calm (id int PRIMARY KEY)
+        ]]):start()
+        rig:settle()
+        for i, case in ipairs({
+            { "outdated", "UPDATE t SET v = 'outdated' WHERE id = 10" },
+            { '\\"count\\":2', "INSERT INTO k VALUES (1)" },
+        }) do
+            links[i]:hold(case[1])
+            rig.db:sql(case[2])
+            wait.eventually(function() return links[i].held end, "the write")
+            rig.host = rig.host:restart()
+            rig:settle()
+        end
+        rig.db:sql([[UPDATE t SET v = 'last' WHERE id IN (5, 10, 15); INSERT INTO k VALUES (1);
+            INSERT INTO calm VALUES (1)]])
+        rig:await_equal("t", "k", "calm")
+        rig.host:stop():succeed()
+        links[1]:release()
+        links[2]:release()
+        rig.db:sql("INSERT INTO k VALUES (1)")
+        rig:start():await_equal("k", "t")
+        assert.is_nil(rig.host.stderr:find("backfill of public.calm"))
+    end)
+
+    it("backfills if a late write has set its own notes back while it was down", function()
+        local server = meilisearch.start()
+        local rig = Rig.new(server, POSTS):start()
+        rig:await_equal("posts")
+        local outdated = server:call("GET", "/indexes/moontail-sinks/documents/out-state")
+        rig.db:sql("CREATE TABLE tags (id int PRIMARY KEY); INSERT INTO tags VALUES (1)")
+        rig:await_equal("tags")
+        rig:settle()
+        rig.host:stop():succeed()
+        server:run("POST", "/indexes/moontail-sinks/documents", { outdated })
+        rig:start().host:wait_for("asks for a backfill of all its tables")
+    end)
+
+    it("removes the rows that a late write brings back after their table was dropped, and no others", function()
+        local server = meilisearch.start()
+        local link = proxy.start(server.port)
+        server.config.url, server.capability = "http://127.0.0.1:" .. link.port, "http:fetch:127.0.0.1"
+        local rig = Rig.new(server, POSTS):start()
+        rig:await_equal("posts")
+        link:hold("outdated")
+        rig.db:sql("UPDATE posts SET title = 'outdated'")
+        wait.eventually(function() return link.held end, "the write")
+        rig.host = rig.host:restart()
+        rig.db:sql("DROP TABLE posts")
+        rig:await_rows("posts", {})
+        link:release()
+        server:run("POST", "/indexes/public-posts/documents", { { _moontail_id = "theirs", id = 0 } })
+        rig:await_rows("posts", { { id = 0 } })
     end)
 
     it("searches new columns but not its own fields, and leaves an owner's list alone", function()

@@ -4,6 +4,7 @@
 --   local server = opensearch.start([java_options])   emptied
 --   server.url (with no proxy)  server.link
 --   server:call(method, path, [value])   the decoded answer
+--   server:forget_deletes(index)   has it forget the versions of deleted documents, as it does after a minute
 local cleanup = require("spec.support.cleanup")
 local files = require("spec.support.files")
 local http = require("spec.support.http")
@@ -73,6 +74,14 @@ end
 
 function Server:call(method, path, value)
     return http.request(method, self.url .. path, { json = value }).json
+end
+
+-- OpenSearch forgets by a clock that ticks only five times a second, so a later delete shows when it has.
+function Server:forget_deletes(index)
+    local probe = "/" .. index .. "/_doc/probe?refresh&version_type=external&version="
+    self:call("PUT", "/" .. index .. "/_settings", { ["index.gc_deletes"] = "0s" })
+    self:call("DELETE", probe .. 2)
+    wait.eventually(function() return self:call("DELETE", probe .. 1).result == "not_found" end, "it to forget")
 end
 
 function Server:rows(schema, name)

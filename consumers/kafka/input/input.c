@@ -5,6 +5,7 @@
 #include "consumers/kafka/input/input.h"
 
 #include "consumers/kafka/input/member.h"
+#include "consumers/kafka/input/registry.h"
 #include "runtime/loop/timer.h"
 #include "runtime/loop/worker.h"
 
@@ -40,6 +41,8 @@ struct kafka_input {
     size_t messages;
     struct event event;
     rd_kafka_topic_partition_list_t *handled; /* since the last turn */
+    struct list rewinds;                      /* struct input_rewind, for the next turn */
+    struct list turn_rewinds;                 /* those of the turn that is out */
 
     void (*closed)(void *data);
     void *closed_data;
@@ -93,11 +96,39 @@ static void drop_all(struct kafka_input *self) {
     update_fence(self);
 }
 
+/* Takes `error`. */
+static void answer_rewinds(struct list *rewinds, struct error *error) {
+    while (!list_empty(rewinds)) {
+        struct input_rewind *rewind = CONTAINER_OF(list_pop(rewinds), struct input_rewind, link);
+        rewind->done(rewind, error_copy(error));
+    }
+    error_free(error);
+}
+
+/* While partitions wait to be released, no turn begins until the batches end. A batch must
+ * therefore not wait for a turn. */
+static struct error *check_takes_turns(const struct kafka_input *self) {
+    return self->revoked || self->closed
+               ? error_new(ERROR_UNAVAILABLE, "this host is handing its partitions over")
+               : NULL;
+}
+
+static void add_rewinds_to_turn(struct kafka_input *self) {
+    self->turn.rewinds = rd_kafka_topic_partition_list_new(0);
+    LIST_EACH (link, &self->rewinds) {
+        registry_parse_offsets(CONTAINER_OF(link, struct input_rewind, link)->offsets,
+                               self->turn.rewinds);
+    }
+    list_move(&self->turn_rewinds, &self->rewinds);
+}
+
 static void start_turn(struct kafka_input *self, bool releases) {
     timer_stop(self->timer);
     self->turn = (struct turn){.handled = self->handled, .releases = releases};
     self->turn.pauses = is_full(self);
     self->turn.has_lapsed = self->has_lapsed;
+    if (!list_empty(&self->rewinds))
+        add_rewinds_to_turn(self);
     self->handled = rd_kafka_topic_partition_list_new(0);
     self->turn_is_out = true;
     worker_submit(self->worker, &self->job);
@@ -171,8 +202,14 @@ static void on_turn(struct job *job) {
     self->member_lag = turn->lag;
     self->revoked = turn->revoked;
     self->limits = turn->limits;
+    self->input.assignment = turn->assignment;
     self->turn_is_out = false;
     update_fence(self);
+    if (turn->rewinds)
+        rd_kafka_topic_partition_list_destroy(turn->rewinds);
+    answer_rewinds(&self->turn_rewinds, turn->rewind_error);
+    if (self->revoked)
+        answer_rewinds(&self->rewinds, check_takes_turns(self));
     if (set) {
         list_append(&self->waiting, &set->link);
         self->bytes += set->chunk->records.size;
@@ -277,6 +314,43 @@ static const struct event *next(struct input *input) {
     return NULL;
 }
 
+static void add_first_offsets(const struct message_set *set,
+                              rd_kafka_topic_partition_list_t *offsets) {
+    for (size_t i = set->handled; i < set->given; i++) {
+        const struct receipt *receipt = &set->receipts[i];
+        if (i > set->handled && receipt[-1].topic == receipt->topic &&
+            receipt[-1].partition == receipt->partition)
+            continue;
+        rd_kafka_topic_partition_t like = {(char *)receipt->topic, .partition = receipt->partition};
+        if (!offsets_find(offsets, &like))
+            offsets_add(offsets, &like, receipt->offset);
+    }
+}
+
+static void write_offsets(struct input *input, struct buffer *out) {
+    struct kafka_input *self = self_of(input);
+    rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(0);
+    LIST_EACH (link, &self->given) {
+        add_first_offsets(CONTAINER_OF(link, struct message_set, link), offsets);
+    }
+    if (!list_empty(&self->waiting))
+        add_first_offsets(first_of(&self->waiting), offsets);
+    registry_write_offsets(out, offsets);
+    rd_kafka_topic_partition_list_destroy(offsets);
+}
+
+static struct error *request_rewind(struct input *input, struct input_rewind *rewind) {
+    struct kafka_input *self = self_of(input);
+    rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(0);
+    bool is_valid = registry_parse_offsets(rewind->offsets, offsets);
+    rd_kafka_topic_partition_list_destroy(offsets);
+    if (!is_valid)
+        return error_new(ERROR_INVALID, "the offsets are not as ctx.offsets gave them");
+    TRY(check_takes_turns(self));
+    list_append(&self->rewinds, &rewind->link);
+    return NULL;
+}
+
 static uint64_t lag(struct input *input) {
     struct kafka_input *self = self_of(input);
     uint64_t count = self->member_lag;
@@ -295,6 +369,7 @@ static void close_input(struct input *input, void (*closed)(void *data), void *d
     struct kafka_input *self = self_of(input);
     self->closed = closed;
     self->closed_data = data;
+    answer_rewinds(&self->rewinds, check_takes_turns(self));
     update_fence(self);
     if (!self->turn_is_out)
         start_leaving(self);
@@ -311,6 +386,8 @@ static struct error *open_input(struct entry *from, const struct input_options *
         .next = next,
         .withholds = withholds,
         .handled = handled,
+        .write_offsets = write_offsets,
+        .rewind = request_rewind,
         .lag = lag,
         .last_error = last_error,
         .close = close_input,

@@ -62,6 +62,7 @@ struct member {
     rd_kafka_topic_partition_list_t *rewinds; /* NULL, or what the registry has yet to be told */
     bool revoked;
     bool must_rejoin; /* the group did not ask for the partitions, so it will offer none */
+    bool must_leave;  /* before it joins again, so that the group does not wait out its session */
     bool paused;
     bool leaving;
     struct error *failure; /* what the library reported, until the next assignment */
@@ -73,6 +74,7 @@ struct member {
     int64_t reviewed_ms;
     int64_t marked_ms;
     uint64_t lag;
+    uint64_t assignment;
 };
 
 struct member *member_create(const struct entry *entry, const struct input_options *options) {
@@ -291,6 +293,7 @@ static void take_offer(struct member *member) {
 /* The library takes only a whole assignment, so the other partitions go on from where they are. */
 static void start_reading(struct member *member, const rd_kafka_topic_partition_list_t *claimed) {
     resume_all(member);
+    member->assignment++;
     for (int i = 0; i < claimed->cnt; i++) {
         const rd_kafka_topic_partition_t *partition = &claimed->elems[i];
         decoder_start(member->decoder, partition);
@@ -491,14 +494,41 @@ static void note_handled(struct member *member, const struct turn *turn) {
         offsets_set(member->handled, &turn->handled->elems[i], turn->handled->elems[i].offset);
 }
 
+static void leave_group(struct member *member) {
+    rd_kafka_t *kafka = member->client.kafka;
+    member->leaving = true;
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
+    rd_kafka_error_destroy(rd_kafka_consumer_close_queue(kafka, queue));
+    for (int64_t deadline = clock_monotonic_ms() + LEAVE_MS;
+         !rd_kafka_consumer_closed(kafka) && clock_monotonic_ms() < deadline;) {
+        rd_kafka_message_t *message = rd_kafka_consume_queue(queue, POLL_MS / 10);
+        if (message)
+            rd_kafka_message_destroy(message);
+    }
+    rd_kafka_queue_destroy(queue);
+    member->leaving = false;
+}
+
+/* Members look in the registry when they are given partitions, so this one then leaves the group
+ * and joins it again. */
+static struct error *rewind_group(struct member *member,
+                                  const rd_kafka_topic_partition_list_t *rewinds) {
+    TRY(registry_set_rewinds(&member->group, rewinds, true));
+    if (member->client.kafka)
+        member->revoked = member->must_rejoin = member->must_leave = true;
+    return NULL;
+}
+
 static void hand_over(struct member *member) {
     close_assignment(member);
     if (!request_rewinds(member))
         return;
     release(member);
+    if (member->must_leave)
+        leave_group(member);
     if (member->must_rejoin)
         disconnect(member);
-    member->must_rejoin = false;
+    member->must_rejoin = member->must_leave = false;
 }
 
 /* It comes last in a turn, since the process may have been suspended at any point of that. */
@@ -539,7 +569,10 @@ void member_turn(struct member *member, struct turn *turn) {
         take_part(member, turn);
     else
         error_free(interrupt_wait(NULL, -1, 0, REQUEST_MS, NULL));
+    if (turn->rewinds)
+        turn->rewind_error = rewind_group(member, turn->rewinds);
     turn->revoked = member->revoked;
+    turn->assignment = member->assignment;
     turn->limits = claim_limits(&member->claim);
     turn->rest_ms = claim_rest_ms(&member->claim, PAUSE_AFTER_MS);
     turn->lag = member->lag;
@@ -549,23 +582,14 @@ void member_turn(struct member *member, struct turn *turn) {
 }
 
 void member_leave(struct member *member, const struct turn *turn) {
-    rd_kafka_t *kafka = member->client.kafka;
     note_handled(member, turn);
     member->leaving = true;
     close_assignment(member);
     request_rewinds(member);
-    if (!kafka)
+    if (!member->client.kafka)
         return;
     if (member->revoked || member->offered)
         release(member);
-    rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
-    rd_kafka_error_destroy(rd_kafka_consumer_close_queue(kafka, queue));
-    for (int64_t deadline = clock_monotonic_ms() + LEAVE_MS;
-         !rd_kafka_consumer_closed(kafka) && clock_monotonic_ms() < deadline;) {
-        rd_kafka_message_t *message = rd_kafka_consume_queue(queue, POLL_MS / 10);
-        if (message)
-            rd_kafka_message_destroy(message);
-    }
-    rd_kafka_queue_destroy(queue);
+    leave_group(member);
     disconnect(member);
 }

@@ -17,6 +17,7 @@ struct turn {
     bool releases;                            /* the partitions that were revoked may go */
     bool pauses;                              /* stay in the group, and read nothing */
     bool has_lapsed; /* the loop has dropped unhandled events, which must be read again */
+    rd_kafka_topic_partition_list_t *rewinds; /* NULL, or where the group is to read again */
 
     /* What the member answers. */
     struct message_set *set; /* or NULL */
@@ -24,7 +25,9 @@ struct turn {
     struct claim_limits limits; /* for the use of the events that it has read */
     int64_t rest_ms;            /* how long the next turn may wait for the loop to have room */
     uint64_t lag;
-    struct error *last_error; /* or NULL */
+    uint64_t assignment;        /* as in struct input */
+    struct error *rewind_error; /* NULL if the registry has `rewinds` */
+    struct error *last_error;   /* or NULL */
 };
 
 /* These two do no I/O, and are for the loop. The options outlive it. */

@@ -157,7 +157,7 @@ static void rewind_all(struct group *group, const rd_kafka_topic_partition_list_
             continue;
         log_info(group->entry->id,
                  "group %s reads %s, partition %d again from offset %" PRId64
-                 ", because a host that had lost it may have written old rows",
+                 ", because old rows may have been written late",
                  group->id, rewind->topic, rewind->partition, rewind->offset);
         partition->offset = rewind->offset;
         offsets_set(moved, partition, partition->offset);

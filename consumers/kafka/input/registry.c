@@ -55,14 +55,32 @@ static char *take_offset(char *text, rd_kafka_topic_partition_t *partition) {
     return rest;
 }
 
+void registry_write_offsets(struct buffer *out, const rd_kafka_topic_partition_list_t *offsets) {
+    for (int i = 0; i < offsets->cnt; i++) {
+        put_offset(out, &offsets->elems[i]);
+        buffer_put_byte(out, '\n');
+    }
+}
+
+bool registry_parse_offsets(const char *text, rd_kafka_topic_partition_list_t *offsets) {
+    char *copy = text_copy(text), *line = copy;
+    rd_kafka_topic_partition_t found;
+    for (char *end; (end = take_offset(line, &found)); line = end + 1) {
+        if (*end != '\n' || strpbrk(found.topic, "\t\n") || found.offset < 0)
+            break;
+        offsets_add(offsets, &found, found.offset);
+    }
+    bool is_whole = !text[line - copy];
+    free(copy);
+    return is_whole;
+}
+
 static void read_starts(struct registration *registration, const rd_kafka_message_t *message) {
     rd_kafka_topic_partition_list_destroy(registration->starts);
     registration->starts = rd_kafka_topic_partition_list_new(0);
     registration->exists = message->payload;
     char *text = text_copy_n(message->len ? message->payload : "", message->len);
-    rd_kafka_topic_partition_t start;
-    for (char *rest = text; (rest = take_offset(rest + (*rest == '\n'), &start));)
-        offsets_add(registration->starts, &start, start.offset);
+    registry_parse_offsets(text, registration->starts);
     free(text);
 }
 

@@ -36,6 +36,11 @@ struct group {
 struct mark *group_mark(struct group *group, const rd_kafka_topic_partition_t *partition);
 void group_forget_marks(struct group *group);
 
+/* Appends a line "TOPIC PARTITION OFFSET" for each partition. */
+void registry_write_offsets(struct buffer *out, const rd_kafka_topic_partition_list_t *offsets);
+/* Adds those lines to the list, as far as they are valid. False if one is not. */
+bool registry_parse_offsets(const char *text, rd_kafka_topic_partition_list_t *offsets);
+
 struct registration {
     bool exists;
     rd_kafka_topic_partition_list_t *starts;

@@ -3,7 +3,8 @@
 -- Commands that were given up, or that a killed host had sent, can still arrive after later ones and undo them. A
 -- client with a fence prevents that. Each new connection writes the fence's key, and commands go in a transaction that
 -- has watched the key since before they were sent. Redis then refuses those of every earlier connection, and only a
--- sender that still waits for its commands sends them again.
+-- sender that still waits for its commands sends them again. A client that takes work over from another host while it
+-- is connected writes the key too.
 local failure = require("connectors.shared.failure")
 local socket = require("socket")
 local url = require("connectors.shared.url")
@@ -180,6 +181,11 @@ end
 function Client:call(words, more)
     table.move(more or {}, 1, more and #more or 0, #words + 1, words)
     return self:stream(function(send) send(Client.command(words)) end)[1]
+end
+
+--- Has Redis refuse the commands that any other connection has sent so far.
+function Client:raise_fence()
+    self:call({ "SET", self.fence, "" })
 end
 
 return Client

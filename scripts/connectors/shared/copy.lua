@@ -4,8 +4,8 @@
 --
 -- The store only has to write, find and remove rows by id. The files of copy/ do the rest: batch.lua turns changes into
 -- writes, tables.lua follows schema events and sweeps, tally.lua serves tables without a key, watch.lua notices a
--- destination that has lost rows, claims.lua notices a second sink on a table, and state.lua keeps what they know in
--- the destination.
+-- destination that has lost rows, claims.lua notices a second sink on a table, strays.lua repairs writes that came
+-- late, and state.lua keeps what they know in the destination.
 local State = require("connectors.shared.copy.state")
 local batch = require("connectors.shared.copy.batch")
 local failure = require("connectors.shared.failure")
@@ -19,7 +19,10 @@ local watch = require("connectors.shared.copy.watch")
 ---@field ctx SinkContext Is set for it, so that a long step can call `heartbeat`
 ---@field name fun(self, schema: string, table: string): string What a table is called there
 ---@field fits? fun(id: string): boolean Whether it allows an id; it must allow up to 80 of [a-z0-9-]
----@field provide fun(self, table: copy.Table) Creates the table if it is missing, and makes it ready for its columns
+--- Creates the table if it is missing, and makes it ready for its columns. It comes before the table's next write
+--- whenever an earlier one may have been given up, by this host or another, so a store raises its fence here.
+---@field provide fun(self, table: copy.Table)
+---@field compares_versions? true Of two writes to a row, it keeps the one with the higher version
 ---@field write fun(self, groups: copy.Group[], version: integer) Returns once `get` would find the rows
 --- The rows that exist among these, by id; none if the table is missing. It may skip versions below `least`.
 ---@field get fun(self, table: copy.Table, ids: string[], least?: integer): table<string, copy.Found>
@@ -33,9 +36,9 @@ local watch = require("connectors.shared.copy.watch")
 ---@field spare? fun(self, table: copy.Table, before: integer, bounds?: cdc.Bound[][])
 --- Gives a table its new name and columns in place. False says that its rows must be written again.
 ---@field alter? fun(self, old: copy.Table, new: copy.Table): boolean
---- For a store that cannot refuse a write that arrives late: whether one that `write` or `sweep` did not wait for has
---- reached the table since the last call.
----@field has_stray_write? fun(self, table: copy.Table): boolean
+--- For a store that cannot refuse a write that arrives late: passes those that `write` or `sweep` did not wait for to
+--- `repair`, in this call and in later ones until that returns true.
+---@field find_strays? fun(self, repair: fun(strays: copy.Stray[]): boolean)
 ---@field evicts? fun(self): boolean Whether it is a cache that is dropping rows to make room
 ---@field set_aside? fun(self, table: copy.Table) Moves a table that `on_drop` keeps out of the way of its name
 

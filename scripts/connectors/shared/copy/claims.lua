@@ -11,12 +11,11 @@ local REASON = "another sink, %s, writes the same table of the destination; give
 --- Lists those of the tables that another sink has claimed, and claims them all. It must be this lane's turn.
 ---@param state copy.State
 ---@param targets copy.Table[]
----@return table<copy.Table, true> owned Those that no other sink writes
 function claims.renew(state, targets)
-    local ctx, owned = state.ctx, {}
+    local ctx = state.ctx
     -- Kafka's workers share their tables on purpose, and `moontail test` must not disturb the sink that it tries.
     if not (ctx.journal and targets[1]) then
-        return owned
+        return
     end
     local sink, ids = ("%s of %s (journal %s)"):format(ctx.id, ctx.source, ctx.journal), {}
     for i, target in ipairs(targets) do
@@ -25,12 +24,11 @@ function claims.renew(state, targets)
     local notes, group = state:read_notes(state.notes, ids), Group.new(state.notes)
     for i, target in ipairs(targets) do
         local holder, claimed_as = notes[ids[i]] and notes[ids[i]].sink, state.claimed[ids[i]]
-        if holder and claimed_as and holder ~= claimed_as then
+        state.contested[target.name] = holder and claimed_as and holder ~= claimed_as or nil
+        if state.contested[target.name] then
             ctx.needs_backfill(REASON:format(holder), target.schema .. "." .. target.table)
             -- A backfill for the rows that the other has swept would only sweep the other's in turn.
             target.witnesses = {}
-        else
-            owned[target] = true
         end
         if holder ~= sink then
             group:put_note(ids[i], { sink = sink })
@@ -43,7 +41,6 @@ function claims.renew(state, targets)
     for _, id in ipairs(ids) do
         state.claimed[id] = sink
     end
-    return owned
 end
 
 return claims

@@ -1,7 +1,8 @@
 -- What a sink knows of its copy. That is kept in the destination, as notes in a table of the connector's own, so it is
 -- lost or restored together with the rows.
 --
--- One note has the state. Each lane has another with its checkpoint, which goes with every write.
+-- One note has the state. Each lane has another with its checkpoint, which goes with every write. The workers of
+-- a Kafka group have no checkpoint or backfill to remember, so they store neither.
 local Group = require("connectors.shared.copy.group")
 local failure = require("connectors.shared.failure")
 local json = require("json")
@@ -17,6 +18,7 @@ local time = require("time")
 ---@field columns cdc.Column[] Absent until the table is defined, which it is before a store writes or sweeps it
 ---@field key cdc.Column[] Empty if it has none
 ---@field internal? true It holds the connector's notes, each with the text columns `id` and `value`
+---@field counts_of? copy.Table The table without a key whose rows these notes count; see tally.lua
 ---@field floor? integer Rows of a lower version are ones that the source dropped, and that `on_drop` keeps
 ---@field backfill? {id: string, version: integer, marked?: boolean} `marked` is what the store's `mark` gave
 ---@field spares? true The rows that its next backfill does not bring are to be kept
@@ -25,9 +27,12 @@ local time = require("time")
 ---@field witnesses table<string, integer> The versions of a few rows, by id; see watch.lua
 ---@field doubts? {since: integer, ids: table<string, true>} Rows that may lack a value; see batch.lua
 
+---@class copy.Alteration: copy.Checkpoint
+---@field version integer Above that of every write before it
+
 ---@class copy.Saved
 ---@field tables table<string, copy.Table> By `schema.table`
----@field altered table<string, copy.Checkpoint> The last schema event of each name, also of those that are gone
+---@field altered table<string, copy.Alteration> The last schema event of each name, also of those that are gone
 ---@field lanes integer
 ---@field wants? string Why every table needs a backfill, until that begins
 ---@field journal? string
@@ -42,6 +47,8 @@ local time = require("time")
 ---@field sequence string The last change that was written
 ---@field written table<string, integer> The version of each note that the destination has acknowledged
 ---@field claimed table<string, string> What this sink last called itself in each claim, by the note's id
+---@field contested table<string, true> The destination's tables that another sink was last seen to write, by name
+---@field assignment? integer The last `ctx.assignment`
 ---@field provided table<string, true> The destination's tables that are known to be ready, by name
 ---@field unasked table<string|true, string> The backfills that the host has yet to hear of; `true` is for all tables
 ---@field turn Channel Holds a value while a lane changes the state
@@ -77,12 +84,13 @@ end
 --- A table that cannot be made ready is no event's fault.
 ---@param target copy.Table
 function State:provide(target)
-    if not self.provided[target.name] then
+    local provided = self.provided -- which another lane may replace meanwhile
+    if not provided[target.name] then
         local ok, problem = pcall(self.store.provide, self.store, target)
         if not ok then
             error(failure.outage(problem --[[@as Error]]))
         end
-        self.provided[target.name] = true
+        provided[target.name] = true
     end
 end
 
@@ -118,17 +126,58 @@ function State:note_id(name)
     return self:shared_note_id(self.ctx.id:match("[^:]*$") .. "-" .. name)
 end
 
---- Writes rows and one note, which gains their version and the sink's checkpoint.
+--- The highest version that any worker of a group has noted.
+---@return integer
+function State:read_shared_version()
+    local id = self:shared_note_id("version")
+    local note = self:read_notes(self.notes, { id })[id]
+    return note and note.version or 0
+end
+
+--- A new version that is above every one that other workers have used, whatever their clocks say. It is noted before it
+--- is used, so that this also holds for a write that has yet to arrive.
+---@return integer
+function State:next_shared_version()
+    local noted = self:read_shared_version()
+    self.version = math.max(self.version, noted)
+    local version, group = self:next_version(), Group.new(self.notes)
+    group:put_note(self:shared_note_id("version"), { version = version })
+    local ok, problem = pcall(self.store.write, self.store, { group }, version)
+    -- A store may refuse the note because another worker has just noted a higher version, which serves as well.
+    if not ok and self:read_shared_version() < version then
+        error(failure.outage(problem --[[@as Error]]))
+    end
+    return version
+end
+
+---@param groups copy.Group[]
+---@return integer version
+function State:write_as_worker(groups)
+    local version = self.store.compares_versions and self:next_shared_version() or self:next_version()
+    self.store:write(groups, version)
+    return version
+end
+
+--- Writes rows and one note, which gains their version, the sink's checkpoint and the version of the stored state.
 ---@param groups copy.Group[]
 ---@param name string
 ---@param note table
 ---@param sequence string
 ---@return integer version
 function State:write(groups, name, note, sequence)
+    if self.ctx.group_id then
+        return groups[1] and self:write_as_worker(groups) or self.version
+    end
     local id, version = self:note_id(name), self:next_version()
     sequence = sequence > self.sequence and sequence or self.sequence
     groups[#groups + 1] = Group.new(self.notes)
-    groups[#groups]:put_note(id, { version = version, journal = self.ctx.journal, sequence = sequence, note = note })
+    groups[#groups]:put_note(id, {
+        version = version,
+        journal = self.ctx.journal,
+        sequence = sequence,
+        state_version = self.written[self:note_id("state")],
+        note = note,
+    })
     self.store:write(groups, version)
     self.written[id], self.sequence = version, sequence > self.sequence and sequence or self.sequence
     return version
@@ -185,6 +234,10 @@ function State:follow(ctx)
     if saved.journal ~= ctx.journal then
         saved.journal, saved.altered, self.sequence, self.is_dirty = ctx.journal, {}, "", true
     end
+    -- Providing the tables again fences the writes of the worker that had the partitions before.
+    if self.assignment ~= ctx.assignment then
+        self.assignment, self.provided = ctx.assignment, {}
+    end
     if saved.lanes < lanes then
         saved.lanes, self.is_dirty = lanes, true
     end
@@ -197,6 +250,7 @@ end
 function State.load(store, ctx)
     local self = setmetatable({ store = store, ctx = ctx, version = 0, sequence = "", turn = channel.new(1) }, State)
     self.written, self.claimed, self.provided, self.unasked, self.is_dirty = {}, {}, {}, {}, false
+    self.contested = {}
     self.notes, store.ctx = self:internal_table("sinks"), ctx
     local ids = { self:note_id("state") }
     local stored = self:read_notes(self.notes, ids)[ids[1]]
@@ -205,18 +259,21 @@ function State.load(store, ctx)
         table.insert(ids, self:note_id("lane-" .. lane))
     end
     self:follow(ctx)
+    local is_set_back = false -- by a write of the state that arrived late
     for id, note in pairs(self:read_notes(self.notes, ids)) do
         self.written[id], self.version = note.version, math.max(self.version, note.version)
+        is_set_back = is_set_back or stored and (note.state_version or 0) > stored.version
         if note.journal == ctx.journal and note.sequence > self.sequence then
             self.sequence = note.sequence
         end
     end
     self.version = self.version + (self.version > now_us() and MARGIN_US or 0)
+    self.version = math.max(self.version, store.compares_versions and self:read_shared_version() or 0)
     self.unasked[true] = self.saved.wants
     for relation, target in pairs(self.saved.tables) do
         self.unasked[relation] = target.wants
     end
-    if ctx.last_cursor and (not stored or self.sequence < checkpoint.sequence(ctx.last_cursor)) then
+    if is_set_back or ctx.last_cursor and (not stored or self.sequence < checkpoint.sequence(ctx.last_cursor)) then
         self:lose()
     end
     return self

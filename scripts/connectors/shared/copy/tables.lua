@@ -214,7 +214,9 @@ function tables.schema_changed(state, event)
     elseif target then
         vacate(state, target, keeps)
     end
-    saved.altered[relation_of(former)], saved.altered[relation_of(event)] = checkpoint.of(event), checkpoint.of(event)
+    local reached = checkpoint.of(event) --[[@as copy.Alteration]]
+    reached.version = state:next_version()
+    saved.altered[relation_of(former)], saved.altered[relation_of(event)] = reached, reached
     state.is_dirty = true
 end
 

@@ -14,7 +14,9 @@ local tally = {}
 ---@param target copy.Table
 ---@return copy.Table
 function tally.table(state, target)
-    return state:internal_table(("counts_%s"):format(crypto.sha256(target.name):sub(1, 16)))
+    local counts = state:internal_table(("counts_%s"):format(crypto.sha256(target.name):sub(1, 16)))
+    counts.counts_of = target
+    return counts
 end
 
 --- Turns changes into the writes of their rows, and gives the notes to write afterwards.

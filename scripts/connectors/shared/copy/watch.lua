@@ -1,9 +1,10 @@
--- Notices that the destination has lost rows or taken a stray write, and asks for the rows again.
+-- Notices that the destination has lost rows, and asks for the rows again.
 --
 -- If all of it was emptied or restored, its notes are older than those that it acknowledged. For the loss of a single
 -- table, each has a few witnesses: rows that were written lately, and that must therefore still be there. A write to a
 -- witness would hide the loss, so it is looked up before that.
 local claims = require("connectors.shared.copy.claims")
+local strays = require("connectors.shared.copy.strays")
 
 local watch = {}
 
@@ -74,11 +75,9 @@ function watch.round(state)
     for _ = 1, math.min(#waiting, TABLES_PER_ROUND) do
         targets[#targets + 1] = state.saved.tables[table.remove(waiting)]
     end
-    local store, owned = state.store, claims.renew(state, targets)
+    claims.renew(state, targets)
+    strays.repair(state)
     for _, target in ipairs(targets) do
-        if state.ctx.journal and store.has_stray_write and store:has_stray_write(target) and owned[target] then
-            state:want(target, "the destination took a write to it that came late, or from someone else")
-        end
         local ids = by_version(target.witnesses)
         look_up(state, target, ids)
         for i = 1, #ids - WITNESSES do
