@@ -26,6 +26,8 @@ Store.__index = Store
 local NAMING = { separator = "_", forbidden = "[^%w_]", bytes = 160 }
 --- So many ids of the most bytes stay within the default max_query_size, even if every byte is escaped.
 local IDS_PER_QUERY, ID_BYTES = 250, 100
+local FENCE = "ALTER TABLE %s DROP CONSTRAINT IF EXISTS moontail_fence, ADD CONSTRAINT moontail_fence "
+    .. "CHECK _moontail_version >= %d OR _moontail_deleted OR _moontail_kept"
 --- ClickHouse has no infinite times.
 local INFINITIES = {
     date = { infinity = "9999-12-31", ["-infinity"] = "0001-01-01" },
@@ -42,9 +44,13 @@ function Store.fits(id)
     return #id <= ID_BYTES
 end
 
-function Store:provide(target)
+--- A table that has taken the name of another has no newer version of that one's rows, so a constraint refuses them.
+function Store:provide(target, least)
     self.present[target.name] = nil
     layout.provide(self.database, target)
+    if least then
+        self.database:run(FENCE:format(self.database:table(target.name), least))
+    end
 end
 
 function Store:drop(target)

@@ -325,16 +325,42 @@ function conformance.copy(start)
         rig:start():await_equal("items", "pairs", "marks")
     end)
 
+    local function start_behind_proxy()
+        local destination = start()
+        local port = destination.config.url:match(":(%d+)/?$")
+        local link = proxy.start(tonumber(port))
+        destination.config.url = destination.config.url:gsub(":" .. port, ":" .. link.port)
+        destination.capability = destination.capability:gsub(":" .. port, ":" .. link.port)
+        return destination, link
+    end
+
+    it("stays right when a write arrives after its table was dropped and made again", function()
+        local destination, link = start_behind_proxy()
+        local create = "CREATE TABLE t (id int PRIMARY KEY, v text);"
+        local rig = Rig.new(destination, create .. "INSERT INTO t VALUES (1, 'first')"):start()
+        rig:await_equal("t")
+        rig:settle()
+        link:hold("outdated")
+        rig.db:sql("INSERT INTO t VALUES (2, 'outdated')")
+        wait.eventually(function() return link.held end, "the write")
+        rig.host = rig.host:restart()
+        rig:await_equal("t")
+        rig.db:sql("DROP TABLE t")
+        rig:await_rows("t", {})
+        rig.db:sql(create .. "INSERT INTO t VALUES (3, 'new')")
+        rig:await_equal("t")
+        rig:settle()
+        link:release()
+        rig.db:sql("INSERT INTO t VALUES (4, 'after')")
+        rig:await_equal("t")
+    end)
+
     for cause, give_up in pairs({
         ["timed out"] = function() end,
         ["a killed host had sent"] = function(rig) rig.host = rig.host:restart() end,
     }) do
         it("stays right when a write that " .. cause .. " arrives after later ones", function()
-            local destination = start()
-            local port = destination.config.url:match(":(%d+)/?$")
-            local link = proxy.start(tonumber(port))
-            destination.config.url = destination.config.url:gsub(":" .. port, ":" .. link.port)
-            destination.capability = destination.capability:gsub(":" .. port, ":" .. link.port)
+            local destination, link = start_behind_proxy()
             local rig = Rig.new(destination, [[
                 CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 20), 'first'
             ]], { timeout = cause == "timed out" and "3s" or nil }):start()

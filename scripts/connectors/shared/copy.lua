@@ -20,8 +20,9 @@ local watch = require("connectors.shared.copy.watch")
 ---@field name fun(self, schema: string, table: string): string What a table is called there
 ---@field fits? fun(id: string): boolean Whether it allows an id; it must allow up to 80 of [a-z0-9-]
 --- Creates the table if it is missing, and makes it ready for its columns. It comes before the table's next write
---- whenever an earlier one may have been given up, by this host or another, so a store raises its fence here.
----@field provide fun(self, table: copy.Table)
+--- whenever an earlier one may have been given up, by this host or another, so a store raises its fence here. A row
+--- whose version is below `least` is from before the last migration of that name, and can only come late.
+---@field provide fun(self, table: copy.Table, least?: integer)
 ---@field compares_versions? true Of two writes to a row, it keeps the one with the higher version
 ---@field write fun(self, groups: copy.Group[], version: integer) Returns once `get` would find the rows
 --- The rows that exist among these, by id; none if the table is missing. It may skip versions below `least`.

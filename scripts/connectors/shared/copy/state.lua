@@ -86,7 +86,8 @@ end
 function State:provide(target)
     local provided = self.provided -- which another lane may replace meanwhile
     if not provided[target.name] then
-        local ok, problem = pcall(self.store.provide, self.store, target)
+        local altered = not target.internal and self.saved.altered[target.schema .. "." .. target.table]
+        local ok, problem = pcall(self.store.provide, self.store, target, altered and altered.version or nil)
         if not ok then
             error(failure.outage(problem --[[@as Error]]))
         end
