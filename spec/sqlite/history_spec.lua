@@ -85,6 +85,32 @@ for _, capture in ipairs({ "hook", "triggers" }) do
     end)
 end
 
+it("after a reload from the hook to triggers, a stop does not report the application's writes as missed", function()
+    local app, db = fixture.new(TABLE, { capture = "hook" })
+    local host = app:start_host()
+    app:manifest(fixture.manifest({ capture = "triggers" }))
+    app:run({ "reload" }):succeed()
+    local watcher = app:start({ "tail", "app:changes" }):wait_for("listening")
+    db:sql("INSERT INTO t VALUES (1)")
+    local cursor = watcher:wait_json(1)[1].cursor
+    watcher:stop()
+    host:stop():succeed()
+    assert.same({}, fixture.events_since(app, cursor))
+end)
+
+it("a reload back to the hook removes the triggers", function()
+    local app, db = fixture.new(TABLE, { capture = "hook" })
+    app:start_host()
+    for _, capture in ipairs({ "triggers", "hook" }) do
+        app:manifest(fixture.manifest({ capture = capture }))
+        app:run({ "reload" }):succeed()
+        wait.eventually(function()
+            local count = db:value("SELECT count(*) FROM sqlite_schema WHERE type = 'trigger'")
+            return (count > 0) == (capture == "triggers")
+        end, capture)
+    end
+end)
+
 it("with capture by hook, a file that is moved over the open one between attempts is a gap #faults", function()
     local app = fixture.new(TABLE, { capture = "hook" })
     fixture.cursor(app)

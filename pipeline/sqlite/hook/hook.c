@@ -122,13 +122,24 @@ static void expire_statements(sqlite3 *handle) {
     sqlite3_db_config(handle, SQLITE_DBCONFIG_TRIGGER_EQP, 0, NULL);
 }
 
+/* If triggers have taken over since the last statement, the recording has ended. It starts afresh
+ * if the hook is wanted again. */
+static void stop_if_forgotten(struct recorder *recorder) {
+    if (atomic_exchange(&recorder->was_forgotten, false)) {
+        recorder_stop(recorder);
+        tally_close(&recorder->tally);
+    }
+}
+
 static void detach(struct sqlite_observer *observer, sqlite3 *handle) {
     struct hook *hook = CONTAINER_OF(observer, struct hook, observer);
     sqlite3_preupdate_hook(handle, NULL, NULL);
     if (!sqlite3_get_autocommit(handle))
         error_free(sqlite_exec(handle, "ROLLBACK"));
     EACH_RECORDING (recorder, hook) {
-        recorder_detach(recorder, handle);
+        stop_if_forgotten(recorder);
+        if (recorder->insert)
+            recorder_detach(recorder, handle);
     }
     sqlite3_finalize(hook->join);
     sqlite3_finalize(hook->schema_version);
@@ -171,6 +182,7 @@ static struct error *update_recorder(struct hook *hook, struct recorder *recorde
         recorder->tracing = TRACING_LOST;
         recorder->has_stored_catalog = false;
     }
+    stop_if_forgotten(recorder);
     int64_t until_ms = recorder->until_ms;
     if (until_ms && !recorder->insert)
         TRY(recorder_start(recorder, hook->handle));
@@ -317,6 +329,8 @@ void hook_release(struct recorder *recorder) {
 
 void hook_forget(struct sqlite_database *database, const char *tag) {
     struct recorder *recorder = find_recorder(database, tag);
-    if (recorder)
+    if (recorder) {
         recorder->until_ms = 0;
+        recorder->was_forgotten = true;
+    }
 }

@@ -28,6 +28,7 @@ struct recorder {
     /* For any thread. */
     _Atomic(cJSON *) next_config; /* a copy of a new source's settings, for the recorder to take */
     _Atomic int64_t until_ms;     /* when it stops; 0 if it is not wanted */
+    _Atomic bool was_forgotten;   /* hook_forget was called, and it has yet to stop */
     _Atomic int64_t end;          /* of the outbox, after the last commit */
     _Atomic int64_t stored;       /* the journal has the rows below this; 0 while no relay runs */
     struct interrupt committed;   /* raised at each commit */
