@@ -105,9 +105,11 @@ end
 
 function read.script(reader, node, described, label)
     local path = read.path(reader, node, described, label)
-    if path and reader.check_scripts then
+    if path then
         path = files.absolute(reader.folder, path)
         files.gather_script(reader.folder, path, reader.files)
+    end
+    if path and reader.check_scripts then
         for _, each in ipairs(reader.files[path] and encode.sorted_keys(reader.files) or { path }) do
             local problem = (each == path or each:find("%.lua$")) and native.compile_problem(each)
             if problem then
