@@ -201,8 +201,8 @@ static struct error *guard_change(const struct journal_writer *writer,
 struct error *journal_guard_mask(const struct journal_writer *writer,
                                  const struct relation *relation) {
     const struct relation *origin = likely_origin(writer, relation);
-    /* A table of another name is taken for a rename or a copy only if the new one
-     * appears inside a transaction, among the changes. */
+    /* A table of another name is taken for a rename or a copy only if the new one appears inside
+     * a transaction, among the changes. */
     if (!origin || (!writer->in_transaction && strcmp(origin->name, relation->name) != 0))
         return NULL;
     return guard_change(writer, origin, relation);
