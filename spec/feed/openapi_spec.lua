@@ -47,7 +47,7 @@ describe("the OpenAPI document", function()
     end)
 
     it("describes a real host, with a sink that fails and one that cannot start #release", function()
-        local operators = { { id = "ann", token = "admin" }, { id = "eve", token = "viewer", read_only = true } }
+        local operators = { { id = "ann", token = "admin" }, { id = "bo", token = "operator" } }
         local shop = host_fixture.start({
             server = { operators = operators },
             sinks = { log = "error('no')", broken = { script = "error('no')" } },

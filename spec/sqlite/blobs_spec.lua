@@ -234,13 +234,13 @@ db.execute("BEGIN EXCLUSIVE")
 db.execute("INSERT INTO t VALUES (?)", ["text"])
 db.execute("COMMIT")]]
 
-    it("lets a writer commit in the middle of its read, and raises no false alarm", function()
+    -- Under a sanitizer, that row uses up a minute of the comparison's share of the CPU.
+    it("lets a writer commit in the middle of its read, and raises no false alarm #release", function()
         local app, db = new_app(CANARY .. "CREATE TABLE t (v); INSERT INTO t VALUES (zeroblob(1e8))", "delete")
-        local cursor = summed(app)
-        local host = app:start_host()
-        process.run({ vendor.python("python"), "-c", WRITER, db.path, tostring(host.pid) }):succeed()
-        host:stop():succeed()
-        assert.same({}, false_alarms(app, db, cursor, 1))
+        local watcher = watch_schema(app, summed(app))
+        process.run({ vendor.python("python"), "-c", WRITER, db.path, tostring(watcher.pid) }):succeed()
+        python(db, "write('canary', 1, 'a')")
+        assert.same({ "schema canary (v) unknown" }, watcher:wait_lines(1))
     end)
 end)
 
