@@ -7,7 +7,6 @@
 -- puts then fail, where they would otherwise create an index without its fields.
 local Service = require("connectors.shared.service")
 local copy = require("connectors.shared.copy")
-local crypto = require("crypto")
 local failure = require("connectors.shared.failure")
 local json = require("json")
 local mapping = require("connectors.opensearch.mapping")
@@ -79,7 +78,7 @@ end
 
 ---@param target copy.Table
 function Store:raise_fence(target)
-    local alias = ALIAS .. target.name .. "." .. names.hex(assert(crypto.random_bytes(4)))
+    local alias = ALIAS .. target.name .. "." .. names.random(8)
     local remove, add = { index = target.name, alias = ALIAS .. "*" }, { index = target.name, alias = alias }
     self.service:call("POST", "/_aliases", { actions = { { remove = remove }, { add = add } } })
     self.aliases[target.name] = alias

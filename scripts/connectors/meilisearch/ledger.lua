@@ -77,7 +77,7 @@ end
 ---@param entry table
 ---@return string id
 function Ledger:add(entry)
-    entry.id = entry.id or names.hex(assert(crypto.random_bytes(12)))
+    entry.id = entry.id or names.random(24)
     self.unsent[entry.id] = entry
     return entry.id
 end

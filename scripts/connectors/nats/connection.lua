@@ -1,7 +1,7 @@
 -- A connection to a NATS server that sends requests and takes their replies. Its functions raise.
-local crypto = require("crypto")
 local failure = require("connectors.shared.failure")
 local json = require("json")
+local random_hex = require("connectors.shared.names").random
 local socket = require("socket")
 local urls = require("connectors.shared.url")
 
@@ -32,7 +32,7 @@ end
 ---@return nats.Connection
 function Connection.open(config)
     local url = assert(urls.parse(config.url, { nats = 4222, tls = 4222 }))
-    local self = setmetatable({ inbox = "_INBOX." .. crypto.sha256(crypto.random_bytes(16)):sub(1, 22) }, Connection)
+    local self = setmetatable({ inbox = "_INBOX." .. random_hex(22) }, Connection)
     self.socket = reached(socket.connect(url.host, url.port, { timeout = TIMEOUT }))
     local _ <close> = setmetatable({}, { __close = function(_, err) return err and self:close() end })
     local info = json.decode(reached(self.socket:read_line()):match("^INFO (.*)") or "")

@@ -46,6 +46,13 @@ function names.hex(bytes)
     return (bytes:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end))
 end
 
+--- So many random hexadecimal digits, which must be an even number.
+---@param digits integer
+---@return string
+function names.random(digits)
+    return names.hex(assert(crypto.random_bytes(digits // 2)))
+end
+
 ---@param column cdc.Column
 ---@param value any
 ---@return string

@@ -2,9 +2,9 @@
 local Migration = require("connectors.sql.migration")
 local columns = require("connectors.sql.columns")
 local companions = require("connectors.sql.companions")
-local crypto = require("crypto")
 local keys = require("connectors.sql.keys")
 local names = require("connectors.sql.names")
+local random_hex = require("connectors.shared.names").random
 local sql = require("sql")
 local unordered = require("connectors.sql.unordered")
 
@@ -196,7 +196,7 @@ local function new_record(replica, source, known_types)
         named_at = not replica.ctx.journal and unordered.position(source) or nil,
         from_sqlite = from_sqlite,
         target = copies.target_for(replica, source),
-        tag = crypto.sha256(crypto.random_bytes(16)):sub(1, 12),
+        tag = random_hex(12),
         columns = described,
         key = columns.names_of(described, keys.fields(source)),
     }

@@ -3,6 +3,7 @@
 -- Two names of the source can be one name in the replica: SQLite ignores case, and Postgres keeps 63 bytes. The first
 -- to come gets the plain name, and the others a suffix. The records (records.lua) say what each was given.
 local crypto = require("crypto")
+local random_hex = require("connectors.shared.names").random
 local sql = require("sql")
 
 local POSTGRES_NAME_BYTES = 63
@@ -70,7 +71,7 @@ end
 --- A name for the moment between two renames.
 ---@return string
 function names.temporary()
-    return "moontail_moved_" .. crypto.sha256(crypto.random_bytes(16)):sub(1, 12)
+    return "moontail_moved_" .. random_hex(12)
 end
 
 --- Postgres can have a schema called `main` too, but only it has LSNs.
